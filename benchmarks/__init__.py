@@ -1,0 +1,1 @@
+"""Speed, memory and quality against peer libraries: ``python -m benchmarks --help``."""

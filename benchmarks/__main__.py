@@ -1,0 +1,36 @@
+"""Run benchmark suites and print their tables as Markdown.
+
+A suite is a module in ``benchmarks/suites`` with ``CASES``: a dict from a case's name to a
+function that measures it and returns rows, each a dict from column heading to cell.
+"""
+
+import argparse
+import importlib
+import itertools
+import pkgutil
+
+from benchmarks import suites
+from benchmarks.harness import describe_machine, markdown_table
+
+
+def main() -> None:
+    names = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suite", choices=names)
+    parser.add_argument("cases", nargs="*", help="run only the cases whose names start so")
+    parser.add_argument("--list", action="store_true", help="name the cases and stop")
+    arguments = parser.parse_args()
+
+    cases = importlib.import_module(f"benchmarks.suites.{arguments.suite}").CASES
+    chosen = [name for name in cases if name.startswith(tuple(arguments.cases or [""]))]
+    if arguments.list or not chosen:
+        print("\n".join(cases))
+        return
+    rows = [row for name in chosen for row in cases[name]()]
+    print(describe_machine())
+    for _, alike in itertools.groupby(rows, key=list):
+        print(f"\n{markdown_table(list(alike))}")
+
+
+if __name__ == "__main__":
+    main()

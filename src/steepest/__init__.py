@@ -1,0 +1,43 @@
+"""A data file in; a trained model, an honest score and tested advice out."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `steepest --help` loads no numerical library.
+_HOMES = {
+    "Diagnosis": "steepest.diagnosis",
+    "SteepestError": "steepest.core.errors",
+    "diagnose": "steepest.diagnosis",
+    "evaluate": "steepest.jobs.evaluate",
+    "load": "steepest.storage",
+    "predict": "steepest.jobs.predict",
+    "read_table": "steepest.tables",
+    "save": "steepest.storage",
+    "train": "steepest.jobs.train",
+}
+_PACKAGES = (
+    "anomaly",
+    "cluster",
+    "decomposition",
+    "linear",
+    "neural",
+    "recommend",
+    "rl",
+    "tables",
+    "trees",
+)
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in _PACKAGES:
+        return importlib.import_module(f"steepest.{name}")
+    raise AttributeError(f"module 'steepest' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_PACKAGES])

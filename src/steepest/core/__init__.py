@@ -1,0 +1,1 @@
+"""What every method shares: kernels, threads, losses, validation and errors."""

@@ -1,0 +1,72 @@
+"""The decorator for every Numba function in the project.
+
+Kernels are serial and release the GIL; ``core.threads`` runs them side by side. Numba's own
+``prange`` is not used, because it crashes in a forked child or when two threads call it.
+"""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_newest_source: dict[str, float] = {}
+
+
+def kernel(
+    function: Callable[..., Any] | None = None,
+    *,
+    reorder: bool = False,
+    inline: bool = False,
+    allocates: bool = True,
+) -> Any:
+    """Compile ``function`` on its first call, and keep the machine code on disk.
+
+    Parameters
+    ----------
+    reorder
+        Let the compiler reorder and fuse floating-point sums, which it needs in order to
+        vectorise them. NaN and infinity keep their meaning.
+    inline
+        Always merge the function into its callers, so that their loops can vectorise.
+    allocates
+        ``False`` promises that the function creates no array. That drops the atomic reference
+        counting on every array passed or sliced, which can cost more than a short loop.
+    """
+    if function is None:
+        return functools.partial(kernel, reorder=reorder, inline=inline, allocates=allocates)
+    compile_with = functools.partial(
+        numba.njit,
+        nogil=True,
+        error_model="numpy",
+        fastmath={"reassoc", "contract", "nsz"} if reorder else False,
+        forceinline=inline,
+        no_cfunc_wrapper=True,
+        _nrt=allocates,
+    )
+    try:
+        compiled = compile_with(cache=True)(function)
+    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+        return compile_with(cache=False)(function)
+    if compiled is not function and function.__module__ not in _newest_source:
+        _drop_stale_code(function.__module__, Path(str(compiled.stats.cache_path)))
+    return compiled
+
+
+def _drop_stale_code(module_name: str, cache: Path) -> None:
+    """Forget a module's cached code when a module whose kernels it imports has changed.
+
+    Numba watches only the kernel's own file, though the cached code includes its callees.
+    """
+    module = sys.modules[module_name]
+    source = Path(module.__file__ or "")
+    homes = (getattr(value, "__module__", None) for value in vars(module).values())
+    newest = max((_newest_source.get(home, 0.0) for home in homes if home), default=0.0)
+    _newest_source[module_name] = max(newest, source.stat().st_mtime)
+    for index in cache.glob(f"{source.stem}.*.nbi"):
+        with contextlib.suppress(OSError):  # Another process may be doing the same.
+            if index.stat().st_mtime < newest:
+                index.unlink()

@@ -1,0 +1,1 @@
+"""Whole tasks: a table in, a result out."""

@@ -1,0 +1,1 @@
+"""Plain data to plots, HTML and terminal text."""

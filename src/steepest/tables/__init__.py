@@ -1,0 +1,1 @@
+"""Files to typed frames; frames to feature matrices."""
