@@ -1,1 +1,57 @@
-"""Plain data to plots, HTML and terminal text."""
+"""Plain data to one offline HTML page, terminal text and Matplotlib figures.
+
+This package knows no model and computes nothing. Every string given to it is shown as text.
+"""
+
+from steepest.report.charts import (
+    Bars,
+    Boundary,
+    HeatMap,
+    Histogram,
+    Line,
+    Lines,
+    Scatter,
+)
+from steepest.report.document import (
+    Block,
+    Callout,
+    Code,
+    Item,
+    Items,
+    Picture,
+    Report,
+    Section,
+    Stat,
+    Stats,
+    Table,
+)
+from steepest.report.drawing import PALETTE, Chart, Drawing
+from steepest.report.words import count, listed, number, percent
+
+__all__ = [
+    "PALETTE",
+    "Bars",
+    "Block",
+    "Boundary",
+    "Callout",
+    "Chart",
+    "Code",
+    "Drawing",
+    "HeatMap",
+    "Histogram",
+    "Item",
+    "Items",
+    "Line",
+    "Lines",
+    "Picture",
+    "Report",
+    "Scatter",
+    "Section",
+    "Stat",
+    "Stats",
+    "Table",
+    "count",
+    "listed",
+    "number",
+    "percent",
+]

@@ -1,0 +1,256 @@
+"""The general charts. Each is plain data, with ``figure()`` for a Matplotlib figure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from steepest.report.drawing import INK, MUTED, PALETTE, Chart, colour, plain_ticks
+from steepest.report.words import number, shortened
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Values = Any  # A list or an array.
+MOST_POINTS = 1500  # More only make the page heavy.
+MOST_KEYS = 20
+
+
+@dataclass
+class Line:
+    """A curve, with a band from ``low`` to ``high``. ``shade`` is a place in the palette."""
+
+    name: str
+    x: Values
+    y: Values
+    low: Values = None
+    high: Values = None
+    dashed: bool = False
+    shade: int | None = None
+
+
+@dataclass
+class Lines(Chart):
+    """Curves. ``levels`` and ``marks`` are named horizontal and vertical rules."""
+
+    lines: Sequence[Line]
+    log_x: bool = False
+    log_y: bool = False
+    levels: Mapping[str, float] = field(default_factory=dict)
+    marks: Mapping[str, float] = field(default_factory=dict)
+    y_range: tuple[float | None, float | None] | None = None
+
+    def _shades(self) -> list[str]:
+        return [colour(at if one.shade is None else one.shade) for at, one in enumerate(self.lines)]
+
+    def legend(self) -> list[tuple[str, str]]:
+        named = zip(self.lines, self._shades(), strict=True)
+        return [(line.name, shade) for line, shade in named if line.name][:MOST_KEYS]
+
+    def draw(self, axes: Axes) -> None:
+        if self.log_x:
+            axes.set_xscale("log")
+        if self.log_y:
+            axes.set_yscale("log")
+        for line, shade in zip(self.lines, self._shades(), strict=True):
+            if line.low is not None:
+                axes.fill_between(line.x, line.low, line.high, color=shade, alpha=0.15, lw=0)
+            marker = "o" if len(line.x) <= 20 else ""
+            style = "--" if line.dashed else "-"
+            axes.plot(line.x, line.y, style, color=shade, lw=1.8, marker=marker, markersize=4)
+        _rules(axes, self.levels, self.marks)
+        if self.y_range:
+            axes.set_ylim(*self.y_range)
+        plain_ticks(axes.xaxis, self.log_x)
+        plain_ticks(axes.yaxis, self.log_y)
+        axes.grid(axis="y")
+
+
+@dataclass
+class Scatter(Chart):
+    """Points, coloured by ``groups``. Large groups are thinned; small ones are shown whole.
+
+    ``centres`` are (x, y) pairs drawn as crosses; ``diagonal`` adds the line y = x.
+    """
+
+    x: Values
+    y: Values
+    groups: Values = None
+    centres: Values = None
+    diagonal: bool = False
+    levels: Mapping[str, float] = field(default_factory=dict)
+
+    def _names(self) -> list[Any]:
+        return [] if self.groups is None else np.unique(np.asarray(self.groups)).tolist()
+
+    def legend(self) -> list[tuple[str, str]]:
+        return [(str(name), colour(at)) for at, name in enumerate(self._names()[:MOST_KEYS])]
+
+    def draw(self, axes: Axes) -> None:
+        x, y = np.asarray(self.x, dtype=float), np.asarray(self.y, dtype=float)
+        groups = np.asarray(self.groups)
+        members = [np.flatnonzero(groups == name) for name in self._names()] or [np.arange(len(x))]
+        for at in sorted(range(len(members)), key=lambda at: -len(members[at])):
+            rows = members[at]
+            room = max(MOST_POINTS * len(rows) // max(len(x), 1), 300 // len(members), 1)
+            if len(rows) > room:
+                ends = [pick(along[rows]) for along in (x, y) for pick in (np.argmin, np.argmax)]
+                rows = rows[np.union1d(np.linspace(0, len(rows) - 1, room).astype(int), ends)]
+            size = 5 if len(x) < 300 else 3.2
+            axes.plot(x[rows], y[rows], "o", color=colour(at), ms=size, alpha=0.55, mew=0)
+        if self.centres is not None:
+            axes.plot(*np.asarray(self.centres).T, "X", color=INK, mec="white", markersize=9)
+        if self.diagonal and len(x):
+            ends = [max(np.nanmin(x), np.nanmin(y)), min(np.nanmax(x), np.nanmax(y))]
+            axes.plot(ends, ends, ":", color=INK, lw=1)
+        _rules(axes, self.levels, {})
+
+
+@dataclass
+class Boundary(Scatter):
+    """Points over decisions: ``regions[i, j]`` is the label at ``grid_y[i], grid_x[j]``."""
+
+    grid_x: Values = field(kw_only=True)
+    grid_y: Values = field(kw_only=True)
+    regions: Values = field(kw_only=True)
+
+    def _names(self) -> list[Any]:
+        return np.union1d(self.groups, self.regions).tolist()
+
+    def draw(self, axes: Axes) -> None:
+        for at, name in enumerate(self._names()):
+            inside = (np.asarray(self.regions) == name).astype(float)
+            if inside.any():
+                area = (self.grid_x, self.grid_y, inside)
+                axes.contourf(*area, levels=[0.5, 1.5], colors=[colour(at)], alpha=0.16)
+        super().draw(axes)
+
+
+@dataclass
+class Bars(Chart):
+    """Horizontal bars, each under its name. ``texts`` replace the values written beside them."""
+
+    names: Sequence[object]
+    values: Values
+    low: Values = None
+    high: Values = None
+    texts: Sequence[str] | None = None
+    shades: Sequence[int] | None = None
+
+    def size(self) -> tuple[float, float]:
+        return (super().size()[0], 0.34 * max(len(self.names), 1) + self.margins()[1] + 0.05)
+
+    def margins(self) -> tuple[float, float, float, float]:
+        return (0.05, 0.28 if self.x_label else 0.05, 0.05, 0.05)
+
+    def draw(self, axes: Axes) -> None:
+        values = np.nan_to_num(np.asarray(self.values, dtype=float))
+        places = np.arange(len(values))
+        shades = [colour(at) for at in self.shades or (values < 0).astype(int)]
+        axes.barh(places + 0.72, values, height=0.3, color=shades)
+        if self.low is not None:
+            axes.hlines(places + 0.72, self.low, self.high, color=INK, lw=1)
+        texts = self.texts or [number(value) for value in self.values]
+        across = axes.get_yaxis_transform()
+        for at, name, text in zip(places, self.names, texts, strict=True):
+            name = shortened(name, int(self.size()[0] * 12.5) - len(text))
+            axes.text(0, at + 0.45, name, transform=across, size=9.5)
+            axes.text(1, at + 0.45, text, transform=across, size=9.5, ha="right", color=MUTED)
+        axes.set_ylim(max(len(values), 1), 0)
+        axes.set_axis_off()
+
+
+@dataclass
+class Histogram(Chart):
+    """How values are spread: one array, or several by name on shared bins."""
+
+    values: Values | Mapping[str, Values]
+    bins: int = 30
+    marks: Mapping[str, float] = field(default_factory=dict)
+    log_y: bool = False
+
+    def _series(self) -> Mapping[str, Values]:
+        return self.values if isinstance(self.values, Mapping) else {"": self.values}
+
+    def legend(self) -> list[tuple[str, str]]:
+        return [(name, colour(at)) for at, name in enumerate(self._series()) if name]
+
+    def draw(self, axes: Axes) -> None:
+        series = [np.asarray(values, dtype=float) for values in self._series().values()]
+        series = [values[np.isfinite(values)] for values in series]
+        every = np.concatenate(series)
+        low, high = (every.min(), every.max()) if len(every) else (0.0, 1.0)
+        if high - low <= 1e-9 * abs(high):
+            low, high = low - max(0.5, 1e-6 * abs(low)), high + max(0.5, 1e-6 * abs(high))
+        edges = np.linspace(low, high, self.bins + 1)
+        opacity = 0.85 if len(series) == 1 else 0.6
+        for at, values in enumerate(series):
+            counts = np.histogram(values, edges)[0]
+            axes.stairs(counts, edges, fill=True, color=colour(at), alpha=opacity)
+        if self.log_y and len(every):
+            axes.set_yscale("log")
+            axes.set_ylim(bottom=0.6)
+            plain_ticks(axes.yaxis, log=True)
+        _rules(axes, {}, self.marks)
+        axes.grid(axis="y")
+
+
+@dataclass
+class HeatMap(Chart):
+    """A matrix, coloured by its values or else by ``strength``, which runs from -1 to 1."""
+
+    values: Values
+    rows: Sequence[object]
+    columns: Sequence[object]
+    strength: Values = None
+
+    def _column_names(self) -> tuple[list[str], bool]:
+        """The names, and whether they must be turned to fit."""
+        room = int((super().size()[0] - 1.4) * 13 / max(len(self.columns), 1))
+        names = [shortened(name, 14) for name in self.columns]
+        return names, any(shortened(name, max(room, 2)) != name for name in names)
+
+    def margins(self) -> tuple[float, float, float, float]:
+        longest = max((len(shortened(name, 18).encode()) for name in self.rows), default=0)
+        left = 0.15 + 0.078 * min(longest, 18) + 0.25 * bool(self.y_label)
+        bottom = (1.1 if self._column_names()[1] else 0.28) + 0.22 * bool(self.x_label)
+        return (left, bottom, 0.1, 0.05)
+
+    def size(self) -> tuple[float, float]:
+        return (super().size()[0], max(2.4, 0.22 * len(self.rows)) + self.margins()[1])
+
+    def draw(self, axes: Axes) -> None:
+        from matplotlib.colors import LinearSegmentedColormap
+
+        values = np.asarray(self.values)
+        strength = self.strength
+        if strength is None:
+            strength = values / (np.abs(np.nan_to_num(values)).max() or 1)
+        shades = LinearSegmentedColormap.from_list("", [PALETTE[1], "#f6f8fa", PALETTE[0]])
+        axes.pcolormesh(strength, cmap=shades, vmin=-1, vmax=1, edgecolors="white", lw=1)
+        if values.shape[1] <= 10 and values.size <= 200:
+            for (row, column), value in np.ndenumerate(values):
+                ink = "white" if strength[row][column] > 0.6 else INK
+                text = number(value) if values.dtype.kind in "iu" else f"{value:.2f}"
+                place = (column + 0.5, row + 0.5)
+                axes.text(*place, text, ha="center", va="center", color=ink, size=9)
+        names, turned = self._column_names()
+        axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90 if turned else 0)
+        axes.set_yticks(np.arange(len(self.rows)) + 0.5, [shortened(one, 18) for one in self.rows])
+        axes.invert_yaxis()
+        axes.spines[:].set_visible(False)
+
+
+def _rules(axes: Axes, levels: Mapping[str, float], marks: Mapping[str, float]) -> None:
+    style: dict[str, Any] = {"textcoords": "offset points", "size": 8.5, "color": MUTED}
+    for name, level in levels.items():
+        axes.axhline(level, color=MUTED, lw=1, ls=":")
+        where = axes.get_yaxis_transform()
+        axes.annotate(shortened(name, 40), (0, level), (4, 3), xycoords=where, **style)
+    for name, mark in marks.items():
+        axes.axvline(mark, color=MUTED, lw=1, ls=":")
+        turned = style | {"xycoords": axes.get_xaxis_transform(), "rotation": 90, "va": "top"}
+        axes.annotate(shortened(name, 30), (mark, 1), (3, -2), **turned)
