@@ -1,1 +1,5 @@
-"""Save and load models."""
+"""Save and load models. Loading never runs code from the file."""
+
+from steepest.storage.model_file import FORMAT, SUFFIX, describe, is_model_file, load, save
+
+__all__ = ["FORMAT", "SUFFIX", "describe", "is_model_file", "load", "save"]
