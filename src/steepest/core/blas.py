@@ -1,0 +1,40 @@
+"""SciPy's BLAS for kernels, so that a loop over cache-sized tiles never takes the GIL."""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+AS_IS, TRANSPOSED, UPPER = ord("N"), ord("T"), ord("U")
+
+# Linking by name, not by address, keeps the cached machine code valid in the next process.
+for _routine in ("dgemm", "dgemv", "dsyrk"):
+    binding.add_symbol(
+        f"steepest_{_routine}", get_cython_function_address("scipy.linalg.cython_blas", _routine)
+    )
+
+
+@intrinsic(prefer_literal=True)
+def blas(typing_context: Any, routine: Any, arguments: Any) -> Any:
+    """``blas("dgemm", (...))``, with the arguments of the Fortran routine. Nothing is checked."""
+    if not isinstance(routine, types.StringLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers = []
+        for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True):
+            if isinstance(kind, types.Array):
+                pointer = context.make_array(kind)(context, builder, value).data
+            else:  # A letter goes as an int32 too: its first byte, on a little-endian processor.
+                wanted = types.float64 if isinstance(kind, types.Float) else types.int32
+                value = context.cast(builder, value, kind, wanted)
+                pointer = cgutils.alloca_once_value(builder, value)
+            pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))
+        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
+        name = f"steepest_{routine.literal_value}"
+        builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), pointers)
+        return context.get_dummy_value()
+
+    return types.none(routine, arguments), generate
