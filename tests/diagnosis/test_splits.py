@@ -1,0 +1,103 @@
+import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from steepest import SteepestError
+from steepest.diagnosis.splits import plan_split
+
+
+def dates(days):
+    return pl.Series([datetime.date(1950, 1, 1) + datetime.timedelta(int(day)) for day in days])
+
+
+@given(
+    st.integers(10, 200), st.integers(2, 40), st.sampled_from(["group", "time"]), st.integers(0, 9)
+)
+def test_no_split_parts_a_unit_or_is_empty(rows, count, role, seed):
+    random = np.random.default_rng(seed)
+    unit, y = random.permutation(rows) % count, random.integers(3, size=rows)
+    plan = plan_split(pl.DataFrame({"u": unit}), y, "classification", **{role: "u"})
+    folds = plan.folds(seed=seed)
+    for train, held in [plan.holdout(seed=seed), *folds]:
+        assert len(train) and len(held) and not set(unit[train]) & set(unit[held])
+        assert role == "group" or unit[train].max() < unit[held].min()
+    validated = np.concatenate([held for _, held in folds])
+    assert len(set(validated)) == len(validated)
+    assert role == "time" or len(validated) == rows
+
+
+def test_rows_sorted_by_class_are_stratified():
+    y = np.repeat([0, 1, 2, 3], [900, 90, 10, 1])
+    plan = plan_split(None, y, "classification")
+    for seed in range(10):
+        assert np.bincount(y[plan.holdout(seed=seed)[1]]).tolist() == [180, 18, 2]
+    for _, held in plan.folds():
+        assert np.bincount(y[held])[:3].tolist() == [180, 18, 2]
+    small, large = (plan.subset(np.arange(len(y)), share) for share in (0.1, 0.5))
+    assert np.bincount(y[small]).tolist() == [90, 9, 1, 1]
+    assert set(small) < set(large)
+
+
+def test_copies_are_twins_but_natural_repeats_are_not():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(300, 4)), random.integers(2, size=300)
+    assert plan_split(X, y, "classification").kind == "strata"
+    again = np.r_[:300, :60]
+    plan = plan_split(X[again], y[again], "classification")
+    train, held = plan.holdout()
+    assert plan.kind == "twins" and not set(again[train]) & set(again[held])
+    assert plan_split(X > 0, y, "classification").kind == "strata"
+    city = random.integers(30, size=300)  # Four columns, all of which describe the city.
+    assert plan_split(X[city], y, "classification").kind == "strata"
+
+
+def test_an_oversampled_rare_class_makes_twins():
+    X, y = np.random.default_rng(0).normal(size=(1000, 3)), (np.arange(1000) < 20).astype(int)
+    again = np.r_[20:1000, np.repeat(np.arange(20), 49)]
+    train, held = plan_split(X[again], y[again], "classification").holdout()
+    assert not set(again[train]) & set(again[held])
+
+
+def test_a_time_series_is_found_sorted_or_not():
+    random = np.random.default_rng(0)
+    day = np.arange(500)
+    waves = np.convolve(random.normal(size=504), np.ones(5), "valid")
+    for y in (waves, day / 200 + random.normal(size=500)):
+        for order in (day, random.permutation(500)):
+            plan = plan_split(pl.DataFrame({"when": dates(order)}), y[order], "regression")
+            assert (plan.kind, plan.columns) == ("time", ("when",))
+            assert order[plan.holdout()[1]].min() == 400
+            assert len(set(plan.units())) == 20
+    frame = pl.DataFrame({"when": dates(day)})
+    assert plan_split(frame, waves, "regression", time=False).kind == "random"
+
+
+def test_a_date_alone_is_no_time_series():
+    random = np.random.default_rng(0)
+    day = random.integers(20_000, size=2000)
+    follows_age = day / 5000 + random.normal(size=2000)
+    for name in ("date_of_birth", "d"):
+        frame = pl.DataFrame({name: dates(day), "x": random.random(2000)})
+        assert plan_split(frame, follows_age, "regression").kind == "random"
+    frame = pl.DataFrame({"when": dates(range(300))})
+    for _ in range(20):
+        assert plan_split(frame, random.normal(size=300), "regression").kind == "random"
+
+
+def test_time_comes_before_groups():
+    frame = pl.DataFrame({"t": range(20), "g": [0, 1] * 10})
+    assert plan_split(frame, np.arange(20.0), "regression", time="t", group="g").kind == "time"
+
+
+def test_bad_columns():
+    frame, y = pl.DataFrame({"shop": ["a"] * 20}), np.arange(20.0)
+    with pytest.raises(SteepestError, match="Did you mean 'shop'"):
+        plan_split(frame, y, "regression", group="shops")
+    with pytest.raises(SteepestError, match="holds text"):
+        plan_split(frame, y, "regression", time="shop")
+    with pytest.raises(SteepestError, match="too few different values of 'shop'"):
+        plan_split(frame, y, "regression", group="shop").holdout()
