@@ -1,0 +1,3 @@
+from steepest.cli.main import main
+
+main()
