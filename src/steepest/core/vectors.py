@@ -1,0 +1,162 @@
+"""Vectors of float32 for kernels, where a sum must stay in registers through a loop.
+
+The compiler vectorises plain loops well, but not a matrix product's tile or a search for the best
+lane. These are LLVM's portable vector operations, so they compile for any processor. ``load`` and
+``store`` count positions from the start of a C-contiguous array, and check no bounds.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+_HAS_AVX512 = llvmlite.binding.get_host_cpu_features().get("avx512f", False)
+LANES = 16 if _HAS_AVX512 else 8
+# Eight sums of this many lanes take half of the registers.
+WIDE_LANES = 32 if _HAS_AVX512 else 8
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """float32 zeros that start on a cache line: a load that straddles two costs double."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 15, np.float32)
+    start = -spare.__array_interface__["data"][0] % 64 // 4
+    return spare[start : start + size].reshape(shape)
+
+
+class _Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(name=f"float32x{lanes}")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
+
+
+def _spread(builder: Any, scalar: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
+
+
+def _call(builder: Any, name: str, returns: Any, *arguments: Any, **flags: Any) -> Any:
+    shape = ir.FunctionType(returns, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, shape, name)
+    return builder.call(function, arguments, **flags)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector: Any) -> Any:
+    start = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(start, [at]), vector.as_pointer())
+
+
+def _filler(lanes: int) -> Any:
+    def fill(_: Any, value: Any) -> Any:
+        return _Vector(lanes)(types.float32), lambda _, b, __, args: _spread(b, args[0], lanes)
+
+    return intrinsic(fill)
+
+
+filled = _filler(LANES)
+filled_wide = _filler(WIDE_LANES)
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any, like: Any) -> Any:
+    """As many values from ``at`` on as the vector ``like`` has lanes."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = _address(context, builder, array, args[0], args[1], args[2].type)
+        return builder.load(address, align=4, typ=args[2].type)
+
+    return (like(array, types.intp, like), build) if array.dtype == types.float32 else None
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = _address(context, builder, array, args[0], args[1], args[2].type)
+        builder.store(args[2], address, align=4)
+
+    return (types.void(array, types.intp, vector), build) if array.dtype == types.float32 else None
+
+
+@intrinsic
+def multiply_add(_: Any, factor: Any, vector: Any, addend: Any) -> Any:
+    """``factor * vector + addend``, where ``factor`` is a number or a vector."""
+    is_vector = isinstance(factor, _Vector)
+
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        left = args[0] if is_vector else _spread(builder, args[0], vector.lanes)
+        return _call(builder, f"llvm.fmuladd.v{vector.lanes}f32", left.type, left, *args[1:])
+
+    return vector(factor if is_vector else types.float32, vector, vector), build
+
+
+def _chooser(comparison: str) -> Any:
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, *args), *args)
+
+    def choose(_: Any, left: Any, right: Any) -> Any:
+        return left(left, right), build
+
+    return intrinsic(choose)
+
+
+# Lane by lane; ``right`` where either is NaN.
+larger = _chooser(">")
+smaller = _chooser("<")
+
+
+def _reducer(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        vector = args[0]
+        while half := vector.type.count // 2:
+            picks = (ir.VectorType(_INT32, half)(list(range(at, at + half))) for at in (0, half))
+            vector = combine(builder, *(builder.shuffle_vector(vector, vector, p) for p in picks))
+        return builder.extract_element(vector, _INT32(0))
+
+    def reduce(_: Any, vector: Any) -> Any:
+        return types.float32(vector), build
+
+    return intrinsic(reduce)
+
+
+largest_lane = _reducer(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+sum_of_lanes = _reducer(lambda b, x, y: b.fadd(x, y))
+
+
+@intrinsic
+def lanes_not_below(_: Any, vector: Any, limit: Any) -> Any:
+    """An integer with a bit set for each lane that is at least ``limit``, or NaN."""
+
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        flags = builder.fcmp_unordered(">=", args[0], _spread(builder, args[1], vector.lanes))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), _INT64)
+
+    return types.int64(vector, types.float32), build
+
+
+@intrinsic
+def first_lane(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return types.int64(types.int64), lambda _, b, __, args: b.cttz(args[0], ir.IntType(1)(0))
+
+
+@intrinsic
+def blend(_: Any, bits: Any, where_set: Any, elsewhere: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        narrow = builder.trunc(args[0], ir.IntType(where_set.lanes))
+        flags = builder.bitcast(narrow, ir.VectorType(ir.IntType(1), where_set.lanes))
+        return builder.select(flags, args[1], args[2])
+
+    return where_set(types.int64, where_set, elsewhere), build
