@@ -1,0 +1,145 @@
+"""k-means beside scikit-learn, scikit-learn-intelex and faiss, and the top-k search under it."""
+
+import gzip
+import statistics
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import OURS, extra_memory, race, ratio_row
+from steepest.cluster import KMeans
+from steepest.core.nearest import ItemIndex
+
+FASHION = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
+STEPS = 30
+
+
+def fashion() -> np.ndarray:
+    pixels = np.frombuffer(gzip.decompress(FASHION.read_bytes()), np.uint8, offset=16)
+    return pixels.reshape(-1, 784).astype(np.float32) / 255
+
+
+def blobs(rows: int, features: int, k: int, apart: float = 1.0) -> np.ndarray:
+    """Unit Gaussians around k points; by default those lie so near that the clouds overlap."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, features), np.float32)
+    X += (apart * rng.standard_normal((k, features), np.float32))[rng.integers(k, size=rows)]
+    return X
+
+
+SHAPES = {
+    "500k x 32, k=64": (partial(blobs, 500_000, 32, 64), 64),
+    "1M x 3, k=16": (partial(blobs, 1_000_000, 3, 16, 3.0), 16),
+    "Fashion-MNIST, k=10": (fashion, 10),
+    "100k x 128, k=1,000": (partial(blobs, 100_000, 128, 1000), 1000),
+}
+# Without clusters to find, bounds save the least.
+HARD_SHAPES = {
+    "noise 200k x 32, k=64": (partial(blobs, 200_000, 32, 1), 64),
+    "noise 50k x 128, k=500": (partial(blobs, 50_000, 128, 1), 500),
+    "float64 200k x 10, k=8": (lambda: blobs(200_000, 10, 8).astype(np.float64), 8),
+}
+
+
+def estimators() -> dict:
+    import sklearn.cluster
+    import sklearnex.cluster
+
+    return {
+        OURS: KMeans,
+        "scikit-learn": sklearn.cluster.KMeans,
+        "intelex": sklearnex.cluster.KMeans,
+    }
+
+
+def distortion(X: np.ndarray, centres: np.ndarray) -> float:
+    from sklearn.metrics import pairwise_distances_argmin_min
+
+    return float(np.mean(pairwise_distances_argmin_min(X, centres.astype(X.dtype))[1] ** 2))
+
+
+def faiss_centres(X: np.ndarray, start: np.ndarray, steps: int) -> np.ndarray:
+    import faiss
+
+    model = faiss.Kmeans(X.shape[1], len(start), niter=steps, max_points_per_centroid=len(X))
+    model.train(X, init_centroids=start.astype(np.float32))
+    return model.centroids
+
+
+def same_start(shapes: dict):
+    ratios = []
+    for name, (make, k) in shapes.items():
+        X = make()
+        start = X[np.random.default_rng(0).choice(len(X), k, replace=False)]
+        options = {"init": start, "n_init": 1, "max_iter": STEPS, "tol": 0}
+        steps = KMeans(k, **options).fit(X).n_iter_
+        contenders = {
+            peer: lambda kind=kind, X=X, k=k, o=options: kind(k, **o).fit(X).cluster_centers_
+            for peer, kind in estimators().items()
+        }
+        timings = race({**contenders, "faiss": partial(faiss_centres, X, start, steps)}, rounds=1)
+        yield ratio_row(f"{name}, {steps} steps", timings, partial(distortion, X))
+        ours = timings.pop(OURS).seconds
+        ratios.append(min(timing.seconds for timing in timings.values()) / ours)
+    yield {"Geometric mean of the ratios": f"{statistics.geometric_mean(ratios):.2f}x"}
+
+
+def whole_fit(name: str, X: np.ndarray, k: int, rounds: int, **options):
+    contenders = {
+        peer: lambda kind=kind: kind(k, random_state=0, **options).fit(X)
+        for peer, kind in estimators().items()
+    }
+    return ratio_row(name, race(contenders, rounds), lambda model: model.inertia_ / len(X))
+
+
+def whole_fits():
+    for name, (make, k) in SHAPES.items():
+        yield whole_fit(f"k-means++, {name}", make(), k, rounds=1)
+
+
+def restarts():
+    for features, k in [(2, 5), (10, 8), (50, 20)]:
+        X = blobs(5000, features, k).astype(np.float64)
+        yield whole_fit(f"100 restarts, 5,000 x {features}, k={k}", X, k, rounds=2, n_init=100)
+
+
+def _fit_to_measure(name: str):
+    make, k = SHAPES[name]
+    X = make()
+    KMeans(3).fit(X[:2000])
+    return lambda: KMeans(k, max_iter=3, random_state=0).fit(X)
+
+
+def memory():
+    for name, (make, _) in SHAPES.items():
+        X = make()
+        yield {
+            "Work": name,
+            "Extra memory": f"{extra_memory(_fit_to_measure, name):.0f} MB",
+            "Target": f"{(X.nbytes + 24 * len(X)) / 1e6:.0f} MB",
+        }
+
+
+def top_ten():
+    import faiss
+
+    users, items = np.random.default_rng(0).standard_normal((2, 20_000, 64), np.float32)
+
+    def with_faiss() -> np.ndarray:
+        index = faiss.IndexFlatIP(64)
+        index.add(items)
+        return index.search(users, 10)[0]
+
+    timings = race({OURS: lambda: ItemIndex(items).best(users, 10).scores, "faiss": with_faiss})
+    yield ratio_row("Top 10 of 20k items for 20k users", timings, np.mean)
+
+
+CASES = {
+    "same-start": partial(same_start, SHAPES),
+    "hard": partial(same_start, HARD_SHAPES),
+    "whole": whole_fits,
+    "restarts": restarts,
+    "memory": memory,
+    "top-ten": top_ten,
+}

@@ -1,0 +1,218 @@
+"""Give each row its nearest centre, measuring only what the last step leaves in doubt.
+
+Centres are taken in groups. Each row keeps an ``upper`` bound on the distance to its own centre,
+and for each group a ``lower`` bound on the distance to the others (Hamerly's bounds, by group as
+in Yinyang k-means). When centres drift, the bounds loosen by as much; while they do not cross, the
+group cannot hold a nearer centre. Bounds are float32, in the units of the ``screening`` frame.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from steepest.cluster.screening import Frame, exact_distance, into_frame, pack_centres
+from steepest.core.kernels import kernel
+from steepest.core.nearest import best_two
+from steepest.core.products import TILE, empty_panels, score_tile
+
+# Every bound is rounded outwards.
+_UP, _DOWN = np.float32(1 + 2.0**-21), np.float32(1 - 2.0**-21)
+_TINY, _HUGE, _ZERO = np.float32(1e-34), np.float32(1e36), np.float32(0)
+
+
+class Centres(NamedTuple):
+    exact: np.ndarray  # (k, features) float64
+    panels: np.ndarray  # the same in the frame, packed for products
+    norms: np.ndarray  # (k,) squared, in the frame
+    drift: np.ndarray  # (k,) how far each has just moved, in the frame
+    group_drift: np.ndarray  # (groups,) the most that any of a group has
+    group_size: int
+
+
+def grouped_centres(points: np.ndarray, frame: Frame) -> Centres:
+    k, features = points.shape
+    panels = empty_panels(k, features)
+    # A group for every four features: the bounds then take far less room and time than the rows.
+    panels_per_group = -(-len(panels) // max(features // 4, 1))
+    groups = -(-len(panels) // panels_per_group)
+    centres = Centres(
+        np.array(points, np.float64, order="C"),
+        panels,
+        np.zeros(k, np.float32),
+        np.zeros(k, np.float32),
+        np.zeros(groups, np.float32),
+        panels_per_group * panels.shape[2],
+    )
+    pack_centres(centres.exact, frame, panels, centres.norms)
+    return centres
+
+
+class Bounds(NamedTuple):
+    labels: np.ndarray  # (rows,) int32
+    upper: np.ndarray  # (rows,)
+    lower: np.ndarray  # (groups, rows)
+
+
+def unknown_bounds(rows: int, centres: Centres) -> Bounds:
+    lower = np.zeros((len(centres.group_drift), rows), np.float32)
+    return Bounds(np.zeros(rows, np.int32), np.zeros(rows, np.float32), lower)
+
+
+class Doubtful(NamedTuple):
+    """The rows of one tile whose bounds have crossed."""
+
+    rows: np.ndarray  # their positions
+    labels: np.ndarray  # their labels before this step
+    local: np.ndarray  # (tile, features): the rows in the frame
+    norms: np.ndarray
+    own: np.ndarray  # a lower bound on the distance to the best centre so far
+    rival: np.ndarray  # the least lower bound that the search has found for any other
+    picked: np.ndarray  # those of them that the current group concerns
+    scores: np.ndarray  # (TILE, group size)
+
+
+@kernel
+def room_for_doubtful(tile: int, features: int, group_size: int) -> Doubtful:
+    return Doubtful(
+        np.empty(tile, np.uint32),
+        np.empty(tile, np.int32),
+        np.empty((tile, features), np.float32),
+        np.empty(tile, np.float32),
+        np.empty(tile, np.float32),
+        np.empty(tile, np.float32),
+        np.empty(tile + TILE, np.uint32),
+        np.empty((TILE, group_size), np.float32),
+    )
+
+
+@kernel(allocates=False, inline=True)
+def assign_tile(
+    rows: np.ndarray, start: int, frame: Frame, centres: Centres, bounds: Bounds, doubtful: Doubtful
+) -> int:
+    """Update the labels of the tile at ``start``. Any that change are in ``doubtful[:result]``."""
+    count = _loosen(start, min(len(doubtful.rows), len(rows) - start), centres, bounds, doubtful)
+    count = _tighten(rows, count, frame, centres, bounds, doubtful)
+    for group in range(len(centres.group_drift)):
+        _search_group(group, count, frame.rounding, centres, bounds, doubtful)
+    for d in range(count):
+        if not doubtful.rival[d] > bounds.upper[doubtful.rows[d]]:
+            _settle_exactly(rows, doubtful.rows[d], doubtful.own[d], frame.scale, centres, bounds)
+    return count
+
+
+@kernel(allocates=False)
+def _loosen(start: int, size: int, centres: Centres, bounds: Bounds, doubtful: Doubtful) -> int:
+    """Apply the triangle inequality, and list the rows whose bounds cross."""
+    least, labels, upper = doubtful.own, bounds.labels[start:], bounds.upper[start:]
+    for i in range(size):
+        least[i] = _HUGE
+    for group in range(len(centres.group_drift)):
+        lower, drift = bounds.lower[group][start:], centres.group_drift[group]
+        for i in range(size):
+            lower[i] = bound = (lower[i] - drift) * _DOWN
+            least[i] = bound if bound < least[i] else least[i]
+    count = np.uint32(0)
+    for i in range(size):
+        upper[i] = bound = (upper[i] + centres.drift[np.uint32(labels[i])]) * _UP
+        doubtful.rows[count] = start + i
+        doubtful.rival[count] = least[i]
+        count = np.uint32(count + (not bound < least[i]))  # Without a branch, which would misfire.
+    return np.intp(count)
+
+
+@kernel(allocates=False)
+def _tighten(
+    rows: np.ndarray, count: int, frame: Frame, centres: Centres, bounds: Bounds, doubtful: Doubtful
+) -> int:
+    """Measure each row's distance to its own centre, and keep the rows still in doubt."""
+    kept = np.uint32(0)
+    for d in range(count):
+        i = doubtful.rows[d]
+        label = np.uint32(bounds.labels[i])
+        squared = exact_distance(rows, i, centres.exact, label) * frame.scale * frame.scale
+        bounds.upper[i] = upper = _above(np.float32(squared))
+        doubtful.rows[kept], doubtful.labels[kept] = i, label
+        doubtful.own[kept] = _below(np.float32(squared))
+        kept = np.uint32(kept + (not upper < doubtful.rival[d]))
+    for d in range(np.intp(kept)):
+        doubtful.norms[d] = norm = into_frame(rows, doubtful.rows[d], frame, doubtful.local, d)
+        doubtful.rival[d] = _HUGE if norm < _HUGE else _ZERO
+    return np.intp(kept)
+
+
+@kernel(allocates=False)
+def _search_group(
+    group: int, count: int, rounding: float, centres: Centres, bounds: Bounds, doubtful: Doubtful
+) -> None:
+    labels, upper, lower = bounds
+    picked, size, lanes = doubtful.picked, centres.group_size, centres.panels.shape[2]
+    panels = centres.panels[group * size // lanes : (group + 1) * size // lanes]
+    concerned = 0
+    for d in range(count):
+        i = doubtful.rows[d]
+        picked[np.uint32(concerned)] = d
+        concerned += not upper[i] < lower[group, i]
+    for t in range(TILE):
+        picked[concerned + t] = 0
+    for first in range(0, concerned, TILE):
+        score_tile(doubtful.local, picked[first:], panels, doubtful.scores)
+        for t in range(min(TILE, concerned - first)):
+            d = picked[np.uint32(first + t)]
+            i, norm = doubtful.rows[d], doubtful.norms[d]
+            column, best, second = best_two(doubtful.scores, t, len(panels) * lanes)
+            j = np.uint32(min(group * size + column, len(centres.norms) - 1))
+            squared = norm - (best + best)
+            bound, next_bound = _below(squared), _below(norm - (second + second))
+            at_most = _above(squared + np.float32(2.5) * rounding * (norm + centres.norms[j]))
+            if j == labels[i]:
+                bound = next_bound
+            elif at_most < upper[i]:
+                home = np.uint32(labels[i]) // np.uint32(size)
+                lower[home, i] = min(lower[home, i], doubtful.own[d])
+                doubtful.rival[d] = min(doubtful.rival[d], doubtful.own[d])
+                labels[i], upper[i], doubtful.own[d] = j, at_most, bound
+                bound = next_bound
+            lower[group, i] = bound
+            doubtful.rival[d] = min(doubtful.rival[d], bound)
+
+
+@kernel(allocates=False)
+def _settle_exactly(
+    rows: np.ndarray, i: int, own: float, scale: float, centres: Centres, bounds: Bounds
+) -> None:
+    """Decide a near tie in float64. Of centres equally near, the first wins."""
+    labels, upper, lower = bounds
+    label, size = labels[i], centres.group_size
+    lower[label // size, i] = min(lower[label // size, i], own)
+    least = np.inf
+    for group in range(len(lower)):
+        if not upper[i] < lower[group, i]:
+            for j in range(group * size, min((group + 1) * size, len(centres.exact))):
+                squared = exact_distance(rows, i, centres.exact, j)
+                if squared < least:
+                    least, labels[i] = squared, j
+    upper[i] = _above(np.float32(least * scale * scale))
+
+
+@kernel(allocates=False, inline=True)
+def _above(squared: np.float32) -> np.float32:
+    return np.sqrt(squared + _TINY) * _UP
+
+
+@kernel(allocates=False, inline=True)
+def _below(squared: np.float32) -> np.float32:
+    """Also when ``squared`` has underflowed, overflowed or is NaN."""
+    squared = squared - _TINY if squared > _TINY else _ZERO
+    return np.sqrt(squared if squared < _HUGE else _HUGE) * _DOWN
+
+
+@kernel(allocates=False)
+def note_drift(squared_shifts: np.ndarray, frame: Frame, centres: Centres) -> None:
+    """Bring the rest of ``centres`` in line with ``centres.exact``, which has just moved."""
+    pack_centres(centres.exact, frame, centres.panels, centres.norms)
+    for group in range(len(centres.group_drift)):
+        centres.group_drift[group] = 0
+    for j in range(len(squared_shifts)):
+        centres.drift[j] = min(np.sqrt(squared_shifts[j]) * frame.scale * _UP, _HUGE)
+        group = j // centres.group_size
+        centres.group_drift[group] = max(centres.group_drift[group], centres.drift[j])

@@ -1,0 +1,3 @@
+from steepest.cluster import KMeans
+
+CLASSES = (KMeans,)

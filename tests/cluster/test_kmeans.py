@@ -1,0 +1,146 @@
+import numpy as np
+import pytest
+import sklearn.cluster
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.estimator_checks import check_estimator
+
+import steepest
+from steepest.cluster import KMeans
+from steepest.core.errors import SteepestError
+
+
+def plain_lloyd(X, centres, weights, steps):
+    """The textbook loop, which drops a cluster that is left empty."""
+    X, history = X.astype(np.float64), []
+    for step in range(steps + 1):
+        distances = cdist(X, centres, "sqeuclidean")
+        used, labels = np.unique(distances.argmin(axis=1), return_inverse=True)
+        history.append(np.average(distances.min(axis=1), weights=weights))
+        centres = centres[used]
+        if step < steps:
+            members = [labels == j for j in range(len(used))]
+            centres = np.array([np.average(X[m], axis=0, weights=weights[m]) for m in members])
+    return centres, labels, history
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([1, 2, 7, 12, 40]),
+    st.sampled_from([1, 3, 16, 17, 70, 130]),
+    st.sampled_from([np.float32, np.float64]),
+    st.sampled_from([(0, 1), (10_000, 1), (0, 1e-25), (0, 1e25)]),
+)
+def test_gives_lloyds_result_step_for_step(seed, features, k, dtype, place):
+    rng = np.random.default_rng(seed)
+    X = make_blobs(1500, features, centers=5, cluster_std=2, random_state=seed)[0]
+    X = (place[0] + place[1] * X).astype(dtype)
+    start = X[:k] + place[1] * rng.normal(size=(k, features))
+    weights = rng.uniform(0.1, 3, len(X))
+    model = KMeans(k, init=start, max_iter=12, tol=0, empty_clusters="drop")
+    model.fit(X, sample_weight=weights)
+    centres, labels, history = plain_lloyd(X, start, weights, 12)
+    np.testing.assert_array_equal(model.labels_, labels)
+    np.testing.assert_array_equal(model.predict(X), labels)
+    np.testing.assert_allclose(model.cluster_centers_, centres, atol=1e-9 * place[1], rtol=0)
+    ours = model.distortion_history_
+    np.testing.assert_allclose(ours, history[: len(ours)], rtol=1e-8)
+    assert (np.diff(ours) <= 0).all()
+    assert model.score(X, sample_weight=weights) == pytest.approx(-history[-1] * weights.sum())
+
+
+@pytest.mark.parametrize("tol", [0, 1e-4, 1e-2])
+@pytest.mark.parametrize("one_far_centre", [False, True])
+def test_stops_and_reseeds_as_scikit_learn_does(tol, one_far_centre):
+    X = make_blobs(3000, 6, centers=7, cluster_std=4, random_state=0)[0]
+    start = X[:9].copy()
+    start[4] += 1000 * one_far_centre
+    ours = KMeans(9, init=start, tol=tol).fit(X)
+    peer = sklearn.cluster.KMeans(9, init=start, tol=tol).fit(X)
+    assert ours.n_iter_ == peer.n_iter_
+    np.testing.assert_array_equal(ours.labels_, peer.labels_)
+    np.testing.assert_allclose(ours.transform(X), peer.transform(X))
+    assert ours.inertia_ == pytest.approx(peer.inertia_)
+    assert ours.distortion_history_[0] == pytest.approx(
+        cdist(X, start, "sqeuclidean").min(1).mean()
+    )
+
+
+@pytest.mark.parametrize("outlier", [1e6, 1e19, 1e30, 1e100])
+def test_outliers_and_exact_ties_get_the_nearest_centre(outlier):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 3, (2000, 9)).astype(float)
+    X[[5, 77]] = outlier * rng.normal(size=(2, 9))
+    model = KMeans(70, init=X[:70], max_iter=4).fit(X)
+    assert (model.labels_ == cdist(X, model.cluster_centers_, "sqeuclidean").argmin(1)).all()
+    model.cluster_centers_ = X[:70]
+    assert (model.predict(X) == cdist(X, X[:70], "sqeuclidean").argmin(1)).all()
+
+
+def test_many_float32_rows_far_from_the_origin():
+    X = np.random.default_rng(0).integers(10_000, 10_002, (500_000, 2)).astype(np.float32)
+    model = KMeans(4, random_state=0).fit(X)
+    assert model.inertia_ == 0
+    assert KMeans(1).fit(X).cluster_centers_[0] == pytest.approx(X.mean(0, np.float64), abs=1e-9)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_more_clusters_than_distinct_rows_ends_at_once(init):
+    X = np.repeat([[0.1, 0.2], [0.7, 0.3], [5.3, 1.1]], [900, 99, 1], axis=0)
+    with pytest.warns(ConvergenceWarning, match="only 3 distinct rows"):
+        model = KMeans(50, init=init, random_state=0).fit(X)
+    assert model.n_iter_ < 8
+    np.testing.assert_allclose(model.cluster_centers_[model.labels_], X)
+
+
+def test_restarts_keep_the_lowest_distortion():
+    X = make_blobs(600, 2, centers=12, random_state=1)[0]
+    model = KMeans(12, init="random", n_init=50, random_state=0).fit(X)
+    assert len(model.restart_distortions_) == 50
+    assert model.distortion_ == pytest.approx(model.restart_distortions_.min())
+    assert model.distortion_ < np.median(model.restart_distortions_)
+
+
+def test_seeding_finds_small_far_clusters_and_skips_rows_without_weight():
+    sizes = [60_000, 5, 5, 5, 5]
+    places = [[0, 0], [900, 0], [0, 900], [-900, 0], [9000, 9000]]
+    X, truth = make_blobs(sizes, centers=places, random_state=0)
+    model = KMeans(4, random_state=0).fit(X, sample_weight=truth < 4)
+    assert cdist(places[:4], model.cluster_centers_).min(axis=1).max() < 2
+
+
+@pytest.mark.parametrize(("rows", "n_init"), [(40_000, 1), (1000, 6)])
+def test_any_number_of_threads_gives_the_same_bits(rows, n_init):
+    X = np.random.default_rng(0).normal(size=(rows, 12))
+    one, three = (
+        KMeans(40, n_init=n_init, max_iter=8, random_state=0, n_jobs=n).fit(X) for n in (1, 3)
+    )
+    np.testing.assert_array_equal(one.cluster_centers_, three.cluster_centers_)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"n_clusters": 11}, "more than the number of rows"),
+        ({"init": "kmeans++"}, r"Did you mean 'k-means\+\+'"),
+        ({"init": np.zeros((8, 3))}, "init has shape"),
+    ],
+)
+def test_bad_requests_are_explained(options, message):
+    with pytest.raises(SteepestError, match=message):
+        KMeans(**options).fit(np.arange(20.0).reshape(10, 2))
+
+
+def test_saves_and_loads(tmp_path):
+    X = make_blobs(200, random_state=0)[0]
+    model = KMeans(3, random_state=0).fit(X)
+    steepest.save(model, tmp_path / "m.steepest")
+    np.testing.assert_array_equal(steepest.load(tmp_path / "m.steepest").predict(X), model.labels_)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learn_checks():
+    check_estimator(KMeans())
