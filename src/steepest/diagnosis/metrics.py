@@ -156,11 +156,9 @@ class Metric:
         """The per-row terms, (m, terms): losses, or the cells of a table in which a row counts."""
         ones = np.ones(len(y))
         losses = self.row_losses(y, predictions)
-        if self.name == "r2":
-            centred = y - y.mean()
-            return np.column_stack([ones, losses, centred, centred**2])
         if losses is not None:
-            return np.column_stack([ones, losses])
+            spread = [y - y.mean(), (y - y.mean()) ** 2] if self.name == "r2" else []
+            return np.column_stack([ones, losses, *spread])
         if self.kind == "ranking":
             _, rank = np.unique(-predictions[:, self.positive], return_inverse=True)
             return _cells([2 * rank + (y == self.positive)], 2 * (rank.max() + 1))

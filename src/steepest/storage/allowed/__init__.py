@@ -33,9 +33,10 @@ def _members(list_name: str) -> dict[str, Any]:
 
 def name_of(item: Any) -> str | None:
     """What a file calls this very class or function, or ``None`` if it is not listed."""
+    name = getattr(item, "__name__", "")
     for part in reversed((getattr(item, "__module__", None) or "").split(".")):
-        if part in _LISTS and _members(part).get(getattr(item, "__name__", "")) is item:
-            return f"{part}.{item.__name__}"
+        if part in _LISTS and _members(part).get(name) is item:
+            return f"{part}.{name}"
     return None
 
 
