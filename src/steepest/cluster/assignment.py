@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steepest.cluster.screening import Frame, exact_distance, into_frame, pack_centres
+from steepest.cluster.moves import add_moves
+from steepest.cluster.screening import Frame, exact_distance, frame_points, into_frame
 from steepest.core.kernels import kernel
 from steepest.core.nearest import best_two
 from steepest.core.products import TILE, empty_panels, score_tile
+from steepest.core.vectors import prefetch
 
 # Every bound is rounded outwards.
 _UP, _DOWN = np.float32(1 + 2.0**-21), np.float32(1 - 2.0**-21)
@@ -22,8 +24,9 @@ _TINY, _HUGE, _ZERO = np.float32(1e-34), np.float32(1e36), np.float32(0)
 
 class Centres(NamedTuple):
     exact: np.ndarray  # (k, features) float64
-    panels: np.ndarray  # the same in the frame, packed for products
-    norms: np.ndarray  # (k,) squared, in the frame
+    local: np.ndarray  # the same in the frame
+    offsets: np.ndarray  # (k,)
+    panels: np.ndarray  # both, packed for products
     drift: np.ndarray  # (k,) how far each has just moved, in the frame
     group_drift: np.ndarray  # (groups,) the most that any of a group has
     group_size: int
@@ -37,13 +40,14 @@ def grouped_centres(points: np.ndarray, frame: Frame) -> Centres:
     groups = -(-len(panels) // panels_per_group)
     centres = Centres(
         np.array(points, np.float64, order="C"),
+        np.empty((k, features), np.float32),
+        np.empty(k, np.float32),
         panels,
-        np.zeros(k, np.float32),
         np.zeros(k, np.float32),
         np.zeros(groups, np.float32),
         panels_per_group * panels.shape[2],
     )
-    pack_centres(centres.exact, frame, panels, centres.norms)
+    note_drift(np.zeros(k), frame, centres)
     return centres
 
 
@@ -51,11 +55,6 @@ class Bounds(NamedTuple):
     labels: np.ndarray  # (rows,) int32
     upper: np.ndarray  # (rows,)
     lower: np.ndarray  # (groups, rows)
-
-
-def unknown_bounds(rows: int, centres: Centres) -> Bounds:
-    lower = np.zeros((len(centres.group_drift), rows), np.float32)
-    return Bounds(np.zeros(rows, np.int32), np.zeros(rows, np.float32), lower)
 
 
 class Doubtful(NamedTuple):
@@ -72,32 +71,38 @@ class Doubtful(NamedTuple):
 
 
 @kernel
-def room_for_doubtful(tile: int, features: int, group_size: int) -> Doubtful:
-    return Doubtful(
+def reassign_with_bounds(
+    rows: np.ndarray,
+    weights: np.ndarray,
+    frame: Frame,
+    centres: Centres,
+    bounds: Bounds,
+    first: bool,
+    sums: np.ndarray,
+) -> None:
+    """Update ``bounds`` with its labels, and add the rows that move to ``sums``."""
+    tile = min(max(2**16 // rows.shape[1], 32), 1024, len(rows))  # What the cache holds.
+    doubtful = Doubtful(
         np.empty(tile, np.uint32),
         np.empty(tile, np.int32),
-        np.empty((tile, features), np.float32),
+        np.empty((tile, rows.shape[1]), np.float32),
         np.empty(tile, np.float32),
         np.empty(tile, np.float32),
         np.empty(tile, np.float32),
         np.empty(tile + TILE, np.uint32),
-        np.empty((TILE, group_size), np.float32),
+        np.empty((TILE, centres.group_size), np.float32),
     )
-
-
-@kernel(allocates=False, inline=True)
-def assign_tile(
-    rows: np.ndarray, start: int, frame: Frame, centres: Centres, bounds: Bounds, doubtful: Doubtful
-) -> int:
-    """Update the labels of the tile at ``start``. Any that change are in ``doubtful[:result]``."""
-    count = _loosen(start, min(len(doubtful.rows), len(rows) - start), centres, bounds, doubtful)
-    count = _tighten(rows, count, frame, centres, bounds, doubtful)
-    for group in range(len(centres.group_drift)):
-        _search_group(group, count, frame.rounding, centres, bounds, doubtful)
-    for d in range(count):
-        if not doubtful.rival[d] > bounds.upper[doubtful.rows[d]]:
-            _settle_exactly(rows, doubtful.rows[d], doubtful.own[d], frame.scale, centres, bounds)
-    return count
+    for start in range(0, len(rows), tile):
+        count = _loosen(start, min(tile, len(rows) - start), centres, bounds, doubtful)
+        count = _tighten(rows, count, frame, centres, bounds, doubtful)
+        for group in range(len(centres.group_drift)):
+            _search_group(group, count, frame.rounding, centres, bounds, doubtful)
+        for d in range(count):
+            i = doubtful.rows[d]
+            if not doubtful.rival[d] > bounds.upper[i]:
+                _settle_exactly(rows, i, doubtful.own[d], frame.scale, centres, bounds)
+        moves = doubtful.rows[:count], doubtful.labels
+        add_moves(rows, weights, moves, bounds.labels, centres.exact, first, sums)
 
 
 @kernel(allocates=False)
@@ -125,9 +130,12 @@ def _tighten(
     rows: np.ndarray, count: int, frame: Frame, centres: Centres, bounds: Bounds, doubtful: Doubtful
 ) -> int:
     """Measure each row's distance to its own centre, and keep the rows still in doubt."""
-    kept = np.uint32(0)
+    kept, features = np.uint32(0), rows.shape[1]
+    ahead = 1 + 512 // (features + 16)
     for d in range(count):
-        i = doubtful.rows[d]
+        i, soon = doubtful.rows[d], np.intp(doubtful.rows[min(d + ahead, count - 1)])
+        for f in range(0, features, 64 // rows.itemsize):
+            prefetch(rows, soon * features + f)
         label = np.uint32(bounds.labels[i])
         squared = exact_distance(rows, i, centres.exact, label) * frame.scale * frame.scale
         bounds.upper[i] = upper = _above(np.float32(squared))
@@ -160,10 +168,11 @@ def _search_group(
             d = picked[np.uint32(first + t)]
             i, norm = doubtful.rows[d], doubtful.norms[d]
             column, best, second = best_two(doubtful.scores, t, len(panels) * lanes)
-            j = np.uint32(min(group * size + column, len(centres.norms) - 1))
+            j = np.uint32(min(group * size + column, len(centres.offsets) - 1))
             squared = norm - (best + best)
             bound, next_bound = _below(squared), _below(norm - (second + second))
-            at_most = _above(squared + np.float32(2.5) * rounding * (norm + centres.norms[j]))
+            norms = norm - np.float32(2) * centres.offsets[j]
+            at_most = _above(squared + np.float32(2.5) * rounding * norms)
             if j == labels[i]:
                 bound = next_bound
             elif at_most < upper[i]:
@@ -209,7 +218,12 @@ def _below(squared: np.float32) -> np.float32:
 @kernel(allocates=False)
 def note_drift(squared_shifts: np.ndarray, frame: Frame, centres: Centres) -> None:
     """Bring the rest of ``centres`` in line with ``centres.exact``, which has just moved."""
-    pack_centres(centres.exact, frame, centres.panels, centres.norms)
+    frame_points(centres.exact, frame, centres.local, centres.offsets)
+    features, lanes = centres.local.shape[1], centres.panels.shape[2]
+    for j in range(len(centres.local)):
+        for f in range(features):
+            centres.panels[j // lanes, f, j % lanes] = centres.local[j, f]
+        centres.panels[j // lanes, features, j % lanes] = centres.offsets[j]
     for group in range(len(centres.group_drift)):
         centres.group_drift[group] = 0
     for j in range(len(squared_shifts)):

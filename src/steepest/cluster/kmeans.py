@@ -1,7 +1,6 @@
 """The k-means estimator."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,17 +17,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import assert_all_finite, check_array, validate_data
 
 from steepest.cluster.assignment import grouped_centres
-from steepest.cluster.lloyd import NO_WEIGHTS, Block, Run, lloyd
-from steepest.cluster.screening import frame_around
+from steepest.cluster.lloyd import Block, Run, lloyd
+from steepest.cluster.screening import Part, frame_around, split
 from steepest.cluster.seeding import kmeans_plus_plus
 from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
-from steepest.core.threads import map_threads, row_blocks, sum_blocks
+from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
 from steepest.core.validation import (
     FLOATS,
     check_choice,
     check_number,
-    read_only,
     row_weights,
     rows_to_predict,
 )
@@ -94,22 +92,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         starts = self._check_parameters(len(X))
         total_weight = len(X) if weights is None else weights.sum()
         frame = frame_around(X, X.dtype)
-        parts = seeding_parts = _parts(X, weights, self.n_clusters)
-        variance = _mean_variance(parts, frame.origin, total_weight, self.n_jobs)
+        parts = seeding_parts = split(X, weights, frame, self.n_clusters)
+        variance = _mean_variance(parts, total_weight, self.n_jobs)
         if len(X) <= _ORDER_FREE_ROWS:
             # Drawn in an order of their values, shuffled or repeated rows give the same starts.
             order = np.lexsort(X.T)
-            seeding_parts = _parts(X[order], None if weights is None else weights[order], 1)
+            seeding_parts = [Part(X[order], None if weights is None else weights[order], frame)]
         seed = check_random_state(self.random_state).randint(2**31)
 
         def attempt(number: int) -> _Best:
             rng = np.random.default_rng([seed, number])
             if isinstance(self.init, str) and self.init == "k-means++":
-                start = kmeans_plus_plus(seeding_parts, frame, self.n_clusters, rng, n_jobs)
+                start = kmeans_plus_plus(seeding_parts, self.n_clusters, rng, n_jobs)
             else:
                 start = self._other_start(X, weights, rng)
             reseed = self.empty_clusters == "reseed"
-            run = lloyd(parts, frame, start, self.max_iter, self.tol * variance, reseed, n_jobs)
+            run = lloyd(parts, start, self.max_iter, self.tol * variance, reseed, n_jobs)
             return _Best(run, [run.history[-1]])
 
         # Small tables share out the starts; large ones share out the rows, and hold one run.
@@ -127,7 +125,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def predict(self, X: Any) -> np.ndarray:
         """The nearest centre to each row."""
-        return np.concatenate([block.bounds.labels for block in self._assigned(X, None)])
+        return np.concatenate([block.labels for block in self._assigned(X, None)])
 
     def transform(self, X: Any) -> np.ndarray:
         """The distance from each row to each centre: (rows, clusters)."""
@@ -135,9 +133,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         distances = np.empty((len(X), len(self.cluster_centers_)), X.dtype)
 
         def measure(block: slice) -> None:
-            distances[block] = _all_distances(X[block], self.cluster_centers_)
+            distances[block] = _distances(X[block], self.cluster_centers_)
 
-        map_threads(measure, row_blocks(len(X), 2**20 // distances.shape[1] + 1), self.n_jobs)
+        blocks = row_blocks(len(X), 64 + 2**16 // (distances.shape[1] + X.shape[1]))
+        with serial_blas():
+            map_threads(measure, blocks, self.n_jobs)
         return distances
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -151,12 +151,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         frame = frame_around(self.cluster_centers_, X.dtype)
         centres = grouped_centres(self.cluster_centers_, frame)
 
-        def assign(part: tuple[np.ndarray, np.ndarray]) -> Block:
-            block = Block(*part, frame, centres)
+        def assign(part: Part) -> Block:
+            block = Block(part, centres)
             block.reassign(centres, add=False)
+            part.forget_panels()
             return block
 
-        parts = _parts(X, row_weights(sample_weight, len(X)), 1)
+        parts = split(X, row_weights(sample_weight, len(X)), frame, 1)
         return map_threads(assign, parts, self.n_jobs)
 
     def _check_parameters(self, rows: int) -> int:
@@ -233,32 +234,26 @@ class _Best:
         return _Best(later.run if is_better else self.run, self.inertias + later.inertias)
 
 
-def _parts(
-    X: np.ndarray, weights: np.ndarray | None, k: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Row blocks: enough to share out, yet each large beside its sums, (k, features)."""
-    rows = max(min(-(-len(X) // 16), 2**17), 12 * k, 2**18 // (X.shape[1] + 8))
-    return [
-        (read_only(X[block]), NO_WEIGHTS if weights is None else read_only(weights[block]))
-        for block in row_blocks(len(X), rows)
-    ]
+def _distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """By |x|² - 2x·c + |c|², except for rows so near a centre that this would lose digits."""
+    origin = centres.mean(axis=0)
+    x, c = rows - origin, centres - origin
+    norms = np.einsum("ij,ij->i", x, x)
+    squared = x @ (-2 * c.T)
+    squared += norms[:, None]
+    squared += np.einsum("ij,ij->i", c, c)
+    near = squared.min(axis=1) <= 1e-5 * norms
+    squared[near] = cdist(rows[near], centres, "sqeuclidean")
+    return np.sqrt(squared, out=squared)
 
 
-def _all_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return cdist(rows, centres)
-
-
-def _mean_variance(
-    parts: Iterable[tuple[np.ndarray, np.ndarray]],
-    origin: np.ndarray,
-    total_weight: float,
-    n_jobs: int | None,
-) -> float:
+def _mean_variance(parts: list[Part], total_weight: float, n_jobs: int | None) -> float:
     """The features' mean variance. This pass also stands in for the check on NaN and infinity."""
-    sums, squares = sum_blocks(lambda part: _shifted_sums(*part, origin), parts, n_jobs)
+    origin = parts[0].frame.origin
+    sums, squares = sum_blocks(lambda p: _shifted_sums(p.rows, p.weights, origin), parts, n_jobs)
     if not np.isfinite(squares):
-        for rows, _ in parts:
-            assert_all_finite(rows, estimator_name="KMeans", input_name="X")
+        for part in parts:
+            assert_all_finite(part.rows, estimator_name="KMeans", input_name="X")
         raise SteepestError("The values of X are too large to square. Scale them down first.")
     return float(squares / total_weight - np.sum((sums / total_weight) ** 2)) / len(origin)
 
@@ -267,7 +262,9 @@ def _mean_variance(
 def _shifted_sums(
     rows: np.ndarray, weights: np.ndarray, origin: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    sums, squares = np.zeros(len(origin)), 0.0
+    sums, squares = np.empty(len(origin)), 0.0
+    for f in range(len(origin)):
+        sums[f] = 0.0
     for i in range(len(rows)):
         weight = weights[i] if len(weights) else 1.0
         for f in range(len(origin)):

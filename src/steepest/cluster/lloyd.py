@@ -1,237 +1,233 @@
 """Lloyd's algorithm: give each row its nearest centre, move each centre to the mean of its rows.
 
-A step is a sum over ``Block``s of rows. Since a centre is the mean of its last members, only the
-rows that join or leave pull on it, and only they are added up.
+A step is a sum over ``Block``s of rows (see ``moves``), and all that follows it is (k, features).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from operator import methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from steepest.cluster.assignment import (
     Bounds,
     Centres,
-    assign_tile,
     grouped_centres,
     note_drift,
-    room_for_doubtful,
-    unknown_bounds,
+    reassign_with_bounds,
 )
-from steepest.cluster.screening import Frame, exact_distance, tile_rows
+from steepest.cluster.moves import ARRIVALS, FALL, MEMBERS, WEIGHT
+from steepest.cluster.screening import Frame, Part, exact_distance
+from steepest.cluster.sweep import reassign_by_sweep, sweep_is_quicker
 from steepest.core.kernels import kernel
 from steepest.core.threads import map_threads, sum_blocks
-from steepest.core.validation import read_only
+from steepest.core.vectors import WIDE_LANES
 
-# A step's sum is (k, features + 4): the pull on each centre, Σ w (x - centre), then these columns.
-_WEIGHT, _MEMBERS, _ARRIVALS, _FALL = range(-4, 0)
-NO_WEIGHTS = read_only(np.zeros(0))
+_MOVE, _EMPTY, _DONE = range(3)  # What a step's sum calls for.
+_STEPS, _MOVES, _SETTLED = range(3)
+_MOST_STEPS = 100_000
 
 
 class Block:
-    """Some rows, with what is known of their place among one run's centres."""
+    """A part's rows, with what is known of their place among one run's centres."""
 
-    def __init__(self, rows: np.ndarray, weights: np.ndarray, frame: Frame, centres: Centres):
-        self.rows, self.weights, self.frame = rows, weights, frame
-        self.bounds = unknown_bounds(len(rows), centres)
-        self.tile = min(tile_rows(rows.shape[1]), len(rows))
+    def __init__(self, part: Part, centres: Centres) -> None:
+        self.part, rows = part, len(part.rows)
+        self.sweeps = sweep_is_quicker(*centres.exact.shape)
+        self.labels = np.zeros(rows + WIDE_LANES, np.int32)[:rows]  # Whole vectors are read.
+        bounded = 0 if self.sweeps else rows
+        self.upper = np.zeros(bounded, np.float32)
+        self.lower = np.zeros((len(centres.group_drift), bounded), np.float32)
+
+    def arguments(self, centres: Centres) -> tuple:
+        part = self.part
+        state = (
+            (self.labels, part.panels)
+            if self.sweeps
+            else Bounds(self.labels, self.upper, self.lower)
+        )
+        return part.rows, part.weights, part.frame, centres, state
 
     def reassign(self, centres: Centres, first: bool = False, add: bool = True) -> np.ndarray:
         k, features = centres.exact.shape
         sums = np.zeros((k if add else 0, features + 4))
-        _reassign(self.rows, self.weights, self.frame, centres, self.bounds, self.tile, first, sums)
+        reassign: Callable[..., None] = reassign_by_sweep if self.sweeps else reassign_with_bounds
+        reassign(*self.arguments(centres), first, sums)
         return sums
 
-    def distances(self, points: np.ndarray) -> np.ndarray:
-        """Each row's squared distance to its own centre."""
-        distances = np.empty(len(self.rows))
-        _own_distances(self.rows, self.bounds.labels, points, distances)
-        return distances
+    def weighted_distances(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each row's squared distance to its own centre, times its weight if there are any."""
+        distances = np.empty(len(self.labels))
+        _own_distances(self.part.rows, self.labels, points, distances)
+        return distances * weights if len(weights) else distances
 
     def inertia(self, points: np.ndarray) -> float:
-        distances = self.distances(points)
-        return float((distances * self.weights if len(self.weights) else distances).sum())
+        return float(self.weighted_distances(points, self.part.weights).sum())
 
     def farthest(self, points: np.ndarray, count: int) -> list[tuple[float, int]]:
-        distances = self.distances(points) * (self.weights > 0 if len(self.weights) else 1)
+        distances = self.weighted_distances(points, self.part.weights > 0)
         far = np.argpartition(-distances, min(count, len(distances) - 1))[:count]
         return [(distances[i], i) for i in far if distances[i] > 0]
 
     def hand_over(self, i: int, cluster: int) -> None:
-        self.bounds.labels[i], self.bounds.lower[:, i] = cluster, 0
+        self.labels[i], self.lower[:, i : i + 1] = cluster, 0
+
+
+class _Progress(NamedTuple):
+    sizes: np.ndarray  # (k, 2): the weight and the rows of each cluster
+    shifts: np.ndarray  # (k,) squared, in this step
+    falls: np.ndarray  # by how much each move, with the assignment after it, lowered the inertia
+    counters: np.ndarray  # at _STEPS, _MOVES and _SETTLED
+    least_shift: float
 
 
 @dataclass
 class Run:
     centres: np.ndarray  # (clusters that have rows, features)
     labels: np.ndarray
-    history: np.ndarray  # the inertia at the start, and after each step
+    history: np.ndarray  # the inertia at the start, and after each move
     steps: int
 
 
 def lloyd(
-    parts: list[tuple[np.ndarray, np.ndarray]],
-    frame: Frame,
+    parts: list[Part],
     start: np.ndarray,
     max_steps: int,
     least_shift: float,
     reseed: bool,
     n_jobs: int | None,
 ) -> Run:
-    """Run from the centres ``start`` on ``parts``, each (rows, weights or ``NO_WEIGHTS``), until
-    no row changes cluster or the centres' squared shifts add up to ``least_shift`` or less.
+    """Run from the centres ``start`` until no row changes cluster, or the centres' squared shifts
+    add up to ``least_shift`` or less.
     """
+    k, frame = len(start), parts[0].frame
     centres = grouped_centres(start, frame)
-    blocks = [Block(rows, weights, frame, centres) for rows, weights in parts]
-    sizes = np.zeros((len(start), 2))  # the weight and the members of each cluster
-    falls, settled, steps = [0.0], False, 0
+    blocks = [Block(part, centres) for part in parts]
+    falls, counters = np.zeros(min(max_steps, _MOST_STEPS) + 1), np.zeros(3, np.intp)
+    progress = _Progress(np.zeros((k, 2)), np.zeros(k), falls, counters, float(least_shift))
     while True:
-        sums = sum_blocks(methodcaller("reassign", centres, steps == 0), blocks, n_jobs)
-        fall, arrivals, empty = _tally(sums, sizes)
-        falls[-1] += fall
-        if steps == max_steps or (settled and not empty):
+        call, sums = _assign(blocks, centres, progress, n_jobs)
+        if call == _EMPTY and not reseed:
+            sums = sums[progress.sizes[:, 1] > 0]
+            centres, progress = _drop_empty(blocks, centres, progress)
+        elif call == _EMPTY and not _reseed(blocks, centres.exact, sums, progress):
+            call = _MOVE if sums[:, ARRIVALS].any() else _DONE
+        if call == _DONE:
             break
-        steps += 1
-        shifts, fall = np.zeros(len(sizes)), 0.0
-        if empty and reseed:
-            fall = _reseed(blocks, centres.exact, sums, sizes, shifts)
-        if not arrivals and not fall:
-            break
-        fall_by_moving, shift = _move_centres(sums, sizes, shifts, frame, centres)
-        falls.append(fall + fall_by_moving)
-        settled = shift <= least_shift
-        if empty and not reseed:
-            centres, sizes = _drop_empty(blocks, centres, sizes)
-    if not sizes[:, 1].all():
-        centres, sizes = _drop_empty(blocks, centres, sizes)
+        _move_centres(sums, progress, frame, centres)
+    if not progress.sizes[:, 1].all():
+        centres, progress = _drop_empty(blocks, centres, progress)
         map_threads(methodcaller("reassign", centres, add=False), blocks, n_jobs)
     inertia = sum_blocks(methodcaller("inertia", centres.exact), blocks, n_jobs)
-    # Counted back from the measured end, so no sum of squares is ever subtracted from another.
-    history = np.cumsum([inertia, *falls[:0:-1]])[::-1]
-    labels = np.concatenate([block.bounds.labels for block in blocks])
-    return Run(centres.exact, labels, history.copy(), steps)
+    # Counted back from the measured end, so that no sum of squares is subtracted from another.
+    history = np.cumsum([inertia, *falls[counters[_MOVES] : 0 : -1]])[::-1]
+    labels = np.concatenate([block.labels for block in blocks])
+    return Run(centres.exact, labels, history, int(counters[_STEPS]))
 
 
-def _reseed(
-    blocks: list[Block], points: np.ndarray, sums: np.ndarray, sizes: np.ndarray, shifts: np.ndarray
-) -> float:
-    """Give each empty cluster one of the rows farthest from their centres. Returns the fall."""
-    empty = np.flatnonzero(sizes[:, 1] == 0).tolist()
-    far = [(*row, block) for block in blocks for row in block.farthest(points, len(empty))]
-    fall = 0.0
-    for distance, i, block in sorted(far, key=lambda row: -row[0]):
-        home, weight = block.bounds.labels[i], block.weights[i] if len(block.weights) else 1.0
-        if empty and sizes[home, 1] > 1:
-            cluster = empty.pop(0)
-            block.hand_over(i, cluster)
-            sums[home, :_WEIGHT] -= weight * (block.rows[i] - points[home])
-            sizes[home] -= weight, 1
-            shifts[cluster] = np.sum((block.rows[i] - points[cluster]) ** 2)
-            points[cluster], sums[cluster], sizes[cluster] = block.rows[i], 0, (weight, 1)
-            fall += weight * distance
-    return fall
-
-
-def _drop_empty(
-    blocks: list[Block], centres: Centres, sizes: np.ndarray
-) -> tuple[Centres, np.ndarray]:
-    kept = sizes[:, 1] > 0
-    centres = grouped_centres(centres.exact[kept], blocks[0].frame)
-    # Only rows of weight 0 can belong to a dropped cluster, and any label will do for them.
-    new_labels = np.maximum(np.cumsum(kept) - 1, 0)
-    for block in blocks:
-        labels = new_labels[block.bounds.labels]
-        block.bounds = unknown_bounds(len(labels), centres)
-        block.bounds.labels[:] = labels
-    return centres, sizes[kept]
+def _assign(
+    blocks: list[Block], centres: Centres, progress: _Progress, n_jobs: int | None
+) -> tuple[int, np.ndarray]:
+    if len(blocks) == 1 and blocks[0].sweeps:
+        sums = np.empty((len(centres.exact), centres.exact.shape[1] + 4))
+        return _steps_on_one_block(*blocks[0].arguments(centres), progress, sums), sums
+    first = bool(progress.counters[_STEPS] == 0)
+    sums = sum_blocks(methodcaller("reassign", centres, first), blocks, n_jobs)
+    return _tally(sums, progress), sums
 
 
 @kernel
-def _reassign(
+def _steps_on_one_block(
     rows: np.ndarray,
     weights: np.ndarray,
     frame: Frame,
     centres: Centres,
-    bounds: Bounds,
-    tile: int,
-    first: bool,
+    state: Any,
+    progress: _Progress,
     sums: np.ndarray,
-) -> None:
-    doubtful = room_for_doubtful(tile, rows.shape[1], centres.group_size)
-    for start in range(0, len(rows), tile):
-        count = assign_tile(rows, start, frame, centres, bounds, doubtful)
-        if len(sums):
-            moves = doubtful.rows[:count], doubtful.labels
-            _add_moves(rows, weights, moves, bounds.labels, centres.exact, first, sums)
-
-
-@kernel(allocates=False, reorder=True)
-def _add_moves(
-    rows: np.ndarray,
-    weights: np.ndarray,
-    moves: tuple[np.ndarray, np.ndarray],
-    labels: np.ndarray,
-    points: np.ndarray,
-    first: bool,
-    sums: np.ndarray,
-) -> None:
-    positions, old_labels = moves
-    for d in range(len(positions)):
-        i = positions[d]
-        old, new = np.uint32(old_labels[d]), np.uint32(labels[i])
-        weight = weights[i] if len(weights) else 1.0
-        if (first or old != new) and weight > 0:
-            distance = _pull(rows, i, weight, points, new, sums)
-            sums[new, _ARRIVALS] += 1
-            if not first:
-                sums[new, _FALL] += weight * (_pull(rows, i, -weight, points, old, sums) - distance)
-
-
-@kernel(allocates=False, reorder=True, inline=True)
-def _pull(
-    rows: np.ndarray, i: int, weight: float, points: np.ndarray, j: int, sums: np.ndarray
-) -> float:
-    """Add row ``i`` to cluster ``j``, or with a negative weight take it away."""
-    distance = 0.0
-    for f in range(rows.shape[1]):
-        difference = rows[i, f] - points[j, f]
-        sums[j, f] += weight * difference
-        distance += difference * difference
-    sums[j, _WEIGHT] += weight
-    sums[j, _MEMBERS] += 1.0 if weight > 0 else -1.0
-    return distance
+) -> int:
+    """Take the ordinary steps without returning to Python, which on few rows costs the most."""
+    call = _MOVE
+    while call == _MOVE:
+        for j in range(len(sums)):
+            for column in range(sums.shape[1]):
+                sums[j, column] = 0.0
+        first = progress.counters[_STEPS] == 0
+        reassign_by_sweep(rows, weights, frame, centres, state, first, sums)
+        call = _tally(sums, progress)
+        if call == _MOVE:
+            _move_centres(sums, progress, frame, centres)
+    return call
 
 
 @kernel(allocates=False)
-def _tally(sums: np.ndarray, sizes: np.ndarray) -> tuple[float, float, int]:
-    fall, arrivals, empty = 0.0, 0.0, 0
+def _tally(sums: np.ndarray, progress: _Progress) -> int:
+    sizes, _, falls, counters, _ = progress
+    arrivals, empty = 0.0, False
     for j in range(len(sums)):
-        sizes[j, 1] += sums[j, _MEMBERS]
-        sizes[j, 0] = sizes[j, 0] + sums[j, _WEIGHT] if sizes[j, 1] else 0.0
-        fall += max(sums[j, _FALL], 0.0)
-        arrivals += sums[j, _ARRIVALS]
-        empty += sizes[j, 1] == 0
-    return fall, arrivals, empty
+        sizes[j, 1] += sums[j, MEMBERS]
+        sizes[j, 0] = sizes[j, 0] + sums[j, WEIGHT] if sizes[j, 1] else 0.0
+        falls[counters[_MOVES]] += max(sums[j, FALL], 0.0)
+        arrivals += sums[j, ARRIVALS]
+        empty |= sizes[j, 1] == 0
+    if counters[_STEPS] == len(falls) - 1 or (counters[_SETTLED] and not empty):
+        return _DONE
+    counters[_STEPS] += 1
+    return _EMPTY if empty else _MOVE if arrivals else _DONE
 
 
 @kernel(allocates=False)
-def _move_centres(
-    sums: np.ndarray, sizes: np.ndarray, shifts: np.ndarray, frame: Frame, centres: Centres
-) -> tuple[float, float]:
+def _move_centres(sums: np.ndarray, progress: _Progress, frame: Frame, centres: Centres) -> None:
     """Move each centre to its mean, which lowers the inertia by weight x shift²."""
-    fall = total_shift = 0.0
+    sizes, shifts, falls, counters, least_shift = progress
+    counters[_MOVES] += 1
     for j in range(len(sums)):
         if sizes[j, 0] > 0:
             squared = 0.0
             for f in range(centres.exact.shape[1]):
                 before = centres.exact[j, f]
                 centres.exact[j, f] += sums[j, f] / sizes[j, 0]
-                squared += (centres.exact[j, f] - before) ** 2
+                squared += (centres.exact[j, f] - before) * (centres.exact[j, f] - before)
             shifts[j] += squared
-            fall += sizes[j, 0] * squared
-        total_shift += shifts[j]
+            falls[counters[_MOVES]] += sizes[j, 0] * squared
     note_drift(shifts, frame, centres)
-    return fall, total_shift
+    total = 0.0
+    for j in range(len(shifts)):
+        total, shifts[j] = total + shifts[j], 0.0
+    counters[_SETTLED] = total <= least_shift
+
+
+def _reseed(blocks: list[Block], points: np.ndarray, sums: np.ndarray, progress: _Progress) -> bool:
+    """Give each empty cluster one of the rows farthest from their centres, if any is off one."""
+    sizes, shifts, falls, counters, _ = progress
+    empty = np.flatnonzero(sizes[:, 1] == 0).tolist()
+    wanted = len(empty)
+    far = [(*row, block) for block in blocks for row in block.farthest(points, wanted)]
+    for distance, i, block in sorted(far, key=lambda row: -row[0]):
+        row, home, weights = block.part.rows[i], block.labels[i], block.part.weights
+        if empty and sizes[home, 1] > 1:
+            cluster, weight = empty.pop(0), weights[i] if len(weights) else 1.0
+            block.hand_over(i, cluster)
+            sums[home, :WEIGHT] -= weight * (row - points[home])
+            sizes[home] -= weight, 1
+            shifts[cluster] = np.sum((row - points[cluster]) ** 2)
+            points[cluster], sums[cluster], sizes[cluster] = row, 0, (weight, 1)
+            falls[counters[_MOVES] + 1] += weight * distance
+    return len(empty) < wanted
+
+
+def _drop_empty(
+    blocks: list[Block], centres: Centres, progress: _Progress
+) -> tuple[Centres, _Progress]:
+    kept = progress.sizes[:, 1] > 0
+    centres = grouped_centres(centres.exact[kept], blocks[0].part.frame)
+    # Only rows of weight 0 can belong to a dropped cluster, and any label will do for them.
+    new_labels = np.maximum(np.cumsum(kept) - 1, 0)
+    for number, block in enumerate(blocks):
+        blocks[number] = Block(block.part, centres)
+        blocks[number].labels[:] = new_labels[block.labels]
+    return centres, progress._replace(sizes=progress.sizes[kept], shifts=progress.shifts[kept])
 
 
 @kernel(allocates=False)

@@ -10,6 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.kernels import kernel
+from steepest.core.threads import row_blocks
+from steepest.core.validation import read_only
+from steepest.core.vectors import WIDE_LANES, aligned_zeros, filled_wide, load, multiply_add, store
+
+_NO_WEIGHTS = read_only(np.zeros(0))
 
 
 class Frame(NamedTuple):
@@ -27,9 +32,33 @@ def frame_around(points: np.ndarray, dtype: np.dtype) -> Frame:
     return Frame(origin, np.float32(scale), np.float32((points.shape[1] + 12) * 2.0**-23))
 
 
-def tile_rows(features: int) -> int:
-    """How many rows to bring into the frame at once, so that they stay in the cache."""
-    return min(max(2**16 // features, 32), 1024)
+class Part:
+    """A block of rows with their weights, which are empty when every row counts once."""
+
+    def __init__(self, rows: np.ndarray, weights: np.ndarray | None, frame: Frame) -> None:
+        self.rows, self.frame = read_only(rows), frame
+        self.weights = _NO_WEIGHTS if weights is None else read_only(weights)
+        self._panels: np.ndarray | None = None
+
+    @property
+    def panels(self) -> np.ndarray:
+        """The rows in the frame, one to a lane, each with minus half its norm as the offset."""
+        if self._panels is None:
+            count, features = self.rows.shape
+            panels = aligned_zeros(-(-count // WIDE_LANES), features + 1, WIDE_LANES)
+            _pack_rows(self.rows, self.frame, panels)
+            self._panels = panels
+        return self._panels
+
+    def forget_panels(self) -> None:
+        self._panels = None
+
+
+def split(X: np.ndarray, weights: np.ndarray | None, frame: Frame, k: int) -> list[Part]:
+    """Enough parts to share between threads, yet each large beside its sums, (k, features)."""
+    rows = max(min(-(-len(X) // 16), 2**17), 12 * k, 2**19 // (X.shape[1] + 16))
+    blocks = row_blocks(len(X), rows)
+    return [Part(X[block], None if weights is None else weights[block], frame) for block in blocks]
 
 
 @kernel(reorder=True, allocates=False, inline=True)
@@ -61,15 +90,31 @@ def _shifted(value: float, origin: float, scale: float) -> np.float32:
 
 
 @kernel(allocates=False)
-def pack_centres(centres: np.ndarray, frame: Frame, panels: np.ndarray, norms: np.ndarray) -> None:
-    """Fill ``panels`` so that a row's quick squared distance is its norm less twice its score."""
+def _pack_rows(rows: np.ndarray, frame: Frame, panels: np.ndarray) -> None:
     origin, scale, rounding = frame
-    features, lanes = centres.shape[1], panels.shape[2]
-    for j in range(len(centres)):
-        panel, lane, norm = j // lanes, j % lanes, 0.0
+    features = rows.shape[1]
+    for p in range(len(panels)):
+        some, panel = rows[p * WIDE_LANES : (p + 1) * WIDE_LANES], panels[p]
         for f in range(features):
-            value = (centres[j, f] - origin[f]) * scale
-            panels[panel, f, lane] = value
+            for lane in range(len(some)):
+                panel[f, lane] = _shifted(some[lane, f], origin[f], scale)
+        norms = filled_wide(0.0)
+        for f in range(features):
+            values = load(panel, f * WIDE_LANES, norms)
+            norms = multiply_add(values, values, norms)
+        offsets = multiply_add(-0.5 * (1.0 - rounding), norms, filled_wide(0.0))
+        store(panel, features * WIDE_LANES, offsets)
+
+
+@kernel(allocates=False)
+def frame_points(points: np.ndarray, frame: Frame, local: np.ndarray, offsets: np.ndarray) -> None:
+    """Bring centres into the frame, with minus half their shrunk norms as offsets: then
+    x·c plus both offsets is at least minus half the squared distance.
+    """
+    origin, scale, rounding = frame
+    for j in range(len(points)):
+        norm = 0.0
+        for f in range(points.shape[1]):
+            local[j, f] = value = (points[j, f] - origin[f]) * scale
             norm += value * value
-        norms[j] = norm
-        panels[panel, features, lane] = -0.5 * (1.0 - rounding) * norm
+        offsets[j] = -0.5 * (1.0 - rounding) * norm

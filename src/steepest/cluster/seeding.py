@@ -2,189 +2,172 @@
 the nearest centre so far, and make a centre of the one that lowers the inertia most.
 """
 
-from operator import methodcaller
+from typing import NamedTuple
 
 import numpy as np
 
-from steepest.cluster.screening import Frame, exact_distance, into_frame, pack_centres, tile_rows
+from steepest.cluster.screening import Frame, Part, exact_distance, frame_points
 from steepest.core.kernels import kernel
-from steepest.core.products import TILE, empty_panels, score_tile
+from steepest.core.products import TILE, score_tile
 from steepest.core.threads import map_threads, sum_blocks
 from steepest.core.vectors import (
-    filled,
+    WIDE_LANES,
+    filled_wide,
     first_lane,
     lanes_not_below,
     larger,
     load,
     multiply_add,
     store,
+    sum_of_lanes,
 )
 
-_CANDIDATES = 8  # They share one vector, so eight cost no more than two.
-_STRETCH = 64  # Rows whose chances are kept as one sum, so that a draw need not visit them all.
+_CANDIDATES = TILE  # They share one pass over the rows, so eight cost little more than two.
 
 
-class _Block:
-    def __init__(self, rows: np.ndarray, weights: np.ndarray, frame: Frame) -> None:
-        self.rows, self.weights, self.frame = rows, weights, frame
-        self.nearest = np.ones(len(rows))  # the squared distance to the nearest centre
-        self.owner = np.zeros(len(rows), np.uint32)  # which centre that is
-        self.tempted = np.zeros(len(rows), np.uint8)  # a bit for each candidate that may be nearer
-        self.chances = np.empty(-(-len(rows) // _STRETCH))  # a running total
-        self.adopt(np.zeros((0, rows.shape[1])), 0)
+class _Block(NamedTuple):
+    rows: np.ndarray
+    frame: Frame
+    panels: np.ndarray
+    weights: np.ndarray  # (panels, lanes), at most 1; 0 in spare lanes
+    nearest: np.ndarray  # (panels, lanes): half the squared distance to a centre, in the frame
+    tempted: np.ndarray  # (panels, candidates): a bit for each row that may be nearer to it
+    chances: np.ndarray  # (panels,): the running total of weight x nearest
 
-    def gains(self, panels: np.ndarray, reach: np.ndarray) -> np.ndarray:
-        """By how much each candidate would lower the inertia."""
-        state, tile = (self.nearest, self.owner, self.tempted), tile_rows(self.rows.shape[1])
-        return _gains(self.rows, self.weights, self.frame, state, panels, reach, tile)
 
-    def adopt(self, centres: np.ndarray, candidate: int) -> float:
-        """Take note of the last of ``centres``, and return the block's inertia."""
-        state = self.nearest, self.owner, self.tempted
-        return _adopt(self.rows, self.weights, state, centres, candidate, self.chances)
+def _block(part: Part, heaviest: float) -> _Block:
+    count = len(part.panels)
+    weights = np.zeros((count, WIDE_LANES), np.float32)
+    weights.ravel()[: len(part.rows)] = part.weights / heaviest if len(part.weights) else 1
+    chances = np.cumsum(weights.sum(axis=1), dtype=np.float64)
+    tempted = np.full((count, _CANDIDATES), 2**32 - 1, np.uint32)
+    nearest = np.ones_like(weights)
+    return _Block(part.rows, part.frame, part.panels, weights, nearest, tempted, chances)
 
 
 def kmeans_plus_plus(
-    parts: list[tuple[np.ndarray, np.ndarray]],
-    frame: Frame,
-    k: int,
-    rng: np.random.Generator,
-    n_jobs: int | None,
+    parts: list[Part], k: int, rng: np.random.Generator, n_jobs: int | None
 ) -> np.ndarray:
     """``k`` of the rows; fewer when no distinct row is left."""
-    blocks = [_Block(rows, weights, frame) for rows, weights in parts]
-    features = len(frame.origin)
+    heaviest = max(part.weights.max(initial=0) for part in parts)
+    blocks = map_threads(lambda part: _block(part, heaviest), parts, n_jobs)
+    features = parts[0].rows.shape[1]
     centres, candidates = np.empty((k, features)), np.empty((_CANDIDATES, features))
-    panels, norms = empty_panels(_CANDIDATES, features), np.empty(_CANDIDATES, np.float32)
-    totals = [block.chances[-1] for block in blocks]
-    for found, draws in enumerate(rng.random((k, _CANDIDATES))):
-        if not (total := sum(totals)) > 0:
+    draws = rng.random((k, _CANDIDATES))
+    if len(blocks) == 1:
+        return centres[: _rounds_on_one_block(blocks[0], draws, candidates, centres)]
+    for found in range(k):
+        total = sum(block.chances[-1] for block in blocks)
+        if total == 0:
             return centres[:found]
-        targets = draws * total
+        targets = draws[found] * total
         for block in blocks:
-            _draw(block.rows, block.weights, block.nearest, block.chances, targets, candidates)
-        best = 0
-        if found:
-            pack_centres(candidates, frame, panels, norms)
-            gains = methodcaller("gains", panels, _reach(centres[:found], candidates))
-            best = int(sum_blocks(gains, blocks, n_jobs).argmax())
+            _draw(block, targets, candidates)
+        best = sum_blocks(lambda b: _gains(b, candidates), blocks, n_jobs).argmax() if found else 0
         centres[found] = candidates[best]
         if found + 1 < k:
-            totals = map_threads(methodcaller("adopt", centres[: found + 1], best), blocks, n_jobs)
+            map_threads(lambda b, c=best, f=found: _adopt(b, candidates, c, f == 0), blocks, n_jobs)  # type: ignore[misc]
     return centres
 
 
+@kernel
+def _rounds_on_one_block(
+    block: _Block, draws: np.ndarray, candidates: np.ndarray, centres: np.ndarray
+) -> int:
+    """The same rounds without returning to Python, which on few rows costs the most."""
+    for found in range(len(centres)):
+        if block.chances[-1] == 0:
+            return found
+        for c in range(_CANDIDATES):
+            draws[found, c] *= block.chances[-1]
+        _draw(block, draws[found], candidates)
+        best = np.intp(0)
+        if found:
+            gains = _gains(block, candidates)
+            for c in range(_CANDIDATES):
+                best = c if gains[c] > gains[best] else best
+        for f in range(centres.shape[1]):
+            centres[found, f] = candidates[best, f]
+        if found + 1 < len(centres):
+            _adopt(block, candidates, best, found == 0)
+    return len(centres)
+
+
 @kernel(allocates=False)
-def _draw(
-    rows: np.ndarray,
-    weights: np.ndarray,
-    nearest: np.ndarray,
-    chances: np.ndarray,
-    targets: np.ndarray,
-    candidates: np.ndarray,
-) -> None:
+def _draw(block: _Block, targets: np.ndarray, candidates: np.ndarray) -> None:
     """Copy out the row at each target on the running total, and take this block's total off."""
+    chances = block.chances
     for c in range(len(targets)):
         if targets[c] >= 0 and chances[-1] > 0:
-            stretch, last = 0, len(chances) - 1
-            while stretch < last:
-                middle = (stretch + last) // 2
+            p, last = 0, len(chances) - 1
+            while p < last:
+                middle = (p + last) // 2
                 if chances[middle] > targets[c] or chances[middle] == chances[-1]:
                     last = middle
                 else:
-                    stretch = middle + 1
-            total, drawn = chances[stretch - 1] if stretch else 0.0, 0
-            for i in range(stretch * _STRETCH, min((stretch + 1) * _STRETCH, len(rows))):
-                chance = nearest[i] * (weights[i] if len(weights) else 1.0)
-                drawn = i if chance > 0 and total <= targets[c] else drawn
+                    p = middle + 1
+            total, drawn = chances[p - 1] if p else 0.0, 0
+            for lane in range(WIDE_LANES):
+                chance = block.nearest[p, lane] * block.weights[p, lane]
+                drawn = lane if chance > 0 and total <= targets[c] else drawn
                 total += chance
-            for f in range(rows.shape[1]):
-                candidates[c, f] = rows[drawn, f]
+            for f in range(candidates.shape[1]):
+                candidates[c, f] = block.rows[p * WIDE_LANES + drawn, f]
             targets[c] -= chances[-1]
 
 
 @kernel
-def _reach(centres: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """A row nearer to its centre than half the way to any candidate cannot be tempted away."""
-    reach = np.empty(len(centres))
-    for j in range(len(centres)):
-        reach[j] = np.inf
-        for c in range(len(candidates)):
-            reach[j] = min(reach[j], exact_distance(candidates, c, centres, j) / 4)
-    return reach
+def _gains(block: _Block, candidates: np.ndarray) -> np.ndarray:
+    """By how much each candidate would lower the inertia, roughly. Also fills ``tempted``."""
+    local, offsets = np.empty(candidates.shape, np.float32), np.empty(_CANDIDATES, np.float32)
+    frame_points(candidates, block.frame, local, offsets)
+    scores, sums = np.empty((2, _CANDIDATES, WIDE_LANES), np.float32), np.empty(_CANDIDATES)
+    in_order = np.empty(_CANDIDATES, np.uint32)
+    for c in range(_CANDIDATES):
+        in_order[c] = c
+        store(scores[1], c * WIDE_LANES, filled_wide(0.0))
+    _add_gains(block, local, offsets, in_order, scores[0], scores[1])
+    for c in range(_CANDIDATES):
+        sums[c] = sum_of_lanes(load(scores[1], c * WIDE_LANES, filled_wide(0.0)))
+    return sums
 
 
-@kernel
-def _gains(
-    rows: np.ndarray,
-    weights: np.ndarray,
-    frame: Frame,
-    state: tuple,
-    panels: np.ndarray,
-    reach: np.ndarray,
-    tile: int,
-) -> np.ndarray:
-    nearest, owner, tempted = state
-    lanes, zero, squared_scale = panels.shape[2], filled(0.0), np.float64(frame.scale) ** 2
-    local, scores = np.empty((TILE, rows.shape[1]), np.float32), np.empty((TILE, lanes), np.float32)
-    within, in_order = np.empty(tile + TILE, np.uint32), np.empty(TILE, np.uint32)
-    margins, gains = np.empty(TILE, np.float32), np.empty(_CANDIDATES)
-    for t in range(TILE):
-        in_order[t], gains[t] = t, 0.0
-    for start in range(0, len(rows), tile):
-        count, gain = 0, zero
-        for i in range(np.uint32(start), np.uint32(min(start + tile, len(rows)))):
-            within[np.uint32(count)], tempted[i] = i, 0
-            count += nearest[i] > reach[owner[i]]
-        for first in range(0, count, TILE):
-            for t in range(TILE):
-                i = within[np.uint32(min(first + t, count - 1))]
-                norm = into_frame(rows, i, frame, local, t)
-                margins[t] = np.float32(nearest[i] * squared_scale) - norm
-            score_tile(local, in_order, panels, scores)
-            for t in range(min(TILE, count - first)):
-                i = within[np.uint32(first + t)]
-                nearer_by = multiply_add(2.0, load(scores, t * lanes, zero), filled(margins[t]))
-                tempted[i] = lanes_not_below(nearer_by, 0.0) & 255
-                weight = weights[i] if len(weights) else 1.0
-                gain = multiply_add(weight, larger(nearer_by, zero), gain)
-        store(scores, 0, gain)
+@kernel(allocates=False)
+def _add_gains(
+    block: _Block,
+    local: np.ndarray,
+    offsets: np.ndarray,
+    in_order: np.ndarray,
+    scores: np.ndarray,
+    gains: np.ndarray,
+) -> None:
+    zero, one = filled_wide(0.0), filled_wide(1.0)
+    for p in range(len(block.panels)):
+        score_tile(local, in_order, block.panels[p : p + 1], scores)
+        nearest = load(block.nearest, p * WIDE_LANES, zero)
+        weights = load(block.weights, p * WIDE_LANES, zero)
         for c in range(_CANDIDATES):
-            gains[c] += scores[0, c]
-    return gains
+            at = c * WIDE_LANES
+            score = multiply_add(offsets[c], one, load(scores, at, zero))
+            nearer_by = multiply_add(1.0, score, nearest)
+            block.tempted[p, c] = lanes_not_below(nearer_by, 0.0)
+            store(gains, at, multiply_add(weights, larger(nearer_by, zero), load(gains, at, zero)))
 
 
-@kernel(allocates=False, reorder=True)
-def _adopt(
-    rows: np.ndarray,
-    weights: np.ndarray,
-    state: tuple,
-    centres: np.ndarray,
-    candidate: int,
-    chances: np.ndarray,
-) -> float:
-    nearest, owner, tempted = state
-    newest, total = len(centres) - 1, 0.0
-    for stretch in range(len(chances)):
-        start, size = stretch * _STRETCH, min(_STRETCH, len(rows) - stretch * _STRETCH)
-        near, owners, flags = nearest[start:], owner[start:], tempted[start:]
-        to_measure = 0
-        for i in range(size):
-            to_measure |= np.int64((flags[i] >> candidate & 1) | (newest == 0)) << i
-        while to_measure:
-            i = first_lane(to_measure)
-            to_measure &= to_measure - 1
-            squared = exact_distance(rows, start + i, centres, newest)
-            if squared < near[i] or newest == 0:
-                near[i], owners[i] = squared, newest
-        part, part_weights = 0.0, weights[start:]
-        for i in range(size):
-            part += near[i] * (part_weights[i] if len(weights) else 1.0)
-        chances[stretch] = total = _plus(total, part)
-    return total
-
-
-@kernel(allocates=False, inline=True)
-def _plus(total: float, part: float) -> float:
-    """Apart, so that the compiler may not reorder it, and the running total never falls."""
-    return total + part
+@kernel(allocates=False)
+def _adopt(block: _Block, candidates: np.ndarray, chosen: int, first: bool) -> None:
+    """Measure exactly, so that a centre's twins have no chance left."""
+    zero, total = filled_wide(0.0), 0.0
+    to_frame = 0.5 * np.float64(block.frame.scale) * block.frame.scale
+    for p in range(len(block.panels)):
+        rows, nearest = block.rows[p * WIDE_LANES : (p + 1) * WIDE_LANES], block.nearest[p]
+        tempted = np.int64(block.tempted[p, chosen]) & ((1 << len(rows)) - 1)
+        while tempted:
+            lane = np.uint32(first_lane(tempted))
+            tempted &= tempted - 1
+            squared = exact_distance(rows, lane, candidates, chosen)
+            half = min(max(squared * to_frame, 1e-30), 1e30) if squared else 0.0
+            nearest[lane] = half if first else min(half, nearest[lane])
+        weights = load(block.weights, p * WIDE_LANES, zero)
+        total += sum_of_lanes(multiply_add(weights, load(nearest, 0, zero), zero))
+        block.chances[p] = total

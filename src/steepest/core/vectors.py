@@ -72,13 +72,16 @@ filled_wide = _filler(WIDE_LANES)
 
 @intrinsic
 def load(_: Any, array: Any, at: Any, like: Any) -> Any:
-    """As many values from ``at`` on as the vector ``like`` has lanes."""
+    """As many values from ``at`` on as the vector ``like`` has lanes. int32 is converted."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address = _address(context, builder, array, args[0], args[1], args[2].type)
-        return builder.load(address, align=4, typ=args[2].type)
+        stored = ir.VectorType(context.get_data_type(array.dtype), like.lanes)
+        address = _address(context, builder, array, args[0], args[1], stored)
+        values = builder.load(address, align=4, typ=stored)
+        return values if array.dtype == types.float32 else builder.sitofp(values, args[2].type)
 
-    return (like(array, types.intp, like), build) if array.dtype == types.float32 else None
+    is_usable = array.dtype in (types.float32, types.int32)
+    return (like(array, types.intp, like), build) if is_usable else None
 
 
 @intrinsic
@@ -115,6 +118,14 @@ def _chooser(comparison: str) -> Any:
 # Lane by lane; ``right`` where either is NaN.
 larger = _chooser(">")
 smaller = _chooser("<")
+
+
+@intrinsic
+def where_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args[:2]), *args[2:])
+
+    return left(left, left, left, left), build
 
 
 def _reducer(combine: Callable[[Any, Any, Any], Any]) -> Any:
@@ -160,3 +171,14 @@ def blend(_: Any, bits: Any, where_set: Any, elsewhere: Any) -> Any:
         return builder.select(flags, args[1], args[2])
 
     return where_set(types.int64, where_set, elsewhere), build
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to bring the value at ``at`` into the cache."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = _address(context, builder, array, args[0], args[1], ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 3, 1)))
+
+    return types.void(array, types.intp), build
