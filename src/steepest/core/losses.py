@@ -43,6 +43,14 @@ def _log1p_of_fraction(x: float) -> float:
 
 
 @kernel(inline=True, allocates=False)
+def log(x: float) -> float:
+    """The natural logarithm of a positive, normal float, from its exponent and its fraction."""
+    bits = np.float64(x).view(np.int64)
+    fraction = np.int64(bits & (2**52 - 1) | 1023 << 52).view(np.float64) - 1.0
+    return ((bits >> 52) - 1023) * (_LN2_HIGH + _LN2_LOW) + _log1p_of_fraction(fraction)
+
+
+@kernel(inline=True, allocates=False)
 def sigmoid(raw: float) -> float:
     return 1.0 / (1.0 + exp(-raw))
 

@@ -1,0 +1,83 @@
+"""Boosting against XGBoost, LightGBM and scikit-learn: 100 trees of depth 6, 255 bins.
+
+All four take a step of 0.1, an L2 penalty of 1, and no least size of a leaf beyond a curvature of
+0.001, which are the settings that they all have. Quality is RMSE or log loss on held-out rows.
+"""
+
+from functools import partial
+
+from benchmarks import tree_data
+from benchmarks.harness import OURS, THREADS, extra_memory, race, ratio_row
+from benchmarks.tree_data import Arrays, synthetic
+
+NAMES = (OURS, "XGBoost", "LightGBM", "scikit-learn")
+
+
+def fitter(name: str, data: Arrays):
+    """A function that fits the named library's model."""
+    kind, categorical = "Regressor" if data.is_regression else "Classifier", data.categorical
+    same = {"learning_rate": 0.1, "max_depth": 6}
+    own = {"l2_regularization": 1.0, "min_samples_leaf": 1, "early_stopping": False, **same}
+    theirs = {"n_estimators": 100, "reg_lambda": 1, "min_child_weight": 1e-3, "n_jobs": THREADS}
+    options = {}
+    if name == OURS:
+        from steepest import trees
+
+        make = getattr(trees, f"GradientBoosting{kind}")
+        model = partial(make, 100, categorical_features=categorical, **own)
+    elif name == "scikit-learn":
+        from sklearn import ensemble
+
+        make = getattr(ensemble, f"HistGradientBoosting{kind}")
+        model = partial(make, max_leaf_nodes=None, categorical_features=categorical or None, **own)
+    elif name == "XGBoost":
+        import xgboost
+
+        types = ["c" if i in categorical else "q" for i in range(data.X.shape[1])]
+        extra = {"feature_types": types, "enable_categorical": True} if categorical else {}
+        model = partial(getattr(xgboost, f"XGB{kind}"), max_bin=255, **same, **theirs, **extra)
+    else:
+        import lightgbm
+
+        extra = {"num_leaves": 64, "min_child_samples": 1, "verbose": -1}
+        model = partial(getattr(lightgbm, f"LGBM{kind}"), **same, **theirs, **extra)
+        options = {"categorical_feature": categorical or "auto"}
+    return lambda: model().fit(data.X, data.y, **options)
+
+
+def fit_and_predict(work: str, load, rounds: int):
+    data = load()
+    fits = race({name: fitter(name, data) for name in NAMES}, rounds)
+    method = "predict" if data.is_regression else "predict_proba"
+    rows = [ratio_row(f"Fit, {work}", fits, data.error)]
+    for label, X, calls in (
+        (f"{len(data.X_test):,} rows", data.X_test, 1),
+        ("one row", data.X_test[:1], 200),
+    ):
+        predictors = {name: partial(getattr(fits[name].result, method), X) for name in NAMES}
+        rows.append(ratio_row(f"… predict {label}", race(predictors, 3, calls)))
+    return rows
+
+
+def prepare_fit(name: str, rows: int, features: int):
+    fitter(name, synthetic(1000, features))()
+    return fitter(name, synthetic(rows, features))
+
+
+def memory():
+    return [
+        {"Extra memory of a fit, MB": f"{rows:,} x {features}"}
+        | {name: f"{extra_memory(prepare_fit, name, rows, features):.0f}" for name in NAMES[:3]}
+        for rows, features in ((400_000, 50), (1_000_000, 5))
+    ]
+
+
+CASES = {
+    "tall": partial(fit_and_predict, "400k x 50", partial(synthetic, 400_000, 50), 2),
+    "flights": partial(fit_and_predict, "flights, 262k x 11", tree_data.flights, 3),
+    "wide": partial(fit_and_predict, "20k x 500", partial(synthetic, 20_000, 500), 1),
+    "shuttle": partial(fit_and_predict, "shuttle, 46k x 9, 7 classes", tree_data.shuttle, 3),
+    "small": partial(fit_and_predict, "2,000 x 20", partial(synthetic, 2000, 20), 5),
+    "tiny": partial(fit_and_predict, "200 x 10, numbers", partial(synthetic, 200, 10, True), 5),
+    "memory": memory,
+}

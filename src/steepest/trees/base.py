@@ -1,0 +1,167 @@
+"""What all tree estimators share: their inputs, weights and seeds, and how they are saved."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
+
+from steepest.core.errors import SteepestError
+from steepest.core.validation import (
+    FLOATS,
+    check_number,
+    encode_classes,
+    row_weights,
+    rows_to_predict,
+    with_class_weights,
+)
+from steepest.trees import frames
+from steepest.trees.predictor import Trees, check_trees
+from steepest.trees.workspace import NO_LIMIT
+
+MAX_ROWS = 250_000_000
+_MOST_REPEATS = 10
+_CHECKS = {"ensure_all_finite": False, "accept_sparse": "csr"}
+
+
+class TreeEstimator(BaseEstimator):
+    categorical_features: Any
+    max_depth: int | None
+    max_features: Any
+    max_leaf_nodes: int | None
+    min_samples_leaf: Any
+    n_jobs: int | None
+    random_state: Any
+    trees_: Trees
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+        """A float matrix, and the targets as float64: for a classifier, class numbers."""
+        check_number("max_depth", self.max_depth, 1, whole=True, optional=True)
+        check_number("max_leaf_nodes", self.max_leaf_nodes, 2, whole=True, optional=True)
+        self.__dict__.pop("trees_", None)  # A fit that fails must not leave the old trees behind.
+        frame = frames.as_frame(X)
+        self.category_labels_ = frames.find_labels(frame) if frame is not None else {}
+        options = {"dtype": FLOATS, "y_numeric": not is_classifier(self), **_CHECKS}
+        if frame is not None and frames.needs_encoding(frame, self.category_labels_):
+            validate_data(self, X, y, skip_check_array=True)
+            X, y = check_X_y(frames.encode(frame, self.category_labels_), y, **options)
+        else:
+            X, y = validate_data(self, X, y, **options)
+        if X.shape[0] > MAX_ROWS:
+            raise SteepestError(f"Trees take up to {MAX_ROWS:,} rows; got {X.shape[0]:,}.")
+        self.is_categorical_ = frames.categorical_mask(
+            self.categorical_features,
+            self.category_labels_,
+            X.shape[1],
+            getattr(self, "feature_names_in_", None),
+        )
+        if is_classifier(self):
+            self.classes_, y = encode_classes(y)
+        return X, np.array(y, np.float64)
+
+    def _rows(self, X: Any) -> Any:
+        """New rows as a float matrix."""
+        if type(X) is not np.ndarray and (frame := frames.as_frame(X)) is not None:
+            check_is_fitted(self)
+            if frames.needs_encoding(frame, self.category_labels_):
+                validate_data(self, X, reset=False, skip_check_array=True)
+                return frames.encode(frame, self.category_labels_)
+        return rows_to_predict(self, X, **_CHECKS)
+
+    def _weights(self, sample_weight: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """How many times each row counts, as int32, and the weight of each of those copies.
+
+        Small whole-number weights are repeated rows, in every way. Other weights scale the loss.
+        """
+        weights = row_weights(sample_weight, len(y))
+        repeats = np.ones(len(y), np.int32)
+        whole = weights is not None and not (weights % 1).any()
+        total = np.inf if weights is None else weights.sum()
+        rest = weights
+        if weights is not None and whole and total <= min(_MOST_REPEATS * len(y), MAX_ROWS):
+            repeats, rest = weights.astype(np.int32), None
+        if (class_weight := getattr(self, "class_weight", None)) is not None:
+            rest = with_class_weights(weights, class_weight, self.classes_, y.astype(np.intp))
+            rest = row_weights(rest / np.maximum(repeats, 1), len(y))
+        if rest is not None:
+            repeats[rest == 0] = 0
+        return repeats, rest
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):  # Making a generator takes 0.2 ms.
+            return int(self.random_state) % 2**62
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _limits(self, rows: int) -> dict[str, Any]:
+        """The rules that every tree estimator takes from the same parameters."""
+        return {
+            "max_depth": min(self.max_depth or NO_LIMIT, NO_LIMIT),
+            "max_leaves": min(self.max_leaf_nodes or NO_LIMIT, NO_LIMIT),
+            "min_leaf_rows": row_limit("min_samples_leaf", self.min_samples_leaf, 1, rows),
+        }
+
+    def _node_features(self, features: int) -> int:
+        wanted = self.max_features
+        if wanted is None:
+            return features
+        if wanted in ("sqrt", "log2"):
+            return max(1, int(math.sqrt(features) if wanted == "sqrt" else math.log2(features)))
+        if isinstance(wanted, Integral):
+            check_number("max_features", wanted, 1, whole=True)
+            return min(int(wanted), features)
+        check_number("max_features, unless 'sqrt', 'log2' or a count,", wanted, 0, 1, above=True)
+        return max(1, int(wanted * features))
+
+    def _output_count(self) -> int:
+        """The numbers that the trees give for a row: one, unless there are many classes."""
+        classes = len(getattr(self, "classes_", ()))
+        return classes if classes > 2 else 1
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "trees_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "trees_"):
+            self.trees_ = self.trees_.frozen()
+
+    def _check_loaded(self) -> None:
+        if hasattr(self, "trees_"):
+            check_trees(self.trees_, self.n_features_in_, self._output_count())
+
+
+def keep_parameters(estimator: Any, arguments: dict[str, Any]) -> None:
+    """Store a constructor's ``locals()`` unchanged, as scikit-learn requires."""
+    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
+
+
+def row_limit(name: str, value: Any, least: int, rows: int) -> int:
+    """A number of rows that was given as a count or as a share."""
+    if isinstance(value, float):
+        check_number(name, value, 0, 1, above=True)
+        return max(least, math.ceil(value * rows))
+    check_number(name, value, least, whole=True)
+    return min(int(value), NO_LIMIT)
+
+
+def shares(amounts: np.ndarray) -> np.ndarray:
+    total = amounts.sum()
+    return amounts / total if total > 0 else amounts
+
+
+def class_columns(values: np.ndarray, classes: int) -> np.ndarray:
+    """Probabilities (rows, classes), where for two classes ``values`` has only the second's."""
+    if classes > 2:
+        return values
+    probabilities = np.empty((len(values), 2))
+    np.subtract(1.0, values, out=probabilities[:, :1])
+    probabilities[:, 1:] = values
+    return probabilities[:, :classes]

@@ -1,0 +1,189 @@
+"""Random forests: trees on rows drawn with replacement, with a few features tried at each node."""
+
+import queue
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import accuracy_score, r2_score
+
+from steepest.core.errors import SteepestError
+from steepest.core.kernels import kernel
+from steepest.core.threads import map_threads, thread_count
+from steepest.core.validation import check_number
+from steepest.trees.averaging import AveragingClassifier, AveragingRegressor, AveragingTrees
+from steepest.trees.base import class_columns, keep_parameters, row_limit, shares
+from steepest.trees.binning import bin_rows, find_bins
+from steepest.trees.chance import draw_below, scramble
+from steepest.trees.grower import Grower, Grown
+from steepest.trees.predictor import join_trees, sum_trees
+
+
+class _RandomForest(AveragingTrees):
+    """
+    Parameters have scikit-learn's meanings. Besides them:
+
+    splitter
+        ``"random"`` tries one random threshold a feature; with ``bootstrap=False`` these are
+        extremely randomised trees.
+    max_bins
+        Thresholds are sought between at most this many bins of each feature.
+    categorical_features
+        Names, positions or a mask. A frame's text and category columns are always categories.
+
+    Attributes
+    ----------
+    feature_importances_ : (features,) each feature's share of the fall in impurity
+    oob_score_ : accuracy or R² of each row under the trees that did not draw it
+    """
+
+    n_estimators: int
+    bootstrap: bool
+    max_samples: Any
+    oob_score: Any
+    max_bins: int
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""
+        check_number("n_estimators", self.n_estimators, 1, whole=True)
+        check_number("max_bins", self.max_bins, 2, 10_000, whole=True)
+        if not self.bootstrap and (self.oob_score or self.max_samples is not None):
+            raise SteepestError("oob_score and max_samples need bootstrap=True.")
+        X, y = self._training_data(X, y)
+        repeats, weights = self._weights(sample_weight, y)
+        bins = find_bins(X, repeats, self.is_categorical_, self.max_bins, 1, self.n_jobs)
+        data = bin_rows([X], bins, self.n_jobs)
+        targets, seed = self._targets(y, repeats, weights), self._seed() * 1_000_003 % 2**62
+
+        # Drawing from rows in an order set by their content makes the forest the same however the
+        # table is sorted, and whether a row is repeated or weighted.
+        order = np.argsort(_fingerprints(data.by_row, y)).astype(np.int32)
+        pool = np.repeat(order, repeats[order])
+        draws = row_limit("max_samples", self.max_samples or 1.0, 1, len(pool))
+        mean_weight = 1.0 if weights is None else np.average(weights, weights=repeats)
+        rules = self._rules(len(y), draws * mean_weight, shuffle=True)
+
+        def copies(tree: int) -> np.ndarray:
+            return _bootstrap(pool, draws, len(y), ~seed - tree) if self.bootstrap else repeats
+
+        threads = min(thread_count(self.n_jobs), self.n_estimators)
+        growers: queue.SimpleQueue[Grower] = queue.SimpleQueue()
+        for _ in range(threads):
+            growers.put(Grower(data, bins, rules, 1, draws, midpoints=True))
+
+        def grow(number: int) -> Grown:
+            grower = growers.get()
+            tree = targets.grow(grower, copies(number), seed + 4 * number)
+            growers.put(grower)
+            return self._with_outputs(tree)
+
+        grown = map_threads(grow, range(self.n_estimators), threads)
+        self.feature_importances_ = shares(np.sum([shares(t.importances) for t in grown], axis=0))
+        self.trees_ = join_trees(grown, bins)
+        if self.oob_score:
+            self._score_out_of_bag(X, y, repeats * (1 if weights is None else weights), copies)
+        return self
+
+    def _score_out_of_bag(self, X: Any, y: np.ndarray, weights: np.ndarray, copies: Any) -> None:
+        start = np.zeros(self._output_count())
+        sums, votes = np.zeros((len(y), len(start))), np.zeros((len(y), 1))
+        for tree in range(self.n_estimators):
+            rows = np.flatnonzero(copies(tree) == 0)
+            if len(rows):
+                sums[rows] += sum_trees(self.trees_.select(tree, tree + 1), X[rows], start, 1)
+                votes[rows] += 1
+        # A row that every tree drew has no such prediction, and is not scored.
+        means = np.divide(sums, votes, out=np.full_like(sums, np.nan), where=votes > 0)
+        scored = (votes[:, 0] > 0) & (weights > 0)
+        if is_classifier(self):
+            self.oob_decision_function_ = class_columns(means, len(self.classes_))
+            truth = self.classes_[y.astype(np.intp)]
+            found, metric = self.classes_[self.oob_decision_function_.argmax(1)], accuracy_score
+        else:
+            self.oob_prediction_ = means[:, 0]
+            truth, found, metric = y, means[:, 0], r2_score
+        if not scored.any():
+            self.oob_score_ = np.nan
+        elif callable(self.oob_score):
+            self.oob_score_ = self.oob_score(truth[scored], found[scored])
+        else:
+            self.oob_score_ = metric(truth[scored], found[scored], sample_weight=weights[scored])
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The number of each row's leaf in each tree: (rows, trees)."""
+        return self._leaves(X)
+
+
+@kernel
+def _fingerprints(by_row: np.ndarray, y: np.ndarray) -> np.ndarray:
+    prints = np.empty(len(y), np.uint64)
+    for row in range(len(y)):
+        mixed = np.float64(y[row]).view(np.uint64)
+        for feature in range(by_row.shape[1]):
+            mixed += scramble(feature, by_row[row, feature])
+        prints[row] = mixed
+    return prints
+
+
+@kernel
+def _bootstrap(pool: np.ndarray, draws: int, rows: int, seed: int) -> np.ndarray:
+    """How many times each row comes up in ``draws`` draws from ``pool``, with replacement."""
+    copies = np.zeros(rows, np.int32)
+    for draw in range(draws):
+        copies[pool[draw_below(len(pool), seed, draw)]] += 1
+    return copies
+
+
+class RandomForestRegressor(AveragingRegressor, _RandomForest):
+    __doc__ = f"A random forest that predicts the mean of its trees.\n{_RandomForest.__doc__}"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: Any = 1.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: Any = False,
+        max_samples: float | None = None,
+        splitter: str = "best",
+        max_bins: int = 255,
+        categorical_features: Any = "from_dtype",
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        keep_parameters(self, locals())
+
+
+class RandomForestClassifier(AveragingClassifier, _RandomForest):
+    __doc__ = f"A random forest whose trees vote with class shares.\n{_RandomForest.__doc__}"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: Any = "sqrt",
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: Any = False,
+        max_samples: float | None = None,
+        splitter: str = "best",
+        max_bins: int = 255,
+        categorical_features: Any = "from_dtype",
+        class_weight: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        keep_parameters(self, locals())

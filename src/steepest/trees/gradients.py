@@ -1,0 +1,103 @@
+"""Boosting's view of the loss: each row's gradient and curvature, and the validation loss."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from steepest.core import losses
+from steepest.core.kernels import kernel
+from steepest.trees.chance import draw_below
+from steepest.trees.rows import add_totals
+
+SQUARED, LOGISTIC, SOFTMAX = range(3)
+_TILE_ROWS = 512
+
+
+class Objective(NamedTuple):
+    """Arrays are (rows,), or (outputs, rows) with one output for each tree of a round."""
+
+    loss: int
+    targets: np.ndarray  # values, or class numbers
+    weights: np.ndarray  # empty when all are 1
+    repeats: np.ndarray  # int32; 0 for validation rows
+    subsample: float
+    scores: np.ndarray  # the sum of the trees so far
+    gradients: np.ndarray
+    curvatures: np.ndarray
+    copies: np.ndarray  # the repeats, or 0 for rows left out of this round
+
+
+def starting_scores(
+    loss: int, targets: np.ndarray, weights: np.ndarray, outputs: int
+) -> np.ndarray:
+    """The best constant: the mean, the log odds, or the log of each class's share."""
+    if loss == SQUARED:
+        return np.array([np.average(targets, weights=weights)])
+    by_class = np.bincount(targets.astype(np.intp), weights, max(outputs, 2))
+    log_shares = np.log(np.maximum(by_class / by_class.sum(), 1e-15))
+    return log_shares if loss == SOFTMAX else log_shares[1:] - log_shares[0]
+
+
+@kernel
+def update_gradients(objective: Objective, start: int, stop: int, seed: int) -> np.ndarray:
+    """Update a block of rows, and return its ``Sample.totals`` for each output."""
+    outputs = len(objective.scores)
+    totals = np.zeros((outputs, 3))
+    tile, probabilities = np.zeros((outputs, _TILE_ROWS)), np.empty((outputs, _TILE_ROWS))
+    scratch, kept = np.empty(_TILE_ROWS), int(objective.subsample * 2**31)
+    for first in range(start, stop, _TILE_ROWS):
+        last = min(first + _TILE_ROWS, stop)
+        targets, weights = objective.targets[first:last], objective.weights[first:last]
+        copies, repeats = objective.copies[first:last], objective.repeats[first:last]
+        for i in range(len(copies) if objective.subsample < 1 else 0):
+            copies[i] = repeats[i] * (draw_below(2**31, seed, first + i) < kept)
+        if objective.loss == SOFTMAX:
+            for k in range(outputs):
+                scores = objective.scores[k, first:last]
+                for i in range(len(scores)):
+                    tile[k, i] = scores[i]
+            losses.softmax(tile, probabilities, scratch)
+        for k in range(outputs):
+            scores = objective.scores[k, first:last]
+            g, h = objective.gradients[k, first:last], objective.curvatures[k, first:last]
+            if objective.loss == SQUARED:
+                for i in range(len(targets)):
+                    g[i], h[i] = losses.squared_derivatives(scores[i], targets[i])
+            elif objective.loss == LOGISTIC:
+                for i in range(len(targets)):
+                    g[i], h[i] = losses.logistic_derivatives(scores[i], targets[i])
+            else:
+                for i in range(len(targets)):
+                    is_class = 1.0 if targets[i] == k else 0.0
+                    g[i], h[i] = losses.probability_derivatives(probabilities[k, i], is_class)
+            for i in range(len(weights)):
+                g[i] *= weights[i]
+                h[i] *= weights[i]
+            add_totals(g, h, copies, totals[k])
+    return totals
+
+
+@kernel
+def mean_loss(objective: Objective, rows: np.ndarray, weights: np.ndarray) -> float:
+    """The loss of ``rows``, whose ``weights`` sum to 1."""
+    scores, targets = np.empty((len(objective.scores), len(rows))), np.empty(len(rows))
+    for i in range(len(rows)):
+        targets[i] = objective.targets[rows[i]]
+        for k in range(len(scores)):
+            scores[k, i] = objective.scores[k, rows[i]]
+    row_losses = np.empty(len(rows))
+    if objective.loss == SQUARED:
+        for i in range(len(rows)):
+            row_losses[i] = losses.squared_loss(scores[0, i], targets[i])
+    elif objective.loss == LOGISTIC:
+        for i in range(len(rows)):
+            row_losses[i] = losses.logistic_loss(scores[0, i], targets[i])
+    else:
+        probabilities = np.empty(scores.shape)
+        losses.softmax(scores, probabilities, row_losses)
+        for i in range(len(rows)):
+            row_losses[i] = losses.softmax_loss(probabilities[int(targets[i]), i])
+    total = 0.0
+    for i in range(len(rows)):
+        total += weights[i] * row_losses[i]
+    return total

@@ -1,0 +1,93 @@
+"""Histograms: for each feature and bin, the sums of a node's rows, as (features, bins * lanes)."""
+
+import numpy as np
+
+from steepest.core.kernels import kernel
+from steepest.trees.intrinsics import add_pair, element, lowest_bit, prefetch
+
+_ROWS_AHEAD = 12
+
+
+@kernel(allocates=False)
+def add_rows(
+    by_row: np.ndarray,
+    rows: np.ndarray,
+    statistics: np.ndarray,
+    targets: np.ndarray,
+    features: np.ndarray,
+    lanes: int,
+    histograms: np.ndarray,
+) -> None:
+    """Add ``rows`` to one histogram for each of ``features``. Most of a fit is spent here."""
+    width, stride, count = by_row.shape[1], histograms.shape[1], len(features)
+    first, last = features[0], features[count - 1]
+    for i in range(len(rows)):
+        # A node's rows are scattered, so the processor cannot guess what is needed next.
+        ahead = np.int64(element(rows, min(i + _ROWS_AHEAD, len(rows) - 1)))
+        prefetch(by_row, ahead * width + first)
+        prefetch(by_row, ahead * width + last)
+        prefetch(statistics, 2 * ahead)
+        row = np.int64(rows[i])
+        packed, gradient = element(statistics, 2 * row), element(statistics, 2 * row + 1)
+        bins = by_row[np.uint64(row)]
+        if lanes == 2:
+            for j in range(count):
+                add_pair(histograms, j * stride + 2 * element(bins, features[j]), packed, gradient)
+        else:
+            lane = 1 + int(element(targets, row))
+            for j in range(count):
+                cell = lanes * element(bins, features[j])
+                histograms[j, np.uint64(cell)] += packed
+                histograms[j, np.uint64(cell + lane)] += gradient
+
+
+@kernel(inline=True, allocates=False)
+def clear(histogram: np.ndarray) -> None:
+    for i in range(len(histogram)):
+        histogram[i] = 0
+
+
+@kernel(inline=True, allocates=False)
+def clear_bins(histogram: np.ndarray, bins: np.ndarray, lanes: int) -> None:
+    for i in range(len(bins)):
+        cell = np.uint64(bins[i] * lanes)
+        histogram[cell] = histogram[cell + np.uint64(1)] = 0
+        for lane in range(2, lanes):
+            histogram[cell + np.uint64(lane)] = 0
+
+
+@kernel(inline=True, allocates=False)
+def add_multiple(histogram: np.ndarray, other: np.ndarray, sign: int) -> None:
+    for i in range(len(histogram)):
+        histogram[i] += sign * other[i]
+
+
+@kernel(inline=True, allocates=False)
+def list_occupied(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -> int:
+    """List the bins that hold a row, and return their number."""
+    count = 0
+    for b in range(bins):
+        order[np.uint64(count)] = b
+        count += element(histogram, b * lanes) != 0
+    return count
+
+
+@kernel(inline=True, allocates=False)
+def mark_bins(by_row: np.ndarray, rows: np.ndarray, feature: int, marks: np.ndarray) -> None:
+    """With ``list_marked``, this sorts a small node's values in time that follows its rows."""
+    for i in range(len(rows)):
+        b = np.int64(element(by_row, np.int64(rows[i]) * by_row.shape[1] + feature))
+        marks[np.uint64(b >> 6)] |= 1 << (b & 63)
+
+
+@kernel(inline=True, allocates=False)
+def list_marked(marks: np.ndarray, bins: int, order: np.ndarray) -> int:
+    """List the marked bins, clear the marks, and return their number."""
+    count = 0
+    for word in range((bins + 63) >> 6):
+        bits, marks[word] = marks[word], 0
+        while bits:
+            order[np.uint64(count)] = 64 * word + lowest_bit(bits)
+            bits &= bits - 1
+            count += 1
+    return count

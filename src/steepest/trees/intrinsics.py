@@ -1,0 +1,108 @@
+"""Single processor instructions that Numba has no spelling for. They work only inside kernels."""
+
+import sys
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+intrinsic: Any = extending.intrinsic  # Callers leave out the first parameter.
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The address of ``array.flat[index]``, from the first two arguments."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
+
+
+@intrinsic
+def add_pair(typing: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """Add to ``array.flat[index]`` and its neighbour with one 128-bit instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pair_type = ir.VectorType(_I64, 2)
+        pair = ir.Constant(pair_type, ir.Undefined)
+        for lane in (0, 1):
+            pair = builder.insert_element(pair, arguments[2 + lane], _I32(lane))
+        cell = _address(context, builder, signature, arguments)
+        cell = builder.bitcast(cell, pair_type.as_pointer())
+        builder.store(builder.add(builder.load(cell, align=8), pair), cell, align=8)
+
+    return types.void(array, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def element(typing: Any, array: Any, index: Any) -> Any:
+    """``array.flat[index]`` of a contiguous array, with no test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments))
+
+    return array.dtype(array, types.int64), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to load ``array.flat[index]`` into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(
+            _address(context, builder, signature, arguments), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The position of the lowest set bit of a word that is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def atomic_add(typing: Any, array: Any, index: Any, amount: Any) -> Any:
+    """Add as one step that other threads cannot interrupt, and return the value before."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cell = _address(context, builder, signature, arguments)
+        return builder.atomic_rmw("add", cell, arguments[2], "seq_cst")
+
+    return types.int64(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def atomic_load(typing: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(_address(context, builder, signature, arguments), "acquire", 8)
+
+    return types.int64(array, types.int64), generate
+
+
+@intrinsic
+def atomic_store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cell = _address(context, builder, signature, arguments)
+        builder.store_atomic(arguments[2], cell, "release", 8)
+
+    return types.void(array, types.int64, types.int64), generate
+
+
+@intrinsic
+def yield_core(typing: Any) -> Any:
+    """Let the operating system run another thread on this core."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(_I32, [])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, _YIELD), [])
+
+    return types.void(), generate

@@ -1,0 +1,187 @@
+"""Find a feature's best split from its histogram.
+
+The occupied bins are put in a sequence, by value or for a category by mean, and each cut of the
+sequence is scored. With G and H the sums of gradient and curvature on each side, a cut gains
+
+    GL²/(HL + λ) + GR²/(HR + λ) − G²/(H + λ)
+
+which is also the fall in squared error, and summed over classes the fall in Gini impurity.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from steepest.core.kernels import kernel
+from steepest.core.losses import log
+from steepest.trees.chance import draw_below
+from steepest.trees.intrinsics import element
+from steepest.trees.workspace import Scratch
+
+# A cut's position is kept in the low bits of its gain, so one vectorised maximum finds both.
+_POSITION = 0xFFFF
+
+
+@kernel(inline=True, allocates=False)
+def _separation(left: float, right: float, left_weight: float, right_weight: float) -> float:
+    """GL²/HL + GR²/HR − G²/H, times H·HL·HR. In this form no large terms cancel."""
+    difference = left * right_weight - right * left_weight
+    return difference * difference
+
+
+@kernel(inline=True, allocates=False)
+def _information(left: float, right: float) -> float:
+    """Weight times entropy, in nats, of sharing ``left + right`` between two sides."""
+    whole = 1.0 / (left + right)
+    return -left * log(max(left * whole, 1e-300)) - right * log(max(right * whole, 1e-300))
+
+
+@kernel(inline=True, allocates=False)
+def _allowed(packed: int, total: int, bits: int, min_rows: int, min_weight: int) -> bool:
+    mask, other = (1 << bits) - 1, total - packed
+    return (min(packed & mask, other & mask) >= min_rows) & (min(packed, other) >= min_weight)
+
+
+@kernel(inline=True, allocates=False)
+def _keyed(gain: float, position: int) -> int:
+    """Floats that are not negative sort as their bits do. Of equal gains, the first wins."""
+    return (np.float64(gain).view(np.int64) | _POSITION) - position
+
+
+@kernel(inline=True, allocates=False)
+def _best_cut(
+    histogram: np.ndarray,
+    sequence: np.ndarray,
+    first: int,
+    last: int,
+    total: np.ndarray,
+    state: Any,
+    scratch: Scratch,
+) -> int:
+    """The key of the best cut after one of the positions ``first`` to ``last`` - 1; or -1."""
+    lanes, bits, all_packed = len(total), state.count_bits, total[0]
+    weight, l2 = float(all_packed >> bits), state.l2 * state.curvature_scale
+    min_rows = state.min_leaf_rows
+    min_weight = np.int64(min(state.min_leaf_weight * state.curvature_scale, weight)) << bits
+    packs, sums = scratch.running[0], scratch.running[1]
+    packed = gradient = 0
+    for i in range(last):
+        packed += element(histogram, sequence[i] * lanes)
+        gradient += element(histogram, sequence[i] * lanes + 1)
+        packs[i], sums[i] = packed, gradient
+    packs, best = packs[first:last], -1
+
+    if lanes == 2:
+        whole, all_gradient = weight + 2 * l2, total[1]
+        for i in range(len(packs)):
+            left, left_weight = element(sums, first + i), float(packs[i] >> bits) + l2
+            right_weight = float((all_packed - packs[i]) >> bits) + l2
+            gain = _separation(float(left), float(all_gradient - left), left_weight, right_weight)
+            key = _keyed(gain / (left_weight * right_weight * whole), first + i)
+            allowed = _allowed(packs[i], all_packed, bits, min_rows, min_weight)
+            best = max(best, key if allowed else -1)
+        return best
+
+    gains, entropy = scratch.gains, state.entropy
+    for i in range(len(packs)):
+        gains[i] = 0.0
+    for lane in range(1, lanes):
+        of_class = total[lane]
+        if of_class == 0:
+            continue
+        left = 0
+        for i in range(last):
+            left += element(histogram, sequence[i] * lanes + lane)
+            sums[i] = left
+        for i in range(len(packs)):
+            share, left_weight = float(element(sums, first + i)), float(packs[i] >> bits)
+            if entropy:
+                gains[i] += _information(share, of_class - share)
+            else:
+                gains[i] += _separation(share, of_class - share, left_weight, weight - left_weight)
+    for i in range(len(packs)):
+        left_weight = float(packs[i] >> bits)
+        if entropy:  # Information gain is symmetric: what the class tells about the side.
+            gain = max(_information(left_weight, weight - left_weight) - gains[i], 0.0) / np.log(2)
+        else:
+            gain = gains[i] / (left_weight * (weight - left_weight) * weight)
+        allowed = _allowed(packs[i], all_packed, bits, min_rows, min_weight)
+        best = max(best, _keyed(gain, first + i) if allowed else -1)
+    return best
+
+
+@kernel(inline=True, allocates=False)
+def _sort_levels(
+    histogram: np.ndarray,
+    levels: np.ndarray,
+    lane: int,
+    total: np.ndarray,
+    state: Any,
+    keys: np.ndarray,
+) -> None:
+    """Order category levels by their mean in ``lane``, shrunk toward the node's own mean."""
+    lanes, bits = len(total), state.count_bits
+    weight = float(total[0] >> bits)
+    mean = total[lane] / weight
+    prior = state.category_smoothing * weight / (total[0] & ((1 << bits) - 1))
+    for i in range(len(levels)):
+        level_weight = float(element(histogram, levels[i] * lanes) >> bits)
+        excess = element(histogram, levels[i] * lanes + lane) - mean * level_weight
+        key = np.float64(excess / (level_weight + prior)).view(np.int64)
+        keys[i] = ((key ^ ((key >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~255) | levels[i]
+    # For 256 keys at most, counting the smaller ones in vector registers beats a sort.
+    for i in range(len(levels)):
+        key, rank = keys[i], 0
+        for j in range(len(levels)):
+            rank += keys[j] < key
+        levels[np.uint64(rank)] = key & 255
+
+
+@kernel(inline=True, allocates=False)
+def improve_split(
+    histogram: np.ndarray,
+    occupied: np.ndarray,
+    feature: int,
+    categorical: bool,
+    node: int,
+    total: np.ndarray,
+    state: Any,
+    scratch: Scratch,
+    best: Any,
+    left_sums: np.ndarray,
+) -> None:
+    """Replace ``best`` and its ``left_sums`` if this feature has a better split."""
+    lanes, has_missing = len(total), occupied[0] == 0
+    # Levels are ordered once for each class; missing numbers are tried on each side.
+    for attempt in range(lanes - 1 if categorical else 1 + has_missing):
+        sequence = occupied if categorical else occupied[attempt:]
+        first, last = 0, len(sequence) - 1
+        if last < 1 or (categorical and lanes > 2 and total[attempt + 1] == 0):
+            continue
+        if categorical:
+            _sort_levels(histogram, sequence, attempt + 1, total, state, scratch.running[0])
+        if state.random_cuts:
+            first = draw_below(last, state.random, (node << 32) + feature)
+            last = first + 1
+        key = _best_cut(histogram, sequence, first, last, total, state, scratch)
+        gain = np.int64(key & ~_POSITION).view(np.float64)
+        if key < 0 or gain <= best.gain:
+            continue
+
+        cut = _POSITION - (key & _POSITION)
+        left_sums[0], left_sums[1] = scratch.running[0, cut], scratch.running[1, cut]
+        if lanes > 2:
+            for lane in range(1, lanes):
+                left_sums[lane] = 0
+                for i in range(cut + 1 if total[lane] else 0):
+                    left_sums[lane] += element(histogram, sequence[i] * lanes + lane)
+        # Values that the node has not seen follow the heavier child.
+        left_is_heavier = 2 * (left_sums[0] >> state.count_bits) >= total[0] >> state.count_bits
+        best.gain, best.feature = gain, feature
+        best.below, best.above = sequence[cut], sequence[cut + 1]
+        best.missing_left = attempt == 0 if has_missing else left_is_heavier
+        if categorical:
+            for word in range(4):
+                best.right_levels[word] = 0 if left_is_heavier else -1
+            for level in sequence[cut + 1 :] if left_is_heavier else sequence[: cut + 1]:
+                best.right_levels[level >> 6] ^= 1 << (level & 63)

@@ -1,0 +1,50 @@
+"""Share the steps of one tree between threads, without leaving compiled code.
+
+A step is a few tasks. Whoever finishes its last task plans and offers the next step. No thread
+waits for another to arrive, so a busy machine slows the work and cannot stall it.
+"""
+
+import numpy as np
+
+from steepest.core.kernels import kernel
+from steepest.trees.intrinsics import atomic_add, atomic_load, atomic_store, yield_core
+
+# Counters in an int64 array, each on a cache line of its own.
+_UNCLAIMED, _UNFINISHED, _CLOSED = 0, 8, 16
+_SPINS_BEFORE_YIELDING = 2000
+
+
+def open_team(team: np.ndarray) -> None:
+    """Offer a first step of one task."""
+    team[_UNCLAIMED] = team[_UNFINISHED] = 1
+    team[_CLOSED] = 0
+
+
+@kernel(inline=True, allocates=False)
+def offer(team: np.ndarray, tasks: int) -> None:
+    """Offer the next step; with no tasks, send every thread home."""
+    atomic_store(team, _UNFINISHED, tasks)
+    atomic_store(team, _UNCLAIMED, tasks)
+    if tasks == 0:
+        atomic_store(team, _CLOSED, 1)
+
+
+@kernel(inline=True, allocates=False)
+def claim(team: np.ndarray) -> int:
+    """Wait for a task and return its number, or -1 when the work is done."""
+    spins = 0
+    while not atomic_load(team, _CLOSED):
+        if atomic_load(team, _UNCLAIMED) > 0:
+            task = atomic_add(team, _UNCLAIMED, -1) - 1
+            if task >= 0:
+                return task
+        spins += 1
+        if spins > _SPINS_BEFORE_YIELDING:
+            yield_core()
+    return -1
+
+
+@kernel(inline=True, allocates=False)
+def finish(team: np.ndarray) -> bool:
+    """Report a task as done. True for the step's last."""
+    return atomic_add(team, _UNFINISHED, -1) == 1
