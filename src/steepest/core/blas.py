@@ -18,7 +18,10 @@ for _routine in ("dgemm", "dgemv", "dsyrk"):
 
 @intrinsic(prefer_literal=True)
 def blas(typing_context: Any, routine: Any, arguments: Any) -> Any:
-    """``blas("dgemm", (...))``, with the arguments of the Fortran routine. Nothing is checked."""
+    """``blas("dgemm", (...))``, with the arguments of the Fortran routine. Nothing is checked.
+
+    A matrix is an array, or an address such as ``array.ctypes.data``; sizes are signed integers.
+    """
     if not isinstance(routine, types.StringLiteral):
         return None
 
@@ -27,6 +30,8 @@ def blas(typing_context: Any, routine: Any, arguments: Any) -> Any:
         for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True):
             if isinstance(kind, types.Array):
                 pointer = context.make_array(kind)(context, builder, value).data
+            elif kind == types.uintp:
+                pointer = builder.inttoptr(value, cgutils.voidptr_t)
             else:  # A letter goes as an int32 too: its first byte, on a little-endian processor.
                 wanted = types.float64 if isinstance(kind, types.Float) else types.int32
                 value = context.cast(builder, value, kind, wanted)

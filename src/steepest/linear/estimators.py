@@ -1,0 +1,311 @@
+"""Linear and logistic regression, as scikit-learn estimators."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from steepest.core.errors import SteepestError
+from steepest.core.threads import map_threads, row_blocks, serial_blas
+from steepest.core.validation import (
+    check_choice,
+    check_number,
+    encode_classes,
+    row_weights,
+    rows_to_predict,
+    with_class_weights,
+)
+from steepest.linear.descent import METHODS
+from steepest.linear.inputs import training_rows
+from steepest.linear.least_squares import fit_ridge
+from steepest.linear.logistic import fit_logistic
+from steepest.linear.plots import plot_contours
+from steepest.linear.stepwise import LinearCost, descend
+from steepest.report import Chart
+from steepest.report.descent import cost_chart
+
+
+class _LinearModel(BaseEstimator):
+    coef_: np.ndarray
+    intercept_: Any
+    fit_intercept: bool
+    solver: str
+    tol: float
+    max_iter: int
+    n_jobs: int | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def plot_cost(self) -> Chart:
+        """The cost J at each step of gradient descent."""
+        check_is_fitted(self)
+        if not hasattr(self, "cost_history_"):
+            raise SteepestError("The exact solver keeps no history. Fit with solver='gd' for one.")
+        return cost_chart(self.cost_history_, self.learning_rate_)
+
+    def plot_path(self, X: Any, y: Any, sample_weight: Any = None) -> Chart:
+        """For one feature, the path of descent on the contours of J(w, b) over these rows."""
+        check_is_fitted(self)
+        X, y = training_rows(None, X, y, multi_output=True)
+        if X.shape[1] != self.n_features_in_:
+            raise SteepestError(f"X has {X.shape[1]} features; give the rows that were fitted.")
+        cost, rows = self._cost(X, y, row_weights(sample_weight, len(y))), np.arange(len(y))
+        path = getattr(self, "parameter_history_", None)
+        return plot_contours(lambda parameters: cost(parameters, rows)[0], path, ("w", "b"))
+
+    def _cost(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
+        raise NotImplementedError
+
+    def _prepare(self) -> None:
+        check_choice("solver", self.solver, ("auto", *METHODS))
+        check_choice("fit_intercept", self.fit_intercept, (True, False))
+        check_number("tol", self.tol, 0)
+        check_number("max_iter", self.max_iter, 1, whole=True)
+        check_number("n_jobs", self.n_jobs, whole=True, optional=True)
+        for stale in ("cost_history_", "parameter_history_", "learning_rate_"):
+            vars(self).pop(stale, None)
+
+    def _descend(self, cost: LinearCost) -> tuple[np.ndarray, np.ndarray, int]:
+        # Near the minimum the cost changes with the square of the parameters' error.
+        run = descend(cost, self, self.tol**2 if self.solver == "gd" else self.tol)
+        self.cost_history_, self.learning_rate_ = run.costs, run.learning_rate
+        self.parameter_history_ = run.path
+        tail = run.costs[len(run.costs) * 4 // 5 :]
+        fall = tail[: len(tail) // 2 or 1].mean() - tail[len(tail) // 2 :].mean()
+        if run.status == "max_iter" and (len(tail) < 2 or fall > 1e-3 * tail[-1]):
+            warnings.warn(
+                f"The cost was still falling after {self.max_iter} steps. "
+                "Raise max_iter or learning_rate, or use solver='auto'.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return run.x[:, :-1].copy(), run.x[:, -1].copy(), len(run.costs) - 1
+
+    def _scores(self, X: Any) -> np.ndarray:
+        """w·x + b in float64, a block at a time so that float32 rows are never copied whole."""
+        X = rows_to_predict(self, X, accept_sparse="csr", ensure_all_finite=False)
+        with np.errstate(invalid="ignore", over="ignore"):
+            if isinstance(X, np.ndarray) and X.size > 1_000_000:
+                blocks = row_blocks(len(X), 250_000 // X.shape[1] + 1)
+                with serial_blas():
+                    parts = map_threads(lambda rows: X[rows] @ self.coef_.T, blocks, self.n_jobs)
+                scores = np.concatenate(parts)
+            else:
+                scores = X @ self.coef_.T
+        # A NaN or infinity in X always reaches its score, which saves a pass to look for one.
+        if not np.isfinite(scores).all():
+            raise SteepestError("X contains NaN or infinity. Fill in or remove those values first.")
+        scores += self.intercept_
+        return scores
+
+
+class LinearRegression(RegressorMixin, _LinearModel):
+    """f = w·x + b, minimising J = (1/2m) Σ(f - y)² + (λ/2m) Σw².
+
+    Parameters
+    ----------
+    alpha
+        The penalty λ, as in scikit-learn's ``Ridge``. The intercept is not penalised.
+    solver
+        "auto" is exact, and gives the least norm when several fits are equally good. "gd",
+        "minibatch" and "adam" descend the gradient; the remaining settings are theirs.
+    learning_rate
+        A number is used on the features as they are. "auto" descends as if features and target
+        were z-scored, at a safe rate.
+    tol
+        "gd" stops when J changes by less than ``tol**2``; the noisy solvers, by less than ``tol``.
+    max_iter
+        The most steps, or epochs of batches.
+
+    Attributes
+    ----------
+    coef_, intercept_
+        (n,) and a number; for y of shape (m, k), (k, n) and (k,).
+    cost_history_, parameter_history_, learning_rate_
+        After gradient descent: J at each step, the parameters (steps, k, n + 1) with the
+        intercept last (``None`` beyond a million numbers), and the rate used.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.0,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        learning_rate: float | str = "auto",
+        tol: float = 1e-5,
+        max_iter: int = 1000,
+        batch_size: int = 128,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.tol = tol
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._prepare()
+        check_number("alpha", self.alpha, 0, 1e300)
+        X, y = training_rows(self, X, y, multi_output=True, y_numeric=True)
+        weights = row_weights(sample_weight, len(y))
+        if self.solver == "auto":
+            targets = y.reshape(len(y), -1)
+            penalty = np.array([self.alpha], np.float64)
+            path = fit_ridge(X, targets, weights, penalty, self.fit_intercept, self.n_jobs)
+            coef, intercept, self.n_iter_ = path.coef[0], path.intercept[0], 1
+        else:
+            coef, intercept, self.n_iter_ = self._descend(self._cost(X, y, weights))
+        self.coef_, self.intercept_ = (coef, intercept) if y.ndim > 1 else (coef[0], intercept[0])
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._scores(X)
+
+    def _cost(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
+        targets = np.asarray(y, np.float64).reshape(len(y), -1)
+        return LinearCost(X, targets, weights, "squared", self.alpha, self.fit_intercept)
+
+
+class LogisticRegression(ClassifierMixin, _LinearModel):
+    """The sigmoid of w·x + b, or a softmax for many classes, minimising the cross-entropy
+    J = (1/m) Σ -log p(y) + (λ/2m) Σw².
+
+    Parameters
+    ----------
+    C
+        1/λ, as in scikit-learn; ``np.inf`` is no penalty. Intercepts are not penalised.
+    threshold
+        For two classes, ``predict`` gives the second when its probability is above this.
+    class_weight
+        ``None``, "balanced", or a dict from label to weight.
+    solver
+        "auto" is Newton's method, which needs no scaled features. "gd", "minibatch" and "adam"
+        descend the gradient, as in ``LinearRegression``.
+    tol
+        Newton's method stops when its next step would lower J by less than ``tol**2`` of J.
+
+    Attributes
+    ----------
+    coef_, intercept_
+        (1, n) and (1,) for two classes; else (classes, n) and (classes,).
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        threshold: float = 0.5,
+        solver: str = "auto",
+        learning_rate: float | str = "auto",
+        tol: float = 1e-5,
+        max_iter: int = 1000,
+        batch_size: int = 128,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.C = C
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.threshold = threshold
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.tol = tol
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._prepare()
+        check_number("C", self.C, 0, above=True)
+        X, y = training_rows(self, X, y)
+        classes, labels = _encode(y)
+        self._check_threshold(len(classes))
+        weights = row_weights(sample_weight, len(y))
+        if self.solver == "auto" or len(classes) == 1:
+            weights = self._weighted(weights, classes, labels)
+            settings = (self.fit_intercept, self.tol, self.max_iter, self.n_jobs)
+            path = fit_logistic(X, labels, weights, len(classes), np.array([1 / self.C]), *settings)
+            self.coef_, self.intercept_, steps = path.coef[0], path.intercept[0], path.n_iter[0]
+        else:
+            self.coef_, self.intercept_, steps = self._descend(self._cost(X, y, weights))
+        self.classes_, self.n_iter_ = classes, np.array([steps])
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Logits: (m,) of the second class for two classes, else (m, classes)."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        if scores.shape[1] > 1:
+            return special.softmax(scores, axis=1)
+        return special.expit(np.hstack([-scores, scores]))[:, : len(self.classes_)]
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        if scores.shape[1] > 1:
+            return special.log_softmax(scores, axis=1)
+        return special.log_expit(np.hstack([-scores, scores]))[:, : len(self.classes_)]
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self._scores(X)
+        self._check_threshold(len(self.classes_))
+        if len(self.classes_) == 2:
+            return self.classes_[(scores[:, 0] > special.logit(self.threshold)).astype(np.intp)]
+        return self.classes_[scores.argmax(axis=1)]
+
+    def _cost(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
+        classes, labels = _encode(y.ravel())
+        is_binary = len(classes) == 2
+        targets = (labels[:, None] == np.arange(int(is_binary), len(classes))).astype(np.float64)
+        weights = self._weighted(weights, classes, labels)
+        loss = "logistic" if is_binary else "softmax"
+        return LinearCost(X, targets, weights, loss, 1 / self.C, self.fit_intercept)
+
+    def _weighted(
+        self, weights: np.ndarray | None, classes: np.ndarray, labels: np.ndarray
+    ) -> np.ndarray | None:
+        if self.class_weight is None:
+            return weights
+        # Balancing gives a class whose rows all weigh nothing 0/0, which should stay nothing.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            weights = with_class_weights(weights, self.class_weight, classes, labels)
+        return row_weights(np.where(np.isnan(weights), 0.0, weights), len(labels))
+
+    def _check_threshold(self, classes: int) -> None:
+        check_number("threshold", self.threshold, 0, 1)
+        if classes > 2 and self.threshold != 0.5:
+            raise SteepestError(f"A threshold needs two classes; y has {classes}. Leave it at 0.5.")
+
+
+def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``encode_classes``, by counting when the labels are small whole numbers."""
+    if y.dtype.kind in "biuf" and y.min() >= 0 and y.max() < 20:
+        numbers = y.astype(np.intp)
+        if y.dtype.kind != "f" or (numbers == y).all():
+            present = np.bincount(numbers) > 0
+            positions = np.cumsum(present, dtype=np.int32) - 1
+            return np.flatnonzero(present).astype(y.dtype), positions[numbers]
+    return encode_classes(y)

@@ -1,0 +1,131 @@
+"""The exact fit of logistic regression, for one λ or a path of them."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from steepest.core.errors import SteepestError
+from steepest.core.threads import serial_blas
+from steepest.core.validation import read_only, row_weights
+from steepest.linear.cross_entropy import CrossEntropy
+from steepest.linear.design import design_of
+from steepest.linear.inputs import penalties_of, training_rows
+from steepest.linear.newton import Newton
+
+# A logit this far below the others gives a probability that vanishes beside 1.
+_NEVER = -36.0
+
+
+class LogisticPath(NamedTuple):
+    """``coef`` (λs, outputs, n), ``intercept`` (λs, outputs) and ``n_iter`` (λs,).
+
+    There is one output, the logit of class 1, for two classes, and otherwise one for each class.
+    """
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    n_iter: np.ndarray
+
+
+def logistic_path(
+    X: Any,
+    y: Any,
+    alphas: Iterable[float],
+    *,
+    sample_weight: Any = None,
+    n_classes: int | None = None,
+    fit_intercept: bool = True,
+    tol: float = 1e-5,
+    max_iter: int = 1000,
+    n_jobs: int | None = None,
+) -> LogisticPath:
+    """Logistic regression for each λ = 1/C in ``alphas``, returned in the order given.
+
+    ``y`` holds class numbers from 0 to ``n_classes - 1``. A class without rows gets a probability
+    of about 1e-16. Each fit starts from that of the next larger λ, and with its Hessian.
+    """
+    X, y = training_rows(None, X, y)
+    if y.dtype.kind not in "biuf" or y.min() < 0 or (y != y.astype(np.int32)).any():
+        raise SteepestError(
+            "y must hold class numbers 0, 1, 2, ...: np.unique(y, return_inverse=True) makes them."
+        )
+    classes = int(y.max()) + 1
+    if n_classes is not None and n_classes < classes:
+        raise SteepestError(f"y holds class {classes - 1}, but n_classes is {n_classes}.")
+    weights = row_weights(sample_weight, len(y))
+    rows = (X, y.astype(np.int32), weights, n_classes or classes)
+    return fit_logistic(*rows, penalties_of(alphas), fit_intercept, tol, max_iter, n_jobs)
+
+
+def fit_logistic(
+    X: Any,
+    labels: np.ndarray,
+    weights: np.ndarray | None,
+    classes: int,
+    penalties: np.ndarray,
+    fit_intercept: bool,
+    tol: float,
+    max_iter: int,
+    n_jobs: int | None,
+) -> LogisticPath:
+    """``logistic_path`` for input that has been checked."""
+    outputs = 1 if classes <= 2 else classes
+    path = LogisticPath(
+        np.zeros((len(penalties), outputs, X.shape[1])),
+        np.full((len(penalties), outputs), _NEVER),
+        np.zeros(len(penalties), np.int32),
+    )
+    design = design_of(X, fit_intercept, n_jobs)
+    totals = np.bincount(labels, weights, minlength=classes)
+    # The intercept of a class without rows would fall for ever; without one, its penalty holds it.
+    present = (totals > 0) | (not fit_intercept)
+    if present.sum() == 1:
+        design.moments(None, diagonal=True)  # Refuses NaN, as any other fit would.
+        if present[-outputs:].any() and classes > 1:
+            path.intercept[:, present[-outputs:]] = -_NEVER
+        return path
+    if not present.all():
+        labels = np.maximum(np.cumsum(present, dtype=np.int32) - 1, 0)[labels]
+    fitted = present[-outputs:]
+    weights = np.ones(len(labels)) if weights is None else weights
+    cost = CrossEntropy(design, read_only(labels), read_only(weights), fitted.sum(), fit_intercept)
+
+    order = np.argsort(-penalties, kind="stable")
+    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+        solver = _started(cost, totals[present], penalties[order[0]])
+        for index in order:
+            found, path.n_iter[index], converged = solver.minimise(penalties[index], tol, max_iter)
+            path.coef[index, fitted] = found[:, :-1]
+            path.intercept[index, fitted] = found[:, -1] - found[:, :-1] @ design.shift
+            if not converged:
+                warnings.warn(
+                    f"Logistic regression had not converged after {path.n_iter[index]} steps. "
+                    "Raise max_iter, or lower C.",
+                    ConvergenceWarning,
+                    stacklevel=3,
+                )
+    return path
+
+
+def _started(cost: CrossEntropy, totals: np.ndarray, penalty: float) -> Newton:
+    """A solver that starts from the class shares or, on many rows, from a fit to a few of them."""
+    design, every = cost.design, 13
+    start = np.zeros((cost.outputs, design.columns + 1))
+    if cost.fit_intercept:
+        logs = np.log(totals)
+        start[:, -1] = logs[1] - logs[0] if cost.outputs == 1 else logs - logs.mean()
+    if design.rows < every * max(1000, 10 * start.size):
+        return Newton(cost, start, penalty)
+    labels, weights = (read_only(row[::every].copy()) for row in (cost.labels, cost.weights))
+    few_totals = np.bincount(labels, weights, minlength=len(totals))
+    if not few_totals.all():
+        return Newton(cost, start, penalty)
+    few = CrossEntropy(design.every(every), labels, weights, cost.outputs, cost.fit_intercept)
+    few_penalty = max(penalty / every, 0.1 * few.total_weight / len(labels))
+    rough = _started(few, few_totals, few_penalty).minimise(few_penalty, 0.02, 30)[0]
+    solver = Newton(cost, rough, penalty)
+    loss_of_shares = -totals @ np.log(totals / totals.sum()) if cost.fit_intercept else np.inf
+    return solver if solver.loss < loss_of_shares else Newton(cost, start, penalty)

@@ -1,0 +1,5 @@
+"""Linear models, and the transformers that go before them."""
+
+from steepest.linear import EngineeredFeatures, LinearRegression, LogisticRegression, MeanNormalizer
+
+CLASSES = (EngineeredFeatures, LinearRegression, LogisticRegression, MeanNormalizer)
