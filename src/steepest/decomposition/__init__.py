@@ -1,1 +1,5 @@
-"""Principal components."""
+"""Principal component analysis."""
+
+from steepest.decomposition.pca import PCA
+
+__all__ = ["PCA"]

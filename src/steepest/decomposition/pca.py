@@ -1,0 +1,192 @@
+"""The principal component estimator."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from steepest.core.errors import SteepestError
+from steepest.core.moments import moments
+from steepest.core.threads import map_threads, row_blocks, serial_blas
+from steepest.core.validation import FLOATS, check_choice, check_number, rows_to_predict
+from steepest.decomposition import solvers
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """The perpendicular axes along which the centred rows vary most.
+
+    Parameters
+    ----------
+    n_components
+        How many axes to keep; or a share between 0 and 1, for the fewest that explain more than
+        that share of the variance; or ``None`` for all.
+    scale
+        Divide each feature by its standard deviation first, so that units do not matter.
+    whiten
+        Give every component of ``transform`` the variance 1.
+    svd_solver
+        ``"covariance_eigh"`` decomposes the covariance, or the rows' Gram matrix if that is
+        smaller. ``"full"`` is an SVD of the table. ``"randomized"`` is a block Krylov iteration for
+        few components of a large table. ``"auto"`` chooses by the shape.
+    iterated_power
+        The most passes over the table that ``"randomized"`` may take; ``"auto"`` is 7. It stops
+        sooner when no component's variance grows by one part in 10,000.
+    random_state
+        The start of ``"randomized"``. ``None`` is one fixed start, so fits always repeat.
+
+    Attributes
+    ----------
+    components_ : (components, features). Each axis has its largest loading positive.
+    explained_variance_ : the variance along each, with divisor m - 1
+    explained_variance_ratio_ : its share of the total
+    singular_values_, mean_, scale_, n_components_, n_samples_
+    noise_variance_ : the mean variance along the axes that were left out
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        scale: bool = False,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        iterated_power: int | str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.scale = scale
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.iterated_power = iterated_power
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> "PCA":
+        X = validate_data(self, X, dtype=FLOATS, ensure_all_finite=False, ensure_min_samples=2)
+        rows, rank = len(X), min(X.shape)
+        count, share = self._wanted(*X.shape)
+        with serial_blas():
+            scatter, directions, columns = self._solve(X, count)
+        total = columns.scatter.sum()
+        shares = scatter / (total or 1.0)
+        if share is not None:
+            count = min(int(np.searchsorted(np.cumsum(shares), share, side="right")) + 1, count)
+        self.mean_, self.scale_ = columns.mean, columns.scale
+        self.components_ = _with_stable_signs(directions[:count])
+        self.explained_variance_ = scatter[:count] / (rows - 1)
+        self.explained_variance_ratio_ = shares[:count]
+        self.singular_values_ = np.sqrt(scatter[:count])
+        left_out = max(total - scatter[:count].sum(), 0) / (rows - 1)
+        self.noise_variance_ = float(left_out / (rank - count)) if count < rank else 0.0
+        self.n_components_, self.n_samples_ = count, rows
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Each row's position along each axis: (rows, components)."""
+        X = rows_to_predict(self, X)
+        axes = (self.components_ / self.scale_).T / self._spreads()
+        # In float32 the mean itself is rounded, so what that leaves is taken off afterwards.
+        near_mean = self.mean_.astype(X.dtype)
+        offset, axes = ((self.mean_ - near_mean) @ axes).astype(X.dtype), axes.astype(X.dtype)
+        projected = np.empty((len(X), self.n_components_), X.dtype)
+
+        def project(block: slice) -> None:
+            np.subtract((X[block] - near_mean) @ axes, offset, out=projected[block])
+
+        with serial_blas():
+            map_threads(project, row_blocks(len(X), 128 + 2**16 // X.shape[1]), self.n_jobs)
+        return projected
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The rows that these positions stand for, in the features' own units."""
+        check_is_fitted(self)
+        X = check_array(X, dtype=FLOATS)
+        if X.shape[1] != self.n_components_:
+            raise SteepestError(f"X has {X.shape[1]} components; expected {self.n_components_}.")
+        rows = X @ (self._spreads()[:, None] * self.components_ * self.scale_)
+        rows += self.mean_
+        return rows.astype(X.dtype, copy=False)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each row's log density under probabilistic PCA (Tipping and Bishop)."""
+        C = (rows_to_predict(self, X) - self.mean_) / self.scale_
+        along = C @ self.components_.T
+        floor = max(1e-15 * self.explained_variance_[0], 1e-300)
+        variances = np.maximum(self.explained_variance_, floor)
+        cost = (along**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1)
+        if others := self.n_features_in_ - self.n_components_:
+            noise = max(self.noise_variance_, floor)
+            cost += ((C - along @ self.components_) ** 2).sum(axis=1) / noise
+            cost += others * np.log(2 * np.pi * noise)
+        return -0.5 * cost - np.log(self.scale_).sum()
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean())
+
+    def _spreads(self) -> np.ndarray:
+        """What whitening divides by. An axis without variance is left alone."""
+        variances = self.explained_variance_
+        return np.sqrt(np.where(self.whiten & (variances > 1e-14 * variances[0]), variances, 1.0))
+
+    def _wanted(self, rows: int, features: int) -> tuple[int, float | None]:
+        """How many axes to find, and the share of variance to keep if that decides."""
+        wanted, rank = self.n_components, min(rows, features)
+        if wanted is None:
+            return rank, None
+        if isinstance(wanted, float | np.floating) and 0 < wanted < 1:
+            return rank, float(wanted)
+        if not isinstance(wanted, Integral) or not 1 <= int(wanted) <= rank:
+            raise SteepestError(
+                f"n_components={wanted!r} must be a whole number from 1 to {rank} "
+                f"(n_samples={rows}, n_features={features}), or a share between 0 and 1."
+            )
+        return int(wanted), None
+
+    def _solve(self, X: np.ndarray, count: int) -> solvers.Axes:
+        solver, rank = self.svd_solver, min(X.shape)
+        check_choice("svd_solver", solver, ("auto", "covariance_eigh", "full", "randomized"))
+        passes: Any = 7 if self.iterated_power == "auto" else self.iterated_power
+        check_number("iterated_power", passes, 1, whole=True)
+
+        def columns() -> solvers.Columns:
+            return solvers.Columns.of(moments(X, diagonal=True, n_jobs=self.n_jobs), self.scale)
+
+        if solver == "full":
+            return solvers.by_svd(X, count, columns())
+        # An exact product costs `rank` operations a cell, and the passes about 25 a component.
+        if solver == "randomized" or (solver == "auto" and rank > max(1000, 25 * count)):
+            rng = check_random_state(self.random_state or 0)
+            axes = solvers.by_krylov(X, count, columns(), passes, rng, self.n_jobs)
+            faintest = 1e-5 if X.dtype == np.float32 else 1e-12
+            if solver == "randomized" or axes.scatter[-1] >= faintest * axes.scatter[0]:
+                return axes
+        if len(X) >= X.shape[1]:
+            axes = solvers.by_covariance(X, count, self.scale, self.n_jobs)
+        else:
+            axes = solvers.by_gram(X, count, columns(), self.n_jobs)
+        # Squaring halves the digits of faint axes. Centring always empties the m-th.
+        is_faint = axes.scatter[: len(X) - 1][-1] < 1e-9 * axes.scatter[0]
+        if solver == "auto" and is_faint and X.size * rank <= 1e8:
+            return solvers.by_svd(X, count, axes.columns)
+        return axes
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _with_stable_signs(directions: np.ndarray) -> np.ndarray:
+    """Of loadings that are equally large but for rounding, the first is made positive."""
+    sizes = np.abs(directions)
+    leading = (sizes >= (1 - 1e-6) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    signs = np.sign(directions[np.arange(len(directions)), leading])
+    return np.ascontiguousarray(directions * signs[:, None])

@@ -1,0 +1,3 @@
+from steepest.decomposition import PCA
+
+CLASSES = (PCA,)
