@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from steepest.core.blas import AS_IS, TRANSPOSED, UPPER, blas
+from steepest.core.blas import TRANSPOSED, UPPER, blas
 from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
 from steepest.core.threads import row_blocks, serial_blas, sum_blocks
@@ -19,6 +19,8 @@ from steepest.core.validation import FLOATS, read_only
 
 _NO_WEIGHTS = read_only(np.empty(0))
 _TILE_ROWS = 256
+# Up to this width our own loop beats BLAS, which spends half its time repacking narrow tiles.
+_NARROW = 256
 
 
 @dataclass
@@ -103,11 +105,10 @@ def moments(
         return Moments(0.0, np.zeros(width), np.zeros(width if diagonal else (width, width)))
 
     def of_block(block: slice) -> Moments:
-        mean = np.zeros(width)
-        sums = np.zeros((2 if diagonal else width + 1, width + 1))
-        roots, tile = np.ones(_TILE_ROWS), np.empty(_TILE_ROWS * (width + 1))
+        tile, mean = new_tile(width + 1, _TILE_ROWS), np.zeros(width)
+        sums = np.zeros((2 if diagonal else len(tile), len(tile)))
         weight = _block_moments(
-            *cells, extra, given, block.start, block.stop, diagonal, roots, tile, mean, sums
+            *cells, extra, given, block.start, block.stop, diagonal, tile, mean, sums
         )
         return Moments(weight, mean, sums[0, :width] if diagonal else sums[:width, :width])
 
@@ -123,34 +124,39 @@ def moments(
     return total
 
 
-@kernel(allocates=False)
-def load_tile(
-    values: np.ndarray,
-    stride: int,
-    by_rows: bool,
-    start: int,
-    rows: int,
-    columns: int,
-    shift: np.ndarray,
-    scales: np.ndarray,
-    tile: np.ndarray,
-    tile_stride: int,
-) -> None:
-    """(x - shift) * scale for ``rows`` rows from ``start``, into ``tile`` in X's own order."""
-    if by_rows:
-        for i in range(rows):
-            source, target, scale = (
-                values[(start + i) * stride :],
-                tile[i * tile_stride :],
-                scales[i],
-            )
-            for j in range(columns):
-                target[j] = (source[j] - shift[j]) * scale
-    else:
-        for j in range(columns):
-            source, target, origin = values[j * stride + start :], tile[j * tile_stride :], shift[j]
+def new_tile(columns: int, rows: int) -> np.ndarray:
+    """Zeros to hold a tile, a column to a line, with the columns rounded up to fours.
+
+    Lines start on a cache line, and are a little too long so that they do not evict each other.
+    """
+    lines, length = columns + -columns % 4, rows + 8
+    room = np.zeros(lines * length + 8)
+    first = -room.ctypes.data % 64 // 8
+    return room[first : first + lines * length].reshape(lines, length)
+
+
+@kernel(allocates=False, reorder=True)
+def add_products(tile: np.ndarray, rows: int, sums: np.ndarray) -> None:
+    """Add tile·tile', over its first ``rows`` rows, to the lower triangle of ``sums``."""
+    size = len(tile)
+    if size > _NARROW:
+        blas("dsyrk", (UPPER, TRANSPOSED, size, rows, 1.0, tile, tile.shape[1], 1.0, sums, size))
+        return
+    # Sixteen dot products at once stay in registers, and take only eight loads a step.
+    for j in range(0, size, 4):
+        for k in range(0, j + 4, 4):
+            a, b, c, d = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
+            e, f, g, h = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
+            ae = af = ag = ah = be = bf = bg = bh = ce = cf = cg = ch = de = df = dg = dh = 0.0
             for i in range(rows):
-                target[i] = (source[i] - origin) * scales[i]
+                p, q, r, s, w, x, y, z = a[i], b[i], c[i], d[i], e[i], f[i], g[i], h[i]
+                ae, af, ag, ah = ae + p * w, af + p * x, ag + p * y, ah + p * z
+                be, bf, bg, bh = be + q * w, bf + q * x, bg + q * y, bh + q * z
+                ce, cf, cg, ch = ce + r * w, cf + r * x, cg + r * y, ch + r * z
+                de, df, dg, dh = de + s * w, df + s * x, dg + s * y, dh + s * z
+            found = (ae, af, ag, ah, be, bf, bg, bh, ce, cf, cg, ch, de, df, dg, dh)
+            for cell in range(16):
+                sums[j + cell // 4, k + cell % 4] += found[cell]
 
 
 @kernel(allocates=False, reorder=True)
@@ -163,85 +169,71 @@ def _block_moments(
     start: int,
     stop: int,
     diagonal: bool,
-    roots: np.ndarray,
     tile: np.ndarray,
     mean: np.ndarray,
     sums: np.ndarray,
 ) -> float:
     """Fill ``mean`` and the scatter in ``sums``, and return the weight.
 
-    A tile's rows are √w (x - shift, targets - shift, 1), so one product gives all the sums.
+    The tile holds √w (x - shift, targets - shift, 1), so one product gives all the sums.
     """
     width = len(mean)
     columns = width - extra.shape[1]
     # The heaviest row is a shift near enough to the mean, and exact for a constant column.
-    anchor = start
-    if len(weights):
-        heaviest = weights[start]
-        for i in range(start, stop):
-            if weights[i] > heaviest:
-                anchor, heaviest = i, weights[i]
+    anchor, heaviest = start, 0.0
+    for i in range(start, stop if len(weights) else start):
+        if weights[i] > heaviest:
+            anchor, heaviest = i, weights[i]
     for j in range(columns):
         mean[j] = values[anchor * stride + j if by_rows else j * stride + anchor]
     for j in range(columns, width):
         mean[j] = extra[anchor, j - columns]
 
-    row_step, column_step = (width + 1, 1) if by_rows else (1, len(roots))
-    tile_stride = row_step * column_step
-    for first in range(start, stop, len(roots)):
-        rows = stop - first if stop - first < len(roots) else len(roots)
+    roots, totals = tile[width], sums[1 if diagonal else width]
+    for first in range(start, stop, _TILE_ROWS):
+        rows = stop - first if stop - first < _TILE_ROWS else _TILE_ROWS
         tile_weights = weights[first:]
-        for i in range(rows if len(weights) else 0):
-            roots[i] = np.sqrt(tile_weights[i])
-        load_tile(values, stride, by_rows, first, rows, columns, mean, roots, tile, tile_stride)
+        for i in range(rows):
+            roots[i] = np.sqrt(tile_weights[i]) if len(weights) else 1.0
+        if by_rows and diagonal:
+            for i in range(rows):
+                source, weight = values[(first + i) * stride :], roots[i] * roots[i]
+                for j in range(columns):
+                    gap = source[j] - mean[j]
+                    totals[j] += weight * gap
+                    sums[0, j] += weight * gap * gap
+        elif by_rows:
+            for i in range(rows):
+                source, root = values[(first + i) * stride :], roots[i]
+                for j in range(columns):
+                    tile[j, i] = (source[j] - mean[j]) * root
+        else:
+            for j in range(columns):
+                source, shift = values[j * stride + first :], mean[j]
+                for i in range(rows):
+                    tile[j, i] = (source[i] - shift) * roots[i]
         for j in range(columns, width):
             for i in range(rows):
-                value = extra[first + i, j - columns] - mean[j]
-                tile[i * row_step + j * column_step] = value * roots[i]
-        for i in range(rows):
-            tile[i * row_step + width * column_step] = roots[i]
+                tile[j, i] = (extra[first + i, j - columns] - mean[j]) * roots[i]
         if diagonal:
-            _add_squares(tile, tile_stride, by_rows, rows, roots, sums[0], sums[1])
+            for j in range(columns if by_rows else 0, width + 1):
+                square, total = 0.0, 0.0
+                for i in range(rows):
+                    square += tile[j, i] * tile[j, i]
+                    total += tile[j, i] * roots[i]
+                sums[0, j] += square
+                totals[j] += total
         else:
-            form, size = AS_IS if by_rows else TRANSPOSED, width + 1
-            blas("dsyrk", (UPPER, form, size, rows, 1.0, tile, tile_stride, 1.0, sums, size))
+            add_products(tile, rows, sums)
 
-    totals = sums[len(sums) - 1]
     weight = totals[width]
-    if weight > 0:
-        for j in range(width):
-            offset = totals[j] / weight
-            mean[j] += offset
-            if diagonal:
-                sums[0, j] -= offset * totals[j]
-            else:
-                for k in range(j + 1):
-                    sums[j, k] -= offset * totals[k]
-                    sums[k, j] = sums[j, k]
+    for j in range(width if weight > 0 else 0):
+        offset = totals[j] / weight
+        mean[j] += offset
+        if diagonal:
+            sums[0, j] -= offset * totals[j]
+        else:
+            for k in range(j + 1):
+                sums[j, k] -= offset * totals[k]
+                sums[k, j] = sums[j, k]
     return weight
-
-
-@kernel(allocates=False, reorder=True)
-def _add_squares(
-    tile: np.ndarray,
-    tile_stride: int,
-    by_rows: bool,
-    rows: int,
-    roots: np.ndarray,
-    squares: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    if by_rows:
-        for i in range(rows):
-            line, root = tile[i * tile_stride :], roots[i]
-            for j in range(len(squares)):
-                squares[j] += line[j] * line[j]
-                totals[j] += line[j] * root
-    else:
-        for j in range(len(squares)):
-            line, square, total = tile[j * tile_stride :], 0.0, 0.0
-            for i in range(rows):
-                square += line[i] * line[i]
-                total += line[i] * roots[i]
-            squares[j] += square
-            totals[j] += total

@@ -11,7 +11,7 @@ from enum import IntEnum
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from steepest.core.moments import Moments
+from steepest.core.moments import Moments, add_products, new_tile
 from steepest.core.threads import row_blocks, sum_blocks
 from steepest.linear.design import Design
 
@@ -55,7 +55,7 @@ class CrossEntropy:
         """What each Hessian that fits in memory costs, counted in passes over the rows."""
         design, outputs = self.design, self.outputs
         m, n, unknowns = design.rows, design.columns, outputs * design.columns
-        one_pass = design.read_time * (0.75 + outputs / 4) + 4 * m * outputs + 60_000
+        one_pass = design.read_time * (0.85 + 0.15 * outputs) + 4 * m * outputs + 60_000
         weighing, cholesky = 2 * m * outputs + 60_000, n**3 / 60 + 5 * n**2
         times = {Detail.DIAGONAL: weighing + design.read_time + 3 * m}
         if outputs * n**2 <= _MOST_HESSIAN_CELLS:
@@ -65,16 +65,24 @@ class CrossEntropy:
                 times[Detail.SHARED] = weighing + design.product_time + outputs * cholesky
                 times[Detail.BY_CLASS] = weighing + outputs * (design.product_time + cholesky + 4e4)
         if outputs > 1 and unknowns**2 <= _MOST_HESSIAN_CELLS:
-            by_row = unknowns * (1.5 + 0.015 * unknowns)
+            by_row = unknowns * (1.1 + 0.0135 * unknowns)
             times[Detail.EXACT] = weighing + m * by_row + unknowns**3 / 60 + 10 * unknowns**2
         return {detail: max(1, round(time / one_pass)) for detail, time in times.items()}
 
-    def hessian(self, detail: Detail) -> Factorise:
+    def hessian(self, detail: Detail, caution: float = 0.0) -> Factorise:
+        """``caution``, from 0 to 1, holds the probabilities away from 0 and 1.
+
+        A row predicted with certainty has no curvature, even when the prediction is wrong, and a
+        column that few rows use would then take a wild step.
+        """
+        p = self.probabilities
+        floor: float | np.ndarray = 1e-30  # Keeps the Hessian invertible, and subnormals out.
+        if caution:
+            classes = np.arange(self.outputs)[:, None] + (self.outputs == 1)
+            floor = caution * (0.1 * abs((self.labels == classes) - p) + 0.001)
         if self.outputs > 1 and detail == Detail.EXACT:
-            return self._softmax_hessian()
-        # The floor keeps the Hessian invertible where every row is fitted with certainty.
-        curvature = self.probabilities * (1.0 - self.probabilities)
-        curvature += 1e-16
+            return self._softmax_hessian(np.maximum(p, floor))
+        curvature = np.maximum(p * (1.0 - p), floor)
         curvature *= self.weights
         if detail == Detail.BY_CLASS or self.outputs == 1:
             blocks = [self.design.moments(row, detail == Detail.DIAGONAL) for row in curvature]
@@ -102,26 +110,28 @@ class CrossEntropy:
 
         return solve
 
-    def _softmax_hessian(self) -> Factorise:
+    def _softmax_hessian(self, probabilities: np.ndarray) -> Factorise:
         """Between classes k and l it is -Σ w p_k p_l xx', and each class's blocks sum to zero."""
         outputs, width = self.outputs, self.design.columns + 1
         unknowns = outputs * width
 
         def of_block(block: slice) -> np.ndarray:
-            products = np.zeros((unknowns, unknowns))
+            tile = new_tile(unknowns, tile_rows)
+            products = np.zeros((len(tile), len(tile)))
+            by_class = tile[:unknowns].reshape(outputs, width, -1)
             for first in range(block.start, block.stop, tile_rows):
                 rows = slice(first, min(first + tile_rows, block.stop))
                 x = np.full((width, rows.stop - first), float(self.fit_intercept))
                 x[:-1] = self.design.dense_rows(rows).T
-                # The floor also keeps the product clear of subnormal numbers, which are slow.
-                shares = (self.probabilities[:, rows] + 1e-16) * np.sqrt(self.weights[rows])
-                spread = (shares[:, None, :] * x).reshape(unknowns, -1)
-                products += spread @ spread.T
+                np.multiply(shares[:, None, rows], x, out=by_class[:, :, : x.shape[1]])
+                add_products(tile, x.shape[1], products)
             return products
 
-        tile_rows = max(512, 60_000 // unknowns)
-        blocks = row_blocks(self.design.rows, max(2 * tile_rows, self.design.rows // 16 + 1))
-        hessian = -sum_blocks(of_block, blocks, self.design.n_jobs)
+        shares = probabilities * np.sqrt(self.weights)
+        tile_rows = min(self.design.rows, 1024 if unknowns < 100 else 512)
+        blocks = row_blocks(self.design.rows, max(2048, self.design.rows // 16 + 1))
+        lower = np.tril(sum_blocks(of_block, blocks, self.design.n_jobs)[:unknowns, :unknowns])
+        hessian = -(lower + lower.T)
         by_class, k = hessian.reshape(outputs, width, outputs, width), np.arange(outputs)
         by_class[k, :, k, :] = 0.0
         by_class[k, :, k, :] = own = -by_class.sum(axis=2)

@@ -39,10 +39,9 @@ class DenseDesign:
         self.n_jobs = n_jobs
         self.shift = _far_offsets(X[:: self.rows // 32 + 1]) if may_shift else np.zeros(X.shape[1])
         self._in_place = self.X.dtype == np.float64 and not self.shift.any()
-        self._ones = np.ones(min(self.rows, 256 if self.cells.by_rows else 1024))
         # Rough nanoseconds, by which the solver weighs a pass against a better Hessian.
-        self.read_time = 0.45 * X.size
-        self.product_time = X.size * (0.8 + 0.02 * self.columns)
+        self.read_time = 0.55 * X.size
+        self.product_time = X.size * (1.1 + 0.0135 * self.columns)
 
     def dense_rows(self, rows: slice) -> np.ndarray:
         return self.X[rows] - self.shift
@@ -64,12 +63,16 @@ class DenseDesign:
         self, parameters: np.ndarray, *by_row: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """The loss and its gradient. ``by_row`` are the labels, weights and probabilities."""
-        outputs, size = len(parameters), len(self._ones)
+        outputs = len(parameters)
+        # Short runs down a column would defeat the processor's prefetching.
+        size = min(
+            self.rows, max(64, min(256, 16_384 // self.columns)) if self.cells.by_rows else 1024
+        )
 
         def of_block(block: slice) -> tuple[float, np.ndarray]:
             tile = _NO_TILE if self._in_place else np.empty(size * self.columns)
             scratch, gradient = np.zeros((3, outputs, size)), np.zeros(parameters.shape)
-            source = (*self.cells, self.shift, self._ones, tile, block.start, block.stop)
+            source = (*self.cells, self.shift, tile, block.start, block.stop)
             return dense_pass(*source, parameters, *by_row, scratch, gradient), gradient
 
         block_rows = max(512, 600_000 // (self.columns + 12 * outputs), self.rows // 64)

@@ -126,6 +126,6 @@ def _started(cost: CrossEntropy, totals: np.ndarray, penalty: float) -> Newton:
     few = CrossEntropy(design.every(every), labels, weights, cost.outputs, cost.fit_intercept)
     few_penalty = max(penalty / every, 0.1 * few.total_weight / len(labels))
     rough = _started(few, few_totals, few_penalty).minimise(few_penalty, 0.02, 30)[0]
-    solver = Newton(cost, rough, penalty)
+    solver = Newton(cost, rough, penalty, caution=1.0)
     loss_of_shares = -totals @ np.log(totals / totals.sum()) if cost.fit_intercept else np.inf
     return solver if solver.loss < loss_of_shares else Newton(cost, start, penalty)

@@ -18,7 +18,9 @@ _MEMORY = 16
 class Newton:
     """Minimises the cost for one λ after another, each from the solution before it."""
 
-    def __init__(self, cost: CrossEntropy, start: np.ndarray, penalty: float) -> None:
+    def __init__(
+        self, cost: CrossEntropy, start: np.ndarray, penalty: float, caution: float = 0.0
+    ) -> None:
         self.cost, self.parameters, self.penalty = cost, start, penalty
         self.is_slope = np.ones(start.shape)
         self.is_slope[:, -1] = 0.0
@@ -28,6 +30,7 @@ class Newton:
         self.spent = dict.fromkeys(self.prices, 0)
         self.steps, self.changes = np.empty((2, _MEMORY, start.size))
         self.remembered = 0
+        self.caution = caution
         self.detail = Detail.DIAGONAL
         self.hessian: Factorise | None = None
 
@@ -42,7 +45,6 @@ class Newton:
         for iteration in range(1, max_iter + 1):
             step = self._direction(gradient)
             promise = -np.vdot(gradient, step)
-            # Separable classes without a penalty have a cost that only tends to zero.
             goal = tol**2 * (value + 1e-4 * self.cost.total_weight)
             if self.detail != Detail.EXACT:
                 goal /= 10  # An approximate Hessian can hide part of what is left.
@@ -50,7 +52,8 @@ class Newton:
                 self._renew(detail, value)
                 step = self._direction(gradient)
                 promise = -np.vdot(gradient, step)
-            if promise <= goal:
+            # Separable classes without a penalty have a cost that only tends to zero.
+            if promise <= goal or (not penalty and value < 1e-9 * self.cost.total_weight):
                 return self.parameters + step, iteration, True  # The last step needs no pass.
             promises.append(promise)
             moved = self._line_search(step, promise, value, gradient)
@@ -85,7 +88,7 @@ class Newton:
             self.solve = self.hessian(penalty)
 
     def _renew(self, detail: Detail, value: float) -> None:
-        self.hessian = self.cost.hessian(detail)
+        self.hessian = self.cost.hessian(detail, self.caution if self.caution > 0.01 else 0.0)
         self.solve = self.hessian(self.penalty)
         self.detail, self.is_fresh, self.renewed_at = detail, True, value
         self.spent[detail] += self.prices[detail]
@@ -108,7 +111,7 @@ class Newton:
         span = min(len(promises) - 1, 1 if self.detail == Detail.EXACT else 3)
         rate = math.log(promises[-1 - span] / promises[-1]) / span
         to_come = math.log(promises[-1] / max(goal, 1e-300)) / max(rate, 0.05)
-        has_moved = abs(self.renewed_at - value) > 0.05 * value
+        has_moved = abs(self.renewed_at - value) > (0.05 if self.detail else 0.3) * value
         for detail in sorted(self.prices, reverse=True):
             price = self.prices[detail]
             is_exact = detail == Detail.EXACT
@@ -139,7 +142,7 @@ class Newton:
         self, step: np.ndarray, promise: float, value: float, gradient: np.ndarray
     ) -> tuple[float, np.ndarray] | None:
         """Take as much of ``step`` as lowers the cost; ``None`` if no part of it does."""
-        for _ in range(30):
+        for failures in range(30):
             trial = self.parameters + step
             loss, loss_gradient = self.cost(trial)
             self.passes += 1
@@ -151,6 +154,9 @@ class Newton:
             ):
                 self.parameters, self.loss, self.loss_gradient = trial, loss, loss_gradient
                 self.is_fresh = False
+                # Overshooting far from the minimum calls for a more careful Hessian next time.
+                doubt = max(100 * promise / value, 2 * self.caution)
+                self.caution = min(doubt, 1.0) if failures else self.caution / 2
                 change = new_gradient - gradient
                 if np.vdot(step, change) > 1e-10 * promise:
                     slot = self.remembered % _MEMORY

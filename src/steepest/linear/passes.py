@@ -15,7 +15,6 @@ from steepest.core.losses import (
     softmax,
     softmax_loss,
 )
-from steepest.core.moments import load_tile
 
 
 @kernel(allocates=False)
@@ -24,7 +23,6 @@ def dense_pass(
     stride: int,
     by_rows: bool,
     shift: np.ndarray,
-    ones: np.ndarray,
     tile: np.ndarray,
     start: int,
     stop: int,
@@ -35,7 +33,7 @@ def dense_pass(
     scratch: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
-    """With an empty ``tile``, ``values`` must be float64, and BLAS reads them where they lie."""
+    """``tile`` receives x - shift. If it is empty, BLAS reads float64 ``values`` where they lie."""
     outputs, width = parameters.shape
     n, size = width - 1, scratch.shape[2]
     scores, errors = scratch[0], scratch[1]
@@ -46,7 +44,11 @@ def dense_pass(
         rows = stop - first if stop - first < size else size
         height, length = (n, rows) if by_rows else (rows, n)
         if len(tile):
-            load_tile(values, stride, by_rows, first, rows, n, shift, ones, tile, height)
+            for line in range(length):
+                source = values[(first + line) * stride if by_rows else line * stride + first :]
+                target = tile[line * height :]
+                for cell in range(height):
+                    target[cell] = source[cell] - shift[cell if by_rows else line]
             x, step = tile.ctypes.data, height
         else:
             x, step = values[first * stride if by_rows else first :].ctypes.data, stride
