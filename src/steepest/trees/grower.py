@@ -35,6 +35,7 @@ class Grower:
     def __init__(
         self, data: Binned, bins: Bins, rules: Rules, threads: int, max_copies: int, midpoints: bool
     ) -> None:
+        threads = min(threads, team.MOST_TASKS)
         self._data, self._bins, self._midpoints, self._threads = data, bins, midpoints, threads
         self._work = new_workspace(data, rules, threads, max_copies)
         self._phase = self._work.state["phase"]
@@ -65,7 +66,7 @@ def _grow(data: Binned, sample: Sample, work: Workspace, seed: int, thread: int)
     """Do tasks until the tree is finished. Every thread runs this."""
     state, shared = work.state[0], True
     while True:
-        first = team.claim(work.team) if shared else 0
+        first = team.claim(work.team, thread) if shared else 0
         if first < 0:
             return
         for task in range(first, first + 1 if shared else state.tasks):

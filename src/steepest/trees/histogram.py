@@ -4,6 +4,7 @@ import numpy as np
 
 from steepest.core.kernels import kernel
 from steepest.trees.intrinsics import add_pair, element, lowest_bit, prefetch
+from steepest.trees.workspace import USUAL_STRIDE
 
 _ROWS_AHEAD = 12
 
@@ -20,25 +21,44 @@ def add_rows(
 ) -> None:
     """Add ``rows`` to one histogram for each of ``features``. Most of a fit is spent here."""
     width, stride, count = by_row.shape[1], histograms.shape[1], len(features)
-    first, last = features[0], features[count - 1]
-    for i in range(len(rows)):
-        # A node's rows are scattered, so the processor cannot guess what is needed next.
-        ahead = np.int64(element(rows, min(i + _ROWS_AHEAD, len(rows) - 1)))
-        prefetch(by_row, ahead * width + first)
-        prefetch(by_row, ahead * width + last)
-        prefetch(statistics, 2 * ahead)
-        row = np.int64(rows[i])
-        packed, gradient = element(statistics, 2 * row), element(statistics, 2 * row + 1)
-        bins = by_row[np.uint64(row)]
-        if lanes == 2:
+    first = last = features[0]
+    in_a_row = stride == USUAL_STRIDE and lanes == 2
+    for j in range(1, count if len(rows) > _ROWS_AHEAD else 0):
+        in_a_row &= features[j] == last + 1
+        first, last = min(first, features[j]), max(last, features[j])
+    if in_a_row and len(rows) > _ROWS_AHEAD:  # Constant offsets save a quarter of the time.
+        for i in range(len(rows)):
+            row, packed, gradient = _fetch(by_row, rows, statistics, i, first, last)
             for j in range(count):
-                add_pair(histograms, j * stride + 2 * element(bins, features[j]), packed, gradient)
-        else:
+                cell = j * USUAL_STRIDE + 2 * element(by_row, row * width + first + j)
+                add_pair(histograms, cell, packed, gradient)
+    elif lanes == 2:
+        for i in range(len(rows)):
+            row, packed, gradient = _fetch(by_row, rows, statistics, i, first, last)
+            for j in range(count):
+                cell = j * stride + 2 * element(by_row, row * width + features[j])
+                add_pair(histograms, cell, packed, gradient)
+    else:
+        for i in range(len(rows)):
+            row, packed, weight = _fetch(by_row, rows, statistics, i, first, last)
             lane = 1 + int(element(targets, row))
             for j in range(count):
-                cell = lanes * element(bins, features[j])
+                cell = lanes * element(by_row, row * width + features[j])
                 histograms[j, np.uint64(cell)] += packed
-                histograms[j, np.uint64(cell + lane)] += gradient
+                histograms[j, np.uint64(cell + lane)] += weight
+
+
+@kernel(inline=True, allocates=False)
+def _fetch(
+    by_row: np.ndarray, rows: np.ndarray, statistics: np.ndarray, i: int, first: int, last: int
+) -> tuple[int, int, int]:
+    """Row ``i`` and its statistics. Rows are scattered, so a later one is asked for as well."""
+    ahead = np.int64(element(rows, min(i + _ROWS_AHEAD, len(rows) - 1)))
+    prefetch(by_row, ahead * by_row.shape[1] + first)
+    prefetch(by_row, ahead * by_row.shape[1] + last)
+    prefetch(statistics, 2 * ahead)
+    row = np.int64(element(rows, i))
+    return row, element(statistics, 2 * row), element(statistics, 2 * row + 1)
 
 
 @kernel(inline=True, allocates=False)

@@ -70,14 +70,52 @@ def lowest_bit(typing: Any, word: Any) -> Any:
 
 
 @intrinsic
-def atomic_add(typing: Any, array: Any, index: Any, amount: Any) -> Any:
-    """Add as one step that other threads cannot interrupt, and return the value before."""
+def deal_sixteen(
+    typing: Any, source: Any, at: Any, mask: Any, target: Any, low: Any, high: Any
+) -> Any:
+    """Of the 16 uint32 at ``source[at]``, write those in ``mask`` from ``target[low]`` up, and the
+    others from ``target[high - 1]`` down. 16 cells are overwritten at each end. Returns the
+    number in ``mask``.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        cell = _address(context, builder, signature, arguments)
-        return builder.atomic_rmw("add", cell, arguments[2], "seq_cst")
+        vector, flags = ir.VectorType(_I32, 16), ir.VectorType(ir.IntType(1), 16)
 
-    return types.int64(array, types.int64, types.int64), generate
+        def cell(array: int, index: Any) -> Any:
+            data = context.make_array(signature.args[array])(
+                context, builder, arguments[array]
+            ).data
+            return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+
+        kind = ir.FunctionType(vector, [vector, flags, vector])
+        name = "llvm.experimental.vector.compress.v16i32"
+        compress = cgutils.get_or_insert_function(builder.module, kind, name)
+        values, spare = builder.load(cell(0, arguments[1]), align=4), vector(ir.Undefined)
+        bits = builder.trunc(arguments[2], ir.IntType(16))
+        chosen = builder.call(compress, [values, builder.bitcast(bits, flags), spare])
+        others = builder.call(compress, [values, builder.bitcast(builder.not_(bits), flags), spare])
+        backwards = builder.shuffle_vector(others, spare, vector(list(range(15, -1, -1))))
+        builder.store(chosen, cell(3, arguments[4]), align=4)
+        builder.store(backwards, cell(3, builder.sub(arguments[5], _I64(16))), align=4)
+        return builder.zext(builder.ctpop(bits), _I64)
+
+    return types.int64(source, types.int64, types.int64, target, types.int64, types.int64), generate
+
+
+def _atomic(operation: str) -> Any:
+    def update(typing: Any, array: Any, index: Any, operand: Any) -> Any:
+        """Update a cell as one step that no other thread can interrupt; return its old value."""
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            cell = _address(context, builder, signature, arguments)
+            return builder.atomic_rmw(operation, cell, arguments[2], "seq_cst")
+
+        return types.int64(array, types.int64, types.int64), generate
+
+    return intrinsic(update)
+
+
+atomic_add, atomic_and = _atomic("add"), _atomic("and")
 
 
 @intrinsic

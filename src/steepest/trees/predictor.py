@@ -166,16 +166,46 @@ def _load_tile(X: np.ndarray, trees: Trees, tile: np.ndarray) -> int:
 
 
 @kernel(inline=True, allocates=False)
-def _step(tree: tuple[np.ndarray, ...], tile: np.ndarray, start: int, shift: int, node: int) -> int:
+def _step(tree: tuple[np.ndarray, ...], row: np.ndarray, form: tuple[int, bool], node: int) -> int:
     """The child that a row goes to. There is no branch on the data, so many rows overlap."""
     links, thresholds, level_sets, right_levels = tree
-    value = element(tile, start + (element(links, 2 * node) >> shift))
-    goes_right = np.int64(value > element(thresholds, node))
-    if len(level_sets):
+    shift, has_categories = form
+    value = element(row, element(links, 2 * node) >> shift)
+    child = element(links, 2 * node + 1) + (value > element(thresholds, node))
+    if has_categories:
         level = np.float64(value).view(np.int64) & 255
         word = element(right_levels, 4 * element(level_sets, node) + (level >> 6))
-        goes_right |= (word >> (level & 63)) & 1
-    return element(links, 2 * node + 1) + goes_right
+        child += (word >> (level & 63)) & 1
+    return child
+
+
+@kernel(inline=True, allocates=False)
+def _descend(
+    tree: tuple[np.ndarray, ...],
+    depth: int,
+    tile: np.ndarray,
+    form: tuple[int, bool],
+    at: np.ndarray,
+    walking: np.ndarray,
+) -> None:
+    """Set ``at`` to the leaf of each row of ``tile``."""
+    for i in range(len(at)):
+        at[i] = _step(tree, tile[i], form, 0)
+    for _ in range(1, min(depth, _STEPS_IN_LOCKSTEP)):
+        for i in range(len(at)):
+            at[i] = _step(tree, tile[i], form, at[i])
+    # Further down, rows that have reached a leaf drop out.
+    left = len(at) if depth > _STEPS_IN_LOCKSTEP else 0
+    for i in range(left):
+        walking[i] = i
+    while left:
+        still = 0
+        for j in range(left):
+            i = np.uint64(walking[j])
+            node = _step(tree, tile[i], form, at[i])
+            at[i], walking[np.uint64(still)] = node, i
+            still += element(tree[0], 2 * node + 1) != node
+        left = still
 
 
 @kernel
@@ -184,14 +214,15 @@ def _add_leaf_values(X: np.ndarray, trees: Trees, sums: np.ndarray) -> bool:
     rows, features = X.shape
     # Small trees stay in cache, so the tile should; large ones are worth reusing for more rows.
     tile_rows = min(rows, 64 if len(trees.links) < 1024 * len(trees.depths) else 1024)
-    tile = np.empty(2 * tile_rows * features)
+    room = np.empty(2 * tile_rows * features)
     at, walking = np.empty(tile_rows, np.int64), np.empty(tile_rows, np.int64)
     for first in range(0, rows, tile_rows):
         size = min(tile_rows, rows - first)
-        cells = _load_tile(X[first : first + size], trees, tile)
+        cells = _load_tile(X[first : first + size], trees, room)
         if cells == 0:
             return False
-        _walk_trees(trees, tile, cells * features, 2 - cells, at[:size], walking, sums[first:])
+        tile = room[: size * cells * features].reshape(size, cells * features)
+        _walk_trees(trees, tile, 2 - cells, at[:size], walking, sums[first:])
     return True
 
 
@@ -199,7 +230,6 @@ def _add_leaf_values(X: np.ndarray, trees: Trees, sums: np.ndarray) -> bool:
 def _walk_trees(
     trees: Trees,
     tile: np.ndarray,
-    stride: int,
     shift: int,
     at: np.ndarray,
     walking: np.ndarray,
@@ -210,23 +240,10 @@ def _walk_trees(
         root, depth = trees.roots[number], trees.depths[number]
         links, values = trees.links[root:], trees.values[root:]
         tree = links, trees.thresholds[root:], trees.level_sets[root:], trees.right_levels
-        for i in range(len(at)):
-            at[i] = _step(tree, tile, i * stride, shift, 0)
-        for _ in range(1, min(depth, _STEPS_IN_LOCKSTEP)):
-            for i in range(len(at)):
-                at[i] = _step(tree, tile, i * stride, shift, at[i])
-        # Further down, rows that have reached a leaf drop out.
-        left = len(at) if depth > _STEPS_IN_LOCKSTEP else 0
-        for i in range(left):
-            walking[i] = i
-        while left:
-            still = 0
-            for j in range(left):
-                i = walking[j]
-                node = _step(tree, tile, i * stride, shift, element(at, i))
-                at[np.uint64(i)], walking[np.uint64(still)] = node, i
-                still += element(links, 2 * node + 1) != node
-            left = still
+        if len(trees.level_sets):  # Each branch compiles to a loop of its own.
+            _descend(tree, depth, tile, (shift, True), at, walking)
+        else:
+            _descend(tree, depth, tile, (shift, False), at, walking)
         for k in range(width):
             column = sums[:, k if width > 1 else number % outputs]
             for i in range(len(at)):

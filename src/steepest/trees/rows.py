@@ -1,11 +1,12 @@
 """The passes over rows that are not histograms: quantise, partition, and add the leaf values."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from steepest.core.kernels import kernel
-from steepest.trees.intrinsics import element
+from steepest.trees.binning import Binned
+from steepest.trees.intrinsics import deal_sixteen, element
 from steepest.trees.workspace import Sample
 
 
@@ -30,17 +31,18 @@ def quantise(
 ) -> None:
     """Fill ``statistics`` for a range of rows, and ``sums`` (lanes,) with their total."""
     gradients, curvatures = sample.gradients[start:stop], sample.curvatures[start:stop]
-    copies, pairs = sample.copies[start:stop], statistics[start:stop]
+    copies, pairs = sample.copies[start:stop], statistics[2 * start : 2 * stop]
     gradient_scale, curvature_scale = state.gradient_scale, state.curvature_scale
     bits, most_counted = state.count_bits, 1 << 31 if state.count_copies else 1
     total_packed = total_gradient = 0
     for i in range(len(copies)):
         # Rows that are not used took no part in the scale, and could overflow it.
-        used = copies[i] > 0
-        curvature = np.int64(max(np.rint(curvatures[i] * curvature_scale), 1.0) if used else 0.0)
-        gradient = np.int64(np.rint(gradients[i] * gradient_scale) if used else 0.0) * copies[i]
-        packed = (curvature * copies[i] << bits) + min(copies[i], most_counted)
-        pairs[i, 0], pairs[i, 1] = packed, gradient
+        count = np.int64(copies[i])
+        used = 1.0 if count else 0.0
+        curvature = np.int64(np.rint(curvatures[i] * used * curvature_scale))
+        gradient = np.int64(np.rint(gradients[i] * used * gradient_scale)) * count
+        packed = (max(curvature, 1) * count << bits) + min(count, most_counted)
+        pairs[np.uint64(2 * i)], pairs[np.uint64(2 * i + 1)] = packed, gradient
         total_packed += packed
         total_gradient += gradient
     sums[0], sums[1] = total_packed, total_gradient
@@ -48,25 +50,52 @@ def quantise(
         for lane in range(1, len(sums)):
             sums[lane] = 0
         for row in range(start, stop):
-            statistics[row, 1] = statistics[row, 0] >> bits
-            sums[1 + int(sample.targets[row])] += statistics[row, 1]
+            statistics[2 * row + 1] = statistics[2 * row] >> bits
+            sums[1 + int(sample.targets[row])] += statistics[2 * row + 1]
+
+
+class _Test(NamedTuple):
+    """Which rows go left. Row r's bin is ``bins.flat[start + r * step]``."""
+
+    bins: np.ndarray
+    start: int
+    step: int
+    right_levels: np.ndarray
+    shift: np.uint64  # 1 turns the missing bin, unsigned, into the greatest.
+    last: np.uint64
 
 
 @kernel(inline=True, allocates=False)
-def _place(row: int, position: int, goes_left: bool, lefts: int, target: np.ndarray) -> int:
-    """Fill ``target`` from both ends. Writing the row to both costs less than a branch."""
-    target[np.uint64(lefts)] = row
-    target[np.uint64(len(target) - 1 - position + lefts)] = row
-    return lefts + goes_left
+def _goes_left(test: _Test, categorical: bool, row: int) -> int:
+    found = np.int64(element(test.bins, test.start + row * test.step))
+    if categorical:
+        return ~element(test.right_levels, found >> 6) >> (found & 63) & 1
+    return np.int64(np.uint64(found) - test.shift <= test.last)
 
 
 @kernel(inline=True, allocates=False)
-def used_rows_first(copies: np.ndarray, start: int, target: np.ndarray) -> int:
+def _deal(test: _Test, categorical: bool, source: np.ndarray, target: np.ndarray) -> int:
+    """Fill ``target`` from both ends, with no branch on the data. Returns the rows on the left."""
+    rows, lefts, done = len(source), 0, 0
+    while rows - done >= 32:
+        mask = 0
+        for k in range(16):
+            mask |= _goes_left(test, categorical, element(source, done + k)) << k
+        lefts += deal_sixteen(source, done, mask, target, lefts, rows - done + lefts)
+        done += 16
+    for i in range(done, rows):
+        row = element(source, i)
+        target[np.uint64(lefts)] = target[np.uint64(rows - 1 - i + lefts)] = row
+        lefts += _goes_left(test, categorical, row)
+    return lefts
+
+
+@kernel(inline=True, allocates=False)
+def used_rows_first(copies: np.ndarray, start: int, spare: np.ndarray, target: np.ndarray) -> int:
     """List the rows from ``start`` on in ``target``, and return how many of them are used."""
-    used = 0
-    for i in range(len(target)):
-        used = _place(start + i, i, element(copies, start + i) > 0, used, target)
-    return used
+    for i in range(len(spare)):
+        spare[i] = start + i
+    return _deal(_Test(copies, 0, 1, copies, np.uint64(1), np.uint64(2**31)), False, spare, target)
 
 
 @kernel(inline=True, allocates=False)
@@ -76,25 +105,19 @@ def last_left_bin(split: Any) -> int:
 
 
 @kernel(inline=True, allocates=False)
-def partition(
-    column: np.ndarray, split: Any, categorical: bool, source: np.ndarray, target: np.ndarray
-) -> int:
+def partition(data: Binned, split: Any, source: np.ndarray, target: np.ndarray) -> int:
     """Copy ``source`` to ``target`` with the left child's rows first, and return their number."""
-    lefts = 0
-    if categorical:
-        right_levels = split.right_levels
-        for i in range(len(source)):
-            level = np.int64(element(column, source[i]))
-            goes_left = (right_levels[np.uint64(level >> 6)] >> (level & 63)) & 1 == 0
-            lefts = _place(source[i], i, goes_left, lefts, target)
-    else:
-        # Taking 1 from an unsigned bin turns the missing bin into the greatest.
-        shift = np.uint64(not split.missing_left)
-        last = np.uint64(last_left_bin(split)) - shift
-        for i in range(len(source)):
-            goes_left = np.uint64(element(column, source[i])) - shift <= last
-            lefts = _place(source[i], i, goes_left, lefts, target)
-    return lefts
+    (rows, features), feature = data.by_row.shape, np.int64(split.feature)
+    shift = np.uint64(not split.missing_left)
+    last = np.uint64(last_left_bin(split)) - shift
+    # A few scattered rows are in the cache from their histograms; the column is not.
+    if 128 * len(source) < rows and len(source) < 256:
+        test = _Test(data.by_row, feature, features, split.right_levels, shift, last)
+        return _deal(test, data.categorical[feature], source, target)
+    test = _Test(data.by_column, feature * rows, 1, split.right_levels, shift, last)
+    if data.categorical[feature]:
+        return _deal(test, True, source, target)
+    return _deal(test, False, source, target)
 
 
 @kernel(inline=True, allocates=False)

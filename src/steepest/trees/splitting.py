@@ -43,7 +43,7 @@ def _allowed(packed: int, total: int, bits: int, min_rows: int, min_weight: int)
 
 
 @kernel(inline=True, allocates=False)
-def _keyed(gain: float, position: int) -> int:
+def _keyed(gain: float, position: int) -> Any:
     """Floats that are not negative sort as their bits do. Of equal gains, the first wins."""
     return (np.float64(gain).view(np.int64) | _POSITION) - position
 

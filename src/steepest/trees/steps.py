@@ -36,7 +36,9 @@ def prepare_shard(sample: Sample, work: Workspace, shard: int) -> None:
     state, rows = work.state[0], len(sample.copies)
     start, stop = rows * shard // state.shards, rows * (shard + 1) // state.shards
     quantise(sample, state, start, stop, work.statistics, work.offer_sums[shard, 0])
-    middle = start + used_rows_first(sample.copies, start, work.rows[0, start:stop])
+    middle = start + used_rows_first(
+        sample.copies, start, work.rows[1, start:stop], work.rows[0, start:stop]
+    )
     used, unused = work.segments[0, shard], work.segments[0, state.shards + shard]
     used[0], used[1] = start, middle
     unused[0], unused[1] = middle, stop if len(sample.scores) else middle
@@ -47,12 +49,11 @@ def partition_shard(data: Binned, work: Workspace, shard: int) -> None:
     """Divide the parent's rows in one shard between its children."""
     state = work.state[0]
     node, split = work.nodes[state.parent], work.splits[state.parent]
-    column, categorical = data.by_column[split.feature], data.categorical[split.feature]
     segments = work.segments[state.parent]
     for part in range(shard, 2 * state.shards, state.shards):
         source = node_rows(work.rows, segments, node.depth, part)
         target = node_rows(work.rows, segments, node.depth + 1, part)
-        middle = segments[part, 0] + partition(column, split, categorical, source, target)
+        middle = segments[part, 0] + partition(data, split, source, target)
         left, right = work.segments[node.left, part], work.segments[node.left + 1, part]
         left[0], left[1] = segments[part, 0], middle
         right[0], right[1] = middle, segments[part, 1]

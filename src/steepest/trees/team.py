@@ -7,10 +7,18 @@ waits for another to arrive, so a busy machine slows the work and cannot stall i
 import numpy as np
 
 from steepest.core.kernels import kernel
-from steepest.trees.intrinsics import atomic_add, atomic_load, atomic_store, yield_core
+from steepest.trees.intrinsics import (
+    atomic_add,
+    atomic_and,
+    atomic_load,
+    atomic_store,
+    lowest_bit,
+    yield_core,
+)
 
 # Counters in an int64 array, each on a cache line of its own.
 _UNCLAIMED, _UNFINISHED, _CLOSED = 0, 8, 16
+MOST_TASKS = 62  # The unclaimed tasks are the bits of one word.
 _SPINS_BEFORE_YIELDING = 2000
 
 
@@ -24,19 +32,23 @@ def open_team(team: np.ndarray) -> None:
 def offer(team: np.ndarray, tasks: int) -> None:
     """Offer the next step; with no tasks, send every thread home."""
     atomic_store(team, _UNFINISHED, tasks)
-    atomic_store(team, _UNCLAIMED, tasks)
+    atomic_store(team, _UNCLAIMED, (1 << tasks) - 1)
     if tasks == 0:
         atomic_store(team, _CLOSED, 1)
 
 
 @kernel(inline=True, allocates=False)
-def claim(team: np.ndarray) -> int:
-    """Wait for a task and return its number, or -1 when the work is done."""
+def claim(team: np.ndarray, thread: int) -> int:
+    """Wait for a task and return its number, or -1 when the work is done.
+
+    A thread prefers the task with its own number, whose data is likely still in its cache.
+    """
     spins = 0
     while not atomic_load(team, _CLOSED):
-        if atomic_load(team, _UNCLAIMED) > 0:
-            task = atomic_add(team, _UNCLAIMED, -1) - 1
-            if task >= 0:
+        unclaimed = atomic_load(team, _UNCLAIMED)
+        if unclaimed:
+            task = thread if unclaimed >> thread & 1 else lowest_bit(unclaimed)
+            if atomic_and(team, _UNCLAIMED, ~(1 << task)) >> task & 1:
                 return task
         spins += 1
         if spins > _SPINS_BEFORE_YIELDING:

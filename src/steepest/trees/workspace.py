@@ -17,6 +17,7 @@ import numpy as np
 from steepest.trees.binning import Binned
 
 NO_LIMIT = 2**31 - 1
+USUAL_STRIDE = 520  # Integers in a histogram of 256 pairs, padded.
 _HISTOGRAM_BYTES = 256 << 20
 _PANEL_BYTES = 300 << 10  # Histograms filled in one pass over the rows must stay in the L2 cache.
 _SHARD_ROWS = 2048
@@ -118,7 +119,7 @@ class Workspace(NamedTuple):
 
     state: np.ndarray  # (1,) STATE
     team: np.ndarray  # See team.py.
-    statistics: np.ndarray  # (rows, 2)
+    statistics: np.ndarray  # (2 * rows,)
     rows: np.ndarray  # (2, rows): a split moves a segment to the other row, by depth
     segments: np.ndarray  # (nodes, 2 * shards, 2) start and stop; rows not used come second
     nodes: np.ndarray  # (nodes,) NODE
@@ -148,6 +149,8 @@ def new_workspace(data: Binned, rules: Rules, threads: int, max_copies: int) -> 
 
     # The odd multiple of 64 bytes keeps the features' histograms in different cache sets.
     stride = 8 * (-(-bins * lanes // 8) | 1)
+    if features <= 2000:
+        stride = max(stride, USUAL_STRIDE)
     panel = max(1, min(tree_features, 64, _PANEL_BYTES // (8 * stride)))
     slots = 0
     if lanes == 2 and bins <= 256 and 3 * node_features >= tree_features:
@@ -165,7 +168,7 @@ def new_workspace(data: Binned, rules: Rules, threads: int, max_copies: int) -> 
     return Workspace(
         state=state,
         team=np.zeros(32, np.int64),
-        statistics=_aligned_zeros(rows, 2),
+        statistics=_aligned_zeros(rows, 2).reshape(-1),
         rows=np.empty((2, rows), np.uint32),
         segments=np.empty((nodes, 2 * shards, 2), np.int32),
         nodes=np.empty(nodes, NODE),
