@@ -1,5 +1,36 @@
 """Dense and convolutional networks on JAX, with transfer learning and augmentation."""
 
+import importlib
+from typing import Any
+
 from steepest.core.errors import require_extra
 
 require_extra("neural", "A neural network", "jax", "optax", "equinox")
+
+# Names are imported on first use: recommenders and agents need only the training step.
+_NAMES = {
+    "augment": ("AudioAugmentation", "ImageAugmentation"),
+    "descent": ("minimize",),
+    "fitting": ("DivergedError",),
+    "image_files": ("ImageFiles",),
+    "layers": ("BatchNorm", "Dense", "Dropout", "Flatten", "Normalize"),
+    "mlp": ("MLPClassifier", "MLPRegressor"),
+    "resnet": ("pretrained",),
+    "sequential": ("Sequential",),
+    "spatial": (
+        *("Conv1D", "Conv2D", "MaxPool1D", "MaxPool2D", "Residual"),
+        *("AveragePool1D", "AveragePool2D", "GlobalAveragePool"),
+    ),
+}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -104,7 +104,12 @@ def _join(structure: Any, rest: tuple, arrays: list) -> Any:
     return structure.unflatten([other if array is None else array for array, other in pairs])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=3)
+@functools.partial(
+    jax.jit,
+    static_argnums=(0, 1, 2),
+    donate_argnums=3,
+    compiler_options={"xla_cpu_prefer_vector_width": 512},  # Other devices ignore it.
+)
 def _run(
     trainer: Trainer, structure: Any, rest: tuple, arrays: list, batches: Any, rates: Any, used: Any
 ) -> tuple[list, jax.Array]:

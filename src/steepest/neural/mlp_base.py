@@ -1,0 +1,264 @@
+"""What the dense estimators share: scaling, settings and training."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from steepest.core.errors import SteepestError
+from steepest.core.moments import moments
+from steepest.core.threads import map_threads, row_blocks
+from steepest.core.validation import (
+    FLOATS,
+    check_choice,
+    check_number,
+    rows_to_predict,
+)
+from steepest.neural.batches import Examples
+from steepest.neural.fitting import Fit, Settings, progress_bar
+from steepest.neural.layers import Dense, Dropout, Layer, Normalize
+from steepest.neural.losses import settle_loss
+from steepest.neural.network import MOST_VALUES, Network, changed, starting_weights
+from steepest.neural.sequential import Sequential, start_alive
+
+_ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": "linear"}
+_WIDTH_STEP = 16  # Features are padded to a multiple, so that like tables share compiled code.
+_FEWEST_TO_HOLD_OUT = 500
+
+
+class _Scaled:
+    """Rows that are standardised as they are sliced, so that no whole copy is made."""
+
+    def __init__(self, X: Any, mean: np.ndarray, scale: np.ndarray) -> None:
+        self.X, self.mean, self.scale = X, mean, scale
+
+    def __len__(self) -> int:
+        return self.X.shape[0]
+
+    def __getitem__(self, block: slice) -> np.ndarray:
+        rows = self.X[block]
+        centred = (rows.toarray() if scipy.sparse.issparse(rows) else rows) - self.mean
+        centred /= self.scale
+        return centred
+
+    def padded(self) -> np.ndarray:
+        features = len(self.mean)
+        out = np.zeros((len(self), -(-features // _WIDTH_STEP) * _WIDTH_STEP), np.float32)
+
+        def fill(block: slice) -> None:
+            out[block, :features] = self[block]
+
+        map_threads(fill, row_blocks(len(self), max(1, 100_000 // features)))
+        return out
+
+
+def mean_and_scale(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation; 1 for a column that is constant, or as good as."""
+    found = moments(X, weights, diagonal=True)
+    deviation = np.sqrt(found.scatter / found.weight)
+    return found.mean, np.where(deviation > 1e-12 * np.abs(found.mean), deviation, 1.0)
+
+
+def merge_repeats(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> tuple:
+    """Distinct rows in a fixed order, each with the weight of all its copies."""
+    _, first, copy_of = np.unique(np.c_[X, y], axis=0, return_index=True, return_inverse=True)
+    total = np.bincount(copy_of, weights).astype(float)
+    return X[first[total > 0]], y[first[total > 0]], total[total > 0]
+
+
+class BaseMLP(BaseEstimator):
+    """
+    Parameters
+    ----------
+    hidden_layer_sizes, activation
+        The units of each hidden layer, and "relu", "tanh", "logistic" or "identity".
+    solver
+        "adam", or "sgd" for plain descent.
+    alpha
+        The L2 penalty: alpha / 2 · Σw², divided by the rows in a batch.
+    dropout
+        The share of each hidden layer's outputs that is zeroed in training.
+    learning_rate_init
+        The first learning rate. It is halved whenever the loss stalls.
+    max_iter, n_iter_no_change, tol
+        The most epochs, and how many may pass without the loss falling by ``tol``. By default
+        they are 200 and 10, or more when an epoch has few steps.
+    early_stopping, validation_fraction
+        Watch the loss on held-out rows, and keep the best epoch. "auto" does so from 500 rows on,
+        or when ``fit`` is given ``X_val`` and ``y_val``.
+    verbose
+        Show a progress bar on a terminal.
+
+    Attributes
+    ----------
+    coefs_, intercepts_
+        Each layer's weights, for standardised inputs and targets.
+    history_, loss_curve_, loss_, n_iter_
+        The losses, which ``history_.plot()`` draws; the last of them; the number of epochs.
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] = (128, 64),
+        activation: str = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 0.01,
+        dropout: float = 0.1,
+        batch_size: int = 128,
+        learning_rate_init: float = 0.003,
+        max_iter: int | None = None,
+        n_iter_no_change: int | None = None,
+        tol: float = 1e-4,
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.solver = solver
+        self.alpha = alpha
+        self.dropout = dropout
+        self.batch_size = batch_size
+        self.learning_rate_init = learning_rate_init
+        self.max_iter = max_iter
+        self.n_iter_no_change = n_iter_no_change
+        self.tol = tol
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _hidden_layers(self) -> list[Layer]:
+        check_choice("activation", self.activation, tuple(_ACTIVATIONS))
+        check_number("dropout", self.dropout, 0, 0.99)
+        layers: list[Layer] = []
+        for units in np.atleast_1d(self.hidden_layer_sizes).tolist():
+            check_number("Each of hidden_layer_sizes", units, 1, whole=True)
+            layers.append(Dense(units, _ACTIVATIONS[self.activation]))
+            layers += [Dropout(self.dropout)] if self.dropout else []
+        return layers
+
+    def _settings(self, rows: int) -> Settings:
+        check_number("max_iter", self.max_iter, 1, whole=True, optional=True)
+        check_number("n_iter_no_change", self.n_iter_no_change, 1, whole=True, optional=True)
+        check_number("learning_rate_init", self.learning_rate_init, 0, above=True)
+        check_number("tol", self.tol, 0)
+        check_choice("solver", self.solver, ("adam", "sgd"))
+        steps = -(-rows // self.batch_size)
+        return Settings(
+            self.max_iter or max(200, 1000 // steps),
+            self.batch_size if self.batch_size <= 256 else min(self.batch_size, rows),
+            self.learning_rate_init,
+            self.solver,
+            "plateau",
+            self.n_iter_no_change or max(10, 60 // steps),
+            self.tol,
+        )
+
+    def _checked(self, X: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
+        check_number("alpha", self.alpha, 0)
+        check_number("batch_size", self.batch_size, 1, whole=True)
+        check_choice("early_stopping", self.early_stopping, ("auto", True, False))
+        check_number("validation_fraction", self.validation_fraction, 0, 0.9, above=True)
+        X, y = validate_data(
+            self, X, y, accept_sparse="csr", dtype=FLOATS, multi_output=True, **checks
+        )
+        if scipy.sparse.issparse(X) and math.prod(X.shape) > MOST_VALUES:
+            raise SteepestError(
+                f"X is sparse, with shape {X.shape}, and too large to make dense for a network. "
+                "Reduce its columns first."
+            )
+        X, y = (one.toarray() if scipy.sparse.issparse(one) else one for one in (X, y))
+        return X, y
+
+    def _train(
+        self, X: np.ndarray, y: np.ndarray, weights: Any, output: Dense, given: tuple | None
+    ) -> Self:
+        """``y`` is as the loss takes it; so is that of ``given``, the validation rows."""
+        self.mean_, self.scale_ = mean_and_scale(X, weights)
+        # A rare 0/1 column, scaled, would dwarf the others in its few rows.
+        is_flag = np.isclose(self.scale_**2, self.mean_ * (1 - self.mean_), rtol=1e-6, atol=0)
+        self.scale_[is_flag] = 1.0
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        rng = np.random.default_rng(seed)
+
+        train = Examples.of(_Scaled(X, self.mean_, self.scale_).padded(), y, weights)
+        validation = None
+        stops_early = self.early_stopping
+        if stops_early == "auto":
+            stops_early = given is not None or len(train.rows) >= _FEWEST_TO_HOLD_OUT
+        if stops_early and given is not None:
+            validation = Examples.of(self._scaled(given[0]).padded(), *given[1:])
+        elif stops_early:
+            train, validation = train.split(self.validation_fraction, rng)
+            if not (len(train.rows) and len(validation.rows)):
+                raise SteepestError(
+                    f"{len(X)} rows are too few to hold some out for early_stopping."
+                )
+
+        settings = self._settings(len(train.rows))
+        l2 = self.alpha / 2 / min(self.batch_size, len(train.rows))
+        layers = tuple(changed(layer, l2=l2) for layer in (*self._hidden_layers(), output))
+        loss, loss_layers = settle_loss("auto", layers)
+        features, width = X.shape[1], train.X.shape[1]
+        network = Network(loss_layers, starting_weights(layers, (features,), rng), (width,))
+        first = network.weights[0]
+        first["kernel"] = np.pad(first["kernel"], ((0, width - features), (0, 0)))
+        if output.activation == "relu":
+            start_alive(network, y)
+
+        fit = Fit(network, loss, train, validation, settings, seed)
+        try:
+            with progress_bar(self.verbose) as report:
+                fit.run(progress=report)
+        finally:
+            first = fit.network.weights[0]
+            kept = [first | {"kernel": first["kernel"][:features]}, *fit.network.weights[1:]]
+            self.network_, self.history_ = Network(layers, kept, (features,)), fit.history
+            self.n_iter_ = len(fit.history.loss)
+        return self
+
+    def _scaled(self, X: Any) -> _Scaled:
+        return _Scaled(rows_to_predict(self, X, accept_sparse="csr"), self.mean_, self.scale_)
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "network_")
+        rows = self._scaled(X)
+        return self.network_.outputs(rows, rows.X.dtype)
+
+    def transfer(self, *head: Layer, train: str = "output", **settings: Any) -> Sequential:
+        """A ``Sequential`` of this scaling and these hidden layers, followed by ``head``."""
+        check_is_fitted(self, "network_")
+        model = Sequential([Normalize(), *self.network_.layers], input_shape=self.n_features_in_)
+        pairs = zip(self.coefs_, self.intercepts_, strict=True)
+        model.set_weights([self.mean_, self.scale_**2, *itertools.chain(*pairs)])
+        return model.transfer(*head, train=train, **settings)
+
+    @property
+    def coefs_(self) -> list[np.ndarray]:
+        return [weights["kernel"] for weights in self.network_.weights if weights]
+
+    @property
+    def intercepts_(self) -> list[np.ndarray]:
+        return [weights["bias"] for weights in self.network_.weights if weights]
+
+    @property
+    def loss_curve_(self) -> list[float]:
+        return self.history_.loss
+
+    @property
+    def loss_(self) -> float:
+        return self.history_.loss[-1]
