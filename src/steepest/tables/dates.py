@@ -1,0 +1,186 @@
+"""Dates and clock times as people write them."""
+
+import calendar
+import datetime
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from steepest.tables.options import DATE_ORDERS
+from steepest.tables.series import SHORT, distinct, spread
+from steepest.tables.words import tidy
+
+DAY = 86_400_000_000  # Instants are microseconds since 1970.
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
+_ENGLISH = "january february march april may june july august september october november december"
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_ENGLISH.split(), 1)
+    for length in (3, 4, None)
+}
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
+_NUMERIC = re.compile(r"([0-9]{1,4})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{1,4})")
+_YEAR_MONTH = re.compile(
+    r"([12][0-9]{3})(?:[-/]([0-9]{2})|年([0-9]{1,2})月)|([0-9]{1,2})/([12][0-9]{3})"
+)
+_YEAR_FIRST = re.compile(
+    r"([0-9]{4})(?:年 ?|[- /])([0-9]{1,2}|[a-z]{3,9})(?:月 ?|[- /])([0-9]{1,2})[日号]?"
+)
+_DAY_FIRST = re.compile(
+    r"(?:([0-9]{1,2})(?:st|nd|rd|th|\.)?[- /]?)?([a-z]{3,9})\.?[- /,]*([0-9]{4}|[0-9]{2})"
+)
+_MONTH_FIRST = re.compile(
+    r"([a-z]{3,9})\.?[- /]([0-9]{1,2})(?:st|nd|rd|th)?[- /,]+([0-9]{4}|[0-9]{2})"
+)
+_CLOCK = re.compile(
+    r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]{1,9}))?)?|\.([0-9]{2})\.([0-9]{2}))"
+    r" ?(?:([ap])\.?m\.?)? ?(z|utc|gmt|(?:utc|gmt)?[+-][0-9]{2}(?::?[0-9]{2})?)?"
+)
+_DAY_AND_CLOCK = r"^\s*(.{6,}?)(?:T|,? +)([0-9]{1,2}(?::[0-9]{2}|\.[0-9]{2}\.[0-9]{2}).*)$"
+_ISO_FORMATS = {
+    "%Y-%m-%d %H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}(\.[0-9]+)?",
+    "%Y-%m-%dT%H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?",
+    "%Y-%m-%dT%H:%M:%S%.fZ": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?Z",
+}
+
+
+def _instant(year: str, month: str, day: str) -> int | None:
+    if len(year) not in (2, 4) or len(day) > 2:
+        return None
+    full_year = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100  # As POSIX does.
+    number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
+    if not (
+        full_year >= 1000
+        and 1 <= number <= 12
+        and 1 <= int(day) <= calendar.monthrange(full_year, number)[1]
+    ):
+        return None
+    return (datetime.date(full_year, number, int(day)).toordinal() - _EPOCH) * DAY
+
+
+def parse_day(cell: str) -> tuple[int | None, ...]:
+    """The start of the day that the cell names, under each of ``DATE_ORDERS``."""
+    cell, day = _WEEKDAY.sub("", tidy(cell).casefold()), None
+    if parts := _NUMERIC.fullmatch(cell):
+        first, mark, second, third = parts.groups()
+        if len(first) == 4:
+            day = _instant(first, second, third)
+        elif mark != "." or len(third) == 4 or len(first + second) == 4:  # 1.2.10 is a version.
+            return (
+                _instant(third, second, first),
+                _instant(third, first, second),
+                _instant(first, second, third),
+            )
+    elif parts := _YEAR_FIRST.fullmatch(cell):
+        day = _instant(*parts.groups())
+    elif parts := _MONTH_FIRST.fullmatch(cell):
+        day = _instant(parts[3], parts[1], parts[2])
+    elif (parts := _DAY_FIRST.fullmatch(cell)) and (parts[1] or len(parts[3]) == 4):
+        day = _instant(parts[3], parts[2], parts[1] or "1")
+    elif parts := _YEAR_MONTH.fullmatch(cell):
+        day = _instant(parts[1] or parts[5], parts[2] or parts[3] or parts[4], "1")
+    return day, day, day
+
+
+def parse_clock(cell: str) -> tuple[int, bool] | None:
+    """Microseconds since midnight (in UTC if the cell has a zone), and whether it has a zone."""
+    parts = _CLOCK.fullmatch(tidy(cell).casefold())
+    if not parts:
+        return None
+    hour, minute, second = int(parts[1]), int(parts[2] or parts[5]), int(parts[3] or parts[6] or 0)
+    if hour > (12 if parts[7] else 23) or minute > 59 or second > 59:
+        return None
+    if parts[7]:
+        hour = hour % 12 + 12 * (parts[7] == "p")
+    if offset := (parts[8] or "").lstrip("zutcgm").replace(":", ""):
+        minute -= int(offset[0] + "1") * (int(offset[1:3]) * 60 + int(offset[3:] or 0))
+    fraction = int((parts[4] or "").ljust(6, "0")[:6])
+    return ((hour * 60 + minute) * 60 + second) * 1_000_000 + fraction, bool(parts[8])
+
+
+def _split(cell: str) -> tuple[str, str]:
+    parts = re.match(_DAY_AND_CLOCK, cell)
+    return (parts[1], parts[2]) if parts else (cell, "0:00")
+
+
+def looks_like_date(cell: str) -> bool:
+    if not 6 <= len(cell) <= 60:
+        return False
+    day, clock = _split(cell)
+    return parse_day(day) != (None, None, None) and parse_clock(clock) is not None
+
+
+@dataclass
+class Dates:
+    """A column of text read as instants (Int64), under each of ``DATE_ORDERS``."""
+
+    instants: dict[str, pl.Series]
+    zoned: bool = False
+    doubtful_cell: str | None = None  # One whose day depends on the order.
+
+    def counts(self) -> Counter[str]:
+        return Counter({order: values.count() for order, values in self.instants.items()})
+
+
+def read_dates(cells: pl.Series, sample: list[str]) -> Dates:
+    """Days and clock times repeat far more than instants do, so Python reads them apart."""
+    if len(cells) <= SHORT:
+        halves = [(None, None) if cell is None else _split(cell) for cell in cells.to_list()]
+        days, clocks = (
+            pl.Series([pair[side] for pair in halves], dtype=pl.String) for side in (0, 1)
+        )
+    elif standard := _read_standard(cells, sample):
+        return standard
+    elif cells.str.contains(r":|\.[0-9]{2}\.[0-9]{2}(?:[^0-9]|$)").any():
+        days, clocks = cells.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
+        days, clocks = days.fill_null(cells), clocks.fill_null("0:00")
+    else:
+        days, clocks = cells, pl.Series(["0:00"])
+    readings = {day: parse_day(day) for day in distinct(days)}
+    times = {clock: read for clock in distinct(clocks) if (read := parse_clock(clock))}
+    time_of_day = spread(clocks, {clock: read[0] for clock, read in times.items()}, pl.Int64)
+    dates = Dates({}, zoned=any(read[1] for read in times.values()))
+    varying = [day for day, read in readings.items() if len(set(read)) > 1]
+    for position, order in enumerate(DATE_ORDERS):
+        if varying or not position:
+            starts = spread(days, {day: read[position] for day, read in readings.items()}, pl.Int64)
+            instants = (starts + time_of_day).alias(cells.name)
+        dates.instants[order] = instants
+    dates.doubtful_cell = next(
+        (day for day in varying if len(set(readings[day]) - {None}) > 1), None
+    )
+    return dates
+
+
+def _read_standard(cells: pl.Series, sample: list[str]) -> Dates | None:
+    for layout, pattern in _ISO_FORMATS.items():
+        if sample and re.fullmatch(pattern, sample[0]):
+            read = cells.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+            if read.null_count() == cells.null_count():
+                return Dates(dict.fromkeys(DATE_ORDERS, read.to_physical()), layout.endswith("Z"))
+    return None
+
+
+def read_times(cells: pl.Series) -> pl.Series:
+    times = {cell: read[0] % DAY * 1000 for cell in distinct(cells) if (read := parse_clock(cell))}
+    return spread(cells, times, pl.Int64).cast(pl.Time)
+
+
+def instants_of_numbers(numbers: pl.Series) -> pl.Series:
+    """Spreadsheet day counts, 20240131, and seconds or milliseconds since 1970, told by size."""
+    values = numbers.cast(pl.Float64).to_numpy()
+    compact = np.unique(values[(values >= 1e7) & (values < 3e7)]).astype(int).astype(str)
+    days = {float(day): _instant(day[:4], day[4:6], day[6:]) for day in compact}
+    instants = np.select(
+        [
+            (values >= 10_000) & (values < 80_000),
+            (values >= 1e8) & (values < 1e10),
+            (values >= 1e11) & (values < 1e13),
+        ],
+        [np.round((values - 25_569) * 86_400) * 1e6, values * 1e6, values * 1e3],
+        spread(pl.Series(values), days, pl.Int64).cast(pl.Float64).to_numpy(),
+    )
+    return pl.Series(numbers.name, instants, nan_to_null=True).cast(pl.Int64)

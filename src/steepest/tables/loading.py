@@ -1,0 +1,213 @@
+"""From a file or a frame to a typed table, with a record of what was decided."""
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from steepest.core.errors import SteepestError, did_you_mean
+from steepest.tables.cells import Cells
+from steepest.tables.conversion import Converted, convert, without_markers
+from steepest.tables.inference import for_columns, given_markers, infer_columns
+from steepest.tables.notes import notes_on_new_rows, notes_on_typing, notes_on_values
+from steepest.tables.options import ReadOptions
+from steepest.tables.schema import Column, Note, Schema
+from steepest.tables.sources import RawTable, read_source
+from steepest.tables.spelling import Conventions, describe_strays, value_kind
+from steepest.tables.statistics import survey
+from steepest.tables.words import fold_name, quoted
+
+_AUTOMATIC = ReadOptions()
+_SPELLED = {
+    "integer": "number",
+    "float": "number",
+    "date": "date",
+    "datetime": "date",
+    "utc": "date",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table as it was read.
+
+    frame: the typed values; missing is null.
+    features: the frame for ``TableEncoder``. It differs only in a column that is missing in
+        several ways, where the markers stay so that each can have its own indicator.
+    cells: the source's own cells and columns, row for row.
+    marked: by column, how many missing markers were met.
+    unseen: by column, how many rows hold a category that the given schema lacks.
+    """
+
+    frame: pl.DataFrame
+    schema: Schema
+    notes: tuple[Note, ...]
+    cells: pl.DataFrame
+    features: pl.DataFrame
+    marked: dict[str, int]
+    unseen: dict[str, int]
+
+
+def read_table(path: Any, schema: Schema | None = None, **overrides: Any) -> pl.DataFrame:
+    """Read a CSV, TSV, xlsx, Parquet or JSON Lines file, or a frame, as a typed Polars frame.
+
+    ``overrides`` are the fields of ``ReadOptions``. With a model's ``schema``, columns are matched
+    by name and typed as in training.
+    """
+    known = [option.name for option in dataclasses.fields(ReadOptions)]
+    for name in overrides.keys() - known:
+        raise SteepestError(f"There is no reading option {name!r}. {did_you_mean(name, known)}")
+    return load_table(path, schema, ReadOptions(**overrides)).frame
+
+
+def load_table(
+    source: Any,
+    schema: Schema | None = None,
+    options: ReadOptions | None = None,
+    *,
+    use: Collection[str] | None = None,
+    drop: Collection[str] = (),
+    optional: Collection[str] = (),
+) -> Table:
+    """Read a path, a pandas or Polars frame, a dict of columns, a list of dicts or a matrix.
+
+    A column that is ambiguous or infinite stops the reading, unless it is in ``drop`` or outside
+    ``use``: then it stays text. With a ``schema``, only the schema's columns are typed, and the
+    source may lack its ids, its constants and the ``optional`` ones.
+    """
+    options = options or _AUTOMATIC
+    raw = read_source(source, options, schema, optional)
+    for name in options.named_columns():
+        if name not in raw.cells.columns and not (schema and name in schema):
+            raise SteepestError(
+                f"There is no column {name!r}. {did_you_mean(name, raw.cells.columns)}"
+            )
+    unseen: dict[str, int] = {}
+    if schema is None:
+        cells = {one.name: Cells(one, options.missing_in(one.name)) for one in raw.cells}
+        inferred = infer_columns([cells], options, raw.delimiter)
+        for found in inferred:
+            if found.problem and found.name not in drop and (use is None or found.name in use):
+                raise found.problem
+        schema = Schema(tuple(found.column for found in inferred), tuple(cells))
+        read = [(found.column, found.converted[0]) for found in inferred]
+        notes = notes_on_typing(inferred)
+    else:
+        read, cells = _read_as_trained(raw, schema, options, optional)
+        notes, unseen = notes_on_new_rows(read, cells)
+    typed = for_columns(
+        lambda pair: without_markers(pair[1].values, pair[0]), read, raw.cells.height
+    )
+    marked = {column.name: rows for (column, _), (_, rows) in zip(read, typed, strict=True) if rows}
+    frame = features = pl.DataFrame([values for values, _ in typed])
+    if kept := {column.name: one.values for column, one in read if column.marker_indicators}:
+        features = pl.DataFrame([kept.get(values.name, values) for values in frame])
+    notes = [*raw.notes, *notes, *notes_on_values(read, marked)]
+    return Table(frame, schema, tuple(notes), raw.cells, features, marked, unseen)
+
+
+def _match_names(found: list[str], schema: Schema, optional: Collection[str]) -> dict[str, str]:
+    """The source's name for each column of the schema; case and spacing may differ."""
+    present = set(found)
+    matched = {name: name for name in schema.names if name in present}
+    absent = [column for column in schema if column.name not in matched]
+    spare = (
+        [name for name in found if name not in matched and name not in schema.order]
+        if absent
+        else []
+    )
+    folded = {fold_name(name): name for name in spare}
+    matched |= {
+        one.name: folded.pop(fold_name(one.name)) for one in absent if fold_name(one.name) in folded
+    }
+    needed = [
+        one.name
+        for one in absent
+        if one.is_feature and one.name not in matched and one.name not in optional
+    ]
+    if needed:
+        raise SteepestError(
+            f"The table lacks {quoted(needed, 8)}, which the model was trained on. "
+            + (
+                f"It has {quoted(folded.values())}: rename or add columns."
+                if folded
+                else "Add the missing data."
+            )
+        )
+    return matched
+
+
+def _read_as_trained(
+    raw: RawTable, schema: Schema, options: ReadOptions, optional: Collection[str]
+) -> tuple[list[tuple[Column, Converted]], dict[str, Cells]]:
+    own_name = _match_names(raw.cells.columns, schema, optional)
+    columns = [_with_options(column, options) for column in schema if column.name in own_name]
+    cells = {}
+    for column in columns:
+        values = raw.cells.get_column(own_name[column.name])
+        values = values if values.name == column.name else values.alias(column.name)
+        cells[column.name] = Cells(values, column.missing_words)
+    rows = raw.cells.height
+    # These rows may have been saved with another decimal mark or date order than the first file.
+    kinds = {
+        one.name: _SPELLED[one.holds]
+        for one in columns
+        if one.holds in _SPELLED and not cells[one.name].native
+    }
+    surveys = dict(
+        zip(
+            kinds,
+            for_columns(lambda name: survey(cells[name], kinds[name]), kinds, rows),
+            strict=True,
+        )
+    )
+    conventions = Conventions.of(surveys, kinds, options, raw.delimiter)
+
+    def read(column: Column) -> tuple[Column, Converted]:
+        name = column.name
+        try:
+            if kinds.get(name) == "number":
+                if column.kind == "id" and value_kind(name, surveys[name]) != "number":
+                    raise SteepestError(f"Column {name!r} holds other ids than in training.")
+                column = replace(
+                    column, decimal=conventions.decimal_mark(name, surveys[name], column)
+                )
+            elif name in kinds and surveys[name].any_dates:
+                column = replace(
+                    column, date_order=conventions.order_of_dates(name, surveys[name], column)
+                )
+            converted = convert(cells[name], column)
+            _refuse_other_kind(column, converted)
+        except SteepestError:
+            if column.is_feature:
+                raise
+            column = Column(name, column.kind, "label")
+            converted = convert(cells[name], column)
+        return column, converted
+
+    return for_columns(read, columns, rows), cells
+
+
+def _with_options(column: Column, options: ReadOptions) -> Column:
+    if not (options.missing or options.keep):
+        return column
+    missing, kept = options.missing_in(column.name), options.kept_in(column.name)
+    markers = {*column.markers, *given_markers(missing)} - set(given_markers(kept))
+    return replace(
+        column,
+        missing_words=tuple(sorted({*column.missing_words, *missing} - set(kept))),
+        markers=tuple(sorted(markers)) if column.holds in ("integer", "float") else (),
+    )
+
+
+def _refuse_other_kind(column: Column, converted: Converted) -> None:
+    new = sum(rows for cell, rows in converted.unreadable.items() if cell not in column.strays)
+    if new and new > converted.values.count():
+        kind = _SPELLED.get(column.holds, column.holds)
+        unit = f" in {column.unit}" if column.unit else ""
+        raise SteepestError(
+            f"{describe_strays(column.name, converted.unreadable, kind + unit)}, which is what "
+            "it held in training. Correct the cells, or name such values with --missing."
+        )

@@ -1,0 +1,96 @@
+"""An override for every decision that the reader makes."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from steepest.core.errors import SteepestError, did_you_mean
+
+TYPES = ("number", "category", "boolean", "date", "time", "text", "id")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+DELIMITER_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+DECIMAL_NAMES = {"point": ".", "comma": ","}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a table. Whatever is left out is worked out from the table itself.
+
+    encoding: a Python codec name, such as ``"shift_jis"``.
+    delimiter: one character, or its name (``"tab"``).
+    decimal: ``"."`` or ``","``; it settles cells such as ``1,234``.
+    date_order: ``"dmy"``, ``"mdy"`` or ``"ymd"``; it settles cells such as ``01/02/2024``.
+    header: the row of column names, counted from 1, or ``False`` when there is none.
+    names: column names, in the file's order, in place of the file's own.
+    sheet: a worksheet's name, or its position counted from 1.
+    types: a column's name to one of ``TYPES``.
+    missing: values to read as missing: a list for all columns, or a column's name to its values.
+    keep: values to keep although they look missing, in the same form.
+    keep_rows: keep rows that look like totals, units, footnotes or repeated headers.
+    """
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+    header: int | bool | None = None
+    names: Sequence[str] | None = None
+    sheet: str | int | None = None
+    types: Mapping[str, str] = field(default_factory=dict)
+    missing: Any = ()
+    keep: Any = ()
+    keep_rows: bool = False
+
+    def __post_init__(self) -> None:
+        delimiters = DELIMITER_NAMES | {"\\t": "\t"}
+        for name, spelled in (("delimiter", delimiters), ("decimal", DECIMAL_NAMES)):
+            object.__setattr__(self, name, spelled.get(getattr(self, name), getattr(self, name)))
+        if self.delimiter is not None and (
+            len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'
+        ):
+            raise SteepestError(
+                f"--delimiter cannot be {self.delimiter!r}. Give one character, "
+                f"or one of: {', '.join(DELIMITER_NAMES)}."
+            )
+        _check("--decimal", self.decimal, (".", ","))
+        _check("--date-order", self.date_order, DATE_ORDERS)
+        for name, kind in self.types.items():
+            _check(f"The type of {name!r}", kind, TYPES)
+        if self.header is not None and not (isinstance(self.header, int) and self.header >= 0):
+            raise SteepestError(
+                f"The header is a row number from 1, or False; got {self.header!r}."
+            )
+        if self.encoding is not None:
+            try:
+                b"".decode(codecs.lookup(self.encoding).name)
+            except LookupError:
+                raise SteepestError(
+                    f"Unknown encoding {self.encoding!r}. Try utf-8, cp1252, gb18030 or shift_jis."
+                ) from None
+
+    def missing_in(self, column: str) -> tuple[str, ...]:
+        return _values_for(self.missing, column)
+
+    def kept_in(self, column: str) -> tuple[str, ...]:
+        return _values_for(self.keep, column)
+
+    def named_columns(self) -> list[str]:
+        """The columns that these options mention."""
+        by_column = [
+            one for one in (self.types, self.missing, self.keep) if isinstance(one, Mapping)
+        ]
+        return [name for option in by_column for name in option if name is not None]
+
+
+def _check(option: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise SteepestError(f"{option} cannot be {value!r}. {did_you_mean(value, choices)}")
+
+
+def _values_for(values: Any, column: str) -> tuple[str, ...]:
+    if isinstance(values, Mapping):  # The key None stands for every column.
+        return _values_for(values.get(None, ()), column) + _values_for(
+            values.get(column, ()), column
+        )
+    return tuple(map(str, values)) if isinstance(values, list | tuple | set) else (str(values),)

@@ -1,0 +1,240 @@
+"""Any source as a frame of its own cells, before they are typed."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import lzma
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+
+from steepest.core.errors import SteepestError, did_you_mean
+from steepest.tables.delimited import read_delimited, to_utf8
+from steepest.tables.layout import Layout, name_columns, trim
+from steepest.tables.options import ReadOptions
+from steepest.tables.records import from_pandas, from_records, from_values, read_json
+from steepest.tables.schema import Note, Schema
+from steepest.tables.words import column_names
+from steepest.tables.workbooks import read_workbook
+
+_PACKED = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
+_JSON = re.compile(rb'\s*(?:(?://|```).*\s*)*(?:\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:')
+_OTHER_FORMATS = {
+    b"%PDF": "a PDF document",
+    b"<!doctype html": "a web page",
+    b"<html": "a web page",
+    b"<?xml": "an XML document",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+
+
+@dataclass
+class RawTable:
+    cells: pl.DataFrame
+    notes: list[Note] = field(default_factory=list)
+    delimiter: str | None = None
+
+
+def most_bytes() -> int:
+    """The largest file, once unpacked: a quarter of the memory, since its cells need the rest."""
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 4
+    return 4 * 2**30
+
+
+def read_source(
+    source: Any, options: ReadOptions, schema: Schema | None, optional: Collection[str]
+) -> RawTable:
+    is_file = isinstance(source, str | os.PathLike)
+    try:
+        if is_file:
+            table = _read_file(Path(source).expanduser(), options, schema, optional)
+        else:
+            table = RawTable(_renamed(_frame_of(source, options, schema, optional), options))
+        if not table.cells.width or not (table.cells.height or (schema and not is_file)):
+            raise SteepestError(
+                "it has no rows of data. Give a table with at least one row below its header."
+            )
+    except SteepestError as error:
+        raise SteepestError(
+            f"Cannot read {source if is_file else 'the table'}: {error}"
+        ) from error.__cause__
+    except MemoryError:
+        raise SteepestError(
+            "The table does not fit in memory. Give fewer rows or columns."
+        ) from None
+    return table
+
+
+def _frame_of(
+    source: Any, options: ReadOptions, schema: Schema | None, optional: Collection[str]
+) -> pl.DataFrame:
+    if isinstance(source, pl.DataFrame):
+        return source
+    if isinstance(source, pl.LazyFrame):
+        return source.collect()
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(source, pandas.DataFrame):
+        if schema and isinstance(source.columns, pandas.RangeIndex) and "0" not in schema.order:
+            return from_pandas(
+                source, name_columns(None, source.shape[1], options, schema, optional)
+            )
+        return from_pandas(source, column_names(map(str, source.columns)))
+    if pandas and isinstance(source, pandas.Series):
+        source = source.astype(object).where(source.notna(), None).to_dict()
+    if isinstance(source, Mapping):
+        if not all(np.ndim(values) == 1 for values in source.values()):
+            return from_records([source])
+        if len({len(values) for values in source.values()}) > 1:
+            raise SteepestError("its columns differ in length. Give each the same number of rows.")
+        return pl.DataFrame([from_values(str(name), values) for name, values in source.items()])
+    if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
+        return from_records(source)
+    if hasattr(source, "__arrow_c_stream__"):
+        return pl.DataFrame(source)
+    matrix = source if isinstance(source, np.ndarray) else np.array(source, dtype=object)
+    if matrix.ndim != 2:
+        raise SteepestError(
+            f"a {type(source).__name__} of this shape is no table. Give a path, a pandas or Polars "
+            "frame, a dict of columns, a list of dicts or a matrix."
+        )
+    names = name_columns(None, matrix.shape[1], options, schema, optional)
+    return pl.DataFrame(list(map(from_values, names, matrix.T)))
+
+
+def _renamed(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+    while nested := [
+        name
+        for name, dtype in zip(frame.columns, frame.dtypes, strict=True)
+        if isinstance(dtype, pl.Struct)
+    ]:
+        frame = frame.unnest(nested, separator=".")
+    names = name_columns(frame.columns, frame.width, options, None, ())
+    return (
+        frame if names == frame.columns else pl.DataFrame(list(map(pl.Series.alias, frame, names)))
+    )
+
+
+def _read_file(
+    path: Path, options: ReadOptions, schema: Schema | None, optional: Collection[str]
+) -> RawTable:
+    data, is_workbook = _bytes_of(path)
+    if data.startswith(b"PAR1") and (path.suffix.lower() == ".parquet" or data.endswith(b"PAR1")):
+        try:
+            return RawTable(_renamed(pl.read_parquet(data), options))
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            raise SteepestError(
+                f"it is a damaged Parquet file ({error}). Copy or export it again."
+            ) from error
+    if is_workbook:
+        return _tabled(*read_workbook(data, options, schema), None, options, schema, optional)
+    for start, what in _OTHER_FORMATS.items():
+        if data[:100].lstrip().lower().startswith(start.lower()):
+            raise SteepestError(f"it is {what}. Give a CSV, TSV, xlsx, Parquet or JSON Lines file.")
+    data, notes = to_utf8(data, options.encoding)
+    if not re.search(rb"\S", data):
+        raise SteepestError("it is empty. Save the table again, with a header and some rows.")
+    if _JSON.match(data[:65536]) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        return RawTable(_renamed(read_json(data), options), notes)
+    table = _tabled(*read_delimited(data, options, schema), options, schema, optional)
+    table.notes[:0] = notes
+    return table
+
+
+def _tabled(
+    cells: pl.DataFrame,
+    layout: Layout,
+    delimiter: str | None,
+    options: ReadOptions,
+    schema: Schema | None,
+    optional: Collection[str],
+) -> RawTable:
+    header = layout.header and layout.header + [""] * (cells.width - len(layout.header))
+    cells, notes = trim(cells, header, options)
+    columns = cells.get_columns()
+    # An empty column without a name is a margin, or a delimiter at the end of each line.
+    kept = [
+        at for at, column in enumerate(columns) if column.count() or (header and header[at].strip())
+    ]
+    if header is None and kept:
+        expected = len(options.names or (schema.order if schema else ()))
+        kept = list(range(expected if kept[-1] < expected <= len(columns) else kept[-1] + 1))
+    names = (
+        name_columns(header and [header[at] for at in kept], len(kept), options, schema, optional)
+        if kept
+        else []
+    )
+    return RawTable(
+        pl.DataFrame([columns[at].alias(name) for at, name in zip(kept, names, strict=True)]),
+        layout.notes + notes,
+        delimiter,
+    )
+
+
+def _bytes_of(path: Path) -> tuple[bytes, bool]:
+    """The file's content, unpacked, and whether it is a workbook."""
+    try:
+        _check_size(path.stat().st_size)
+        data = path.read_bytes()
+        for start, opener in _PACKED.items():
+            if data.startswith(start):
+                data = _unpacked(opener(io.BytesIO(data)))  # type: ignore[operator]
+        if data.startswith(b"PK\x03\x04"):
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            _check_size(sum(member.file_size for member in archive.infolist()))
+            members = [
+                name
+                for name in archive.namelist()
+                if not name.endswith("/") and not name.startswith("__MACOSX")
+            ]
+            if len(members) > 1:
+                return data, True
+            data = archive.read(members[0]) if members else b""
+    except FileNotFoundError:
+        near = [other.name for other in path.parent.glob("*.*")] if path.parent.is_dir() else []
+        hint = did_you_mean(path.name, near) if near else ""
+        raise SteepestError(
+            f"there is no such file. {hint if hint.startswith('Did') else 'Check the path.'}"
+        ) from None
+    except (
+        EOFError,
+        zlib.error,
+        lzma.LZMAError,
+        gzip.BadGzipFile,
+        zipfile.BadZipFile,
+        RuntimeError,
+    ) as error:
+        raise SteepestError(
+            f"it is cut short or damaged ({error}). Copy or export it again."
+        ) from error
+    except OSError as error:
+        raise SteepestError(
+            f"{(error.strerror or str(error)).lower()}. Give a file that you can open."
+        ) from error
+    return data, data.startswith((b"\xd0\xcf\x11\xe0", b"PK\x03\x04"))
+
+
+def _unpacked(stream: IO[bytes]) -> bytes:
+    buffer = io.BytesIO()
+    while piece := stream.read(2**22):
+        buffer.write(piece)
+        _check_size(buffer.tell())
+    return buffer.getvalue()
+
+
+def _check_size(size: int) -> None:
+    if size > most_bytes():
+        raise SteepestError(
+            f"it holds more than {most_bytes() / 2**30:.3g} GiB, a quarter of this machine's "
+            "memory. Give a sample of its rows."
+        )
