@@ -9,11 +9,12 @@ import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numba
 
-_newest_source: dict[str, float] = {}
+_checked: set[str] = set()
 
 
 def kernel(
@@ -51,22 +52,35 @@ def kernel(
         compiled = compile_with(cache=True)(function)
     except RuntimeError:  # No folder is writable, so each process compiles for itself.
         return compile_with(cache=False)(function)
-    if compiled is not function and function.__module__ not in _newest_source:
+    if compiled is not function and function.__module__ not in _checked:
         _drop_stale_code(function.__module__, Path(str(compiled.stats.cache_path)))
     return compiled
 
 
 def _drop_stale_code(module_name: str, cache: Path) -> None:
-    """Forget a module's cached code when a module whose kernels it imports has changed.
+    """Forget a module's cached code when a module that it imports from has changed.
 
     Numba watches only the kernel's own file, though the cached code includes its callees.
     """
-    module = sys.modules[module_name]
-    source = Path(module.__file__ or "")
-    homes = (getattr(value, "__module__", None) for value in vars(module).values())
-    newest = max((_newest_source.get(home, 0.0) for home in homes if home), default=0.0)
-    _newest_source[module_name] = max(newest, source.stat().st_mtime)
-    for index in cache.glob(f"{source.stem}.*.nbi"):
+    _checked.add(module_name)
+    newest = max(map(_last_edit, _imported_by(module_name)), default=0.0)
+    for index in cache.glob(f"{module_name.rpartition('.')[2]}.*.nbi"):
         with contextlib.suppress(OSError):  # Another process may be doing the same.
             if index.stat().st_mtime < newest:
                 index.unlink()
+
+
+def _imported_by(module_name: str) -> set[str]:
+    """The project's modules, other than packages, from which a module has taken a name."""
+    homes = {
+        value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+        for value in vars(sys.modules[module_name]).values()
+    }
+    ours = {home for home in homes if str(home).startswith("steepest.") and home != module_name}
+    return {str(home) for home in ours if not hasattr(sys.modules[str(home)], "__path__")}
+
+
+@functools.cache
+def _last_edit(module_name: str) -> float:
+    own = Path(sys.modules[module_name].__file__ or "").stat().st_mtime
+    return max([own, *map(_last_edit, _imported_by(module_name))])
