@@ -1,6 +1,7 @@
 """One block of one column, with each way of reading it made at most once."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from steepest.tables.dates import Dates, read_dates, read_times
 from steepest.tables.numbers import Numbers, read_numbers
-from steepest.tables.series import SHORT, distinct, respell, spaced_sample
+from steepest.tables.series import counts, distinct, respell, spaced_sample
 from steepest.tables.words import looks_missing, tidy
 
 Reading = TypeVar("Reading")
@@ -53,7 +54,7 @@ class Cells:
             ]
 
         def draw() -> list[str]:
-            cells = spaced_sample(self.text, 24)
+            cells = spaced_sample(self.text, 12)
             found = filled(cells)
             return found if 2 * len(found) > len(cells) else filled(self.distinct[:100])
 
@@ -62,6 +63,10 @@ class Cells:
     @property
     def distinct(self) -> list[str]:
         return self._once("distinct", lambda: distinct(self.text))
+
+    @property
+    def counts(self) -> Counter[str]:
+        return self._once("counts", lambda: counts(self.text))
 
     @property
     def numbers(self) -> Numbers:
@@ -77,9 +82,7 @@ class Cells:
 
     def rows_of(self, cells: Collection[str]) -> int:
         """How many rows hold one of these cells."""
-        if len(self.text) <= SHORT or not cells:
-            return sum(map(set(cells).__contains__, self.text.to_list())) if cells else 0
-        return int(self.text.is_in(list(cells)).sum())
+        return sum(self.counts[cell] for cell in cells)
 
     def labels(self, label: Callable[[str], str | None]) -> tuple[pl.Series, dict[str, str | None]]:
         """``label(cell)`` for every row, and the cells that this changes."""

@@ -8,9 +8,9 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.tables.cells import Cells
-from steepest.tables.dates import DAY, instants_of_numbers
+from steepest.tables.dates import DAY, instants_of_dates, instants_of_numbers
 from steepest.tables.schema import Column
-from steepest.tables.series import spread
+from steepest.tables.series import counts, nulls, spread
 from steepest.tables.words import LOOSE_TRUTH, fold, looks_missing, tidy
 
 DTYPES: dict[str, pl.DataType] = {
@@ -77,7 +77,7 @@ def infinity_error(name: str, infinite: np.ndarray) -> SteepestError:
 
 
 def _all_whole(values: pl.Series) -> bool:
-    if any(value is not None and not value.is_integer() for value in values.head(4).to_list()):
+    if any(value is not None and not value.is_integer() for value in values[:4].to_list()):
         return False
     array = values.to_numpy()
     return not ((array > np.floor(array)) | (np.abs(array) > 2**53)).any()
@@ -93,14 +93,15 @@ def _dates(cells: Cells, column: Column) -> pl.Series:
     if raw.dtype == dtype:
         return raw
     if cells.native == "date":
-        instants = raw.dt.epoch("us")
+        instants = instants_of_dates(raw)
     elif cells.native == "number":
         instants = instants_of_numbers(raw)
     else:
         readings = cells.dates.instants
         instants = readings[column.date_order or "dmy"]
         if instants.null_count() > raw.null_count():
-            instants = instants.fill_null(instants_of_numbers(raw.cast(pl.Float64, strict=False)))
+            numbers = instants_of_numbers(raw.cast(pl.Float64, strict=False))
+            instants = numbers.zip_with(pl.Series(nulls(instants)), instants)
     return (
         (instants // DAY).cast(pl.Int32).cast(dtype)
         if column.holds == "date"
@@ -113,8 +114,8 @@ def _unreadable(cells: Cells, values: pl.Series, column: Column) -> Counter[str]
     if values.null_count() > cells.raw.null_count() and not (
         cells.native == "number" and values.dtype.is_numeric()
     ):
-        failed = cells.text.filter(values.is_null() & cells.text.is_not_null())
-        for cell, rows in failed.rename("cell").value_counts().sort("cell").iter_rows():
+        failed = cells.text[np.flatnonzero(nulls(values) & ~nulls(cells.text))]
+        for cell, rows in counts(failed).items():
             word = tidy(cell)
             infinite = (
                 word.casefold().lstrip("+-") in ("inf", "infinity") and values.dtype.is_numeric()

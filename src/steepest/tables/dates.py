@@ -1,6 +1,5 @@
 """Dates and clock times as people write them."""
 
-import calendar
 import datetime
 import re
 from collections import Counter
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from steepest.tables.options import DATE_ORDERS
-from steepest.tables.series import SHORT, distinct, spread
+from steepest.tables.series import distinct, engine_works, is_short, spread
 from steepest.tables.words import tidy
 
 DAY = 86_400_000_000  # Instants are microseconds since 1970.
@@ -41,6 +40,7 @@ _CLOCK = re.compile(
 )
 _DAY_AND_CLOCK = r"^\s*(.{6,}?)(?:T|,? +)([0-9]{1,2}(?::[0-9]{2}|\.[0-9]{2}\.[0-9]{2}).*)$"
 _ISO_FORMATS = {
+    "%Y-%m-%d": r"[0-9]{4}-[0-9]{2}-[0-9]{2}",
     "%Y-%m-%d %H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}(\.[0-9]+)?",
     "%Y-%m-%dT%H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?",
     "%Y-%m-%dT%H:%M:%S%.fZ": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?Z",
@@ -52,13 +52,11 @@ def _instant(year: str, month: str, day: str) -> int | None:
         return None
     full_year = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100  # As POSIX does.
     number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
-    if not (
-        full_year >= 1000
-        and 1 <= number <= 12
-        and 1 <= int(day) <= calendar.monthrange(full_year, number)[1]
-    ):
+    try:
+        days = datetime.date(full_year, number, int(day)).toordinal() - _EPOCH
+    except ValueError:
         return None
-    return (datetime.date(full_year, number, int(day)).toordinal() - _EPOCH) * DAY
+    return days * DAY if full_year >= 1000 else None
 
 
 def parse_day(cell: str) -> tuple[int | None, ...]:
@@ -127,13 +125,13 @@ class Dates:
 
 def read_dates(cells: pl.Series, sample: list[str]) -> Dates:
     """Days and clock times repeat far more than instants do, so Python reads them apart."""
-    if len(cells) <= SHORT:
+    if standard := _read_standard(cells, sample):
+        return standard
+    if is_short(cells):
         halves = [(None, None) if cell is None else _split(cell) for cell in cells.to_list()]
         days, clocks = (
             pl.Series([pair[side] for pair in halves], dtype=pl.String) for side in (0, 1)
         )
-    elif standard := _read_standard(cells, sample):
-        return standard
     elif cells.str.contains(r":|\.[0-9]{2}\.[0-9]{2}(?:[^0-9]|$)").any():
         days, clocks = cells.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
         days, clocks = days.fill_null(cells), clocks.fill_null("0:00")
@@ -157,9 +155,13 @@ def read_dates(cells: pl.Series, sample: list[str]) -> Dates:
 
 def _read_standard(cells: pl.Series, sample: list[str]) -> Dates | None:
     for layout, pattern in _ISO_FORMATS.items():
-        if sample and re.fullmatch(pattern, sample[0]):
+        if len(cells) > 100 and sample and re.fullmatch(pattern, sample[0]) and engine_works():
             read = cells.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
-            if read.null_count() == cells.null_count():
+            # Polars would also take 24-01-31 for the year 24.
+            if (
+                read.null_count() == cells.null_count()
+                and read.to_physical().min() > -354_000 * DAY
+            ):
                 return Dates(dict.fromkeys(DATE_ORDERS, read.to_physical()), layout.endswith("Z"))
     return None
 
@@ -167,6 +169,11 @@ def _read_standard(cells: pl.Series, sample: list[str]) -> Dates | None:
 def read_times(cells: pl.Series) -> pl.Series:
     times = {cell: read[0] % DAY * 1000 for cell in distinct(cells) if (read := parse_clock(cell))}
     return spread(cells, times, pl.Int64).cast(pl.Time)
+
+
+def instants_of_dates(dates: pl.Series) -> pl.Series:
+    zone = getattr(dates.dtype, "time_zone", None)
+    return dates.cast(pl.Datetime("us", zone)).to_physical()
 
 
 def instants_of_numbers(numbers: pl.Series) -> pl.Series:

@@ -1,6 +1,7 @@
 """CSV and its relatives: bytes to text, and text to cells."""
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -13,6 +14,7 @@ from steepest.core.errors import SteepestError
 from steepest.tables.layout import HEAD_ROWS, Layout, find_layout
 from steepest.tables.options import DELIMITER_NAMES, ReadOptions
 from steepest.tables.schema import Note, Schema
+from steepest.tables.series import engine_works, forked
 
 MOST_COLUMNS = 100_000
 _DELIMITERS = ",;\t|"
@@ -82,7 +84,12 @@ def read_delimited(
     skipped = starts[layout.first_row]
     body = data[sum(len(line.encode()) for line in lines[:skipped]) :] if skipped else data
     spaced = any(f'{delimiter} "' in line for line in lines)
-    cells = None if spaced else _parse_regular(body, delimiter, width)
+    fast = (
+        not spaced
+        and (len(body) > 50_000 or (len(lines) == wanted and not forked()))
+        and engine_works()
+    )
+    cells = _parse_regular(body, delimiter, width) if fast else None
     if cells is None:
         cells = _parse_irregular(body, delimiter, width, skipped)
     if delimiter != "," and width > 1:
@@ -104,7 +111,7 @@ def _sniff(lines: list[str]) -> str:
     common = [
         mark
         for mark in _DELIMITERS
-        if counts[mark] > 0.5 * len(lines) and counts[mark] >= max(counts.values()) - 0.0
+        if counts[mark] > 0.5 * len(lines) and counts[mark] >= max(counts.values())
     ]
     if len(common) < 2:
         return common[0] if common else max(counts, key=counts.__getitem__)
@@ -189,4 +196,4 @@ def _parse_irregular(body: bytes, delimiter: str, width: int, skipped: int) -> p
                 schema,
             )
         )
-    return pl.concat(parts) if parts else pl.DataFrame(schema=schema)
+    return functools.reduce(pl.DataFrame.vstack, parts, pl.DataFrame(schema=schema))

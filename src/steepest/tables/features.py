@@ -9,7 +9,6 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,7 +16,7 @@ import polars as pl
 from steepest.tables.conversion import infinity_error
 from steepest.tables.dates import DAY
 from steepest.tables.schema import Column, Frozen
-from steepest.tables.series import SHORT, distinct, spaced_sample, spread
+from steepest.tables.series import counts, distinct, is_short, spaced_sample, spread
 from steepest.tables.words import UNSPACED
 
 _WORDS = re.compile(f"[^\\W_{UNSPACED}]+|[{UNSPACED}]")
@@ -111,16 +110,11 @@ class CategoryPart(Frozen):
 
     @classmethod
     def fit(cls, values: pl.Series, column: Column, numeric: bool, most: int) -> "CategoryPart":
-        counted: Any = (
-            Counter(values.to_list()).items()
-            if len(values) <= SHORT
-            else values.rename("level").value_counts().iter_rows()
-        )
-        counts: Counter[str | None] = Counter()
-        for cell, rows in counted:
-            counts[(cell and column.label(cell)) or None] += rows
-        missing = counts.pop(None, 0)
-        ranked = sorted((-rows, level) for level, rows in counts.items() if level is not None)
+        counted: Counter[str | None] = Counter()
+        for cell, rows in counts(values).items():
+            counted[column.label(cell) if cell else None] += rows
+        missing = counted.pop(None, 0)
+        ranked = sorted((-rows, level) for level, rows in counted.items() if level is not None)
         levels, sizes = tuple(level for _, level in ranked), [-rows for rows, _ in ranked]
         if not numeric:
             return cls(numeric, levels)
@@ -156,7 +150,7 @@ class CategoryPart(Frozen):
             label = cell and column.label(cell)
             return position.get(label, -2) if label else -1
 
-        if len(values) <= SHORT:
+        if is_short(values):
             return np.array(list(map(code, values.to_list())), np.intp)
         known = values.cast(self._dtype, strict=False)
         codes = known.to_physical().cast(pl.Int64).fill_null(-1).to_numpy().copy()
@@ -297,8 +291,8 @@ class TextPart(Frozen):
     @classmethod
     def fit(cls, values: pl.Series, column: Column, numeric: bool, most: int) -> "TextPart":
         sample = spaced_sample(values, 4000)
-        counts = Counter(itertools.chain.from_iterable(map(_tokens, sample)))
-        ranked = sorted((-rows, word) for word, rows in counts.items() if 2 <= rows < len(values))
+        counted = Counter(itertools.chain.from_iterable(map(_tokens, sample)))
+        ranked = sorted((-rows, word) for word, rows in counted.items() if 2 <= rows < len(values))
         most = min(most, max(32, 50_000_000 // max(len(values), 1)))  # The matrix is dense.
         words = tuple(word for _, word in ranked[:most])
         return (

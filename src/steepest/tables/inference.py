@@ -3,7 +3,7 @@
 import functools
 import operator
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from steepest.tables.markers import find_markers
 from steepest.tables.numbers import parse_number
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column, Schema
+from steepest.tables.series import counts
 from steepest.tables.spelling import Conventions, named_like_id, value_kind
 from steepest.tables.statistics import (
     LabelSummary,
@@ -48,6 +49,7 @@ class Inferred:
     column: Column
     converted: list[Converted] = field(default_factory=list)
     summary: NumberSummary | LabelSummary | None = None
+    merged: list[str] = field(default_factory=list)  # Rarer spellings of its levels.
     problem: SteepestError | None = None  # Why it could only be read as text.
 
 
@@ -236,12 +238,31 @@ def _is_row_number(name: str, summary: NumberSummary, position: int, width: int)
 def _settle_labels(found: Inferred, summary: LabelSummary, options: ReadOptions) -> None:
     kind = options.types.get(found.name) or _use_of_labels(found, summary)
     levels = sorted(summary.levels or ()) if kind in ("category", "constant") else []
-    answers = {fold(level) for level in levels}
     found.column = replace(found.column, kind=kind, levels=tuple(levels))
-    if answers == {"yes", "no"} and len(levels) > 2:  # Yes, yes and YES, as people type them.
-        rows = Counter(label for block in found.converted for label in block.values.to_list())
-        usual = {fold(level): level for level in sorted(levels, key=rows.__getitem__)}
-        _read(found, replace(found.column, levels=tuple(sorted(usual.values()))), options)
+    if found.name not in options.types and (variants := _retyped_words(levels)):
+        rows = _total(counts(block.values) for block in found.converted)
+        for spellings in variants:
+            found.merged += sorted(spellings, key=rows.__getitem__)[:-1]
+        _read(
+            found, replace(found.column, levels=tuple(sorted({*levels} - {*found.merged}))), options
+        )
+
+
+def _retyped_words(levels: list[str]) -> list[list[str]]:
+    """Groups of levels that are one word as different people type it: Male, male and MALE.
+
+    Case has a meaning in codes (Aa, mW, x1B), so these stay apart.
+    """
+    groups = defaultdict(list)
+    for level in levels if len(levels) <= 1000 else ():
+        groups[fold(level)].append(level)
+    return [
+        spellings
+        for key, spellings in groups.items()
+        if len(spellings) > 1
+        and re.fullmatch(r"no|[^\W\d]{3,}\D*", key)
+        and not any(re.search("[a-z][A-Z]", spelling) for spelling in spellings)
+    ]
 
 
 def _use_of_labels(found: Inferred, summary: LabelSummary) -> str:

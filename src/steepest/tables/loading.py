@@ -14,6 +14,7 @@ from steepest.tables.inference import for_columns, given_markers, infer_columns
 from steepest.tables.notes import notes_on_new_rows, notes_on_typing, notes_on_values
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column, Note, Schema
+from steepest.tables.series import require_engine
 from steepest.tables.sources import RawTable, read_source
 from steepest.tables.spelling import Conventions, describe_strays, value_kind
 from steepest.tables.statistics import survey
@@ -86,6 +87,7 @@ def load_table(
             )
     unseen: dict[str, int] = {}
     if schema is None:
+        require_engine("Typing a new table")
         cells = {one.name: Cells(one, options.missing_in(one.name)) for one in raw.cells}
         inferred = infer_columns([cells], options, raw.delimiter)
         for found in inferred:

@@ -39,6 +39,14 @@ def _decisions(found: Inferred) -> Iterable[tuple[str, str]]:
             "id-column",
             "a row id, which is no feature (--type COLUMN=number or =category uses it).",
         )
+    if found.merged:
+        yield (
+            "respelled-category",
+            (
+                f"read {quoted(found.merged, 3)} in the usual spelling "
+                "(--type COLUMN=category keeps all spellings apart)."
+            ),
+        )
     if column.kind == "constant":
         yield "constant-column", "the same in every row, so no feature."
     if column.decimal == "," and (cells.decimal_marks or cells.doubtful_numbers):
@@ -69,7 +77,7 @@ def _decisions(found: Inferred) -> Iterable[tuple[str, str]]:
             yield "missing-word", f"{word!r} is missing."
         elif word in column.missing_words:
             yield "missing-word", f"{word!r} is missing (--keep {word!r} makes it a category)."
-        elif column.kind == "category":
+        elif column.kind == "category" and word != "none":
             yield (
                 "kept-word",
                 f"{word!r} is a category of its own (--missing {word!r} makes it missing).",

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from steepest.tables.series import distinct, spread
+from steepest.tables.series import counts, distinct, is_short, matches, nulls, spread
 from steepest.tables.words import looks_missing, tidy
 
 _ASCII = str.maketrans("０１２３４５６７８９．，＋－−–％￥（）’\u2009", "0123456789.,+---%¥()' ")
@@ -42,6 +42,7 @@ _PROOF = {
     rf"|[{mark}][0-9]+[eE][+-]?[0-9]|[{other}][0-9]{{2,3}}[{other}][0-9]{{3}}"
     for mark, other in (".,", ",.")
 }
+_OF_POINTS = (_DOUBTFUL["."], _PROOF["."])
 
 
 def parse_number(cell: str) -> tuple[float, str] | None:
@@ -77,7 +78,9 @@ class Numbers:
 
     values: pl.Series  # Int64 or Float64, null where a cell is no number.
     text: pl.Series
+    sample: list[str]
     plain: bool = True  # No cell has a comma or a unit.
+    single_mark: bool = False  # No cell has a point.
     units: pl.Series | None = None
     missing_words: Counter[str] = field(default_factory=Counter)
     strays: Counter[str] = field(default_factory=Counter)
@@ -86,19 +89,20 @@ class Numbers:
         """Whether some cell shows that ``mark`` is the decimal mark."""
         if self.values.dtype == pl.Int64 or (self.plain and mark == ","):
             return False
-        first = zip(self.text.head(8).to_list(), self.values.head(8).to_list(), strict=True)
-        if any(value is not None and re.search(_PROOF[mark], cell) for cell, value in first):
+        if any(re.search(_PROOF[mark], cell) and parse_number(cell) for cell in self.sample):
             return True
-        return self._matching(_PROOF[mark]).any()
+        return bool(self._matching(_PROOF[mark]).any())
 
     def doubtful_cell(self, mark: str) -> str | None:
         if self.values.dtype == pl.Int64 or (self.plain and mark == ","):
             return None
-        rows = np.flatnonzero(self._matching(_DOUBTFUL[mark]).to_numpy())
+        rows = np.flatnonzero(self._matching(_DOUBTFUL[mark]))
         return self.text[int(rows[0])] if len(rows) else None
 
-    def _matching(self, pattern: str) -> pl.Series:
-        return self.text.str.contains(pattern) & self.values.is_not_null()
+    def _matching(self, pattern: str) -> np.ndarray:
+        if not self.values.count() or (self.single_mark and pattern in _OF_POINTS):
+            return np.zeros(len(self.values), bool)
+        return matches(self.text, pattern) & ~nulls(self.values)
 
     def settled(self, decimal: str | None, unit: str) -> pl.Series:
         """The values, with null where a cell has another unit than the column."""
@@ -106,7 +110,7 @@ class Numbers:
             return self.values
         values = self.values.to_numpy().copy()
         if decimal is not None:
-            grouped = self._matching(_DOUBTFUL["." if decimal == "," else ","]).to_numpy()
+            grouped = self._matching(_DOUBTFUL["." if decimal == "," else ","])
             values[grouped] = np.round(values[grouped] * 1000)
         if self.units is not None:
             for found in distinct(self.units):
@@ -120,24 +124,26 @@ class Numbers:
 
 def read_numbers(cells: pl.Series, sample: list[str], missing: Collection[str]) -> Numbers:
     """Polars reads plain numbers; Python then reads each distinct cell of the rest."""
-    if any(cell != cell.strip() for cell in sample):
+    shown = "".join(sample)
+    if " " in shown and not is_short(cells):
         cells = cells.str.strip_chars()
-    whole = not any("." in cell or "," in cell for cell in sample)
+    whole = "." not in shown and "," not in shown
     values = cells.cast(pl.Int64 if whole else pl.Float64, strict=False)
-    if values.null_count() == cells.null_count() and (whole or not np.isnan(values.sum())):
-        return Numbers(values, cells)
-    numbers = Numbers(values, cells, plain=not any("," in cell for cell in sample))
-    if not numbers.plain:
+    if values.null_count() == cells.null_count() and (whole or not math.isnan(values.sum())):
+        return Numbers(values, cells, sample)
+    numbers = Numbers(values, cells, sample)
+    if "," in shown and not is_short(cells):
         values = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    elif whole and cells.len() - values.count() > 1000:
-        floats = cells.cast(pl.Float64, strict=False).fill_nan(None)
+        numbers.plain, numbers.single_mark = False, not cells.str.contains(".", literal=True).any()
+    elif whole and cells.count() - values.count() > 1000:
+        floats = cells.cast(pl.Float64, strict=False)
         values = floats if floats.count() > values.count() else values
-    failed = values.is_null() if values.dtype == pl.Int64 else values.fill_nan(None).is_null()
-    rows = np.flatnonzero((failed & cells.is_not_null()).to_numpy())
-    rest = cells.gather(rows)
+    array = values.cast(pl.Float64).to_numpy().copy()
+    rows = np.flatnonzero(np.isnan(array) & ~nulls(cells))
+    rest = cells[rows]
     read: dict[str, float] = {}
     units: dict[str, str] = {}
-    for cell, count in Counter(rest.to_list()).items():
+    for cell, count in counts(rest).items():
         word = tidy(cell)
         if looks_missing(word) or word in missing:
             numbers.missing_words[word] += count
@@ -146,7 +152,8 @@ def read_numbers(cells: pl.Series, sample: list[str], missing: Collection[str]) 
         else:
             read[cell], units[cell] = parsed
     if read or values.dtype == pl.Float64:
-        values = values.cast(pl.Float64).clone().scatter(rows, spread(rest, read, pl.Float64))
+        array[rows] = spread(rest, read, pl.Float64).to_numpy()
+        values = pl.Series(cells.name, array, nan_to_null=True)
         numbers.plain &= not read
     if any(units.values()):
         numbers.units = spread(cells, units, pl.String)

@@ -12,6 +12,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.tables.cells import cell_text
+from steepest.tables.series import engine_works
 
 MOST_NESTING = 32
 
@@ -20,7 +21,7 @@ def read_json(data: bytes) -> pl.DataFrame:
     """One row for each object. Nested objects become columns such as ``address.city``."""
     # Polars' parser overflows its stack on deep nesting, and blanks whole numbers beyond 64 bits.
     lines = data.count(b"\n") + 1
-    if lines > 1000 and b"[" not in data and data.count(b"{") <= lines:
+    if lines > 1000 and b"[" not in data and data.count(b"{") <= lines and engine_works():
         try:
             return pl.read_ndjson(io.BytesIO(data), infer_schema_length=None)
         except pl.exceptions.PolarsError:

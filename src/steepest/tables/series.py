@@ -1,34 +1,80 @@
-"""Work on a column through its distinct values.
+"""Operations on a column that use Python when it is short, and Polars' query engine when long.
 
-A Polars expression costs some hundred microseconds at any size, so short columns use Python.
+A query costs some hundred microseconds at any size. The engine also waits for ever in a process
+that was forked after using it, so there the Python way serves every length.
 """
 
+import functools
+import os
+import re
+import threading
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-SHORT = 2000
+from steepest.core.errors import SteepestError
+
+_SHORT = 2000
+_FIRST_PROCESS = os.getpid()
+
+
+def forked() -> bool:
+    return os.getpid() != _FIRST_PROCESS
+
+
+@functools.cache
+def _engine_answers(process: int) -> bool:
+    probe = threading.Thread(target=pl.read_csv, args=(b"a\n1\n",), daemon=True)
+    probe.start()
+    probe.join(3)
+    return not probe.is_alive()
+
+
+def engine_works() -> bool:
+    return not forked() or _engine_answers(os.getpid())
+
+
+def require_engine(purpose: str) -> None:
+    if not engine_works():
+        raise SteepestError(
+            f"{purpose} needs Polars' threads, which a forked process does not inherit. Start "
+            'processes with multiprocessing.get_context("spawn") or joblib, or use threads.'
+        )
+
+
+def is_short(cells: pl.Series) -> bool:
+    return len(cells) <= _SHORT or not engine_works()
 
 
 def distinct(cells: pl.Series) -> list[Any]:
     """The values other than null, in order of first appearance."""
-    found = (
-        dict.fromkeys(cells.to_list())
-        if len(cells) <= SHORT
-        else cells.unique(maintain_order=True).to_list()
-    )
-    return [value for value in found if value is not None]
+    if is_short(cells):
+        found = dict.fromkeys(cells.to_list())
+        found.pop(None, None)
+        return list(found)
+    return cells.unique(maintain_order=True).drop_nulls().to_list()
+
+
+def counts(cells: pl.Series) -> Counter[Any]:
+    """The number of rows with each value, null included."""
+    if is_short(cells):
+        return Counter(cells.to_list())
+    counted = cells.alias("cell").value_counts()
+    cell, rows = counted.sort("cell").get_columns()
+    return Counter(dict(zip(cell.to_list(), rows.to_list(), strict=True)))
 
 
 def spread(cells: pl.Series, values: Mapping[Any, Any], dtype: Any) -> pl.Series:
     """``values[cell]`` for each cell, and null for a cell that is not among them."""
-    if len(cells) <= SHORT or not values:
+    if not values:
+        return pl.Series(cells.name, dtype=dtype).clear(len(cells))
+    if is_short(cells):
         return pl.Series(cells.name, list(map(values.get, cells.to_list())), dtype)
-    old, new = (
-        pl.Series(list(values), dtype=cells.dtype),
-        pl.Series(list(values.values()), dtype=dtype),
-    )
+    old = pl.Series(list(values), dtype=cells.dtype)
+    new = pl.Series(list(values.values()), dtype=dtype)
     return cells.replace_strict(old, new, default=None, return_dtype=dtype)
 
 
@@ -36,15 +82,38 @@ def respell(cells: pl.Series, changes: Mapping[str, str | None]) -> pl.Series:
     """The cells, with those in ``changes`` replaced."""
     if not changes:
         return cells
-    if len(cells) <= SHORT:
-        return pl.Series(
-            cells.name, [changes.get(cell, cell) for cell in cells.to_list()], pl.String
-        )
+    if is_short(cells):
+        changed = [changes.get(cell, cell) for cell in cells.to_list()]
+        return pl.Series(cells.name, changed, pl.String)
     return cells.replace(list(changes), pl.Series(list(changes.values()), dtype=pl.String))
+
+
+def matches(cells: pl.Series, pattern: str) -> np.ndarray:
+    """Which cells contain the regular expression."""
+    if is_short(cells):
+        search = re.compile(pattern).search
+        return np.array([bool(cell and search(cell)) for cell in cells.to_list()], bool)
+    return cells.str.contains(pattern).fill_null(False).to_numpy()
+
+
+def nulls(values: pl.Series) -> np.ndarray:
+    if not values.null_count():
+        return np.zeros(len(values), bool)
+    if is_short(values):
+        return np.array([value is None for value in values.to_physical().to_list()])
+    return values.is_null().to_numpy()
+
+
+def present(values: pl.Series) -> np.ndarray:
+    """The numbers other than null."""
+    return (values.filter(~nulls(values)) if values.null_count() else values).to_numpy()
 
 
 def spaced_sample(cells: pl.Series, size: int) -> list[Any]:
     """About ``size`` values other than null, from all parts of the column."""
-    cells = cells.drop_nulls() if cells.null_count() else cells
-    step = len(cells) // size | 1  # An odd step meets both sides of alternating rows.
-    return (cells.gather_every(step) if step > 1 else cells).to_list()
+    step = cells.count() // size | 1  # An odd step meets both sides of alternating rows.
+    if len(cells) > 10 * size and not cells.null_count():
+        return cells[np.arange(0, len(cells), step)].to_list()
+    if is_short(cells):
+        return [cell for cell in cells.to_list() if cell is not None][::step]
+    return cells.drop_nulls().gather_every(step).to_list()

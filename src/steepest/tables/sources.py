@@ -24,6 +24,7 @@ from steepest.tables.layout import Layout, name_columns, trim
 from steepest.tables.options import ReadOptions
 from steepest.tables.records import from_pandas, from_records, from_values, read_json
 from steepest.tables.schema import Note, Schema
+from steepest.tables.series import require_engine
 from steepest.tables.words import column_names
 from steepest.tables.workbooks import read_workbook
 
@@ -130,6 +131,7 @@ def _read_file(
 ) -> RawTable:
     data, is_workbook = _bytes_of(path)
     if data.startswith(b"PAR1") and (path.suffix.lower() == ".parquet" or data.endswith(b"PAR1")):
+        require_engine("Parquet")
         try:
             return RawTable(_renamed(pl.read_parquet(data), options))
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
@@ -137,6 +139,7 @@ def _read_file(
                 f"it is a damaged Parquet file ({error}). Copy or export it again."
             ) from error
     if is_workbook:
+        require_engine("a workbook")
         return _tabled(*read_workbook(data, options, schema), None, options, schema, optional)
     for start, what in _OTHER_FORMATS.items():
         if data[:100].lstrip().lower().startswith(start.lower()):

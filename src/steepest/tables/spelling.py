@@ -17,6 +17,7 @@ _ID_NAME = re.compile(
     r".*(user|customer|client|item|order|product|patient|member|account|record|case|row)id"
     r"|.*(编号|序号|编码|代码|单号|学号|工号|卡号)|unnamed\W*0|.*[^a-z]id"
 )
+_CODE_NAME = re.compile(r"(?i)code|zip|邮编")
 _CODE = re.compile(r"(?=.*[0-9])[A-Za-z0-9][A-Za-z0-9/-]*")
 
 
@@ -60,7 +61,7 @@ def _are_numbers(name: str, found: Survey) -> bool:
         return True
     if not found.fractions:
         coded = sum(bool(_CODE.fullmatch(cell)) for cell in found.strays)
-        if named_like_id(name) or coded >= 3:
+        if named_like_id(name) or _CODE_NAME.search(name) or coded >= 3:
             return False  # 85123A among 85123 and 85124.
     if repeated:
         return strays <= 0.01 * found.filled  # "5+" among 1 to 4 is a level of its own.
@@ -104,16 +105,16 @@ class Conventions:
         if self.options.decimal:
             return self.options.decimal
         # Only where semicolons or tabs make room for decimal commas may 1.234 be a thousand.
-        point_is_plain = "," not in doubts and (
-            self.delimiter is None or (self.delimiter == "," and self.decimal != ",")
-        )
-        if doubts and point_is_plain:
+        only_points = doubts.keys() == {"."}
+        if only_points and self.delimiter in (None, ",") and self.decimal != ",":
             return "."
-        known = (None if found.decimal_marks else self.decimal) or (trained and trained.decimal)
-        if known or not doubts:
-            return known or None
-        if "," not in doubts and self.delimiter != ";":
-            return "."
+        # A workbook's true numbers show a point, whichever mark its text cells use.
+        if not (only_points and self.delimiter is None):
+            known = (None if found.decimal_marks else self.decimal) or (trained and trained.decimal)
+            if known or not doubts:
+                return known or None
+            if only_points and self.delimiter != ";":
+                return "."
         mark = "," if "," in doubts else "."
         other = "." if mark == "," else ","
         raise SteepestError(

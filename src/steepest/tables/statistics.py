@@ -17,14 +17,15 @@ import numpy as np
 import polars as pl
 
 from steepest.tables.cells import Cells
-from steepest.tables.dates import DAY, looks_like_date, parse_clock
+from steepest.tables.dates import DAY, instants_of_dates, looks_like_date, parse_clock
 from steepest.tables.markers import could_be_marker
 from steepest.tables.numbers import parse_number
-from steepest.tables.series import SHORT, spaced_sample
+from steepest.tables.series import counts, matches, nulls, present, spaced_sample
 from steepest.tables.words import TRUTH, UNSPACED, looks_missing, tidy
 
 FEW = 20  # Distinct numbers are listed up to this many.
 MOST_LEVELS = 20_000  # Categories are listed up to this many.
+_CODE = r"^\s*(?:0[0-9]+|[0-9]{17,})\s*$"
 _WORD = re.compile(f"[{UNSPACED}]{{1,2}}|[^\\s|{UNSPACED}]+")
 
 
@@ -130,7 +131,7 @@ def survey(cells: Cells, wanted: str | None = None) -> Survey:
         found.native = cells.native
         if isinstance(raw.dtype, pl.Datetime):
             found.zoned = raw.dtype.time_zone is not None
-            found.clocks = _has_clocks(raw.dt.epoch("us"))
+            found.clocks = _has_clocks(instants_of_dates(raw))
         return found
     sample = [] if wanted or cells.declared_category else [tidy(cell) for cell in cells.sample]
 
@@ -178,48 +179,41 @@ def _survey_numbers(cells: Cells, found: Survey) -> None:
     _count_missing(found)
     found.numbers, found.strays = numbers.values.count(), _commonest(numbers.strays, Counter())
     if numbers.units is not None:
-        found.units = Counter(filter(None, numbers.units.to_list()))
+        found.units = Counter({unit: rows for unit, rows in counts(numbers.units).items() if unit})
     found.decimal_marks = set(filter(numbers.proves, ".,"))
     for mark in {".", ","} - (found.decimal_marks if len(found.decimal_marks) == 1 else set()):
         if cell := numbers.doubtful_cell(mark):
             found.doubtful_numbers[mark] = cell
     found.fractions = bool(found.decimal_marks)
-    found.few_numbers = _few_distinct(_present(numbers.values))
+    found.few_numbers = _few_distinct(numbers.values)
     if not found.fractions and found.numbers:
-        padded = (numbers.text >= "00") & (numbers.text < "0:") & numbers.values.is_not_null()
-        too_long = (
-            numbers.values.dtype == pl.Float64
-            and numbers.text.str.contains(r"^\s*[0-9]{17,}\s*$").any()
-        )
-        found.codes = padded.any() or too_long
+        if numbers.values.dtype == pl.Int64:  # Comparing is several times faster than matching.
+            padded = (numbers.text >= "00") & (numbers.text < "0:")
+            found.codes = padded.any() and bool((matches(numbers.text, _CODE)).any())
+        else:
+            found.codes = bool(matches(numbers.text, _CODE).any())
 
 
 def _survey_dates(cells: Cells, found: Survey) -> None:
     dates = cells.dates
     found.dates, found.doubtful_date, found.zoned = dates.counts(), dates.doubtful_cell, dates.zoned
-    readings = list(dates.instants.values())
-    found.any_dates = (
-        readings[0].is_not_null() | readings[1].is_not_null() | readings[2].is_not_null()
-    ).sum()  # type: ignore[assignment]
+    unread = np.logical_and.reduce(list(map(nulls, dates.instants.values())))
+    found.any_dates = int((~unread).sum())
     for order, instants in dates.instants.items():
-        if len(values := _present(instants)):
+        if len(values := present(instants)):
             found.date_ends[order] = int(values.min()), int(values.max())
     found.clocks = _has_clocks(dates.instants[max(found.dates, key=found.dates.__getitem__)])
 
 
 def _has_clocks(instants: pl.Series) -> bool:
-    values = _present(instants)
+    values = present(instants)
     return bool((values[:100] % DAY).any() or (values % DAY).any())
 
 
-def _present(values: pl.Series) -> np.ndarray:
-    return (values.drop_nulls() if values.null_count() else values).to_numpy()
-
-
-def _few_distinct(values: np.ndarray) -> set[float] | None:
-    found = set(values[:200].tolist())
+def _few_distinct(values: pl.Series) -> set[float] | None:
+    found = set(values[:200].to_list()) - {None}
     if len(found) <= FEW and len(values) > 200:
-        found = set(pl.Series(values).unique().head(FEW + 1).to_list())
+        found = set(values.unique()[: FEW + 2].to_list()) - {None}
     return found if len(found) <= FEW else None
 
 
@@ -249,11 +243,11 @@ def summarise_numbers(
     column: pl.Series, count_distinct: bool, markers: Iterable[float] = ()
 ) -> NumberSummary:
     """``column`` has no NaN, and is Int64 if all its values are whole."""
-    values = _present(column)
+    values = present(column)
     found = NumberSummary(rows=len(column), count=len(values))
     if not len(values):
         return found
-    found.few, found.fractions = _few_distinct(values), column.dtype == pl.Float64
+    found.few, found.fractions = _few_distinct(column), column.dtype == pl.Float64
     first, last = values[0].item(), values[-1].item()
     consecutive = (
         last - first == len(values) - 1 and not found.fractions and (np.diff(values) == 1).all()
@@ -292,7 +286,7 @@ def summarise_labels(labels: pl.Series, levels: list[str]) -> LabelSummary:
     found = LabelSummary(rows=len(labels), count=labels.count())
     found.levels = set(levels) if len(levels) <= MOST_LEVELS else None
     found.distinct = DistinctCount.of(pl.Series(levels, dtype=pl.String))
-    for cell in spaced_sample(labels, SHORT // 10):
+    for cell in spaced_sample(labels, 100):
         words = len(_WORD.findall(cell, 0, 500))
         found.sampled += 1
         found.words += words

@@ -35,6 +35,7 @@ def looks_missing(cell: str) -> bool:
 
 def fold(label: str) -> str:
     """One key for spellings that mean the same: ``Male`` and ``MALE.``; ``020`` and ``20.0``."""
+    label = unicodedata.normalize("NFKC", label)
     whole = _WHOLE.fullmatch(label)
     return (
         whole[1].strip("+") + whole[2] if whole else " ".join(label.casefold().rstrip(".").split())

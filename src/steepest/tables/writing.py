@@ -11,6 +11,7 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.core.files import written_atomically
 from steepest.tables.cells import cell_text
+from steepest.tables.series import require_engine
 
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet", ".jsonl")
 _STARTS_FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r])"
@@ -39,6 +40,7 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
     CSV and TSV are UTF-8 with a byte-order mark, without which Excel garbles Chinese.
     """
     suffix = check_table_path(path)
+    require_engine("Writing a table")
     with written_atomically(path) as temporary:
         try:
             if suffix == ".parquet":
@@ -65,11 +67,15 @@ def csv_bytes(frame: pl.DataFrame, delimiter: str = ",", mark: bool = False) -> 
         if column.dtype == pl.String and (risky := column.str.contains(_STARTS_FORMULA)).any():
             risky &= ~column.str.contains(_SIGNED_NUMBER)
             column = ("'" + column).zip_with(risky.fill_null(False), column).alias(column.name)
+        if isinstance(column.dtype, pl.Datetime):  # Spreadsheets do not know ISO's T.
+            column = column.dt.to_string("%F %T%.f" + "%:z" * bool(column.dtype.time_zone))
         name = column.name
         is_formula = re.match(_STARTS_FORMULA, name) and not re.match(_SIGNED_NUMBER, name)
         columns.append(column.alias("'" + name) if is_formula else column)
     buffer = io.BytesIO()
-    pl.DataFrame(columns).write_csv(buffer, separator=delimiter, include_bom=mark)
+    pl.DataFrame(columns).write_csv(
+        buffer, separator=delimiter, include_bom=mark, time_format="%T%.f"
+    )
     return buffer.getvalue()
 
 
