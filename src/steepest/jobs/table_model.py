@@ -1,16 +1,17 @@
 """The base of every saved model that ``steepest predict`` applies to a table."""
 
+import warnings
 from typing import Any, ClassVar
 
 import polars as pl
 
-from steepest import tables
+from steepest.tables import Schema, Table, load_table
 
 
 class TableModel:
     """A model with its preprocessing. ``schema`` has just the columns that it needs as input."""
 
-    schema: Any
+    schema: Schema
     # The keyword options of ``predict_table`` that ``steepest predict`` may pass on.
     options: ClassVar[tuple[str, ...]] = ()
 
@@ -20,8 +21,23 @@ class TableModel:
 
     def read(self, rows: Any) -> pl.DataFrame:
         """A path, or a pandas or Polars frame, matched by name and typed as in training."""
-        return tables.load_table(rows, self.schema).frame  # type: ignore[attr-defined]
+        table = load_table(rows, self.schema)
+        warn_of_surprises(table)
+        return table.features
 
     def describe(self) -> dict[str, Any]:
         """Plain facts for ``steepest inspect``."""
         return {"columns": {column.name: column.kind for column in self.schema.columns}}
+
+
+def warn_of_surprises(table: Table) -> None:
+    """In Python, where no notes are printed, count the cells that a model cannot use."""
+    for note in table.notes:
+        if note.code in ("unseen-category", "unreadable-cells"):
+            warnings.warn(note.message, stacklevel=4)
+
+
+def free_name(name: str, taken: set[str]) -> str:
+    """``name``, or ``name_2``, ``name_3``, ... if it is taken."""
+    candidates = (f"{name}_{number}" if number > 1 else name for number in range(1, len(taken) + 2))
+    return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,0 +1,38 @@
+"""``steepest evaluate``."""
+
+from typing import Annotated, Any
+
+import typer
+
+from steepest.cli.reading import with_reading
+from steepest.cli.shared import Json, ModelFile, Seed, TableFile, print_json, progress
+
+
+@with_reading
+def command(
+    model_file: ModelFile,
+    file: TableFile,
+    reading: Any,
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The metric to show first. Default: that of training."),
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Score a saved model on new labelled rows, beside the trivial model.
+
+    Rows that the model was trained on give a score that is too good.
+
+    \b
+    Example:
+      steepest evaluate penguins/model.steepest this-year.csv
+    """
+    with progress("Scoring"):
+        from steepest.jobs.evaluate import evaluate
+
+        result = evaluate(model_file, file, metric=metric, seed=seed, options=reading)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        result.report().print()

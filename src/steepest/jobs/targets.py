@@ -1,0 +1,183 @@
+"""What a target column asks for: the task, the classes, and which class is "yes"."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steepest.core.errors import SteepestError, did_you_mean
+from steepest.report.words import count, listed
+from steepest.tables import Table
+
+TASKS = ("regression", "classification")
+MAX_CLASSES = 500
+
+_NAMES_A_CLASS = re.compile(r"class|label|type|categor|digit|cluster|code|类|标签", re.IGNORECASE)
+_YES = frozenset({"1", "true", "t", "yes", "y", "positive", "pos", "是", "有", "阳性"})
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A column to predict. Models see numbers, or each class's position in ``classes``."""
+
+    name: str
+    task: str
+    classes: np.ndarray | None = None  # The labels as the user wrote them.
+    values: tuple[Any, ...] = ()  # The same, as the table reader types them: "yes" may be True.
+    positive: int = 1
+
+    @property
+    def n_classes(self) -> int | None:
+        return None if self.classes is None else len(self.classes)
+
+    def encode(self, column: pl.Series) -> np.ndarray:
+        """``column``, which has no null, as floats or codes. An unknown label has code K."""
+        if self.task == "regression":
+            return _finite_numbers(column)
+        distinct = column.unique()
+        codes = pl.Series([self._code(value) for value in distinct], dtype=pl.Int32)
+        return column.replace_strict(distinct, codes).to_numpy(writable=True)
+
+    def _code(self, value: Any) -> int:
+        if value in self.values:
+            return self.values.index(value)
+        position = _position(value, [] if self.classes is None else self.classes.tolist())
+        return len(self.values) if position is None else position
+
+
+def read_target(table: Table, name: str, task: str | None = None, positive: Any = None) -> Target:
+    """Work out the task from column ``name``, unless it is given, and check the column."""
+    column = table.frame[name].drop_nulls()
+    if column.is_empty():
+        raise SteepestError(
+            f"Every value of the target {name!r} is missing. Choose another column."
+        )
+    if column.dtype.is_temporal():
+        raise SteepestError(
+            f"The target {name!r} holds dates or times. Predict a number instead, such as the "
+            "days until that date."
+        )
+    if column.dtype.is_numeric():
+        _finite_numbers(column)
+    values = column.unique().sort()
+    if len(values) == 1:
+        raise SteepestError(
+            f"The target {name!r} has only one value, {_label(table, name, values[0])!r}, so there "
+            "is nothing to learn. Add rows of another class or value, or choose another column."
+        )
+    if (task or _likely_task(column)) == "regression":
+        if positive is not None:
+            raise SteepestError(
+                f"--positive names one of two classes, and {name!r} is a number to predict."
+            )
+        _finite_numbers(column)
+        return Target(name, "regression")
+    _check_class_count(column, len(values))
+    if values.dtype.is_float() and (values == values.round()).all() and _is_small(values):
+        values = values.cast(pl.Int64)
+    labels = [_label(table, name, value) for value in values]
+    classes = np.array(labels, dtype=object if isinstance(labels[0], str) else None)
+    return Target(
+        name, "classification", classes, tuple(values), _positive(column, labels, positive)
+    )
+
+
+def _is_small(values: pl.Series) -> bool:
+    return bool((values.abs() < 2**53).all())
+
+
+def _likely_task(column: pl.Series) -> str:
+    if not column.dtype.is_numeric():
+        return "classification"
+    values, counts = np.unique(column.to_numpy(), return_counts=True)
+    if len(values) == 2:
+        return "classification"
+    if (values != np.round(values)).any() or len(column) < 5 * len(values):
+        return "regression"
+    if _NAMES_A_CLASS.search(column.name) and len(values) <= 100:
+        return "classification"
+    consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    if len(values) > (12 if consecutive else 6) or _tails_off(counts):
+        return "regression"
+    return "classification"
+
+
+def _tails_off(counts: np.ndarray) -> bool:
+    """Whether the counts fall away from one peak, as those of a grade or a tally do."""
+    peak = counts.argmax()
+    away = np.diff(counts) * np.where(np.arange(1, len(counts)) > peak, 1, -1)
+    has_one_peak = (away <= 2 * np.sqrt(counts[1:] + counts[:-1])).all()
+    return bool(len(counts) >= 5 and has_one_peak and (counts < counts[peak] / 3).sum() >= 2)
+
+
+def _finite_numbers(column: pl.Series) -> np.ndarray:
+    numbers = column.cast(pl.Float64, strict=False)
+    if numbers.has_nulls():
+        raise SteepestError(
+            f"The target {column.name!r} holds {column.filter(numbers.is_null())[0]!r}, which is "
+            "not a number. Correct that cell, or predict classes with --task classification."
+        )
+    # Beyond this, squared errors overflow.
+    if wild := (~(numbers.abs() < 1e150)).sum():
+        raise SteepestError(
+            f"The target {column.name!r} is infinite or beyond 1e150 in {count(int(wild), 'row')}. "
+            "Correct those cells, or leave them empty."
+        )
+    return numbers.to_numpy(writable=True)
+
+
+def _check_class_count(column: pl.Series, classes: int) -> None:
+    if classes <= min(MAX_CLASSES, max(len(column) / 2, 2)):
+        return
+    numbers = column.cast(pl.Float64, strict=False)
+    if 0 < numbers.null_count() < len(column) / 2:
+        strays = listed(map(repr, column.filter(numbers.is_null()).unique(maintain_order=True)), 3)
+        remedy = f"It looks like numbers, except for {strays}: correct or empty those cells."
+    else:
+        remedy = "Choose a column of classes, or of numbers with --task regression."
+    raise SteepestError(
+        f"The target {column.name!r} has {classes:,} different values in {len(column):,} rows, too "
+        f"many to be classes (at most {MAX_CLASSES}, with two rows each on average). {remedy}"
+    )
+
+
+def _label(table: Table, name: str, value: Any) -> Any:
+    """The table's usual spelling of a yes or no. Any other value is its own label."""
+    if not isinstance(value, bool) or table.cells[name].dtype == pl.Boolean:
+        return value
+    spelling = table.cells[name].filter(table.frame[name] == value).mode().sort()[0]
+    return spelling.strip() if isinstance(spelling, str) else spelling
+
+
+def _positive(column: pl.Series, labels: list[Any], given: Any) -> int:
+    if given is not None and len(labels) != 2:
+        raise SteepestError(
+            f"--positive names one of two classes, and {column.name!r} has {len(labels)}."
+        )
+    if given is not None:
+        position = _position(given, labels)
+        if position is None:
+            hint = did_you_mean(given, labels)
+            raise SteepestError(f"The target {column.name!r} has no class {given!r}. {hint}")
+        return position
+    if len(labels) != 2 or column.dtype != pl.String:
+        return 1
+    is_yes = [_plain(label) in _YES for label in labels]
+    if sum(is_yes) == 1:
+        return is_yes.index(True)
+    return int((column == labels[1]).sum() <= len(column) / 2)  # The rarer class.
+
+
+def _position(value: Any, labels: list[Any]) -> int | None:
+    """Where ``value`` is in ``labels``: exactly, or else as the only one that is spelled alike."""
+    if value in labels:
+        return labels.index(value)
+    alike = [at for at, label in enumerate(labels) if _plain(label) == _plain(value)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _plain(label: Any) -> str:
+    """A label less its case, outer spaces, and a final full stop or ".0"."""
+    return re.sub(r"\.0*$", "", str(label).strip().casefold())

@@ -1,0 +1,177 @@
+"""``train``: a table in; a model, an honest score and a diagnosis out."""
+
+import os
+import time as clock
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from steepest.core.validation import check_choice, check_number
+from steepest.diagnosis.metrics import find_metric
+from steepest.jobs.scoring import read_labelled
+from steepest.jobs.supervised import SupervisedModel
+from steepest.jobs.targets import TASKS
+from steepest.jobs.thresholds import Rule
+from steepest.jobs.train_columns import Mentioned, Names, assign_roles
+from steepest.jobs.train_result import TargetResult, TrainResult
+from steepest.jobs.train_target import FAMILIES, Problem, Settings, pose, solve
+from steepest.tables import Note, ReadOptions, Schema, load_table
+
+
+def train(
+    data: Any,
+    target: Names,
+    *,
+    task: str | None = None,
+    features: Names = None,
+    drop: Names = None,
+    positive: Any = None,
+    weight: str | None = None,
+    group: str | None = None,
+    time: str | bool | None = None,
+    test: Any = None,
+    model: str | None = None,
+    params: Mapping[str, Any] | None = None,
+    metric: str | None = None,
+    budget: float | None = None,
+    threshold: float | str | None = None,
+    min_precision: float | None = None,
+    min_recall: float | None = None,
+    cost: str | tuple[float, float] | None = None,
+    diagnose: bool = True,
+    baseline: float | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    options: ReadOptions | None = None,
+    on_progress: Callable[[float, str], None] | None = None,
+) -> TrainResult:
+    """Choose and fit a model, score it once on held-out rows, then refit it on all rows.
+
+    Parameters
+    ----------
+    data
+        A path, or a pandas or Polars frame.
+    target, features, drop
+        A column's name, a list of names, or a pattern such as ``"Class*"``. Several targets get a
+        learner each.
+    task
+        "regression" or "classification"; by default it is worked out from the target.
+    positive
+        Which of two classes is "yes".
+    weight, group, time
+        Columns: row weights; groups that a split must keep whole; the order of a time series.
+        A time series is looked for unless ``time`` is ``False``.
+    test
+        Labelled rows to score on, instead of a fifth of ``data``. They are never learnt from.
+    model, params
+        One family ("linear", "tree", "forest", "boosting" or "neural"), and parameters to fix.
+    metric
+        What to optimise and report first. The default is "rmse" or "log_loss".
+    budget
+        Seconds for the search. Without one, the same ``seed`` gives the same model.
+    threshold, min_precision, min_recall, cost
+        For two classes, one way to set the threshold: a probability or "f1"; a precision or a
+        recall to reach; or the costs of a false yes and of a missed one, as ``(1, 5)``.
+    diagnose, baseline
+        Whether to diagnose the model, and the score that is thought achievable.
+    options
+        Overrides for reading the table.
+    on_progress
+        Called with the fraction done and a few words.
+    """
+    started = clock.perf_counter()
+    for name, value, choices in (("--task", task, TASKS), ("--model", model, FAMILIES)):
+        if value is not None:
+            check_choice(name, value, choices)
+    check_number("--budget", budget, 0, above=True, optional=True)
+    check_number("--baseline", baseline, optional=True)
+    check_number("--seed", seed, 0, 2**31 - 1, whole=True)
+    rule = Rule.from_options(threshold, min_precision, min_recall, cost)
+    if task is None and (rule.name != "default" or positive is not None):
+        task = "classification"
+    settings = Settings(
+        task, positive, metric and find_metric(metric).name, rule, model, dict(params or {}),
+        diagnose, baseline, seed, n_jobs,
+    )  # fmt: skip
+    on_progress = on_progress or (lambda fraction, text: None)
+
+    on_progress(0.0, "Reading")
+    use = Mentioned(target, features, weight, group, time) if features else None
+    table = load_table(data, options=options, use=use, drop=Mentioned(drop))
+    roles = assign_roles(table.schema, target, features, drop, weight, group, time)
+    helpers = [name for name in (roles.weight, roles.group, roles.time) if isinstance(name, str)]
+    in_use = [*roles.features, *roles.targets, *helpers]
+    notes = _about(table.notes, in_use, table.schema)
+    test_table = None
+    if test is not None:
+        schema = table.schema.select(in_use)
+        test_table = read_labelled(
+            test, schema, roles.features, roles.targets, _for_any_file(options)
+        )
+        notes += [replace(note, message=f"Test rows: {note.message}") for note in test_table.notes]
+    # Every target is checked before any is learnt, so that a mistake costs no time.
+    problems = [pose(table, test_table, name, roles, settings) for name in roles.targets]
+    results = _solve_all(problems, settings, budget, on_progress)
+
+    used = {name for result in results for name in result.predictor.features}
+    inputs = [name for name in roles.features if name in used]
+    plan = problems[0].plan
+    time_column = plan.columns[0] if plan.kind == "time" else None
+    others = [*roles.targets, *filter(None, [roles.weight, roles.group, time_column])]
+    fitted = SupervisedModel(
+        table.schema.select(inputs),
+        [result.predictor for result in results],
+        table.schema.select([*inputs, *others]),
+        roles.weight,
+        roles.group,
+        time_column,
+    )
+    return TrainResult(
+        fitted, results, _file_name(data), table.frame.height, notes, seed,
+        clock.perf_counter() - started,
+    )  # fmt: skip
+
+
+def _about(notes: tuple[Note, ...], in_use: list[str], schema: Schema) -> list[Note]:
+    """The reader's notes, less those on columns that the user left out."""
+    unused = set(schema.features) - set(in_use)
+    return [note for note in notes if not (note.columns and unused.issuperset(note.columns))]
+
+
+def _for_any_file(options: ReadOptions | None) -> ReadOptions | None:
+    """The overrides that the schema does not hold, and that hold for the test file too."""
+    return options and ReadOptions(
+        options.encoding, options.delimiter, options.decimal, options.date_order,
+        keep_rows=options.keep_rows,
+    )  # fmt: skip
+
+
+def _solve_all(
+    problems: list[Problem],
+    settings: Settings,
+    budget: float | None,
+    on_progress: Callable[[float, str], None],
+) -> list[TargetResult]:
+    """After Ctrl-C, each remaining target gets the first model that can be had."""
+    results: list[TargetResult] = []
+    hurry = False
+    seconds = None if budget is None else budget / len(problems)
+
+    def report(fraction: float, text: str = "") -> None:
+        name = f"{problems[len(results)].target.name}: " if len(problems) > 1 else ""
+        on_progress((len(results) + fraction) / len(problems), name + text)
+
+    while len(results) < len(problems):
+        try:
+            results.append(solve(problems[len(results)], settings, seconds, hurry, report))
+            hurry = results[-1].interrupted
+        except KeyboardInterrupt:
+            if hurry or not results:
+                raise
+            hurry = True
+    return results
+
+
+def _file_name(data: Any) -> str | None:
+    return Path(data).name if isinstance(data, str | os.PathLike) else None

@@ -1,0 +1,123 @@
+"""What training did, as blocks of a report."""
+
+from typing import TYPE_CHECKING
+
+from steepest.diagnosis.metrics import METRICS
+from steepest.jobs.score_blocks import (
+    confusion_table,
+    headline,
+    note_items,
+    score_text,
+    scores_by_target,
+    scores_table,
+)
+from steepest.report import (
+    Block,
+    Item,
+    Items,
+    Report,
+    Section,
+    Table,
+    count,
+    listed,
+    number,
+    percent,
+)
+
+if TYPE_CHECKING:
+    from steepest.jobs.train_result import TargetResult, TrainResult
+
+
+def plain_report(result: "TrainResult") -> Report:
+    """The report of a run with no diagnosis."""
+    notes = [note for target in result.targets for note in target.notes] + result.reading_notes
+    if len(result.targets) == 1:
+        [target] = result.targets
+        summary = [*score_blocks(target), method(target), *note_items(notes), leaderboard(target)]
+        sections = [
+            Section("Test rows by class", blocks)
+            for blocks in [confusion_table(target.predictor, target.test)]
+            if blocks
+        ]
+    else:
+        tests = [target.test for target in result.targets]
+        summary = [*scores_by_target(result.model.predictors, tests), *note_items(notes)]
+        sections = [
+            Section(
+                target.predictor.target.name,
+                [*score_blocks(target), method(target), leaderboard(target)],
+                folded=True,
+            )
+            for target in result.targets
+        ]
+    if result.reading_notes:
+        reading = Items([Item(note.message) for note in result.reading_notes])
+        sections.append(Section("How the table was read", [reading], folded=True))
+    return Report(title(result), summary, sections, subtitle(result))
+
+
+def title(result: "TrainResult") -> str:
+    return f"Predicting {listed(result.model.targets, 4)}"
+
+
+def subtitle(result: "TrainResult") -> str:
+    task, target = result.task, result.model.predictors[0].target
+    if task == "classification":
+        task = f"classification into {target.n_classes} classes"
+    size = f"{count(result.rows_read, 'row')}, {count(len(result.model.schema.columns), 'feature')}"
+    return f"{result.file}: {size}, {task}" if result.file else f"{size}, {task}"
+
+
+def score_blocks(result: "TargetResult") -> list[Block]:
+    return [headline(result.predictor, result.test), scores_table(result.test.scores)]
+
+
+def method(result: "TargetResult") -> Items:
+    """How the rows were split, what the threshold is, and what was saved."""
+    plan, target = result.plan, result.predictor.target
+    validation = f"{result.folds} folds" if result.folds > 1 else "a held-out part"
+    if result.test_was_given:
+        split = (
+            f"The test rows were given. The model was chosen on {validation} of the "
+            f"{len(plan):,} training rows, split {plan.reason}."
+        )
+    else:
+        split = (
+            f"Rows were split {plan.reason}. The model was chosen on {validation} of "
+            f"{count(len(plan), 'row')}; the test rows took no part."
+        )
+    items = [Item(split)]
+    if result.threshold is not None and target.classes is not None:
+        yes, threshold = target.classes.tolist()[target.positive], result.threshold
+        rule = f"It predicts {yes!r} from a probability of {number(threshold.value)} up"
+        items.append(Item(f"{rule}, {threshold.reason}."))
+    if result.fitted_rows > len(plan):
+        items.append(Item(f"The saved model was then refitted on all {result.fitted_rows:,} rows."))
+    return Items(items, "Method")
+
+
+def leaderboard(result: "TargetResult", most: int = 8) -> Table:
+    """The best candidates, and every one that is in the model."""
+    name = result.predictor.metric_name
+    shown = [
+        entry
+        for place, entry in enumerate(result.leaderboard)
+        if place < most or entry.get("weight")
+    ]
+    rows = [
+        [
+            entry["name"],
+            score_text(name, entry["score"]),
+            f"{entry['seconds']:.1f}",
+            percent(entry["weight"]) if entry.get("weight") else "",
+        ]
+        for entry in shown
+    ]
+    hidden = len(result.leaderboard) - len(shown)
+    return Table(
+        ["Candidate", f"Validation {METRICS[name].label}", "Seconds", "Share of model"],
+        rows,
+        "Leaderboard",
+        f"{hidden} more are in result.json." if hidden else "",
+        [place for place, entry in enumerate(shown) if entry.get("weight")],
+    )
