@@ -16,8 +16,7 @@ for _routine in ("dgemm", "dgemv", "dsyrk"):
     )
 
 
-@intrinsic(prefer_literal=True)
-def blas(typing_context: Any, routine: Any, arguments: Any) -> Any:
+def _call(typing_context: Any, routine: Any, arguments: Any) -> Any:
     """``blas("dgemm", (...))``, with the arguments of the Fortran routine. Nothing is checked.
 
     A matrix is an array, or an address such as ``array.ctypes.data``; sizes are signed integers.
@@ -43,3 +42,6 @@ def blas(typing_context: Any, routine: Any, arguments: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(routine, arguments), generate
+
+
+blas: Any = intrinsic(prefer_literal=True)(_call)

@@ -82,6 +82,7 @@ def gradient_descent(
     tol: float = 1e-9,
     n_rows: int | None = None,
     batch_size: int = 32,
+    anneal: bool = False,
     random_state: Any = 0,
 ) -> Descent:
     """Minimise a function by repeating x ← x - learning_rate · gradient.
@@ -99,7 +100,11 @@ def gradient_descent(
     max_iter
         The most steps or, with batches, epochs.
     tol
-        Stop once the cost changes by less than this from one step or epoch to the next.
+        Stop once the cost changes by less than this in a step. Adam must stay level for five
+        steps, and batches must go five epochs without a new lowest mean.
+    anneal
+        For "minibatch" and "adam": halve the rate when an epoch raises the cost on all rows, and
+        let it grow back otherwise, so that the noise dies out.
 
     Raises
     ------
@@ -115,40 +120,46 @@ def gradient_descent(
     if method == "minibatch" and n_rows is None:
         raise SteepestError("Mini-batches need n_rows, and a function(x, rows) of some rows.")
     x = np.array(start, dtype=np.float64)
-    all_rows = () if n_rows is None else (np.arange(n_rows),)
+    all_rows: Any = () if n_rows is None else (np.arange(n_rows),)
     cost, gradient = _evaluate(function, x, *all_rows)
     if not (np.isfinite(cost) and np.isfinite(gradient).all()):
         raise SteepestError("The cost or its gradient is not finite at the start. Start elsewhere.")
 
     rule = _Adam() if method == "adam" else lambda gradient: gradient
     batches = 1 if method == "gd" or n_rows is None else -(-n_rows // batch_size)
-    is_plain = batches == 1 and method != "adam"
+    history = _History(cost, tol, must_fall=batches == 1 and method != "adam")
     rng = check_random_state(random_state)
-    costs, path, status, level = [cost], [x], "max_iter", 0
+    path, rate, whole = [x], learning_rate, cost
     with np.errstate(all="ignore"):
-        for _ in range(max_iter):
+        for step in range(1, max_iter + 1):
+            jump = 0.0
             if batches == 1:
-                x = x - learning_rate * rule(gradient)
-                last_gradient, (cost, gradient) = gradient, _evaluate(function, x, *all_rows)
-                turned = np.vdot(gradient, last_gradient) < -0.999 * np.vdot(gradient, gradient)
+                x = x - rate * rule(gradient)
+                before, (cost, gradient) = gradient, _evaluate(function, x, *all_rows)
+                if np.vdot(gradient, before) < -0.999 * np.vdot(before, before):
+                    jump = rate * np.vdot(before, before)
             else:
-                cost, turned = 0.0, False
+                cost = 0.0
                 for rows in np.array_split(rng.permutation(all_rows[0]), batches):
                     batch_cost, gradient = _evaluate(function, x, rows)
-                    x = x - learning_rate * rule(gradient)
+                    x = x - rate * rule(gradient)
                     cost += batch_cost * len(rows) / len(all_rows[0])
-            costs.append(cost if np.isfinite(x).all() else np.nan)
-            if len(costs) * x.size <= _MOST_PATH_CELLS:
+            change = None if batches > 1 else cost - history.costs[-1]
+            if anneal and method != "gd":
+                previous, whole = (
+                    whole,
+                    cost if batches == 1 else _evaluate(function, x, *all_rows)[0],
+                )
+                change = whole - previous
+                rate = rate / 2 if change > 0 else min(1.1 * rate, learning_rate)
+            history.add(cost if np.isfinite(x).all() else np.nan, change, jump)
+            if (step + 1) * x.size <= _MOST_PATH_CELLS:
                 path.append(x)
-            # A level cost is no minimum if the steps only jump from one wall to the other.
-            is_level = abs(costs[-1] - costs[-2]) < tol
-            jumps = is_plain and turned and learning_rate * np.vdot(gradient, gradient) > 100 * tol
-            level = level + 1 if is_level and not jumps else 0
-            if level >= (1 if is_plain else _PATIENCE):
-                status = "converged"
+            if symptom := history.symptom(is_last=history.has_settled or step == max_iter):
+                raise _too_large(learning_rate, symptom, history.costs)
+            if history.has_settled:
                 break
-            if symptom := _symptom(costs, is_plain, jumps, len(costs) > max_iter):
-                raise _too_large(learning_rate, symptom, costs)
+    costs, status = history.costs, "converged" if history.has_settled else "max_iter"
     kept = np.array(path) if len(path) == len(costs) else None
     return Descent(x, np.array(costs), kept, learning_rate, status)
 
@@ -202,27 +213,44 @@ def _evaluate(function: Callable[..., Any], x: np.ndarray, *rows: Any) -> tuple[
     return np.asarray(result[0]).item(), gradient
 
 
-def _symptom(costs: list[float], is_plain: bool, jumps: bool, is_last: bool) -> str | None:
-    """What in the history shows too large a rate, if anything."""
-    first, last = costs[0], costs[-1]
-    if not np.isfinite(last):
-        return "stopped being a finite number"
-    rounding = 1e-9 * abs(first - last) + 1e-12 * abs(last)
-    if is_plain:  # At a small enough rate, no step raises the cost.
-        recent = costs[-21:]
-        rises = sum(after > before + rounding for before, after in pairwise(recent))
-        if rises >= 5 and rises == len(recent) - 1:
-            return f"rose from {first:.4g} to {last:.4g}"
-        if len(recent) == 21 and last > recent[0] - rounding and (rises >= 5 or jumps):
-            return "kept swinging instead of falling"
-        if len(recent) == 21 and rises >= 8 and min(recent[10:]) > min(recent[:10]) - rounding:
-            return "kept swinging instead of falling"
-    elif len(costs) > 3 and last > costs[-2] > costs[-3] and last - first > 1e9 * (abs(first) + 1):
-        return f"rose from {first:.4g} to {last:.4g}"
-    # Adam overshoots and batches are noisy, so only the whole run can convict them.
-    if is_last and last - first > (rounding if is_plain else 0.1 * abs(first) + 1e-9):
-        return f"rose from {first:.4g} to {last:.4g}"
-    return None
+class _History:
+    """The costs so far, and what they say of the learning rate.
+
+    ``must_fall`` holds for plain descent, where no step raises the cost at a small enough rate.
+    """
+
+    def __init__(self, cost: float, tol: float, must_fall: bool) -> None:
+        self.costs, self.tol, self.must_fall = [cost], tol, must_fall
+        self.lowest = np.inf
+        self.level = 0  # The latest steps that made no progress.
+
+    def add(self, cost: float, change: float | None, jump: float) -> None:
+        """``change`` is that of the cost on all rows, if known. ``jump`` is the fall that the
+        step promised, if it landed on the opposite slope.
+        """
+        self.rounding = 1e-9 * abs(self.costs[0] - cost) + 1e-12 * abs(cost)
+        # A level cost is no minimum if the steps only jump from one wall to the other.
+        self.jumps = self.must_fall and jump > 100 * max(self.tol, self.rounding)
+        progress = self.lowest - cost if change is None else abs(change)
+        self.level = self.level + 1 if progress < self.tol and not self.jumps else 0
+        self.has_settled = self.level >= (1 if self.must_fall else _PATIENCE)
+        self.lowest = min(self.lowest, cost)
+        self.costs.append(cost)
+
+    def symptom(self, is_last: bool) -> str | None:
+        first, last, recent = self.costs[0], self.costs[-1], self.costs[-21:]
+        if not np.isfinite(last):
+            return "stopped being a finite number"
+        rose = f"rose from {first:.4g} to {last:.4g}"
+        if not self.must_fall:  # Adam overshoots and batches are noisy: judge the whole run.
+            return rose if is_last and last - first > 0.1 * abs(first) + self.tol else None
+        rises = sum(after > before + self.rounding for before, after in pairwise(recent))
+        if (is_last and last > first + self.rounding + self.tol) or 5 <= rises == len(recent) - 1:
+            return rose
+        if len(recent) == 21 and (rises >= 5 or self.jumps):
+            is_stuck = min(recent[11:]) > min(recent[:11]) - self.rounding
+            return "kept swinging instead of falling" if is_stuck else None
+        return None
 
 
 def _too_large(learning_rate: float, symptom: str, costs: list[float]) -> DivergenceError:

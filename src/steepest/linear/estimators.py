@@ -70,13 +70,13 @@ class _LinearModel(BaseEstimator):
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("n_jobs", self.n_jobs, whole=True, optional=True)
         for stale in ("cost_history_", "parameter_history_", "learning_rate_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
 
     def _descend(self, cost: LinearCost) -> tuple[np.ndarray, np.ndarray, int]:
         # Near the minimum the cost changes with the square of the parameters' error.
-        run = descend(cost, self, self.tol**2 if self.solver == "gd" else self.tol)
+        run = descend(cost, self, self.tol**2)
         self.cost_history_, self.learning_rate_ = run.costs, run.learning_rate
-        self.parameter_history_ = run.path
+        self.parameter_history_ = run.path if run.x.size == 2 else None
         tail = run.costs[len(run.costs) * 4 // 5 :]
         fall = tail[: len(tail) // 2 or 1].mean() - tail[len(tail) // 2 :].mean()
         if run.status == "max_iter" and (len(tail) < 2 or fall > 1e-3 * tail[-1]):
@@ -118,9 +118,9 @@ class LinearRegression(RegressorMixin, _LinearModel):
         "minibatch" and "adam" descend the gradient; the remaining settings are theirs.
     learning_rate
         A number is used on the features as they are. "auto" descends as if features and target
-        were z-scored, at a safe rate.
+        were z-scored, at a safe rate that halves whenever an epoch raises J.
     tol
-        "gd" stops when J changes by less than ``tol**2``; the noisy solvers, by less than ``tol``.
+        Descent stops when J changes by less than ``tol**2``.
     max_iter
         The most steps, or epochs of batches.
 
@@ -129,8 +129,8 @@ class LinearRegression(RegressorMixin, _LinearModel):
     coef_, intercept_
         (n,) and a number; for y of shape (m, k), (k, n) and (k,).
     cost_history_, parameter_history_, learning_rate_
-        After gradient descent: J at each step, the parameters (steps, k, n + 1) with the
-        intercept last (``None`` beyond a million numbers), and the rate used.
+        After gradient descent: J at each step; for one feature, (w, b) at each step; and the
+        rate that it started with.
     """
 
     def __init__(
@@ -291,8 +291,8 @@ class LogisticRegression(ClassifierMixin, _LinearModel):
             return weights
         # Balancing gives a class whose rows all weigh nothing 0/0, which should stay nothing.
         with np.errstate(divide="ignore", invalid="ignore"):
-            weights = with_class_weights(weights, self.class_weight, classes, labels)
-        return row_weights(np.where(np.isnan(weights), 0.0, weights), len(labels))
+            both: Any = with_class_weights(weights, self.class_weight, classes, labels)
+        return row_weights(np.where(np.isnan(both), 0.0, both), len(labels))
 
     def _check_threshold(self, classes: int) -> None:
         check_number("threshold", self.threshold, 0, 1)

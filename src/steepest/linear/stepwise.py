@@ -3,9 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from steepest.core.errors import SteepestError
+from steepest.core.threads import row_blocks
 from steepest.core.validation import check_number
 from steepest.linear.descent import Descent, gradient_descent
 from steepest.linear.design import design_of
@@ -72,7 +73,7 @@ def descend(cost: LinearCost, model: Any, tol: float) -> Descent:
     check_number("batch_size", model.batch_size, 1, whole=True)
     scaled = _Standardised(cost)
     rate = scaled.safe_rate(model.solver, model.batch_size)
-    run = gradient_descent(scaled, cost.start, rate, tol=tol, **options)
+    run = gradient_descent(scaled, cost.start, rate, tol=tol, anneal=True, **options)
     path = None if run.path is None else scaled.restore(run.path)
     return Descent(scaled.restore(run.x), run.costs * scaled.unit**2, path, rate, run.status)
 
@@ -107,10 +108,8 @@ class _Standardised:
     def safe_rate(self, method: str, batch_size: int) -> float:
         """One over the greatest curvature, which power iteration finds; less for noisy batches."""
         cost = self.cost
-        # A rate of 1/batches moves about as far in an epoch as one full step, with as little noise.
-        batches = 1 if method == "gd" else -(-len(cost.targets) // batch_size)
         if method == "adam":
-            return min(0.03, 0.1 / batches)
+            return 0.03
         direction, largest = np.random.default_rng(0).normal(size=len(self.scale)), 1.0
         for _ in range(20):
             w = direction * self.scale
@@ -120,5 +119,17 @@ class _Standardised:
             direction /= largest or 1.0
         # The intercept's curvature is 1, and the scaled penalty's at most 1.
         bound = max(largest + float((cost.penalty / self.curvature * self.scale**2).max()), 1.0)
-        noise = 0.0 if batches == 1 else len(self.scale) / batch_size
-        return 1 / (self.curvature * (bound + noise) * batches)
+        if method == "minibatch":  # The batch with the most extreme row curves more.
+            bound += float((self._squared_lengths() * cost.weights[:, 0]).max()) / batch_size
+        return 1 / (self.curvature * bound)
+
+    def _squared_lengths(self) -> np.ndarray:
+        X, squares = self.cost.X, self.scale**2
+        if sparse.issparse(X):
+            return X.power(2) @ squares - 2 * X @ (self.mean * squares) + self.mean**2 @ squares + 1
+        return (
+            np.concatenate(
+                [(X[rows] - self.mean) ** 2 @ squares for rows in row_blocks(len(X), 4096)]
+            )
+            + 1
+        )

@@ -1,0 +1,181 @@
+"""Logistic regression and least squares against scikit-learn, scikit-learn-intelex and glum.
+
+Peers run at their defaults, with room to converge. The figure in brackets is how far a fit's
+penalised cost lies above the lowest that any contender reached, as a share of it.
+"""
+
+import functools
+import warnings
+
+import numpy as np
+from scipy import sparse, special
+from sklearn import linear_model
+
+from benchmarks.harness import DATA, OURS, duration, extra_memory, race, ratio_row
+from steepest.linear import LinearRegression, LogisticRegression, logistic_path, ridge_path
+
+
+def features(rows, columns, correlated, rng):
+    """Independent columns, the peers' easiest case, or ones that share five factors."""
+    X = rng.standard_normal((rows, columns))
+    if correlated:
+        X += rng.standard_normal((rows, 5)) @ rng.standard_normal((5, columns))
+    return X
+
+
+def labels(X, classes, rng):
+    scores = X @ rng.standard_normal((X.shape[1], classes))
+    scores -= scores.mean(axis=0)
+    return (1.5 * scores / scores.std() + rng.gumbel(size=scores.shape)).argmax(axis=1)
+
+
+def dense_table(rows, columns, classes, correlated):
+    rng = np.random.default_rng(0)
+    X = features(rows, columns, correlated, rng)
+    return X, labels(X, classes, rng)
+
+
+def one_hot_table(rows, columns, levels):
+    """Categories whose levels grow rarer as 1/rank."""
+    rng = np.random.default_rng(0)
+    shares = 1 / np.arange(1, levels + 1)
+    codes = rng.choice(levels, (rows, columns), p=shares / shares.sum())
+    cells = (codes + levels * np.arange(columns)).ravel().astype(np.int32)
+    starts = np.arange(0, cells.size + 1, columns, dtype=np.int32)
+    X = sparse.csr_matrix((np.ones(cells.size), cells, starts), (rows, columns * levels))
+    return X, labels(X, 2, rng)
+
+
+def adult():
+    import pandas as pd
+
+    frame = pd.read_csv(DATA / "tabular/adult.data.gz", header=None)
+    y = (frame.pop(14) == " >50K").to_numpy(int)
+    X = np.ascontiguousarray(pd.get_dummies(frame).to_numpy(float))
+    return (X - X.mean(axis=0)) / X.std(axis=0), y
+
+
+def logistic_cost(model, X, y):
+    coef = np.atleast_2d(model.coef_)
+    scores = X @ coef.T + model.intercept_
+    if len(coef) == 1:
+        scores = np.hstack([np.zeros_like(scores), scores])
+    return 0.5 * (coef**2).sum() - special.log_softmax(scores, axis=1)[np.arange(len(y)), y].sum()
+
+
+def logistic(work, make, calls=1, newton=True):
+    from glum import GeneralizedLinearRegressor
+    from sklearnex.linear_model import LogisticRegression as Intelex
+
+    X, y = make()
+    models = {
+        OURS: LogisticRegression(),
+        "scikit-learn": linear_model.LogisticRegression(max_iter=2000),
+        "intelex": Intelex(max_iter=2000),
+    }
+    if newton:
+        models["newton-cholesky"] = linear_model.LogisticRegression(solver="newton-cholesky")
+    if newton and y.max() == 1:
+        models["glum"] = GeneralizedLinearRegressor(family="binomial", alpha=1 / len(y), l1_ratio=0)
+    with warnings.catch_warnings(action="ignore"):
+        fits = {name: functools.partial(model.fit, X, y) for name, model in models.items()}
+        timings = race(fits, calls=calls)
+    costs = {id(model): logistic_cost(model, X, y) for model in models.values()}
+    lowest = min(costs.values())
+    return [ratio_row(work, timings, lambda model: float(f"{costs[id(model)] / lowest - 1:.0e}"))]
+
+
+def regression_table(rows, columns, order="C", dtype=np.float64):
+    rng = np.random.default_rng(0)
+    X = np.asarray(features(rows, columns, True, rng), dtype, order=order)
+    return X, X @ rng.standard_normal(columns) + rng.standard_normal(rows)
+
+
+def least_squares(work, *table, calls=1):
+    from sklearnex.linear_model import LinearRegression as Intelex
+
+    X, y = regression_table(*table)
+    models = {
+        OURS: LinearRegression(),
+        "scikit-learn": linear_model.LinearRegression(),
+        "scikit-learn Ridge": linear_model.Ridge(1e-9),
+        "intelex": Intelex(),
+    }
+    fits = {name: functools.partial(model.fit, X, y) for name, model in models.items()}
+    timings = race(fits | {"product": lambda: X.T @ X}, calls=calls)
+    product = timings.pop("product").seconds
+    row = ratio_row(work, timings, lambda model: np.sqrt(np.mean((model.predict(X) - y) ** 2)))
+    return [row | {"Our time / X.T @ X": f"{timings[OURS].seconds / product:.2f}"}]
+
+
+def prepared_fit(order):
+    X, y = regression_table(500_000, 50, order)
+    LinearRegression().fit(X[:1000], y[:1000])
+    return lambda: LinearRegression().fit(X, y)
+
+
+def memory():
+    return [
+        {"Least squares, X of 200 MB": f"{order} order", "Extra MB": f"{used:.1f}"}
+        for order in "CF"
+        for used in [extra_memory(prepared_fit, order)]
+    ]
+
+
+def paths():
+    alphas = np.geomspace(1e3, 1e-2, 20)
+    rows = []
+    for work, path, (X, y) in (
+        ("Linear, 500k x 50", ridge_path, regression_table(500_000, 50)),
+        ("Linear, 5k x 200", ridge_path, regression_table(5000, 200)),
+        ("Logistic, 500k x 50", logistic_path, dense_table(500_000, 50, 2, True)),
+        ("Logistic, 5k x 20", logistic_path, dense_table(5000, 20, 2, True)),
+        ("Logistic, 20k x 50, 10 classes", logistic_path, dense_table(20_000, 50, 10, True)),
+    ):
+        runs = {"one": [1.0], "all": alphas}
+        timings = race({name: functools.partial(path, X, y, runs[name]) for name in runs})
+        one, every = timings["one"].seconds, timings["all"].seconds
+        cells = {"One fit": duration(one), "20 λ": duration(every), "Ratio": f"{every / one:.1f}"}
+        rows.append({"Path": work} | cells)
+    return rows
+
+
+def _logistic_case(work, make, *shape, **options):
+    return functools.partial(logistic, work, functools.partial(make, *shape), **options)
+
+
+CASES = {
+    "logistic-large-independent": _logistic_case(
+        "500k x 50, independent", dense_table, 500_000, 50, 2, False
+    ),
+    "logistic-large-correlated": _logistic_case(
+        "500k x 50, correlated", dense_table, 500_000, 50, 2, True
+    ),
+    "logistic-small-independent": _logistic_case(
+        "5k x 20, independent", dense_table, 5000, 20, 2, False, calls=10
+    ),
+    "logistic-small-correlated": _logistic_case(
+        "5k x 20, correlated", dense_table, 5000, 20, 2, True, calls=10
+    ),
+    "logistic-classes-independent": _logistic_case(
+        "100k x 50, 10 classes, independent", dense_table, 100_000, 50, 10, False, newton=False
+    ),
+    "logistic-classes-correlated": _logistic_case(
+        "100k x 50, 10 classes, correlated", dense_table, 100_000, 50, 10, True, newton=False
+    ),
+    "logistic-sparse-narrow": _logistic_case(
+        "200k x 300, sparse one-hot", one_hot_table, 200_000, 10, 30
+    ),
+    "logistic-sparse-wide": _logistic_case(
+        "200k x 10,000, sparse one-hot", one_hot_table, 200_000, 20, 500, newton=False
+    ),
+    "logistic-adult": _logistic_case("Adult, 32,561 x 108, z-scored", adult),
+    "squares-large": functools.partial(least_squares, "500k x 50", 500_000, 50),
+    "squares-fortran": functools.partial(least_squares, "500k x 50, F order", 500_000, 50, "F"),
+    "squares-float32": functools.partial(
+        least_squares, "500k x 50, float32", 500_000, 50, "C", np.float32
+    ),
+    "squares-small": functools.partial(least_squares, "5k x 20", 5000, 20, calls=20),
+    "memory": memory,
+    "paths": paths,
+}
