@@ -1,1 +1,5 @@
-"""Anomaly detection."""
+"""Anomaly detection by density."""
+
+from steepest.anomaly.detector import GaussianDetector
+
+__all__ = ["GaussianDetector"]

@@ -1,0 +1,79 @@
+"""The default detector beside PyOD's: ROC AUC on public sets, false alarms, and speed."""
+
+from functools import partial
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from benchmarks import anomaly_sets
+from benchmarks.harness import OURS, race, ratio_row
+from benchmarks.suites.cluster import blobs
+from steepest.anomaly import GaussianDetector
+
+MOST_TEST_ROWS = 5000  # PyOD's KNN scores slowly.
+
+
+def oddness_by_detector(train: np.ndarray, test: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    from pyod.models.ecod import ECOD
+    from pyod.models.iforest import IForest
+    from pyod.models.knn import KNN
+
+    peers = {"KNN": KNN(), "Isolation forest": IForest(random_state=seed), "ECOD": ECOD()}
+    return {
+        OURS: -GaussianDetector().fit(train).score_samples(test),
+        **{name: peer.fit(train).decision_function(test) for name, peer in peers.items()},
+    }
+
+
+def quality(title: str, sets, seeds: int):
+    tables = list(sets())
+    for pollution in (0, 0.02):
+        aucs: dict[str, list[float]] = {}
+        for _, X, is_anomaly in tables:
+            for seed in range(seeds):
+                train, test, truth = anomaly_sets.split(X, is_anomaly, pollution, seed)
+                some = np.random.default_rng(seed).permutation(len(test))[:MOST_TEST_ROWS]
+                for name, oddness in oddness_by_detector(train, test[some], seed).items():
+                    aucs.setdefault(name, []).append(roc_auc_score(truth[some], oddness))
+        means = {name: f"{np.mean(values):.4f}" for name, values in aucs.items()}
+        yield {"Sets": title, "Anomalies in training": f"{pollution:.0%}", **means}
+
+
+def false_alarms():
+    tables = [*anomaly_sets.shared_sets(), *anomaly_sets.wider_sets()]
+    for rate in (0.01, 0.05):
+        found = []
+        for _, X, is_anomaly in tables:
+            train, test, truth = anomaly_sets.split(X, is_anomaly, 0, seed=0)
+            flags = GaussianDetector(false_alarm_rate=rate).fit(train).predict(test[~truth])
+            found.append(np.mean(flags == -1))
+        yield {
+            "Stated rate": f"{rate:.0%}",
+            f"Mean over {len(found)} sets": f"{np.mean(found):.2%}",
+            "Highest": f"{max(found):.2%}",
+        }
+
+
+def speed(rows: int, features: int):
+    """PyOD's KNN is left out: it takes many times longer than the forest at these sizes."""
+    from sklearn.ensemble import IsolationForest
+
+    X = blobs(rows, features, 10).astype(np.float64)
+    X[:, ::3] = np.exp(X[:, ::3] / 2)
+    contenders = {
+        OURS: lambda: GaussianDetector().fit(X).score_samples(X),
+        "isolation forest": lambda: IsolationForest().fit(X).score_samples(X),
+        "the same, n_jobs=-1": lambda: IsolationForest(n_jobs=-1).fit(X).score_samples(X),
+    }
+    yield ratio_row(f"Fit and score {rows:,} x {features}", race(contenders))
+
+
+CASES = {
+    "quality-shared": partial(quality, "Nine from ADBench", anomaly_sets.shared_sets, 3),
+    "quality-wider": partial(quality, "Ten wider", anomaly_sets.wider_sets, 1),
+    "quality-untouched": partial(quality, "Ten untouched", anomaly_sets.untouched_sets, 1),
+    "false-alarms": false_alarms,
+    "speed-100k": partial(speed, 100_000, 30),
+    "speed-5k": partial(speed, 5000, 10),
+    "speed-wide": partial(speed, 20_000, 200),
+}
