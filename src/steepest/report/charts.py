@@ -42,6 +42,7 @@ class Lines(Chart):
     levels: Mapping[str, float] = field(default_factory=dict)
     marks: Mapping[str, float] = field(default_factory=dict)
     y_range: tuple[float | None, float | None] | None = None
+    x_names: Sequence[str] = ()  # Written at x = 0, 1, 2, ... in place of numbers.
 
     def _shades(self) -> list[str]:
         return [colour(at if one.shade is None else one.shade) for at, one in enumerate(self.lines)]
@@ -66,6 +67,8 @@ class Lines(Chart):
             axes.set_ylim(*self.y_range)
         plain_ticks(axes.xaxis, self.log_x)
         plain_ticks(axes.yaxis, self.log_y)
+        if self.x_names:
+            axes.set_xticks(range(len(self.x_names)), [shortened(one, 10) for one in self.x_names])
         axes.grid(axis="y")
 
 

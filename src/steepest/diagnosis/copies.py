@@ -1,0 +1,54 @@
+"""Plain copies of the target: the same values, in other units, or under other labels."""
+
+import numpy as np
+import polars as pl
+
+from steepest.diagnosis.columns import spread_over
+
+_FEWEST_ROWS = 20
+
+
+def find_copies(frame: pl.DataFrame, y: np.ndarray, task: str) -> list[str]:
+    """The columns that repeat ``y`` (numbers, or class codes) wherever they are filled in.
+
+    If every column does, none is named: that is an exact relation, which the user means to learn.
+    """
+    rows = spread_over(np.arange(len(y)), 20_000)
+    is_copy = _is_relabelled if task == "classification" else _is_rescaled
+    copies = []
+    for column in frame[rows] if frame.width else ():
+        known = column.is_not_null().to_numpy()
+        if known.sum() >= max(_FEWEST_ROWS, len(rows) / 2) and is_copy(
+            column.drop_nulls(), y[rows][known]
+        ):
+            copies.append(column.name)
+    return copies if len(copies) < frame.width else []
+
+
+def _is_rescaled(column: pl.Series, y: np.ndarray) -> bool:
+    if not column.dtype.is_numeric():
+        return False
+    x = column.cast(pl.Float64).to_numpy()
+    if not (np.isfinite(x).all() and np.ptp(x) > 0 and np.ptp(y) > 0):
+        return False
+    # Rows at the usual value, such as 0, or a few wild ones, would agree with many a column.
+    telling = y != np.median(y)
+    if np.mean(x[telling] == y[telling]) >= 0.99 and telling.sum() >= _FEWEST_ROWS / 2:
+        return True
+    x, y = x - x.mean(), y - y.mean()
+    misses = np.abs(y - x * (x @ y) / (x @ x))
+    return bool(misses.max() <= 1e-3 * np.abs(y - np.median(y)).mean())
+
+
+def _is_relabelled(column: pl.Series, y: np.ndarray) -> bool:
+    classes, y = np.unique(y, return_inverse=True)
+    if len(classes) < 2 or column.n_unique() != len(classes):
+        return False
+    level = column.rank("dense").to_numpy().astype(np.int64) - 1
+    pairs = np.bincount(level * len(classes) + y, minlength=len(classes) ** 2)
+    pairs = pairs.reshape(len(classes), -1)
+    # Each class has a level of its own, and each level a class, even the rare ones.
+    agreeing = pairs.max(axis=0) >= 0.99 * np.maximum(
+        pairs.sum(axis=0), pairs.sum(axis=1)[pairs.argmax(axis=0)]
+    )
+    return bool(agreeing.all() and np.sort(pairs.max(axis=0))[-2] >= 5)

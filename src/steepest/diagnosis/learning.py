@@ -1,0 +1,86 @@
+"""The learning curve, and the error that it promises at 2, 4 and 10 times the rows."""
+
+import numpy as np
+
+from steepest.diagnosis.metrics import Estimate
+from steepest.diagnosis.results import Curve, Forecast, Skipped
+from steepest.diagnosis.trials import Lab, Trial
+
+TIMES = (2, 4, 10)
+_FEWEST_ROWS = 15
+_EIGHTY_PERCENT = 1.2816  # Standard deviations.
+
+
+def smaller_trials(lab: Lab, main: Trial) -> list[Trial]:
+    """The model on ever smaller shares of the training rows, the largest first."""
+    rows = min(len(lab.folds[fold][0]) for fold in lab.drawing)
+    shares = (1 / 2, 1 / 4, 1 / 8) if rows >= 240 else (0.7, 0.5, 0.35, 0.25)
+    return [Trial(main.estimator, share=share) for share in shares if share * rows >= _FEWEST_ROWS]
+
+
+def learning_curve(
+    lab: Lab, main: Trial, smaller: list[Trial], now: float
+) -> tuple[Curve, np.ndarray]:
+    """Both errors against the rows, and each point's standard error as a share of its value.
+
+    The drawing folds give the curve's shape, and ``now``, the error on every fold, its level.
+    """
+    usable = [trial for trial in smaller if not trial.failures]
+    if len(usable) < 2:
+        failed = [why for trial in smaller for why in trial.failures.values()]
+        raise Skipped(f"on fewer rows, {failed[0]}" if failed else "there are too few rows")
+    trials, folds = [*reversed(usable), main], lab.drawing
+    errors = np.array([lab.error(trial, folds) for trial in trials])
+    gains = np.array([lab.gain(trial, main, folds) for trial in trials])
+    level = now / errors[-1] if errors[-1] > 0 else 1.0
+    curve = Curve(
+        "rows",
+        "rows",
+        [round(np.mean([trial.fits[fold].training_rows for fold in folds])) for trial in trials],
+        [lab.training_error(trial, folds) for trial in trials],
+        (level * errors).tolist(),
+    )
+    return curve, np.nan_to_num((gains[:, 2] - gains[:, 1]) / (4 * errors))
+
+
+def forecast(curve: Curve, noise: np.ndarray, now: Estimate, rows: int) -> list[Forecast]:
+    """Extend the curve as a power law with a floor: e(m) = e₀ · (1 − f + f · (m / m₀)^−b).
+
+    A few noisy points cannot settle both the removable share f and the pace b. So all pairs on a
+    grid are averaged, each weighted by its fit and by what is usual: b near 0.6, and f a little
+    over half of the gap between the two errors, since that gap closes from both sides.
+    """
+    errors = np.array(curve.validation)
+    if not (errors.min() > 0 and now.value > 0):  # A perfect score has nowhere to fall.
+        return [Forecast(times, times * rows, *now, saving=0.0) for times in TIMES]
+    gap = np.clip(1 - curve.training[-1] / errors[-1], 0, 1)
+    b, f = np.geomspace(0.2, 1.8, 9)[:, None], np.geomspace(0.003, 0.99, 60)
+    log_weight = -2 * np.log(b / 0.6) ** 2 - 4 * np.log1p(np.log(f / (0.02 + 0.6 * gap)) ** 2 / 1.5)
+
+    def log_error(training_rows: float) -> np.ndarray:
+        return np.log(1 - f + f * (training_rows / curve.values[-1]) ** -b)
+
+    # No curve is exactly a power law, least of all far from its end.
+    halvings = np.log2(curve.values[-1] / np.array(curve.values))
+    spread = np.hypot(np.r_[noise[:-1], 0.7 * noise[-2]], 0.01 * (1 + halvings))
+    misses = np.stack(
+        [np.log(e / errors[-1]) - log_error(m) for m, e in zip(curve.values, errors, strict=True)],
+        axis=-1,
+    )
+    offset = np.average(misses, axis=-1, weights=spread**-2.0)
+    misfit = (((misses - offset[..., None]) / spread) ** 2).sum(axis=-1)
+    weight = np.exp(log_weight) * (1 + misfit / 4) ** -3  # Heavy tails forgive one wild point.
+
+    # The noise of today's score, which a bootstrap of fixed predictions understates.
+    level_noise = 1.4 * (now.high - now.low) / (2 * 1.96 * now.value)
+    today = np.average(log_error(rows), weights=weight)
+    forecasts = []
+    for times in TIMES:
+        ahead = log_error(times * rows) + offset / 2
+        mean = np.average(ahead, weights=weight)
+        variance = np.average((ahead - mean) ** 2, weights=weight)
+        reach = _EIGHTY_PERCENT * np.sqrt(variance + level_noise**2 + (0.35 * mean) ** 2)
+        error, low, high = (now.value * np.exp(mean + reach * np.array([0, -1, 1]))).tolist()
+        saving = 1 - np.exp(np.average(log_error(times * rows), weights=weight) - today)
+        forecasts.append(Forecast(times, times * rows, error, low, high, float(saving)))
+    return forecasts

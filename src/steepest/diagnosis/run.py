@@ -1,0 +1,110 @@
+"""``diagnose``: check the request, then hand the problem to an examination."""
+
+import dataclasses
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import get_tags
+
+from steepest.core.errors import SteepestError
+from steepest.core.validation import check_number
+from steepest.diagnosis.examination import Examination
+from steepest.diagnosis.knobs import parts_of
+from steepest.diagnosis.problem import Problem, prepare
+from steepest.diagnosis.results import Diagnosis
+from steepest.diagnosis.splits import Fold
+
+
+def diagnose(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    metric: str | None = None,
+    baseline: float | None = None,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    cv: Any = None,
+    random_state: int = 0,
+    n_jobs: int | None = None,
+) -> Diagnosis:
+    """Judge a model by refitting it: a verdict, a forecast, next steps, weak spots and data checks.
+
+    Pass training rows only, so that your test rows take no part in any choice.
+
+    Parameters
+    ----------
+    estimator
+        Any scikit-learn classifier, regressor or pipeline. It is cloned, never changed.
+    X, y
+        An array, sparse matrix, pandas or Polars frame, or list of texts; and one target.
+    metric
+        A name such as ``"rmse"``, ``"mae"``, ``"log_loss"``, ``"accuracy"`` or ``"roc_auc"``. The
+        default is RMSE or log loss; the Brier score for a model whose log loss is infinite; and
+        accuracy for one with no probabilities.
+    baseline
+        The score thought achievable, such as a human's. By default, the best that was found.
+    groups, time
+        A column's name, or a value for each row: groups stay on one side of each split, and a
+        time series is validated forward. ``time=False`` stops the search for a time column.
+    cv
+        The number of folds, a scikit-learn splitter, or (training, validation) pairs of rows.
+    """
+    check_number("baseline", baseline, optional=True)
+    check_number("random_state", random_state, 0, whole=True)
+    problem = prepare(estimator, X, y, metric, sample_weight, groups, time)
+    if hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise:
+        raise SteepestError("diagnose needs rows of features, not a precomputed kernel.")
+    estimator = _seeded(estimator, random_state)
+    return Examination(
+        estimator,
+        problem,
+        _folds(problem, cv, random_state),
+        baseline=baseline,
+        may_change_metric=metric is None,
+        seed=random_state,
+        n_jobs=1 if _shares_its_generator(estimator) else n_jobs,
+    ).run()
+
+
+def _folds(problem: Problem, cv: Any, seed: int) -> list[Fold]:
+    if cv is None or isinstance(cv, Integral):
+        check_number("cv", cv, 2, whole=True, optional=True)
+        if len(np.unique(problem.plan.unit)) < 2:
+            return []
+        return problem.plan.folds(cv and int(cv), seed)
+    groups = problem.plan.unit if problem.plan.kind == "groups" else None
+    pairs = cv.split(problem.X, problem.labels, groups) if hasattr(cv, "split") else cv
+    positions = np.arange(len(problem.y))
+    folds = [(positions[training], positions[validation]) for training, validation in pairs]
+    if any(np.intersect1d(*fold).size for fold in folds):
+        raise SteepestError("cv puts a row on both sides of a split, so no score would be honest.")
+    # The rows of overlapping validation sets would be counted as fresh evidence each time.
+    seen, kept = np.zeros(len(positions), bool), []
+    for training, validation in folds:
+        if len(fresh := validation[~seen[validation]]):
+            kept.append((training, fresh))
+            seen[fresh] = True
+    kind = "groups" if groups is not None else "given"
+    problem.plan = dataclasses.replace(problem.plan, kind=kind, reason="on the folds given")
+    return kept
+
+
+def _seeded(estimator: Any, seed: int) -> Any:
+    """A clone whose refits differ only by the change under test."""
+    settings = estimator.get_params().items()
+    unset = [name for name, value in settings if name.endswith("random_state") and value is None]
+    return clone(estimator).set_params(**dict.fromkeys(unset, seed))
+
+
+def _shares_its_generator(estimator: Any) -> bool:
+    """LIBLINEAR and LIBSVM draw from one generator a process, so two fits at once would vary."""
+    return any(
+        getattr(part, "solver", None) == "liblinear"
+        or type(part).__name__.startswith("LinearSV")
+        or getattr(part, "probability", None) is True
+        for part in parts_of(estimator).values()
+    )

@@ -1,0 +1,358 @@
+"""Next steps: each is a changed model, screened on a few folds and, if promising, run on all."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+
+from steepest.diagnosis.columns import AddColumns, WithoutColumns, spread_over
+from steepest.diagnosis.engineering import choose_formulas
+from steepest.diagnosis.knobs import Knob, family_of, find_knobs, learner_of, parts_of
+from steepest.diagnosis.references import NAMES, References
+from steepest.diagnosis.results import Curve, Skipped, Step
+from steepest.diagnosis.trials import Lab, Trial
+from steepest.report import count, listed
+
+SMALLEST_GAIN = 0.005  # As a share of the error; less is not worth a user's time.
+_LONGEST_WALK = 8
+_MOST_TO_CONFIRM = 4
+_MOST_COLUMNS_TO_SQUARE = 20
+
+
+@dataclass
+class Candidate:
+    step: Step
+    trial: Trial
+
+
+def without(estimator: Any, places: Iterable[int]) -> Any:
+    """``estimator`` behind a step that hides the columns at ``places`` from it."""
+    settings = estimator.get_params()
+    counts_on_places = len(parts_of(estimator)) > 1 or any(
+        np.ndim(settings.get(name)) or isinstance(settings.get(name), dict)
+        for name in ("categorical_features", "monotonic_cst")
+    )
+    return make_pipeline(
+        WithoutColumns(sorted(map(int, places)), counts_on_places), clone(estimator)
+    )
+
+
+class Search:
+    """Looks for changes to ``main``. ``suspected`` holds the kinds of step that its errors call
+    for ("restrain", "free"); in those directions a flat stretch does not end a walk.
+    """
+
+    def __init__(self, lab: Lab, main: Trial, references: References, suspected: set[str]) -> None:
+        self.lab, self.main, self.references, self.suspected = lab, main, references, suspected
+        self.estimator, self.family = main.estimator, family_of(main.estimator)
+        self._walked: dict[tuple[str, str], list[tuple[Any, Trial]]] = {}
+        self._knobs: list[Knob] = []
+
+    def jobs(
+        self, most_knobs: int, rebuild: bool
+    ) -> list[tuple[str, Callable[[], Candidate | None]]]:
+        """Named searches that can run side by side. ``rebuild`` allows new pipeline steps."""
+        shape = getattr(self.lab.problem.X, "shape", ())
+        rows = self.main.fits[self.lab.screening[0]].training_rows
+        self._knobs = find_knobs(self.estimator, rows, shape[1] if len(shape) == 2 else 1000)[
+            :most_knobs
+        ]
+        jobs: list[tuple[str, Callable[[], Candidate | None]]] = [
+            (words, functools.partial(self._turn, knob, kind, words))
+            for knob in self._knobs
+            for kind, words in zip(("restrain", "free"), knob.words, strict=True)
+            if getattr(knob, kind)
+        ]
+        jobs += [
+            ("Use fewer columns", self._fewer_columns),
+            ("Add engineered columns", self._more_columns),
+        ]
+        if rebuild:
+            jobs += [
+                ("Regularise", self._ridge),
+                ("Add squares and products", self._squares),
+                ("Scale the columns", self._scaled),
+                ("Learn the target's logarithm", self._log_target),
+            ]
+        return jobs
+
+    def curves(self) -> list[Curve]:
+        """Both errors against each knob, from the walks."""
+        lab, curves = self.lab, []
+        for knob in self._knobs:
+            restrained, freed = (
+                self._walked.get((knob.path, kind), []) for kind in ("restrain", "free")
+            )
+            points = [*reversed(restrained), (knob.current, self.main), *freed]
+            if len(points) > 1:
+                training = [lab.training_error(trial, lab.screening) for _, trial in points]
+                validation = [lab.error(trial, lab.screening) for _, trial in points]
+                values = [value for value, _ in points]
+                curves.append(
+                    Curve(knob.against, knob.name, values, training, validation, knob.current)
+                )
+        return curves
+
+    def _walk(
+        self, candidates: Iterable[Candidate], persistent: bool
+    ) -> tuple[Candidate, list[Trial]]:
+        """Try ever larger changes while they help. Gives the best, and all that were tried."""
+        lab = self.lab
+        start = lowest = lab.error(self.main, lab.screening)
+        tried: list[tuple[float, Candidate]] = []
+        setbacks = 0
+        for candidate in candidates:
+            try:
+                error = lab.error(candidate.trial, lab.screening)
+            except Skipped:
+                if not tried:
+                    raise
+                break
+            tried.append((error, candidate))
+            is_flat = lowest > start * 0.95 and error < start * 1.02
+            if error > lowest * (1 - SMALLEST_GAIN) and not (persistent and is_flat):
+                setbacks += 1
+            lowest = min(lowest, error)
+            if setbacks > persistent or len(tried) == _LONGEST_WALK:
+                break
+        return min(tried, key=lambda pair: pair[0])[1], [candidate.trial for _, candidate in tried]
+
+    def _turn(self, knob: Knob, kind: str, words: str) -> Candidate:
+        values = getattr(knob, kind)
+        candidates = (self._set(words, kind, knob.path, value) for value in values)
+        best, trials = self._walk(candidates, kind in self.suspected)
+        self._walked[knob.path, kind] = list(zip(values, trials, strict=False))
+        return best
+
+    def _set(self, words: str, kind: str, path: str, value: Any) -> Candidate:
+        changed = clone(self.estimator).set_params(**{path: value})
+        step = Step(
+            f"{words}: {path.rpartition('__')[2]} = {value:g}"
+            if isinstance(value, float)
+            else f"{words}: {path.rpartition('__')[2]} = {value}",
+            kind,
+            params={path: value},
+            how=f"model.set_params({path}={value!r})",
+            estimator=changed,
+        )
+        in_last_step = isinstance(changed, Pipeline) and path.startswith(
+            f"{changed.steps[-1][0]}__"
+        )
+        return Candidate(step, Trial(changed, same_head=in_last_step))
+
+    def _fewer_columns(self) -> Candidate | None:
+        """Each fold ranks the columns on its own training rows, so the gain is honest."""
+        names = self.lab.problem.table().columns
+        if len(names) < 2:
+            return None
+
+        def weakest(fold: int | None, keep: int) -> np.ndarray:
+            return np.sort(np.argsort(-self.references.shares(fold), kind="stable")[keep:])
+
+        def keeping(keep: int) -> Candidate:
+            dropped = weakest(None, keep)
+            columns = [names[place] for place in dropped]
+            what = listed(columns) if len(columns) <= 3 else f"the {len(columns)} least useful"
+            changed = without(self.estimator, dropped)
+            step = Step(
+                f"Use fewer columns: drop {what}",
+                "drop",
+                columns=columns,
+                how=f"make_pipeline({' '.join(repr(changed[0]).split())}, model)"
+                if len(columns) <= 12
+                else "",
+                estimator=changed,
+            )
+            by_fold = [
+                without(self.estimator, weakest(fold, keep)) if fold in self.lab.every else None
+                for fold in range(len(self.lab.folds))
+            ]
+            return Candidate(step, Trial(by_fold))
+
+        counts = dict.fromkeys(max(1, len(names) >> halvings) for halvings in range(1, 8))
+        return self._walk(map(keeping, counts), persistent=False)[0]
+
+    def _more_columns(self) -> Candidate:
+        lab, problem = self.lab, self.lab.problem
+        rows, predictions = lab.rows(lab.every), lab.predictions(self.main, lab.every)
+        some = spread_over(np.arange(len(rows)), 3000)
+        for_trees = self.family in ("boosting", "forest", "tree")
+        formulas = choose_formulas(
+            problem, rows[some], predictions[some], self.references.shares(), for_trees
+        )
+        texts = [formula.text(problem.table().columns) for formula in formulas]
+        changed = make_pipeline(AddColumns(formulas), clone(self.estimator))
+        # A column transformer would ignore the new columns, so they go around it.
+        if isinstance(self.estimator, Pipeline) and any(
+            hasattr(part, "remainder") for part in parts_of(self.estimator).values()
+        ):
+            new = make_pipeline(AddColumns(formulas, alone=True), SimpleImputer(), StandardScaler())
+            changed = make_pipeline(
+                make_union(clone(self.estimator[:-1]), new), clone(self.estimator[-1])
+            )
+        noun = "a column" if len(texts) == 1 else count(len(texts), "column")
+        return self._changed(f"Add {noun}: {listed(texts)}", "add", changed, columns=texts)
+
+    def _ridge(self) -> Candidate | None:
+        """scikit-learn's plain least squares has no penalty to raise."""
+        learner = learner_of(self.estimator)
+        if type(learner) is not linear_model.LinearRegression:
+            return None
+        prefix = next(
+            prefix for prefix, part in parts_of(self.estimator).items() if part is learner
+        )
+
+        def with_penalty(alpha: float) -> Candidate:
+            ridge = linear_model.Ridge(alpha, fit_intercept=learner.fit_intercept)
+            changed = clone(self.estimator).set_params(**{prefix[:-2]: ridge}) if prefix else ridge
+            how = f"model.set_params({prefix[:-2]}={ridge!r})" if prefix else f"model = {ridge!r}"
+            return self._changed(
+                f"Regularise: use Ridge with alpha = {alpha:g}", "restrain", changed, how=how
+            )
+
+        alphas = (
+            (0.01, 1.0, 10.0, 100.0, 1e3, 1e4)
+            if "restrain" in self.suspected
+            else (1.0, 10.0, 100.0)
+        )
+        return self._walk(map(with_penalty, alphas), "restrain" in self.suspected)[0]
+
+    def _squares(self) -> Candidate | None:
+        width = getattr(
+            learner_of(self.main.fits[self.lab.screening[0]].model), "n_features_in_", np.inf
+        )
+        has_them = any(hasattr(part, "degree") for part in parts_of(self.estimator).values())
+        if (
+            self.family != "linear"
+            or has_them
+            or width > _MOST_COLUMNS_TO_SQUARE
+            or sparse.issparse(self.lab.problem.X)
+        ):
+            return None
+        new = [PolynomialFeatures(2, include_bias=False), StandardScaler()]
+        return self._inserted("Add the squares and products of all columns", "add", new)
+
+    def _scaled(self) -> Candidate | None:
+        frame = self.lab.problem.frame
+        if (
+            frame is None
+            or self.family not in ("neighbours", "smooth", "linear")
+            or len(parts_of(self.estimator)) > 1
+        ):
+            return None
+        spreads = [
+            spread for column in frame if column.dtype.is_numeric() and (spread := column.std())
+        ]
+        if not spreads or (min(spreads) > 0.2 and max(spreads) < 3):  # type: ignore[operator]
+            return None
+        return self._inserted("Scale the columns", "prepare", [StandardScaler()])
+
+    def _inserted(self, action: str, kind: str, new: Sequence[Any]) -> Candidate:
+        model, names = clone(self.estimator), ", ".join(map(repr, new))
+        if isinstance(model, Pipeline) and len(model) > 1:
+            changed, how = (
+                make_pipeline(model[:-1], *new, model[-1]),
+                f"make_pipeline(model[:-1], {names}, model[-1])",
+            )
+        else:
+            changed, how = make_pipeline(*new, model), f"make_pipeline({names}, model)"
+        return self._changed(action, kind, changed, how=how)
+
+    def _log_target(self) -> Candidate | None:
+        problem = self.lab.problem
+        y = problem.y
+        if (
+            problem.classes is not None
+            or y.min() <= 0
+            or np.mean((y - y.mean()) ** 3) <= y.std() ** 3
+        ):
+            return None
+        if isinstance(self.estimator, TransformedTargetRegressor):
+            return None
+        changed = TransformedTargetRegressor(
+            clone(self.estimator), func=np.log, inverse_func=np.exp
+        )
+        how = "TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)"
+        return self._changed(
+            "Learn the logarithm of the skewed target", "prepare", changed, how=how
+        )
+
+    def _changed(self, action: str, kind: str, estimator: Any, **details: Any) -> Candidate:
+        candidate = Candidate(Step(action, kind, estimator=estimator, **details), Trial(estimator))
+        self.lab.predictions(candidate.trial, self.lab.screening)
+        return candidate
+
+
+def switches(references: References) -> list[Candidate]:
+    """A step for each reference model that could be fitted."""
+    return [
+        Candidate(
+            Step(f"Switch to {NAMES[family]}", "switch", estimator=references.pipeline(family)),
+            trial,
+        )
+        for family, trial in references.trials.items()
+        if not trial.failures
+    ]
+
+
+def without_needless_switch(steps: list[Step], family: str) -> list[Step]:
+    """Leave out the switch to the model's own family, unless no other step comes near it."""
+    own = [step for step in steps if step.kind == "switch" and family_of(step.estimator) == family]
+    others = [step for step in steps if not any(step is one for one in own)]
+    if not (own and own[0].helped and all(own[0].gain > 1.1 * step.gain for step in others)):
+        return others
+    own[0].action += ", with other settings"
+    return steps
+
+
+def measure(lab: Lab, candidates: list[Candidate], main: Trial, final: Trial) -> list[Step]:
+    """The steps with their gains, best first.
+
+    ``final`` is the model that the user has, which may be a blend that ``main`` only stands for.
+    A change of columns carries over to a blend; any other step replaces it, and so must beat it.
+    """
+
+    def before(candidate: Candidate) -> Trial:
+        return main if candidate.step.kind in ("drop", "add") else final
+
+    def promise(candidate: Candidate) -> float:
+        now = lab.error(before(candidate), lab.screening)
+        return (now - lab.error(candidate.trial, lab.screening)) / (now or 1)
+
+    ranked = sorted(
+        (one for one in candidates if one.step.kind != "switch"), key=promise, reverse=True
+    )
+    # The best of each direction is evidence for the verdict, so it always gets a full trial.
+    best_of_kind = [
+        next((one for one in ranked if one.step.kind == kind), None)
+        for kind in ("restrain", "free")
+    ]
+    promising = [
+        one
+        for one in (*ranked[:_MOST_TO_CONFIRM], *best_of_kind)
+        if one and promise(one) > SMALLEST_GAIN
+    ]
+    lab.run(dict.fromkeys(one.trial for one in promising), lab.every)
+    steps = []
+    for candidate in candidates:
+        step, trial = candidate.step, candidate.trial
+        is_full = all(fold in trial.fits for fold in lab.every)
+        folds = lab.every if is_full else lab.screening
+        step.gain, step.low, step.high = lab.gain(before(candidate), trial, folds)
+        step.rows = len(lab.rows(folds))
+        enough = max(
+            SMALLEST_GAIN * lab.error(final, folds), 1e-9 * lab.error(lab.trivial(), folds)
+        )
+        step.helped = bool(step.low > 0 and step.gain > enough and not trial.failures)
+        if np.isfinite(step.gain):
+            steps.append(step)
+    return sorted(steps, key=lambda step: -step.gain)
