@@ -169,6 +169,9 @@ CASES = {
     "logistic-sparse-wide": _logistic_case(
         "200k x 10,000, sparse one-hot", one_hot_table, 200_000, 20, 500, newton=False
     ),
+    "logistic-wide": _logistic_case(
+        "500 x 20,000, independent", dense_table, 500, 20_000, 2, False, newton=False
+    ),
     "logistic-adult": _logistic_case("Adult, 32,561 x 108, z-scored", adult),
     "squares-large": functools.partial(least_squares, "500k x 50", 500_000, 50),
     "squares-fortran": functools.partial(least_squares, "500k x 50, F order", 500_000, 50, "F"),

@@ -33,7 +33,7 @@ def assert_same_fit(ours, peer, atol=1e-5):
 
 
 @given(
-    st.sampled_from([(80, 1), (300, 6), (40, 50)]),
+    st.sampled_from([(80, 1), (300, 6), (40, 50), (20, 70)]),
     st.sampled_from([2, 4]),
     st.sampled_from([0.01, 1.0, 30.0]),
     st.sampled_from([np.array, np.asfortranarray, sparse.csr_array, sparse.coo_matrix]),
@@ -169,3 +169,15 @@ def test_absent_classes_keep_their_place_in_a_path():
         assert special.expit(intercept.item()) == pytest.approx(only)
     with pytest.raises(SteepestError, match="class numbers"):
         logistic_path(X, y - 1, [1.0])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.float64])
+def test_frames_give_the_same_fit_and_keep_their_names(dtype):
+    X, y, _ = table(100, 2, 2)
+    X = (X * 10).astype(dtype)
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    for labels in (pd.Series(y), pd.Series(np.array(["no", "yes"])[y])):
+        model = LogisticRegression().fit(frame, labels)
+        assert model.feature_names_in_.tolist() == ["a", "b"]
+        assert model.classes_.tolist() == sorted(set(labels))
+        assert_same_fit(model, LogisticRegression().fit(X, y), atol=1e-9)

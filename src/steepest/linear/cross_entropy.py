@@ -90,6 +90,14 @@ class CrossEntropy:
             both = self.design.moments(curvature.sum(axis=0), detail == Detail.DIAGONAL)
             shares = curvature.sum(axis=1) / both.weight
             blocks = [Moments(both.weight * s, both.mean, both.scatter * s) for s in shares]
+        if detail == Detail.DIAGONAL and self.design.columns > self.design.rows:
+            # The solution is a sum of rows. Scaling columns unequally leads away from such sums,
+            # and only the weak penalty leads back, so scale just the few that stand out.
+            for block in blocks:
+                rank = -1 - self.design.rows // 2
+                block.scatter = np.maximum(
+                    block.scatter, 3 * np.partition(block.scatter, rank)[rank]
+                )
         return lambda penalty: self._block_solver(blocks, penalty)
 
     def _block_solver(self, blocks: list[Moments], penalty: float) -> Solve:

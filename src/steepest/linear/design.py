@@ -22,6 +22,12 @@ def design_of(X: Any, may_shift: bool, n_jobs: int | None) -> "Design":
     return (SparseDesign if sparse.issparse(X) else DenseDesign)(X, may_shift, n_jobs)
 
 
+def row_products(X: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """XX', as a sum over blocks of columns."""
+    blocks = _even_blocks(X.shape[1], max(2048, X.shape[1] // 16))
+    return sum_blocks(lambda columns: X[:, columns] @ X[:, columns].T, blocks, n_jobs)
+
+
 def _far_offsets(sample: np.ndarray) -> np.ndarray:
     """The first row's value in the columns that are far from zero for their spread; else zero."""
     first = sample[0].astype(np.float64)
@@ -45,6 +51,9 @@ class DenseDesign:
 
     def dense_rows(self, rows: slice) -> np.ndarray:
         return self.X[rows] - self.shift
+
+    def product(self, rows: slice, matrix: np.ndarray) -> np.ndarray:
+        return (self.X[rows] if self._in_place else self.dense_rows(rows)) @ matrix
 
     def every(self, step: int) -> "DenseDesign":
         """Every ``step``-th row, with the same shift."""
@@ -113,6 +122,9 @@ class SparseDesign:
 
     def dense_rows(self, rows: slice) -> np.ndarray:
         return self.X[rows].toarray()
+
+    def product(self, rows: slice, matrix: np.ndarray) -> np.ndarray:
+        return self.X[rows] @ matrix
 
     def every(self, step: int) -> "SparseDesign":
         return SparseDesign(self.X[::step], False, self.n_jobs)

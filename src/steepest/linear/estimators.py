@@ -260,8 +260,14 @@ class LogisticRegression(ClassifierMixin, _LinearModel):
     def predict_proba(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
         if scores.shape[1] > 1:
-            return special.softmax(scores, axis=1)
-        return special.expit(np.hstack([-scores, scores]))[:, : len(self.classes_)]
+            shares = np.ascontiguousarray(scores.T)  # NumPy is slow along a short last axis.
+            shares -= shares.max(axis=0)
+            np.exp(shares, out=shares)
+            return np.divide(shares.T, shares.sum(axis=0)[:, None], out=scores)
+        odds_against = np.hstack([scores, -scores])[:, : len(self.classes_)]
+        with np.errstate(over="ignore"):
+            np.exp(odds_against, out=odds_against)
+        return 1 / (1 + odds_against)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
@@ -301,11 +307,15 @@ class LogisticRegression(ClassifierMixin, _LinearModel):
 
 
 def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``encode_classes``, by counting when the labels are small whole numbers."""
+    """``encode_classes``, without a sort when the labels are small whole numbers or strings."""
     if y.dtype.kind in "biuf" and y.min() >= 0 and y.max() < 20:
         numbers = y.astype(np.intp)
         if y.dtype.kind != "f" or (numbers == y).all():
             present = np.bincount(numbers) > 0
             positions = np.cumsum(present, dtype=np.int32) - 1
             return np.flatnonzero(present).astype(y.dtype), positions[numbers]
+    if y.dtype.kind == "O" and all(isinstance(label, str) for label in set(y)):
+        names = sorted(set(y))  # Sorting all the rows' strings would take longer than the fit.
+        numbered = {name: number for number, name in enumerate(names)}
+        return np.array(names, object), np.fromiter(map(numbered.get, y), np.int32, len(y))
     return encode_classes(y)

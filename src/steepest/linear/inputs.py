@@ -1,4 +1,4 @@
-"""Checks on what the linear models are given. Plain arrays skip scikit-learn's, which take as
+"""Checks on what the linear models are given. Plain numbers skip scikit-learn's, which take as
 long as a small fit; NaN in X is found by the first pass over it.
 """
 
@@ -11,22 +11,34 @@ from sklearn.utils.validation import check_X_y, validate_data
 from steepest.core.errors import SteepestError
 from steepest.core.validation import FLOATS
 
+_PLAIN = ({"float64"}, {"float32"}, {"float64", "int64"})  # Frames that are one array.
+
 
 def training_rows(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
     """``X`` as a float array or CSR matrix, and ``y``. ``estimator``, if any, notes the columns."""
+    values, targets = X, y
+    if hasattr(X, "columns") and {str(kind).lower() for kind in getattr(X, "dtypes", ())} in _PLAIN:
+        values = np.asarray(X)
+    if hasattr(y, "to_numpy"):
+        targets = np.asarray(y)
     if (
-        type(X) is np.ndarray
-        and type(y) is np.ndarray
-        and X.ndim == 2
-        and X.size
-        and X.dtype in FLOATS
-        and y.shape == (len(X),)
-        and (y.dtype.kind in "biu" or (y.dtype.kind == "f" and np.isfinite(y).all()))
+        type(values) is np.ndarray
+        and type(targets) is np.ndarray
+        and values.ndim == 2
+        and values.size
+        and values.dtype in FLOATS
+        and targets.shape == (len(values),)
+        and (
+            targets.dtype.kind in "biu"
+            or (targets.dtype.kind == "f" and np.isfinite(targets).all())
+        )
     ):
-        if estimator is not None:
+        if estimator is not None and values is X:
             estimator.n_features_in_ = X.shape[1]
             vars(estimator).pop("feature_names_in_", None)
-        return X, y
+        elif estimator is not None:
+            validate_data(estimator, X, targets, skip_check_array=True)
+        return values, targets
     checks |= {"accept_sparse": "csr", "dtype": FLOATS}
     if estimator is None:
         return check_X_y(X, y, **checks)

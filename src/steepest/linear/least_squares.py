@@ -18,7 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from steepest.core.moments import moments
 from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
 from steepest.core.validation import row_weights
-from steepest.linear.design import Design, SparseDesign, design_of
+from steepest.linear.design import Design, SparseDesign, design_of, row_products
 from steepest.linear.inputs import penalties_of, training_rows
 
 _WORST_CONDITION = 1e8  # Of the scaled X'X: it leaves the coefficients eight digits.
@@ -60,15 +60,15 @@ def fit_ridge(
     design = design_of(X, fit_intercept, n_jobs)
     targets = np.asarray(y, np.float64).reshape(len(y), -1)
     problem = _Problem(design, targets, weights, fit_intercept)
-    if isinstance(design, SparseDesign) and design.columns > _MOST_SPARSE_COLUMNS:
-        coef = problem.by_iteration(penalties)
-    elif design.columns > max(design.rows, 100):
-        coef = problem.by_rows(penalties)
-    else:
-        with serial_blas():
+    with serial_blas():
+        if isinstance(design, SparseDesign) and design.columns > _MOST_SPARSE_COLUMNS:
+            coef = problem.by_iteration(penalties)
+        elif design.columns > max(design.rows, 100):
+            coef = problem.by_rows(penalties)
+        else:
             coef = problem.by_columns(penalties)
-    coef = np.ascontiguousarray(np.swapaxes(coef, 1, 2))
-    intercept = problem.y_mean - coef @ (problem.x_mean + design.shift)
+        coef = np.ascontiguousarray(np.swapaxes(coef, 1, 2))
+        intercept = problem.y_mean - coef @ (problem.x_mean + design.shift)
     return RidgePath(coef, intercept) if y.ndim > 1 else RidgePath(coef[:, 0], intercept[:, 0])
 
 
@@ -97,11 +97,15 @@ class _Problem:
         self.varies = self.spread > (100 * _ROUNDING * self.size) ** 2
         return scatter
 
-    def _centred(self, rows: slice) -> np.ndarray:
-        """√w (x - mean, y - mean), in the columns that vary."""
-        x = (self.design.dense_rows(rows) - self.x_mean)[:, self.varies]
-        both = np.hstack([x, self.targets[rows] - self.y_mean])
-        return both if self.weights is None else both * np.sqrt(self.weights[rows, None])
+    def _centred(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """√w (x - mean), in the columns that vary, and √w (y - mean)."""
+        x, y = self.design.dense_rows(rows), self.targets[rows] - self.y_mean
+        x -= self.x_mean
+        if self.weights is not None:
+            roots = np.sqrt(self.weights[rows, None])
+            x *= roots
+            y *= roots
+        return x if self.varies.all() else x.compress(self.varies, axis=1), y
 
     def by_columns(self, penalties: np.ndarray) -> np.ndarray:
         scatter, n = self._measure(diagonal=False), self.design.columns
@@ -129,7 +133,7 @@ class _Problem:
         # Mostly the weak directions are exact dependencies, as among one-hot columns. One cheap
         # pass shows that, and then X'X is good enough for the other directions.
         def squares(rows: slice) -> np.ndarray:
-            along = self.design.dense_rows(rows) @ probes - self.x_mean @ probes
+            along = self.design.product(rows, probes) - self.x_mean @ probes
             return (along**2).sum(axis=0) if self.weights is None else self.weights[rows] @ along**2
 
         probes = np.zeros((self.design.columns, weak.shape[1]))
@@ -141,7 +145,7 @@ class _Problem:
             )
 
         triangle = sum_blocks(
-            lambda rows: _Triangle(self._centred(rows)), blocks, self.design.n_jobs
+            lambda rows: _Triangle(np.hstack(self._centred(rows))), blocks, self.design.n_jobs
         )
         left, values, right = linalg.svd(triangle.r[:, :n] / scale)
         rank = np.count_nonzero(values > abs(right[: len(values)]) @ noise)
@@ -151,13 +155,15 @@ class _Problem:
     def by_rows(self, penalties: np.ndarray) -> np.ndarray:
         """With more columns than rows: w = X'(XX' + λI)⁻¹y."""
         self._measure(diagonal=True)
-        x, y = np.hsplit(self._centred(slice(None)), [self.varies.sum()])
-        gram, svd = x @ x.T, None
+        x, y = self._centred(slice(None))
+        coef = np.zeros((len(penalties), self.design.columns, y.shape[1]))
+        if not x.size:
+            return coef
+        gram, svd = row_products(x, self.design.n_jobs), None
         if self.fit_intercept:  # Centring left XX' singular in a direction that y has no part in.
             roots = np.ones(len(x)) if self.weights is None else np.sqrt(self.weights)
             gram += np.outer(roots, roots) * (gram.diagonal().mean() / (roots @ roots))
-        coef = np.zeros((len(penalties), self.design.columns, y.shape[1]))
-        for index, penalty in enumerate(penalties if x.size else ()):
+        for index, penalty in enumerate(penalties):
             if (dual := _cholesky_solve(gram, y, penalty)) is not None:
                 coef[index, self.varies] = x.T @ dual
                 continue
@@ -201,8 +207,7 @@ class _Problem:
             return u * scale
 
         tasks = [(penalty, y) for penalty in penalties for y in (self.targets - self.y_mean).T]
-        with serial_blas():
-            coef = map_threads(lambda task: solve(*task), tasks, self.design.n_jobs)
+        coef = map_threads(lambda task: solve(*task), tasks, self.design.n_jobs)
         return np.reshape(coef, (len(penalties), -1, n)).swapaxes(1, 2)
 
 

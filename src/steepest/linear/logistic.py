@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpstrf
 from sklearn.exceptions import ConvergenceWarning
 
 from steepest.core.errors import SteepestError
 from steepest.core.threads import serial_blas
 from steepest.core.validation import read_only, row_weights
 from steepest.linear.cross_entropy import CrossEntropy
-from steepest.linear.design import design_of
+from steepest.linear.design import design_of, row_products
 from steepest.linear.inputs import penalties_of, training_rows
 from steepest.linear.newton import Newton
 
@@ -72,6 +74,18 @@ def fit_logistic(
     n_jobs: int | None,
 ) -> LogisticPath:
     """``logistic_path`` for input that has been checked."""
+    with serial_blas():
+        span = _row_span(X, weights, penalties.min(), fit_intercept, n_jobs)
+    if span:
+        mean, centred, independent, triangle, coordinates = span
+        settings = (penalties, fit_intercept, tol, max_iter, n_jobs)
+        coef, intercept, n_iter = fit_logistic(coordinates, labels, weights, classes, *settings)
+        shares = np.zeros((*coef.shape[:2], len(labels)))
+        for found, share in zip(coef, shares, strict=True):
+            share[:, independent] = solve_triangular(triangle, found.T, trans="T", lower=True).T
+        with serial_blas():
+            coef = shares @ centred
+        return LogisticPath(coef, intercept - coef @ mean, n_iter)
     outputs = 1 if classes <= 2 else classes
     path = LogisticPath(
         np.zeros((len(penalties), outputs, X.shape[1])),
@@ -108,6 +122,30 @@ def fit_logistic(
                     stacklevel=3,
                 )
     return path
+
+
+def _row_span(
+    X: Any, weights: np.ndarray | None, penalty: float, fit_intercept: bool, n_jobs: int | None
+) -> tuple[np.ndarray, ...] | None:
+    """A far wider than tall X in fewer columns, or ``None`` where that would not pay or be exact.
+
+    The solution is a sum of rows. With XX' = LL', the rows of L are the rows of X on perpendicular
+    axes that span them, so fitting L is the same problem. Returns X's mean, X centred,
+    the numbers of its independent rows, their part of L, and L.
+    """
+    rows, columns = X.shape
+    if not (isinstance(X, np.ndarray) and 3 * rows < columns and rows <= 2000 and penalty > 0):
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = X.mean(axis=0, dtype=np.float64) * fit_intercept
+        centred = X - mean
+        gram = row_products(centred, n_jobs)
+        rounding = 1e-16 * gram.trace() * (1.0 if weights is None else weights.max())
+    if not 0 < rounding < 1e-6 * penalty:
+        return None
+    factor, pivots, rank, _ = dpstrf(gram, lower=True)
+    lower = np.tril(factor)[:, :rank]
+    return mean, centred, pivots[:rank] - 1, lower[:rank], lower[np.argsort(pivots)]
 
 
 def _started(cost: CrossEntropy, totals: np.ndarray, penalty: float) -> Newton:
