@@ -22,7 +22,8 @@ class _Shared:
     """State that a forked child must make anew, since it inherits no thread."""
 
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(max_workers=256, thread_name_prefix="steepest")
+        # A pool for each size: spare threads would take turns, and wake on a core that is busy.
+        self.pool = functools.cache(lambda size: ThreadPoolExecutor(size, "steepest"))
         self.blas_lock = threading.Lock()
         self.blas_users = 0
         self.blas_limit: Any = None
@@ -63,7 +64,8 @@ def map_threads(
     After an error or Ctrl-C no further item starts, and the error is raised here.
     """
     items = list(items)
-    helpers = min(thread_count(n_jobs), len(items)) - 1
+    threads = thread_count(n_jobs)
+    helpers = min(threads, len(items)) - 1
     if helpers <= 0:
         return [work(item) for item in items]
     results: list[Any] = [None] * len(items)
@@ -82,7 +84,7 @@ def map_threads(
         finally:
             _this_thread.busy = was_busy
 
-    futures = [_shared.pool.submit(drain) for _ in range(helpers)]
+    futures = [_shared.pool(threads - 1).submit(drain) for _ in range(helpers)]
     try:
         drain()
     finally:

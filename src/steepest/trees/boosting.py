@@ -1,6 +1,5 @@
 """Gradient boosting: second-order, regularised, on histograms."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -14,9 +13,8 @@ from steepest.core.validation import check_choice, check_number
 from steepest.trees import gradients
 from steepest.trees.base import TreeEstimator, class_columns, keep_parameters, shares
 from steepest.trees.binning import bin_rows, find_bins
-from steepest.trees.grower import Grown
 from steepest.trees.predictor import join_trees, sum_trees
-from steepest.trees.rounds import boosting_rounds
+from steepest.trees.rounds import Rounds
 from steepest.trees.workspace import Rules
 
 _MIN_LEVEL_ROWS = 5
@@ -106,6 +104,30 @@ class _GradientBoosting(TreeEstimator):
         sample_weight_val: Any = None,
     ) -> Self:
         """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""
+        rounds = self.start(
+            X, y, sample_weight, X_val=X_val, y_val=y_val, sample_weight_val=sample_weight_val
+        )
+        losses, best = rounds.losses, 1
+        stops_early = bool(losses) and self.early_stopping is not False
+        for count in range(1, self.n_estimators + 1):
+            rounds.advance()
+            if not stops_early or losses[count] < losses[best] * (1 - self.tol):
+                best = count
+            elif count - best >= self.n_iter_no_change:
+                break
+        return self.finish(rounds, best)
+
+    def start(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Rounds:
+        """Begin a fit that the caller advances round by round, and then gives to ``finish``."""
         self._check_parameters()
         if (X_val is None) != (y_val is None):
             raise SteepestError("Give both X_val and y_val, or neither.")
@@ -132,33 +154,15 @@ class _GradientBoosting(TreeEstimator):
         data = bin_rows(parts, bins, self.n_jobs)
         objective = self._objective(y, repeats, weights)
         rules = self._rules(int(repeats.sum()), X.shape[1])
-        rounds = boosting_rounds(data, bins, rules, objective, seed, self.n_jobs)
-        grown = self._boost(rounds, objective, held, held_weights)
-        self.feature_importances_ = shares(np.sum([tree.importances for tree in grown], axis=0))
-        self.trees_ = join_trees(grown, bins)
-        return self
+        return Rounds(data, bins, rules, objective, (held, held_weights), seed, self.n_jobs)
 
-    def _boost(
-        self,
-        rounds: Iterator[list[Grown]],
-        objective: gradients.Objective,
-        held: np.ndarray,
-        held_weights: np.ndarray,
-    ) -> list[Grown]:
-        """Take rounds until the limit, or until the validation loss stops falling."""
-        grown: list[Grown] = []
-        losses = [gradients.mean_loss(objective, held, held_weights)] if len(held) else []
-        stops_early, best = len(held) > 0 and self.early_stopping is not False, 1
-        for count, trees in enumerate(itertools.islice(rounds, self.n_estimators), 1):
-            grown += trees
-            if len(held):
-                losses.append(gradients.mean_loss(objective, held, held_weights))
-            if not stops_early or losses[count] < losses[best] * (1 - self.tol):
-                best = count
-            elif count - best >= self.n_iter_no_change:
-                break
-        self.n_iter_, self.validation_score_ = best, -np.array(losses)
-        return grown[: best * len(self.baseline_)]
+    def finish(self, rounds: Rounds, count: int) -> Self:
+        """Keep the first ``count`` rounds as the fitted model."""
+        grown = [tree for trees in rounds.trees[:count] for tree in trees]
+        self.n_iter_, self.validation_score_ = len(rounds.trees[:count]), -np.array(rounds.losses)
+        self.feature_importances_ = shares(np.sum([tree.importances for tree in grown], axis=0))
+        self.trees_ = join_trees(grown, rounds.bins)
+        return self
 
     def _objective(
         self, y: np.ndarray, repeats: np.ndarray, weights: np.ndarray | None

@@ -93,6 +93,20 @@ def list_occupied(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarra
 
 
 @kernel(inline=True, allocates=False)
+def list_span(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -> int:
+    """List all bins from the lowest value to the highest: quicker, where few are empty."""
+    first, last, has_missing = 1, bins - 1, np.int64(histogram[0] != 0)
+    while first <= last and element(histogram, first * lanes) == 0:
+        first += 1
+    while first <= last and element(histogram, last * lanes) == 0:
+        last -= 1
+    order[0], span = 0, order[has_missing : has_missing + last + 1 - first]
+    for i in range(len(span)):
+        span[i] = first + i
+    return has_missing + len(span)
+
+
+@kernel(inline=True, allocates=False)
 def mark_bins(by_row: np.ndarray, rows: np.ndarray, feature: int, marks: np.ndarray) -> None:
     """With ``list_marked``, this sorts a small node's values in time that follows its rows."""
     for i in range(len(rows)):

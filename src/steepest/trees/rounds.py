@@ -7,7 +7,7 @@ import numpy as np
 
 from steepest.core.threads import map_threads, row_blocks, sum_blocks, thread_count
 from steepest.trees.binning import Binned, Bins
-from steepest.trees.gradients import Objective, update_gradients
+from steepest.trees.gradients import Objective, mean_loss, update_gradients
 from steepest.trees.grower import Grower, Grown
 from steepest.trees.workspace import Rules, Sample
 
@@ -16,7 +16,32 @@ _SHARED_CELLS = 100_000  # A smaller round is over before a second thread has wo
 _NOTHING = np.empty(0)
 
 
-def boosting_rounds(
+class Rounds:
+    """A fit in progress: the trees so far, and the loss of the ``held`` rows after each round."""
+
+    def __init__(
+        self,
+        data: Binned,
+        bins: Bins,
+        rules: Rules,
+        objective: Objective,
+        held: tuple[np.ndarray, np.ndarray],
+        seed: int,
+        n_jobs: int | None,
+    ) -> None:
+        self.bins, self._objective, self._held = bins, objective, held
+        self._coming = _grow_rounds(data, bins, rules, objective, seed, n_jobs)
+        self.trees: list[list[Grown]] = []
+        self.losses = [mean_loss(objective, *held)] if len(held[0]) else []
+
+    def advance(self, rounds: int = 1) -> None:
+        for _ in range(rounds):
+            self.trees.append(next(self._coming))
+            if self.losses:
+                self.losses.append(mean_loss(self._objective, *self._held))
+
+
+def _grow_rounds(
     data: Binned, bins: Bins, rules: Rules, objective: Objective, seed: int, n_jobs: int | None
 ) -> Iterator[list[Grown]]:
     """Yield each round's trees, for ever. ``objective.scores`` is kept up to date."""

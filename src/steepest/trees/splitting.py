@@ -52,6 +52,7 @@ def _keyed(gain: float, position: int) -> Any:
 def _best_cut(
     histogram: np.ndarray,
     sequence: np.ndarray,
+    in_a_row: bool,
     first: int,
     last: int,
     total: np.ndarray,
@@ -65,10 +66,20 @@ def _best_cut(
     min_weight = np.int64(min(state.min_leaf_weight * state.curvature_scale, weight)) << bits
     packs, sums = scratch.running[0], scratch.running[1]
     packed = gradient = 0
-    for i in range(last):
-        packed += element(histogram, sequence[i] * lanes)
-        gradient += element(histogram, sequence[i] * lanes + 1)
-        packs[i], sums[i] = packed, gradient
+    if lanes == 2 and in_a_row:
+        cells = histogram[2 * sequence[0] :]
+        for i in range(first):
+            packed += element(cells, 2 * i)
+            gradient += element(cells, 2 * i + 1)
+        for i in range(first, last):
+            packed += element(cells, 2 * i)
+            gradient += element(cells, 2 * i + 1)
+            packs[np.uint64(i)], sums[np.uint64(i)] = packed, gradient
+    else:
+        for i in range(last):
+            packed += element(histogram, sequence[i] * lanes)
+            gradient += element(histogram, sequence[i] * lanes + 1)
+            packs[i], sums[i] = packed, gradient
     packs, best = packs[first:last], -1
 
     if lanes == 2:
@@ -150,7 +161,10 @@ def improve_split(
     best: Any,
     left_sums: np.ndarray,
 ) -> None:
-    """Replace ``best`` and its ``left_sums`` if this feature has a better split."""
+    """Replace ``best`` and its ``left_sums`` if this feature has a better split.
+
+    ``occupied`` lists the bins that hold rows; for a number, it may list empty ones between them.
+    """
     lanes, has_missing = len(total), occupied[0] == 0
     # Levels are ordered once for each class; missing numbers are tried on each side.
     for attempt in range(lanes - 1 if categorical else 1 + has_missing):
@@ -163,12 +177,18 @@ def improve_split(
         if state.random_cuts:
             first = draw_below(last, state.random, (node << 32) + feature)
             last = first + 1
-        key = _best_cut(histogram, sequence, first, last, total, state, scratch)
+        in_a_row = sequence[-1] - sequence[0] < len(sequence) and not categorical
+        key = _best_cut(histogram, sequence, in_a_row, first, last, total, state, scratch)
         gain = np.int64(key & ~_POSITION).view(np.float64)
         if key < 0 or gain <= best.gain:
             continue
 
         cut = _POSITION - (key & _POSITION)
+        below, above = cut, cut + 1
+        while element(histogram, sequence[below] * lanes) == 0:
+            below -= 1
+        while element(histogram, sequence[above] * lanes) == 0:
+            above += 1
         left_sums[0], left_sums[1] = scratch.running[0, cut], scratch.running[1, cut]
         if lanes > 2:
             for lane in range(1, lanes):
@@ -178,7 +198,7 @@ def improve_split(
         # Values that the node has not seen follow the heavier child.
         left_is_heavier = 2 * (left_sums[0] >> state.count_bits) >= total[0] >> state.count_bits
         best.gain, best.feature = gain, feature
-        best.below, best.above = sequence[cut], sequence[cut + 1]
+        best.below, best.above = sequence[below], sequence[above]
         best.missing_left = attempt == 0 if has_missing else left_is_heavier
         if categorical:
             for word in range(4):

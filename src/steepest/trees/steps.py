@@ -113,15 +113,17 @@ def search_features(data: Binned, sample: Sample, work: Workspace, task: int, th
                 feature, cells = features[j], panel[j]
                 if keeps and work.drawn_for[side, feature] != child:
                     continue
-                bins = data.counts[feature]
-                if 2 * row_count(total, state) >= bins:
+                bins, categorical = data.counts[feature], data.categorical[feature]
+                if categorical and 2 * row_count(total, state) >= bins:
                     count = histogram.list_occupied(cells, bins, lanes, scratch.order)
+                elif 3 * row_count(total, state) >= bins * (lanes - 1) and not categorical:
+                    count = histogram.list_span(cells, bins, lanes, scratch.order)
                 else:
                     for shard in range(shards):
                         rows = node_rows(work.rows, segments, node.depth, shard)
                         histogram.mark_bins(data.by_row, rows, feature, scratch.marks)
                     count = histogram.list_marked(scratch.marks, bins, scratch.order)
-                occupied, categorical = scratch.order[:count], data.categorical[feature]
+                occupied = scratch.order[:count]
                 best, sums = work.offers[task, side], work.offer_sums[task, side]
                 improve_split(
                     cells, occupied, feature, categorical, child, total, state, scratch, best, sums

@@ -1,0 +1,112 @@
+"""The model that the search gives: a weighted mean of candidates, with calibrated probabilities."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import optimize, special
+
+from steepest.diagnosis.metrics import Metric
+from steepest.jobs.search.pipeline import TablePipeline, outputs
+
+_STEPS = 20
+# No probability is stated below this: nothing in a finite table is that certain.
+_FLOOR = 1e-6
+
+
+@dataclass(frozen=True)
+class LogScale:
+    """A skewed target learned as its logarithm."""
+
+    offset: float
+    highest: float  # A linear model can run away on a strange row, and exp would magnify that.
+    factor: float = 1.0  # The mean lies above the exponential of the mean logarithm.
+
+    def forward(self, y: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(y, 0) + self.offset)
+
+    def back(self, logs: np.ndarray) -> np.ndarray:
+        return self.factor * np.exp(np.minimum(logs, self.highest)) - self.offset
+
+
+@dataclass
+class Member:
+    pipeline: TablePipeline
+    weight: float
+    scale: LogScale | None = None
+
+
+@dataclass
+class Blend:
+    members: list[Member]
+    n_classes: int | None
+    calibration: np.ndarray | None = None  # See ``recalibrated``.
+
+    def predict(self, frame: pl.DataFrame) -> np.ndarray:
+        total: Any = 0.0
+        for member in self.members:
+            pipeline = member.pipeline
+            found = outputs(pipeline.learner, pipeline.matrix(frame), self.n_classes)
+            total = total + member.weight * (member.scale.back(found) if member.scale else found)
+        return total
+
+    def predict_proba(self, frame: pl.DataFrame) -> np.ndarray:
+        return recalibrated(self.predict(frame), self.calibration)
+
+
+def floored(probabilities: np.ndarray) -> np.ndarray:
+    return probabilities * (1 - _FLOOR * probabilities.shape[1]) + _FLOOR
+
+
+def recalibrated(probabilities: np.ndarray, calibration: np.ndarray | None) -> np.ndarray:
+    """Softmax of the log probabilities times a sharpness, with a shift for the last class."""
+    if calibration is None:
+        return floored(probabilities)
+    logits = np.log(floored(probabilities)) * calibration[0]
+    logits[:, -1] += calibration[1]
+    return floored(special.softmax(logits, axis=1))
+
+
+def fit_calibration(probabilities: np.ndarray, y: np.ndarray, weights: Any) -> np.ndarray | None:
+    """Platt scaling for two classes, a temperature for more; ``None`` if it gains only noise."""
+    logs, rows = np.log(floored(probabilities)), np.arange(len(y))
+    weights = np.ones(len(y)) if weights is None else weights / weights.mean()
+    is_binary = logs.shape[1] == 2
+
+    def cost(change: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = logs * change[0]
+        logits[:, -1] += change[1]
+        fitted = special.log_softmax(logits, axis=1)
+        residuals = np.exp(fitted)
+        residuals[rows, y] -= 1
+        slopes = weights @ (residuals * logs).sum(axis=1), is_binary * weights @ residuals[:, -1]
+        return -weights @ fitted[rows, y], np.array(slopes)
+
+    unchanged = np.array([1.0, 0.0])
+    found = optimize.minimize(cost, unchanged, jac=True, bounds=[(0.25, 2.5), (-3, 3)], tol=1e-6)
+    # Akaike's rule: each parameter must gain a unit of log likelihood.
+    return found.x if cost(unchanged)[0] - found.fun > 1 + is_binary else None
+
+
+def choose_weights(
+    predictions: list[np.ndarray], y: np.ndarray, weights: Any, metric: Metric
+) -> np.ndarray:
+    """Add, twenty times, whichever candidate most improves the mean of those added so far.
+
+    The best candidate stands alone unless a blend has a lower error.
+    """
+
+    def error(found: np.ndarray) -> float:
+        return np.nan_to_num(metric.error(y, found, weights), nan=np.inf)
+
+    counts, total = np.zeros(len(predictions)), np.zeros_like(predictions[0])
+    best_error, best_counts = np.inf, np.eye(len(predictions))[0]
+    for step in range(1, _STEPS + 1 if len(predictions) > 1 else 1):
+        errors = [error((total + found) / step) for found in predictions]
+        chosen = int(np.argmin(errors))
+        counts[chosen] += 1
+        total += predictions[chosen]
+        if errors[chosen] < best_error * (1 - 2e-4):
+            best_error, best_counts = errors[chosen], counts.copy()
+    return best_counts / best_counts.sum()
