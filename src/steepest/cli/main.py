@@ -34,7 +34,8 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             if arguments and arguments[0] in COMMANDS:
-                _subcommand(arguments[0])(arguments[1:], prog_name=f"steepest {arguments[0]}")
+                name, *rest = arguments
+                _subcommand(name, rest)(rest, prog_name=f"steepest {name}")
             else:
                 _overview()(arguments or ["--help"], prog_name="steepest")
     except SteepestError as error:
@@ -47,12 +48,14 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(130)
 
 
-def _subcommand(name: str) -> typer.Typer:
+def _subcommand(name: str, arguments: list[str]) -> typer.Typer:
+    from steepest.cli.images import command_for
+
     module = importlib.import_module(f"steepest.cli.{name}")
     if hasattr(module, "app"):
         return module.app
     app = command_group()
-    app.command()(module.command)
+    app.command()(command_for(name, arguments) or module.command)
     return app
 
 

@@ -41,7 +41,8 @@ def command(
 ) -> None:
     """Write FILE's rows again, with a saved model's predictions beside them.
 
-    It takes any model from train, cluster, pca or detect. "--out -" prints the CSV.
+    It takes any model from train, cluster, pca or detect. "--out -" prints the CSV. For images,
+    see: steepest predict MODEL FOLDER --help.
 
     \b
     Example:

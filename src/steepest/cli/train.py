@@ -91,7 +91,8 @@ def command(
 ) -> None:
     """Train a model on a table, score it on rows that it never saw, and diagnose it.
 
-    It writes model.steepest, report.html and result.json.
+    It writes model.steepest, report.html and result.json. For images, see: steepest train FOLDER
+    --help.
 
     \b
     Example:

@@ -47,8 +47,10 @@ class Target:
         return len(self.values) if position is None else position
 
 
-def read_target(table: Table, name: str, task: str | None = None, positive: Any = None) -> Target:
-    """Work out the task from column ``name``, unless it is given, and check the column."""
+def read_target(
+    table: Table, name: str, task: str | None = None, positive: Any = None, hint: str | None = None
+) -> Target:
+    """Check column ``name`` and work out its task. ``hint`` decides where either would do."""
     column = table.frame[name].drop_nulls()
     if column.is_empty():
         raise SteepestError(
@@ -67,7 +69,7 @@ def read_target(table: Table, name: str, task: str | None = None, positive: Any 
             f"The target {name!r} has only one value, {_label(table, name, values[0])!r}, so there "
             "is nothing to learn. Add rows of another class or value, or choose another column."
         )
-    if (task or _likely_task(column)) == "regression":
+    if (task or _likely_task(column, hint)) == "regression":
         if positive is not None:
             raise SteepestError(
                 f"--positive names one of two classes, and {name!r} is a number to predict."
@@ -88,14 +90,16 @@ def _is_small(values: pl.Series) -> bool:
     return bool((values.abs() < 2**53).all())
 
 
-def _likely_task(column: pl.Series) -> str:
+def _likely_task(column: pl.Series, hint: str | None) -> str:
     if not column.dtype.is_numeric():
         return "classification"
     values, counts = np.unique(column.to_numpy(), return_counts=True)
     if len(values) == 2:
-        return "classification"
+        return hint or "classification"
     if (values != np.round(values)).any() or len(column) < 5 * len(values):
         return "regression"
+    if hint:
+        return hint
     if _NAMES_A_CLASS.search(column.name) and len(values) <= 100:
         return "classification"
     consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1

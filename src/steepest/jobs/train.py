@@ -88,8 +88,6 @@ def train(
     check_number("--baseline", baseline, optional=True)
     check_number("--seed", seed, 0, 2**31 - 1, whole=True)
     rule = Rule.from_options(threshold, min_precision, min_recall, cost)
-    if task is None and (rule.name != "default" or positive is not None):
-        task = "classification"
     settings = Settings(
         task, positive, metric and find_metric(metric).name, rule, model, dict(params or {}),
         diagnose, baseline, seed, n_jobs,

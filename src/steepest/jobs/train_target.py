@@ -71,8 +71,8 @@ def pose(
     table: Table, test_table: Table | None, name: str, roles: Roles, settings: Settings
 ) -> Problem:
     notes: list[Note] = []
-    task = settings.task or (find_metric(settings.metric).task if settings.metric else None)
-    target = read_target(table, name, task, settings.positive)
+    hint = find_metric(settings.metric).task if settings.metric else None
+    target = read_target(table, name, settings.task, settings.positive, hint)
     metric = get_metric(settings.metric, target.task, target.n_classes, target.positive)
     if settings.rule.name != "default" and target.n_classes != 2:
         raise SteepestError(f"A threshold is for two classes, which {name!r} does not have.")
