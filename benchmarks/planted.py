@@ -124,7 +124,7 @@ def verdict_cases() -> list[Case]:
 
 def clean_table(rows: int, seed: int) -> tuple[pd.DataFrame, np.ndarray, Any]:
     """A table with no flaw, and a model that suits it. The seed picks the shape and the task."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng([seed, 1])
     signal, classes = ("plane", "bends", "bumps")[seed % 3], seed % 2 == 1
     columns = int(random.integers(8, 16))
     X, y = Source(signal, columns, random.uniform(0.25, 0.6), classes).draw(rows, seed)
@@ -141,7 +141,7 @@ def clean_table(rows: int, seed: int) -> tuple[pd.DataFrame, np.ndarray, Any]:
 
 def with_leak(frame: pd.DataFrame, y: np.ndarray, seed: int) -> pd.DataFrame:
     """The table with a column ``leak`` that follows from the target, in one of four ways."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng([seed, 2])
     noise, way = random.normal(size=len(y)), seed // 6 % 4
     if y.dtype.kind == "f":
         blurred = y + random.uniform(0.05, 0.25) * y.std() * noise
@@ -157,7 +157,7 @@ def with_leak(frame: pd.DataFrame, y: np.ndarray, seed: int) -> pd.DataFrame:
 
 def with_weak_segment(frame: pd.DataFrame, y: np.ndarray, seed: int) -> tuple[np.ndarray, Any]:
     """A target that is far noisier in 8 to 17% of the rows, and which rows those are."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng([seed, 3])
     first, second = (frame[f"x{at}"] for at in random.choice(frame.shape[1] - 1, 2, replace=False))
     rules = [
         frame["region"] == "C",

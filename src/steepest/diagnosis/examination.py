@@ -18,7 +18,7 @@ from steepest.diagnosis.explain import importances
 from steepest.diagnosis.knobs import family_of, learner_of
 from steepest.diagnosis.metrics import METRICS, Estimate
 from steepest.diagnosis.problem import Problem
-from steepest.diagnosis.references import NAMES, References
+from steepest.diagnosis.references import References
 from steepest.diagnosis.results import Diagnosis, Errors, Finding, Skipped
 from steepest.diagnosis.segments import find_segments, segment_finding
 from steepest.diagnosis.splits import Fold
@@ -46,7 +46,7 @@ class Examination:
     final_predictions: np.ndarray | None = None
     rows_given: int | None = None  # If the problem holds only some of the user's rows.
     may_change_metric: bool = False
-    families: Sequence[str] = tuple(NAMES)
+    is_tuned: bool = False  # It has already beaten the reference families.
     most_knobs: int = 4
     may_rebuild: bool = True
     seed: int = 0
@@ -82,7 +82,7 @@ class Examination:
             raise Skipped("there are too few rows to hold some out")
         lab = self.lab = Lab(self.problem, self.folds, self.seed, self.n_jobs)
         main = self.main = self.final = Trial(self.estimator, keep_models=True, same_head=True)
-        self.references = References(lab, self.families)
+        self.references = References(lab, rivals=not self.is_tuned)
         lab.run([main, *self.references.trials.values()], lab.every)
         if main.failures:
             self.result.skipped["Some folds"] = main.failures[min(main.failures)]
@@ -139,8 +139,7 @@ class Examination:
         lab, result = self.lab, self.result
         result.references = {
             family: lab.error(trial, lab.every)
-            for family, trial in self.references.trials.items()
-            if not trial.failures
+            for family, trial in self.references.rivals().items()
         }
         search = Search(lab, self.main, self.references, self._suspected())
         searches = search.jobs(self.most_knobs, self.may_rebuild)
@@ -262,7 +261,7 @@ class Examination:
         if self.given is not None:
             errors.baseline, errors.baseline_source = self.given, GIVEN
             shortfall = Estimate(*(figure - self.given for figure in now))
-        elif self.result.references:
+        elif self.result.references or self.is_tuned:
             best = next((step for step in measured if step.helped), None)
             rival = best or next(iter(measured), None)
             if rival:

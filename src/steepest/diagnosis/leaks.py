@@ -27,13 +27,13 @@ def find_suspects(
     def unexplained(trial: Trial) -> float:
         return min(_squared_error(lab, trial) / trivial, 1.0) if trivial else 1.0
 
-    with_all = unexplained(references.boosting())
     # Near copies hide each other, so they are tried together.
     near_copies = np.flatnonzero(alone > 0.95).tolist()
     candidates = [near_copies] if 1 < len(near_copies) <= width / 3 else []
     for place in dict.fromkeys([int(shares.argmax()), int(alone.argmax())]):
         if shares[place] > 0.2:
             candidates.append([place])
+    with_all = unexplained(references.without([])) if candidates else 1.0
     for places in candidates:
         without = unexplained(references.without(places))
         its_part, their_part = without - with_all, 1 - without

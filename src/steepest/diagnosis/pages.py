@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from steepest.diagnosis.metrics import Metric
 from steepest.diagnosis.results import Curve, Diagnosis, Errors, Finding, Step
 from steepest.diagnosis.verdict import GIVEN, NO_BETTER_MODEL, learnt_nothing
 from steepest.report import (
@@ -27,7 +28,7 @@ from steepest.report import (
 )
 from steepest.report.document import Tone
 
-_VERDICTS: dict[str, tuple[str, Tone]] = {
+VERDICTS: dict[str, tuple[str, Tone]] = {
     "good": ("Good: neither underfit nor overfit", "good"),
     "underfit": ("Underfit: the model is too simple for this data", "warn"),
     "overfit": ("Overfit: the model memorises its training rows", "warn"),
@@ -62,7 +63,7 @@ def whole_report(diagnosis: Diagnosis) -> Report:
 
 def advice(diagnosis: Diagnosis) -> list[Block]:
     """The verdict and the top three next steps, for a first screen."""
-    title, tone = _VERDICTS[diagnosis.verdict]
+    title, tone = VERDICTS[diagnosis.verdict]
     if diagnosis.verdict == "good" and diagnosis.errors and learnt_nothing(diagnosis.errors):
         title, tone = "Neither underfit nor overfit, but no better than a guess", "warn"
     blocks: list[Block] = [Callout(title, diagnosis.reason, tone)]
@@ -126,19 +127,19 @@ def _change(error: float, now: float) -> str:
     )
 
 
-def _headline(diagnosis: Diagnosis, errors: Errors) -> str:
-    guess = "the most common class" if diagnosis.classes else "the average"
-    if diagnosis.metric.kind == "probabilities":
-        guess = "the share of each class"
-    change = _change(errors.validation, errors.trivial)
-    joint = (
-        "than"
-        if change.endswith(("less error", "more error"))
-        else "of"
-        if "times" in change
-        else "as"
+def against_a_guess(metric: Metric, error: float, trivial: float) -> str:
+    """Such as "31% less error than always guessing the average"."""
+    guess = {"values": "the average", "probabilities": "the share of each class"}.get(
+        metric.kind, "the most common class"
     )
-    return f"On rows it has not seen, the model makes {change} {joint} always guessing {guess}."
+    change = _change(error, trivial)
+    joint = "of" if "times" in change else "as" if "same" in change else "than"
+    return f"{change} {joint} always guessing {guess}"
+
+
+def _headline(diagnosis: Diagnosis, errors: Errors) -> str:
+    against = against_a_guess(diagnosis.metric, errors.validation, errors.trivial)
+    return f"On rows that it has not seen, the model makes {against}."
 
 
 def _scores(diagnosis: Diagnosis, errors: Errors) -> Stats:

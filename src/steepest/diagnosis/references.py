@@ -15,14 +15,18 @@ from steepest.diagnosis.trials import Lab, Trial, foreign_code
 from steepest.tables import TableEncoder
 
 NAMES = {"boosting": "gradient boosting", "forest": "a random forest", "linear": "a linear model"}
+_ROWS_TO_RANK_COLUMNS = 10_000
 _MOST_ROWS_FOR_A_FOREST = 5000  # Above this, boosting nearly always wins, and costs less.
 
 
 class References:
-    """``trials`` holds a trial of each family. The table is encoded once, without the target."""
+    """``trials`` holds a trial of each family. The table is encoded once, without the target.
 
-    def __init__(self, lab: Lab, families: Iterable[str] = NAMES) -> None:
-        self.lab = lab
+    Unless they are ``rivals`` of the model, only boosting is fitted, to rank the columns.
+    """
+
+    def __init__(self, lab: Lab, rivals: bool = True) -> None:
+        self.lab, self._are_rivals = lab, rivals
         self.trials: dict[str, Trial] = {}
         self.encoders: dict[str, Any] = {}
         problem = lab.problem
@@ -32,14 +36,16 @@ class References:
         if problem.frame is None:
             return
         rows = len(lab.folds[lab.screening[0]][0])
-        self._add(
-            "boosting", TableEncoder("trees", problem.schema), problem.frame, self._boosting(rows)
-        )
-        if "linear" in families:
+        self._share = min(1.0, _ROWS_TO_RANK_COLUMNS / rows)
+        learner = self._boosting(rows if rivals else rows * self._share)
+        self._add("boosting", TableEncoder("trees", problem.schema), problem.frame, learner)
+        if not rivals and self.trials:
+            self.trials["boosting"].share = self._share
+        if rivals:
             self._add(
                 "linear", TableEncoder("numeric", problem.schema), problem.frame, self._linear()
             )
-        if "forest" in families and "boosting" in self.trials and rows <= _MOST_ROWS_FOR_A_FOREST:
+        if rivals and "boosting" in self.trials and rows <= _MOST_ROWS_FOR_A_FOREST:
             self.encoders["forest"] = self.encoders["boosting"]
             self.trials["forest"] = Trial(self._forest(), self.trials["boosting"].X)
         for family in self.trials.keys() - {"linear"}:
@@ -56,7 +62,7 @@ class References:
         self.encoders[family] = encoder
         self.trials[family] = Trial(learner, matrix, keep_models=family == "boosting")
 
-    def _boosting(self, rows: int) -> Any:
+    def _boosting(self, rows: float) -> Any:
         kind = (
             trees.GradientBoostingClassifier
             if self._are_classes
@@ -81,6 +87,10 @@ class References:
             return linear.LogisticRegression(C=1.0)
         return linear.LinearRegression(alpha=1.0)
 
+    def rivals(self) -> dict[str, Trial]:
+        working = {family: trial for family, trial in self.trials.items() if not trial.failures}
+        return working if self._are_rivals else {}
+
     def pipeline(self, family: str) -> Any:
         """The reference as an unfitted model that takes the user's ``X``."""
         return make_pipeline(clone(self.encoders[family]), clone(self.trials[family].estimator))
@@ -100,14 +110,16 @@ class References:
         return np.bincount(self._sources(), by_feature, minlength=len(names))
 
     def without(self, places: Iterable[int]) -> Trial:
-        """Boosting, blind to the columns at ``places``."""
+        """Boosting on enough rows to compare columns, blind to the columns at ``places``."""
         trial = self.boosting()
         kept = ~np.isin(self._sources(), list(places))
+        if kept.all() and trial.share == self._share:
+            return trial
         if not kept.any():
             return self.lab.trivial()
         mask = np.asarray(self.encoders["boosting"].categorical_)[kept]
         learner = clone(trial.estimator).set_params(categorical_features=mask)
-        return Trial(learner, np.ascontiguousarray(trial.X[:, kept]))
+        return Trial(learner, np.ascontiguousarray(trial.X[:, kept]), self._share)
 
     def _sources(self) -> np.ndarray:
         place_of = {name: place for place, name in enumerate(self.lab.problem.table().columns)}

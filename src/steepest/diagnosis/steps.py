@@ -37,6 +37,8 @@ class Candidate:
 def without(estimator: Any, places: Iterable[int]) -> Any:
     """``estimator`` behind a step that hides the columns at ``places`` from it."""
     settings = estimator.get_params()
+    if isinstance(estimator, Pipeline) and hasattr(estimator, "prepare"):  # As train makes them.
+        return make_pipeline(WithoutColumns(sorted(map(int, places))), clone(estimator))
     counts_on_places = len(parts_of(estimator)) > 1 or any(
         np.ndim(settings.get(name)) or isinstance(settings.get(name), dict)
         for name in ("categorical_features", "monotonic_cst")
@@ -299,8 +301,7 @@ def switches(references: References) -> list[Candidate]:
             Step(f"Switch to {NAMES[family]}", "switch", estimator=references.pipeline(family)),
             trial,
         )
-        for family, trial in references.trials.items()
-        if not trial.failures
+        for family, trial in references.rivals().items()
     ]
 
 

@@ -102,11 +102,14 @@ Block: TypeAlias = str | Stats | Callout | Items | Table | Code | Picture | Char
 
 @dataclass
 class Section:
-    """A headed part of the page. A ``folded`` one opens on a click."""
+    """A headed part of the page. A ``folded`` one opens on a click, and a ``printed`` one
+    follows the summary in a terminal.
+    """
 
     title: str
     blocks: Sequence[Block]
     folded: bool = False
+    printed: bool = False
 
 
 @dataclass

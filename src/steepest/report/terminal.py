@@ -34,7 +34,9 @@ def _write(report: Report, whole: bool, console: Console) -> None:
     if report.subtitle:
         console.print(_text(report.subtitle, "dim"))
     parts = [("", report.summary)]
-    parts += [(section.title, section.blocks) for section in report.sections if whole]
+    parts += [
+        (one.title if whole else "", one.blocks) for one in report.sections if whole or one.printed
+    ]
     for title, blocks in parts:
         shown = [pieces for block in blocks if (pieces := list(_pieces(block)))]
         if title and shown:
