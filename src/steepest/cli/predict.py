@@ -37,6 +37,10 @@ def command(
             metavar="SHARE", help="For numbers: add ranges that cover this share of rows."
         ),
     ] = None,
+    explain: Annotated[
+        bool,
+        typer.Option("--explain", help="Add each row's main reasons, and each column's effect."),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write FILE's rows again, with a saved model's predictions beside them.
@@ -67,7 +71,7 @@ def command(
         model = table_model(model_file)
         table = load_table(file, model.schema, reading)
         on_progress(0.4, "Predicting")
-        added = added_columns(model, table, interval=interval)
+        added = added_columns(model, table, interval=interval, explain=explain)
         rows = table.cells.hstack(added)
         on_progress(0.8, "Writing")
         if out is None:
@@ -91,7 +95,7 @@ def command(
 def _summarise(added: Any, out: Path) -> None:
     from steepest.report import Report, Table, count
 
-    shown = added[:5, :6]
+    shown = added[:5, [name for name in added.columns if "effect_" not in name][:6]]
     more = (
         f"And {count(added.width - shown.width, 'more column')}."
         if added.width > shown.width

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.errors import SteepestError
 from steepest.core.threads import serial_blas
 from steepest.diagnosis import learning, views
 from steepest.diagnosis.bins import Bins, bin_table
@@ -128,11 +127,6 @@ class Examination:
         # As an accuracy, 0.05 is worse than guessing: it can only be an error rate.
         if metric.kind in ("labels", "ranking") and self.baseline < trivial <= error:
             error = self.baseline
-        if error < 0:
-            most = "at most 1" if metric.higher_is_better else "0 or more"
-            raise SteepestError(
-                f"The baseline is a {metric.label}, so it must be {most}; got {self.baseline}."
-            )
         return error
 
     def _experiment(self) -> None:
@@ -183,7 +177,8 @@ class Examination:
 
     def _attempt(self, name: str, job: Callable[[], Any], quietly: bool = False) -> Any:
         try:
-            return job()
+            with foreign_code("the check"):  # One odd column must not cost the user the rest.
+                return job()
         except Skipped as why:
             if not quietly:
                 self.result.skipped[name] = str(why)

@@ -15,6 +15,7 @@ from steepest.diagnosis.knobs import parts_of
 from steepest.diagnosis.problem import Problem, prepare
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.splits import Fold
+from steepest.diagnosis.verdict import check_baseline
 
 
 def diagnose(
@@ -53,9 +54,9 @@ def diagnose(
     cv
         The number of folds, a scikit-learn splitter, or (training, validation) pairs of rows.
     """
-    check_number("baseline", baseline, optional=True)
     check_number("random_state", random_state, 0, whole=True)
     problem = prepare(estimator, X, y, metric, sample_weight, groups, time)
+    check_baseline(baseline, problem.metric)
     if hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise:
         raise SteepestError("diagnose needs rows of features, not a precomputed kernel.")
     estimator = _seeded(estimator, random_state)

@@ -181,7 +181,7 @@ class Lab:
 
 
 @contextmanager
-def foreign_code() -> Iterator[None]:
+def foreign_code(who: str = "the model") -> Iterator[None]:
     """An estimator may raise anything on rows that do not suit it: that skips a check."""
     try:
         yield
@@ -189,7 +189,7 @@ def foreign_code() -> Iterator[None]:
         raise
     except Exception as error:
         first_line = next(iter(str(error).strip().splitlines()), "")[:300]
-        raise Skipped(f"the model failed with {type(error).__name__}: {first_line}") from error
+        raise Skipped(f"{who} failed with {type(error).__name__}: {first_line}") from error
 
 
 def _weight_key(model: Any) -> str:

@@ -7,6 +7,8 @@ bias (training error above the baseline) or variance (validation error above tra
 import math
 from dataclasses import dataclass
 
+from steepest.core.errors import SteepestError
+from steepest.core.validation import check_number
 from steepest.diagnosis.metrics import Estimate, Metric
 from steepest.diagnosis.results import Errors, Step
 from steepest.report import number
@@ -15,6 +17,16 @@ NO_BETTER_MODEL = "no better model found"
 GIVEN = "given"
 _FEWEST_ROWS = 40
 _PLENTY_OF_ROWS = 500
+
+
+def check_baseline(baseline: float | None, metric: Metric) -> None:
+    check_number("The baseline", baseline, optional=True)
+    if baseline is not None and not 0 <= metric.to_error(baseline) < math.inf:
+        limit = "at most 1" if metric.higher_is_better else "0 or more"
+        raise SteepestError(
+            f"The baseline is a value of the {metric.label}, so it must be {limit}; got "
+            f"{baseline:g}."
+        )
 
 
 def sizeable(metric: Metric, error: float, baseline: float, trivial: float) -> float:

@@ -26,6 +26,7 @@ class Predictor:
     threshold: float | None = None
     spread: ErrorSpread | None = None
     recipe: str = ""
+    typical: pl.DataFrame | None = None  # Made-up rows to explain predictions against.
 
     def outputs(self, frame: pl.DataFrame) -> np.ndarray:
         """Numbers (m,), or probabilities (m, K)."""
@@ -82,7 +83,7 @@ class SupervisedModel(TableModel):
     group: str | None = None
     time: str | None = None
 
-    options: ClassVar[tuple[str, ...]] = ("interval",)
+    options: ClassVar[tuple[str, ...]] = ("interval", "explain")
 
     @property
     def targets(self) -> list[str]:
@@ -116,7 +117,9 @@ class SupervisedModel(TableModel):
         return _one_or_all([predictor.outputs(frame) for predictor in self.predictors])
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
-        """The predictions and probabilities; with ``interval=0.9``, ranges for the numbers."""
+        """The predictions and probabilities; with ``interval=0.9``, ranges for the numbers; with
+        ``explain=True``, what each column adds to each prediction.
+        """
         level = options.get("interval")
         if level is not None and all(predictor.spread is None for predictor in self.predictors):
             raise SteepestError(
@@ -139,6 +142,12 @@ class SupervisedModel(TableModel):
                 low, high = predictor.spread.around(outputs, level)
                 add(f"predicted_{target.name}_low", low)
                 add(f"predicted_{target.name}_high", high)
+            if options.get("explain"):
+                from steepest.jobs.reasons import reason_columns
+
+                prefix = f"{target.name}_" if len(self.predictors) > 1 else ""
+                for column in reason_columns(predictor, frame, outputs, prefix):
+                    add(column.name, column.to_numpy())
         return pl.DataFrame(columns)
 
     def describe(self) -> dict[str, Any]:

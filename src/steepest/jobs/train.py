@@ -14,6 +14,7 @@ from steepest.jobs.supervised import SupervisedModel
 from steepest.jobs.targets import TASKS
 from steepest.jobs.thresholds import Rule
 from steepest.jobs.train_columns import Mentioned, Names, assign_roles
+from steepest.jobs.train_diagnosis import findings_in
 from steepest.jobs.train_result import TargetResult, TrainResult
 from steepest.jobs.train_target import FAMILIES, Problem, Settings, pose, solve
 from steepest.tables import Note, ReadOptions, Schema, load_table
@@ -111,6 +112,9 @@ def train(
     # Every target is checked before any is learnt, so that a mistake costs no time.
     problems = [pose(table, test_table, name, roles, settings) for name in roles.targets]
     results = _solve_all(problems, settings, budget, on_progress)
+    for result in results:
+        if result.diagnosis:
+            result.diagnosis.findings += findings_in([*result.notes, *notes])
 
     used = {name for result in results for name in result.predictor.features}
     inputs = [name for name in roles.features if name in used]

@@ -26,14 +26,14 @@ def diagnose_training(
     choice: Choice,
     settings: "Settings",
     metric: Metric,
-    notes: Sequence[Note],
     on_progress: Callable[[float], object],
 ) -> Diagnosis:
     """Diagnose the chosen model on the folds of the search. The test rows take no part.
 
     Refits are of the best single candidate, which stands for a blend at a fraction of its cost.
-    ``metric`` has the model's threshold, and ``notes`` are those of reading and posing the problem.
+    ``metric`` has the model's threshold.
     """
+    on_progress(0.0)
     rows, classes = problem.learning, problem.target.classes
     frame = rows.frame.select(problem.features)
     final = np.full((len(rows), *choice.validation_predictions.shape[1:]), np.nan)
@@ -56,14 +56,15 @@ def diagnose_training(
         on_progress=on_progress,
     ).run()  # fmt: skip
     diagnosis.first_row = 1
-    diagnosis.findings += [
-        Finding(note.code, list(note.columns), note.message, {})
-        for note in notes
-        if note.code in _FINDING_CODES
-    ]
     for step in diagnosis.next_steps:
         _as_options(step, choice, problem.features)
     return diagnosis
+
+
+def findings_in(notes: Sequence[Note]) -> list[Finding]:
+    """The flaws that ``train`` has put right by itself."""
+    flaws = (note for note in notes if note.code in _FINDING_CODES)
+    return [Finding(note.code, list(note.columns), note.message, {}) for note in flaws]
 
 
 def _as_options(step: Step, choice: Choice, features: list[str]) -> None:

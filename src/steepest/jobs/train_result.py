@@ -107,9 +107,9 @@ class TrainResult:
 
     def report(self) -> Report:
         """The page of report.html. Its summary is what the terminal shows."""
-        from steepest.jobs.train_summary import plain_report
+        from steepest.jobs.train_report import build_report
 
-        return plain_report(self)
+        return build_report(self)
 
     def save(self, out: PathLike | OutputFolder | None = None, *, force: bool = False) -> Path:
         """Write the model, report.html and result.json, and return their folder."""

@@ -4,19 +4,11 @@ from typing import TYPE_CHECKING
 
 from steepest.diagnosis.metrics import METRICS
 from steepest.jobs.score_blocks import (
-    confusion_table,
-    headline,
-    note_items,
     score_text,
-    scores_by_target,
-    scores_table,
 )
 from steepest.report import (
-    Block,
     Item,
     Items,
-    Report,
-    Section,
     Table,
     count,
     listed,
@@ -26,34 +18,6 @@ from steepest.report import (
 
 if TYPE_CHECKING:
     from steepest.jobs.train_result import TargetResult, TrainResult
-
-
-def plain_report(result: "TrainResult") -> Report:
-    """The report of a run with no diagnosis."""
-    notes = [note for target in result.targets for note in target.notes] + result.reading_notes
-    if len(result.targets) == 1:
-        [target] = result.targets
-        summary = [*score_blocks(target), method(target), *note_items(notes), leaderboard(target)]
-        sections = [
-            Section("Test rows by class", blocks)
-            for blocks in [confusion_table(target.predictor, target.test)]
-            if blocks
-        ]
-    else:
-        tests = [target.test for target in result.targets]
-        summary = [*scores_by_target(result.model.predictors, tests), *note_items(notes)]
-        sections = [
-            Section(
-                target.predictor.target.name,
-                [*score_blocks(target), method(target), leaderboard(target)],
-                folded=True,
-            )
-            for target in result.targets
-        ]
-    if result.reading_notes:
-        reading = Items([Item(note.message) for note in result.reading_notes])
-        sections.append(Section("How the table was read", [reading], folded=True))
-    return Report(title(result), summary, sections, subtitle(result))
 
 
 def title(result: "TrainResult") -> str:
@@ -66,10 +30,6 @@ def subtitle(result: "TrainResult") -> str:
         task = f"classification into {target.n_classes} classes"
     size = f"{count(result.rows_read, 'row')}, {count(len(result.model.schema.columns), 'feature')}"
     return f"{result.file}: {size}, {task}" if result.file else f"{size}, {task}"
-
-
-def score_blocks(result: "TargetResult") -> list[Block]:
-    return [headline(result.predictor, result.test), scores_table(result.test.scores)]
 
 
 def method(result: "TargetResult") -> Items:

@@ -11,7 +11,9 @@ from steepest.core.errors import SteepestError
 from steepest.diagnosis.copies import find_copies
 from steepest.diagnosis.metrics import Metric, find_metric, get_metric
 from steepest.diagnosis.splits import Fold, SplitPlan, plan_split
+from steepest.diagnosis.verdict import check_baseline
 from steepest.jobs.ranges import ErrorSpread
+from steepest.jobs.reasons import background
 from steepest.jobs.scoring import (
     Labelled,
     check_scorable,
@@ -24,6 +26,7 @@ from steepest.jobs.supervised import Predictor
 from steepest.jobs.targets import Target, read_target
 from steepest.jobs.thresholds import Rule, Threshold, choose_threshold
 from steepest.jobs.train_columns import Roles
+from steepest.jobs.train_diagnosis import diagnose_training
 from steepest.jobs.train_result import TargetResult
 from steepest.report.words import count, listed
 from steepest.tables import Note, Schema, Table
@@ -74,6 +77,7 @@ def pose(
     hint = find_metric(settings.metric).task if settings.metric else None
     target = read_target(table, name, settings.task, settings.positive, hint)
     metric = get_metric(settings.metric, target.task, target.n_classes, target.positive)
+    check_baseline(settings.baseline, metric)
     if settings.rule.name != "default" and target.n_classes != 2:
         raise SteepestError(f"A threshold is for two classes, which {name!r} does not have.")
     rows = labelled_rows(table, target, roles.weight, notes)
@@ -178,8 +182,16 @@ def solve(
             refitted = choice.refit(rows.frame.select(problem.features), rows.y, rows.weights)
             predictor.trivial = _trivial(problem, rows)
             predictor.estimator, result.fitted_rows = refitted, len(rows)
+        if settings.diagnose and not hurry:
+            result.diagnosis = diagnose_training(
+                problem, choice, settings, result.predictor.metric(),
+                lambda fraction: on_progress(0.7 + 0.3 * fraction, "Diagnosing"),
+            )  # fmt: skip
     except KeyboardInterrupt:
         hurry = True
+    ranked = list(result.diagnosis.importances) if result.diagnosis else []
+    features = learning.frame.select(problem.features)
+    result.predictor.typical = background(features, learning.y, target.classes is None, ranked)
     if hurry:
         fitted = count(result.fitted_rows, "row")
         message = f"Stopped by Ctrl-C: this is the best model so far, fitted on {fitted}."
