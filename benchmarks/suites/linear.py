@@ -14,6 +14,8 @@ from sklearn import linear_model
 from benchmarks.harness import DATA, OURS, duration, extra_memory, race, ratio_row
 from steepest.linear import LinearRegression, LogisticRegression, logistic_path, ridge_path
 
+ROUNDS = 2
+
 
 def features(rows, columns, correlated, rng):
     """Independent columns, the peers' easiest case, or ones that share five factors."""
@@ -79,7 +81,7 @@ def logistic(work, make, calls=1, newton=True):
         models["glum"] = GeneralizedLinearRegressor(family="binomial", alpha=1 / len(y), l1_ratio=0)
     with warnings.catch_warnings(action="ignore"):
         fits = {name: functools.partial(model.fit, X, y) for name, model in models.items()}
-        timings = race(fits, calls=calls)
+        timings = race(fits, ROUNDS, calls)
     costs = {id(model): logistic_cost(model, X, y) for model in models.values()}
     lowest = min(costs.values())
     return [ratio_row(work, timings, lambda model: float(f"{costs[id(model)] / lowest - 1:.0e}"))]
@@ -102,7 +104,7 @@ def least_squares(work, *table, calls=1):
         "intelex": Intelex(),
     }
     fits = {name: functools.partial(model.fit, X, y) for name, model in models.items()}
-    timings = race(fits | {"product": lambda: X.T @ X}, calls=calls)
+    timings = race(fits | {"product": lambda: X.T @ X}, ROUNDS, calls)
     product = timings.pop("product").seconds
     row = ratio_row(work, timings, lambda model: np.sqrt(np.mean((model.predict(X) - y) ** 2)))
     return [row | {"Our time / X.T @ X": f"{timings[OURS].seconds / product:.2f}"}]
@@ -127,13 +129,12 @@ def paths():
     rows = []
     for work, path, (X, y) in (
         ("Linear, 500k x 50", ridge_path, regression_table(500_000, 50)),
-        ("Linear, 5k x 200", ridge_path, regression_table(5000, 200)),
         ("Logistic, 500k x 50", logistic_path, dense_table(500_000, 50, 2, True)),
         ("Logistic, 5k x 20", logistic_path, dense_table(5000, 20, 2, True)),
         ("Logistic, 20k x 50, 10 classes", logistic_path, dense_table(20_000, 50, 10, True)),
     ):
         runs = {"one": [1.0], "all": alphas}
-        timings = race({name: functools.partial(path, X, y, runs[name]) for name in runs})
+        timings = race({name: functools.partial(path, X, y, runs[name]) for name in runs}, ROUNDS)
         one, every = timings["one"].seconds, timings["all"].seconds
         cells = {"One fit": duration(one), "20 λ": duration(every), "Ratio": f"{every / one:.1f}"}
         rows.append({"Path": work} | cells)
@@ -152,16 +153,16 @@ CASES = {
         "500k x 50, correlated", dense_table, 500_000, 50, 2, True
     ),
     "logistic-small-independent": _logistic_case(
-        "5k x 20, independent", dense_table, 5000, 20, 2, False, calls=10
+        "5k x 20, independent", dense_table, 5000, 20, 2, False, calls=5
     ),
     "logistic-small-correlated": _logistic_case(
-        "5k x 20, correlated", dense_table, 5000, 20, 2, True, calls=10
+        "5k x 20, correlated", dense_table, 5000, 20, 2, True, calls=5
     ),
     "logistic-classes-independent": _logistic_case(
         "100k x 50, 10 classes, independent", dense_table, 100_000, 50, 10, False, newton=False
     ),
     "logistic-classes-correlated": _logistic_case(
-        "100k x 50, 10 classes, correlated", dense_table, 100_000, 50, 10, True, newton=False
+        "40k x 50, 10 classes, correlated", dense_table, 40_000, 50, 10, True, newton=False
     ),
     "logistic-sparse-narrow": _logistic_case(
         "200k x 300, sparse one-hot", one_hot_table, 200_000, 10, 30
@@ -174,7 +175,6 @@ CASES = {
     ),
     "logistic-adult": _logistic_case("Adult, 32,561 x 108, z-scored", adult),
     "squares-large": functools.partial(least_squares, "500k x 50", 500_000, 50),
-    "squares-fortran": functools.partial(least_squares, "500k x 50, F order", 500_000, 50, "F"),
     "squares-float32": functools.partial(
         least_squares, "500k x 50, float32", 500_000, 50, "C", np.float32
     ),

@@ -101,22 +101,12 @@ class CrossEntropy:
         return lambda penalty: self._block_solver(blocks, penalty)
 
     def _block_solver(self, blocks: list[Moments], penalty: float) -> Solve:
-        """Centring on the curvature-weighted mean parts each intercept from its coefficients."""
-        means = np.array([block.mean for block in blocks]) * self.fit_intercept
-        weights = np.array([block.weight for block in blocks])
-        solvers = [
-            _solver(block.scatter if self.fit_intercept else block.about(0.0), penalty)
-            for block in blocks
-        ]
-
-        def solve(gradient: np.ndarray) -> np.ndarray:
-            step = np.empty_like(gradient)
-            for k, solve_block in enumerate(solvers):
-                step[k, :-1] = slopes = solve_block(gradient[k, :-1] - means[k] * gradient[k, -1])
-                step[k, -1] = gradient[k, -1] / weights[k] - means[k] @ slopes
-            return _sum_to_zero(step)
-
-        return solve
+        solvers = [_class_solver(block, penalty, self.fit_intercept) for block in blocks]
+        if self.outputs == 1:
+            return lambda gradient: solvers[0](gradient[0])[None]
+        return lambda gradient: _sum_to_zero(
+            np.array([solve(row) for solve, row in zip(solvers, gradient, strict=True)])
+        )
 
     def _softmax_hessian(self, probabilities: np.ndarray) -> Factorise:
         """Between classes k and l it is -Σ w p_k p_l xx', and each class's blocks sum to zero."""
@@ -158,7 +148,21 @@ class CrossEntropy:
 
 def _sum_to_zero(step: np.ndarray) -> np.ndarray:
     """Of the softmax parameters that give the same probabilities, these have the least penalty."""
-    return step if len(step) == 1 else step - step.sum(axis=0) / len(step)
+    return step - step.sum(axis=0) / len(step)
+
+
+def _class_solver(block: Moments, penalty: float, fit_intercept: bool) -> Solve:
+    """Centring on the curvature-weighted mean parts the intercept from the coefficients."""
+    mean = block.mean * fit_intercept
+    solve_slopes = _solver(block.scatter if fit_intercept else block.about(0.0), penalty)
+
+    def solve(gradient: np.ndarray) -> np.ndarray:
+        step, last = np.empty(len(gradient)), gradient[-1]
+        step[:-1] = slopes = solve_slopes(gradient[:-1] - mean * last)
+        step[-1] = last / block.weight - mean.dot(slopes)
+        return step
+
+    return solve
 
 
 def _solver(hessian: np.ndarray, penalty: float | np.ndarray) -> Solve:

@@ -313,7 +313,8 @@ def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if y.dtype.kind != "f" or (numbers == y).all():
             present = np.bincount(numbers) > 0
             positions = np.cumsum(present, dtype=np.int32) - 1
-            return np.flatnonzero(present).astype(y.dtype), positions[numbers]
+            labels = numbers.astype(np.int32) if present.all() else positions[numbers]
+            return np.flatnonzero(present).astype(y.dtype), labels
     if y.dtype.kind == "O" and all(isinstance(label, str) for label in set(y)):
         names = sorted(set(y))  # Sorting all the rows' strings would take longer than the fit.
         numbered = {name: number for number, name in enumerate(names)}

@@ -9,9 +9,9 @@ import numpy as np
 from steepest.core.blas import AS_IS, TRANSPOSED, blas
 from steepest.core.kernels import kernel
 from steepest.core.losses import (
+    exp,
     logistic_loss,
     probability_derivatives,
-    sigmoid,
     softmax,
     softmax_loss,
 )
@@ -130,9 +130,11 @@ def _tile_errors(
             scores[k, i] += intercept
     if outputs == 1:
         for i in range(rows):
-            losses[i] = weight[i] * logistic_loss(scores[0, i], float(label[i]))
-        for i in range(rows):
-            errors[0, i] = sigmoid(scores[0, i])
+            # The sigmoid, written so that the compiler shares its exponential with the loss.
+            score, row_weight, target = scores[0, i], weight[i], float(label[i])
+            small = exp(-abs(score))
+            losses[i] = row_weight * logistic_loss(score, target)
+            errors[0, i] = (1.0 if score > 0.0 else small) / (1.0 + small)
     else:
         softmax(scores, errors, losses)
         for i in range(rows):
