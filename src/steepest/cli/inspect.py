@@ -32,7 +32,7 @@ def command(
         from steepest.tables import load_table
         from steepest.tables.profile import profile
 
-        facts, report = profile(load_table(file, options=reading)), _table_report
+        facts, report = profile(load_table(file, options=reading, echo=False)), _table_report
     if as_json:
         print_json(facts)
     else:

@@ -21,15 +21,19 @@ _NATIVE = {
     pl.Datetime: "date",
     pl.Time: "time",
 }
+_SIMPLE = {pl.String, *_NATIVE}
 
 
 class Cells:
     """``raw`` is text, or else ``native`` is the kind of value that the source already gave it."""
 
-    def __init__(self, raw: pl.Series, missing: Collection[str] = ()) -> None:
-        self.raw = _simplified(raw)
+    def __init__(self, raw: pl.Series, missing: Collection[str] = (), parsed: bool = False) -> None:
+        dtype = raw.dtype
+        self.raw = raw if dtype.base_type() in _SIMPLE else _simplified(raw)
+        # The CSV parser makes floats only of cells that prove a decimal point.
+        self.shows_point = parsed and dtype == pl.Float64
         self.native = _NATIVE.get(self.raw.dtype.base_type())  # type: ignore[arg-type]
-        self.declared_category = raw.dtype in (pl.Categorical, pl.Enum)
+        self.declared_category = isinstance(dtype, pl.Categorical | pl.Enum)
         self.missing = missing
         self._readings: dict[str, Any] = {}
 
@@ -74,7 +78,9 @@ class Cells:
 
     @property
     def dates(self) -> Dates:
-        return self._once("dates", lambda: read_dates(self.text, self.sample))
+        return self._once(
+            "dates", lambda: read_dates(self.text, self.sample, lambda: self.distinct)
+        )
 
     @property
     def times(self) -> pl.Series:
@@ -91,10 +97,8 @@ class Cells:
 
 
 def _simplified(raw: pl.Series) -> pl.Series:
-    """The column as String, Int64, Float64, Boolean, Date, Datetime or Time."""
+    """The column in one of the ``_SIMPLE`` types."""
     dtype = raw.dtype
-    if dtype == pl.String or dtype.base_type() in _NATIVE:
-        return raw
     if dtype.is_integer():
         narrowed = raw.cast(pl.Int64, strict=False)
         return narrowed if narrowed.null_count() == raw.null_count() else raw.cast(pl.String)

@@ -3,13 +3,14 @@
 import datetime
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from steepest.tables.options import DATE_ORDERS
-from steepest.tables.series import distinct, engine_works, is_short, spread
+from steepest.tables.series import distinct, engine_works, is_short, present, spread
 from steepest.tables.words import tidy
 
 DAY = 86_400_000_000  # Instants are microseconds since 1970.
@@ -40,7 +41,6 @@ _CLOCK = re.compile(
 )
 _DAY_AND_CLOCK = r"^\s*(.{6,}?)(?:T|,? +)([0-9]{1,2}(?::[0-9]{2}|\.[0-9]{2}\.[0-9]{2}).*)$"
 _ISO_FORMATS = {
-    "%Y-%m-%d": r"[0-9]{4}-[0-9]{2}-[0-9]{2}",
     "%Y-%m-%d %H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}(\.[0-9]+)?",
     "%Y-%m-%dT%H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?",
     "%Y-%m-%dT%H:%M:%S%.fZ": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?Z",
@@ -104,6 +104,10 @@ def _split(cell: str) -> tuple[str, str]:
     return (parts[1], parts[2]) if parts else (cell, "0:00")
 
 
+def _any_clock(cells: list[str]) -> bool:
+    return any(map(re.compile(_DAY_AND_CLOCK).match, cells))
+
+
 def looks_like_date(cell: str) -> bool:
     if not 6 <= len(cell) <= 60:
         return False
@@ -117,13 +121,14 @@ class Dates:
 
     instants: dict[str, pl.Series]
     zoned: bool = False
+    clocks: bool = False  # Whether any instant is not at midnight.
     doubtful_cell: str | None = None  # One whose day depends on the order.
 
     def counts(self) -> Counter[str]:
         return Counter({order: values.count() for order, values in self.instants.items()})
 
 
-def read_dates(cells: pl.Series, sample: list[str]) -> Dates:
+def read_dates(cells: pl.Series, sample: list[str], unique: Callable[[], list[str]]) -> Dates:
     """Days and clock times repeat far more than instants do, so Python reads them apart."""
     if standard := _read_standard(cells, sample):
         return standard
@@ -132,20 +137,22 @@ def read_dates(cells: pl.Series, sample: list[str]) -> Dates:
         days, clocks = (
             pl.Series([pair[side] for pair in halves], dtype=pl.String) for side in (0, 1)
         )
-    elif cells.str.contains(r":|\.[0-9]{2}\.[0-9]{2}(?:[^0-9]|$)").any():
+    elif _any_clock(sample) or _any_clock(unique()):
         days, clocks = cells.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
         days, clocks = days.fill_null(cells), clocks.fill_null("0:00")
     else:
         days, clocks = cells, pl.Series(["0:00"])
-    readings = {day: parse_day(day) for day in distinct(days)}
+    readings = {day: parse_day(day) for day in (unique() if days is cells else distinct(days))}
     times = {clock: read for clock in distinct(clocks) if (read := parse_clock(clock))}
     time_of_day = spread(clocks, {clock: read[0] for clock, read in times.items()}, pl.Int64)
-    dates = Dates({}, zoned=any(read[1] for read in times.values()))
+    dates = Dates(
+        {}, any(read[1] for read in times.values()), any(read[0] for read in times.values())
+    )
     varying = [day for day, read in readings.items() if len(set(read)) > 1]
     for position, order in enumerate(DATE_ORDERS):
         if varying or not position:
             starts = spread(days, {day: read[position] for day, read in readings.items()}, pl.Int64)
-            instants = (starts + time_of_day).alias(cells.name)
+            instants = (starts if days is cells else starts + time_of_day).alias(cells.name)
         dates.instants[order] = instants
     dates.doubtful_cell = next(
         (day for day in varying if len(set(readings[day]) - {None}) > 1), None
@@ -162,13 +169,21 @@ def _read_standard(cells: pl.Series, sample: list[str]) -> Dates | None:
                 read.null_count() == cells.null_count()
                 and read.to_physical().min() > -354_000 * DAY
             ):
-                return Dates(dict.fromkeys(DATE_ORDERS, read.to_physical()), layout.endswith("Z"))
+                instants = read.to_physical()
+                return Dates(
+                    dict.fromkeys(DATE_ORDERS, instants), layout.endswith("Z"), has_clocks(instants)
+                )
     return None
 
 
 def read_times(cells: pl.Series) -> pl.Series:
     times = {cell: read[0] % DAY * 1000 for cell in distinct(cells) if (read := parse_clock(cell))}
     return spread(cells, times, pl.Int64).cast(pl.Time)
+
+
+def has_clocks(instants: pl.Series) -> bool:
+    values = present(instants)
+    return bool((values[:100] % DAY).any() or (values % DAY).any())
 
 
 def instants_of_dates(dates: pl.Series) -> pl.Series:

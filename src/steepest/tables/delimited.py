@@ -1,24 +1,29 @@
 """CSV and its relatives: bytes to text, and text to cells."""
 
+import codecs
 import csv
 import functools
 import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.tables.layout import HEAD_ROWS, Layout, find_layout
 from steepest.tables.options import DELIMITER_NAMES, ReadOptions
+from steepest.tables.regular import parse_regular, plain_types
 from steepest.tables.schema import Note, Schema
 from steepest.tables.series import engine_works, forked
+from steepest.tables.words import column_names, fold_name
 
 MOST_COLUMNS = 100_000
 _DELIMITERS = ",;\t|"
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
+_DECIMAL_COMMA = re.compile(r"\s*-?[0-9.]+(,[0-9]+)?\s*")
+_SPACED_NUMBERS = re.compile(r" *([-+.0-9eE]+ +){2,}\S+\s*")
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
@@ -59,19 +64,22 @@ def _decoded(data: bytes, encoding: str | None) -> tuple[bytes, str]:
         if guess is None:
             raise _not_text()
         text, encoding = str(guess), guess.encoding
-    return text.removeprefix("\ufeff").encode(errors="replace"), encoding or "utf_8"
+    if encoding is None:
+        return data.removeprefix(codecs.BOM_UTF8), "utf_8"
+    return text.removeprefix("\ufeff").encode(errors="replace"), encoding
 
 
 def read_delimited(
-    data: bytes, options: ReadOptions, schema: Schema | None
+    data: bytes, options: ReadOptions, schema: Schema | None, echo: bool
 ) -> tuple[pl.DataFrame, Layout, str]:
-    """The rows below the header as text, their layout, and the delimiter."""
+    """The rows below the header, their layout, and the delimiter. ``echo`` keeps all as text."""
     wanted = HEAD_ROWS + int(options.header or 0)
-    lines = [line.decode() for line in itertools.islice(_lines(data), wanted)]
+    lines = _first_lines(data, wanted)
+    whole = sum(len(line.encode()) for line in lines) == len(data)
     hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])
     delimiter = options.delimiter or (hint[1] if hint and hint[1].isascii() else _sniff(lines))
     rows, starts = [], [0]
-    for row, line in _rows(lines, delimiter, whole=len(lines) < wanted):
+    for row, line in _rows(lines, delimiter, whole):
         rows.append(row)
         starts.append(line)
     if not any(cell.strip() for row in rows for cell in row):
@@ -82,16 +90,15 @@ def read_delimited(
     layout = find_layout(rows, options, schema)
     width = _width(layout, rows[layout.first_row :])
     skipped = starts[layout.first_row]
-    body = data[sum(len(line.encode()) for line in lines[:skipped]) :] if skipped else data
-    spaced = any(f'{delimiter} "' in line for line in lines)
-    fast = (
-        not spaced
-        and (len(body) > 50_000 or (len(lines) == wanted and not forked()))
-        and engine_works()
-    )
-    cells = _parse_regular(body, delimiter, width) if fast else None
+    cells = None
+    spaced = delimiter == " " or any(f'{delimiter} "' in line for line in lines)
+    if not spaced and (len(data) > 50_000 or not (whole or forked())):
+        text = _text_columns(layout, options, schema, width) if not echo else range(width)
+        if engine_works():
+            types = plain_types(data, delimiter, rows[layout.first_row :], text)
+            cells = parse_regular(data, delimiter, width, skipped, types)
     if cells is None:
-        cells = _parse_irregular(body, delimiter, width, skipped)
+        cells = _parse_irregular(data, delimiter, width, skipped)
     if delimiter != "," and width > 1:
         name = {mark: name for name, mark in DELIMITER_NAMES.items()}.get(
             delimiter, repr(delimiter)
@@ -100,25 +107,46 @@ def read_delimited(
     return cells, layout, delimiter
 
 
-def _lines(data: bytes) -> Iterator[bytes]:
-    return iter(io.BytesIO(data))
+def _first_lines(data: bytes, wanted: int) -> list[str]:
+    lines, size = [], 0
+    for line in itertools.islice(io.BytesIO(data), wanted):
+        lines.append(line.decode())
+        size += len(line)
+        if size > 500_000 and len(lines) >= 20 + wanted - HEAD_ROWS:  # The table is very wide.
+            break
+    return lines
+
+
+def _text_columns(
+    layout: Layout, options: ReadOptions, schema: Schema | None, width: int
+) -> Container[int]:
+    """The positions of columns whose cells count as they are written, even if they are numbers."""
+    labels = [column.name for column in schema or () if column.holds == "label"]
+    names = set(map(fold_name, [*labels, *options.types]))
+    if not names:
+        return ()
+    header = column_names(layout.header or ())
+    if options.names or not names <= set(map(fold_name, header)):
+        return range(width)
+    return {position for position, name in enumerate(header) if fold_name(name) in names}
 
 
 def _sniff(lines: list[str]) -> str:
-    lines = [line for line in lines if line.strip()]
+    lines = [line for line in lines if line.strip()] or [""]
     # Titles and footnotes mislead the sniffer, so it chooses among the marks that most lines have.
     counts = {mark: sum(mark in line for line in lines) for mark in _DELIMITERS}
-    common = [
-        mark
-        for mark in _DELIMITERS
-        if counts[mark] > 0.5 * len(lines) and counts[mark] >= max(counts.values())
-    ]
+    most = max(counts.values())
+    common = [mark for mark in _DELIMITERS if counts[mark] > 0.8 * most]
+    if not most and all(_SPACED_NUMBERS.fullmatch(line) for line in lines[1:] or lines):
+        return " "
+    if "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])) and common == [","]:
+        return ";"  # A name above one column of numbers such as 2,5.
     if len(common) < 2:
-        return common[0] if common else max(counts, key=counts.__getitem__)
+        return common[0] if common else ","
     import clevercsv
 
-    sample = "".join(line for line in lines[:30] if any(mark in line for mark in common))
-    dialect = clevercsv.Sniffer().sniff(sample[:65536], delimiters=common)
+    sample = "".join([line for line in lines if any(mark in line for mark in common)][:20])
+    dialect = clevercsv.Sniffer().sniff(sample[:65536].replace("\0", ""), delimiters=common)
     return dialect.delimiter if dialect and dialect.delimiter else common[-1]
 
 
@@ -160,22 +188,9 @@ def _width(layout: Layout, rows: list[list[str]]) -> int:
     return len(header)
 
 
-def _parse_regular(body: bytes, delimiter: str, width: int) -> pl.DataFrame | None:
-    """Polars' fast parser, which is right when every row is one line with proper quotes."""
-    schema = {str(position): pl.String for position in range(width)}
-    try:
-        cells = pl.read_csv(
-            body, has_header=False, separator=delimiter, schema=schema, missing_columns="insert"
-        )
-    except pl.exceptions.PolarsError:
-        return None
-    if b'"' in body and cells.height != body.count(b"\n") + (not body.endswith(b"\n")):
-        return None
-    return cells
-
-
-def _parse_irregular(body: bytes, delimiter: str, width: int, skipped: int) -> pl.DataFrame:
-    parts, rows = [], _rows([line.decode() for line in _lines(body)], delimiter)
+def _parse_irregular(data: bytes, delimiter: str, width: int, skipped: int) -> pl.DataFrame:
+    lines = [line.decode() for line in itertools.islice(io.BytesIO(data), skipped, None)]
+    parts, rows = [], _rows(lines, delimiter)
     schema = {str(position): pl.String for position in range(width)}
     while block := list(itertools.islice(rows, 50_000)):
         for row, line in block:

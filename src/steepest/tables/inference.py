@@ -96,7 +96,7 @@ def infer_columns(
             _settle_labels(found, found.summary, options)
         elif found.name not in options.types and _is_constant(found.converted):
             found.column = replace(found.column, kind="constant")
-        if found.name in options.types:
+        if found.name in options.types and not found.problem:
             found.column = replace(found.column, kind=options.types[found.name])
     return columns
 
@@ -131,7 +131,7 @@ def _spelled(name: str, kind: str, found: Survey, conventions: Conventions) -> C
         )
     if kind == "number":
         unit = max(found.units, key=found.units.__getitem__, default="")
-        decimal = None if found.native else conventions.decimal_mark(name, found)
+        decimal = conventions.decimal_mark(name, found)
         strays = tuple(sorted(found.strays)) if len(found.strays) <= 5 else ()
         return Column(
             name, kind, "integer", decimal, unit=unit, missing_words=missing, strays=strays

@@ -35,7 +35,7 @@ class Layout:
 
 def _is_value(cell: str) -> bool:
     """Whether the cell is a number, date, time or truth value, and so hardly a name."""
-    if cell[0].isalpha() and cell[-1].isalpha() and " " not in cell:
+    if cell[:1].isalpha() and cell[-1].isalpha() and " " not in cell:
         return cell.casefold() in TRUTH
     number = parse_number(cell)
     return bool(
@@ -112,7 +112,8 @@ class _Head:
     def recurs(self, index: int) -> bool:
         """Whether most of the row's cells come again in their columns, as names do not."""
         row, later = self.row(index), [self.row(other) for other in self.filled if other > index]
-        later = [other for other in later if other != row or len(self.used) == 1]
+        if len(self.used) > 1 and sum(other == row for other in later) < 0.2 * len(later):
+            later = [other for other in later if other != row]  # Files were joined, names and all.
         return 2 * sum(any(other[at] == row[at] for other in later) for at in self.used) > len(
             self.used
         )
@@ -181,7 +182,11 @@ def _guessed_header(head: _Head) -> int | None:
             fuller = len(set(head.row(index)) - {""}) > len(set(head.row(first)) - {""})
             if (fuller or after_gap) and _only_words_above(head, first, index):
                 return index
-    return first if head.is_names(first) else None
+    # A blank corner above an index leaves no typed column to go by.
+    corner = (
+        not any(head.words_and_values(first)) and not head.row(first)[0] and not head.recurs(first)
+    )
+    return first if corner or head.is_names(first) else None
 
 
 def _only_words_above(head: _Head, first: int, index: int) -> bool:
@@ -247,15 +252,18 @@ def trim(
     cells = _without_empty_rows(cells)
     if options.keep_rows:
         return cells, notes
+    # A repeated header stops the parser from making numbers, so all cells are then text.
+    all_text = set(cells.dtypes) == {pl.String}
     if (
         header
+        and all_text
         and cells.width > 1
         and (repeats := cells.to_series(0).eq_missing(header[0] or None)).any()
     ):
         for position in range(1, min(len(header), cells.width, 8)):
             repeats &= cells.to_series(position).eq_missing(header[position] or None)
         if repeats.any() and not any(_is_value(name) for name in header[:2] if name):
-            cells = cells.filter(~repeats)
+            cells = _without(cells, repeats)
             notes.append(
                 Note(
                     "repeated-header",
@@ -280,31 +288,39 @@ def trim(
     return cells, notes
 
 
+def _without(cells: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
+    return pl.DataFrame([column.filter(~rows) for column in cells])
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else tidy(str(cell))
+
+
 def _without_empty_rows(cells: pl.DataFrame) -> pl.DataFrame:
     if not cells.height or (
         cells.width > 1 and not all(column.null_count() for column in cells.get_columns()[1:])
     ):
         return cells
     first = cells.to_series(0)
-    empty = first.is_null() | (first < "!")
+    empty = first.is_null() | (first < "!") if first.dtype == pl.String else first.is_null()
     for column in cells.get_columns()[1:]:
         if not empty.any():
             return cells
         empty &= column.is_null()
     rows = empty.arg_true()
-    blank = [not tidy(cell or "") for cell in first.gather(rows).to_list()]
-    return cells.filter(~empty.scatter(rows, blank)) if any(blank) else cells
+    blank = [not _text(cell) for cell in first[rows].to_list()]
+    return _without(cells, empty.scatter(rows, blank)) if any(blank) else cells
 
 
 def _footer_label(cells: pl.DataFrame) -> str | None:
     """The label of the last row, if that row is no data."""
-    last = [tidy(cell or "") for cell in cells.row(-1)[:200]]
+    last = [_text(cell) for cell in cells.row(-1)[:200]]
     filled = [at for at, cell in enumerate(last) if cell]
     if not filled:
         return None
     label = last[filled[0]]
     if filled == [0]:
-        above = [tidy(cell) for cell in cells.to_series(0).head(20).to_list()[:-1] if cell]
+        above = [_text(cell) for cell in cells.to_series(0).head(20).to_list()[:-1] if cell]
         among_values = (
             above
             and all(map(_is_value, above))

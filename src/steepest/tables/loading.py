@@ -60,7 +60,7 @@ def read_table(path: Any, schema: Schema | None = None, **overrides: Any) -> pl.
     known = [option.name for option in dataclasses.fields(ReadOptions)]
     for name in overrides.keys() - known:
         raise SteepestError(f"There is no reading option {name!r}. {did_you_mean(name, known)}")
-    return load_table(path, schema, ReadOptions(**overrides)).frame
+    return load_table(path, schema, ReadOptions(**overrides), echo=False).frame
 
 
 def load_table(
@@ -71,15 +71,17 @@ def load_table(
     use: Collection[str] | None = None,
     drop: Collection[str] = (),
     optional: Collection[str] = (),
+    echo: bool = True,
 ) -> Table:
     """Read a path, a pandas or Polars frame, a dict of columns, a list of dicts or a matrix.
 
     A column that is ambiguous or infinite stops the reading, unless it is in ``drop`` or outside
     ``use``: then it stays text. With a ``schema``, only the schema's columns are typed, and the
-    source may lack its ids, its constants and the ``optional`` ones.
+    source may lack its ids, its constants and the ``optional`` ones. ``echo=False`` is faster on a
+    large CSV file, but ``Table.cells`` may then hold numbers in place of their text.
     """
     options = options or _AUTOMATIC
-    raw = read_source(source, options, schema, optional)
+    raw = read_source(source, options, schema, optional, echo)
     for name in options.named_columns():
         if name not in raw.cells.columns and not (schema and name in schema):
             raise SteepestError(
@@ -87,8 +89,9 @@ def load_table(
             )
     unseen: dict[str, int] = {}
     if schema is None:
+        parsed = raw.delimiter is not None
         require_engine("Typing a new table")
-        cells = {one.name: Cells(one, options.missing_in(one.name)) for one in raw.cells}
+        cells = {one.name: Cells(one, options.missing_in(one.name), parsed) for one in raw.cells}
         inferred = infer_columns([cells], options, raw.delimiter)
         for found in inferred:
             if found.problem and found.name not in drop and (use is None or found.name in use):
@@ -150,13 +153,13 @@ def _read_as_trained(
     for column in columns:
         values = raw.cells.get_column(own_name[column.name])
         values = values if values.name == column.name else values.alias(column.name)
-        cells[column.name] = Cells(values, column.missing_words)
+        cells[column.name] = Cells(values, column.missing_words, raw.delimiter is not None)
     rows = raw.cells.height
     # These rows may have been saved with another decimal mark or date order than the first file.
     kinds = {
         one.name: _SPELLED[one.holds]
         for one in columns
-        if one.holds in _SPELLED and not cells[one.name].native
+        if one.holds in _SPELLED and (not cells[one.name].native or cells[one.name].shows_point)
     }
     surveys = dict(
         zip(

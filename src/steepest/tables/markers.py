@@ -23,7 +23,7 @@ def _spelled(value: float) -> str:
 def could_be_marker(value: float) -> bool:
     if value in _TYPE_LIMITS:
         return True
-    if 0 <= value < 97 or -1 < value < 0:
+    if -1 < value < 97 or (-9 < value < 0 and value % 1):
         return False
     return bool(_NINES.fullmatch(_spelled(value)) or _ROUND_NEGATIVE.fullmatch(_spelled(value)))
 

@@ -80,7 +80,7 @@ class Numbers:
     text: pl.Series
     sample: list[str]
     plain: bool = True  # No cell has a comma or a unit.
-    single_mark: bool = False  # No cell has a point.
+    single_mark: bool = False  # No number has a point, or two commas.
     units: pl.Series | None = None
     missing_words: Counter[str] = field(default_factory=Counter)
     strays: Counter[str] = field(default_factory=Counter)
@@ -155,6 +155,7 @@ def read_numbers(cells: pl.Series, sample: list[str], missing: Collection[str]) 
         array[rows] = spread(rest, read, pl.Float64).to_numpy()
         values = pl.Series(cells.name, array, nan_to_null=True)
         numbers.plain &= not read
+        numbers.single_mark &= not read
     if any(units.values()):
         numbers.units = spread(cells, units, pl.String)
     numbers.values = values

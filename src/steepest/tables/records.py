@@ -98,10 +98,7 @@ def from_values(name: str, values: Sequence[Any] | np.ndarray) -> pl.Series:
         and types <= {int, float}
         and all(abs(value) < 2**53 for value in values if type(value) is int)
     ):
-        try:
-            return pl.Series(name, values, pl.Float64 if float in types else None)
-        except UnicodeError:
-            values = [value and value.encode(errors="replace").decode() for value in values]
+        return pl.Series(name, values, pl.Float64 if float in types else None)
     return pl.Series(name, list(map(cell_text, values)), pl.String)
 
 

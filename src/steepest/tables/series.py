@@ -49,13 +49,13 @@ def is_short(cells: pl.Series) -> bool:
     return len(cells) <= _SHORT or not engine_works()
 
 
-def distinct(cells: pl.Series) -> list[Any]:
+def distinct(cells: pl.Series, most: int | None = None) -> list[Any]:
     """The values other than null, in order of first appearance."""
     if is_short(cells):
         found = dict.fromkeys(cells.to_list())
         found.pop(None, None)
-        return list(found)
-    return cells.unique(maintain_order=True).drop_nulls().to_list()
+        return list(found)[:most]
+    return cells.unique(maintain_order=True).drop_nulls()[:most].to_list()
 
 
 def counts(cells: pl.Series) -> Counter[Any]:
@@ -75,6 +75,8 @@ def spread(cells: pl.Series, values: Mapping[Any, Any], dtype: Any) -> pl.Series
         return pl.Series(cells.name, list(map(values.get, cells.to_list())), dtype)
     old = pl.Series(list(values), dtype=cells.dtype)
     new = pl.Series(list(values.values()), dtype=dtype)
+    if cells.dtype == pl.String and len(old) < 50_000:  # Several times faster than a join.
+        return new.gather(cells.cast(pl.Enum(old), strict=False).to_physical()).alias(cells.name)
     return cells.replace_strict(old, new, default=None, return_dtype=dtype)
 
 
@@ -112,7 +114,7 @@ def present(values: pl.Series) -> np.ndarray:
 def spaced_sample(cells: pl.Series, size: int) -> list[Any]:
     """About ``size`` values other than null, from all parts of the column."""
     step = cells.count() // size | 1  # An odd step meets both sides of alternating rows.
-    if len(cells) > 10 * size and not cells.null_count():
+    if len(cells) > 50 * size and not cells.null_count():
         return cells[np.arange(0, len(cells), step)].to_list()
     if is_short(cells):
         return [cell for cell in cells.to_list() if cell is not None][::step]

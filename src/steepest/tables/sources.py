@@ -54,12 +54,12 @@ def most_bytes() -> int:
 
 
 def read_source(
-    source: Any, options: ReadOptions, schema: Schema | None, optional: Collection[str]
+    source: Any, options: ReadOptions, schema: Schema | None, optional: Collection[str], echo: bool
 ) -> RawTable:
     is_file = isinstance(source, str | os.PathLike)
     try:
         if is_file:
-            table = _read_file(Path(source).expanduser(), options, schema, optional)
+            table = _read_file(Path(source).expanduser(), options, schema, optional, echo)
         else:
             table = RawTable(_renamed(_frame_of(source, options, schema, optional), options))
         if not table.cells.width or not (table.cells.height or (schema and not is_file)):
@@ -70,6 +70,8 @@ def read_source(
         raise SteepestError(
             f"Cannot read {source if is_file else 'the table'}: {error}"
         ) from error.__cause__
+    except UnicodeError as error:
+        raise SteepestError(f"The table holds broken text ({error}). Export it again.") from error
     except MemoryError:
         raise SteepestError(
             "The table does not fit in memory. Give fewer rows or columns."
@@ -127,7 +129,7 @@ def _renamed(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
 
 
 def _read_file(
-    path: Path, options: ReadOptions, schema: Schema | None, optional: Collection[str]
+    path: Path, options: ReadOptions, schema: Schema | None, optional: Collection[str], echo: bool
 ) -> RawTable:
     data, is_workbook = _bytes_of(path)
     if data.startswith(b"PAR1") and (path.suffix.lower() == ".parquet" or data.endswith(b"PAR1")):
@@ -145,11 +147,11 @@ def _read_file(
         if data[:100].lstrip().lower().startswith(start.lower()):
             raise SteepestError(f"it is {what}. Give a CSV, TSV, xlsx, Parquet or JSON Lines file.")
     data, notes = to_utf8(data, options.encoding)
-    if not re.search(rb"\S", data):
+    if not re.search(rb"[!-\xff]", data):
         raise SteepestError("it is empty. Save the table again, with a header and some rows.")
     if _JSON.match(data[:65536]) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return RawTable(_renamed(read_json(data), options), notes)
-    table = _tabled(*read_delimited(data, options, schema), options, schema, optional)
+    table = _tabled(*read_delimited(data, options, schema, echo), options, schema, optional)
     table.notes[:0] = notes
     return table
 

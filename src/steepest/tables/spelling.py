@@ -53,7 +53,8 @@ def _are_numbers(name: str, found: Survey) -> bool:
     unit, with_unit = (found.units.most_common(1) or [("", 0)])[0]
     strays = found.filled - found.numbers + found.units.total() - with_unit
     repeated = found.few_numbers is not None and found.numbers >= 3 * len(found.few_numbers)
-    if unit[-1:].isalpha() and (repeated or named_like_id(name)):
+    all_alike = repeated and with_unit == found.numbers and not found.fractions
+    if unit[-1:].isalpha() and (all_alike or named_like_id(name)):
         return False  # "36 months" and "60 months" are labels.
     if MULTIPLIERS.fullmatch(unit) and with_unit < found.numbers:
         return False

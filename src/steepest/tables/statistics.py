@@ -9,7 +9,7 @@ import itertools
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -17,14 +17,15 @@ import numpy as np
 import polars as pl
 
 from steepest.tables.cells import Cells
-from steepest.tables.dates import DAY, instants_of_dates, looks_like_date, parse_clock
+from steepest.tables.dates import has_clocks, instants_of_dates, looks_like_date, parse_clock
 from steepest.tables.markers import could_be_marker
 from steepest.tables.numbers import parse_number
-from steepest.tables.series import counts, matches, nulls, present, spaced_sample
+from steepest.tables.series import counts, distinct, matches, nulls, present, spaced_sample
 from steepest.tables.words import TRUTH, UNSPACED, looks_missing, tidy
 
 FEW = 20  # Distinct numbers are listed up to this many.
 MOST_LEVELS = 20_000  # Categories are listed up to this many.
+_SKETCH = 16_384
 _CODE = r"^\s*(?:0[0-9]+|[0-9]{17,})\s*$"
 _WORD = re.compile(f"[{UNSPACED}]{{1,2}}|[^\\s|{UNSPACED}]+")
 
@@ -75,22 +76,19 @@ class DistinctCount:
     """Exact for one block. Blocks merge by their smallest hashes, to within about 1%."""
 
     count: int = 0
-    smallest: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
-    KEPT = 16_384
+    kept: pl.Series | None = None  # The values of one block, or the smallest hashes of several.
 
-    @classmethod
-    def of(cls, unique: pl.Series) -> "DistinctCount":
-        hashes = unique.hash().to_numpy()
-        return cls(
-            len(unique),
-            np.partition(hashes, cls.KEPT)[: cls.KEPT] if len(hashes) > cls.KEPT else hashes,
-        )
+    def _hashes(self) -> np.ndarray:
+        if self.kept is None:
+            return np.empty(0, np.uint64)
+        return (self.kept if self.kept.dtype == pl.UInt64 else self.kept.hash()).to_numpy()
 
     def __add__(self, other: "DistinctCount") -> "DistinctCount":
-        smallest = np.union1d(self.smallest, other.smallest)[: self.KEPT]
-        if len(smallest) < self.KEPT:
-            return DistinctCount(len(smallest), smallest)
-        return DistinctCount(round((self.KEPT - 1) * 2.0**64 / float(smallest[-1])), smallest)
+        smallest = np.union1d(self._hashes(), other._hashes())[:_SKETCH]
+        count = len(smallest)
+        if count == _SKETCH:  # Hashes are uniform, so the k-th smallest of n is near k / n.
+            count = round((count - 1) * 2.0**64 / float(smallest[-1]))
+        return DistinctCount(count, pl.Series(smallest))
 
 
 @dataclass
@@ -128,10 +126,10 @@ def survey(cells: Cells, wanted: str | None = None) -> Survey:
     raw = cells.raw
     found = Survey(rows=len(raw), blanks=raw.null_count(), filled=raw.count())
     if cells.native:
-        found.native = cells.native
+        found.native, found.decimal_marks = cells.native, {"."} if cells.shows_point else set()
         if isinstance(raw.dtype, pl.Datetime):
             found.zoned = raw.dtype.time_zone is not None
-            found.clocks = _has_clocks(instants_of_dates(raw))
+            found.clocks = has_clocks(instants_of_dates(raw))
         return found
     sample = [] if wanted or cells.declared_category else [tidy(cell) for cell in cells.sample]
 
@@ -197,23 +195,23 @@ def _survey_numbers(cells: Cells, found: Survey) -> None:
 def _survey_dates(cells: Cells, found: Survey) -> None:
     dates = cells.dates
     found.dates, found.doubtful_date, found.zoned = dates.counts(), dates.doubtful_cell, dates.zoned
-    unread = np.logical_and.reduce(list(map(nulls, dates.instants.values())))
-    found.any_dates = int((~unread).sum())
+    found.clocks = dates.clocks
+    if dates.instants["dmy"] is dates.instants["ymd"]:  # The order makes no difference.
+        found.any_dates = found.dates["dmy"]
+    else:
+        unread = np.logical_and.reduce(list(map(nulls, dates.instants.values())))
+        found.any_dates = int((~unread).sum())
     for order, instants in dates.instants.items():
-        if len(values := present(instants)):
-            found.date_ends[order] = int(values.min()), int(values.max())
-    found.clocks = _has_clocks(dates.instants[max(found.dates, key=found.dates.__getitem__)])
-
-
-def _has_clocks(instants: pl.Series) -> bool:
-    values = present(instants)
-    return bool((values[:100] % DAY).any() or (values % DAY).any())
+        if instants.count():
+            found.date_ends[order] = instants.min(), instants.max()  # type: ignore[assignment]
 
 
 def _few_distinct(values: pl.Series) -> set[float] | None:
-    found = set(values[:200].to_list()) - {None}
-    if len(found) <= FEW and len(values) > 200:
-        found = set(values.unique()[: FEW + 2].to_list()) - {None}
+    found = set(values.slice(0, 3 * FEW).to_list()) - {None}
+    if len(found) <= FEW and len(values) > 3 * FEW:
+        if found and values.dtype == pl.Int64 and values.max() - values.min() < len(found):  # type: ignore[operator]
+            return found  # No other whole number fits between its ends.
+        found = set(distinct(values, FEW + 1))
     return found if len(found) <= FEW else None
 
 
@@ -240,21 +238,24 @@ class NumberSummary(_Mergeable):
 
 
 def summarise_numbers(
-    column: pl.Series, count_distinct: bool, markers: Iterable[float] = ()
+    column: pl.Series, count_distinct: bool, markers: Sequence[float] = ()
 ) -> NumberSummary:
     """``column`` has no NaN, and is Int64 if all its values are whole."""
-    values = present(column)
-    found = NumberSummary(rows=len(column), count=len(values))
-    if not len(values):
+    found = NumberSummary(rows=len(column), count=column.count())
+    if not found.count:
         return found
     found.few, found.fractions = _few_distinct(column), column.dtype == pl.Float64
-    first, last = values[0].item(), values[-1].item()
-    consecutive = (
-        last - first == len(values) - 1 and not found.fractions and (np.diff(values) == 1).all()
-    )
-    found.runs = [(first, last)] if consecutive else None
+    found.low, found.high = column.min(), column.max()  # type: ignore[assignment]
+    found.runs = None
+    if not found.fractions and found.high - found.low + 1 == found.count == found.rows:
+        rising = (np.diff(column.to_numpy()) == 1).all()
+        found.runs = [(int(found.low), int(found.high))] if rising else None
     if count_distinct and not found.fractions:
-        found.distinct = DistinctCount.of(pl.Series(values).unique())
+        unique = column if found.runs else column.unique().drop_nulls()
+        found.distinct = DistinctCount(len(unique), unique)
+    if not (markers or could_be_marker(found.low) or could_be_marker(found.high)):
+        return found
+    values = present(column)
     for marker in markers:
         found.outliers[marker] = int((values == marker).sum())
         values = values[values != marker]
@@ -285,8 +286,8 @@ class LabelSummary(_Mergeable):
 def summarise_labels(labels: pl.Series, levels: list[str]) -> LabelSummary:
     found = LabelSummary(rows=len(labels), count=labels.count())
     found.levels = set(levels) if len(levels) <= MOST_LEVELS else None
-    found.distinct = DistinctCount.of(pl.Series(levels, dtype=pl.String))
-    for cell in spaced_sample(labels, 100):
+    found.distinct = DistinctCount(len(levels), pl.Series(levels, dtype=pl.String))
+    for cell in spaced_sample(labels, 100 if len(levels) > 10 else 10):
         words = len(_WORD.findall(cell, 0, 500))
         found.sampled += 1
         found.words += words

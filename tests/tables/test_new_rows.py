@@ -1,0 +1,137 @@
+"""Reading rows to predict with the schema of the training file."""
+
+import subprocess
+import sys
+from datetime import date
+
+import pandas as pd
+import pytest
+from polars.testing import assert_frame_equal
+
+from steepest import SteepestError
+from steepest.tables import load_table, read_table
+
+TRAINING = """id;size;grade;zip;sex;sold;weight
+1;7,5;7;020;F;31/01/2024;1 kg
+2;8;8;120;M;01/02/2024;2,5 kg
+3;9;A;030;F;02/02/2024;3 kg
+"""
+HEADER = "size,grade,zip,sex,sold,weight\n"
+ROW = {"size": 7.0, "grade": "7", "zip": "020", "sex": "M", "sold": date(2024, 2, 1), "weight": 2.0}
+
+
+@pytest.fixture
+def schema(load):
+    return load(TRAINING).schema
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + "7,7.0,20,M,01/02/2024,2\n",
+        HEADER.upper() + "7.0,7,020,m,2024-02-01,2 kg\n",
+        "extra,weight,sold,sex,zip,grade,size\nx,2,45323,M,20,7,7\n",
+    ],
+)
+def test_one_row_is_typed_as_in_training(load, schema, text):
+    frame = load(text, schema).frame
+    assert frame.to_dicts() == [ROW]
+    assert frame.schema == load(TRAINING).frame.drop("id").schema
+
+
+def test_python_rows(schema):
+    row = ROW | {"grade": 7.0, "zip": 20}
+    for source in (row, [row], pd.DataFrame([row]), pd.DataFrame([row]).iloc[0]):
+        assert read_table(source, schema).to_dicts() == [ROW]
+
+
+def test_empty_columns_keep_their_type(load, schema):
+    frame = load(HEADER + ",,,M,,\n", schema).frame
+    assert frame.schema == load(TRAINING).frame.drop("id").schema
+    assert frame.row(0) == (None, None, None, "M", None, None)
+
+
+def test_the_training_file_settles_doubts(load, schema):
+    assert load("size;sex\n1,234;M\n", schema.select(["size"])).frame.item() == 1.234
+
+
+def test_digits_that_were_labels_stay_labels_in_a_long_file(load, saved):
+    schema = load("version,n\n1.10,1\n1.1,2\nbeta,3\nalpha,4\n").schema
+    assert read_table(saved("version,n\n" + "1.10,1\n" * 300), schema)["version"][0] == "1.10"
+
+
+def test_a_missing_column_is_named(load, schema):
+    with pytest.raises(SteepestError, match=r"lacks 'sex'.*'gender'"):
+        load(HEADER.replace("sex", "gender") + "7,7,20,M,,2\n", schema)
+    assert (
+        load_table({"size": [1]}, schema.select(["size", "sex"]), optional=["sex"]).frame.width == 1
+    )
+
+
+@pytest.mark.parametrize("row", ["big,7,20,M,,2", "7,7,20,M,,2 lb", "7,7,20,M,soon,2"])
+def test_a_column_of_another_kind_is_refused(load, schema, row):
+    with pytest.raises(SteepestError, match="held in training"):
+        load(HEADER + row, schema)
+
+
+def test_unseen_categories_are_counted_and_cells_are_echoed(load, schema):
+    table = load("sex,note\nX,1.50\nX,\nM.,007\n", schema.select(["sex"]))
+    assert table.frame["sex"].to_list() == ["X", "X", "M"]
+    assert table.unseen == {"sex": 2}
+    assert {note.code for note in table.notes} == {"unseen-category", "respelled-category"}
+    assert table.cells.rows() == [("X", "1.50"), ("X", None), ("M.", "007")]
+
+
+def test_files_with_no_header_go_by_position(load):
+    schema = load("39, Private, <=50K\n50, ?, >50K\n38, Private, <=50K\n").schema
+    test = "|junk line\n25, Private, <=50K.\n44, ?, >50K.\n"
+    assert load(test, schema).frame.rows() == [(25, "Private", "<=50K"), (44, None, ">50K")]
+    inputs = schema.select(["column_1", "column_2"])
+    assert_frame_equal(load(test, inputs).frame, load("25, Private\n44, ?\n", inputs).frame)
+    with pytest.raises(SteepestError, match="--names"):
+        load("25\n44\n", inputs)
+
+
+FORKED = """
+import faulthandler, os, sys
+import numpy as np, polars as pl
+from steepest.core.errors import SteepestError
+from steepest.tables import TableEncoder, load_table, read_table
+
+rows = 2500
+columns = {
+    "price": [f"${at},000.50" for at in range(1, 101)] * 25,
+    "sensor": np.resize([1.5, 2.5, 7.25, np.nan, -999], rows),
+    "count": ["1", " 2", "NA", "7", "40"] * 500,
+    "town": [" a", "b", "?", None, "c"] * 500,
+    "when": [f"2024-01-{at % 28 + 1:02} 10:{at % 60:02}:00" for at in range(rows)],
+    "day": ["31/01/2024", "01/02/2023", None, "NA", "05/06/2024"] * 500,
+    "clock": ["7:30", "18:00"] * 1250,
+    "flag": ["true", "false"] * 1250,
+    "words": [f"it broke after {at} days" for at in range(rows)],
+}
+frame = pl.DataFrame(columns)
+open(sys.argv[1], "w").write(frame.write_csv() + ",,,\\n\\n")
+encoder = TableEncoder("numeric").fit(sys.argv[1])
+expected, typed = encoder.transform(frame), load_table(frame).features
+first = frame.row(0, named=True)
+if os.fork() == 0:
+    faulthandler.dump_traceback_later(90, exit=True)
+    assert np.array_equal(encoder.transform(first), expected[:1])
+    for source in (frame, typed, sys.argv[1]):
+        assert np.array_equal(encoder.transform(source), expected)
+    try:
+        assert read_table(frame).height == rows
+    except SteepestError as error:
+        assert "forked" in str(error)
+    os._exit(0)
+sys.exit(os.wait()[1] != 0)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
+def test_a_forked_process_encodes_new_rows_and_never_hangs(tmp_path):
+    run = subprocess.run(
+        [sys.executable, "-c", FORKED, tmp_path / "rows.csv"], capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr

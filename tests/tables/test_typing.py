@@ -1,0 +1,285 @@
+"""What cells mean, and what each column is good for."""
+
+from datetime import UTC, date, datetime, time
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from steepest import SteepestError
+from steepest.tables import load_table, read_table
+from steepest.tables.inference import infer_schema
+
+JAN31, FEB1 = date(2024, 1, 31), date(2024, 2, 1)
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,234.5", "2,000", "7"], [1234.5, 2000, 7]),
+        (["1.234,5", "2.000", "7"], [1234.5, 2000, 7]),
+        (["1,234", "0,5", "-3"], [1.234, 0.5, -3]),
+        (["1,234", "1,000,000", "12,34,567"], [1234, 1_000_000, 1_234_567]),
+        (["1.234", "5.678", "9"], [1.234, 5.678, 9]),
+        (["1\u00a0234,5", "1'000", "−2"], [1234.5, 1000, -2]),
+        (["$1,200.50", "($3.00)", "-$4"], [1200.5, -3, -4]),
+        (["12,5 €", "3 €", "1.000 €"], [12.5, 3, 1000]),
+        (["12%", "0.5%", "-50%"], [0.12, 0.005, -0.5]),
+        (["1.5kg", "2 kg", "3"], [1.5, 2, 3]),
+        (["1e3", " 2 ", "３", "n/a", "#DIV/0!", "-"], [1000, 2, 3, None, None, None]),
+        (["0150", "2750", "0007"], ["0150", "2750", "0007"]),
+        (["12345678901234567890", "12345678901234567891", "1"],) * 2,
+        (["1", "2", "3", "4+"] * 3,) * 2,
+        (["3G", "4G", "5G"],) * 2,
+        (["1.2 k", "900", "3 k"],) * 2,
+        (["1.2.10", "1.3.11", "2.1.10"],) * 2,
+        (["TRUE", "false", "NA"], [True, False, None]),
+        (["Male", "Male", "male ", "MALE", "Aa", "aa"], ["Male"] * 4 + ["Aa", "aa"]),
+        (["31/01/2024", "01/02/2024", "NA"], [JAN31, FEB1, None]),
+        (["1/31/2024", "2/1/2024", ""], [JAN31, FEB1, None]),
+        (["01.02.2024", "03.02.2024", ""], [FEB1, date(2024, 2, 3), None]),
+        (["31 Jan 2024", "Feb 1st, 2024", "31-JAN-24"], [JAN31, FEB1, JAN31]),
+        (["2024年1月31日", "2024/2/1", "2024-02"], [JAN31, FEB1, FEB1]),
+        (["2024-01-31 00:00:00"] * 2 + ["2024-02-01 00:00:00"], [JAN31, JAN31, FEB1]),
+        (
+            ["1/31/2024 1:05 PM", "2/1/2024", ""],
+            [datetime(2024, 1, 31, 13, 5), datetime(2024, 2, 1), None],
+        ),
+        (
+            ["2024-01-31T10:00:00.5+02:00", "2024-01-31T08:00:00.5Z", ""],
+            [datetime(2024, 1, 31, 8, 0, 0, 500_000, UTC)] * 2 + [None],
+        ),
+        (["18.00.00", "7:30", "12:15 am"], [time(18), time(7, 30), time(0, 15)]),
+    ],
+)
+def test_spellings(column, cells, values):
+    assert column(*cells) == values
+
+
+def test_a_doubtful_number_needs_the_file_or_an_option(column, load):
+    with pytest.raises(SteepestError, match=r"'value'.*'1,234'.*--decimal"):
+        column("1,234", "5,678", "12")
+    assert column("1,234", "5,678", "12", decimal=".") == [1234, 5678, 12]
+    assert column("1,234", "5,678", "12", decimal=",") == [1.234, 5.678, 12]
+    assert load('a,b\n"1,234",0.5\n').frame["a"][0] == 1234
+    assert load("a;b;c\n1,234;0,5;1.234\n").frame.row(0) == (1.234, 0.5, 1234)
+    with pytest.raises(SteepestError, match="--decimal"):
+        load("a;b\n1.234;x\n")
+
+
+def test_a_doubtful_date_needs_the_file_or_an_option(column, load):
+    cells = "01/02/2024", "03/04/2024", "05/05/2024"
+    with pytest.raises(SteepestError, match=r"'value'.*'01/02/2024'.*--date-order"):
+        column(*cells)
+    assert column(*cells, date_order="dmy")[0] == FEB1
+    assert column(*cells, date_order="mdy")[0] == date(2024, 1, 2)
+    assert load("a,b\n01/02/2024,31/01/2024\n").frame["a"][0] == FEB1
+    with pytest.raises(SteepestError, match="ymd"):
+        column("24/01/31", "24/02/01", "24/03/15")
+    with pytest.raises(SteepestError, match="mixes"):
+        column("31/01/2024", "01/31/2024", "01/01/2024")
+
+
+def test_a_column_that_is_not_used_stops_nothing(saved):
+    path = saved('a,b,c\n"1,234",inf,1\n"2,345",3,2\n')
+    assert load_table(path, drop=["a", "b"]).frame["a"][0] == "1,234"
+    assert load_table(path, use=["c"]).frame["c"].to_list() == [1, 2]
+    with pytest.raises(SteepestError, match="'b' is infinite"):
+        load_table(path, drop=["a"])
+
+
+def test_infinities(column):
+    with pytest.raises(SteepestError, match=r"'value' is infinite.*row 2\b.*--missing inf"):
+        column("1.5", "-inf", "2")
+    assert column("1.5", "-inf", "Infinity", missing="inf") == [1.5, None, None]
+    with pytest.raises(SteepestError, match="infinite"):
+        read_table(pd.DataFrame({"a": [1, np.inf, -np.inf]}))
+
+
+def test_numbers_named_as_dates(load):
+    assert load("order_date,date,n\n20240131,45322,45322\n20240201,45323,9\n").frame.row(0) == (
+        JAN31,
+        JAN31,
+        45322,
+    )
+    assert load("t,n\n1706659200,1\n", types={"t": "date"}).frame["t"][0] == datetime(2024, 1, 31)
+
+
+def test_stray_words_among_numbers_are_missing_and_reported():
+    cells = [f"{value:.2f}" for value in rng().normal(50, 9, 1000)] + ["refused", "about 40"]
+    table = load_table({"weight": cells})
+    assert table.schema["weight"].kind == "number"
+    assert table.frame["weight"].null_count() == 2
+    assert "'refused'" in table.notes[0].message
+    assert read_table({"weight": cells}, types={"weight": "category"})["weight"][-1] == "about 40"
+
+
+def test_codes_among_numbers_keep_their_text():
+    cells = [str(85000 + at % 200) for at in range(1000)] + ["85123A", "85123B", "85124C"]
+    assert read_table({"stock": cells})["stock"].to_list() == cells
+
+
+def test_na_is_a_category_unless_the_numbers_use_it(load):
+    text = "alley,area\nNA,1\nNone,2\nPave,\n,4\n"
+    assert load(text).frame["alley"].to_list() == ["NA", "None", "Pave", None]
+    assert load(text, missing={"alley": "NA"}).frame["alley"].null_count() == 2
+    text = "sex,mass\nNA,NA\nNone,2\nmale,3\n?,4\n"
+    assert load(text).frame["sex"].to_list() == [None, "None", "male", None]
+    assert load(text, keep=["NA", "?"]).frame["sex"].null_count() == 0
+
+
+def piled(values, value, share=0.17):
+    return np.where(rng().random(len(values)) < share, value, values)
+
+
+SENSOR = rng().normal(1000, 200, 2000).round()
+AMOUNTS = rng().lognormal(5, 1, 2000).round(2)
+SCALE = np.arange(2000) % 5 + 1
+
+
+@pytest.mark.parametrize(
+    ("values", "markers"),
+    [
+        (piled(SENSOR, -200), (-200,)),
+        (piled(SENSOR / 100 - 10, -200, 0.9), (-200,)),
+        (piled(AMOUNTS, -999, 0.002), (-999,)),
+        (piled(piled(AMOUNTS, 0, 0.9), 99999, 0.01), (99999,)),
+        (piled(piled(SCALE, 98, 0.2), 99, 0.1), (98, 99)),
+        (piled(SENSOR / 100, 999.9), (999.9,)),
+        (piled(SENSOR, 0), ()),
+        (np.minimum(AMOUNTS, 999), ()),
+        (np.maximum(SENSOR - 1000, -200), ()),
+        (piled(SENSOR / 100, 1000), ()),
+        (piled(np.arange(2000) % 98, 99), ()),
+        (np.array([9, 19, 49, 999] * 50), ()),
+        (SCALE - 2, ()),
+        (np.array([-1, 1] * 50), ()),
+        (np.array([-100, 100, 200] * 50), ()),
+        (np.append(SENSOR / 100, 999), ()),
+        (piled(SENSOR / 1000, -13.8155), ()),
+    ],
+)
+def test_markers_and_real_pile_ups(values, markers):
+    table = load_table({"x": values})
+    assert table.schema["x"].markers == markers
+    assert (
+        table.frame["x"].null_count() == table.marked.get("x", 0) == np.isin(values, markers).sum()
+    )
+
+
+def test_marker_overrides():
+    columns = {"a": piled(SENSOR, -200), "b": piled(SENSOR, -200), "c": SCALE}
+    assert "--keep=-200" in load_table(columns).notes[0].message
+    assert read_table(columns, keep=-200).min().row(0) == (-200, -200, 1)
+    frame = read_table(columns, keep={"a": [-200]}, missing={"c": 1})
+    assert frame["a"].min() == -200 < frame["b"].min()
+    assert frame["c"].min() == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kind"),
+    [
+        ("passenger", np.arange(1, 201), "id"),
+        ("Unnamed: 0", rng().permutation(900)[:200], "id"),
+        ("customerID", rng().permutation(10**4)[:200], "id"),
+        ("编号", np.arange(500, 700), "id"),
+        ("ref", [f"A-{at}" for at in range(200)], "id"),
+        ("userId", np.arange(200) // 4, "number"),
+        ("year", np.arange(1821, 2021), "number"),
+        ("season", np.arange(1821, 2021), "number"),
+        ("day", np.arange(200), "number"),
+        ("height", np.sort(SENSOR[:200]) + np.arange(200), "number"),
+        ("paid", rng().permutation(10**5)[:200], "number"),
+        ("logged", np.arange(200) + 1_700_000_000, "number"),
+        ("logged", [f"2024-01-01 10:{at // 60:02}:{at % 60:02}" for at in range(200)], "date"),
+        ("town", [f"New Town {at % 40}" for at in range(200)], "category"),
+        ("review", [f"it broke after {at} days" for at in range(200)], "text"),
+        ("评论", [f"用了{at}天就坏了，很失望" for at in range(200)], "text"),
+        ("genres", [f"Comedy|G{at % 30}" for at in range(200)], "text"),
+        ("site", ["A"] * 200, "constant"),
+        ("empty", [None] * 200, "constant"),
+        ("ticked", ["x", None] * 100, "category"),
+    ],
+)
+def test_kinds(name, values, kind):
+    assert load_table({name: values, "u": SENSOR[:200], "v": SCALE[:200]}).schema[name].kind == kind
+
+
+def test_the_only_input_is_no_id():
+    assert load_table({"hours": np.arange(1, 50), "score": SENSOR[:49]}).schema.features == [
+        "hours",
+        "score",
+    ]
+
+
+def test_frames_are_typed_as_files_are(examples):
+    path = examples / "penguins.csv"
+    for frame in (
+        pd.read_csv(path),
+        pd.read_csv(path, dtype=str),
+        pd.read_csv(path, dtype_backend="pyarrow"),
+        pl.read_csv(path),
+    ):
+        assert_frame_equal(read_table(frame), read_table(path))
+
+
+@pytest.mark.parametrize("repeats", [1, 400])
+def test_pandas_extension_types(repeats):
+    frame = pd.DataFrame(
+        {
+            "n": pd.array([1, None, 3], "Int64"),
+            "flag": pd.array([True, None, False], "boolean"),
+            "level": pd.Categorical([10, None, 20]),
+            "word": pd.array(["a", None, "b"], "string[pyarrow]"),
+            "mixed": [1.5, pd.NA, "2"],
+            "at": pd.to_datetime(["2024-01-31 09:00+01:00", None, "2024-02-01 09:00+01:00"]),
+            7: pd.to_timedelta([60, None, 90], "s"),
+        }
+    )
+    typed = read_table(pd.concat([frame] * repeats))
+    assert typed.row(0) == (1, True, "10", "a", 1.5, datetime(2024, 1, 31, 8, tzinfo=UTC), 60)
+    assert typed.row(1) == (None,) * 7
+
+
+@pytest.mark.parametrize("block_rows", [333, 1000])
+def test_blocks_give_the_schema_of_the_whole(block_rows):
+    late = np.arange(2000) >= 1990
+    whole = pl.DataFrame(
+        {
+            "first": np.arange(2000),
+            "order_id": rng().permutation(2000),
+            "sensor": np.where(late, -200, SENSOR),
+            "code": np.where(late, "0150", "2750"),
+            "size": np.where(late, "0,5", "1,234"),
+            "day": np.where(late, "31/01/2024", "01/02/2024"),
+            "half": np.where(late, "0.5", "1"),
+            "level": [f"v{at // 50}" for at in range(2000)],
+            "steps": np.arange(2000) // 1000,
+        }
+    )
+    schema = infer_schema(list(whole.iter_slices(block_rows)))
+    assert schema == load_table(whole).schema
+    assert (schema["sensor"].markers, schema["size"].decimal, schema["day"].date_order) == (
+        (-200,),
+        ",",
+        "dmy",
+    )
+
+
+def test_many_distinct_values_merge_approximately():
+    frame = pl.DataFrame(
+        {
+            "ref": [f"r{at}" for at in range(40_000)],
+            "shop": [f"s{at % 20_000}" for at in range(40_000)],
+        }
+    )
+    assert [column.kind for column in infer_schema(list(frame.iter_slices(10_000)))] == [
+        "id",
+        "category",
+    ]

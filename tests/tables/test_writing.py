@@ -1,0 +1,68 @@
+import csv
+import zipfile
+from datetime import date, datetime
+from pathlib import Path
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from steepest import SteepestError
+from steepest.tables import read_table, write_table, writing
+
+FRAME = pl.DataFrame(
+    {
+        "城市": ["北京", 'a "b", c', None],
+        "change": [-1.5, 1e-12, None],
+        "code": ["0150", "0200", "1000"],
+        "day": [date(2024, 1, 31), None, date(2024, 2, 1)],
+        "at": [datetime(2024, 1, 31, 9, 30), None, datetime(2024, 2, 1)],
+        "long": [2**60 + 1, -4, 5],
+        "ok": [True, False, None],
+    }
+)
+RISKY = pl.DataFrame({"=name": ["=1+1", "@SUM(A1)", "-2+3", " +cmd", "-5", "-1,5", "-3%", "-"]})
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".TSV", ".csv.gz", ".xlsx", ".parquet", ".jsonl"])
+def test_what_is_written_reads_back(tmp_path, suffix):
+    write_table(FRAME, tmp_path / f"out{suffix}")
+    assert_frame_equal(read_table(tmp_path / f"out{suffix}"), FRAME, check_exact=True)
+
+
+def test_csv_opens_right_in_a_spreadsheet(tmp_path):
+    path = tmp_path / "out.csv"
+    write_table(FRAME, path)
+    assert path.read_bytes().startswith("\ufeff城市".encode())
+    assert "北京,-1.5,0150,2024-01-31,2024-01-31 09:30:00," in path.read_text("utf-8")
+    write_table(RISKY, path)
+    cells = [row[0] for row in csv.reader(path.read_text("utf-8-sig").splitlines())]
+    assert cells == ["'=name", "'=1+1", "'@SUM(A1)", "'-2+3", "' +cmd", "-5", "-1,5", "-3%", "-"]
+
+
+def test_a_workbook_has_no_formula_and_true_numbers(tmp_path):
+    write_table(RISKY.with_columns(echoed=pl.lit("-7.5")), tmp_path / "out.xlsx")
+    sheet = zipfile.ZipFile(tmp_path / "out.xlsx").read("xl/worksheets/sheet1.xml").decode()
+    assert "<f>" not in sheet
+    assert "<t>=1+1</t>" in sheet
+    assert "<v>-7.5</v>" in sheet
+
+
+def test_refusals(tmp_path):
+    with pytest.raises(SteepestError, match=r"\.csv"):
+        write_table(FRAME, tmp_path / "out.doc")
+    with pytest.raises(SteepestError, match="worksheet holds"):
+        write_table(pl.DataFrame({"a": ["x" * 40_000]}), tmp_path / "out.xlsx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet", ".jsonl"])
+def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, suffix):
+    path = tmp_path / f"out{suffix}"
+    path.write_text("earlier")
+    monkeypatch.setattr("secrets.token_hex", lambda size: "full")
+    (tmp_path / f".full{suffix}").symlink_to("/dev/full")
+    with pytest.raises(SteepestError, match="No space left"):
+        writing.write_table(FRAME, path)
+    assert path.read_text() == "earlier"
