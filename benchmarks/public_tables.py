@@ -106,3 +106,14 @@ PACKAGED: dict[str, Callable[[int], Problem]] = {
     "cells": _from_r("modeldata", "cells", "class", False, drop=["case"]),
     "diamonds": _from_r("ggplot2", "diamonds", "price", True),
 }
+# From the same package, and never used to choose a default.
+UNSEEN: dict[str, Callable[[int], Problem]] = {
+    "attrition": _from_r("modeldata", "attrition", "Attrition", False),
+    "wages": _from_r("ISLR", "Wage", "wage", True, drop=["logwage"]),
+    "lending": _from_r("modeldata", "lending_club", "Class", False),
+    "computers": _from_r("Ecdat", "Computers", "price", True),
+    "hotel rates": _from_r(
+        "modeldata", "hotel_rates", "avg_price_per_room", True, ["arrival_date"]
+    ),
+    "health": _from_r("AER", "NMES1988", "health", False),
+}

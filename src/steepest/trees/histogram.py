@@ -3,7 +3,8 @@
 import numpy as np
 
 from steepest.core.kernels import kernel
-from steepest.trees.intrinsics import add_pair, element, lowest_bit, prefetch
+from steepest.core.vectors import first_lane, prefetch
+from steepest.trees.intrinsics import add_pair, element
 from steepest.trees.workspace import USUAL_STRIDE
 
 _ROWS_AHEAD = 12
@@ -121,7 +122,7 @@ def list_marked(marks: np.ndarray, bins: int, order: np.ndarray) -> int:
     for word in range((bins + 63) >> 6):
         bits, marks[word] = marks[word], 0
         while bits:
-            order[np.uint64(count)] = 64 * word + lowest_bit(bits)
+            order[np.uint64(count)] = 64 * word + first_lane(bits)
             bits &= bits - 1
             count += 1
     return count

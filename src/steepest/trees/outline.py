@@ -37,7 +37,7 @@ def branches(estimator: Any, feature_names: Any, max_depth: int) -> list[Branch]
     found, waiting = [], [(0, 0, "")]
     while waiting:
         node, depth, condition = waiting.pop()
-        group, left = int(values[node].argmax()), tree.children_left[node]
+        group, left = int(values[node].argmax()), int(tree.children_left[node])
         top = values[node, group]
         outcome = f"{top:.6g}" if classes is None else f"{classes[group]} ({top:.0%})"
         shade = (top - lowest) / spread if classes is None else top

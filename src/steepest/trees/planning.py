@@ -8,6 +8,7 @@ import numpy as np
 from steepest.core.kernels import kernel
 from steepest.trees.chance import draw_below
 from steepest.trees.rows import all_equal
+from steepest.trees.splitting import POSITION
 from steepest.trees.steps import node_rows, row_count
 from steepest.trees.workspace import NO_LIMIT, Sample, Workspace
 
@@ -160,7 +161,7 @@ def _draw_features(state: Any, features: np.ndarray, drawn_for: np.ndarray) -> N
     for side in range(2):
         child = state.larger if side else state.smaller
         for i in range(first, last):
-            if state.shuffle or state.node_features < count:
+            if state.node_features < count:
                 j = i + draw_below(count - i, state.random + np.uint64(1), (child << 32) + i)
                 features[side, i], features[side, j] = features[side, j], features[side, i]
             drawn_for[side, features[side, i]] = child
@@ -202,6 +203,7 @@ def _accept_offers(work: Workspace) -> bool:
 @kernel(inline=True, allocates=False)
 def _true_gain(scored: float, sums: np.ndarray, state: Any) -> float:
     """Undo the scaling, and add the term of the gain that is the same for all of a node's cuts."""
+    scored = np.int64(np.float64(scored).view(np.int64) & ~POSITION).view(np.float64)
     if state.classes:
         return scored / state.curvature_scale
     weight, l2 = float(sums[0] >> state.count_bits), state.l2 * state.curvature_scale

@@ -19,7 +19,8 @@ from steepest.trees.intrinsics import element
 from steepest.trees.workspace import Scratch
 
 # A cut's position is kept in the low bits of its gain, so one vectorised maximum finds both.
-_POSITION = 0xFFFF
+# Between features, the same bits break a tie at random.
+POSITION = 0xFFFF
 
 
 @kernel(inline=True, allocates=False)
@@ -45,7 +46,7 @@ def _allowed(packed: int, total: int, bits: int, min_rows: int, min_weight: int)
 @kernel(inline=True, allocates=False)
 def _keyed(gain: float, position: int) -> Any:
     """Floats that are not negative sort as their bits do. Of equal gains, the first wins."""
-    return (np.float64(gain).view(np.int64) | _POSITION) - position
+    return (np.float64(gain).view(np.int64) | POSITION) - position
 
 
 @kernel(inline=True, allocates=False)
@@ -179,11 +180,12 @@ def improve_split(
             last = first + 1
         in_a_row = sequence[-1] - sequence[0] < len(sequence) and not categorical
         key = _best_cut(histogram, sequence, in_a_row, first, last, total, state, scratch)
-        gain = np.int64(key & ~_POSITION).view(np.float64)
+        luck = draw_below(POSITION, ~state.random, (node << 32) + feature) if state.shuffle else 0
+        gain = np.int64(key & ~POSITION | luck).view(np.float64)
         if key < 0 or gain <= best.gain:
             continue
 
-        cut = _POSITION - (key & _POSITION)
+        cut = POSITION - (key & POSITION)
         below, above = cut, cut + 1
         while element(histogram, sequence[below] * lanes) == 0:
             below -= 1

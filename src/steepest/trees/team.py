@@ -7,12 +7,12 @@ waits for another to arrive, so a busy machine slows the work and cannot stall i
 import numpy as np
 
 from steepest.core.kernels import kernel
+from steepest.core.vectors import first_lane
 from steepest.trees.intrinsics import (
     atomic_add,
     atomic_and,
     atomic_load,
     atomic_store,
-    lowest_bit,
     yield_core,
 )
 
@@ -47,7 +47,7 @@ def claim(team: np.ndarray, thread: int) -> int:
     while not atomic_load(team, _CLOSED):
         unclaimed = atomic_load(team, _UNCLAIMED)
         if unclaimed:
-            task = thread if unclaimed >> thread & 1 else lowest_bit(unclaimed)
+            task = thread if unclaimed >> thread & 1 else first_lane(unclaimed)
             if atomic_and(team, _UNCLAIMED, ~(1 << task)) >> task & 1:
                 return task
         spins += 1

@@ -10,7 +10,8 @@ from scipy import optimize, special
 from steepest.diagnosis.metrics import Metric
 from steepest.jobs.search.pipeline import TablePipeline, outputs
 
-_STEPS = 20
+_STEPS = 12
+_FEW_ROWS = 1000
 # No probability is stated below this: nothing in a finite table is that certain.
 _FLOOR = 1e-6
 
@@ -92,19 +93,28 @@ def fit_calibration(probabilities: np.ndarray, y: np.ndarray, weights: Any) -> n
 def choose_weights(
     predictions: list[np.ndarray], y: np.ndarray, weights: Any, metric: Metric
 ) -> np.ndarray:
-    """Add, twenty times, whichever candidate most improves the mean of those added so far.
+    """Each candidate's share of the blend. The best stands alone unless a blend has less error.
 
-    The best candidate stands alone unless a blend has a lower error.
+    Few rows would reward luck, so then the shares are averaged over resamples of the rows.
     """
+    if len(y) >= _FEW_ROWS or len(predictions) == 1:
+        return _greedy_weights(predictions, y, weights, metric)
+    resamples = np.random.default_rng(0).exponential(size=(8, len(y)))
+    resamples *= 1 if weights is None else weights
+    shares = np.mean([_greedy_weights(predictions, y, each, metric) for each in resamples], axis=0)
+    shares[shares < min(1 / _STEPS, shares.max())] = 0
+    return shares / shares.sum()
 
-    def error(found: np.ndarray) -> float:
-        return np.nan_to_num(metric.error(y, found, weights), nan=np.inf)
 
+def _greedy_weights(
+    predictions: list[np.ndarray], y: np.ndarray, weights: Any, metric: Metric
+) -> np.ndarray:
+    """Add, step by step, whichever candidate most improves the mean of those added so far."""
     counts, total = np.zeros(len(predictions)), np.zeros_like(predictions[0])
     best_error, best_counts = np.inf, np.eye(len(predictions))[0]
     for step in range(1, _STEPS + 1 if len(predictions) > 1 else 1):
-        errors = [error((total + found) / step) for found in predictions]
-        chosen = int(np.argmin(errors))
+        errors = [metric.error(y, (total + found) / step, weights) for found in predictions]
+        chosen = int(np.argmin(np.nan_to_num(errors, nan=np.inf)))
         counts[chosen] += 1
         total += predictions[chosen]
         if errors[chosen] < best_error * (1 - 2e-4):

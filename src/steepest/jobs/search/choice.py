@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import threading
 import time
 from collections.abc import Callable
@@ -13,22 +12,19 @@ import numpy as np
 import polars as pl
 from sklearn.base import clone
 
-from steepest.core.threads import map_threads, serial_blas
+from steepest.core.threads import map_threads, serial_blas, thread_count
 from steepest.diagnosis.metrics import Metric, get_metric
+from steepest.diagnosis.splits import Fold
 from steepest.jobs.search.blend import Blend, Member, choose_weights, fit_calibration, recalibrated
-from steepest.jobs.search.candidates import (
-    Menu,
-    first_candidates,
-    further_candidates,
-    quick_candidate,
-)
+from steepest.jobs.search.candidates import stages
+from steepest.jobs.search.menu import Menu
 from steepest.jobs.search.pipeline import TablePipeline
 from steepest.jobs.search.trials import Candidate, Rows, StoppedError, Trial, run_trial
 from steepest.tables import Schema
 
 Progress = Callable[[float, str], None]
-# The share of a budget that goes to trials. The rest is for the two fits of the chosen blend.
-_TRIAL_SHARE = 0.65
+# Further folds add little to a choice that rests on this many rows, and on the rarer class's.
+_ENOUGH_ROWS, _ENOUGH_OF_RARER = 7000, 500
 
 
 @dataclass
@@ -37,6 +33,7 @@ class Choice:
 
     recipe: Blend  # Unfitted.
     model: Blend  # Fitted on all the rows of the search.
+    folds: int  # How many of the folds were needed.
     validation_rows: np.ndarray
     validation_predictions: np.ndarray
     leaderboard: list[dict[str, Any]]
@@ -57,7 +54,7 @@ def choose_model(
     task: str,
     n_classes: int | None = None,
     schema: Schema,
-    folds: list[tuple[np.ndarray, np.ndarray]],
+    folds: list[Fold],
     weights: np.ndarray | None = None,
     metric: Metric,
     family: str | None = None,
@@ -72,26 +69,34 @@ def choose_model(
     Without a ``budget`` in seconds the clock plays no part, so a seed always gives the same model.
     """
     n_classes = n_classes if task == "classification" else None
-    rows = Rows(frame, y if n_classes else np.asarray(y, np.float64), weights, n_classes, folds)
-    menu = Menu(rows, schema, seed, n_jobs)
+    y = y if n_classes else np.asarray(y, np.float64)
+    rows = Rows(frame, y, weights, n_classes, _needed(folds, y, n_classes))
+    menu = Menu(rows, schema, seed, n_jobs, effort=float(np.clip((budget or 5) / 5, 0.1, 1)))
     # Right and wrong labels are too coarse to tell candidates apart; a threshold serves them later.
     guide = get_metric(None, task, n_classes) if metric.kind == "labels" else metric
     search = _Search(rows, guide, budget, n_jobs, on_progress or (lambda *_: None))
-    search.try_all([quick_candidate(menu, family, params)], must_finish=True)
     try:
-        search.try_all(first_candidates(menu, family, params))
-        for level in itertools.count(1):
-            if search.stop() or (budget is None and level > 1):
+        for stage in stages(menu, family, params or {}, search.standings, budget):
+            if search.stop():
                 break
-            ranked = [trial.candidate for trial in search.ranked()]
-            further = further_candidates(menu, ranked, level, budget is not None, bool(params))
-            if not search.try_all(further):
-                break
-        search.report(0.8, "Fitting the chosen model")
-        return _choice(search, metric, hurried=search.hurried)
+            search.try_all(stage)
+        search.report(0.7, "Fitting the chosen model")
+        return _choice(search, metric, hurried=search.spare_seconds() < -search.final_seconds / 2)
     except KeyboardInterrupt:
+        if not search.trials:
+            raise
         search.interrupted.set()
         return _choice(search, metric, hurried=True)
+
+
+def _needed(folds: list[Fold], y: np.ndarray, n_classes: int | None) -> list[Fold]:
+    """The last few folds (of a time series, the latest) that hold enough validation rows."""
+    for count in range(2, len(folds)):
+        held = np.concatenate([rows for _, rows in folds[-count:]])
+        rarer = np.bincount(y[held], minlength=2).min() if n_classes == 2 else len(held)
+        if len(held) >= _ENOUGH_ROWS and rarer >= _ENOUGH_OF_RARER:
+            return folds[-count:]
+    return folds
 
 
 class _Search:
@@ -99,39 +104,45 @@ class _Search:
         self, rows: Rows, guide: Metric, budget: float | None, n_jobs: int | None, report: Progress
     ) -> None:
         self.rows, self.guide, self.n_jobs, self.report = rows, guide, n_jobs, report
-        self.started, self.seconds = time.perf_counter(), _TRIAL_SHARE * (budget or np.inf)
+        self.started, self.budget = time.perf_counter(), budget or np.inf
+        self.final_seconds = 0.0  # An estimate for the two fits of the chosen blend.
         self.interrupted = threading.Event()
         self.trials: list[Trial] = []
-        self.hurried = False
+
+    def spare_seconds(self) -> float:
+        return self.budget - self.final_seconds - (time.perf_counter() - self.started)
 
     def stop(self) -> bool:
-        return self.interrupted.is_set() or time.perf_counter() - self.started > self.seconds
+        """Time never stops the first trial."""
+        return self.interrupted.is_set() or (bool(self.trials) and self.spare_seconds() < 0)
 
-    def try_all(self, candidates: list[Candidate], must_finish: bool = False) -> bool:
-        """Run trials side by side. False if there were none."""
-        self.hurried = self.stop() and len(self.trials) == 1
+    def try_all(self, candidates: list[Candidate]) -> None:
+        """Run trials side by side."""
         done: dict[int, Trial] = {}
+        threads = thread_count(self.n_jobs)
 
         def run(number: int) -> None:
-            candidate = candidates[number]
-            stop = (lambda: False) if must_finish else self.stop
+            tried = len(self.trials) + len(done)
+            share = (time.perf_counter() - self.started) / self.budget or 1 - 0.8**tried
             try:
-                by_time = (time.perf_counter() - self.started) / self.seconds
-                by_count = 0.0 if must_finish else len(done) / len(candidates)
-                self.report(0.8 * (by_time if self.seconds < np.inf else by_count), candidate.name)
-                done[number] = run_trial(candidate, self.rows, self.guide, stop)
+                self.report(0.7 * min(share, 1), candidates[number].name)
+                done[number] = run_trial(candidates[number], self.rows, self.guide, self.stop)
             except StoppedError:
-                pass
+                return
             except KeyboardInterrupt:
                 self.interrupted.set()  # The other threads must hear of it before they are joined.
                 raise
+            longest = sorted(trial.seconds for trial in [*self.trials, *list(done.values())])[-4:]
+            self.final_seconds = 3 * sum(longest) / len(self.rows.folds) / min(threads, 3)
 
         try:
             with serial_blas():
                 map_threads(run, range(len(candidates)), self.n_jobs)
         finally:
             self.trials += [done[number] for number in sorted(done)]
-        return bool(candidates)
+
+    def standings(self) -> list[tuple[Candidate, float]]:
+        return [(trial.candidate, self.error(trial, self.guide)) for trial in self.ranked()]
 
     def error(self, trial: Trial, metric: Metric) -> float:
         held = self.rows.validation
@@ -177,7 +188,8 @@ def _choice(search: _Search, metric: Metric, hurried: bool) -> Choice:
         leaderboard.insert(0, entry("blend", "blend", predictions, seconds=seconds, weight=0.0))
     single = next(trial for trial in trials if trial.candidate.scale is None)
     return Choice(
-        recipe, _fitted(recipe, rows.frame, rows.y, rows.weights, search.n_jobs), held, predictions,
+        recipe, _fitted(recipe, rows.frame, rows.y, rows.weights, search.n_jobs), len(rows.folds),
+        held, predictions,
         leaderboard, _tuned(single), single.candidate.family, _tuned(single).settings(),
         search.interrupted.is_set(), search.n_jobs,
     )  # fmt: skip
