@@ -1,12 +1,11 @@
 """The CPU kernels against XLA's own operations, which a GPU uses."""
 
+import jax
 import numpy as np
 import pytest
 
-jax = pytest.importorskip("jax", reason="needs the neural extra")
-
-from steepest.neural import convolution  # noqa: E402
-from steepest.neural.windows import Window  # noqa: E402
+from steepest.neural import convolution
+from steepest.neural.windows import Window
 
 SAME = ((1, 1), (1, 1))
 

@@ -1,3 +1,5 @@
+import multiprocessing
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,8 +7,6 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits, make_friedman1, make_multilabel_classification
 from sklearn.utils.estimator_checks import parametrize_with_checks
-
-pytest.importorskip("jax", reason="needs the neural extra")
 
 import steepest
 from steepest.neural import Dense, MLPClassifier, MLPRegressor, step
@@ -72,10 +72,11 @@ def test_folds_on_threads_share_one_compilation_and_match_a_lone_fit():
         return model.fit(X[:rows, : 5 + rows % 5], y[:rows]).coefs_[0]
 
     alone = fit(700)
-    compiled = step._run._cache_size()
+    run = step.compiled(step._run, (0, 1, 2), (3,))
+    compiled = run._cache_size()
     with ThreadPoolExecutor(3) as pool:
         together = list(pool.map(fit, [61, 302, 700, 553]))
-    assert step._run._cache_size() == compiled
+    assert run._cache_size() == compiled > 0
     np.testing.assert_array_equal(together[2], alone)
 
 
@@ -84,3 +85,16 @@ def test_given_validation_rows_choose_the_epoch():
     model = MLPRegressor().fit(X, y, X_val=X, y_val=-y)
     assert model.n_iter_ == model.history_.kept_epoch + 20
     assert model.score(X, y) < 0.5
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_predicts_and_refuses_to_train_rather_than_hang():
+    X, y = make_friedman1(200, random_state=0)
+    model = MLPRegressor(max_iter=2).fit(X, y)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        np.testing.assert_array_equal(
+            pool.apply_async(model.predict, [X]).get(60), model.predict(X)
+        )
+        with pytest.raises(steepest.SteepestError, match="forked"):
+            pool.apply_async(model.fit, [X, y]).get(60)

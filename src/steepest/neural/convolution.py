@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from steepest.neural.runtime import on_cpu
 from steepest.neural.windows import Pair, Window
 
 
 def _suits_our_kernels(*arrays: Any) -> bool:
-    return jax.default_backend() == "cpu" and all(array.dtype == np.float32 for array in arrays)
+    return on_cpu() and all(array.dtype == np.float32 for array in arrays)
 
 
 def convolve(images: Any, kernel: Any, bias: Any, window: Window, pool: Pair, relu: bool) -> Any:

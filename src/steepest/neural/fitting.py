@@ -19,6 +19,7 @@ from steepest.neural.cost import joined, prepare, weighted_mean
 from steepest.neural.history import History
 from steepest.neural.losses import LOSSES, Loss
 from steepest.neural.network import Network
+from steepest.neural.runtime import interruptible
 from steepest.neural.step import ADAM, DESCENT, to_device, to_numpy
 
 OPTIMIZERS = {"adam": ADAM, "sgd": DESCENT}
@@ -93,7 +94,7 @@ class Fit:
             optimizer, self._rate = OPTIMIZERS[optimizer], settings.learning_rate
         self._trainer, trained, context = prepare(network, loss, optimizer, augment)
         self._state = self._trainer.start(trained, context)
-        self._earlier = (network, 0)
+        self._last_good, self._tolerable = (network, 0), math.inf
 
     def run(self, checkpoint: Checkpoint | None = None, progress: Progress | None = None) -> None:
         if checkpoint and checkpoint.notes:
@@ -102,7 +103,8 @@ class Fit:
         while len(history.loss) < settings.epochs:
             if self._watch.stale >= (settings.patience or math.inf):
                 break
-            self._judge(self._epoch(len(history.loss), progress))
+            with interruptible():
+                self._judge(self._epoch(len(history.loss), progress))
             if checkpoint:
                 notes = {"seed": self._seed, "history": vars(history), "watch": vars(self._watch)}
                 checkpoint.write((self._state, self.network.weights), notes)
@@ -112,7 +114,7 @@ class Fit:
         self._state, self.network = to_device(state), self.network._replace(weights=kept)
         vars(self.history).update(checkpoint.notes["history"])
         self._watch = _Watch(**checkpoint.notes["watch"])
-        self._earlier = (self.network, self.history.kept_epoch)
+        self._last_good = (self.network, self.history.kept_epoch)
 
     def _rates(self, first_step: int) -> np.ndarray | float:
         if self._settings.schedule != "cosine":
@@ -131,8 +133,10 @@ class Fit:
         def collect() -> None:
             steps, values = running.pop(0)
             losses[steps] = np.asarray(values)[: steps.stop - steps.start]
+            if steps.start == 0:
+                self._vouch(losses[0])
             if not np.isfinite(losses[steps]).all():
-                raise self._diverged(losses[: steps.stop])
+                raise self._diverged()
             if progress:
                 text = f"epoch {epoch + 1} of {epochs}, loss {losses[: steps.stop].mean():.4g}"
                 progress((epoch + steps.stop / batcher.steps) / epochs, text)
@@ -156,11 +160,10 @@ class Fit:
         watched = self._validation_loss(latest, self._validation) if self._validation else loss
         finite = all(np.isfinite(array).all() for array in jax.tree.leaves(latest.weights))
         if not (finite and math.isfinite(watched)):
-            raise self._diverged(np.append(losses, np.nan))
+            raise self._diverged()
         history.loss.append(loss)
         if self._validation:
             history.validation_loss.append(watched)
-        self._earlier = (self.network, history.kept_epoch)
         if watched < watch.best or not self._keeps_best:
             self.network, history.kept_epoch = latest, len(history.loss)
         watch.stale = 0 if watched < watch.best - settings.tolerance else watch.stale + 1
@@ -175,10 +178,17 @@ class Fit:
         with np.errstate(all="ignore"):
             return float(weighted_mean(self._loss(y, network.outputs(X)), shares))
 
-    def _diverged(self, losses: np.ndarray) -> DivergedError:
-        epoch, step = len(self.history.loss) + 1, int(np.isfinite(losses).argmin())
-        if step == 0 and not self._keeps_best:  # The weights that began the epoch were bad already.
-            self.network, self.history.kept_epoch = self._earlier
+    def _vouch(self, first_loss: float) -> None:
+        """The weights that began this epoch are good, unless far worse than the fit's first."""
+        if first_loss < self._tolerable:
+            self._last_good = (self.network, self.history.kept_epoch)
+            if self._tolerable == math.inf:
+                self._tolerable = first_loss + 2 * abs(first_loss)
+
+    def _diverged(self) -> DivergedError:
+        epoch = len(self.history.loss) + 1
+        if not self._keeps_best:
+            self.network, self.history.kept_epoch = self._last_good
         X, y, _, rows = self._batcher.examples
         sizes = {"inputs": np.abs(X[rows[:64]]).max()}
         if y.dtype.kind == "f":

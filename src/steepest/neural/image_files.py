@@ -1,7 +1,11 @@
 """Image files as rows for a network, read a batch at a time."""
 
+import contextlib
 import copy
 import os
+import tempfile
+import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from steepest.core.errors import SteepestError
-from steepest.core.threads import map_threads, row_blocks
+from steepest.core.threads import map_threads
 from steepest.neural.layers import Shape
 
 # Pillow knows more formats, but some of its readers run other programs.
@@ -68,39 +72,76 @@ def read_image(path: Any, shape: Shape) -> np.ndarray:
     return np.asarray(image.convert("RGB" if shape[2:] == (3,) else "L")).reshape(shape)
 
 
+class _DiskCache:
+    """Decoded images in a temporary file. One that finds no room there is decoded again."""
+
+    def __init__(self, images: int) -> None:
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._has, self._lock = np.zeros(images, bool), threading.Lock()
+
+    def get(self, slot: int, out: np.ndarray) -> bool:
+        with self._lock:
+            if not self._has[slot]:
+                return False
+            self._file.seek(slot * out.nbytes)
+            return self._file.readinto(out.data) == out.nbytes
+
+    def put(self, slot: int, image: np.ndarray) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self._file.seek(slot * image.nbytes)
+            self._has[slot] = self._file.write(image.data) == image.nbytes
+
+
 class ImageFiles:
-    """Stands for an array of bytes (files, *shape) in ``fit`` and ``predict``; holds only paths."""
+    """Stands for an array of bytes (files, *shape) in ``fit`` and ``predict``; holds only paths.
+
+    ``shape`` is (height, width, 1 or 3). With ``cache``, each image is decoded once and then kept
+    in a temporary file, which pays when there are several epochs.
+    """
 
     dtype = np.dtype(np.uint8)
 
-    def __init__(self, paths: Sequence[str | os.PathLike[str]], shape: Shape) -> None:
-        if len(shape) < 2 or tuple(shape[2:]) not in ((), (1,), (3,)):
-            raise SteepestError(f"Images have shape (height, width, 1 or 3); got {shape}.")
-        self.paths = np.array([os.fspath(path) for path in paths], object)
-        self._row_shape = tuple(shape)
+    def __init__(
+        self, paths: Sequence[str | os.PathLike[str]], shape: Shape, cache: bool = False
+    ) -> None:
+        if len(shape) < 2 or tuple(shape[2:]) not in ((), (1,), (3,)) or not len(paths):
+            raise SteepestError("ImageFiles needs paths, and a shape (height, width, 1 or 3).")
+        self._paths = np.array([os.fspath(path) for path in paths], object)
+        self._slots, self._row_shape = np.arange(len(paths)), tuple(shape)
+        self._cache = _DiskCache(len(paths)) if cache else None
+
+    @property
+    def paths(self) -> list[str]:
+        return self._paths[self._slots].tolist()
 
     @property
     def shape(self) -> Shape:
         return (len(self), *self._row_shape)
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self._slots)
 
     def subset(self, rows: Any) -> "ImageFiles":
         chosen = copy.copy(self)
-        chosen.paths = self.paths[rows]
+        chosen._slots = self._slots[rows]
         return chosen
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        paths = np.asarray(self.paths[rows], object)
-        out = np.empty((paths.size, *self._row_shape), np.uint8)
+        slots = self._slots[rows]
+        out = np.empty((slots.size, *self._row_shape), np.uint8)
 
-        def read(block: slice) -> None:
-            for at in range(block.start, block.stop):
-                out[at] = read_image(paths.flat[at], self._row_shape)
+        def decode(waiting: tuple[int, np.ndarray]) -> None:
+            slot, image = waiting
+            image[:] = read_image(self._paths[slot], self._row_shape)
+            if self._cache:
+                self._cache.put(slot, image)
 
-        map_threads(read, row_blocks(paths.size, 4))
-        return out.reshape(*paths.shape, *self._row_shape)
+        pairs = zip(slots.ravel().tolist(), out, strict=True)
+        map_threads(
+            decode, [pair for pair in pairs if not (self._cache and self._cache.get(*pair))]
+        )
+        return out.reshape(*slots.shape, *self._row_shape)
 
     def take(self, rows: np.ndarray, *, out: np.ndarray, **_: Any) -> None:
         out[...] = self[rows]

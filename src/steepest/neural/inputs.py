@@ -41,9 +41,10 @@ def input_rows(X: Any, network: Network | None) -> Any:
         X = X[:, None] if X.ndim == 1 else X
     if network is None or X.shape[1:] == network.input_shape:
         return X
-    if X.shape[1:] in ((*network.input_shape, 1), network.input_shape[:-1]) and (
-        math.prod(X.shape[1:]) == math.prod(network.input_shape)
-    ):
+    one_channel = (
+        X.shape[1:] == (*network.input_shape, 1) or (*X.shape[1:], 1) == network.input_shape
+    )
+    if one_channel and isinstance(X, np.ndarray):
         return X.reshape(len(X), *network.input_shape)
     alone = network.input_shape in (X.shape, X.shape[:-1], (*X.shape, 1))
     raise SteepestError(

@@ -168,14 +168,18 @@ class BatchNorm(Layer):
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         return dict.fromkeys(("scale", "shift", "mean", "variance"), shape[-1:])
 
-    def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
-        mean, variance = weights["mean"], weights["variance"]
-        values = x.reshape(-1, x.shape[-1])
+    def apply(self, weights: Weights, x: Any, seed: Any, max_pool: Any = None) -> Any:
+        """``max_pool`` is a pooling that follows. Done first, it leaves fewer values to scale."""
+        mean, variance, scale = weights["mean"], weights["variance"], weights["scale"]
         if seed is not None and self.momentum < 1:
+            values = x.reshape(-1, x.shape[-1])
             mean = values.mean(0)
-            variance = ((values - mean) ** 2).mean(0)
+            # Deviations sum to zero, so no gradient passes through this mean.
+            variance = ((values - jax.lax.stop_gradient(mean)) ** 2).mean(0)
             weights["mean"] += (1 - self.momentum) * (mean - weights["mean"])
             weights["variance"] += (1 - self.momentum) * (variance - weights["variance"])
-        factor = weights["scale"] * (variance + self.epsilon) ** -0.5
-        z = (values - mean) * factor + weights["shift"]
-        return activate(self.activation, z).reshape(x.shape)
+        if max_pool:  # Where the scale is negative, the smallest input gives the largest output.
+            sign = jax.numpy.where(scale < 0, -1, 1)
+            x = sign * max_pool(sign * x)
+        z = (x - mean) * (scale * (variance + self.epsilon) ** -0.5) + weights["shift"]
+        return activate(self.activation, z)

@@ -1,7 +1,6 @@
 """Layers in sequence with their weights: shapes, starting values and the forward pass."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,8 +11,9 @@ import numpy as np
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.neural.chance import branch
-from steepest.neural.layers import Layer, Normalize, Shape, Weights, WrongShapeError
-from steepest.neural.spatial import Conv2D
+from steepest.neural.layers import BatchNorm, Layer, Normalize, Shape, Weights, WrongShapeError
+from steepest.neural.runtime import compiled, interruptible, on_cpu, require_own_threads
+from steepest.neural.spatial import Conv2D, MaxPool2D
 
 MOST_VALUES = 2**30  # In the weights of a network, or in one row's activations in one layer.
 BATCH_VALUES = 2**22  # Activations of one layer that are computed at a time, to predict.
@@ -86,21 +86,30 @@ def starting_weights(layers: Layers, input_shape: Shape, rng: np.random.Generato
 
 def forward(layers: Layers, weights: Sequence[Weights], x: Any, seed: Any = None) -> Any:
     """The last layer's outputs. A ``seed`` marks training."""
-    absorbed = False
-    for index, layer in enumerate(layers):
-        following = layers[min(index + 1, len(layers) - 1)]
-        if absorbed:
-            absorbed = False
-        elif isinstance(layer, Conv2D) and (absorbed := layer.absorbs(following)):
-            x = layer.apply(weights[index], x, None, vars(following)["pool_size"])
-        else:
-            training = seed is not None and layer.trainable
-            x = layer.apply(weights[index], x, branch(seed, index) if training else None)
+    index = 0
+    while index < len(layers):
+        layer = layers[index]
+        training = seed is not None and layer.trainable
+        pooling = _pooling_within(x.ndim, *layers[index : index + 2])
+        x = layer.apply(weights[index], x, branch(seed, index) if training else None, *pooling)
+        index += 1 + len(pooling)
     return x
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _compiled_forward(layers: Layers, weights: Sequence[Weights], x: Any) -> Any:
+def _pooling_within(x_axes: int, layer: Layer, following: Layer | None = None) -> tuple:
+    """The argument with which ``layer`` does the work of a max pooling that follows, if it can."""
+    # Activations other than softmax never fall, so the largest value stays the largest.
+    if not isinstance(following, MaxPool2D) or getattr(layer, "activation", None) == "softmax":
+        return ()
+    if isinstance(layer, BatchNorm) and x_axes == following.axes + 2:
+        return (lambda x: following.apply({}, x, None),)
+    tiles = following.strides in (None, following.pool_size) and following.padding == "valid"
+    if isinstance(layer, Conv2D) and layer.axes == following.axes and tiles:
+        return (following.pool_size,)
+    return ()
+
+
+def _forward_any_type(layers: Layers, weights: Sequence[Weights], x: Any) -> Any:
     return forward(layers, weights, x.astype(np.float32))
 
 
@@ -127,7 +136,7 @@ class Network(NamedTuple):
         return shapes_through(self.layers, self.input_shape)
 
     def part(self, start: int, stop: int | None = None) -> "Network":
-        return Network(self.layers[start:stop], self.weights[start:stop], self.shapes[start])
+        return Network(self.layers[start:stop], self.weights[start:stop], self.shapes[:-1][start])
 
     def outputs(
         self, X: Any, dtype: Any = np.float32, on_rows: Callable[[int], None] | None = None
@@ -139,7 +148,7 @@ class Network(NamedTuple):
         shapes = self.shapes
         out = np.empty((len(X), *shapes[-1]), dtype)
         fitting = max(1, BATCH_VALUES // max(map(math.prod, shapes)))
-        if all(layer.runs_on_numpy for layer in self.layers) and jax.default_backend() == "cpu":
+        if all(layer.runs_on_numpy for layer in self.layers) and on_cpu():
 
             def run(block: slice) -> None:
                 with np.errstate(all="ignore"):
@@ -150,12 +159,15 @@ class Network(NamedTuple):
                 map_threads(run, blocks)
             return out
 
+        require_own_threads()
+        run_batch = compiled(_forward_any_type, (0,))
         layers, weights = for_compiling(self.layers), jax.device_put(self.weights)
         for block in row_blocks(len(X), _power_of_four(min(max(fitting, 16), 256))):
             rows = np.asarray(X[block])
             padded = np.zeros((_power_of_four(4 * len(rows) - 1), *shapes[0]), rows.dtype)
             padded[: len(rows)] = rows
-            out[block] = np.asarray(_compiled_forward(layers, weights, padded))[: len(rows)]
+            with interruptible():
+                out[block] = np.asarray(run_batch(layers, weights, padded))[: len(rows)]
             if on_rows:
                 on_rows(block.stop)
         return out

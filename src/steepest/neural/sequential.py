@@ -29,7 +29,7 @@ from steepest.neural.network import (
     weight_shapes,
     with_activations_settled,
 )
-from steepest.neural.step import DESCENT
+from steepest.neural.step import DESCENT, to_numpy
 from steepest.report import Report, Table
 
 MOST_CACHED_FEATURES = 4096
@@ -79,7 +79,10 @@ class Sequential:
         self.history_ = History()
         self.classes_: np.ndarray | None = None
         self._network: Network | None = None
+        # The layers whose starting weights come from the rows of the first fit.
         self._unmeasured = [i for i, one in enumerate(layers) if isinstance(one, Normalize)]
+        if getattr(self.layers[-1], "activation", None) == "relu":
+            self._unmeasured.append(len(layers) - 1)
         self._fits = 0
         if input_shape is not None:
             self._network = self._built(inputs.checked_shape(input_shape), self._seed())
@@ -137,7 +140,8 @@ class Sequential:
         X = inputs.input_rows(X, self._network)
         stop = patience if early_stopping else None
         settings = Settings(epochs, batch_size, self.learning_rate, self.optimizer, schedule, stop)
-        if batch_size > max(len(X), 256):  # Up to there, filler rows cost less than compiling.
+        # Some filler rows cost less than compiling again, but a user's loss might count them.
+        if batch_size > max(len(X), 0 if callable(self.loss) else 256):
             settings = Settings(**vars(settings) | {"batch_size": len(X)})
         loss, loss_layers = settle_loss(self.loss, self.layers)
         seed = self._seed() + self._fits
@@ -156,17 +160,22 @@ class Sequential:
         saved = None
         if checkpoint is not None:
             described = (self.layers, getattr(loss, "__name__", ""), settings.identity())
-            fit_id = fingerprint((*described, validation_fraction), train, validation)
+            fit_id = fingerprint(
+                (*described, validation_fraction, jax.tree.leaves(to_numpy(augment))),
+                train,
+                validation,
+            )
             saved = Checkpoint(checkpoint, fit_id)
             seed = saved.notes.get("seed", seed)
         if validation is None and (validation_fraction or early_stopping):
             train, validation = train.split(validation_fraction or 0.1, np.random.default_rng(seed))
             if not (len(train.rows) and len(validation.rows)):
                 raise SteepestError(f"{len(X)} rows are too few to hold some out for validation.")
-        if self._network is None and getattr(self.layers[-1], "activation", None) == "relu":
-            start_alive(network, y)
         for index in self._unmeasured:
-            network.measure_normalization(X, train.rows, index)
+            if isinstance(self.layers[index], Normalize):
+                network.measure_normalization(X, train.rows, index)
+            else:
+                start_alive(network, y[train.rows])
 
         frozen = 0 if augment is not None else _frozen_prefix(network)
         with progress_bar(progress) as report:

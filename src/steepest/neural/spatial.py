@@ -43,7 +43,7 @@ class _Sliding(Layer):
         if isinstance(padding, str):
             check_choice("padding", padding, ("valid", "same"))
         else:
-            check_number("padding", padding, 0, max(self._pair(size)) - 1, whole=True)
+            check_number("padding", padding, 0, min(self._pair(size)[-self.axes :]) - 1, whole=True)
 
     def _pair(self, size: Size) -> Pair:
         lengths = size if isinstance(size, tuple) else (size,) * self.axes
@@ -119,16 +119,6 @@ class Conv2D(_Sliding):
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         size, channels = self._pair(self.kernel_size), self._image_shape(shape)[-1]
         return {"kernel": (*size[-self.axes :], channels, self.filters), "bias": (self.filters,)}
-
-    def absorbs(self, following: Layer) -> bool:
-        """Whether the next layer is a pooling that can be done in the same pass."""
-        return (
-            isinstance(following, MaxPool2D)
-            and following.axes == self.axes
-            and following.strides in (None, following.pool_size)
-            and following.padding == "valid"
-            and self.activation != "softmax"  # The others rise, so they keep the largest.
-        )
 
     def apply(self, weights: Weights, x: Any, seed: Any, pool_size: Size = 1) -> Any:
         images, window = self._images(x)

@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from steepest.neural.runtime import compiled, require_own_threads
+
 # At rate 1: the learning rate is an argument of each step, so a new rate compiles nothing.
 ADAM = optax.adam(1.0)
 DESCENT = optax.sgd(1.0)
@@ -53,6 +55,7 @@ class Trainer:
 
     def start(self, model: Any, context: Any = None) -> TrainState:
         """The state before the first step. It owns copies of the arrays given."""
+        require_own_threads()
         optimizer_state = _start_optimizer(self.optimizer, eqx.filter(model, eqx.is_inexact_array))
         return TrainState(to_device(model), optimizer_state, to_device(context))
 
@@ -88,6 +91,7 @@ class Trainer:
         The arrays of ``state`` are updated in place: use only the state that is returned.
         The call returns before the work ends; leave ``batches`` alone until the losses are read.
         """
+        require_own_threads()
         steps = len(jax.tree.leaves(batches)[0])
         rates = np.full(steps, rate, np.float32)
         leaves, structure = jax.tree.flatten(state)
@@ -95,7 +99,9 @@ class Trainer:
         arrays = [leaf if keep else None for leaf, keep in zip(leaves, is_array, strict=True)]
         rest = tuple(None if keep else leaf for leaf, keep in zip(leaves, is_array, strict=True))
         used = np.int32(steps if count is None else min(count, steps))
-        arrays, losses = _run(self, structure, rest, arrays, batches, rates, used)
+        arrays, losses = compiled(_run, (0, 1, 2), (3,))(
+            self, structure, rest, arrays, batches, rates, used
+        )
         return _join(structure, rest, arrays), losses
 
 
@@ -104,12 +110,6 @@ def _join(structure: Any, rest: tuple, arrays: list) -> Any:
     return structure.unflatten([other if array is None else array for array, other in pairs])
 
 
-@functools.partial(
-    jax.jit,
-    static_argnums=(0, 1, 2),
-    donate_argnums=3,
-    compiler_options={"xla_cpu_prefer_vector_width": 512},  # Other devices ignore it.
-)
 def _run(
     trainer: Trainer, structure: Any, rest: tuple, arrays: list, batches: Any, rates: Any, used: Any
 ) -> tuple[list, jax.Array]:

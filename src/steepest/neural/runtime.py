@@ -1,0 +1,66 @@
+"""What JAX's runtime asks of the process that uses it."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from steepest.core.errors import SteepestError
+
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Only products go to the YNNPACK library: its sums depend on the number of threads.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
+
+
+@functools.cache
+def _started() -> tuple[int, str]:
+    """The process in which JAX's threads run, and its kind of device."""
+    return os.getpid(), jax.default_backend()
+
+
+def on_cpu() -> bool:
+    return _started()[1] == "cpu"
+
+
+def require_own_threads() -> None:
+    """A forked process inherits none of JAX's threads, and would wait for them for ever."""
+    if _started()[0] != os.getpid():
+        raise SteepestError(
+            "This process was forked after JAX had started, so JAX cannot run in it. Use threads, "
+            "joblib, or multiprocessing.get_context('spawn')."
+        )
+
+
+@functools.cache
+def _options() -> dict[str, Any]:
+    try:
+        jax.jit(lambda x: x, compiler_options=_CPU_OPTIONS).lower(np.float32(0)).compile()
+    except (ValueError, jax.errors.JaxRuntimeError):  # XLA renames options between releases.
+        return {}
+    return _CPU_OPTIONS
+
+
+@functools.cache
+def compiled(function: Callable[..., Any], static: tuple[int, ...], donated: tuple = ()) -> Any:
+    """``jax.jit``, with our settings for a CPU."""
+    options = _options() if on_cpu() else {}
+    return jax.jit(
+        function, static_argnums=static, donate_argnums=donated, compiler_options=options
+    )
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Restore a Ctrl-C that arrived in a kernel's callback, of which XLA keeps only the text."""
+    try:
+        yield
+    except (ValueError, jax.errors.JaxRuntimeError) as error:
+        if "\nKeyboardInterrupt" in str(error):
+            raise KeyboardInterrupt from None
+        raise

@@ -1,0 +1,5 @@
+"""The model of an image folder."""
+
+from steepest.jobs.images import ImageModel
+
+CLASSES = (ImageModel,)
