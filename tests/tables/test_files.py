@@ -225,3 +225,8 @@ def test_the_size_limit_applies_once_unpacked(load, monkeypatch):
     for packed in (gzip.compress(b"1,2\n" * 50_000), zipped("1,2\n" * 50_000)):
         with pytest.raises(SteepestError, match="memory"):
             load(packed)
+
+
+def test_a_file_read_in_pieces_is_whole(load, monkeypatch):
+    monkeypatch.setattr(sources, "_PIECE", 7)
+    assert_frame_equal(load(CLEAN).frame, TRUE)

@@ -32,7 +32,7 @@ class Cells:
         self.raw = raw if dtype.base_type() in _SIMPLE else _simplified(raw)
         # The CSV parser makes floats only of cells that prove a decimal point.
         self.shows_point = parsed and dtype == pl.Float64
-        self.native = _NATIVE.get(self.raw.dtype.base_type())  # type: ignore[arg-type]
+        self.native = _NATIVE.get(self.raw.dtype.base_type())
         self.declared_category = isinstance(dtype, pl.Categorical | pl.Enum)
         self.missing = missing
         self._readings: dict[str, Any] = {}

@@ -1,5 +1,6 @@
 """Read a block of cells as its ``Column`` says."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -59,7 +60,7 @@ def _numbers(cells: Cells, column: Column) -> pl.Series:
         values = cells.numbers.settled(column.decimal, column.unit)
     if values.dtype == pl.Int64:
         return values if column.holds == "integer" else values.cast(pl.Float64)
-    if not abs(values.sum()) < np.inf:  # One pass finds NaN and infinities.
+    if not math.isfinite(values.sum()):  # One pass finds NaN and infinities.
         array = values.to_numpy()
         infinite = np.isinf(array)
         if infinite.any() and "inf" not in column.missing_words:

@@ -167,7 +167,7 @@ def _read_standard(cells: pl.Series, sample: list[str]) -> Dates | None:
             # Polars would also take 24-01-31 for the year 24.
             if (
                 read.null_count() == cells.null_count()
-                and read.to_physical().min() > -354_000 * DAY
+                and present(read.to_physical()).min() > -354_000 * DAY
             ):
                 instants = read.to_physical()
                 return Dates(

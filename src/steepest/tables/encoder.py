@@ -101,7 +101,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return {name: value for name, value in vars(self).items() if name != "_starts"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -122,7 +122,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise SteepestError(
                 "There is nothing to learn from: no rows, or no columns but ids and constants."
             )
-        vars(self).pop("_starts", None)
+        self.__dict__.pop("_starts", None)
         self.schema_ = schema.select(used)
         self.n_features_in_ = X.width
         columns = self._typed(X)

@@ -235,7 +235,7 @@ class DatePart(Frozen):
         days = _floats(values)
         features = []
         if self.ends:
-            elapsed = np.clip(days, *self.ends)
+            elapsed = np.clip(days, self.ends[0], self.ends[1])
             features.append((elapsed - self.centre) / self.scale if self.numeric else elapsed)
         for cycle in self.cycles:
             place = _place(days, cycle)

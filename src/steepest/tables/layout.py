@@ -89,7 +89,7 @@ class _Head:
             words > values
             or (words and self.row(index)[self.typed[0]][:1].isalpha())
             or self._numbers_columns(index)
-        )  # type: ignore[return-value]
+        )
 
     def _numbers_columns(self, index: int) -> bool:
         """Whether the row's numbers are names: 0, 1, 2, or years, or rising wavelengths."""
@@ -248,7 +248,7 @@ def trim(
     cells: pl.DataFrame, header: list[str] | None, options: ReadOptions
 ) -> tuple[pl.DataFrame, list[Note]]:
     """Drop empty rows, repeated headers, and totals and footnotes at the end."""
-    notes = []
+    notes: list[Note] = []
     cells = _without_empty_rows(cells)
     if options.keep_rows:
         return cells, notes
@@ -271,7 +271,7 @@ def trim(
                     f"Skipped {repeats.sum():,} repeats of the header (--keep-rows).",
                 )
             )
-    footer = []
+    footer: list[str] = []
     while (
         cells.height > 1
         and cells.width > 1
@@ -353,7 +353,7 @@ def _adds_up(cells: pl.DataFrame, last: list[str], mean: bool = True) -> bool:
         if (read := parse_number(cell)) and read[0]:
             above = cells.to_series(at).head(-1).cast(pl.Float64, strict=False).drop_nulls()
             if len(above) > 1:
-                total, digits = above.sum(), len(cell.partition(".")[2])
+                total, digits = float(above.sum()), len(cell.partition(".")[2])
                 close = [
                     abs(value - read[0]) <= 0.51 * 10.0**-digits
                     for value in (total, total / len(above))

@@ -25,7 +25,7 @@ def plain_types(
     data: bytes, delimiter: str, rows: Sequence[list[str]], text: Container[int]
 ) -> dict[int, Any]:
     """The parser's type for each column that needs no text, by position, given the first rows."""
-    types = {}
+    types: dict[int, Any] = {}
     for position, cells in enumerate(zip(*(row for row in rows if row), strict=False)):
         joined = "\n".join(cells)
         if position in text or not joined.strip():

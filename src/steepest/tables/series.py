@@ -70,7 +70,7 @@ def counts(cells: pl.Series) -> Counter[Any]:
 def spread(cells: pl.Series, values: Mapping[Any, Any], dtype: Any) -> pl.Series:
     """``values[cell]`` for each cell, and null for a cell that is not among them."""
     if not values:
-        return pl.Series(cells.name, dtype=dtype).clear(len(cells))
+        return pl.Series(cells.name, np.full(len(cells), np.nan), nan_to_null=True).cast(dtype)
     if is_short(cells):
         return pl.Series(cells.name, list(map(values.get, cells.to_list())), dtype)
     old = pl.Series(list(values), dtype=cells.dtype)

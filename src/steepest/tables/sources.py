@@ -19,6 +19,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.threads import map_threads
 from steepest.tables.delimited import read_delimited, to_utf8
 from steepest.tables.layout import Layout, name_columns, trim
 from steepest.tables.options import ReadOptions
@@ -28,6 +29,7 @@ from steepest.tables.series import require_engine
 from steepest.tables.words import column_names
 from steepest.tables.workbooks import read_workbook
 
+_PIECE = 2**22
 _PACKED = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
 _JSON = re.compile(rb'\s*(?:(?://|```).*\s*)*(?:\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:')
 _OTHER_FORMATS = {
@@ -189,8 +191,7 @@ def _tabled(
 def _bytes_of(path: Path) -> tuple[bytes, bool]:
     """The file's content, unpacked, and whether it is a workbook."""
     try:
-        _check_size(path.stat().st_size)
-        data = path.read_bytes()
+        data = _content(path)
         for start, opener in _PACKED.items():
             if data.startswith(start):
                 data = _unpacked(opener(io.BytesIO(data)))  # type: ignore[operator]
@@ -229,9 +230,29 @@ def _bytes_of(path: Path) -> tuple[bytes, bool]:
     return data, data.startswith((b"\xd0\xcf\x11\xe0", b"PK\x03\x04"))
 
 
+def _content(path: Path) -> bytes:
+    """A large file is read in pieces on all cores, since touching new memory is the slow part."""
+    size = path.stat().st_size
+    _check_size(size)
+    if size <= 2 * _PIECE:
+        return path.read_bytes()
+    buffer = io.BytesIO(bytes(size))
+
+    def fill(start: int) -> int:
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.readinto(view[start : start + _PIECE])
+
+    with buffer.getbuffer() as view:
+        filled = sum(map_threads(fill, range(0, size, _PIECE)))
+    if filled < size:
+        raise EOFError("it shrank while it was read")
+    return buffer.getvalue()
+
+
 def _unpacked(stream: IO[bytes]) -> bytes:
     buffer = io.BytesIO()
-    while piece := stream.read(2**22):
+    while piece := stream.read(_PIECE):
         buffer.write(piece)
         _check_size(buffer.tell())
     return buffer.getvalue()

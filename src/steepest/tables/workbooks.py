@@ -1,5 +1,6 @@
 """A worksheet as text cells, so that it is typed exactly as a CSV file is."""
 
+import functools
 from typing import Any
 
 import polars as pl
@@ -33,9 +34,7 @@ def read_workbook(
         best = None
         for sheet in _sheets_to_try(names, options.sheet):
             # As text, numbers keep only nine decimals; so they are also read as numbers.
-            text, numbers = map_threads(
-                lambda dtype, sheet=sheet: load(sheet, dtype), ("string", "float"), 2
-            )  # type: ignore[misc]
+            text, numbers = map_threads(functools.partial(load, sheet), ("string", "float"), 2)
             if text.width and (best is None or min(text.shape) > 1):
                 best = sheet, text, numbers
             if min(text.shape) > 1:

@@ -110,7 +110,7 @@ def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
     sheet = book.add_worksheet()
     layouts = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
     formats = {dtype: book.add_format({"num_format": layout}) for dtype, layout in layouts.items()}
-    styles = [formats.get(dtype.base_type()) for dtype in frame.dtypes]  # type: ignore[arg-type]
+    styles = [formats.get(dtype.base_type()) for dtype in frame.dtypes]
     for position, name in enumerate(frame.columns):
         sheet.set_column(
             position, position, max(min(len(name), 40) + 2, 19 if styles[position] else 11)
