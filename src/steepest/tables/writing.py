@@ -106,7 +106,8 @@ def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
             "Write a .csv or .parquet file."
         )
     settings = {"constant_memory": True, "remove_timezone": True, "nan_inf_to_errors": True}
-    book = xlsxwriter.Workbook(path, settings)
+    buffer = io.BytesIO()  # On a full disk, XlsxWriter would leave its archive open.
+    book = xlsxwriter.Workbook(buffer, settings)
     sheet = book.add_worksheet()
     layouts = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
     formats = {dtype: book.add_format({"num_format": layout}) for dtype, layout in layouts.items()}
@@ -127,6 +128,7 @@ def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
         book.close()
     except xlsxwriter.exceptions.FileCreateError as error:
         raise error.args[0] from None
+    path.write_bytes(buffer.getvalue())
 
 
 def _for_sheet(column: pl.Series) -> pl.Series:
