@@ -63,7 +63,7 @@ def fresh_error(model: Any, metric: Any, X: Any, y: np.ndarray, rows: int) -> fl
     return metric.error(y[rows:], scores)
 
 
-def verdicts(sizes: tuple[int, ...] = (300, 1000, 1000, 1000, 1500, 1500)) -> list[Row]:
+def verdicts(sizes: tuple[int, ...] = (300, 1000, 1000, 1500)) -> list[Row]:
     right, alarms, unclear, offered, helped, wrong, useless = [], [], [], [], [], [], []
     for at, case in enumerate(planted.verdict_cases()):
         for repeat, rows in enumerate(sizes):
@@ -161,7 +161,7 @@ def backtests(tables: Any, sizes: tuple[int, ...]) -> Iterator[tuple[str, Any, f
             (getattr(trees, f"GradientBoosting{kind}")(max_depth=4), codes),
         ]
         for place, (model, X) in enumerate(models):
-            for rows in (size for size in sizes if 4 * size + 2000 <= len(y)):
+            for rows in (size for size in sizes if 4 * size + 1500 <= len(y)):
                 seed = SEED + 1000 * at + 100 * place + rows
                 order = np.random.default_rng(seed).permutation(len(y))[: 4 * rows + 20_000]
                 sample = order[:rows]
@@ -171,25 +171,26 @@ def backtests(tables: Any, sizes: tuple[int, ...]) -> Iterator[tuple[str, Any, f
 
 
 def forecasts() -> list[Row]:
-    misses: dict[str, list[float]] = {"ours": [], "power": [], "same": []}
-    covered = []
-    for _, found, truth in backtests(real_tables(), (300, 600, 1200, 2500)):
+    results = []
+    for _, found, truth in backtests(real_tables(), (500, 1000, 2000, 4000)):
         ahead, curve = found.forecast[1], found.curves[0]
         line = np.polyfit(np.log(curve.values), np.log(curve.validation), 1)
-        guesses = (
-            ahead.error,
-            np.exp(np.polyval(line, np.log(ahead.rows))),
-            found.errors.validation,
-        )
-        for sizes, guess in zip(misses.values(), guesses, strict=True):
-            sizes.append(abs(guess / truth - 1))
-        covered.append(ahead.low <= truth <= ahead.high)
-    ours, power, same = (f"{np.median(sizes):.1%}" for sizes in misses.values())
+        power_law = np.exp(np.polyval(line, np.log(ahead.rows)))
+        misses = np.abs(np.array([ahead.error, power_law, found.errors.validation]) / truth - 1)
+        results.append((found.rows, *misses, ahead.low <= truth <= ahead.high))
+    table = np.array(results)
+    parts = {"any": table} | {
+        f"{rows:,.0f}": table[table[:, 0] == rows] for rows in np.unique(table[:, 0])
+    }
     return [
-        _row("Forecast at 4x the rows: median miss", ours, "at most 5%"),
-        _row("The same for a plain power law", power),
-        _row("The same for no change", same),
-        _row("The 80% range covers the truth", _share(covered), "70 to 90%"),
+        {
+            "Rows given": name,
+            "Median miss at 4x (target 5%)": f"{np.median(part[:, 1]):.1%}",
+            "Plain power law": f"{np.median(part[:, 2]):.1%}",
+            "No change": f"{np.median(part[:, 3]):.1%}",
+            "80% range covers (target 70 to 90%)": _share(part[:, 4].tolist()),
+        }
+        for name, part in parts.items()
     ]
 
 

@@ -45,7 +45,10 @@ class Bins:
     def cut_text(self, column: int, slot: int) -> str:
         cut = self.cuts[column][slot]
         if isinstance(cut, float):
-            return f"{cut:,.12g}" if abs(cut) >= 2200 else f"{cut:.12g}"  # Years take no comma.
+            is_year = (
+                1800 < cut < 2100 and 1500 < self.cuts[column][0] <= self.cuts[column][-1] < 2100
+            )
+            return f"{cut:.12g}" if is_year else f"{cut:,.12g}"
         return shortened(cut, 40)
 
 

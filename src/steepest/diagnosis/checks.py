@@ -16,7 +16,8 @@ from steepest.diagnosis.references import References
 from steepest.diagnosis.results import Finding, Skipped
 from steepest.diagnosis.steps import without
 from steepest.diagnosis.trials import Lab, Trial
-from steepest.report import count, listed, number, percent
+from steepest.diagnosis.verdict import score_of
+from steepest.report import count, listed, percent
 
 
 @dataclass
@@ -127,7 +128,7 @@ class Checks:
             }
         except Skipped as why:
             return {"skipped": str(why)}, ""
-        with_it, without_it = (number(metric.to_error(error)) for error in errors.values())
+        with_it, without_it = (score_of(metric, error) for error in errors.values())
         it = "it" if len(places) == 1 else "them"
         return errors, f"The {metric.label} is {with_it} with {it} and {without_it} without."
 
@@ -142,8 +143,8 @@ class Checks:
             return {"skipped": str(why)}, ""
         honest, metric = lab.error(self.main, lab.every), problem.metric
         words = (
-            f"The {metric.label} is {number(metric.to_error(honest))} {honestly}; "
-            f"a random split would have said {number(metric.to_error(flattering))}."
+            f"The {metric.label} is {score_of(metric, honest)} {honestly}; "
+            f"a random split would have said {score_of(metric, flattering)}."
         )
         return {"honest": honest, "at_random": flattering}, words
 

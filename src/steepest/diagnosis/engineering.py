@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from steepest.diagnosis.columns import Formula, take_rows
+from steepest.diagnosis.columns import Formula, numbers_in, take_rows
 from steepest.diagnosis.problem import Problem
 from steepest.diagnosis.results import Skipped
 
@@ -37,7 +37,7 @@ def choose_formulas(
     values = {formula: _filled(formula.values(frame)) for formula in formulas}
     known = [
         np.ones(len(rows)),
-        *(_filled(frame[:, place].cast(pl.Float64).to_numpy()) for place in inputs),
+        *(_filled(numbers_in(frame, place)) for place in inputs),
     ]
     while formulas and len(chosen) < _MOST_FORMULAS:
         basis = np.linalg.qr(np.column_stack(known))[0]
@@ -70,11 +70,12 @@ def _is_measure(problem: Problem, frame: pl.DataFrame, place: int) -> bool:
 
 
 def _formulas(frame: pl.DataFrame, inputs: list[int], for_trees: bool) -> Iterator[Formula]:
-    lowest = {place: np.nanmin(frame[:, place].cast(pl.Float64).to_numpy()) for place in inputs}
+    lowest = {place: np.nanmin(numbers_in(frame, place)) for place in inputs}
+    spread = {place: _filled(numbers_in(frame, place)).std() for place in inputs}
     for first, second in itertools.permutations(inputs, 2):
         if first < second:
             yield Formula("product", (first, second))
-        if first < second and for_trees:
+        if first < second and for_trees and spread[first] / 4 < spread[second] < spread[first] * 4:
             yield Formula("difference", (first, second))
         if lowest[second] > 0:
             yield Formula("ratio", (first, second))

@@ -81,7 +81,7 @@ class Examination:
             raise Skipped("there are too few rows to hold some out")
         lab = self.lab = Lab(self.problem, self.folds, self.seed, self.n_jobs)
         main = self.main = self.final = Trial(self.estimator, keep_models=True, same_head=True)
-        self.references = References(lab, rivals=not self.is_tuned)
+        self.references = References(lab, self.estimator, rivals=not self.is_tuned)
         lab.run([main, *self.references.trials.values()], lab.every)
         if main.failures:
             self.result.skipped["Some folds"] = main.failures[min(main.failures)]
@@ -185,12 +185,11 @@ class Examination:
         return None
 
     def _suspected(self) -> set[str]:
-        errors = self.errors
-        baseline = (
-            min(self.result.references.values(), default=errors.training)
-            if self.given is None
-            else self.given
-        )
+        """The kinds of step that the three errors call for."""
+        errors, baseline = self.errors, self.given
+        if baseline is None:
+            unknown = errors.validation if self.is_tuned else errors.training
+            baseline = min(self.result.references.values(), default=unknown)
         margin = sizeable(self.problem.metric, errors.validation, baseline, errors.trivial)
         if errors.validation - baseline < margin / 2:
             return set()

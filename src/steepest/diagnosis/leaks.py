@@ -31,16 +31,19 @@ def find_suspects(
     near_copies = np.flatnonzero(alone > 0.95).tolist()
     candidates = [near_copies] if 1 < len(near_copies) <= width / 3 else []
     for place in dict.fromkeys([int(shares.argmax()), int(alone.argmax())]):
-        if shares[place] > 0.2:
+        if shares[place] > 0.2 or alone[place] > 0.9:
             candidates.append([place])
     with_all = unexplained(references.without([])) if candidates else 1.0
     for places in candidates:
         without = unexplained(references.without(places))
         its_part, their_part = without - with_all, 1 - without
-        if its_part > max(0.4 * without, 0.01):
+        stands_alone = alone[places].min() > 0.9 and np.delete(alone, places).max() < 0.75
+        if its_part > max(0.4 * without, 0.01) or stands_alone:
             by_itself = unexplained(references.without(set(range(width)) - set(places)))
             redundant = their_part > 0.1 and by_itself - with_all < 0.3 * their_part
-            if redundant or (by_itself < 0.02 and width > 2):
+            # Where the others have nothing to lose, only a nearly perfect column is in doubt.
+            too_good = by_itself < (0.12 if their_part <= 0.1 and width > 5 else 0.02) and width > 2
+            if redundant or too_good:
                 return places, "replaces"
         towers = its_part > max(0.35 * (1 - with_all), 0.05) and their_part > 0.2 * (1 - with_all)
         if towers and width >= _MANY_COLUMNS and len(places) == 1:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
 from steepest import linear, trees
@@ -25,7 +25,7 @@ class References:
     Unless they are ``rivals`` of the model, only boosting is fitted, to rank the columns.
     """
 
-    def __init__(self, lab: Lab, rivals: bool = True) -> None:
+    def __init__(self, lab: Lab, estimator: Any, rivals: bool = True) -> None:
         self.lab, self._are_rivals = lab, rivals
         self.trials: dict[str, Trial] = {}
         self.encoders: dict[str, Any] = {}
@@ -33,6 +33,10 @@ class References:
         self._are_classes = problem.classes is not None
         if sparse.issparse(problem.X):
             self._add("linear", MaxAbsScaler(), problem.X, self._linear())
+        elif problem.frame is None and isinstance(estimator, Pipeline) and len(estimator) > 1:
+            # Only the user's own steps can turn texts or records into numbers.
+            steps = clone(estimator[:-1]), MaxAbsScaler(), self._linear()
+            self.trials["linear"] = Trial(make_pipeline(*steps))
         if problem.frame is None:
             return
         rows = len(lab.folds[lab.screening[0]][0])
@@ -49,8 +53,11 @@ class References:
             self.encoders["forest"] = self.encoders["boosting"]
             self.trials["forest"] = Trial(self._forest(), self.trials["boosting"].X)
         for family in self.trials.keys() - {"linear"}:
-            mask = self.encoders[family].categorical_
-            self.trials[family].estimator.set_params(categorical_features=mask)
+            # Trees overfit a category with few rows a level. As a number, its code is its rank.
+            trial = self.trials[family]
+            levels = np.fmax.reduce(trial.X, axis=0, initial=0) + 1
+            mask = self.encoders[family].categorical_ & (levels <= max(12, rows / 80))
+            trial.estimator.set_params(categorical_features=mask)
 
     def _add(self, family: str, encoder: Any, table: Any, learner: Any) -> None:
         try:
@@ -93,6 +100,8 @@ class References:
 
     def pipeline(self, family: str) -> Any:
         """The reference as an unfitted model that takes the user's ``X``."""
+        if self.trials[family].X is None:
+            return clone(self.trials[family].estimator)
         return make_pipeline(clone(self.encoders[family]), clone(self.trials[family].estimator))
 
     def boosting(self) -> Trial:
@@ -117,7 +126,7 @@ class References:
             return trial
         if not kept.any():
             return self.lab.trivial()
-        mask = np.asarray(self.encoders["boosting"].categorical_)[kept]
+        mask = trial.estimator.categorical_features[kept]
         learner = clone(trial.estimator).set_params(categorical_features=mask)
         return Trial(learner, np.ascontiguousarray(trial.X[:, kept]), self._share)
 

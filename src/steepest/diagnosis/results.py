@@ -129,6 +129,7 @@ class Diagnosis:
     segments: list[Segment] = field(default_factory=list)
     worst_rows: list[dict[str, Any]] = field(default_factory=list)
     first_row: int = 0  # Where the numbers of the worst rows start.
+    stands_in: bool = False  # The refits were of one model that stands for a blend.
     importances: dict[str, float] = field(default_factory=dict)
     references: dict[str, float] = field(default_factory=dict)
     curves: list[Curve] = field(default_factory=list)

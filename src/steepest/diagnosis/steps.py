@@ -126,7 +126,11 @@ class Search:
             lowest = min(lowest, error)
             if setbacks > persistent or len(tried) == _LONGEST_WALK:
                 break
-        return min(tried, key=lambda pair: pair[0])[1], [candidate.trial for _, candidate in tried]
+        # Of changes that do about as well, the smallest is the safest.
+        lowest = min(error for error, _ in tried)
+        enough = lowest + np.clip(0.05 * (start - lowest), 0, 0.02 * lowest)
+        best = next(candidate for error, candidate in tried if not error > enough)
+        return best, [candidate.trial for _, candidate in tried]
 
     def _turn(self, knob: Knob, kind: str, words: str) -> Candidate:
         values = getattr(knob, kind)

@@ -12,6 +12,7 @@ from steepest.core.validation import check_number
 from steepest.diagnosis.metrics import Estimate, Metric
 from steepest.diagnosis.results import Errors, Step
 from steepest.report import number
+from steepest.report.words import score_number
 
 NO_BETTER_MODEL = "no better model found"
 GIVEN = "given"
@@ -27,6 +28,11 @@ def check_baseline(baseline: float | None, metric: Metric) -> None:
             f"The baseline is a value of the {metric.label}, so it must be {limit}; got "
             f"{baseline:g}."
         )
+
+
+def score_of(metric: Metric, error: float) -> str:
+    """An error in the metric's own units, as text."""
+    return score_number(metric.to_error(error)) if metric.higher_is_better else number(error)
 
 
 def sizeable(metric: Metric, error: float, baseline: float, trivial: float) -> float:
@@ -107,7 +113,7 @@ def learnt_nothing(errors: Errors) -> bool:
 def _reason(verdict: str, evidence: Evidence) -> str:
     errors, metric, source = evidence.errors, evidence.metric, evidence.errors.baseline_source
     training, validation, baseline = (
-        number(metric.to_error(error))
+        score_of(metric, error)
         for error in (errors.training, errors.validation, errors.baseline or 0.0)
     )
     rival = f"your baseline is {baseline}" if source == GIVEN else f"{source} reaches {baseline}"

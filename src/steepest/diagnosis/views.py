@@ -11,7 +11,7 @@ from steepest.diagnosis.metrics import share
 from steepest.diagnosis.problem import Problem
 from steepest.diagnosis.segments import row_losses
 from steepest.diagnosis.trials import foreign_code
-from steepest.report import Boundary, Chart, HeatMap, Histogram, Line, Lines, Scatter, percent
+from steepest.report import Boundary, Chart, HeatMap, Line, Lines, Scatter, percent
 
 _WORST_ROWS = 10
 _MOST_CLASSES_DRAWN = 20
@@ -116,14 +116,6 @@ def _residual_charts(y: np.ndarray, predictions: np.ndarray) -> list[Chart]:
             x_label="Predicted",
             y_label="Actual − predicted",
             note="A bend means a missed pattern; a funnel, that some predictions are less sure.",
-        ),
-        Histogram(
-            "Size of the misses",
-            misses,
-            bins=50,
-            marks={"": 0},
-            x_label="Actual − predicted",
-            y_label="Rows",
         ),
     ]
 

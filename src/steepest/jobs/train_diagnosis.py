@@ -18,7 +18,8 @@ from steepest.tables import Note
 if TYPE_CHECKING:
     from steepest.jobs.train_target import Problem, Settings
 
-_FINDING_CODES = ("target-leak", "id-column", "missing-marker")
+# Flaws that train puts right by itself, and tells of in its notes.
+NOTED = ("target-leak", "id-column", "missing-marker")
 
 
 def diagnose_training(
@@ -55,15 +56,17 @@ def diagnose_training(
         n_jobs=settings.n_jobs,
         on_progress=on_progress,
     ).run()  # fmt: skip
-    diagnosis.first_row = 1
+    diagnosis.first_row, diagnosis.stands_in = 1, len(choice.recipe.members) > 1
+    for finding in diagnosis.findings:
+        if finding.code == "target-leak":
+            finding.evidence["how"] = _command_line([("--drop", name) for name in finding.columns])
     for step in diagnosis.next_steps:
         _as_options(step, choice, problem.features)
     return diagnosis
 
 
 def findings_in(notes: Sequence[Note]) -> list[Finding]:
-    """The flaws that ``train`` has put right by itself."""
-    flaws = (note for note in notes if note.code in _FINDING_CODES)
+    flaws = (note for note in notes if note.code in NOTED)
     return [Finding(note.code, list(note.columns), note.message, {}) for note in flaws]
 
 
@@ -92,4 +95,8 @@ def _as_options(step: Step, choice: Choice, features: list[str]) -> None:
             ("--model", choice.family),
             *(("--set", f"{name}={one}") for name, one in settings.items()),
         ]
-    step.how = " ".join(f"{option} {shlex.quote(str(value))}" for option, value in options)
+    step.how = _command_line(options)
+
+
+def _command_line(options: list[tuple[str, Any]]) -> str:
+    return " ".join(f"{option} {shlex.quote(str(value))}" for option, value in options)

@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from steepest.diagnosis import pages
+from steepest.diagnosis import summary as words
 from steepest.diagnosis.metrics import METRICS
 from steepest.diagnosis.verdict import GIVEN
 from steepest.jobs import train_summary
@@ -15,6 +16,7 @@ from steepest.jobs.score_blocks import (
     scores_by_target,
     scores_table,
 )
+from steepest.jobs.train_diagnosis import NOTED
 from steepest.report import Block, Chart, Item, Items, Report, Section, Stat, Stats, count, percent
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ def build_report(result: "TrainResult") -> Report:
 
 
 def _first_screen(result: "TargetResult") -> list[Block]:
-    advice = pages.advice(result.diagnosis) if result.diagnosis else []
+    advice = words.advice(result.diagnosis, NOTED) if result.diagnosis else []
     return [_headline(result), _figures(result), *advice]
 
 
@@ -56,7 +58,7 @@ def _headline(result: "TargetResult") -> str:
     if not result.test.beats_trivial:
         return headline(result.predictor, result.test)
     metric, rows = METRICS[name], count(len(result.test.rows), "test row")
-    against = pages.against_a_guess(
+    against = words.against_a_guess(
         metric, metric.to_error(score.value), metric.to_error(score.trivial)
     )
     text = f"On {rows} that it never saw, the model makes {against}."
@@ -95,12 +97,10 @@ def _figures(result: "TargetResult") -> Stats:
             score_text(name, metric.to_error(one)) for one in (errors.baseline, errors.validation)
         )
         source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
-        note = (
-            f"in validation; {source}"
-            if own == baseline
-            else f"{source}; the model has {own} in validation"
-        )
-        stats.append(Stat("Baseline", baseline, note))
+        if own == baseline and errors.baseline_source != GIVEN:
+            stats.append(Stat(f"Validation {metric.label}", own, f"the baseline: {source}"))
+        else:
+            stats.append(Stat("Baseline", baseline, f"{source}; the model has {own} in validation"))
     for other, its in [pair for pair in others if pair[0] in ("r2", "accuracy")][:1]:
         trivial = f"trivial model: {score_text(other, its.trivial)}"
         stats.append(Stat(f"Test {METRICS[other].label}", score_text(other, its.value), trivial))
@@ -126,7 +126,7 @@ def _verdicts(result: "TrainResult") -> list[Block]:
         if target.diagnosis:
             by_verdict.setdefault(target.diagnosis.verdict, []).append(target.predictor.target.name)
     items = [
-        Item(pages.VERDICTS[verdict][0], ", ".join(names)) for verdict, names in by_verdict.items()
+        Item(words.VERDICTS[verdict][0], ", ".join(names)) for verdict, names in by_verdict.items()
     ]
     return [Items(items, "Verdicts")] if items else []
 

@@ -100,8 +100,8 @@ class Scatter(Chart):
             rows = members[at]
             room = max(MOST_POINTS * len(rows) // max(len(x), 1), 300 // len(members), 1)
             if len(rows) > room:
-                ends = [pick(along[rows]) for along in (x, y) for pick in (np.argmin, np.argmax)]
-                rows = rows[np.union1d(np.linspace(0, len(rows) - 1, room).astype(int), ends)]
+                spaced = np.linspace(0, len(rows) - 1, room).astype(int)
+                rows = rows[np.union1d(spaced, _outlying(x[rows], y[rows])[: room // 10 + 1])]
             size = 5 if len(x) < 300 else 3.2
             axes.plot(x[rows], y[rows], "o", color=colour(at), ms=size, alpha=0.55, mew=0)
         if self.centres is not None:
@@ -245,6 +245,13 @@ class HeatMap(Chart):
         axes.set_yticks(np.arange(len(self.rows)) + 0.5, [shortened(one, 18) for one in self.rows])
         axes.invert_yaxis()
         axes.spines[:].set_visible(False)
+
+
+def _outlying(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The points in order of their distance from the cloud, so that thinning keeps the odd ones."""
+    points = np.nan_to_num(np.column_stack([x, y]), posinf=0, neginf=0)
+    whitened = np.linalg.qr(points - points.mean(axis=0))[0]
+    return np.argsort(-(whitened**2).sum(axis=1), kind="stable")
 
 
 def _rules(axes: Axes, levels: Mapping[str, float], marks: Mapping[str, float]) -> None:

@@ -195,7 +195,7 @@ def plain_ticks(axis: Axis, log: bool = False) -> None:
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: _tick_text(value)))
     axis.set_minor_locator(ticker.NullLocator())
     if not log:
-        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
         return
     low, high = sorted(axis.get_view_interval())
     if high < 4 * low:

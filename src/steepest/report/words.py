@@ -23,6 +23,14 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - 1 - magnitude)}f}"
 
 
+def score_number(value: float) -> str:
+    """A score that ends at 1: three decimals, or as many as keep it from rounding up to 1."""
+    if not abs(value) <= 1:
+        return number(value)
+    decimals = next((places for places in (3, 4, 5) if round(value, places) < 1), 3)
+    return f"{round(value, decimals) + 0.0:.{decimals}f}"
+
+
 def percent(share: float) -> str:
     """0.314 as ``31%``. A share that is not 0 or 1 is never shown as 0% or 100%."""
     if 0 < share < 0.0005:

@@ -1,0 +1,195 @@
+"""The first screen of a diagnosis: plain words, in the metric's own units."""
+
+from collections.abc import Collection
+
+from steepest.diagnosis.metrics import Metric
+from steepest.diagnosis.results import Diagnosis, Errors, Finding, Step
+from steepest.diagnosis.verdict import GIVEN, learnt_nothing, score_of
+from steepest.report import (
+    Block,
+    Callout,
+    Item,
+    Items,
+    Stat,
+    Stats,
+    count,
+    listed,
+    number,
+    percent,
+)
+from steepest.report.document import Tone
+
+VERDICTS: dict[str, tuple[str, Tone]] = {
+    "good": ("Good: neither underfit nor overfit", "good"),
+    "underfit": ("Underfit: the model is too simple for this data", "warn"),
+    "overfit": ("Overfit: the model memorises its training rows", "warn"),
+    "both": ("Both underfit and overfit", "bad"),
+    "unclear": ("Unclear: no verdict can be trusted", "plain"),
+}
+FINDINGS = {
+    "target-leak": "Possible leak",
+    "id-column": "Row ids",
+    "duplicate-rows": "Repeated rows",
+    "time-order": "Time order",
+    "drift": "Drift",
+    "missing-marker": "Numbers that mean missing",
+    "rare-class": "Rare classes",
+    "weak-segment": "Weak segment",
+}
+_WORTH_COLLECTING = 0.02  # The share of the error that twice the rows must be likely to remove.
+
+
+def opening(diagnosis: Diagnosis) -> list[Block]:
+    errors = diagnosis.errors
+    return [_headline(diagnosis, errors), _scores(diagnosis, errors)] if errors else []
+
+
+def advice(diagnosis: Diagnosis, noted: Collection[str] = ()) -> list[Block]:
+    """The verdict and the top three next steps. The ``noted`` findings are told elsewhere."""
+    title, tone = VERDICTS[diagnosis.verdict]
+    if diagnosis.verdict == "good" and diagnosis.errors and learnt_nothing(diagnosis.errors):
+        title, tone = "Neither underfit nor overfit, but no better than a guess", "warn"
+    leaks = [one for one in diagnosis.findings if one.code == "target-leak" and one.evidence]
+    blocks: list[Block] = [Callout(title, diagnosis.reason, tone)]
+    blocks += [
+        Callout(f"A question about {listed(one.columns)}", one.message, "bad") for one in leaks
+    ]
+
+    helpful = [step for step in diagnosis.next_steps if step.helped]
+    switches = [step for step in helpful if step.kind == "switch"]
+    items = [
+        Item(
+            f"If {listed(one.columns)} will not be known in time, train without it",
+            code=one.evidence.get("how", ""),
+        )
+        for one in leaks
+    ]
+    items += [step_item(diagnosis, step) for step in helpful if step not in switches[1:]]
+    more_rows = _more_rows(diagnosis)
+    items = [*items, *more_rows, *_segment_items(diagnosis, leaks)][:3]
+    if items:
+        blocks.append(Items(items, "What to try next", numbered=True))
+
+    remarks = []
+    if diagnosis.next_steps and not helpful:
+        remarks.append(
+            f"Of {count(len(diagnosis.next_steps), 'change')} tried on the model, none clearly "
+            "helped."
+        )
+    if not any(item in items for item in more_rows):
+        remarks += forecast_sentence(diagnosis)
+    told = ("target-leak", "weak-segment", *noted)
+    if others := dict.fromkeys(
+        FINDINGS[one.code].lower() for one in diagnosis.findings if one.code not in told
+    ):
+        remarks.append(f"The data checks found {listed(others)}.")
+    return [*blocks, " ".join(remarks)] if remarks else blocks
+
+
+def span(diagnosis: Diagnosis, *errors: float) -> str:
+    metric = diagnosis.metric
+    return " to ".join(score_of(metric, error) for error in sorted(errors, key=metric.to_error))
+
+
+def change(error: float, now: float) -> str:
+    rise = error / now - 1 if now else 0.0
+    if rise > 1:
+        return f"{number(rise + 1, 2)} times the error"
+    return (
+        f"{percent(abs(rise))} {'less' if rise < 0 else 'more'} error"
+        if abs(rise) >= 5e-4
+        else "the same error"
+    )
+
+
+def against_a_guess(metric: Metric, error: float, trivial: float) -> str:
+    """Such as "31% less error than always guessing the average"."""
+    guess = {"values": "the average", "probabilities": "the share of each class"}.get(
+        metric.kind, "the most common class"
+    )
+    words = change(error, trivial)
+    joint = "of" if "times" in words else "as" if "same" in words else "than"
+    return f"{words} {joint} always guessing {guess}"
+
+
+def _headline(diagnosis: Diagnosis, errors: Errors) -> str:
+    against = against_a_guess(diagnosis.metric, errors.validation, errors.trivial)
+    return f"On rows that it has not seen, the model makes {against}."
+
+
+def _scores(diagnosis: Diagnosis, errors: Errors) -> Stats:
+    label = diagnosis.metric.label
+    stats = [
+        Stat(
+            f"Validation {label}",
+            score_of(diagnosis.metric, errors.validation),
+            f"95%: {span(diagnosis, errors.low, errors.high)}",
+        ),
+        Stat(
+            f"Training {label}",
+            score_of(diagnosis.metric, errors.training),
+            "on rows it learned from",
+        ),
+    ]
+    if errors.baseline is not None:
+        source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
+        stats.append(Stat("Baseline", score_of(diagnosis.metric, errors.baseline), source))
+    return Stats(
+        [
+            *stats,
+            Stat(
+                "Trivial model", score_of(diagnosis.metric, errors.trivial), "ignores every column"
+            ),
+        ]
+    )
+
+
+def step_item(diagnosis: Diagnosis, step: Step) -> Item:
+    assert diagnosis.errors
+    now = diagnosis.errors.validation
+    text = (
+        f"Refitted, it improved the {diagnosis.metric.label} by {number(step.gain)} "
+        f"(95%: {number(step.low)} to {number(step.high)})."
+    )
+    return Item(step.action, text, step.how, change(max(now - step.gain, 0), now), "good")
+
+
+def forecast_sentence(diagnosis: Diagnosis) -> list[str]:
+    if not (diagnosis.forecast and diagnosis.errors):
+        return []
+    twice, tenfold = (percent(diagnosis.forecast[at].saving) for at in (0, -1))
+    if diagnosis.forecast[0].saving < _WORTH_COLLECTING:
+        return ["More rows alone would not help much."]
+    return [
+        f"Twice the rows should remove about {twice} of the error, and ten times the rows "
+        f"{tenfold}."
+    ]
+
+
+def _more_rows(diagnosis: Diagnosis) -> list[Item]:
+    if not (diagnosis.forecast and diagnosis.errors):
+        return []
+    metric, now, twice = diagnosis.metric, diagnosis.errors.validation, diagnosis.forecast[0]
+    if twice.saving < _WORTH_COLLECTING or now < 1e-9 * diagnosis.errors.trivial:
+        return []
+    text = (
+        f"With twice the rows, the validation {metric.label} should go from "
+        f"{score_of(metric, now)} "
+        f"to about {score_of(metric, twice.error)} (80%: {span(diagnosis, twice.low, twice.high)})."
+    )
+    return [Item("Collect more rows", text, tag=f"forecast: {percent(twice.saving)} less error")]
+
+
+def _segment_items(diagnosis: Diagnosis, leaks: list[Finding]) -> list[Item]:
+    doubted = {name for finding in leaks for name in finding.columns}
+    segments = (one for one in diagnosis.segments if doubted.isdisjoint(one.columns))
+    why = "More rows like these, or a column that tells them apart, would go furthest."
+    return [
+        Item(
+            f"Look into the rows where {one.rule}",
+            "" if place else why,
+            tag=f"{percent(one.row_share)} of rows, {percent(one.error_share)} of the error",
+            tone="warn",
+        )
+        for place, one in enumerate(sorted(segments, key=lambda one: not one.weak))
+    ]

@@ -1,0 +1,76 @@
+"""Whatever the estimator and the kind of table, nothing crashes and every step can be fitted."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyRegressor
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
+
+from steepest import diagnose
+from steepest.trees import GradientBoostingRegressor
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+random = np.random.default_rng(0)
+X = random.normal(size=(200, 3))
+y = X[:, 0] + X[:, 1] * X[:, 2] + 0.3 * random.normal(size=200)
+labels = np.where(y > 0, "yes", "no")
+frame = pd.DataFrame(X, columns=["a", "b", "c"], index=np.arange(200)[::-1] * 3)
+frame["town"] = pd.Categorical(random.choice(["Ely", "Rye", "Hay"], 200))
+texts = [" ".join([*random.choice(["red", "old", "big"], 3), label]) for label in labels]
+by_name = make_column_transformer((StandardScaler(), ["a", "b", "c"]), (OneHotEncoder(), ["town"]))
+CASES = {
+    "no probabilities": (SVC(), X, labels, {}),
+    "margins ranked": (SVC(), X, labels, {"metric": "roc_auc"}),
+    "a class of one row": (KNeighborsClassifier(), X * [1, 100, 1], np.r_[9, y[1:] > 0], {}),
+    "network": (
+        MLPRegressor(hidden_layer_sizes=4, solver="lbfgs", max_iter=15),
+        X.astype("f4"),
+        y[:, None],
+        {},
+    ),
+    "columns by name": (make_pipeline(by_name, Ridge()), frame, pd.Series(np.exp(y)), {}),
+    "weights": (make_pipeline(by_name, Ridge()), frame, y, {"sample_weight": 1 + (y > 0)}),
+    "groups": (Ridge(), pd.DataFrame(X), y, {"groups": np.arange(200) // 5}),
+    "polars": (GradientBoostingRegressor(20), pl.from_pandas(frame), y, {"metric": "mae"}),
+    "lists": (LogisticRegression(), X.tolist(), (y > 0).tolist(), {"metric": "f1"}),
+    "a search": (GridSearchCV(Ridge(), {"alpha": [1, 10]}, cv=2), X, y, {}),
+    "ignores X": (DummyRegressor(), X, y, {}),
+    "no noise": (Ridge(1e-12), X, X.sum(axis=1), {}),
+    "sparse": (LogisticRegression(), sparse.coo_array(X), labels, {}),
+    "texts": (make_pipeline(TfidfVectorizer(), MultinomialNB()), texts, labels, {}),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_whole_diagnosis(name):
+    model, table, target, options = CASES[name]
+    found = diagnose(model, table, target, **options)
+    assert len(found.forecast) == 3
+    assert not [why for why in found.skipped.values() if "not a table" not in why]
+    assert found.next_steps
+    for step in found.next_steps:
+        assert len(clone(step.estimator).fit(table, np.ravel(target)).predict(table)) == 200
+    json.dumps(found.to_dict(), allow_nan=False)
+    assert " nan" not in found.report().to_text(whole=True)
+
+
+def test_weights_reach_the_fits_and_the_scores():
+    spoiled, weights = np.where(np.arange(200) % 2, 100.0, X[:, 0]), 1.0 - np.arange(200) % 2
+    found = diagnose(
+        make_pipeline(StandardScaler(), Ridge(1e-6)), X, spoiled, sample_weight=weights
+    )
+    assert found.errors.validation < 1e-4
