@@ -164,3 +164,9 @@ def test_real_anomalies_are_found_by_a_saved_model(examples, tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learn_checks():
     check_estimator(GaussianDetector())
+
+
+def test_a_rare_yes_does_not_outweigh_a_wild_number():
+    X = np.c_[servers(3000), np.arange(3000) % 500 == 0]
+    rare, wild = GaussianDetector().fit(X).score_samples([[50, 40, 1, 0, 1], [50, 40, 1, 8, 0]])
+    assert rare > wild

@@ -29,7 +29,7 @@ def plain_lloyd(X, centres, weights, steps):
 
 @given(
     st.integers(0, 10**6),
-    st.sampled_from([1, 2, 7, 12, 40]),
+    st.sampled_from([1, 2, 7, 12, 40, 90]),
     st.sampled_from([1, 3, 16, 17, 70, 130]),
     st.sampled_from([np.float32, np.float64]),
     st.sampled_from([(0, 1), (10_000, 1), (0, 1e-25), (0, 1e25)]),
@@ -54,8 +54,9 @@ def test_gives_lloyds_result_step_for_step(seed, features, k, dtype, place):
 
 @pytest.mark.parametrize("tol", [0, 1e-4, 1e-2])
 @pytest.mark.parametrize("one_far_centre", [False, True])
-def test_stops_and_reseeds_as_scikit_learn_does(tol, one_far_centre):
-    X = make_blobs(3000, 6, centers=7, cluster_std=4, random_state=0)[0]
+@pytest.mark.parametrize("features", [6, 90])
+def test_stops_and_reseeds_as_scikit_learn_does(tol, one_far_centre, features):
+    X = make_blobs(3000, features, centers=7, cluster_std=4, random_state=0)[0]
     start = X[:9].copy()
     start[4] += 1000 * one_far_centre
     ours = KMeans(9, init=start, tol=tol).fit(X)
@@ -70,14 +71,15 @@ def test_stops_and_reseeds_as_scikit_learn_does(tol, one_far_centre):
 
 
 @pytest.mark.parametrize("outlier", [1e6, 1e19, 1e30, 1e100])
-def test_outliers_and_exact_ties_get_the_nearest_centre(outlier):
+@pytest.mark.parametrize(("k", "features"), [(70, 9), (70, 40), (7, 90)])
+def test_outliers_and_exact_ties_get_the_nearest_centre(outlier, k, features):
     rng = np.random.default_rng(0)
-    X = rng.integers(0, 3, (2000, 9)).astype(float)
-    X[[5, 77]] = outlier * rng.normal(size=(2, 9))
-    model = KMeans(70, init=X[:70], max_iter=4).fit(X)
+    X = rng.integers(0, 3, (2000, features)).astype(float)
+    X[[5, 77]] = outlier * rng.normal(size=(2, features))
+    model = KMeans(k, init=X[:k], max_iter=4).fit(X)
     assert (model.labels_ == cdist(X, model.cluster_centers_, "sqeuclidean").argmin(1)).all()
-    model.cluster_centers_ = X[:70]
-    assert (model.predict(X) == cdist(X, X[:70], "sqeuclidean").argmin(1)).all()
+    model.cluster_centers_ = X[:k]
+    assert (model.predict(X) == cdist(X, X[:k], "sqeuclidean").argmin(1)).all()
 
 
 def test_many_float32_rows_far_from_the_origin():

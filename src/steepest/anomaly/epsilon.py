@@ -14,7 +14,8 @@ def for_false_alarm_rate(held_out: np.ndarray, rate: float) -> float:
     if rank >= 1:
         return float(ordered[min(int(rank), len(ordered)) - 1])
     tail = ordered[:11]
-    excess = np.sum(tail[-1] - tail)  # Its own uncertainty makes the power below, not a log, exact.
+    excess = np.sum(tail[-1] - tail)
+    # A known slope would give a log here. The power allows for the slope's being estimated.
     beyond = excess * ((rank / len(tail)) ** (-1 / (len(tail) - 1)) - 1)
     return float(min(tail[-1] - beyond, tail[0]))
 

@@ -1,8 +1,9 @@
 """Fit each kind of density. Rows come in random order, so the first few are a fair sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from steepest.anomaly.density import View
 from steepest.anomaly.mixture import Mixture, Smoothing, from_clusters, from_moments, refined
@@ -12,7 +13,7 @@ from steepest.core.moments import moments
 
 _BARELY = Smoothing(prior_rows=0, ridge=0, floor=1e-6)
 _LIGHTLY = Smoothing(prior_rows=1, ridge=1e-3, floor=1e-6)
-_FIRMLY = Smoothing(prior_rows=30, ridge=0.1, floor=1e-3)
+_FIRMLY = Smoothing(prior_rows=30, ridge=0.0, floor=0.03)
 _SHARPLY = Smoothing(prior_rows=100, ridge=0.003, floor=1e-5, is_round=False)
 _MOST_COVARIANCE_CELLS = 2**22
 
@@ -31,7 +32,7 @@ def fit_density(X: np.ndarray, recipe: Recipe) -> list[View]:
     if recipe.model == "ensemble":
         return _ensemble(X, recipe)
     if recipe.trim:
-        X = X[_Trimmed(X, recipe.trim).kept]
+        X = X[_Trimmed(X, recipe.trim, _least_spreads(X)).kept]
     view = _view(X, Unskew.fit(X) if recipe.unskew else None, recipe)
     if recipe.model == "per-feature":
         mixture = Mixture(np.ones(1), np.zeros((1, X.shape[1])), np.ones(X.shape[1]))
@@ -43,10 +44,12 @@ def fit_density(X: np.ndarray, recipe: Recipe) -> list[View]:
     return [view]
 
 
-def _view(X: np.ndarray, unskew: Unskew | None, recipe: Recipe) -> View:
+def _view(
+    X: np.ndarray, unskew: Unskew | None, recipe: Recipe, least: np.ndarray | float = 0.0
+) -> View:
     """Standardised with the divisor m."""
     sums = moments(unskew.apply(X)[0] if unskew else X, diagonal=True, n_jobs=recipe.n_jobs)
-    scale = np.sqrt(np.maximum(sums.scatter, 0) / sums.weight)
+    scale = np.maximum(np.sqrt(np.maximum(sums.scatter, 0) / sums.weight), least)
     # A constant has no spread of its own. With a narrow one it is harmless until it changes.
     is_constant = scale <= 1e-14 * np.abs(sums.mean)
     narrow = 0.1 * scale[~is_constant].min(initial=1.0)
@@ -73,24 +76,23 @@ def _ensemble(X: np.ndarray, recipe: Recipe) -> list[View]:
     """Members that miss different things: one Gaussian a feature sees extreme values and is hard
     to mislead, many round ones trace the data's outline, and full ones see odd combinations.
     """
-    trimmed = _Trimmed(X, recipe.trim)
-    plain = _view(trimmed.clipped, None, recipe)
-    Z = plain.standardised(trimmed.clipped)[0]
-    usual = Z[trimmed.kept]
-    alone = Mixture(np.ones(1), usual.mean(axis=0)[None], 1 / np.maximum(usual.std(axis=0), 0.2))
+    least = _least_spreads(X)
+    trimmed = _Trimmed(X, recipe.trim, least)
+    plain = _view(trimmed.clipped, None, recipe, least)
+    rows = _Rows(plain, trimmed, least, recipe)
+    spread = np.maximum(rows.usual.std(axis=0), np.maximum(rows.least, 0.2))
+    alone = Mixture(np.ones(1), rows.usual.mean(axis=0)[None], 1 / spread)
     # Features that repeat each other are counted again and again by the per-feature member.
-    redundancy = _redundancy((usual[:1000] - alone.means) * alone.whiteners)
-    plain.mixtures = [alone, _round_mixture(Z, usual, recipe)]
-    plain.weights = [2 / redundancy, 0.5]
+    redundancy = _redundancy((rows.usual[:1000] - alone.means) / spread)
+    plain.mixtures, plain.weights = [alone, rows.round_mixture(64)], [2 / redundancy, 0.5]
     views = [plain]
-    if most := min(_MOST_COVARIANCE_CELLS // X.shape[1] ** 2, max(len(usual) // 10, 1)):
-        plain.mixtures.append(_full_mixture(Z, usual, min(16, most), _FIRMLY, recipe))
+    if most := _MOST_COVARIANCE_CELLS // X.shape[1] ** 2:
+        plain.mixtures.append(rows.full_mixture(min(16, most), _FIRMLY))
         plain.weights.append(1.0)
         unskew = Unskew.fit(X) if recipe.unskew else None
-        views.append(corrected := _view(trimmed.clipped[trimmed.kept], unskew, recipe))
-        Z = corrected.standardised(trimmed.clipped)[0]
-        corrected.mixtures = [_full_mixture(Z, Z[trimmed.kept], min(8, most), _SHARPLY, recipe)]
-        corrected.weights = [0.75]
+        views.append(corrected := _view(trimmed.clipped[trimmed.kept], unskew, recipe, least))
+        rows = _Rows(corrected, trimmed, least, recipe)
+        corrected.mixtures, corrected.weights = [rows.full_mixture(min(8, most), _SHARPLY)], [0.75]
     total = sum(weight for view in views for weight in view.weights)
     for view in views:
         view.weights = [float(weight / total) for weight in view.weights]
@@ -103,27 +105,50 @@ def _redundancy(S: np.ndarray) -> float:
     return max(float((products**2).sum() / max(np.trace(products), 1e-9)), 1.0)
 
 
-def _round_mixture(Z: np.ndarray, usual: np.ndarray, recipe: Recipe) -> Mixture:
-    clusters, n = _clusters(usual, min(64, len(usual) // 4), recipe), Z.shape[1]
-    variance = clusters.distortion_ / n * (1 + _FIRMLY.ridge) + _FIRMLY.floor
-    shares = np.bincount(clusters.labels_) / len(usual)
-    mixture = Mixture(shares, clusters.cluster_centers_, np.full(n, variance**-0.5))
-    return _without_small(mixture, clusters, Z, recipe)
+def _least_spreads(X: np.ndarray) -> np.ndarray:
+    """A yes-or-no feature has no variance where one answer is the rule. With this spread, the other
+    answer costs log m, as befits what happens once in m rows. For other features it is 0.
+    """
+    few, spreads = X[:64], np.zeros(X.shape[1])
+    maybe = ((few == few.min(axis=0)) | (few == few.max(axis=0))).all(axis=0)
+    low, high = (some := X[:, maybe]).min(axis=0), some.max(axis=0)
+    spreads[maybe] = ((some == low) | (some == high)).all(axis=0) * (high - low)
+    return spreads / np.sqrt(2 * np.log(len(X) + 2))
 
 
-def _full_mixture(
-    Z: np.ndarray, usual: np.ndarray, k: int, smoothing: Smoothing, recipe: Recipe
-) -> Mixture:
-    clusters = _clusters(usual, k, recipe)
-    mixture = from_clusters(usual, clusters, smoothing, recipe.n_jobs)
-    return _without_small(mixture, clusters, Z, recipe)
+class _Rows:
+    """The training rows in one view, and the ensemble's mixtures for them."""
 
+    def __init__(self, view: View, trimmed: "_Trimmed", least: np.ndarray, recipe: Recipe) -> None:
+        self.all = view.standardised(trimmed.clipped)[0]
+        self.usual, self.least, self.recipe = self.all[trimmed.kept], least / view.scale, recipe
 
-def _without_small(mixture: Mixture, clusters: KMeans, Z: np.ndarray, recipe: Recipe) -> Mixture:
-    """Anomalies that resemble each other get a component of their own, which would hide them."""
-    sizes = np.bincount(clusters.predict(Z), minlength=len(mixture.shares))
-    order = np.argsort(sizes, kind="stable")
-    return mixture.only(np.sort(order[np.cumsum(sizes[order]) > recipe.trim * len(Z)]))
+    def round_mixture(self, k: int) -> Mixture:
+        rows, n = self.usual.shape
+        clusters = _clusters(self.usual, min(k, rows // 4), self.recipe)
+        variance = clusters.distortion_ / n + _FIRMLY.floor
+        whitener = 1 / np.maximum(np.sqrt(variance), self.least)
+        mixture = Mixture(np.bincount(clusters.labels_) / rows, clusters.cluster_centers_, whitener)
+        return self._without_small(mixture, clusters)
+
+    def full_mixture(self, k: int, smoothing: Smoothing) -> Mixture:
+        clusters = _clusters(self.usual, min(k, len(self.usual) // 10), self.recipe)
+        smoothing = replace(smoothing, floor=smoothing.floor + self.least**2)
+        mixture = from_clusters(self.usual, clusters, smoothing, self.recipe.n_jobs)
+        return self._without_small(mixture, clusters)
+
+    def _without_small(self, mixture: Mixture, clusters: KMeans) -> Mixture:
+        """Anomalies that resemble each other get a component of their own, which hides them. So
+        the smallest components go, unless they adjoin the others and are merely their fringe.
+        """
+        sizes = np.bincount(clusters.predict(self.all), minlength=len(mixture.shares))
+        order = np.argsort(sizes, kind="stable")
+        kept = np.empty(len(sizes), bool)
+        kept[order] = np.cumsum(sizes[order]) > self.recipe.trim * sizes.sum()
+        apart = cdist(mixture.means, mixture.means[kept])
+        apart[apart == 0] = np.inf
+        gaps = apart.min(axis=1)
+        return mixture.only(kept | (gaps < 1.5 * np.median(gaps[kept])))
 
 
 def _clusters(Z: np.ndarray, k: int, recipe: Recipe, starts: int = 1) -> KMeans:
@@ -135,18 +160,17 @@ def _clusters(Z: np.ndarray, k: int, recipe: Recipe, starts: int = 1) -> KMeans:
 class _Trimmed:
     """The rows with wild values pulled in, and which are not among the share that is oddest."""
 
-    def __init__(self, X: np.ndarray, share: float) -> None:
+    def __init__(self, X: np.ndarray, share: float, least_spreads: np.ndarray) -> None:
         ordered = np.sort(X[:2000], axis=0).astype(np.float64)
         low, high = ordered[int(share * len(ordered))], ordered[-1 - int(share * len(ordered))]
         margin = np.where((high > low) & (share > 0), 20 * (high - low), np.inf)
         self.clipped = np.clip(X, low - margin, high + margin)
         self.kept = np.ones(len(X), bool)
-        least: np.ndarray | None = None
+        least = np.maximum(least_spreads**2, 1e-300)
         for _ in range(3 if share else 0):
             sums = moments(self.clipped, self.kept, diagonal=True, n_jobs=1)
             variance = sums.scatter / sums.weight
-            least = np.maximum(variance / 100, 1e-300) if least is None else least
+            least = np.maximum(least, variance / 100)
             away = self.clipped - sums.mean
             oddness = np.square(away, out=away) @ (1 / np.maximum(variance, least))
-            last = len(X) - 1 - int(share * len(X))
-            self.kept = oddness <= np.partition(oddness, last)[last]
+            self.kept = oddness <= np.quantile(oddness, 1 - share, method="higher")

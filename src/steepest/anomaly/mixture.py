@@ -73,7 +73,7 @@ class Smoothing:
 
     prior_rows: float  # Imagined rows that join each component.
     ridge: float  # Added to each variance, as a share of the mean variance within components.
-    floor: float  # Added as it is.
+    floor: float | np.ndarray  # Added as it is: to all, or (n,) to each.
     is_round: bool = True  # The imagined rows spread alike in all directions; or as real ones do.
 
 

@@ -65,9 +65,9 @@ class Unskew:
         corrected[:, self.columns] = self.sign * (_bent(logs, self.power) + np.minimum(u, 0))
         return corrected, logs @ (self.power - 1) - np.log(self.width).sum()
 
-    def formula(self, at: int, mean: float = 0.0, scale: float = 1.0) -> str:
-        """The correction of ``columns[at]`` in words, for x = mean + scale · feature."""
-        c = (self.width[at] - self.start[at]) * scale - self.sign[at] * mean
+    def formula(self, at: int) -> str:
+        """The correction of ``columns[at]``, but for a scale and a shift."""
+        c = self.width[at] - self.start[at]
         inner = f"{c:.4g} - x" if self.sign[at] < 0 else f"x {'-' if c < 0 else '+'} {abs(c):.4g}"
         return f"({inner})^(1/{1 / self.power[at]:.0f})" if self.power[at] else f"log({inner})"
 

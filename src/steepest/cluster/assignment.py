@@ -37,15 +37,17 @@ def grouped_centres(points: np.ndarray, frame: Frame) -> Centres:
     panels = empty_panels(k, features)
     # A group for every four features: the bounds then take far less room and time than the rows.
     panels_per_group = -(-len(panels) // max(features // 4, 1))
-    groups = -(-len(panels) // panels_per_group)
+    group_size = panels_per_group * panels.shape[2]
+    if len(panels) == 1 and features >= 4 * k:  # There is room for a bound on each, as Elkan has.
+        group_size = 1
     centres = Centres(
         np.array(points, np.float64, order="C"),
         np.empty((k, features), np.float32),
         np.empty(k, np.float32),
         panels,
         np.zeros(k, np.float32),
-        np.zeros(groups, np.float32),
-        panels_per_group * panels.shape[2],
+        np.zeros(-(-k // group_size), np.float32),
+        group_size,
     )
     note_drift(np.zeros(k), frame, centres)
     return centres
@@ -90,13 +92,16 @@ def reassign_with_bounds(
         np.empty(tile, np.float32),
         np.empty(tile, np.float32),
         np.empty(tile + TILE, np.uint32),
-        np.empty((TILE, centres.group_size), np.float32),
+        np.empty((TILE, max(centres.group_size, centres.panels.shape[2])), np.float32),
     )
     for start in range(0, len(rows), tile):
         count = _loosen(start, min(tile, len(rows) - start), centres, bounds, doubtful)
         count = _tighten(rows, count, frame, centres, bounds, doubtful)
-        for group in range(len(centres.group_drift)):
-            _search_group(group, count, frame.rounding, centres, bounds, doubtful)
+        if centres.group_size == 1:
+            _search_all(count, frame.rounding, centres, bounds, doubtful)
+        else:
+            for group in range(len(centres.group_drift)):
+                _search_group(group, count, frame.rounding, centres, bounds, doubtful)
         for d in range(count):
             i = doubtful.rows[d]
             if not doubtful.rival[d] > bounds.upper[i]:
@@ -106,7 +111,7 @@ def reassign_with_bounds(
 
 
 @kernel(allocates=False)
-def _loosen(start: int, size: int, centres: Centres, bounds: Bounds, doubtful: Doubtful) -> int:
+def _loosen(start: int, size: int, centres: Centres, bounds: Bounds, doubtful: Doubtful) -> np.intp:
     """Apply the triangle inequality, and list the rows whose bounds cross."""
     least, labels, upper = doubtful.own, bounds.labels[start:], bounds.upper[start:]
     for i in range(size):
@@ -128,7 +133,7 @@ def _loosen(start: int, size: int, centres: Centres, bounds: Bounds, doubtful: D
 @kernel(allocates=False)
 def _tighten(
     rows: np.ndarray, count: int, frame: Frame, centres: Centres, bounds: Bounds, doubtful: Doubtful
-) -> int:
+) -> np.intp:
     """Measure each row's distance to its own centre, and keep the rows still in doubt."""
     kept, features = np.uint32(0), rows.shape[1]
     ahead = 1 + 512 // (features + 16)
@@ -169,10 +174,8 @@ def _search_group(
             i, norm = doubtful.rows[d], doubtful.norms[d]
             column, best, second = best_two(doubtful.scores, t, len(panels) * lanes)
             j = np.uint32(min(group * size + column, len(centres.offsets) - 1))
-            squared = norm - (best + best)
-            bound, next_bound = _below(squared), _below(norm - (second + second))
-            norms = norm - np.float32(2) * centres.offsets[j]
-            at_most = _above(squared + np.float32(2.5) * rounding * norms)
+            bound, next_bound = _below(norm - (best + best)), _below(norm - (second + second))
+            at_most = _at_most(norm, best, centres.offsets[j], rounding)
             if j == labels[i]:
                 bound = next_bound
             elif at_most < upper[i]:
@@ -183,6 +186,28 @@ def _search_group(
                 bound = next_bound
             lower[group, i] = bound
             doubtful.rival[d] = min(doubtful.rival[d], bound)
+
+
+@kernel(allocates=False)
+def _search_all(
+    count: int, rounding: float, centres: Centres, bounds: Bounds, doubtful: Doubtful
+) -> None:
+    """For groups of one. The centres share a panel, so measuring one measures all."""
+    labels, upper, lower = bounds
+    for first in range(0, count, TILE):
+        for t in range(TILE):
+            doubtful.picked[t] = min(first + t, count - 1)
+        score_tile(doubtful.local, doubtful.picked, centres.panels, doubtful.scores)
+        for t in range(min(TILE, count - first)):
+            d = first + t
+            i, norm = doubtful.rows[d], doubtful.norms[d]
+            for j in range(len(lower)):
+                lower[j, i] = _below(norm - np.float32(2) * doubtful.scores[t, j])
+            column, best, second = best_two(doubtful.scores, t, doubtful.scores.shape[1])
+            labels[i] = j = min(column, len(lower) - 1)
+            upper[i] = _at_most(norm, best, centres.offsets[j], rounding)
+            doubtful.own[d], lower[j, i] = lower[j, i], _HUGE
+            doubtful.rival[d] = min(doubtful.rival[d], _below(norm - (second + second)))
 
 
 @kernel(allocates=False)
@@ -201,6 +226,13 @@ def _settle_exactly(
                 if squared < least:
                     least, labels[i] = squared, j
     upper[i] = _above(np.float32(least * scale * scale))
+
+
+@kernel(allocates=False, inline=True)
+def _at_most(norm: float, score: float, offset: float, rounding: float) -> np.float32:
+    """An upper bound on a distance, from its quick value."""
+    error = np.float32(2.5) * rounding * (norm - (offset + offset))
+    return _above(norm - (score + score) + error)
 
 
 @kernel(allocates=False, inline=True)

@@ -72,7 +72,7 @@ def exact_distance(rows: np.ndarray, i: int, centres: np.ndarray, j: int) -> flo
 
 
 @kernel(reorder=True, allocates=False, inline=True)
-def into_frame(rows: np.ndarray, i: int, frame: Frame, local: np.ndarray, at: int) -> float:
+def into_frame(rows: np.ndarray, i: int, frame: Frame, local: np.ndarray, at: int) -> np.float32:
     """Copy row ``i`` to ``local[at]``, and return its shrunk squared norm there."""
     origin, scale, rounding = frame
     norm = np.float32(0)

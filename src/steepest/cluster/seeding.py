@@ -2,6 +2,7 @@
 the nearest centre so far, and make a centre of the one that lowers the inertia most.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -63,10 +64,11 @@ def kmeans_plus_plus(
         targets = draws[found] * total
         for block in blocks:
             _draw(block, targets, candidates)
-        best = sum_blocks(lambda b: _gains(b, candidates), blocks, n_jobs).argmax() if found else 0
+        best = _largest(sum_blocks(lambda b: _gains(b, candidates), blocks, n_jobs)) if found else 0
         centres[found] = candidates[best]
         if found + 1 < k:
-            map_threads(lambda b, c=best, f=found: _adopt(b, candidates, c, f == 0), blocks, n_jobs)  # type: ignore[misc]
+            adopt = partial(_adopt, candidates, best, found == 0)
+            map_threads(adopt, blocks, n_jobs)
     return centres
 
 
@@ -81,16 +83,21 @@ def _rounds_on_one_block(
         for c in range(_CANDIDATES):
             draws[found, c] *= block.chances[-1]
         _draw(block, draws[found], candidates)
-        best = np.intp(0)
-        if found:
-            gains = _gains(block, candidates)
-            for c in range(_CANDIDATES):
-                best = c if gains[c] > gains[best] else best
+        best = _largest(_gains(block, candidates)) if found else 0
         for f in range(centres.shape[1]):
             centres[found, f] = candidates[best, f]
         if found + 1 < len(centres):
-            _adopt(block, candidates, best, found == 0)
+            _adopt(candidates, best, found == 0, block)
     return len(centres)
+
+
+@kernel(allocates=False)
+def _largest(gains: np.ndarray) -> int:
+    """Of gains that are equal but for rounding, the first."""
+    best = 0
+    for c in range(len(gains)):
+        best = c if gains[c] > gains[best] * (1 + 1e-5) else best
+    return best
 
 
 @kernel(allocates=False)
@@ -155,7 +162,7 @@ def _add_gains(
 
 
 @kernel(allocates=False)
-def _adopt(block: _Block, candidates: np.ndarray, chosen: int, first: bool) -> None:
+def _adopt(candidates: np.ndarray, chosen: int, first: bool, block: _Block) -> None:
     """Measure exactly, so that a centre's twins have no chance left."""
     zero, total = filled_wide(0.0), 0.0
     to_frame = 0.5 * np.float64(block.frame.scale) * block.frame.scale

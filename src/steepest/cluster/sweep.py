@@ -63,7 +63,7 @@ def _sweep(
     in_order: np.ndarray,
     scores: np.ndarray,
     moves: tuple[np.ndarray, np.ndarray],
-) -> int:
+) -> np.intp:
     """Relabel one tile, and list in ``moves`` every row whose label may have changed."""
     labels, panels = state
     (k, features), count = centres.local.shape, np.uint32(0)

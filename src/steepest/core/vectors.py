@@ -12,10 +12,11 @@ from typing import Any
 import llvmlite.binding
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
+intrinsic: Any = extending.intrinsic  # Its annotation wants the typing context from callers.
 _HAS_AVX512 = llvmlite.binding.get_host_cpu_features().get("avx512f", False)
 LANES = 16 if _HAS_AVX512 else 8
 # Eight sums of this many lanes take half of the registers.

@@ -117,7 +117,7 @@ def by_krylov(
     size = table.matrix.shape[1]
     width = min(-(-(count + max(6, count // 5)) // 8) * 8, size)
     basis, images = np.empty((size, 0)), np.empty((size, 0))
-    fresh, previous = np.linalg.qr(rng.standard_normal((size, width)))[0], 0.0
+    fresh, previous = np.linalg.qr(rng.standard_normal((size, width)))[0], np.zeros(count)
     for _ in range(most_passes):
         basis, images = np.hstack([basis, fresh]), np.hstack([images, table.squared_times(fresh)])
         values, vectors = _leading(basis.T @ images, count)
@@ -148,7 +148,9 @@ class _Centred:
 
             map_threads(centre, row_blocks(len(X), 1 + 2**16 // X.shape[1]), n_jobs)
         self.is_wide, self.n_jobs, ones = X.shape[1] > len(X), n_jobs, np.ones(len(X))
-        self.matrix, self.left, self.right = (X.T, mean, ones) if self.is_wide else (X, ones, mean)
+        self.matrix = X.T if self.is_wide else X
+        self.left: np.ndarray = mean if self.is_wide else ones
+        self.right: np.ndarray = ones if self.is_wide else mean
         self.blocks = row_blocks(len(self.matrix), 512)
 
     def _block_times(self, block: slice, V: np.ndarray, shift: np.ndarray) -> np.ndarray:

@@ -1,0 +1,89 @@
+"""``steepest detect``."""
+
+from typing import Annotated, Any
+
+import typer
+
+from steepest.cli.exploring import Drop, Features, run_job, share_or_number
+from steepest.cli.reading import with_reading
+from steepest.cli.shared import Force, Json, OutDir, Seed, TableFile
+
+
+@with_reading
+def command(
+    file: TableFile,
+    reading: Any,
+    label: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="A column that marks known anomalies, to choose ε by F1."),
+    ] = None,
+    positive: Annotated[
+        str | None,
+        typer.Option(metavar="VALUE", help="The label of an anomaly. Default: 1, or the rarer."),
+    ] = None,
+    false_alarms: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE", help="Without labels: the share of normal rows to flag. Default: 1%."
+        ),
+    ] = None,
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="ensemble, per-feature, full or mixture.")
+    ] = "ensemble",
+    unskew: Annotated[
+        bool | None,
+        typer.Option(
+            "--unskew/--no-unskew",
+            help="Correct skewed columns. Default: for every model but per-feature.",
+        ),
+    ] = None,
+    trim: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="Fit without this share of the oddest rows. Default: 3% for the ensemble.",
+        ),
+    ] = None,
+    ratio: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A/B", help="Add the ratio of two columns. May be repeated."),
+    ] = None,
+    features: Features = None,
+    drop: Drop = None,
+    out: OutDir = None,
+    force: Force = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Flag a table's unusual rows, and say what is odd about each.
+
+    It writes rows.csv, model.steepest, report.html and result.json.
+
+    \b
+    Example:
+      steepest detect examples/winequality-red.csv --false-alarms 0.5%
+      steepest detect examples/thyroid.csv.gz --label anomaly
+    """
+    rate = None if false_alarms is None else share_or_number("--false-alarms", false_alarms)
+    trimmed = None if trim is None else share_or_number("--trim", trim)
+
+    def work(on_progress: Any) -> Any:
+        from steepest.jobs.detect import detect
+
+        return detect(
+            file,
+            label,
+            positive=positive,
+            false_alarm_rate=rate,
+            model=model,
+            unskew=unskew,
+            trim=trimmed,
+            ratios=ratio or (),
+            features=features,
+            drop=drop,
+            seed=seed,
+            options=reading,
+            on_progress=on_progress,
+        )
+
+    run_job("detect", file, out, force, as_json, work)

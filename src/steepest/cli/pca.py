@@ -1,0 +1,69 @@
+"""``steepest pca``."""
+
+from typing import Annotated, Any
+
+import typer
+
+from steepest.cli.exploring import Drop, Features, Scale, run_job, share_or_number
+from steepest.cli.reading import with_reading
+from steepest.cli.shared import Force, Json, OutDir, Seed, TableFile
+
+
+@with_reading
+def command(
+    file: TableFile,
+    reading: Any,
+    components: Annotated[
+        str, typer.Option(metavar="N|SHARE", help="How many to keep, or the share of variance.")
+    ] = "0.95",
+    color: Annotated[
+        str | None,
+        typer.Option(
+            "--color", "--colour", metavar="COL", help="Colour by this column, and leave it out."
+        ),
+    ] = None,
+    scale: Scale = True,
+    whiten: Annotated[
+        bool, typer.Option("--whiten", help="Give each component the variance 1.")
+    ] = False,
+    reconstruct: Annotated[
+        bool, typer.Option("--reconstruct", help="Add each number as rebuilt from the components.")
+    ] = False,
+    features: Features = None,
+    drop: Drop = None,
+    out: OutDir = None,
+    force: Force = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Find the few directions in which a table's rows vary most, and draw the rows along them.
+
+    It writes rows.csv, loadings.csv, model.steepest, report.html and result.json.
+
+    \b
+    Example:
+      steepest pca examples/penguins.csv --components 2 --color species
+      steepest pca examples/winequality-red.csv --components 90% --color quality
+    """
+    wanted = share_or_number("--components", components)
+    if wanted == 1 and not components.isdigit():  # "100%" or "1.0" is all of the variance.
+        wanted = 1 - 1e-12
+
+    def work(on_progress: Any) -> Any:
+        from steepest.jobs.pca import pca
+
+        return pca(
+            file,
+            wanted,
+            color=color,
+            scale=scale,
+            whiten=whiten,
+            reconstruct=reconstruct,
+            features=features,
+            drop=drop,
+            seed=seed,
+            options=reading,
+            on_progress=on_progress,
+        )
+
+    run_job("pca", file, out, force, as_json, work)

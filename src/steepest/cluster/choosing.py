@@ -1,0 +1,101 @@
+"""Choose k: the elbow of the distortion, if it has one, and the silhouette."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import euclidean_distances
+from sklearn.utils import check_array, check_random_state
+
+from steepest.cluster.kmeans import KMeans
+from steepest.core.threads import serial_blas
+from steepest.core.validation import FLOATS, check_number
+
+_MOST_ROWS = 20_000
+_SILHOUETTE_ROWS = 2000
+_LOOK_AHEAD = 2  # An elbow shows only beside the values of k after it.
+_SHARP = 2.0
+
+
+@dataclass
+class KChoice:
+    """One entry for each k from 1. ``elbow`` is ``None`` when the curve has none."""
+
+    ks: list[int]
+    distortions: list[float]
+    silhouettes: list[float]  # NaN for k = 1
+    elbow: int | None
+    suggested: int  # the elbow, or else the least k within 0.02 of the best silhouette
+
+
+def choose_k(
+    X: Any,
+    max_k: int = 10,
+    *,
+    n_init: int = 10,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    on_progress: Callable[[float], None] | None = None,
+) -> KChoice:
+    """Run k-means for each k up to ``max_k``, on at most 20,000 of the rows."""
+    check_number("max_k", max_k, 2, whole=True)
+    X, rng = check_array(X, dtype=FLOATS), check_random_state(random_state)
+    X = np.ascontiguousarray(X[rng.permutation(len(X))[:_MOST_ROWS]])
+    silhouette, seed = Silhouette(X), rng.randint(2**31)
+    distortions, silhouettes = [], []
+    # With nearly a cluster for each row, the distortion falls to 0 whatever the data.
+    last = min(max_k + _LOOK_AHEAD, len(X), max(len(X) // 2, 2))
+    for k in range(1, last + 1):
+        model = KMeans(k, n_init=n_init, empty_clusters="drop", random_state=seed, n_jobs=n_jobs)
+        distortions.append(float(model.fit(X).distortion_))
+        silhouettes.append(silhouette(model.labels_))
+        if on_progress:
+            on_progress(k / last)
+        if distortions[-1] <= 1e-20 * distortions[0]:
+            break
+    elbow, shown = find_elbow(distortions, max_k), min(max_k, len(distortions))
+    widths = np.nan_to_num(silhouettes[:shown], nan=-2)
+    best = int(np.argmax(widths >= widths.max() - 0.02)) + 1
+    ks = list(range(1, shown + 1))
+    return KChoice(ks, distortions[:shown], silhouettes[:shown], elbow, elbow or best)
+
+
+def find_elbow(distortions: list[float], max_k: int) -> int | None:
+    """The k after which the fall slows most, if to half or less. ``distortions`` start at k = 1.
+
+    Rows without clusters lose distortion as a power of k, a curve that looks bent on plain axes.
+    So the falls are slopes on log-log axes, where such a curve is straight.
+    """
+    if distortions[0] == 0:
+        return None
+    logs = np.log(np.maximum(np.divide(distortions, distortions[0]), 1e-20))
+    slopes = -np.diff(logs) / np.diff(np.log(np.arange(1, len(logs) + 1)))  # into k = 2, 3, ...
+    sharpness = {
+        k: slopes[k - 2] / max(slopes[k - 1 : k - 1 + _LOOK_AHEAD].max(), 1e-9)
+        for k in range(2, min(max_k, len(logs) - 1) + 1)
+    }
+    best = max(sharpness, key=sharpness.__getitem__, default=None)
+    return best if best and sharpness[best] >= _SHARP else None
+
+
+class Silhouette:
+    """The mean silhouette of the first 2,000 rows, whose distances serve every labelling."""
+
+    def __init__(self, X: np.ndarray) -> None:
+        rows = X[:_SILHOUETTE_ROWS].astype(np.float64)
+        with serial_blas():
+            self.distances = euclidean_distances(rows - rows.mean(axis=0))
+
+    def __call__(self, labels: np.ndarray) -> float:
+        rows = np.arange(len(self.distances))
+        _, own, sizes = np.unique(labels[rows], return_inverse=True, return_counts=True)
+        if len(sizes) < 2:
+            return np.nan
+        with serial_blas():
+            totals = self.distances @ np.eye(len(sizes))[own]
+        inside = totals[rows, own] / np.maximum(sizes[own] - 1, 1)
+        totals[rows, own] = np.inf
+        outside = (totals / sizes).min(axis=1)
+        widths = (outside - inside) / np.maximum(np.maximum(outside, inside), 1e-300)
+        return float(np.mean(widths * (sizes[own] > 1)))

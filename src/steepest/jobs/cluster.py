@@ -1,0 +1,139 @@
+"""``cluster``: group a table's rows, and describe each group in the table's own terms."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steepest.cluster import KChoice, KMeans, choose_k
+from steepest.cluster.choosing import Silhouette
+from steepest.core.errors import SteepestError
+from steepest.core.validation import check_number
+from steepest.jobs.cluster_model import ClusterModel
+from steepest.jobs.cluster_profiles import Profile, profiles
+from steepest.jobs.exploration import Exploration, read_source
+from steepest.jobs.space import Space
+from steepest.jobs.train_columns import Names
+from steepest.report import Report
+from steepest.tables import ReadOptions
+
+_MOST_SIDE_BY_SIDE = 12
+_MOST_K_TO_SEARCH = 50
+
+
+@dataclass
+class Candidate:
+    """The clusters for one k."""
+
+    k: int
+    distortion: float
+    variance_explained: float
+    silhouette: float
+    distortion_history: list[float]
+    restarts: int
+    restarts_as_good: int  # those that ended within 0.1% of the best
+    clusters: list[Profile]
+
+
+@dataclass(eq=False, repr=False)
+class ClusterResult(Exploration):
+    job = "cluster"
+    candidates: list[Candidate]
+    choice: KChoice | None
+    k_was_given: bool
+    points: np.ndarray
+
+    def facts(self) -> dict[str, Any]:
+        each = [asdict(candidate) for candidate in self.candidates]
+        choice = asdict(self.choice) if self.choice else None
+        return each[0] | {"k_was_given": self.k_was_given, "choice": choice, "other_k": each[1:]}
+
+    def report(self) -> Report:
+        from steepest.jobs.cluster_report import cluster_report
+
+        return cluster_report(self)
+
+
+def cluster(
+    data: Any,
+    k: int | Sequence[int] | None = None,
+    *,
+    max_k: int = 10,
+    restarts: int | None = None,
+    scale: bool = True,
+    features: Names = None,
+    drop: Names = None,
+    seed: int = 0,
+    options: ReadOptions | None = None,
+    on_progress: Callable[..., None] | None = None,
+) -> ClusterResult:
+    """Cluster ``data``, a path or a frame, for one k, for several, or for one that is suggested."""
+    tell = on_progress or (lambda fraction, text: None)
+    ks = [] if k is None else list(dict.fromkeys(np.atleast_1d(k).tolist()))
+    for one in ks:
+        check_number("--k", one, 1, whole=True)
+    if len(ks) > _MOST_SIDE_BY_SIDE:
+        raise SteepestError(f"--k takes at most {_MOST_SIDE_BY_SIDE} values; got {len(ks)}.")
+    check_number("--max-k", max_k, 2, _MOST_K_TO_SEARCH, whole=True)
+    check_number("--restarts", restarts, 1, whole=True, optional=True)
+    tell(0.0, "Reading")
+    source = read_source(data, options, features, drop)
+    space = Space.fit(source.table.features, source.schema, "scaled" if scale else "unscaled")
+    points = space.points(source.table.features)
+    _check_enough_rows(points, max(ks, default=2))
+
+    choice = None
+    if max(ks, default=0) <= max_k:
+        choice = choose_k(
+            points, max_k, random_state=seed, on_progress=lambda done: tell(0.4 * done, "Trying k")
+        )
+    clusterings, candidates = [], []
+    sample = np.random.default_rng(seed).permutation(len(points))[:2000]
+    silhouette, variance = Silhouette(points[sample]), points.var(axis=0).sum()
+    for done, one in enumerate(wanted := ks or [choice.suggested if choice else 2]):
+        tell(0.4 + 0.5 * done / len(wanted), f"Clustering for k = {one}")
+        starts = restarts or int(np.clip(2e8 / (points.size * one), 3, 100))
+        clustering = KMeans(one, n_init=starts, random_state=seed).fit(points)
+        labels = _number_by_size(clustering, points)
+        distortion, ends = clustering.distortion_, clustering.restart_distortions_
+        clusterings.append(clustering)
+        candidates.append(
+            Candidate(
+                one,
+                distortion,
+                max(1 - distortion / variance, 0) if variance else 0.0,
+                silhouette(labels[sample]),
+                clustering.distortion_history_.tolist(),
+                starts,
+                int((ends <= 1.001 * distortion).sum()),
+                profiles(source, labels, one),
+            )
+        )
+    model = ClusterModel(source.schema, space, clusterings)
+    added = model.columns_for(points)
+    return ClusterResult(source, model, added, seed, candidates, choice, bool(ks), points)
+
+
+def _check_enough_rows(points: np.ndarray, k: int) -> None:
+    if k > len(points):
+        raise SteepestError(
+            f"--k {k} is more than the table's {len(points):,} rows. Ask for fewer clusters."
+        )
+    for some in (points[: 4 * k], points):  # The first few rows nearly always settle it.
+        distinct = pl.from_numpy(some + 0.0, orient="row").n_unique()
+        if distinct >= k:
+            return
+    raise SteepestError(
+        f"The columns in use have only {distinct:,} distinct rows, too few for {k} clusters. "
+        "Ask for fewer clusters, or use more columns."
+    )
+
+
+def _number_by_size(clustering: KMeans, points: np.ndarray) -> np.ndarray:
+    centres = clustering.cluster_centers_
+    order = np.lexsort((*centres.T, -np.bincount(clustering.labels_, minlength=len(centres))))
+    clustering.cluster_centers_ = centres[order]
+    del clustering.labels_  # A saved model holds nothing for each row.
+    return clustering.predict(points)

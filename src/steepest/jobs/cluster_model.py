@@ -1,0 +1,41 @@
+"""The saved model of ``cluster``."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steepest.cluster import KMeans
+from steepest.jobs.space import Space
+from steepest.jobs.table_model import TableModel
+from steepest.tables import Schema
+
+
+@dataclass(eq=False)
+class ClusterModel(TableModel):
+    """One ``KMeans`` for each k. Clusters are numbered from 1, largest first."""
+
+    schema: Schema
+    space: Space
+    clusterings: list[KMeans]
+
+    def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
+        return self.columns_for(self.space.points(frame))
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """Each row's cluster, under the first k. ``rows`` is a path or a frame."""
+        return self.predict_table(self.read(rows)).to_series().to_numpy()
+
+    def columns_for(self, points: np.ndarray) -> pl.DataFrame:
+        columns = {}
+        for clustering in self.clusterings:
+            centres, labels = clustering.cluster_centers_, clustering.predict(points)
+            suffix = f"_k{len(centres)}" if len(self.clusterings) > 1 else ""
+            away = points - centres[labels]
+            columns[f"cluster{suffix}"] = labels + 1
+            columns[f"distance{suffix}"] = np.sqrt(np.einsum("ij,ij->i", away, away))
+        return pl.DataFrame(columns)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"k": [one.n_clusters for one in self.clusterings]}

@@ -1,0 +1,100 @@
+"""Describe groups of rows in the table's own columns and units."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steepest.jobs.exploration import Source
+from steepest.report import number, percent
+
+_NOTABLE = 0.3  # in standard deviations
+_MOST_TRAITS = 3
+
+
+@dataclass
+class Typical:
+    """One column in one cluster. ``departure`` from all rows is in standard deviations."""
+
+    value: Any  # the mean, or the commonest level; None if the cluster has only gaps
+    share: float | None  # of that level
+    departure: float
+
+    def __str__(self) -> str:
+        if self.share is not None:
+            return f"{self.value} ({percent(self.share)})"
+        return number(self.value, 4) if isinstance(self.value, float) else str(self.value or "–")
+
+
+@dataclass
+class Profile:
+    cluster: int
+    rows: int
+    share: float
+    traits: list[str] = field(default_factory=list)  # what sets it apart, most telling first
+    columns: dict[str, Typical] = field(default_factory=dict)
+
+
+def profiles(source: Source, labels: np.ndarray, k: int) -> list[Profile]:
+    sizes = np.bincount(labels, minlength=k).tolist()
+    found = [Profile(j + 1, size, size / len(labels)) for j, size in enumerate(sizes)]
+    traits: list[list[tuple[float, str]]] = [[] for _ in found]
+    for column in source.schema:
+        if column.kind == "text":
+            continue
+        describe = _levels if column.kind in ("category", "boolean") else _means
+        for j, (typical, trait) in enumerate(describe(source.table.frame[column.name], labels, k)):
+            found[j].columns[column.name] = typical
+            traits[j].append((abs(typical.departure), trait))
+    for profile, candidates in zip(found, traits, strict=True):
+        strongest = sorted(candidates, key=lambda trait: -trait[0])[:_MOST_TRAITS]
+        profile.traits = [text for size, text in strongest if size >= _NOTABLE]
+    return found
+
+
+def _means(values: pl.Series, labels: np.ndarray, k: int) -> list[tuple[Typical, str]]:
+    numbers = values.to_physical().cast(pl.Float64).to_numpy()
+    present = np.isfinite(numbers)
+    numbers, labels = numbers[present], labels[present]
+    overall, spread = numbers.mean(), numbers.std() or 1.0
+
+    def shown(mean: float) -> Any:
+        if not values.dtype.is_temporal():
+            return float(mean)
+        return pl.Series([round(mean)]).cast(values.to_physical().dtype).cast(values.dtype)[0]
+
+    found, usual = [], Typical(shown(overall), None, 0.0)
+    totals = np.bincount(labels, numbers - overall, minlength=k)
+    for total, rows in zip(totals, np.bincount(labels, minlength=k), strict=True):
+        away = total / max(rows, 1)
+        typical = Typical(shown(overall + away) if rows else None, None, away / spread)
+        side = "high" if away > 0 else "low"
+        found.append((typical, f"{side} {values.name} ({typical} against {usual})"))
+    return found
+
+
+def _levels(values: pl.Series, labels: np.ndarray, k: int) -> list[tuple[Typical, str]]:
+    cells = pl.DataFrame({"level": values.cast(pl.String).fill_null("missing"), "cluster": labels})
+    share = pl.col("len") / pl.col("len").sum().over("cluster")
+    overall = pl.col("len").sum().over("level") / len(labels)
+    # Only a level that much of the cluster has can stand for it.
+    departure = (share - overall) / (overall * (1 - overall)).sqrt().clip(0.25)
+    counted = (
+        cells.group_by("cluster", "level")
+        .len()
+        .with_columns(share=share, overall=overall, departure=departure)
+    )
+
+    def best(by: str) -> dict[int, dict[str, Any]]:
+        ranked = counted.sort(by, "level", descending=[True, False])
+        rows = ranked.unique("cluster", keep="first").to_dicts()
+        return {row["cluster"]: row for row in rows}
+
+    commonest, telling, found = best("share"), best("departure"), []
+    for j in range(k):
+        usual, trait = commonest[j], telling[j]
+        shares = f"{percent(trait['share'])} against {percent(trait['overall'])}"
+        typical = Typical(usual["level"], usual["share"], trait["departure"])
+        found.append((typical, f"{values.name} = {trait['level']} ({shares})"))
+    return found

@@ -1,0 +1,164 @@
+"""With labelled anomalies: which rows fit the density, which choose ε, and which are scored."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.metrics import precision_recall_fscore_support
+
+from steepest.anomaly.epsilon import for_best_f1
+from steepest.core.errors import SteepestError
+from steepest.diagnosis.metrics import get_metric
+from steepest.diagnosis.splits import plan_split
+from steepest.jobs.exploration import Source
+from steepest.jobs.targets import read_target
+from steepest.report import count, listed
+
+_ENOUGH_TO_SPLIT = 20
+ENOUGH_FOR_A_CLASSIFIER = 40
+_TRAINING, _UNLABELLED = -1, -2
+
+
+@dataclass(frozen=True)
+class Labels:
+    """60% of the normal rows fit the density. The others, and all anomalies, are in ``fold`` 0
+    (validation) or 1 (test); or with few anomalies in four folds, each scored by the others' ε.
+    """
+
+    column: str
+    anomaly: Any
+    is_anomaly: np.ndarray
+    fold: np.ndarray
+    unit: np.ndarray  # shared by repeated rows
+
+    @classmethod
+    def read(cls, source: Source, column: str, positive: Any, seed: int) -> Self:
+        values = source.table.frame[column]
+        if (kinds := values.drop_nulls().n_unique()) != 2:
+            found = listed(values.drop_nulls().unique().sort()) or "nothing"
+            raise SteepestError(
+                f"--label needs a column with two values, anomaly and normal; {column!r} has "
+                f"{kinds:,}: {found}. Without labels, leave it out with --drop."
+            )
+        target = read_target(source.table, column, "classification", positive)
+        known = np.flatnonzero(values.is_not_null().to_numpy())
+        codes, anomaly = target.encode(values.drop_nulls()), target.positive
+        if positive is None and target.values not in ((0, 1), (False, True)):
+            anomaly = int(np.mean(codes) <= 0.5)  # Other spellings say nothing: take the rarer.
+        truth = codes == anomaly
+        if truth.sum() < 2 or (~truth).sum() < 10:
+            raise SteepestError(
+                f"{column!r} marks {count(int(truth.sum()), 'anomaly', 'anomalies')} and "
+                f"{count(int((~truth).sum()), 'normal row')}; choosing ε needs at least 2 and 10. "
+                f"Use --drop {column} in place of --label."
+            )
+        rows = source.table.features.select(source.schema.names)[known]
+        plan = plan_split(rows, truth.astype(int), "classification", time=False)
+        tenth = np.empty(len(known), int)
+        for number, (_, held) in enumerate(plan.folds(10, seed)):
+            tenth[held] = number
+        fold, unit = np.full(len(values), _UNLABELLED), np.arange(len(values))
+        ways = 2 if truth.sum() >= _ENOUGH_TO_SPLIT else 4
+        fold[known], unit[known] = (
+            np.where(truth | (tenth >= 6), tenth % ways, _TRAINING),
+            plan.unit,
+        )
+        is_anomaly = np.zeros(len(values), bool)
+        is_anomaly[known] = truth
+        labels = cls(column, np.asarray(target.classes).tolist()[anomaly], is_anomaly, fold, unit)
+        if len(set(fold[is_anomaly])) < 2 or not (~is_anomaly[labels.scored]).any():
+            raise SteepestError(
+                "There are too few distinct rows to choose ε on some and score it on others. "
+                f"Use --drop {column} in place of --label."
+            )
+        return labels
+
+    @property
+    def cross_validated(self) -> bool:
+        return bool(self.is_anomaly.sum() < _ENOUGH_TO_SPLIT)
+
+    @property
+    def training(self) -> np.ndarray:
+        return self.fold == _TRAINING
+
+    @property
+    def choosing(self) -> np.ndarray:
+        return self.fold >= 0 if self.cross_validated else self.fold == 0
+
+    @property
+    def scored(self) -> np.ndarray:
+        return self.fold >= 0 if self.cross_validated else self.fold == 1
+
+    def roles(self) -> np.ndarray:
+        held = ["cross-validation"] * 4 if self.cross_validated else ["validation", "test"]
+        return np.array([*held, "unlabelled", "training"])[self.fold]
+
+    def honest_flags(self, scores: np.ndarray) -> np.ndarray:
+        """Each held-out row's flag, under the ε that the other folds choose."""
+        flags = np.zeros(len(scores), bool)
+        for number in range(self.fold.max() + 1):
+            own, others = self.fold == number, (self.fold >= 0) & (self.fold != number)
+            flags[own] = scores[own] < for_best_f1(scores[others], self.is_anomaly[others])
+        return flags
+
+
+def judged(labels: Labels, scores: np.ndarray, flags: np.ndarray) -> dict[str, Any]:
+    """Scores on the rows that took no part in choosing their own ε."""
+    rows = labels.scored
+    truth, flagged, units = labels.is_anomaly[rows], flags[rows], labels.unit[rows]
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        truth, flagged, average="binary", zero_division=0
+    )
+    ranks = rankdata(-scores[rows]) / (rows.sum() + 1)
+    f1_range = _metric("f1").interval(truth.astype(int), _two_columns(flagged), None, units)
+    auc = _metric("roc_auc").interval(truth.astype(int), _two_columns(ranks), None, units)
+    # No anomaly is spent on training, so they are commoner here than in the file.
+    share, false_alarms = (
+        labels.is_anomaly[labels.fold != _UNLABELLED].mean(),
+        flagged[~truth].mean(),
+    )
+    return {
+        "rows": int(rows.sum()),
+        "anomalies": int(truth.sum()),
+        "caught": int((truth & flagged).sum()),
+        "false_alarms": int((~truth & flagged).sum()),
+        "precision": precision,
+        "recall": recall,
+        "f1": f1,
+        "f1_range": [f1_range.low, f1_range.high],
+        "f1_of_flagging_all": 2 * truth.mean() / (1 + truth.mean()),
+        "roc_auc": auc.value,
+        "precision_at_file_share": recall
+        and recall * share / (recall * share + false_alarms * (1 - share)),
+    }
+
+
+def classifier_trial(
+    labels: Labels, points: np.ndarray, scores: np.ndarray, seed: int
+) -> dict[str, Any] | None:
+    """With enough anomalies, train a classifier on the rows that are not test rows, and compare."""
+    if labels.is_anomaly.sum() < ENOUGH_FOR_A_CLASSIFIER:
+        return None
+    from steepest.trees import GradientBoostingClassifier
+
+    learn, test, y = labels.training | labels.choosing, labels.scored, labels.is_anomaly.astype(int)
+    classifier = GradientBoostingClassifier(random_state=seed).fit(points[learn], y[learn])
+    theirs = classifier.predict_proba(points[test])
+    ours = _two_columns(rankdata(-scores[test]) / (test.sum() + 1))
+    metric = _metric("average_precision")
+    gain = metric.gain(y[test], ours, theirs, None, labels.unit[test])
+    return {
+        "metric": metric.name,
+        "detector": metric.score(y[test], ours, None),
+        "classifier": metric.score(y[test], theirs, None),
+        "classifier_is_better": bool(gain.low > 0),
+    }
+
+
+def _metric(name: str) -> Any:
+    return get_metric(name, "classification", 2)
+
+
+def _two_columns(chances: np.ndarray) -> np.ndarray:
+    return np.column_stack([1.0 - chances, chances])

@@ -1,0 +1,155 @@
+"""The saved model of ``detect``: it flags rows, and says what is odd about each."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from steepest.anomaly import GaussianDetector
+from steepest.core.errors import SteepestError
+from steepest.jobs.space import Space, without_markers
+from steepest.jobs.table_model import TableModel, free_name
+from steepest.report import listed, number, percent
+from steepest.tables import Column, Schema
+
+_MOST_REASONS = 3
+_MOST_LEVELS = 64
+_IN_CONTEXT = ", but odd beside the rest"
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """A feature made of two columns. ``least`` stands in for a denominator of 0."""
+
+    name: str
+    top: str
+    bottom: str
+    least: float
+
+    @classmethod
+    def fit(cls, text: str, frame: pl.DataFrame, schema: Schema) -> Self:
+        """``text`` is ``A/B``. Names may have slashes of their own."""
+        cuts = [
+            (text[:at].strip(), text[at + 1 :].strip()) for at, c in enumerate(text) if c == "/"
+        ]
+        if not cuts:
+            raise SteepestError(f"--ratio takes two columns, such as load/traffic; got {text!r}.")
+        top, bottom = next((cut for cut in cuts if all(part in schema for part in cut)), cuts[0])
+        for name in (top, bottom):
+            if schema[name].kind != "number":
+                raise SteepestError(f"--ratio needs numbers, and {name!r} is {schema[name].kind}.")
+        sizes = frame[bottom].cast(pl.Float64).abs().drop_nulls().to_numpy()
+        least = float(sizes[sizes > 0].min()) / 2
+        return cls(free_name(f"{top}/{bottom}", set(schema.names)), top, bottom, least)
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, "number", "float")
+
+    def values(self, frame: pl.DataFrame, schema: Schema) -> pl.Series:
+        top, bottom = (
+            without_markers(frame[n], schema[n].markers) for n in (self.top, self.bottom)
+        )
+        return (top / bottom.replace(0.0, self.least)).alias(self.name)
+
+
+@dataclass(frozen=True)
+class Usual:
+    """A column among normal rows: the middle 95% of its numbers, or the shares of its levels."""
+
+    low: float | None = None
+    high: float | None = None
+    shares: dict[str, float] | None = None
+
+    @classmethod
+    def of(cls, values: pl.Series, column: Column) -> Self:
+        if column.kind == "number":
+            present = without_markers(values, column.markers).drop_nulls().to_numpy()
+            if len(present):
+                return cls(*np.quantile(present, [0.025, 0.975], method="nearest").tolist())
+        if column.kind not in ("category", "boolean"):
+            return cls()
+        counted = values.cast(pl.String).drop_nulls().alias("level").value_counts()
+        ranked = counted.sort("count", "level", descending=[True, False])[:_MOST_LEVELS]
+        return cls(shares={level: rows / len(values) for level, rows in ranked.rows()})
+
+    def beside(self, name: str, value: Any) -> str:
+        if value is None:
+            return f"{name} is missing"
+        if self.shares is not None:
+            if share := self.shares.get(value):
+                common = share > 0.05
+                return f"{name} = {value} ({percent(share)} of rows{_IN_CONTEXT * common})"
+            return f"{name} = {value} (rare or new; usually {listed(self.shares, 4)})"
+        if self.low is None or self.high is None:
+            return f"{name} = {value}"
+        alone = _IN_CONTEXT * (self.low <= value <= self.high)
+        # Enough digits to tell the ends apart.
+        width = (self.high - self.low) or abs(value - self.low) or 1.0
+        digits = int(np.clip(np.log10(max(abs(self.low) / width, 1)) + 3, 3, 15))
+        shown, low, high = (_figure(one, digits) for one in (value, self.low, self.high))
+        return f"{name} = {shown} (usually {low if low == high else f'{low} to {high}'}{alone})"
+
+
+def _figure(value: float, digits: int) -> str:
+    return number(int(value) if value % 1 == 0 and abs(value) < 1e12 else value, digits)
+
+
+@dataclass(eq=False)
+class DetectModel(TableModel):
+    schema: Schema
+    ratios: list[Ratio]
+    space: Space
+    detector: GaussianDetector
+    usual: dict[str, Usual]
+
+    def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
+        frame = with_ratios(frame, self.schema, self.ratios)
+        points = self.space.points(frame)
+        return self.columns_for(frame, points, self.detector.score_samples(points))
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """-1 for an anomaly and 1 for a normal row. ``rows`` is a path or a frame."""
+        return np.where(self.predict_table(self.read(rows))["flagged"].to_numpy(), -1, 1)
+
+    def columns_for(
+        self, frame: pl.DataFrame, points: np.ndarray, scores: np.ndarray
+    ) -> pl.DataFrame:
+        flagged = scores < self.detector.offset_
+        reasons = pl.repeat(None, len(scores), dtype=pl.String, eager=True)
+        if len(rows := np.flatnonzero(flagged)):
+            reasons = reasons.scatter(rows, self.reasons(frame[rows], points[rows]))
+        columns = {"flagged": flagged.astype(np.int8), "log_density": scores, "reason": reasons}
+        return pl.DataFrame(columns)
+
+    def blame(self, points: np.ndarray) -> np.ndarray:
+        """How much each of the ``usual`` columns lowers each row's score."""
+        sources = self.space.sources
+        starts = [at for at, name in enumerate(sources) if not at or name != sources[at - 1]]
+        return np.add.reduceat(self.detector.explain(points), starts, axis=1)
+
+    def reasons(self, frame: pl.DataFrame, points: np.ndarray) -> list[str]:
+        """For each row, the columns that bear most of the blame, beside their usual values."""
+        names, schema, blame = list(self.usual), self.space.encoder.schema_, self.blame(points)
+        cells = [
+            without_markers(frame[name], schema[name].markers).to_list()
+            if schema[name].kind == "number"
+            else frame[name].cast(pl.String).to_list()
+            for name in names
+        ]
+        order = np.argsort(-blame, axis=1, kind="stable")[:, :_MOST_REASONS]
+        worst = np.take_along_axis(blame, order, axis=1)
+        counts = np.maximum((worst >= worst[:, :1] / 4).sum(axis=1), 1)
+        return [
+            "; ".join(self.usual[names[j]].beside(names[j], cells[j][row]) for j in columns[:n])
+            for row, (columns, n) in enumerate(zip(order.tolist(), counts.tolist(), strict=True))
+        ]
+
+    def describe(self) -> dict[str, Any]:
+        facts = {"model": self.detector.model, "log_epsilon": self.detector.offset_}
+        return super().describe() | facts | {"ratios": [ratio.name for ratio in self.ratios]}
+
+
+def with_ratios(frame: pl.DataFrame, schema: Schema, ratios: list[Ratio]) -> pl.DataFrame:
+    return frame.with_columns([ratio.values(frame, schema) for ratio in ratios])

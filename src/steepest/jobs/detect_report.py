@@ -1,0 +1,190 @@
+"""The report of ``detect``."""
+
+import shlex
+
+import numpy as np
+
+from steepest.anomaly.epsilon import f1_curve
+from steepest.anomaly.skew import skewness
+from steepest.decomposition import PCA
+from steepest.jobs.detect import DetectResult, Verdict
+from steepest.jobs.detect_labels import ENOUGH_FOR_A_CLASSIFIER
+from steepest.report import (
+    Bars,
+    Block,
+    Histogram,
+    Item,
+    Items,
+    Line,
+    Lines,
+    Report,
+    Scatter,
+    Section,
+    Stat,
+    Stats,
+    Table,
+    count,
+    number,
+    percent,
+)
+
+_ON_FIRST_SCREEN, _MOST_ROWS, _MOST_SKEWED = 5, 50, 6
+
+
+def detect_report(result: DetectResult) -> Report:
+    flagged, verdict = result.flagged, result.verdict
+    summary = _scored(result, verdict) if verdict else _unscored(result)
+    sections = [Section("Scores", [_scores(result), *_map(result), *_culprits(result)])]
+    if len(flagged):
+        summary.append(_rows(result, flagged[:_ON_FIRST_SCREEN], "The oddest rows"))
+    if verdict:
+        summary.append(_advice(result, verdict))
+        sections.append(Section("Choosing ε", _choosing(result, verdict)))
+    if verdict and len(verdict.missed):
+        note = "Nearest to ε first. A column that tells these from normal rows would catch them."
+        missed = _rows(result, verdict.missed, note=note)
+        sections.append(Section("Anomalies that were missed", [missed]))
+    if len(flagged) > _ON_FIRST_SCREEN:
+        sections.append(Section("Flagged rows", [_rows(result, flagged)], folded=True))
+    if corrections := _corrections(result):
+        sections.append(Section("Skewed columns, before and after correction", corrections))
+    return result.framed("Unusual rows", summary, sections)
+
+
+def _unscored(result: DetectResult) -> list[Block]:
+    rows, rate = len(result.source), result.model.detector.false_alarm_rate
+    return [
+        f"Flagged: {len(result.flagged):,} of {count(rows, 'row')}. The limit ε is set so that "
+        f"about {100 * rate:g}% of new rows like these are flagged, even when nothing is wrong "
+        "with them. --false-alarms changes that share."
+    ]
+
+
+def _scored(result: DetectResult, verdict: Verdict) -> list[Block]:
+    scores, labels = verdict.scores, verdict.labels
+    how = "On test rows, which took no part in fitting or in choosing ε,"
+    if labels.cross_validated:
+        how = "The anomalies are too few to split, so ε is cross-validated: on held-out rows"
+    low, high = scores["f1_range"]
+    trivial = f"{low:.2f} to {high:.2f}; flagging all gives {scores['f1_of_flagging_all']:.2f}"
+    diluted = f"{scores['precision_at_file_share']:.2f} at the whole file's share of anomalies"
+    return [
+        f"{how} the detector caught {scores['caught']:,} of "
+        f"{count(scores['anomalies'], 'anomaly', 'anomalies')} ({labels.column} = "
+        f"{labels.anomaly}), with {count(scores['false_alarms'], 'false alarm')} among "
+        f"{count(scores['rows'] - scores['anomalies'], 'normal row')}. In the whole table it flags "
+        f"{count(len(result.flagged), 'row')}.",
+        Stats(
+            [
+                Stat("F1", f"{scores['f1']:.2f}", trivial),
+                Stat("Precision", f"{scores['precision']:.2f}", diluted),
+                Stat("Recall", f"{scores['recall']:.2f}"),
+                Stat("ROC AUC", f"{scores['roc_auc']:.3f}", "chance gives 0.5"),
+            ]
+        ),
+    ]
+
+
+def _advice(result: DetectResult, verdict: Verdict) -> Items:
+    trial, labels = verdict.classifier, verdict.labels
+    anomalies = count(int(labels.is_anomaly.sum()), "labelled anomaly", "labelled anomalies")
+    if trial is None:
+        text = f"{anomalies} are too few to learn from; try again from {ENOUGH_FOR_A_CLASSIFIER}."
+        return Items([Item("Keep to the detector", text)])
+    text = (
+        f"With {anomalies}, boosted trees reach an average precision of {trial['classifier']:.2f} "
+        f"on the test rows, and the detector {trial['detector']:.2f}."
+    )
+    if not trial["classifier_is_better"]:
+        return Items([Item("A classifier is not clearly better", text)])
+    text += " A classifier finds only the kinds of anomaly that it has seen."
+    command = shlex.join(
+        ["steepest", "train", result.source.file or "FILE", "--target", labels.column]
+    )
+    return Items([Item("A classifier does better", text, command, tone="good")])
+
+
+def _rows(result: DetectResult, rows: np.ndarray, title: str = "", note: str = "") -> Table:
+    shown = rows[:_MOST_ROWS]
+    reasons = result.model.reasons(result.frame[shown], result.points[shown])
+    scores = result.added["log_density"].gather(shown)
+    if len(rows) > len(shown):
+        note += f" These are the first {len(shown)} of {len(rows):,}; rows.csv has every row."
+    cells = list(zip((shown + 1).tolist(), scores, reasons, strict=True))
+    return Table(["Row", "log p", "What is oddest about it"], cells, title, note.strip())
+
+
+def _scores(result: DetectResult) -> Histogram:
+    scores, epsilon = result.added["log_density"].to_numpy(), result.model.detector.offset_
+    floor = epsilon - 2 * max(scores.max() - epsilon, 1)
+    shown, verdict = np.maximum(scores, floor), result.verdict
+    if verdict:
+        rows, odd = verdict.labels.scored, verdict.labels.is_anomaly
+        series = {"normal": shown[rows & ~odd], "anomaly": shown[rows & odd]}
+    else:
+        series = {"usual": shown[scores >= epsilon], "flagged": shown[scores < epsilon]}
+    return Histogram(
+        "How likely the scored rows are" if verdict else "How likely each row is",
+        series,
+        marks={"log ε": epsilon},
+        log_y=True,
+        x_label="log p(x)",
+        y_label="Rows",
+        note="The first bar also holds all lower scores." if scores.min() < floor else "",
+    )
+
+
+def _map(result: DetectResult) -> list[Block]:
+    if result.points.shape[1] < 2:
+        return []
+    x, y = PCA(2, scale=True).fit_transform(result.points).T
+    groups = np.where(result.added["flagged"].to_numpy(), "unusual", "as usual")
+    note = "Flagged rows may lie inside the cloud, when they are odd in another direction."
+    return [Scatter("On two principal axes", x, y, groups, note=note)]
+
+
+def _culprits(result: DetectResult) -> list[Block]:
+    if not len(rows := result.flagged[:10_000]):
+        return []
+    names = list(result.model.usual)
+    shares = np.bincount(result.model.blame(result.points[rows]).argmax(axis=1)) / len(rows)
+    order = [j for j in np.argsort(-shares, kind="stable")[:8] if shares[j]]
+    texts = [percent(share) for share in shares[order]]
+    title = "The column most to blame, by share of flagged rows"
+    return [Bars(title, [names[j] for j in order], shares[order], texts=texts)]
+
+
+def _choosing(result: DetectResult, verdict: Verdict) -> list[Block]:
+    labels, epsilon = verdict.labels, result.model.detector.offset_
+    scores, rows = result.added["log_density"].to_numpy(), labels.choosing
+    candidates, f1 = f1_curve(scores[rows], labels.is_anomaly[rows])
+    near = np.flatnonzero(candidates >= epsilon - 2 * max(scores.max() - epsilon, 1))
+    near = np.union1d(near[:: len(near) // 400 + 1], [f1.argmax()])
+    anomalies = count(int(labels.is_anomaly[rows].sum()), "anomaly", "anomalies")
+    return [
+        f"The density was fitted to {count(int(labels.training.sum()), 'normal row')}. log ε = "
+        f"{number(epsilon, 4)} has the best F1 on {count(int(rows.sum()), 'other row')}, with "
+        f"{anomalies}. The column used_for in rows.csv gives each row's part.",
+        Lines(
+            "F1 on those rows",
+            [Line("", candidates[near], f1[near])],
+            marks={"chosen": epsilon},
+            x_label="log ε",
+        ),
+    ]
+
+
+def _corrections(result: DetectResult) -> list[Block]:
+    unskew, names = result.model.detector.unskew_, result.model.space.names
+    if unskew is None or not len(unskew.columns):
+        return []
+    points = result.points[:: len(result.points) // 20_000 + 1]
+    before, after = (rows[:, unskew.columns].T for rows in (points, unskew.apply(points)[0]))
+    was, now, blocks = skewness(before), skewness(after), list[Block]()
+    for at in np.argsort(-np.abs(was), kind="stable")[:_MOST_SKEWED]:
+        name = names[unskew.columns[at]]
+        blocks.append(Histogram(f"{name}: skew {was[at]:.1f}", before[at]))
+        blocks.append(Histogram(f"As {unskew.formula(at)}: skew {now[at]:.1f}", after[at]))
+    if len(was) > _MOST_SKEWED:
+        blocks.append(f"result.json lists all {len(was):,} corrections.")
+    return blocks

@@ -1,0 +1,96 @@
+"""``pca``: a table's principal components."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steepest.core.errors import SteepestError
+from steepest.decomposition import PCA
+from steepest.jobs.exploration import Exploration, read_source
+from steepest.jobs.pca_model import PCAModel
+from steepest.jobs.space import Space
+from steepest.jobs.train_columns import Names
+from steepest.report import Report, count
+from steepest.tables import ReadOptions
+
+_SHOWN_IN_SCREE = 10
+
+
+@dataclass(eq=False, repr=False)
+class PCAResult(Exploration):
+    job = "pca"
+    shares: np.ndarray  # of the kept components, and of a few more
+    view: np.ndarray  # (rows, at most 3)
+
+    @property
+    def loadings(self) -> pl.DataFrame:
+        """Each feature's weight in each component."""
+        weights = zip(self.model.names, self.model.pca.components_, strict=True)
+        return pl.DataFrame({"feature": self.model.space.names, **dict(weights)})
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        return super().tables() | {"loadings.csv": self.loadings}
+
+    def facts(self) -> dict[str, Any]:
+        pca, space = self.model.pca, self.model.space
+        return {
+            "components": pca.n_components_,
+            "scaled": space.purpose == "scaled",
+            "whitened": pca.whiten,
+            "variance_explained": pca.explained_variance_ratio_.sum(),
+            "explained_variance_ratio": pca.explained_variance_ratio_,
+            "explained_variance": pca.explained_variance_,
+            "loadings": dict(zip(space.names, pca.components_.T, strict=True)),
+        }
+
+    def report(self) -> Report:
+        from steepest.jobs.pca_report import pca_report
+
+        return pca_report(self)
+
+
+def pca(
+    data: Any,
+    components: float = 0.95,
+    *,
+    color: str | None = None,
+    scale: bool = True,
+    whiten: bool = False,
+    reconstruct: bool = False,
+    features: Names = None,
+    drop: Names = None,
+    seed: int = 0,
+    options: ReadOptions | None = None,
+    on_progress: Callable[..., None] | None = None,
+) -> PCAResult:
+    """``components`` is a number of them, or the share of variance to keep. The column ``color``
+    only colours the pictures.
+    """
+    tell = on_progress or (lambda fraction, text: None)
+    if not (0 < components < 1 or (components >= 1 and components % 1 == 0)):
+        raise SteepestError(
+            f"--components takes a whole number, or a share such as 0.9; got {components:g}."
+        )
+    tell(0.0, "Reading")
+    source = read_source(data, options, features, drop, ("--color", color))
+    space = Space.fit(source.table.features, source.schema, "scaled" if scale else "unscaled")
+    points = space.points(source.table.features)
+    rank = min(points.shape)
+    if components > rank:
+        size = f"{count(len(points), 'row')} and {count(points.shape[1], 'feature')}"
+        raise SteepestError(
+            f"{size} have at most {count(rank, 'component')}. Give --components {rank} or fewer."
+        )
+    tell(0.4, "Finding the axes")
+    wanted = components if components < 1 else int(components)
+    kept = shown = PCA(wanted, whiten=whiten, random_state=seed).fit(points)
+    if whiten or kept.n_components_ < min(_SHOWN_IN_SCREE, rank):
+        more = max(kept.n_components_, min(_SHOWN_IN_SCREE, rank))
+        shown = PCA(more, random_state=seed).fit(points)
+    model = PCAModel(source.schema, space, kept, reconstruct)
+    view = shown.transform(points)[:, :3].copy()
+    added = model.columns_for(points)
+    return PCAResult(source, model, added, seed, shown.explained_variance_ratio_, view)

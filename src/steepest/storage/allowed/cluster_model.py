@@ -1,0 +1,3 @@
+from steepest.jobs.cluster_model import ClusterModel
+
+CLASSES = (ClusterModel,)

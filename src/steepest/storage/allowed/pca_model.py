@@ -1,0 +1,3 @@
+from steepest.jobs.pca_model import PCAModel
+
+CLASSES = (PCAModel,)

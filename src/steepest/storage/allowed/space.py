@@ -1,0 +1,3 @@
+from steepest.jobs.space import Space
+
+CLASSES = (Space,)

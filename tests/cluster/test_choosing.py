@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from sklearn.datasets import make_blobs
+from sklearn.metrics import silhouette_score
+
+from steepest.cluster import choose_k
+from steepest.cluster.choosing import Silhouette
+
+
+@pytest.mark.parametrize("k", [2, 3, 5, 10])
+def test_the_elbow_is_at_the_number_of_groups(k):
+    choice = choose_k(make_blobs(400, 6, centers=k, random_state=k)[0])
+    assert choice.elbow == choice.suggested == k
+    assert choice.ks == list(range(1, 11))
+
+
+@pytest.mark.parametrize("features", [1, 2, 3, 10])
+@pytest.mark.parametrize("cloud", ["normal", "uniform", "exponential"])
+def test_one_cloud_has_no_elbow(features, cloud):
+    X = getattr(np.random.default_rng(0), cloud)(size=(500, features))
+    assert choose_k(X).elbow is None
+
+
+def test_few_distinct_rows_end_the_search():
+    choice = choose_k(np.repeat(np.eye(3), 20, axis=0))
+    assert (choice.ks, choice.suggested) == ([1, 2, 3], 3)
+
+
+def test_silhouette_agrees_with_scikit_learn():
+    X, labels = make_blobs(200, cluster_std=3, random_state=0)
+    labels[0] = 7
+    assert Silhouette(X)(labels) == pytest.approx(silhouette_score(X, labels))
