@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits, make_friedman1
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -117,3 +118,12 @@ def test_each_tree_uses_only_its_share_of_the_features():
 def test_validation_rows_need_their_targets():
     with pytest.raises(SteepestError, match="y_val"):
         GradientBoostingRegressor().fit(np.eye(3), [1, 2, 3], X_val=np.eye(3))
+
+
+@pytest.mark.parametrize("colour", [["red", "blue"], [0, 1]])
+def test_validation_rows_can_be_a_frame(colour):
+    X, y = pd.DataFrame({"colour": colour * 50}), ["yes", "no"] * 50
+    model = GradientBoostingClassifier().fit(X, y, X_val=X[1:2], y_val=y[1:2])
+    assert model.validation_score_[model.n_iter_] == pytest.approx(
+        np.log(model.predict_proba(X)[1, 0])
+    )

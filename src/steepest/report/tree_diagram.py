@@ -30,23 +30,23 @@ class TreeDiagram(Chart):
         from matplotlib.colors import to_rgb
 
         # From the last node back, a parent meets its two children on top of the stack.
-        heights: list[float] = []
+        placed: list[tuple[float, str]] = []
         ends = 0
         for node in reversed(self.nodes):
             if node.ends:
                 height, ends = float(ends), ends + 1
             else:
-                upper, lower = heights.pop(), heights.pop()
+                (upper, upper_words), (lower, lower_words) = placed.pop(), placed.pop()
                 height = (upper + lower) / 2
                 x = [node.depth + 1, node.depth, node.depth, node.depth + 1]
                 axes.plot(x, [upper, upper, lower, lower], color=MUTED, lw=1)
-            heights.append(height)
+                style: dict[str, Any] = {"size": 8, "color": INK}
+                axes.text(node.depth + 0.04, upper + 0.03, upper_words, va="bottom", **style)
+                axes.text(node.depth + 0.04, lower - 0.06, lower_words, va="top", **style)
+            placed.append((height, shortened(node.condition, 38)))
             fill = [1 - 0.45 * node.shade * (1 - part) for part in to_rgb(colour(node.group))]
             box = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": MUTED}
             words = f"{shortened(node.outcome, 18)}\n{count(node.rows, 'row')}"
             axes.text(node.depth, height, words, ha="center", va="center", size=8, bbox=box)
-            if node.depth:
-                condition = shortened(node.condition, 38)
-                axes.text(node.depth - 0.96, height + 0.06, condition, size=8, color=INK)
         axes.set(xlim=(-0.25, max(n.depth for n in self.nodes) + 0.28), ylim=(-0.6, ends - 0.4))
         axes.set_axis_off()

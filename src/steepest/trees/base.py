@@ -62,13 +62,16 @@ class TreeEstimator(BaseEstimator):
             self.classes_, y = encode_classes(y)
         return X, np.array(y, np.float64)
 
-    def _rows(self, X: Any) -> Any:
+    def _rows(self, X: Any, while_fitting: bool = False) -> Any:
         """New rows as a float matrix."""
-        if type(X) is not np.ndarray and (frame := frames.as_frame(X)) is not None:
+        if not (while_fitting or hasattr(self, "trees_")):
             check_is_fitted(self)
-            if frames.needs_encoding(frame, self.category_labels_):
-                validate_data(self, X, reset=False, skip_check_array=True)
-                return frames.encode(frame, self.category_labels_)
+        frame = None if type(X) is np.ndarray else frames.as_frame(X)
+        if frame is not None and frames.needs_encoding(frame, self.category_labels_):
+            validate_data(self, X, reset=False, skip_check_array=True)
+            return frames.encode(frame, self.category_labels_)
+        if while_fitting:
+            return validate_data(self, X, reset=False, dtype=FLOATS, **_CHECKS)
         return rows_to_predict(self, X, **_CHECKS)
 
     def _weights(self, sample_weight: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

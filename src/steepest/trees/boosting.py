@@ -140,7 +140,7 @@ class _GradientBoosting(TreeEstimator):
 
         held = np.empty(0, np.intp)
         if X_val is not None:
-            parts.append(self._rows(X_val))
+            parts.append(self._rows(X_val, while_fitting=True))
             y, repeats, weights, held = self._with_validation_rows(
                 y, repeats, weights, parts[1], y_val, sample_weight_val
             )

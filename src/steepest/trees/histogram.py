@@ -1,5 +1,7 @@
 """Histograms: for each feature and bin, the sums of a node's rows, as (features, bins * lanes)."""
 
+from typing import Any
+
 import numpy as np
 
 from steepest.core.kernels import kernel
@@ -52,7 +54,7 @@ def add_rows(
 @kernel(inline=True, allocates=False)
 def _fetch(
     by_row: np.ndarray, rows: np.ndarray, statistics: np.ndarray, i: int, first: int, last: int
-) -> tuple[int, int, int]:
+) -> tuple[Any, int, int]:
     """Row ``i`` and its statistics. Rows are scattered, so a later one is asked for as well."""
     ahead = np.int64(element(rows, min(i + _ROWS_AHEAD, len(rows) - 1)))
     prefetch(by_row, ahead * by_row.shape[1] + first)
@@ -94,7 +96,7 @@ def list_occupied(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarra
 
 
 @kernel(inline=True, allocates=False)
-def list_span(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -> int:
+def list_span(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -> Any:
     """List all bins from the lowest value to the highest: quicker, where few are empty."""
     first, last, has_missing = 1, bins - 1, np.int64(histogram[0] != 0)
     while first <= last and element(histogram, first * lanes) == 0:

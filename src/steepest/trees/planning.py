@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from steepest.core.kernels import kernel
-from steepest.trees.chance import draw_below
+from steepest.trees.chance import draw_below, scramble
 from steepest.trees.rows import all_equal
 from steepest.trees.splitting import POSITION
 from steepest.trees.steps import node_rows, row_count
@@ -46,7 +46,7 @@ def plan(sample: Sample, work: Workspace, seed: int) -> bool:
         if done == BUILD:
             state.sharded = True
         else:
-            _draw_features(state, work.features, work.drawn_for)
+            _draw_features(work)
             # Many rows of few features are divided by shard; otherwise the features are divided.
             is_tall = rows >= 2048 * state.shards and state.last < 64 * state.threads
             if state.keeps and state.shards > 1 and is_tall:
@@ -77,17 +77,16 @@ def _scale_to(bits: int, total: float) -> float:
 @kernel(allocates=False)
 def _start_tree(sample: Sample, work: Workspace, seed: int) -> None:
     state, features = work.state[0], work.features
-    state.random = seed
     state.count_bits = max(1, math.frexp(sample.totals[2])[1])
     state.gradient_scale = _scale_to(61, sample.totals[0])
     state.curvature_scale = _scale_to(62 - state.count_bits, sample.totals[1])
     state.node_count, state.waiting, state.free_count = 1, 0, state.slots
     state.parent = -1
-    state.smaller = state.larger = 0
+    state.smaller = state.larger = state.drawn = 0
     for slot in range(state.slots):
         work.free_slots[slot] = state.slots - 1 - slot
     root = work.nodes[0]
-    root.left, root.depth, root.slot = 0, 0, -1
+    root.left, root.depth, root.slot, root.key = 0, 0, -1, scramble(seed, 0)
 
     # Each feature is taken with the chance that leaves the right number, so they stay in order.
     taken, count = 0, features.shape[1]
@@ -154,17 +153,22 @@ def _free_slot(state: Any, node: Any, free_slots: np.ndarray) -> None:
 
 
 @kernel(inline=True, allocates=False)
-def _draw_features(state: Any, features: np.ndarray, drawn_for: np.ndarray) -> None:
+def _draw_features(work: Workspace) -> None:
     """Draw the next ``node_features`` for each child, by carrying on a shuffle of its list."""
-    count = state.tree_features
-    first, last = state.last, min(state.last + state.node_features, count)
+    state = work.state[0]
+    count, first = state.tree_features, state.last
+    last = min(first + state.node_features, count)
     for side in range(2):
         child = state.larger if side else state.smaller
+        features, swaps, key = work.features[side], work.swaps[side], work.nodes[child].key
+        for i in range(state.drawn - 1, first - 1, -1):  # Undo the last node's draws.
+            features[i], features[swaps[i]] = features[swaps[i]], features[i]
         for i in range(first, last):
             if state.node_features < count:
-                j = i + draw_below(count - i, state.random + np.uint64(1), (child << 32) + i)
-                features[side, i], features[side, j] = features[side, j], features[side, i]
-            drawn_for[side, features[side, i]] = child
+                swaps[i] = j = i + draw_below(count - i, key, 3 * i)
+                features[i], features[j] = features[j], features[i]
+            work.drawn_for[side, features[i]] = child
+    state.drawn = last if state.node_features < count else 0
     state.first, state.last = first, count if state.keeps else last
 
 
@@ -177,7 +181,8 @@ def _accept_offers(work: Workspace) -> bool:
         child = state.larger if side else state.smaller
         node, task = work.nodes[child], 0
         for other in range(1, state.tasks):
-            if work.offers[other, side].gain > work.offers[task, side].gain:
+            offer, best = work.offers[other, side], work.offers[task, side]
+            if offer.gain > best.gain or (offer.gain == best.gain and offer.feature < best.feature):
                 task = other
         offer, accepted = work.offers[task, side], False
         if node.open and offer.gain >= 0:
@@ -222,6 +227,7 @@ def _split_node(work: Workspace, parent: int) -> None:
     for child in range(left, left + 2):
         node = work.nodes[child]
         node.left, node.depth, node.slot = 0, work.nodes[parent].depth + 1, -1
+        node.key = scramble(work.nodes[parent].key, left - child - 2)
     is_left = row_count(work.sums[left], state) <= row_count(work.sums[left + 1], state)
     state.smaller, state.larger = left + 1 - is_left, left + is_left
 

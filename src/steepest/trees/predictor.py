@@ -8,11 +8,14 @@ from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
 from steepest.core.threads import map_threads, row_blocks, thread_count
 from steepest.core.validation import read_only
+from steepest.core.vectors import prefetch
 from steepest.trees.binning import CATEGORY_BINS, INFINITY_MESSAGE, Bins, category_bin, dense
 from steepest.trees.grower import Grown
 from steepest.trees.intrinsics import element
 
 _STEPS_IN_LOCKSTEP = 8
+_ROWS_TOGETHER = 64
+_TILE_BYTES = 800_000
 _BLOCK_CELLS = 1 << 19
 
 
@@ -140,8 +143,8 @@ def leaf_numbers(trees: Trees, X: Any, n_jobs: int | None) -> np.ndarray:
 
 
 @kernel(inline=True, allocates=False)
-def _load_tile(X: np.ndarray, trees: Trees, tile: np.ndarray) -> int:
-    """Copy rows as float64, with a category as its bin. Returns the cells a value takes, or 0.
+def _load_tile(X: np.ndarray, trees: Trees, tile: np.ndarray, as_bytes: np.ndarray) -> int:
+    """Copy rows, with a category's bin in its first byte. Returns the cells a value takes, or 0.
 
     NaN is above no threshold, so it goes left. Where any is present, each value is followed by a
     copy with infinity for NaN, which the nodes that send missing values right read instead.
@@ -160,40 +163,46 @@ def _load_tile(X: np.ndarray, trees: Trees, tile: np.ndarray) -> int:
     for k in range(len(trees.category_features)):
         for row in range(rows):
             i = row * features + trees.category_features[k]
-            level = category_bin(trees.levels[k], element(X, i))
-            tile[i << missing] = np.int64(level).view(np.float64)
+            as_bytes[(i << missing) * tile.itemsize] = category_bin(trees.levels[k], element(X, i))
     return 0 if infinite else 1 + missing
 
 
+class _Walk(NamedTuple):
+    """One tree, and a few rows of a tile."""
+
+    links: np.ndarray
+    thresholds: np.ndarray
+    level_sets: np.ndarray
+    right_levels: np.ndarray
+    rows: np.ndarray
+    as_bytes: np.ndarray
+    stride: int
+    shift: int  # 1 where the tile has no second copy of each value.
+
+
 @kernel(inline=True, allocates=False)
-def _step(tree: tuple[np.ndarray, ...], row: np.ndarray, form: tuple[int, bool], node: int) -> int:
+def _step(walk: _Walk, has_categories: bool, row: int, node: int) -> int:
     """The child that a row goes to. There is no branch on the data, so many rows overlap."""
-    links, thresholds, level_sets, right_levels = tree
-    shift, has_categories = form
-    value = element(row, element(links, 2 * node) >> shift)
-    child = element(links, 2 * node + 1) + (value > element(thresholds, node))
+    cell = row * walk.stride + (element(walk.links, 2 * node) >> walk.shift)
+    is_above = element(walk.rows, cell) > element(walk.thresholds, node)
+    child = element(walk.links, 2 * node + 1) + is_above
     if has_categories:
-        level = np.float64(value).view(np.int64) & 255
-        word = element(right_levels, 4 * element(level_sets, node) + (level >> 6))
+        level = np.int64(element(walk.as_bytes, cell * walk.rows.itemsize))
+        word = element(walk.right_levels, 4 * element(walk.level_sets, node) + (level >> 6))
         child += (word >> (level & 63)) & 1
     return child
 
 
 @kernel(inline=True, allocates=False)
 def _descend(
-    tree: tuple[np.ndarray, ...],
-    depth: int,
-    tile: np.ndarray,
-    form: tuple[int, bool],
-    at: np.ndarray,
-    walking: np.ndarray,
+    walk: _Walk, has_categories: bool, depth: int, at: np.ndarray, walking: np.ndarray
 ) -> None:
-    """Set ``at`` to the leaf of each row of ``tile``."""
+    """Set ``at`` to the leaf of each row."""
     for i in range(len(at)):
-        at[i] = _step(tree, tile[i], form, 0)
+        at[i] = _step(walk, has_categories, i, 0)
     for _ in range(1, min(depth, _STEPS_IN_LOCKSTEP)):
         for i in range(len(at)):
-            at[i] = _step(tree, tile[i], form, at[i])
+            at[i] = _step(walk, has_categories, i, at[i])
     # Further down, rows that have reached a leaf drop out.
     left = len(at) if depth > _STEPS_IN_LOCKSTEP else 0
     for i in range(left):
@@ -201,10 +210,11 @@ def _descend(
     while left:
         still = 0
         for j in range(left):
-            i = np.uint64(walking[j])
-            node = _step(tree, tile[i], form, at[i])
-            at[i], walking[np.uint64(still)] = node, i
-            still += element(tree[0], 2 * node + 1) != node
+            i = walking[j]
+            node = element(at, i)
+            child = _step(walk, has_categories, i, node)
+            at[np.uint64(i)], walking[np.uint64(still)] = child, i
+            still += child != node
         left = still
 
 
@@ -212,17 +222,18 @@ def _descend(
 def _add_leaf_values(X: np.ndarray, trees: Trees, sums: np.ndarray) -> bool:
     """Walk a tile of rows through each tree in turn. False if ``X`` holds an infinity."""
     rows, features = X.shape
-    # Small trees stay in cache, so the tile should; large ones are worth reusing for more rows.
-    tile_rows = min(rows, 64 if len(trees.links) < 1024 * len(trees.depths) else 1024)
-    room = np.empty(2 * tile_rows * features)
-    at, walking = np.empty(tile_rows, np.int64), np.empty(tile_rows, np.int64)
+    # Small trees all stay in cache. A large one is loaded for as many rows as fit beside it.
+    tile_rows = _ROWS_TOGETHER
+    if len(trees.links) > 40_000:
+        tile_rows = max(256, _TILE_BYTES // (features * X.itemsize))
+    tile = np.empty(2 * min(rows, tile_rows) * features, X.dtype)
+    as_bytes, places = tile.view(np.uint8), np.empty((2, 4 * _ROWS_TOGETHER), np.int64)
     for first in range(0, rows, tile_rows):
-        size = min(tile_rows, rows - first)
-        cells = _load_tile(X[first : first + size], trees, room)
+        block = slice(first, first + tile_rows)
+        cells = _load_tile(X[block], trees, tile, as_bytes)
         if cells == 0:
             return False
-        tile = room[: size * cells * features].reshape(size, cells * features)
-        _walk_trees(trees, tile, 2 - cells, at[:size], walking, sums[first:])
+        _walk_trees(trees, tile, as_bytes, cells * features, 2 - cells, places, sums[block])
     return True
 
 
@@ -230,21 +241,30 @@ def _add_leaf_values(X: np.ndarray, trees: Trees, sums: np.ndarray) -> bool:
 def _walk_trees(
     trees: Trees,
     tile: np.ndarray,
+    as_bytes: np.ndarray,
+    stride: int,
     shift: int,
-    at: np.ndarray,
-    walking: np.ndarray,
+    places: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    outputs, width = sums.shape[1], trees.values.shape[1]
+    (rows, outputs), width, together = sums.shape, trees.values.shape[1], places.shape[1]
     for number in range(len(trees.depths)):
-        root, depth = trees.roots[number], trees.depths[number]
-        links, values = trees.links[root:], trees.values[root:]
-        tree = links, trees.thresholds[root:], trees.level_sets[root:], trees.right_levels
-        if len(trees.level_sets):  # Each branch compiles to a loop of its own.
-            _descend(tree, depth, tile, (shift, True), at, walking)
-        else:
-            _descend(tree, depth, tile, (shift, False), at, walking)
-        for k in range(width):
-            column = sums[:, k if width > 1 else number % outputs]
-            for i in range(len(at)):
-                column[i] += element(values, at[i] * width + k)
+        root, end, depth = trees.roots[number], trees.roots[number + 1], trees.depths[number]
+        if rows > together and 16 * rows > end - root:  # Loading in order beats waiting for each.
+            for node in range(root, end, 8):
+                prefetch(trees.links, 2 * node)
+                prefetch(trees.thresholds, node)
+        links, thresholds, values = trees.links[root:], trees.thresholds[root:], trees.values[root:]
+        sets, levels = trees.level_sets[root:], trees.right_levels
+        for first in range(0, rows, together):
+            start, at = first * stride, places[0, : min(together, rows - first)]
+            cells, raw = tile[start:], as_bytes[start * tile.itemsize :]
+            walk = _Walk(links, thresholds, sets, levels, cells, raw, stride, shift)
+            if len(trees.level_sets):  # Each branch compiles to loops of its own.
+                _descend(walk, True, depth, at, places[1])
+            else:
+                _descend(walk, False, depth, at, places[1])
+            for k in range(width):
+                column = sums[first:, k if width > 1 else number % outputs]
+                for i in range(len(at)):
+                    column[i] += element(values, at[i] * width + k)

@@ -34,14 +34,14 @@ def quantise(
     copies, pairs = sample.copies[start:stop], statistics[2 * start : 2 * stop]
     gradient_scale, curvature_scale = state.gradient_scale, state.curvature_scale
     bits, most_counted = state.count_bits, 1 << 31 if state.count_copies else 1
-    total_packed = total_gradient = 0
+    total_packed = total_gradient = np.int64(0)
     for i in range(len(copies)):
         # Rows that are not used took no part in the scale, and could overflow it.
         count = np.int64(copies[i])
         used = 1.0 if count else 0.0
         curvature = np.int64(np.rint(curvatures[i] * used * curvature_scale))
         gradient = np.int64(np.rint(gradients[i] * used * gradient_scale)) * count
-        packed = (max(curvature, 1) * count << bits) + min(count, most_counted)
+        packed = ((curvature + (curvature == 0)) * count << bits) + min(count, most_counted)
         pairs[np.uint64(2 * i)], pairs[np.uint64(2 * i + 1)] = packed, gradient
         total_packed += packed
         total_gradient += gradient
@@ -58,7 +58,7 @@ class _Test(NamedTuple):
     """Which rows go left. Row r's bin is ``bins.flat[start + r * step]``."""
 
     bins: np.ndarray
-    start: int
+    start: Any
     step: int
     right_levels: np.ndarray
     shift: np.uint64  # 1 turns the missing bin, unsigned, into the greatest.
@@ -66,7 +66,7 @@ class _Test(NamedTuple):
 
 
 @kernel(inline=True, allocates=False)
-def _goes_left(test: _Test, categorical: bool, row: int) -> int:
+def _goes_left(test: _Test, categorical: bool, row: int) -> Any:
     found = np.int64(element(test.bins, test.start + row * test.step))
     if categorical:
         return ~element(test.right_levels, found >> 6) >> (found & 63) & 1

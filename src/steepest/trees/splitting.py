@@ -155,7 +155,7 @@ def improve_split(
     occupied: np.ndarray,
     feature: int,
     categorical: bool,
-    node: int,
+    node_key: int,
     total: np.ndarray,
     state: Any,
     scratch: Scratch,
@@ -176,13 +176,13 @@ def improve_split(
         if categorical:
             _sort_levels(histogram, sequence, attempt + 1, total, state, scratch.running[0])
         if state.random_cuts:
-            first = draw_below(last, state.random, (node << 32) + feature)
+            first = draw_below(last, node_key, 3 * feature + 1)
             last = first + 1
         in_a_row = sequence[-1] - sequence[0] < len(sequence) and not categorical
         key = _best_cut(histogram, sequence, in_a_row, first, last, total, state, scratch)
-        luck = draw_below(POSITION, ~state.random, (node << 32) + feature) if state.shuffle else 0
+        luck = draw_below(POSITION, node_key, 3 * feature + 2) if state.shuffle else 0
         gain = np.int64(key & ~POSITION | luck).view(np.float64)
-        if key < 0 or gain <= best.gain:
+        if key < 0 or gain < best.gain or (gain == best.gain and feature >= best.feature):
             continue
 
         cut = POSITION - (key & POSITION)

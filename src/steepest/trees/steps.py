@@ -126,7 +126,16 @@ def search_features(data: Binned, sample: Sample, work: Workspace, task: int, th
                 occupied = scratch.order[:count]
                 best, sums = work.offers[task, side], work.offer_sums[task, side]
                 improve_split(
-                    cells, occupied, feature, categorical, child, total, state, scratch, best, sums
+                    cells,
+                    occupied,
+                    feature,
+                    categorical,
+                    node.key,
+                    total,
+                    state,
+                    scratch,
+                    best,
+                    sums,
                 )
                 if not keeps:
                     histogram.clear_bins(cells, occupied, lanes)

@@ -57,7 +57,6 @@ STATE = _record(
     panel=int,  # Features whose histograms are filled together.
     slots=int,
     # For the tree in hand:
-    random=np.uint64,
     gradient_scale=float,
     curvature_scale=float,
     count_bits=int,
@@ -74,10 +73,12 @@ STATE = _record(
     sharded=bool,  # Whether the shards have filled histograms of the smaller one already.
     first=int,  # The positions in the feature lists that are being searched.
     last=int,
+    drawn=int,  # How far the children's feature lists have been shuffled.
 )
 NODE = _record(
     value=float,
     priority=float,
+    key=np.uint64,  # A hash of the path here: it seeds the node's draws, in any order of growth.
     left=np.int32,  # The right child follows it. 0 at a leaf.
     depth=np.int32,
     slot=np.int32,  # Its kept histograms, or -1.
@@ -130,6 +131,7 @@ class Workspace(NamedTuple):
     offer_sums: np.ndarray  # (threads, 2, lanes)
     frontier: np.ndarray  # (nodes,) a heap of the nodes that can be split
     features: np.ndarray  # (3, features) in the order drawn for each child, and for the tree
+    swaps: np.ndarray  # (2, features) the position from which each was drawn
     drawn_for: np.ndarray  # (2, features) the last node for which a feature was drawn
     histograms: np.ndarray  # (a panel a thread, then slots of tree_features; bins * lanes)
     free_slots: np.ndarray
@@ -179,6 +181,7 @@ def new_workspace(data: Binned, rules: Rules, threads: int, max_copies: int) -> 
         offer_sums=np.zeros((threads, 2, lanes), np.int64),
         frontier=np.empty(nodes, np.int32),
         features=np.empty((3, features), np.int64),
+        swaps=np.empty((2, features), np.int64),
         drawn_for=np.empty((2, features), np.int64),
         histograms=_aligned_zeros(histogram_count, stride),
         free_slots=np.empty(slots, np.int32),

@@ -32,7 +32,7 @@ class Curves(TransformerMixin, BaseEstimator):
     knots : hinges max(0, x - t) at this many quantiles t of each feature
     landmarks : Gaussian bumps around this many of the rows, which approximate a kernel model
 
-    They are made from values held within the training range, so only straight terms extrapolate.
+    They are made from values held near the training range, so only straight terms run on far.
     """
 
     def __init__(self, degree: int = 1, knots: int = 0, landmarks: int = 0) -> None:
@@ -92,7 +92,8 @@ class Curves(TransformerMixin, BaseEstimator):
     def transform(self, X: np.ndarray) -> np.ndarray:
         if (self.degree, self.knots, self.landmarks) == (1, 0, 0):
             return X
-        held = np.clip(X, self.low_, self.high_)
+        margin = (self.high_ - self.low_) / 4
+        held = np.clip(X, self.low_ - margin, self.high_ + margin)
         made = [X, np.maximum(held[:, self.hinges_[:, 0].astype(int)] - self.hinges_[:, 1], 0)]
         if self.degree > 1:
             made.append(self.products_.transform(held[:, self.multiplied_]) / self.scales_)

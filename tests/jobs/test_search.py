@@ -1,0 +1,156 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.model_selection import KFold
+
+import steepest
+from steepest import SteepestError
+from steepest.diagnosis.metrics import get_metric
+from steepest.jobs.search import blend, choose_model
+from steepest.jobs.search.expansions import Curves, LevelMeans
+from steepest.tables import load_table
+
+
+def search(columns, y, n_classes=None, **options):
+    table, task = load_table(pl.DataFrame(columns)), "classification" if n_classes else "regression"
+    options = {"metric": get_metric(None, task, n_classes)} | options
+    folds = list(KFold(3, shuffle=True, random_state=0).split(y))
+    return choose_model(
+        table.features,
+        y,
+        task=task,
+        n_classes=n_classes,
+        schema=table.schema,
+        folds=folds,
+        **options,
+    )
+
+
+def numbers(rows, seed=0):
+    random = np.random.default_rng(seed)
+    return random, {name: random.normal(size=rows) for name in "abc"}
+
+
+def share_of(choice, family):
+    return sum(entry["weight"] for entry in choice.leaderboard if entry["family"] == family)
+
+
+def test_a_line_is_won_by_linear_models_and_steps_by_trees():
+    random, x = numbers(600)
+    noise = 0.1 * random.normal(size=600)
+    assert share_of(search(x, 2 * x["a"] - x["b"] + noise), "linear") > 0.8
+    assert share_of(search(x, 3.0 * (x["a"] > 0) * (x["b"] > 0.5) + noise), "linear") < 0.2
+
+
+def test_the_degree_is_tuned():
+    random, x = numbers(300)
+    choice = search(
+        x, x["a"] ** 3 + x["b"] * x["c"] + 0.1 * random.normal(size=300), family="linear"
+    )
+    assert choice.settings["degree"] == 3
+
+
+def test_noise_scores_at_chance_even_with_a_category_for_every_other_row():
+    random, x = numbers(1000)
+    x["code"] = [f"c{n}" for n in random.integers(0, 400, 1000)]
+    choice = search(x, random.integers(0, 2, 1000), 2)
+    assert choice.leaderboard[0]["score"] == pytest.approx(np.log(2), abs=0.01)
+    assert np.abs(choice.model.predict_proba(pl.DataFrame(x)) - 0.5).mean() < 0.08
+
+
+def test_the_same_seed_gives_the_same_model_on_any_threads_and_it_saves(tmp_path):
+    random, x = numbers(400)
+    x["kind"] = random.choice(list("pqrs"), 400)
+    y = np.exp(x["a"] + (x["kind"] == "p") + 0.3 * random.normal(size=400))
+    one, two = (search(x, y, n_jobs=n_jobs) for n_jobs in (1, 2))
+    assert any("log target" in entry["name"] for entry in one.leaderboard if entry["weight"])
+    steepest.save(two.model, tmp_path / "m.steepest")
+    loaded, frame = steepest.load(tmp_path / "m.steepest"), pl.DataFrame(x)
+    np.testing.assert_array_equal(one.model.predict(frame), loaded.predict(frame))
+
+
+def test_a_class_of_one_row_keeps_its_column():
+    _, x = numbers(90)
+    y = np.where(np.arange(90) == 0, 1, 2 * (x["a"] > 0))
+    choice = search(x, y, 4)
+    assert choice.validation_predictions.shape == (90, 4)
+    np.testing.assert_allclose(choice.model.predict_proba(pl.DataFrame(x)).sum(axis=1), 1)
+
+
+def test_settings_of_the_best_candidate_give_it_again():
+    random, x = numbers(300)
+    y = np.sign(x["a"]) + random.normal(size=300)
+    first = search(x, y, family="boosting")
+    again = search(x, y, family="boosting", params=first.settings)
+    best = next(entry for entry in first.leaderboard if entry.get("settings") == first.settings)
+    assert again.leaderboard[0]["score"] == pytest.approx(best["score"])
+
+
+def test_an_unknown_setting_gets_a_suggestion():
+    _, x = numbers(50)
+    with pytest.raises(SteepestError, match="Did you mean 'max_depth'"):
+        search(x, x["a"], params={"max_dept": 3})
+
+
+def test_ctrl_c_keeps_the_best_model_so_far():
+    def interrupt(_, text):
+        if "32 leaves" in text:
+            raise KeyboardInterrupt
+
+    _, x = numbers(200)
+    choice = search(x, x["a"], n_jobs=1, on_progress=interrupt)
+    assert choice.interrupted
+    assert [entry["name"] for entry in choice.leaderboard] == ["linear", "boosting, random cuts"]
+    np.testing.assert_allclose(choice.model.predict(pl.DataFrame(x)), x["a"], atol=1e-3)
+
+
+def test_a_budget_with_no_time_in_it_still_gives_a_model():
+    _, x = numbers(200)
+    assert [entry["name"] for entry in search(x, x["a"], budget=1e-9).leaderboard] == ["linear"]
+
+
+def test_the_single_candidate_refits_on_other_columns():
+    random, x = numbers(200)
+    x["kind"] = random.choice(list("pqr"), 200)
+    y = random.normal(size=200)
+    frame = pl.DataFrame(x).drop("a").with_columns(new=y)
+    single = clone(search(x, y, family="tree").single).set_params(learn__max_depth=5)
+    assert single.fit(frame, y).score(frame, y) > 0.8
+
+
+def test_blending_finds_two_halves_and_leaves_out_noise():
+    random = np.random.default_rng(0)
+    y, error = random.normal(size=(2, 2000))
+    found = [y + error, y - error, random.normal(size=2000)]
+    shares = blend.choose_weights(found, y, None, get_metric("rmse", "regression", None))
+    assert shares.tolist() == [0.5, 0.5, 0]
+
+
+def test_calibration_undoes_overconfidence_and_leaves_the_truth_alone():
+    random = np.random.default_rng(0)
+    logits = random.normal(size=20_000)
+    y = (random.random(20_000) < expit(logits)).astype(int)
+    true, bold = (np.column_stack([expit(-z), expit(z)]) for z in (logits, 2 * logits + 1))
+    mended = blend.recalibrated(bold, blend.fit_calibration(bold, y, None))
+    assert np.abs(mended - true).max() < 0.02
+    assert (
+        np.abs(blend.recalibrated(true, blend.fit_calibration(true, y, None)) - true).max() < 0.02
+    )
+
+
+def test_level_means_never_hold_a_rows_own_target():
+    random = np.random.default_rng(0)
+    codes, y = random.integers(0, 1000, (3000, 1)).astype(float), random.normal(size=3000)
+    means = LevelMeans()
+    crossed = means.fit_transform(codes, y, np.array([True]))[:, 1]
+    assert abs(np.corrcoef(crossed, y)[0, 1]) < 0.06
+    assert np.corrcoef(means.transform(codes)[:, 1], y)[0, 1] > 0.4
+
+
+def test_curves_do_not_run_away_outside_the_training_range():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    curves = Curves(degree=3, knots=3, landmarks=20).fit(X, X[:, 0])
+    edge, far = curves.transform(np.array([[10, 10], [1e6, 1e6]]))
+    np.testing.assert_allclose(edge[2:], far[2:])
