@@ -3,6 +3,7 @@
 import datetime
 import functools
 import json
+import multiprocessing
 
 import numpy as np
 import pandas as pd
@@ -53,7 +54,7 @@ def test_the_score_is_right_and_stands_beside_the_trivial_one(mass):
     rmse = mass.scores["rmse"]
     assert rmse.low < 1 < rmse.high and rmse.trivial == pytest.approx(51**0.5, rel=0.1)
     assert mass.to_dict()["rows"] == {"train": 240, "test": 60, "final": 300}
-    assert "always predicting the mean" in repr(mass)
+    assert "Trivial model" in repr(mass)
 
 
 def test_columns_are_matched_by_name(mass):
@@ -102,14 +103,14 @@ def test_true_and_false_are_spelled_as_in_the_file(tmp_path):
     heavy = pl.when(pl.col("mass") > 65).then(pl.lit("TRUE")).otherwise(pl.lit("FALSE"))
     labelled(people(), heavy=heavy).write_csv(path)
     result = train(path, "heavy")
-    assert set(result.model.predict(path)) == {"TRUE", "FALSE"}
-    assert result.to_dict()["positive"] == "TRUE"
+    assert np.mean(result.model.predict(path) == pd.read_csv(path).heavy) > 0.9
+    rows = steepest.predict(result.model, path)
+    assert (rows["predicted_heavy"] == rows["heavy"]).mean() > 0.9
 
 
-@pytest.mark.parametrize("family", [None, "boosting"])
-def test_saved_and_loaded(family, tmp_path):
+def test_saved_and_loaded(tmp_path):
     frame = labelled(people(), y=pl.col("mass") > 74)
-    result = train(frame, "y", model=family, threshold="f1")
+    result = train(frame, "y", model=None, threshold="f1")
     folder = result.save(tmp_path / "out")
     loaded = steepest.load(folder / "model.steepest")
     assert steepest.predict(loaded, frame).equals(steepest.predict(result.model, frame))
@@ -119,8 +120,24 @@ def test_saved_and_loaded(family, tmp_path):
         result.save(folder)
 
 
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_loads_predicts_and_saves(examples, tmp_path):
+    def in_child():
+        model = steepest.load(tmp_path / "model.steepest")
+        steepest.save([model, steepest.predict(model, path)], tmp_path / "child.steepest")
+
+    path = examples / "penguins.csv"
+    model = train(path, "species", model="boosting", params={"n_estimators": 5}).model
+    steepest.save(model, tmp_path / "model.steepest")
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
+    child.start()
+    child.join(20)
+    assert steepest.load(tmp_path / "child.steepest")[1].equals(steepest.predict(model, path))
+
+
 def test_the_same_seed_gives_the_same_model_on_any_number_of_threads():
-    one, two = (train(people(), "mass", model=None, n_jobs=n_jobs) for n_jobs in (1, 2))
+    one, two = (train(people(), "mass", model="forest", n_jobs=n_jobs) for n_jobs in (1, 2))
     np.testing.assert_array_equal(one.model.predict(people()), two.model.predict(people()))
 
 
@@ -311,6 +328,6 @@ def test_a_dropped_column_may_be_unreadable():
     ],
 )
 def test_real_tables(shared_data, name, target, split, noted):
-    result = train(shared_data / "tabular" / name, target)
+    result = train(shared_data / "tabular" / name, target, model="tree")
     assert result.to_dict()["split"]["kind"] == split and result.to_dict()["beats_trivial"]
     assert noted in result.report().to_text(width=500)

@@ -44,8 +44,8 @@ def added_columns(model: TableModel, table: Table, **asked: Any) -> pl.DataFrame
     for name in asked.keys() - set(model.options):
         raise SteepestError(f"--{name} does not apply to a {type(model).__name__}. Leave it out.")
     added = model.predict_table(table.features, **asked)
-    taken, names = set(table.cells.columns), {}
-    for name in added.columns:
-        names[name] = free_name(name, taken)
-        taken.add(names[name])
-    return added.rename(names)
+    taken, columns = set(table.cells.columns), []
+    for column in added:
+        columns.append(column.alias(free_name(column.name, taken)))
+        taken.add(columns[-1].name)
+    return pl.DataFrame(columns)

@@ -12,6 +12,7 @@ from steepest.jobs.supervised import Predictor
 from steepest.jobs.targets import Target
 from steepest.report.words import count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
+from steepest.tables.series import require_engine
 
 _FOR_NUMBERS = ("rmse", "mae", "r2")
 _FOR_TWO_CLASSES = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
@@ -71,8 +72,9 @@ def read_labelled(
     options: ReadOptions | None,
 ) -> Table:
     """Rows to score. The schema's other columns, for weights and intervals, may be absent."""
+    require_engine("Scoring")
     optional = set(schema.names) - {*features, *targets}
-    table = load_table(source, schema, options, optional=optional)
+    table = load_table(source, schema, options, optional=optional, echo=False)
     for name in targets:
         if name not in table.frame.columns:
             raise SteepestError(f"The rows to score lack the target column {name!r}.")

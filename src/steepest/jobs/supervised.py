@@ -32,7 +32,7 @@ class Predictor:
         """Numbers (m,), or probabilities (m, K)."""
         if frame.is_empty():
             return np.empty((0, *np.shape(self.trivial)))
-        rows = frame.select(self.features)
+        rows = frame[self.features]  # Unlike select, this works in a forked process.
         if self.target.task == "regression":
             return np.asarray(self.estimator.predict(rows), np.float64)
         return np.asarray(self.estimator.predict_proba(rows), np.float64)
@@ -133,7 +133,10 @@ class SupervisedModel(TableModel):
 
         for predictor in self.predictors:
             target, outputs = predictor.target, predictor.outputs(frame)
-            add(f"predicted_{target.name}", predictor.answers(outputs))
+            answers = predictor.answers(outputs)
+            if target.spellings:
+                answers = np.array(target.spellings)[answers.astype(int)]
+            add(f"predicted_{target.name}", answers)
             if target.classes is not None:
                 whose = f"{target.name}_" if len(self.predictors) > 1 else ""
                 for label, probabilities in zip(target.classes, outputs.T, strict=True):

@@ -21,7 +21,7 @@ class TableModel:
 
     def read(self, rows: Any) -> pl.DataFrame:
         """A path, or a pandas or Polars frame, matched by name and typed as in training."""
-        table = load_table(rows, self.schema)
+        table = load_table(rows, self.schema, echo=False)
         warn_of_surprises(table)
         return table.features
 

@@ -24,9 +24,9 @@ class Target:
 
     name: str
     task: str
-    classes: np.ndarray | None = None  # The labels as the user wrote them.
-    values: tuple[Any, ...] = ()  # The same, as the table reader types them: "yes" may be True.
+    classes: np.ndarray | None = None
     positive: int = 1
+    spellings: tuple[str, ...] = ()  # How the file wrote False and True, for writing them back.
 
     @property
     def n_classes(self) -> int | None:
@@ -41,10 +41,9 @@ class Target:
         return column.replace_strict(distinct, codes).to_numpy(writable=True)
 
     def _code(self, value: Any) -> int:
-        if value in self.values:
-            return self.values.index(value)
-        position = _position(value, [] if self.classes is None else self.classes.tolist())
-        return len(self.values) if position is None else position
+        labels = [] if self.classes is None else self.classes.tolist()
+        position = _position(value, labels)
+        return len(labels) if position is None else position
 
 
 def read_target(
@@ -66,7 +65,7 @@ def read_target(
     values = column.unique().sort()
     if len(values) == 1:
         raise SteepestError(
-            f"The target {name!r} has only one value, {_label(table, name, values[0])!r}, so there "
+            f"The target {name!r} has only one value, {values[0]!r}, so there "
             "is nothing to learn. Add rows of another class or value, or choose another column."
         )
     if (task or _likely_task(column, hint)) == "regression":
@@ -79,11 +78,10 @@ def read_target(
     _check_class_count(column, len(values))
     if values.dtype.is_float() and (values == values.round()).all() and _is_small(values):
         values = values.cast(pl.Int64)
-    labels = [_label(table, name, value) for value in values]
-    classes = np.array(labels, dtype=object if isinstance(labels[0], str) else None)
-    return Target(
-        name, "classification", classes, tuple(values), _positive(column, labels, positive)
-    )
+    labels = values.to_list()
+    classes = np.array(labels, dtype=object if values.dtype == pl.String else None)
+    positive = _positive(column, labels, positive)
+    return Target(name, "classification", classes, positive, _spellings(table, name))
 
 
 def _is_small(values: pl.Series) -> bool:
@@ -147,12 +145,11 @@ def _check_class_count(column: pl.Series, classes: int) -> None:
     )
 
 
-def _label(table: Table, name: str, value: Any) -> Any:
-    """The table's usual spelling of a yes or no. Any other value is its own label."""
-    if not isinstance(value, bool) or table.cells[name].dtype == pl.Boolean:
-        return value
-    spelling = table.cells[name].filter(table.frame[name] == value).mode().sort()[0]
-    return spelling.strip() if isinstance(spelling, str) else spelling
+def _spellings(table: Table, name: str) -> tuple[str, ...]:
+    cells, values = table.cells[name], table.frame[name]
+    if values.dtype != pl.Boolean or cells.dtype != pl.String:
+        return ()
+    return tuple(cells.filter(values == truth).mode().sort()[0].strip() for truth in (False, True))
 
 
 def _positive(column: pl.Series, labels: list[Any], given: Any) -> int:

@@ -132,10 +132,10 @@ def _default(truth: np.ndarray, probability: np.ndarray, weights: np.ndarray | N
         probability[truth] >= 0.5, weights=None if weights is None else weights[truth]
     )
     if positives >= 2 * RARE or min(positives, recall) >= RARE:
-        return Threshold(0.5, "the likelier class")
+        return Threshold(0.5, "where it is the likelier class")
     cuts = _cuts(truth, probability, weights)
     # With little to go on, F1 is best for always saying yes, which is no more use than always no.
-    moderate = cuts.said_yes <= min(0.5, 5 * positives) * cuts.said_yes[-1]
+    moderate = cuts.said_yes <= min(2 * positives, max(positives, RARE)) * cuts.said_yes[-1]
     best = np.where(moderate, cuts.f1, -1).argmax()
     return Threshold(float(cuts.threshold[best]), "for the best F1 of the rarer class")
 

@@ -18,6 +18,7 @@ from steepest.jobs.train_diagnosis import findings_in
 from steepest.jobs.train_result import TargetResult, TrainResult
 from steepest.jobs.train_target import FAMILIES, Problem, Settings, pose, solve
 from steepest.tables import Note, ReadOptions, Schema, load_table
+from steepest.tables.series import require_engine
 
 
 def train(
@@ -95,10 +96,14 @@ def train(
     )  # fmt: skip
     on_progress = on_progress or (lambda fraction, text: None)
 
+    require_engine("Training")
     on_progress(0.0, "Reading")
     use = Mentioned(target, features, weight, group, time) if features else None
-    table = load_table(data, options=options, use=use, drop=Mentioned(drop))
+    table = load_table(data, options=options, use=use, drop=Mentioned(drop), echo=False)
     roles = assign_roles(table.schema, target, features, drop, weight, group, time)
+    if any(table.schema[name].holds == "boolean" for name in roles.targets):
+        # Only an echo shows whether the file says TRUE, True or true.
+        table = load_table(data, options=options, use=use, drop=Mentioned(drop))
     helpers = [name for name in (roles.weight, roles.group, roles.time) if isinstance(name, str)]
     in_use = [*roles.features, *roles.targets, *helpers]
     notes = _about(table.notes, in_use, table.schema)

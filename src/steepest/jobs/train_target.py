@@ -224,7 +224,7 @@ def _scored(problem: Problem, settings: Settings, choice: Any) -> TargetResult:
             notes.append(Note("threshold-unmet", (target.name,), message))
     test = score_rows(predictor, problem.test, problem.test_units, seed=settings.seed)
     return TargetResult(
-        predictor, test, problem.plan, problem.everything is None, len(problem.folds), threshold,
+        predictor, test, problem.plan, problem.everything is None, choice.folds, threshold,
         choice.leaderboard, notes, fitted_rows=len(learning),
     )  # fmt: skip
 

@@ -133,13 +133,14 @@ class Decoder:
             return texts.cast(getattr(pl, node["dtype"]))
         if node["dtype"] not in NUMBER_COLUMNS:
             raise allowed.UnknownNameError(str(node["dtype"])[:80])
+        dtype = getattr(pl, node["dtype"])(*node["arguments"])
+        if "items" in node:
+            physical = pl.Series(dtype=dtype).to_physical().dtype
+            return pl.Series(node["name"], self._each(node["items"]), physical).cast(dtype)
         values = self._array(node["values"])
         if values.ndim != 1 or values.dtype.kind not in "biuf":
             raise SteepestError("a column does not hold numbers")
-        series = pl.Series(node["name"], values)
-        if "nulls" in node:
-            series = series.scatter(self._array(node["nulls"]).astype(np.int64).ravel(), None)
-        return series.cast(getattr(pl, node["dtype"])(*node["arguments"]))
+        return pl.Series(node["name"], values).cast(dtype)
 
 
 def _restore(instance: Any, state: Any) -> None:

@@ -139,10 +139,11 @@ class Encoder:
         node["arguments"] = [
             getattr(dtype, name) for name in ("time_unit", "time_zone") if hasattr(dtype, name)
         ]
-        if series.has_nulls():
-            node["nulls"] = self._array(series.is_null().arg_true().to_numpy())
-        values = series.to_physical().fill_null(strategy="zero").to_numpy()
-        return node | {"values": self._array(values)}
+        # No step here uses Polars' query engine, which hangs in a forked process.
+        values = series.to_physical()
+        if series.null_count():
+            return node | {"items": self._each(values.to_list())}
+        return node | {"values": self._array(values.to_numpy())}
 
     def _refusal(self, what: str) -> SteepestError:
         place = ".".join(filter(None, self._path))
