@@ -9,21 +9,18 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
-from steepest.core.errors import SteepestError
 from steepest.core.validation import (
     FLOATS,
     check_number,
     encode_classes,
     row_weights,
     rows_to_predict,
-    with_class_weights,
 )
 from steepest.trees import frames
 from steepest.trees.predictor import Trees, check_trees
+from steepest.trees.weights import Weighting, choose_weighting, weight_sums
 from steepest.trees.workspace import NO_LIMIT
 
-MAX_ROWS = 250_000_000
-_MOST_REPEATS = 10
 _CHECKS = {"ensure_all_finite": False, "accept_sparse": "csr"}
 
 
@@ -37,21 +34,22 @@ class TreeEstimator(BaseEstimator):
     random_state: Any
     trees_: Trees
 
-    def _training_data(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        """A float matrix, and the targets as float64: for a classifier, class numbers."""
+    def _training_data(self, X: Any, y: Any, labels: Any = None) -> tuple[Any, np.ndarray]:
+        """A float matrix, and the targets as float64: for a classifier, class numbers.
+
+        Where ``X`` is a sample, ``labels`` are the categories of the whole table.
+        """
         check_number("max_depth", self.max_depth, 1, whole=True, optional=True)
         check_number("max_leaf_nodes", self.max_leaf_nodes, 2, whole=True, optional=True)
         self.__dict__.pop("trees_", None)  # A fit that fails must not leave the old trees behind.
         frame = frames.as_frame(X)
-        self.category_labels_ = frames.find_labels(frame) if frame is not None else {}
+        self.category_labels_ = labels or ({} if frame is None else frames.find_labels(frame))
         options = {"dtype": FLOATS, "y_numeric": not is_classifier(self), **_CHECKS}
         if frame is not None and frames.needs_encoding(frame, self.category_labels_):
             validate_data(self, X, y, skip_check_array=True)
             X, y = check_X_y(frames.encode(frame, self.category_labels_), y, **options)
         else:
             X, y = validate_data(self, X, y, **options)
-        if X.shape[0] > MAX_ROWS:
-            raise SteepestError(f"Trees take up to {MAX_ROWS:,} rows; got {X.shape[0]:,}.")
         self.is_categorical_ = frames.categorical_mask(
             self.categorical_features,
             self.category_labels_,
@@ -75,28 +73,26 @@ class TreeEstimator(BaseEstimator):
         return rows_to_predict(self, X, **_CHECKS)
 
     def _weights(self, sample_weight: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """How many times each row counts, as int32, and the weight of each of those copies.
+        """How many times each row counts, and the weight of each of those copies."""
+        weighting, weights = self._weighting_of(sample_weight, y)
+        return weighting.split(weights, y)
 
-        Small whole-number weights are repeated rows, in every way. Other weights scale the loss.
-        """
+    def _weighting_of(self, sample_weight: Any, y: np.ndarray) -> tuple[Weighting, Any]:
         weights = row_weights(sample_weight, len(y))
-        repeats = np.ones(len(y), np.int32)
-        whole = weights is not None and not (weights % 1).any()
-        total = np.inf if weights is None else weights.sum()
-        rest = weights
-        if weights is not None and whole and total <= min(_MOST_REPEATS * len(y), MAX_ROWS):
-            repeats, rest = weights.astype(np.int32), None
-        if (class_weight := getattr(self, "class_weight", None)) is not None:
-            rest = with_class_weights(weights, class_weight, self.classes_, y.astype(np.intp))
-            rest = row_weights(rest / np.maximum(repeats, 1), len(y))
-        if rest is not None:
-            repeats[rest == 0] = 0
-        return repeats, rest
+        has_class_weight = getattr(self, "class_weight", None) is not None
+        class_sums = np.bincount(y.astype(np.intp), weights) if has_class_weight else None
+        return self._weighting(weight_sums(weights, len(y)), class_sums), weights
+
+    def _weighting(self, sums: np.ndarray, class_sums: np.ndarray | None) -> Weighting:
+        classes = getattr(self, "classes_", None)
+        return choose_weighting(sums, getattr(self, "class_weight", None), classes, class_sums)
 
     def _seed(self) -> int:
-        if isinstance(self.random_state, Integral):  # Making a generator takes 0.2 ms.
-            return int(self.random_state) % 2**62
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+        """The first of a run of seeds, one a tree, far from any other ``random_state``'s."""
+        state = self.random_state
+        if not isinstance(state, Integral):  # Making a generator takes 0.2 ms.
+            state = check_random_state(state).randint(2**31 - 1)
+        return (int(state) << 30) % 2**62
 
     def _limits(self, rows: int) -> dict[str, Any]:
         """The rules that every tree estimator takes from the same parameters."""

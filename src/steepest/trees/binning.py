@@ -43,6 +43,12 @@ def dense(block: Any) -> np.ndarray:
     return block.toarray() if sparse.issparse(block) else block
 
 
+def rows_for_bins(rows: int) -> np.ndarray:
+    if rows <= _SAMPLE_ROWS:
+        return np.arange(rows)
+    return np.sort(np.random.default_rng(0).choice(rows, _SAMPLE_ROWS, replace=False))
+
+
 def find_bins(
     X: Any,
     used: np.ndarray,
@@ -53,8 +59,7 @@ def find_bins(
 ) -> Bins:
     """Bins of about equal size, from a sample of the rows where ``used`` is above zero."""
     rows: Any = np.flatnonzero(used)
-    if len(rows) > _SAMPLE_ROWS:
-        rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), _SAMPLE_ROWS, False))]
+    rows = rows[rows_for_bins(len(rows))]
     copies, features = used[rows], X.shape[1]
     max_bins = min(max_bins, len(rows))
     width = 1 << max(max_bins, CATEGORY_BINS - 1 if categorical.any() else 1).bit_length()

@@ -9,12 +9,15 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
 from steepest.core.errors import SteepestError
-from steepest.core.validation import check_choice, check_number
+from steepest.core.partitions import Partitions, as_partitions, is_partitioned
+from steepest.core.validation import check_choice, check_number, row_weights
 from steepest.trees import gradients
 from steepest.trees.base import TreeEstimator, class_columns, keep_parameters, shares
-from steepest.trees.binning import bin_rows, find_bins
+from steepest.trees.binning import Bins, bin_rows, find_bins, rows_for_bins
 from steepest.trees.predictor import join_trees, sum_trees
-from steepest.trees.rounds import Rounds
+from steepest.trees.rounds import LocalRounds, Rounds
+from steepest.trees.shard import Labelled, Shard, Task, choose_start, hold_out
+from steepest.trees.weights import Weighting
 from steepest.trees.workspace import Rules
 
 _MIN_LEVEL_ROWS = 5
@@ -96,7 +99,7 @@ class _GradientBoosting(TreeEstimator):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         X_val: Any = None,
@@ -120,7 +123,7 @@ class _GradientBoosting(TreeEstimator):
     def start(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         X_val: Any = None,
@@ -131,61 +134,71 @@ class _GradientBoosting(TreeEstimator):
         self._check_parameters()
         if (X_val is None) != (y_val is None):
             raise SteepestError("Give both X_val and y_val, or neither.")
+        if is_partitioned(X):
+            rows = as_partitions(X, y, sample_weight).derive()
+            return self._start_on_partitions(rows, X_val, y_val, sample_weight_val)
         X, y = self._training_data(X, y)
-        seed, parts = self._seed(), [X]
-        repeats, weights = self._weights(sample_weight, y)
-        if weights is not None:
-            # Weights that sum to 1 would leave the penalty in charge of every leaf.
-            weights = weights / min(1.0, weights[repeats > 0].mean())
-
-        held = np.empty(0, np.intp)
+        seed, task, parts = self._seed(), self._task(), [X]
+        weighting, weights = self._weighting_of(sample_weight, y)
+        repeats, weights = weighting.split(weights, y)
+        held = hold_out(task, y, repeats, self._held_share(X_val), seed)
+        labelled = Labelled(y, repeats, weights, held)
+        bins = self._bins(X, labelled.training_repeats())
         if X_val is not None:
-            parts.append(self._rows(X_val, while_fitting=True))
-            y, repeats, weights, held = self._with_validation_rows(
-                y, repeats, weights, parts[1], y_val, sample_weight_val
-            )
-        elif self.early_stopping is True:
-            held = self._hold_out(y, repeats, seed)
-        held_weights = shares(repeats[held] * (1.0 if weights is None else weights[held]))
-        repeats[held] = 0
+            X_val, more = self._validation_rows(X_val, y_val, sample_weight_val, weighting)
+            parts, labelled = [X, X_val], labelled.followed_by(more)
+        shard = Shard(bin_rows(parts, bins, self.n_jobs), labelled, task)
+        start = choose_start(task, *shard.sums())
+        return LocalRounds(shard, bins, start, self._rules(start.copies), seed, self.n_jobs)
 
-        used = repeats[: X.shape[0]]
-        bins = find_bins(X, used, self.is_categorical_, self.max_bins, _MIN_LEVEL_ROWS, self.n_jobs)
-        data = bin_rows(parts, bins, self.n_jobs)
-        objective = self._objective(y, repeats, weights)
-        rules = self._rules(int(repeats.sum()), X.shape[1])
-        return Rounds(data, bins, rules, objective, (held, held_weights), seed, self.n_jobs)
+    def _start_on_partitions(
+        self, rows: Partitions, X_val: Any, y_val: Any, weights_val: Any
+    ) -> Rounds:
+        from steepest.trees import partitioned
+
+        if is_partitioned(X_val):
+            raise SteepestError(
+                "X_val must be in memory. Or leave it out, with early_stopping=True."
+            )
+        found = partitioned.survey(rows, is_classifier(self))
+        sample = rows.take(rows_for_bins(rows.rows))
+        X, y = self._training_data(sample.X, sample.y, found.labels)
+        if is_classifier(self):
+            y = np.searchsorted(found.classes, self.classes_)[y.astype(np.intp)]
+            self.classes_ = found.classes
+        weighting = self._weighting(found.weight_sums, found.class_sums)
+        used = weighting.split(row_weights(sample.weights, len(y)), y)[0]
+        recipe = partitioned.Recipe(
+            found.labels, getattr(self, "classes_", None), weighting, self._bins(X, used),
+            self._task(), self._held_share(X_val), self._seed(),
+        )  # fmt: skip
+        validation = None
+        if X_val is not None:
+            validation = self._validation_rows(X_val, y_val, weights_val, weighting)
+        return partitioned.PartitionedRounds(rows, recipe, validation, self._rules)
 
     def finish(self, rounds: Rounds, count: int) -> Self:
         """Keep the first ``count`` rounds as the fitted model."""
         grown = [tree for trees in rounds.trees[:count] for tree in trees]
         self.n_iter_, self.validation_score_ = len(rounds.trees[:count]), -np.array(rounds.losses)
         self.feature_importances_ = shares(np.sum([tree.importances for tree in grown], axis=0))
-        self.trees_ = join_trees(grown, rounds.bins)
+        self.baseline_, self.trees_ = rounds.start.scores, join_trees(grown, rounds.bins)
         return self
 
-    def _objective(
-        self, y: np.ndarray, repeats: np.ndarray, weights: np.ndarray | None
-    ) -> gradients.Objective:
+    def _task(self) -> Task:
         outputs, loss = self._output_count(), gradients.SQUARED
         if is_classifier(self):
             loss = gradients.SOFTMAX if outputs > 1 else gradients.LOGISTIC
-        mass = repeats if weights is None else repeats * weights
-        self.baseline_ = gradients.starting_scores(loss, y, mass, outputs)
-        return gradients.Objective(
-            loss=loss,
-            targets=y,
-            weights=np.empty(0) if weights is None else weights,
-            repeats=repeats,
-            subsample=float(self.subsample),
-            scores=np.repeat(self.baseline_[:, None], len(y), axis=1),
-            gradients=np.empty((outputs, len(y))),
-            curvatures=np.empty((outputs, len(y))),
-            copies=repeats.copy() if self.subsample < 1 else repeats,
-        )
+        return Task(loss, outputs, float(self.subsample))
 
-    def _rules(self, rows: int, features: int) -> Rules:
-        tree_features = max(1, round(self.colsample_bytree * features))
+    def _held_share(self, X_val: Any) -> float:
+        return self.validation_fraction if self.early_stopping is True and X_val is None else 0.0
+
+    def _bins(self, X: Any, used: np.ndarray) -> Bins:
+        return find_bins(X, used, self.is_categorical_, self.max_bins, _MIN_LEVEL_ROWS, self.n_jobs)
+
+    def _rules(self, rows: int) -> Rules:
+        tree_features = max(1, round(self.colsample_bytree * self.n_features_in_))
         return Rules(
             **self._limits(rows),
             min_leaf_weight=self.min_child_weight,
@@ -199,16 +212,10 @@ class _GradientBoosting(TreeEstimator):
             count_copies=True,
         )
 
-    def _with_validation_rows(
-        self,
-        y: np.ndarray,
-        repeats: np.ndarray,
-        weights: np.ndarray | None,
-        X_val: Any,
-        y_val: Any,
-        sample_weight_val: Any,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, np.ndarray]:
-        """Targets, repeats and weights with the validation rows' after them, and those rows."""
+    def _validation_rows(
+        self, X_val: Any, y_val: Any, sample_weight: Any, weighting: Weighting
+    ) -> tuple[Any, Labelled]:
+        X_val = self._rows(X_val, while_fitting=True)
         y_val = column_or_1d(y_val)
         check_consistent_length(X_val, y_val)
         if is_classifier(self):
@@ -220,26 +227,10 @@ class _GradientBoosting(TreeEstimator):
         else:
             y_val = check_array(y_val, ensure_2d=False, dtype=np.float64, input_name="y_val")
             known = np.ones(len(y_val), bool)
-        more_repeats, more_weights = self._weights(sample_weight_val, y_val)
-        if weights is not None or more_weights is not None:
-            weights = np.concatenate(
-                [
-                    np.ones(len(y)) if weights is None else weights,
-                    np.ones(len(y_val)) if more_weights is None else more_weights,
-                ]
-            )
-        repeats = np.concatenate([repeats, more_repeats * known])
-        return np.concatenate([y, y_val]), repeats, weights, len(y) + np.flatnonzero(known)
-
-    def _hold_out(self, y: np.ndarray, repeats: np.ndarray, seed: int) -> np.ndarray:
-        """Rows at even steps through the sorted targets, so that each class gives its share."""
-        rows = np.random.default_rng(seed).permutation(np.flatnonzero(repeats))
-        rows = rows[np.argsort(y[rows], kind="stable")]
-        steps = np.floor(np.arange(len(rows) + 1) * self.validation_fraction + 0.5)
-        chosen = np.diff(steps) > 0
-        # Training keeps the first row of every class.
-        chosen[np.unique(y[rows], return_index=True)[1] if is_classifier(self) else 0] = False
-        return np.sort(rows[chosen])
+        weights = row_weights(sample_weight, len(y_val))
+        repeats, weights = weighting._replace(as_repeats=False).split(weights, y_val)
+        held = np.flatnonzero(known)
+        return X_val, Labelled(y_val.astype(np.float64), repeats * known, weights, held)
 
     def _check_parameters(self) -> None:
         for name in ("n_estimators", "n_iter_no_change"):

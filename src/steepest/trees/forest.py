@@ -53,7 +53,7 @@ class _RandomForest(AveragingTrees):
         repeats, weights = self._weights(sample_weight, y)
         bins = find_bins(X, repeats, self.is_categorical_, self.max_bins, 1, self.n_jobs)
         data = bin_rows([X], bins, self.n_jobs)
-        targets, seed = self._targets(y, repeats, weights), self._seed() * 1_000_003 % 2**62
+        targets, seed = self._targets(y, repeats, weights), self._seed()
 
         # Drawing from rows in an order set by their content makes the forest the same however the
         # table is sorted, and whether a row is repeated or weighted.
@@ -73,7 +73,7 @@ class _RandomForest(AveragingTrees):
 
         def grow(number: int) -> Grown:
             grower = growers.get()
-            tree = targets.grow(grower, copies(number), seed + 4 * number)
+            tree = targets.grow(grower, copies(number), seed + number)
             growers.put(grower)
             return self._with_outputs(tree)
 

@@ -21,21 +21,11 @@ class Objective(NamedTuple):
     weights: np.ndarray  # empty when all are 1
     repeats: np.ndarray  # int32; 0 for validation rows
     subsample: float
+    first_row: int  # in the whole table, so that the same rows are drawn however it is partitioned
     scores: np.ndarray  # the sum of the trees so far
     gradients: np.ndarray
     curvatures: np.ndarray
     copies: np.ndarray  # the repeats, or 0 for rows left out of this round
-
-
-def starting_scores(
-    loss: int, targets: np.ndarray, weights: np.ndarray, outputs: int
-) -> np.ndarray:
-    """The best constant: the mean, the log odds, or the log of each class's share."""
-    if loss == SQUARED:
-        return np.array([np.average(targets, weights=weights)])
-    by_class = np.bincount(targets.astype(np.intp), weights, max(outputs, 2))
-    log_shares = np.log(np.maximum(by_class / by_class.sum(), 1e-15))
-    return log_shares if loss == SOFTMAX else log_shares[1:] - log_shares[0]
 
 
 @kernel
@@ -50,7 +40,9 @@ def update_gradients(objective: Objective, start: int, stop: int, seed: int) -> 
         targets, weights = objective.targets[first:last], objective.weights[first:last]
         copies, repeats = objective.copies[first:last], objective.repeats[first:last]
         for i in range(len(copies) if objective.subsample < 1 else 0):
-            copies[i] = repeats[i] * (draw_below(2**31, seed, first + i) < kept)
+            copies[i] = repeats[i] * (
+                draw_below(2**31, seed, objective.first_row + first + i) < kept
+            )
         if objective.loss == SOFTMAX:
             for k in range(outputs):
                 scores = objective.scores[k, first:last]
@@ -78,8 +70,8 @@ def update_gradients(objective: Objective, start: int, stop: int, seed: int) -> 
 
 
 @kernel
-def mean_loss(objective: Objective, rows: np.ndarray, weights: np.ndarray) -> float:
-    """The loss of ``rows``, whose ``weights`` sum to 1."""
+def summed_loss(objective: Objective, rows: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted sum of the losses of ``rows``."""
     scores, targets = np.empty((len(objective.scores), len(rows))), np.empty(len(rows))
     for i in range(len(rows)):
         targets[i] = objective.targets[rows[i]]

@@ -33,23 +33,36 @@ class Grower:
     """
 
     def __init__(
-        self, data: Binned, bins: Bins, rules: Rules, threads: int, max_copies: int, midpoints: bool
+        self,
+        data: Binned,
+        bins: Bins,
+        rules: Rules,
+        threads: int,
+        max_copies: int,
+        midpoints: bool,
+        role: str = "both",
     ) -> None:
-        threads = min(threads, team.MOST_TASKS)
-        self._data, self._bins, self._midpoints, self._threads = data, bins, midpoints, threads
-        self._work = new_workspace(data, rules, threads, max_copies)
+        self._data, self._bins, self._midpoints = data, bins, midpoints
+        self._threads = min(threads, team.MOST_TASKS)
+        self._work = new_workspace(data, rules, self._threads, max_copies, role)
         self._phase = self._work.state["phase"]
 
     def grow(self, sample: Sample, seed: int, offset: float = 0.0) -> Grown:
         """Grow a tree. ``offset`` is added to the value of each node that is not pure."""
-        data, work, threads = self._data, self._work, self._threads
         self._phase[0] = planning.START
+        self._work_until_stopped(sample, seed)
+        return self._exported(offset)
+
+    def _work_until_stopped(self, sample: Sample, seed: int) -> None:
+        data, work, threads = self._data, self._work, self._threads
         team.open_team(work.team)
         if threads == 1:
             _grow(data, sample, work, seed, 0)
         else:
             map_threads(lambda t: _grow(data, sample, work, seed, t), range(threads), threads)
-        tree = work.state, work.nodes, work.splits, work.sums
+
+    def _exported(self, offset: float) -> Grown:
+        tree = self._work.state, self._work.nodes, self._work.splits, self._work.sums
         return Grown(*_export(*tree, self._bins, self._midpoints, offset))
 
     def weights_and_gains(self) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +82,10 @@ def _grow(data: Binned, sample: Sample, work: Workspace, seed: int, thread: int)
         first = team.claim(work.team, thread) if shared else 0
         if first < 0:
             return
-        for task in range(first, first + 1 if shared else state.tasks):
+        last = first + 1 if shared else state.tasks
+        for task in range(
+            first, first if state.remote and state.phase != planning.SEARCH else last
+        ):
             if state.phase == planning.PREPARE:
                 steps.prepare_shard(sample, work, task)
             elif state.phase == planning.PARTITION:
@@ -82,6 +98,8 @@ def _grow(data: Binned, sample: Sample, work: Workspace, seed: int, thread: int)
                 steps.score_shard(sample, work, task)
         if not shared or team.finish(work.team):
             shared = planning.plan(sample, work, seed) and state.tasks != 1
+            if state.remote and state.phase in (planning.PREPARE, planning.BUILD):
+                return  # The next call goes on from here, once the sums have come.
             if shared:
                 team.offer(work.team, state.tasks)
 

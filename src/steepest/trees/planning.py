@@ -25,7 +25,7 @@ def plan(sample: Sample, work: Workspace, seed: int) -> bool:
     state = work.state[0]
     done = state.phase
     if done == START:
-        _start_tree(sample, work, seed)
+        start_tree(sample, work, seed)
         state.phase, state.tasks = PREPARE, state.shards
         return True
     if done == SCORE:
@@ -49,7 +49,7 @@ def plan(sample: Sample, work: Workspace, seed: int) -> bool:
             _draw_features(work)
             # Many rows of few features are divided by shard; otherwise the features are divided.
             is_tall = rows >= 2048 * state.shards and state.last < 64 * state.threads
-            if state.keeps and state.shards > 1 and is_tall:
+            if state.remote or (state.keeps and state.shards > 1 and is_tall):
                 state.phase, state.tasks = BUILD, state.shards
                 return True
         cells = (state.last - state.first) * (rows + min(512, 4 * rows) + 512 * state.keeps)
@@ -75,7 +75,7 @@ def _scale_to(bits: int, total: float) -> float:
 
 
 @kernel(allocates=False)
-def _start_tree(sample: Sample, work: Workspace, seed: int) -> None:
+def start_tree(sample: Sample, work: Workspace, seed: int) -> None:
     state, features = work.state[0], work.features
     state.count_bits = max(1, math.frexp(sample.totals[2])[1])
     state.gradient_scale = _scale_to(61, sample.totals[0])
@@ -122,7 +122,8 @@ def _open_children(sample: Sample, work: Workspace) -> bool:
 
     is_root = state.parent < 0
     larger.slot = -1 if is_root else work.nodes[state.parent].slot
-    state.keeps = most_rows >= _KEEP_ROWS and state.free_count > 0 and (is_root or larger.slot >= 0)
+    is_worth_it = most_rows >= (1 if state.remote else _KEEP_ROWS)
+    state.keeps = is_worth_it and state.free_count > 0 and (is_root or larger.slot >= 0)
     if state.keeps:
         state.free_count -= 1
         smaller.slot = work.free_slots[state.free_count]
@@ -196,8 +197,9 @@ def _accept_offers(work: Workspace) -> bool:
             for lane in range(work.sums.shape[1]):
                 work.left_sums[child, lane] = work.offer_sums[task, side, lane]
             # Depth first, the smaller child first, keeps few histograms and recent rows in cache.
-            depth_first = 2.0 * node.depth + (side == 0)
-            node.priority = offer.gain if state.max_leaves < NO_LIMIT else depth_first
+            # Rows that are elsewhere are asked for a level at a time.
+            by_depth = -1.0 * node.depth if state.remote else 2.0 * node.depth + (side == 0)
+            node.priority = offer.gain if state.max_leaves < NO_LIMIT else by_depth
             _push(state, work.nodes, work.frontier, child)
         elif state.keeps:
             _free_slot(state, node, work.free_slots)

@@ -1,81 +1,72 @@
 """Boosting's rounds: from the loss's gradients, one more tree for each output."""
 
+import abc
 import queue
-from collections.abc import Iterator
 
-import numpy as np
-
-from steepest.core.threads import map_threads, row_blocks, sum_blocks, thread_count
-from steepest.trees.binning import Binned, Bins
-from steepest.trees.gradients import Objective, mean_loss, update_gradients
+from steepest.core.threads import map_threads, thread_count
+from steepest.trees.binning import Bins
 from steepest.trees.grower import Grower, Grown
-from steepest.trees.workspace import Rules, Sample
+from steepest.trees.shard import Shard, Start
+from steepest.trees.workspace import Rules
 
-_BLOCK_VALUES = 1 << 15
 _SHARED_CELLS = 100_000  # A smaller round is over before a second thread has woken.
-_NOTHING = np.empty(0)
 
 
-class Rounds:
-    """A fit in progress: the trees so far, and the loss of the ``held`` rows after each round."""
+class Rounds(abc.ABC):
+    """A fit in progress: the trees so far, and the validation loss before and after each round."""
 
-    def __init__(
-        self,
-        data: Binned,
-        bins: Bins,
-        rules: Rules,
-        objective: Objective,
-        held: tuple[np.ndarray, np.ndarray],
-        seed: int,
-        n_jobs: int | None,
-    ) -> None:
-        self.bins, self._objective, self._held = bins, objective, held
-        self._coming = _grow_rounds(data, bins, rules, objective, seed, n_jobs)
+    def __init__(self, bins: Bins, start: Start, seed: int) -> None:
+        self.bins, self.start, self._seed = bins, start, seed
         self.trees: list[list[Grown]] = []
-        self.losses = [mean_loss(objective, *held)] if len(held[0]) else []
+        self.losses = [self._validation_loss() / start.held_weight] if start.held_weight else []
 
     def advance(self, rounds: int = 1) -> None:
         for _ in range(rounds):
-            self.trees.append(next(self._coming))
+            seed = self._seed + len(self.trees) * len(self.start.scores)
+            self.trees.append(self._grow(seed))
             if self.losses:
-                self.losses.append(mean_loss(self._objective, *self._held))
+                self.losses.append(self._validation_loss() / self.start.held_weight)
+
+    @abc.abstractmethod
+    def _grow(self, seed: int) -> list[Grown]:
+        """The next round's trees. Tree k takes ``seed + k``, and the draw of rows ``~seed``."""
+
+    @abc.abstractmethod
+    def _validation_loss(self) -> float: ...
 
 
-def _grow_rounds(
-    data: Binned, bins: Bins, rules: Rules, objective: Objective, seed: int, n_jobs: int | None
-) -> Iterator[list[Grown]]:
-    """Yield each round's trees, for ever. ``objective.scores`` is kept up to date."""
-    outputs, rows = objective.scores.shape
-    cells = outputs * (rows + 2000) * len(data.counts)
-    threads = thread_count(n_jobs) if cells >= _SHARED_CELLS else 1
-    # A whole tree to each thread needs no waiting at all, where the classes divide evenly enough.
-    by_class = outputs >= threads and (rows < 100_000 or outputs % threads == 0 or outputs > 8)
-    class_threads, tree_threads = (threads, 1) if by_class else (1, threads)
-    growers: queue.SimpleQueue[Grower] = queue.SimpleQueue()
-    for _ in range(class_threads):
-        growers.put(Grower(data, bins, rules, tree_threads, int(objective.repeats.sum()), False))
+class LocalRounds(Rounds):
+    """Rounds on rows that are all in this process."""
 
-    totals = np.empty((outputs, 3))
-    by_output = zip(
-        objective.gradients, objective.curvatures, totals, objective.scores, strict=True
-    )
-    samples = [Sample(g, h, objective.copies, sums, _NOTHING, s) for g, h, sums, s in by_output]
-    blocks = row_blocks(rows, max(1024, _BLOCK_VALUES // outputs))
-    seed = seed * 1_000_003 % 2**62
+    def __init__(
+        self, shard: Shard, bins: Bins, start: Start, rules: Rules, seed: int, n_jobs: int | None
+    ) -> None:
+        shard.begin(start)
+        outputs, rows = shard.objective.scores.shape
+        cells = outputs * (rows + 2000) * len(bins.counts)
+        self._shard, self._threads = shard, thread_count(n_jobs) if cells >= _SHARED_CELLS else 1
+        # A whole tree to each thread needs no waiting, where the classes divide evenly enough.
+        evenly = rows < 100_000 or outputs % self._threads == 0 or outputs > 8
+        self._at_once = self._threads if outputs >= self._threads and evenly else 1
+        self._growers: queue.SimpleQueue[Grower] = queue.SimpleQueue()
+        for _ in range(self._at_once):
+            threads = self._threads // self._at_once
+            self._growers.put(Grower(shard.data, bins, rules, threads, start.copies, False))
+        super().__init__(bins, start, seed)
 
-    def gradients(block: slice) -> np.ndarray:
-        return update_gradients(objective, block.start, block.stop, -seed)
+    def _grow(self, seed: int) -> list[Grown]:
+        shard = self._shard
+        shard.totals[:] = shard.update(~seed, self._threads)
 
-    def grow(output: int) -> Grown:
-        grower = growers.get()
-        tree = grower.grow(samples[output], seed + 4 * output)
-        growers.put(grower)
-        return tree
+        def grow(output: int) -> Grown:
+            grower = self._growers.get()
+            try:
+                return grower.grow(shard.samples[output], seed + output)
+            finally:
+                self._growers.put(grower)
 
-    while True:
-        seed += 4 * outputs  # A tree draws from several neighbouring seeds.
-        if len(blocks) == 1:
-            totals[:] = gradients(blocks[0])
-        else:
-            totals[:] = sum_blocks(gradients, blocks, threads if len(blocks) > 2 else 1)
-        yield map_threads(grow, range(outputs), class_threads) if outputs > 1 else [grow(0)]
+        outputs = len(shard.samples)
+        return map_threads(grow, range(outputs), self._at_once) if outputs > 1 else [grow(0)]
+
+    def _validation_loss(self) -> float:
+        return self._shard.validation_loss()

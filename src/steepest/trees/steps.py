@@ -114,10 +114,10 @@ def search_features(data: Binned, sample: Sample, work: Workspace, task: int, th
                 if keeps and work.drawn_for[side, feature] != child:
                     continue
                 bins, categorical = data.counts[feature], data.categorical[feature]
-                if categorical and 2 * row_count(total, state) >= bins:
-                    count = histogram.list_occupied(cells, bins, lanes, scratch.order)
-                elif 3 * row_count(total, state) >= bins * (lanes - 1) and not categorical:
+                if 3 * row_count(total, state) >= bins * (lanes - 1) and not categorical:
                     count = histogram.list_span(cells, bins, lanes, scratch.order)
+                elif 2 * row_count(total, state) >= bins or state.remote:
+                    count = histogram.list_occupied(cells, bins, lanes, scratch.order)
                 else:
                     for shard in range(shards):
                         rows = node_rows(work.rows, segments, node.depth, shard)

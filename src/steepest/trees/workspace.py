@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steepest.core.errors import SteepestError
 from steepest.trees.binning import Binned
 
 NO_LIMIT = 2**31 - 1
@@ -56,6 +57,7 @@ STATE = _record(
     shards=int,
     panel=int,  # Features whose histograms are filled together.
     slots=int,
+    remote=bool,  # The rows are elsewhere: see remote.py.
     # For the tree in hand:
     gradient_scale=float,
     curvature_scale=float,
@@ -138,13 +140,19 @@ class Workspace(NamedTuple):
     scratch: Scratch
 
 
-def new_workspace(data: Binned, rules: Rules, threads: int, max_copies: int) -> Workspace:
+def new_workspace(
+    data: Binned, rules: Rules, threads: int, max_copies: int, role: str = "both"
+) -> Workspace:
+    """Where the rows are elsewhere, one workspace ``"plans"`` and the others have ``"rows"``."""
     rows, features = data.by_row.shape
     lanes = 1 + max(rules.classes, 1)
     bins = int(data.counts.max())
     shards = max(1, min(threads, rows // _SHARD_ROWS))
-    most_leaves = min(rows, max_copies // rules.min_leaf_rows, rules.max_leaves)
-    leaves = max(1, min(most_leaves, 1 << min(rules.max_depth, 31)))
+    most_leaves = min(max_copies // rules.min_leaf_rows, rules.max_leaves)
+    leaves = max(
+        1, min(most_leaves, rows if role == "both" else NO_LIMIT, 1 << min(rules.max_depth, 31))
+    )
+    leaves *= 2 if role == "rows" else 1  # Any leaf may have been divided in advance.
     nodes = 2 * leaves - 1
     tree_features = min(rules.tree_features, features)
     node_features = min(rules.node_features, tree_features)
@@ -154,18 +162,28 @@ def new_workspace(data: Binned, rules: Rules, threads: int, max_copies: int) -> 
     if features <= 2000:
         stride = max(stride, USUAL_STRIDE)
     panel = max(1, min(tree_features, 64, _PANEL_BYTES // (8 * stride)))
-    slots = 0
-    if lanes == 2 and bins <= 256 and 3 * node_features >= tree_features:
+    slots, slot_bytes = 0, 8 * stride * tree_features
+    if role == "plans":
+        slots = leaves
+        if slots * slot_bytes > 16 * _HISTOGRAM_BYTES:
+            raise SteepestError(
+                f"On partitions, trees of {leaves:,} leaves need too much memory for their "
+                "histograms. Lower max_depth or max_leaf_nodes."
+            )
+    elif role == "both" and lanes == 2 and bins <= 256 and 3 * node_features >= tree_features:
         # Depth first, and the smaller child first, few nodes wait at a time.
         needed = leaves if rules.max_leaves < NO_LIMIT else leaves.bit_length() + 1
-        slots = min(needed, _HISTOGRAM_BYTES // (8 * stride * tree_features))
-    histogram_count = threads * panel + (slots + shards) * tree_features * (slots > 0)
+        slots = min(needed, _HISTOGRAM_BYTES // slot_bytes)
+    histogram_count = threads * panel + (slots + shards) * tree_features * (
+        slots > 0 or role == "rows"
+    )
 
     state = np.zeros(1, STATE)
     sizes = {"tree_features": tree_features, "node_features": node_features, "panel": panel}
     for name, value in (vars(rules) | sizes).items():
         state[name] = value
     state["threads"], state["shards"], state["slots"] = threads, shards, slots
+    state["remote"] = role == "plans"
     padded = bins + 16  # Threads write to different cache lines.
     return Workspace(
         state=state,
