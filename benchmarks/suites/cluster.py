@@ -95,13 +95,14 @@ def whole_fit(name: str, X: np.ndarray, k: int, rounds: int, **options):
 
 def whole_fits():
     for name, (make, k) in SHAPES.items():
-        yield whole_fit(f"k-means++, {name}", make(), k, rounds=1)
+        if k < 1000:  # The peers would take minutes.
+            yield whole_fit(f"k-means++, {name}", make(), k, rounds=1)
 
 
 def restarts():
     for features, k in [(2, 5), (10, 8), (50, 20)]:
         X = blobs(5000, features, k).astype(np.float64)
-        yield whole_fit(f"100 restarts, 5,000 x {features}, k={k}", X, k, rounds=2, n_init=100)
+        yield whole_fit(f"100 restarts, 5,000 x {features}, k={k}", X, k, rounds=1, n_init=100)
 
 
 def _fit_to_measure(name: str):

@@ -191,3 +191,10 @@ def test_a_classifier_is_advised_when_it_does_better(examples):
     page = detect(examples / "thyroid.csv.gz", "anomaly").report().to_html()
     for part in ("A classifier does better", "Anomalies that were missed", "As log(x + "):
         assert part in page
+
+
+def test_more_anomalies_than_the_rate_lets_through_are_pointed_out():
+    frame = labelled(30).drop("fault").with_columns(pl.col("wait").clip(0.5, 2))
+    assert "30 rows far from the rest" in repr(detect(frame))
+    assert detect(frame, false_alarm_rate=0.04).rows["flagged"][:30].all()
+    assert "far from the rest" not in repr(detect(frame[30:]))

@@ -90,7 +90,9 @@ def _ensemble(X: np.ndarray, recipe: Recipe) -> list[View]:
         plain.mixtures.append(rows.full_mixture(min(16, most), _FIRMLY))
         plain.weights.append(1.0)
         unskew = Unskew.fit(X) if recipe.unskew else None
-        views.append(corrected := _view(trimmed.clipped[trimmed.kept], unskew, recipe, least))
+        # A feature that is mostly 0 may have no spread left once the oddest rows are gone.
+        narrowest = np.maximum(least, 0.2 * _view(trimmed.clipped, unskew, recipe).scale)
+        views.append(corrected := _view(trimmed.clipped[trimmed.kept], unskew, recipe, narrowest))
         rows = _Rows(corrected, trimmed, least, recipe)
         corrected.mixtures, corrected.weights = [rows.full_mixture(min(8, most), _SHARPLY)], [0.75]
     total = sum(weight for view in views for weight in view.weights)

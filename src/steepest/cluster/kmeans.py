@@ -20,6 +20,7 @@ from steepest.cluster.assignment import grouped_centres
 from steepest.cluster.lloyd import Block, Run, lloyd
 from steepest.cluster.screening import Part, frame_around, split
 from steepest.cluster.seeding import kmeans_plus_plus
+from steepest.cluster.sweep import sweep_is_quicker
 from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
 from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
@@ -104,6 +105,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             rng = np.random.default_rng([seed, number])
             if isinstance(self.init, str) and self.init == "k-means++":
                 start = kmeans_plus_plus(seeding_parts, self.n_clusters, rng, n_jobs)
+                if not (by_start or sweep_is_quicker(*start.shape)):
+                    for part in parts:  # Make room for the bounds.
+                        part.forget_panels()
             else:
                 start = self._other_start(X, weights, rng)
             reseed = self.empty_clusters == "reseed"

@@ -60,7 +60,7 @@ def by_covariance(X: np.ndarray, count: int, standardise: bool, n_jobs: int | No
 
 def _float32_moments(X: np.ndarray, n_jobs: int | None) -> Moments:
     features = X.shape[1]
-    tile_rows = 2048 if features > 128 else 1024
+    tile_rows = 4096 if features > 128 else 1024
     origin = X[:: -(-len(X) // 256)].mean(axis=0, dtype=np.float64).astype(np.float32)
 
     def of_block(block: slice) -> tuple[np.ndarray, np.ndarray]:

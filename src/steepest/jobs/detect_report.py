@@ -12,6 +12,7 @@ from steepest.jobs.detect_labels import ENOUGH_FOR_A_CLASSIFIER
 from steepest.report import (
     Bars,
     Block,
+    Callout,
     Histogram,
     Item,
     Items,
@@ -56,7 +57,25 @@ def _unscored(result: DetectResult) -> list[Block]:
     return [
         f"Flagged: {len(result.flagged):,} of {count(rows, 'row')}. The limit ε is set so that "
         f"about {100 * rate:g}% of new rows like these are flagged, even when nothing is wrong "
-        "with them. --false-alarms changes that share."
+        "with them. --false-alarms changes that share.",
+        *_more_apart(result),
+    ]
+
+
+def _more_apart(result: DetectResult) -> list[Block]:
+    """Anomalies in the table use up the share of false alarms, and a gap in the scores shows it."""
+    scores, flagged = np.sort(result.added["log_density"].to_numpy()), len(result.flagged)
+    below = (np.median(scores) - scores)[: len(scores) // 20 + 1]
+    gaps = np.flatnonzero((below[:-1] > 3 * below[1:]) & (below[1:] > 0)) + 1
+    if not len(gaps) or gaps[-1] <= flagged:
+        return []
+    share = (gaps[-1] + 2) / len(scores) + result.model.detector.false_alarm_rate
+    text = (
+        "They may be a rare kind of normal row. If they are anomalies, "
+        f"--false-alarms {np.ceil(100 * share):.0f}% takes them in."
+    )
+    return [
+        Callout(f"{count(int(gaps[-1]), 'row')} far from the rest, not all flagged", text, "warn")
     ]
 
 
