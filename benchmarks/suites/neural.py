@@ -220,10 +220,13 @@ def accuracy(name):
         shape, epochs, layers = (28, 28, 1), 10, pooled(32, 64)[:-1]
         layers += [nn.Dropout(0.25), nn.Dense(128), nn.Dropout(0.25), *dense(10)]
     model = nn.Sequential(layers, learning_rate=0.003)
-    model.fit(*pixels(60_000, *shape), epochs=epochs, batch_size=128, schedule="cosine")
+    X, y = pixels(60_000, *shape)
+    start = time.perf_counter()
+    model.fit(X, y, epochs=epochs, batch_size=128, schedule="cosine")
+    took = duration(time.perf_counter() - start)
     X, y = pixels(10_000, *shape, part="t10k")
     score = (model.predict_classes(X) == y).mean()
-    return [{"Network": f"{name}, {epochs} epochs", "Test accuracy": f"{score:.2%}"}]
+    return [{"Network": f"{name}, {epochs} epochs", "Test accuracy": f"{score:.2%}", "Fit": took}]
 
 
 def write_folder(root, rows, part="train"):
@@ -273,7 +276,7 @@ def memory():
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         few = write_folder(Path(scratch, "few"), range(100))
-        for count in (500, 4_000):
+        for count in (500, 2_500):
             folder = write_folder(Path(scratch, str(count)), range(count))
             row = {"Images at 64 x 64": f"{count:,}"}
             for name, settings in jobs.items():

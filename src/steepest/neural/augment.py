@@ -171,8 +171,8 @@ class AudioAugmentation(_Augmentation):
     ) -> None:
         self.background = None
         if background is not None:
-            clips = background if len(background) and np.ndim(background[0]) else [background]
-            clips = [numbers(clip, "background") for clip in clips]
+            given = background if len(background) and np.ndim(background[0]) else [background]
+            clips = [numbers(clip, "background") for clip in given]
             self.background = np.concatenate(
                 [clip.reshape(len(clip), -1).mean(1, dtype=np.float32) for clip in clips]
             )

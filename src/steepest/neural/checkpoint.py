@@ -58,7 +58,7 @@ class Checkpoint:
         leaves, structure = jax.tree.flatten(tree)
         if [np.shape(leaf) for leaf in leaves] != [array.shape for array in self._arrays]:
             raise self._refusal("belongs to a fit with another optimiser or augmentation")
-        return structure.unflatten(self._arrays)
+        return jax.tree.unflatten(structure, self._arrays)
 
     def write(self, tree: Any, notes: dict[str, Any]) -> None:
         leaves = jax.tree.leaves(tree)

@@ -128,7 +128,7 @@ class Fit:
         """Take one epoch's steps, and give their losses."""
         batcher, epochs = self._batcher, self._settings.epochs
         losses = np.zeros(batcher.steps)
-        sent, running = 0, []
+        sent, running = 0, list[tuple[slice, jax.Array]]()
 
         def collect() -> None:
             steps, values = running.pop(0)

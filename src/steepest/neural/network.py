@@ -176,10 +176,10 @@ class Network(NamedTuple):
         """Set the mean and variance of the ``Normalize`` layer at ``index``, from ``rows`` of X."""
         assert isinstance(self.layers[index], Normalize)
         before, width = self.part(0, index), len(self.weights[index]["mean"])
-        count, origin, sums, squares = 0, None, np.zeros(width), np.zeros(width)
+        count, (origin, sums, squares) = 0, np.zeros((3, width))
         for block in row_blocks(len(rows), max(1, BATCH_VALUES // math.prod(self.input_shape))):
             values = before.outputs(X[rows[block]], np.float64).reshape(-1, width)
-            origin = values[0].copy() if origin is None else origin  # Spares the sums cancelling.
+            origin = origin if count else values[0].copy()  # Spares the sums cancelling.
             values -= origin
             count += len(values)
             sums += values.sum(0)

@@ -193,8 +193,8 @@ def _list_winners(
     """
     width = len(bias_gradient)
     vectors = width // LANES
-    for f in range(width):
-        bounds[1, f] = bounds[2, f] = f * (LISTED + 1)  # An odd step spreads them over the cache.
+    for each in range(width):  # An odd step spreads the lists over the cache.
+        bounds[1, each] = bounds[2, each] = each * (LISTED + 1)
     count = np.uint64(0)
     for pixel in range(len(starts)):
         pooled, won, start = (
@@ -203,7 +203,7 @@ def _list_winners(
             starts[pixel],
         )
         for first in range(0, vectors, 64 // LANES):
-            bits = 0
+            bits = np.int64(0)
             for vector in range(first, min(first + 64 // LANES, vectors)):
                 bits |= np.int64(won[np.uint64(vector)]) << (vector - first) * LANES
             while bits:

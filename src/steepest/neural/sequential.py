@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import jax
@@ -142,7 +143,7 @@ class Sequential:
         settings = Settings(epochs, batch_size, self.learning_rate, self.optimizer, schedule, stop)
         # Some filler rows cost less than compiling again, but a user's loss might count them.
         if batch_size > max(len(X), 0 if callable(self.loss) else 256):
-            settings = Settings(**vars(settings) | {"batch_size": len(X)})
+            settings = replace(settings, batch_size=len(X))
         loss, loss_layers = settle_loss(self.loss, self.layers)
         seed = self._seed() + self._fits
         network = self._network or self._built(X.shape[1:], seed)
@@ -181,8 +182,9 @@ class Sequential:
         with progress_bar(progress) as report:
             if frozen:  # Their outputs never change, so they are computed once.
                 base = network.part(0, frozen)
-                shown = report and (lambda rows: report(0.0, f"frozen features of {rows:,} rows"))
-                features = base.outputs(X, on_rows=shown)
+                if report:
+                    report(0.0, "outputs of the frozen layers")
+                features = base.outputs(X)
                 if validation:
                     given = features if validation.X is X else base.outputs(validation.X)
                     validation = validation._replace(X=given)

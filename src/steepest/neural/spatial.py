@@ -225,7 +225,7 @@ class Residual(Layer):
         return self._parts(shape[-1])["conv1"].output_shape(shape)
 
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
-        shapes = {}
+        shapes: dict[str, Shape] = {}
         for part, layer in self._parts(shape[-1]).items():
             given = shape if part in ("conv1", "shortcut_conv") else self.output_shape(shape)
             shapes |= {f"{part}.{name}": one for name, one in layer.weight_shapes(given).items()}

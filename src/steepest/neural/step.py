@@ -56,7 +56,12 @@ class Trainer:
     def start(self, model: Any, context: Any = None) -> TrainState:
         """The state before the first step. It owns copies of the arrays given."""
         require_own_threads()
-        optimizer_state = _start_optimizer(self.optimizer, eqx.filter(model, eqx.is_inexact_array))
+        weights = eqx.filter(model, eqx.is_inexact_array)
+        if self.optimizer in (ADAM, DESCENT):  # These start at zero, which needs no compiling.
+            shapes = jax.eval_shape(self.optimizer.init, weights)
+            optimizer_state = to_device(jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes))
+        else:
+            optimizer_state = _start_optimizer(self.optimizer, weights)
         return TrainState(to_device(model), optimizer_state, to_device(context))
 
     def gradient(self, model: Any, batch: Any, context: Any) -> tuple[Any, tuple[Any, Any]]:

@@ -64,7 +64,7 @@ def image_model(model: Any) -> ImageModel:
 
 
 def image_paths(images: Images) -> list[str]:
-    paths = []
+    paths: list[str] = []
     for source in [images] if isinstance(images, str | os.PathLike) else images:
         if not isinstance(source, str | os.PathLike):
             raise SteepestError("Give paths of images. For arrays of pixels, use model.network.")

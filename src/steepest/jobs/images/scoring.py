@@ -129,8 +129,8 @@ class ImageScores:
                 continue
             image.thumbnail(_THUMBNAIL)
             pictures.append(np.asarray(image.convert("RGB")))
-            said = f"{one['probability']:.0%} {one['prediction']}"
-            captions.append((f"is {one['label']}", said, one["file"].rpartition("/")[2]))
+            detail = f"{one['probability']:.0%}, {one['file'].rpartition('/')[2]}"
+            captions.append((f"is {one['label']}", f"said {one['prediction']}", detail))
         blocks: list[Block] = [
             f"The model got {count(len(mistakes), 'image')} wrong. Its surest mistakes come "
             "first: look among them for images that are in the wrong folder."

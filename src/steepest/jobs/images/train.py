@@ -193,7 +193,7 @@ def _split(
     plan = SplitPlan("twins", first_copies[units], codes, True, "copies on one side")
     sizes = np.bincount(codes[first_copies], minlength=len(classes))
     if rare := classes[sizes < 5].tolist():
-        found.notes.append(f"Fewer than 5 different images, too few to learn well: {listed(rare)}.")
+        found.notes.append(f"Classes with under 5 images to learn from: {listed(map(repr, rare))}.")
     if scored is found:
         if sizes.max() < 2:
             raise SteepestError(
