@@ -1,0 +1,211 @@
+"""Train an agent and score it on fresh episodes; or score a saved one."""
+
+import dataclasses
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from steepest.core.errors import SteepestError, did_you_mean
+from steepest.jobs.outputs import MODEL, REPORT, RESULT, OutputFolder, write_json
+from steepest.neural.fitting import DivergedError
+from steepest.report import (
+    Callout,
+    Histogram,
+    Picture,
+    Report,
+    Section,
+    Stat,
+    Stats,
+    Table,
+    count,
+    number,
+)
+from steepest.rl import DQN
+from steepest.rl.animation import Animation
+from steepest.rl.episodes import Evaluation
+from steepest.storage import load, save
+
+GIF = "episode.gif"
+FILES = (MODEL, REPORT, RESULT, GIF)
+OnProgress = Callable[[float, str], None]
+
+
+def new_agent(env: str, seed: int, options: dict[str, Any], settings: dict[str, Any]) -> DQN:
+    names = {field.name for field in dataclasses.fields(DQN)} - {
+        "env",
+        "env_options",
+        "random_state",
+    }
+    for name in settings.keys() - names:
+        raise SteepestError(f"DQN has no parameter {name!r}. {did_you_mean(name, sorted(names))}")
+    return DQN(env, seed, env_options=options, **settings)
+
+
+def load_agent(path: Path, env: str | None = None, options: dict[str, Any] | None = None) -> DQN:
+    """A saved agent. ``env`` replaces its environment, and ``options`` add to that one's."""
+    agent = load(path)
+    if not isinstance(agent, DQN):
+        raise SteepestError(
+            f"{path} holds a {type(agent).__name__}, not an agent. "
+            "Give a model that 'steepest agent train' saved."
+        )
+    if env and agent.env and env.rpartition(":")[2] != agent.env:
+        agent.env_options = {}
+    agent.env, agent.env_options = env or agent.env, agent.env_options | (options or {})
+    return agent
+
+
+@dataclass
+class Played:
+    """An agent's fresh episodes, beside those of random actions from the same starts.
+
+    ``goal`` is the return at which Gymnasium counts the environment as solved.
+    """
+
+    agent: DQN
+    score: Evaluation
+    random: Evaluation
+    goal: float | None
+    animation: Animation | None = None
+    no_animation: str = ""
+    seconds: float | None = None
+
+    def animate(self) -> Animation:
+        """The episode with the median return: a typical one, not the best."""
+        typical = np.argsort(self.score.returns)[(len(self.score.returns) - 1) // 2]
+        self.animation = self.agent.animate(int(self.score.seeds[typical]))
+        return self.animation
+
+    def to_dict(self) -> dict[str, Any]:
+        facts = self.agent.describe() | self.score.to_dict()
+        facts |= {"random_return": self.random.mean, "goal": self.goal}
+        if self.seconds is not None:
+            evaluations = [one._asdict() for one in self.agent.history_.evaluations]
+            facts |= {"seconds": self.seconds, "evaluations": evaluations}
+        return facts
+
+    def report(self) -> Report:
+        agent, score = self.agent, self.score
+        low, high = score.interval
+        spread = f"95% interval {number(low)} to {number(high)}" if len(score.returns) > 1 else ""
+        stats = [
+            Stat("Mean return", number(score.mean), spread),
+            Stat("Random actions", number(self.random.mean), "from the same starts"),
+        ]
+        levels = {"random": self.random.mean}
+        if self.goal is not None:
+            stats.append(Stat("Goal", number(self.goal), "counts as solved"))
+            levels["goal"] = self.goal
+        length = f"{score.cut_off.sum():,} of {len(score.returns):,} ran to the time limit"
+        stats.append(Stat("Steps an episode", number(score.lengths.mean()), length))
+        summary: list[Any] = [
+            f"After {count(agent.steps_, 'step')} of learning, the agent's mean return over "
+            f"{count(len(score.returns), 'fresh episode')} is {number(score.mean)}.",
+            Stats(stats),
+            *self._verdict(),
+        ]
+        charts: list[Any] = [agent.history_.chart(levels)]
+        if shown := self.animation:
+            caption = f"Return {number(shown.episode_return)}, in {count(shown.steps, 'step')}."
+            charts.append(Picture(shown.gif, "A typical episode", caption, "gif"))
+        marks = {} if self.goal is None else {"goal": self.goal}
+        charts.append(
+            Histogram(
+                "Returns of the fresh episodes",
+                score.returns,
+                marks=marks,
+                x_label="return",
+                y_label="episodes",
+            )
+        )
+        if best := agent.history_.best:
+            charts.append(
+                f"The agent keeps the policy of step {best.step:,}, whose evaluation was the best. "
+                "The fresh episodes took no part in learning or in that choice."
+            )
+        if self.no_animation:
+            charts.append(f"There is no animation. {self.no_animation}")
+        settings = Table(["Parameter", "Value"], [[k, str(v)] for k, v in agent.settings().items()])
+        sections = [Section("Learning", charts), Section("Settings", [settings], folded=True)]
+        return Report(f"An agent for {agent.env}", summary, sections, f"DQN, with {agent.spaces_}")
+
+    def _verdict(self) -> list[Callout]:
+        score, goal = self.score, self.goal
+        if len(score.returns) < 2:
+            return []
+        low, high = score.interval
+        remedy = (
+            "Learn for longer with 'steepest agent train --resume MODEL', or try another --seed."
+        )
+        if goal is not None and low >= goal:
+            return [Callout("Solved", "The whole interval is at or above the goal.", "good")]
+        gain = dataclasses.replace(score, returns=score.returns - self.random.returns)
+        if not gain.interval[0] > 0:
+            return [Callout("Not clearly better than random actions", remedy, "bad")]
+        if goal is None:
+            return [Callout("Better than random actions", "This environment states no goal.")]
+        if high >= goal:
+            return [
+                Callout("Near the goal", "The interval includes it. More --episodes narrow it.")
+            ]
+        return [Callout("Not solved yet", remedy, "warn")]
+
+
+def play(agent: DQN, episodes: int, seed: int, on_progress: OnProgress) -> Played:
+    score = agent.evaluate(episodes, seed, on_progress=lambda part: on_progress(part, "Playing"))
+    env = agent.make_env()
+    goal = getattr(env.spec, "reward_threshold", None)
+    env.close()
+    return Played(agent, score, agent.evaluate(episodes, seed, at_random=True), goal)
+
+
+def train(
+    agent: DQN,
+    steps: int | None,
+    episodes: int,
+    folder: OutputFolder,
+    on_progress: OnProgress,
+    on_saved_early: Callable[[Path], None],
+) -> Played:
+    """Learn, score and write the folder. After Ctrl-C or an error, save the agent so far."""
+    start, updates_before = time.perf_counter(), agent.updates_
+    try:
+        agent.learn(steps, on_progress)
+        seconds = time.perf_counter() - start
+        played = play(agent, episodes, agent.random_state, on_progress)
+        played.seconds = seconds
+        on_progress(1, "Drawing an episode")
+        try:
+            played.animate()
+        except SteepestError as error:
+            played.no_animation = str(error)
+        _write(folder, played)
+    except BaseException as error:
+        if agent.updates_ > updates_before and not isinstance(error, DivergedError):
+            if (folder.path / REPORT).exists():  # Even --force replaces only with a whole result.
+                folder = OutputFolder(None, folder_name(agent))
+            with folder.writing() as stage:
+                save(agent, stage / MODEL)
+            on_saved_early(folder.path)
+        raise
+    return played
+
+
+def folder_name(agent: DQN) -> str:
+    return re.sub(r"[^\w-]+", "-", str(agent.env).rpartition(":")[2])[:60] + "-agent"
+
+
+def _write(folder: OutputFolder, played: Played) -> None:
+    with folder.writing() as stage:
+        save(played.agent, stage / MODEL)
+        played.report().save(stage / REPORT)
+        write_json(played.to_dict(), stage / RESULT)
+        if played.animation:
+            played.animation.save(stage / GIF)
+    if not played.animation:  # With --force, an earlier agent's must not pass for this one's.
+        (folder.path / GIF).unlink(missing_ok=True)

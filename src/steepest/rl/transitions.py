@@ -1,0 +1,214 @@
+"""The forms in which people write a decision process, checked and turned into sparse rows."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from steepest.core.errors import SteepestError, did_you_mean
+
+Names = Sequence[Any]
+TOLERANCE = 1e-6  # How far from 1 probabilities may sum: float32 ones are that far off.
+COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
+MOST_PAIRS = 500_000_000
+
+
+def check_gamma(gamma: Any) -> None:
+    if not (isinstance(gamma, Real) and 0 <= float(gamma) <= 1):
+        raise SteepestError(f"The discount gamma must be a number from 0 to 1; got {gamma!r:.60}.")
+
+
+def floats(name: str, values: Any) -> np.ndarray:
+    try:
+        return np.asarray(values, np.float64)
+    except (ValueError, TypeError):
+        raise SteepestError(f"{name} must be numbers, in rows of equal length.") from None
+
+
+def named(kind: str, names: Names | None, count: int) -> Names:
+    if names is None:
+        return range(count)
+    names = names.tolist() if isinstance(names, np.ndarray) else list(names)
+    if not len(set(names)) == len(names) == count:
+        raise SteepestError(f"There are {count:,} {kind}: give as many names, all different.")
+    return names
+
+
+def positions(kind: str, wanted: Any, names: Names) -> np.ndarray:
+    """Where each of ``wanted`` is among ``names``."""
+    is_numbers = isinstance(wanted, np.ndarray) and wanted.dtype.kind in "iu"
+    if is_numbers and isinstance(names, range) and ((wanted >= 0) & (wanted < len(names))).all():
+        return wanted
+    wanted = wanted.tolist() if isinstance(wanted, np.ndarray) else list(wanted)
+    places = None if isinstance(names, range) else {name: at for at, name in enumerate(names)}
+    for one in wanted:
+        if one not in (places or names):
+            raise SteepestError(f"There is no {kind} {one!r}. {did_you_mean(one, names[:1000])}")
+    return np.array([places[one] for one in wanted] if places else wanted, np.intp)
+
+
+def mask_of(terminal: Any, states: Names) -> np.ndarray:
+    terminal = [terminal] if np.isscalar(terminal) else [] if terminal is None else terminal
+    if len(terminal) == len(states) and isinstance(next(iter(terminal)), bool | np.bool_):
+        return np.array(terminal, bool)
+    mask = np.zeros(len(states), bool)
+    mask[positions("state", terminal, states)] = True
+    return mask
+
+
+def _is_sparse(values: Any) -> bool:
+    listed = isinstance(values, list | tuple) and len(values) > 0
+    return bool(sparse.issparse(values[0] if listed else values))
+
+
+def as_rows(name: str, values: Any) -> sparse.csr_array:
+    """A new matrix (states · actions, states), from any form that ``MDP`` takes."""
+    if not _is_sparse(values):
+        values = floats(name, values)
+    if isinstance(values, list | tuple):
+        states = values[0].shape[0]
+        if any(one.shape != (states, states) for one in values):
+            raise SteepestError(f"Each action's {name} must be a square matrix of the same size.")
+        order = np.arange(len(values) * states).reshape(len(values), states).T.ravel()
+        rows = sparse.csr_array(sparse.vstack(values, "csr", np.float64))[order]
+    elif values.ndim == 3 and values.shape[0] == values.shape[2] and min(values.shape):
+        rows = sparse.csr_array(values.reshape(-1, values.shape[2]), dtype=np.float64, copy=True)
+    elif values.ndim == 2 and min(values.shape) and values.shape[0] % values.shape[1] == 0:
+        rows = sparse.csr_array(values, dtype=np.float64, copy=True)
+    else:
+        hint = " For (actions, states, states), use .transpose(1, 0, 2)." * (values.ndim == 3)
+        raise SteepestError(
+            f"{name} has shape {values.shape}; expected (states, actions, states), or "
+            f"(states · actions, states).{hint}"
+        )
+    return _compact(rows)
+
+
+def _compact(rows: sparse.csr_array) -> sparse.csr_array:
+    """32-bit indices, where they fit, take a quarter off the memory that each sweep reads."""
+    if max(rows.nnz, *rows.shape) < 2**31:
+        rows.indices, rows.indptr = (np.asarray(a, np.int32) for a in (rows.indices, rows.indptr))
+    return rows
+
+
+def expected_rewards(rewards: Any, moves: sparse.csr_array, terminal: np.ndarray) -> np.ndarray:
+    """A new matrix (states, actions)."""
+    states = moves.shape[1]
+    shape = (states, moves.shape[0] // states)
+    rewards = rewards if _is_sparse(rewards) else floats("rewards", rewards)
+    given = getattr(rewards, "shape", None)
+    if given == shape and sparse.issparse(rewards) and shape != moves.shape:
+        rewards = rewards.toarray()
+    if isinstance(rewards, np.ndarray) and given in ((states,), (states, 1)):
+        return np.repeat(rewards.reshape(states, 1), shape[1], axis=1)
+    if given == shape and isinstance(rewards, np.ndarray):
+        expected = np.array(rewards, np.float64, order="C")
+    elif given in (None, moves.shape, (*shape, states)):
+        if (paid := as_rows("rewards", rewards)).shape != moves.shape:
+            raise SteepestError("rewards and transitions must have matrices of the same shape.")
+        expected = moves.multiply(paid).sum(axis=1).reshape(shape)
+    else:
+        raise SteepestError(
+            f"rewards has shape {given}; expected {(states,)} for R(s), {shape} for R(s, a), "
+            f"or {(*shape, states)} for R(s, a, s′)."
+        )
+    expected[terminal] = 0
+    return expected
+
+
+def check_chances(
+    moves: sparse.csr_array, ending: np.ndarray, used: np.ndarray, states: Names, actions: Names
+) -> np.ndarray:
+    """Each action's total probability in each state, which must be 1 wherever ``used``."""
+    totals = (moves @ np.ones(moves.shape[1])).reshape(used.shape) + ending
+    negative = np.searchsorted(moves.indptr, np.flatnonzero(moves.data < 0)[:1], "right") - 1
+    wrong = np.flatnonzero(used & ~(np.abs(totals - 1) <= TOLERANCE))
+    for row in (*negative, *wrong[:1]):
+        state, action = divmod(int(row), len(actions))
+        problem = "include a negative one" if len(negative) else f"sum to {totals.flat[row]:.9g}"
+        hint = " If the process ends there, list the state in terminal." * (not totals[state].any())
+        raise SteepestError(
+            f"The probabilities of action {actions[action]!r} in state {states[state]!r} "
+            f"{problem}. They must be 0 or more, and sum to 1.{hint}"
+        )
+    return totals
+
+
+def from_table(table: Any) -> tuple[Names, Names, sparse.csr_array, np.ndarray, np.ndarray, Any]:
+    """States, actions, moves; and for each pair, its chance to end, reward, and if it is listed."""
+    columns = _columns(table)
+    states, (state, successor) = _numbered(columns["state"], columns["next_state"])
+    actions, (action,) = _numbered(columns["action"])
+    shape = (len(states), len(actions))
+    if (pairs := shape[0] * shape[1]) > MOST_PAIRS:
+        raise SteepestError(
+            f"{shape[0]:,} states with {shape[1]:,} actions are over {MOST_PAIRS:,} pairs. "
+            "Give the actions of different states the same names."
+        )
+    row, chance = state * len(actions) + action, floats("probability", columns["probability"])
+    if (chance < 0).any():
+        raise SteepestError(f"Row {(chance < 0).argmax()} of the table has a negative probability.")
+    ended = np.asarray(columns.get("terminated", np.zeros(len(row), bool)), bool)
+    paid = chance * floats("reward", columns.get("reward", 0))
+    ending, rewards, listed = (
+        np.bincount(row, weights, pairs).reshape(shape) for weights in (chance * ended, paid, None)
+    )
+    moves = sparse.csr_array((chance * ~ended, (row, successor)), (pairs, len(states)))
+    moves.eliminate_zeros()
+    return states, actions, _compact(moves), ending, rewards, listed > 0
+
+
+def _columns(table: Any) -> dict[str, Any]:
+    if isinstance(table, Mapping) or hasattr(table, "columns"):
+        given = list(table if isinstance(table, Mapping) else table.columns)
+        for name in given:  # A misspelt reward would otherwise count as 0.
+            if name not in COLUMNS:
+                raise SteepestError(f"Unknown column {name!r}. {did_you_mean(name, COLUMNS)}")
+        columns = {name: table[name] for name in given}
+    else:
+        rows = list(table)
+        is_even = len({len(row) for row in rows}) == 1 and len(rows[0]) <= len(COLUMNS)
+        columns = dict(zip(COLUMNS, zip(*rows, strict=True), strict=False)) if is_even else {}
+    lengths = {len(column) for column in columns.values()}
+    if not set(COLUMNS[:4]) <= set(columns) or len(lengths) != 1 or 0 in lengths:
+        raise SteepestError(
+            f"Each transition needs {', '.join(COLUMNS[:4])}. "
+            "Give reward and terminated for all of them, or for none."
+        )
+    return columns
+
+
+def _numbered(*columns: Any) -> tuple[Names, list[np.ndarray]]:
+    """Distinct labels, and each cell's place among them. Only whole numbers are sorted."""
+    if all(isinstance(next(iter(column)), int | np.integer) for column in columns):
+        try:
+            arrays = [np.asarray(column) for column in columns]
+        except ValueError:  # Numbers among tuples.
+            arrays = [np.zeros(0)]
+        if all(array.dtype.kind in "iu" for array in arrays):
+            distinct = np.unique(np.concatenate([np.unique(array) for array in arrays]))
+            if distinct[0] == 0 and distinct[-1] == len(distinct) - 1:
+                return range(len(distinct)), [np.asarray(array, np.intp) for array in arrays]
+            return distinct.tolist(), [np.searchsorted(distinct, array) for array in arrays]
+    places: dict[Any, int] = {}
+    lists = [column.tolist() if isinstance(column, np.ndarray) else column for column in columns]
+    numbers = [np.array([places.setdefault(one, len(places)) for one in cells]) for cells in lists]
+    return list(places), numbers
+
+
+def table_of(env: Any) -> list[tuple]:
+    """The rows of a Gymnasium toy-text environment's table."""
+    table = getattr(getattr(env, "unwrapped", env), "P", None)
+    if not isinstance(table, Mapping):
+        raise SteepestError(
+            "This environment has no table of transitions, env.unwrapped.P, as FrozenLake, Taxi "
+            "and CliffWalking have. DQN learns without one."
+        )
+    return [
+        (state, action, successor, chance, reward, terminated)
+        for state, by_action in table.items()
+        for action, outcomes in by_action.items()
+        for chance, successor, reward, terminated in outcomes
+    ]
