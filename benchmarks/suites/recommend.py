@@ -1,0 +1,260 @@
+"""Recommenders beside Surprise, implicit and faiss, for quality, speed and memory."""
+
+import time
+from functools import cache, partial
+
+import numpy as np
+import polars as pl
+import scipy.sparse
+from threadpoolctl import threadpool_limits
+
+from benchmarks.harness import DATA, OURS, THREADS, duration, extra_memory, race, ratio_row
+from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
+from steepest.recommend.events import Events
+from steepest.recommend.log import read_log
+from steepest.recommend.metrics import ndcg
+from steepest.recommend.sides import Items, Side, Users
+
+FOLDER = DATA / "ratings"
+
+
+@cache
+def ratings(name: str) -> pl.DataFrame:
+    if name == "jester":
+        path = FOLDER / "jester/jester-data-1.csv.gz"
+        wide = pl.read_csv(path, has_header=False, infer_schema_length=None).to_numpy()[:5000, 1:]
+        users, items = np.nonzero(wide != 99)
+        return pl.DataFrame({"user": users, "item": items, "rating": wide[users, items]})
+    if name == "restaurants":
+        frame = pl.read_csv(FOLDER / "restaurants/rating_final.csv")
+        return frame.select("rating", user="userID", item="placeID")
+    frame = pl.read_csv(FOLDER / "ml-latest-small/ratings.csv.gz")
+    return frame.select("rating", user="userId", item="movieId")
+
+
+def movies() -> pl.DataFrame:
+    return pl.read_csv(FOLDER / "ml-latest-small/movies.csv").rename({"movieId": "item"})
+
+
+def clicks(users: int, items: int, events: int, skew: float = 2.0) -> pl.DataFrame:
+    """Each user draws from three of many topics; activity and popularity have long tails."""
+    rng = np.random.default_rng(0)
+    topics = 200
+    user = (users * rng.random(events) ** 1.5).astype(np.int64)
+    topic = (topics * rng.random((users, 3)) ** 1.5).astype(int)[user, rng.integers(3, size=events)]
+    item = (items // topics * rng.random(events) ** skew).astype(np.int64) * topics + topic
+    pairs = {"user": rng.permutation(users)[user], "item": rng.permutation(items)[item]}
+    return pl.DataFrame(pairs).unique(maintain_order=True)
+
+
+def as_matrix(frame: pl.DataFrame) -> scipy.sparse.csr_matrix:
+    return scipy.sparse.csr_matrix(read_log(frame, "implicit").events.matrix())
+
+
+def peer_als(matrix, **settings):
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    with threadpool_limits(1, "blas"):
+        model = AlternatingLeastSquares(num_threads=THREADS, random_state=0, **settings)
+        model.fit(matrix, show_progress=False)
+    return model
+
+
+def rating_error(name: str):
+    """Surprise is timed once, without its loading: SVD++ takes long."""
+    import surprise
+
+    train, test, *_ = split(ratings(name))
+    scale = surprise.Reader(rating_scale=(train["rating"].min(), train["rating"].max()))
+    loaded = surprise.Dataset.load_from_df(train.to_pandas(), scale).build_full_trainset()
+    ours = race({OURS: lambda: CollaborativeFilter().fit(train)})[OURS]
+    scores = evaluate(ours.result, test)
+    row = {"Data": name, OURS: f"{scores['model']['rmse']:.4f} in {duration(ours.seconds)}"}
+    for label, kind in {"SVD": surprise.SVD, "SVD++": surprise.SVDpp}.items():
+        start = time.perf_counter()
+        peer = kind(random_state=0).fit(loaded)
+        seconds = time.perf_counter() - start
+        errors = [peer.predict(user, item).est - truth for user, item, truth in test.rows()]
+        row[label] = f"{np.sqrt(np.mean(np.square(errors))):.4f} in {duration(seconds)}"
+    row["Ratio to SVD++"] = f"{seconds / ours.seconds:.3g}x"
+    row["nDCG@10"] = f"{scores['model']['ndcg']:.3f}"
+    yield row | {"Most popular": f"{scores['most popular']['ndcg']:.3f}"}
+
+
+def implicit_lists(name: str):
+    """The mean nDCG@10 of three random splits."""
+    found: dict[str, list[float]] = {}
+    for seed in range(3):
+        train, test, *_ = split(ratings(name).drop("rating"), "implicit", random_state=seed)
+        scores = evaluate(CollaborativeFilter("implicit").fit(train), test)
+        found.setdefault(OURS, []).append(scores["model"]["ndcg"])
+        found.setdefault("Most popular", []).append(scores["most popular"]["ndcg"])
+        log, held, matrix = (
+            read_log(train, "implicit"),
+            read_log(test, "implicit"),
+            as_matrix(train),
+        )
+        rows, in_test = log.users.find(held.users), held.items.find(log.items)
+        best = peer_als(matrix).recommend(rows, matrix[rows], 10)[0]
+        found.setdefault("implicit's defaults", []).append(ndcg(in_test[best], held.events).mean())
+    spread = {"Our range": f"{min(found[OURS]):.3f} to {max(found[OURS]):.3f}"}
+    yield {"Data": name} | {label: f"{np.mean(one):.3f}" for label, one in found.items()} | spread
+
+
+def fit_ours(frame, factors: int = 64, sweeps: int = 10):
+    settings = {"regularization": 10.0, "confidence": 9.0, "damping": 0, "max_iter": sweeps}
+    return CollaborativeFilter("implicit", factors, **settings).fit(frame)
+
+
+def fit_peer(matrix, factors: int = 64, sweeps: int = 10):
+    return peer_als(matrix, factors=factors, regularization=10.0, alpha=10.0, iterations=sweeps)
+
+
+def als_cost(events: Events, w: np.ndarray, x: np.ndarray) -> float:
+    """The cost that both libraries lower, for each event."""
+    from steepest.recommend.sides import pair_products
+
+    scores = pair_products(w, x, events.owners(), events.others).astype(float)
+    w, x = w.astype(float), x.astype(float)
+    total = np.vdot(w.T @ w, x.T @ x) + (10 * (scores - 1) ** 2 - scores**2).sum()
+    return (total + 10 * (np.vdot(w, w) + np.vdot(x, x))) / len(events)
+
+
+def prepare_fit(library: str):
+    frame = clicks(100_000, 20_000, 3_500_000)
+    fit, data = (fit_ours, frame) if library == OURS else (fit_peer, as_matrix(frame))
+    fit(data[:2000], sweeps=1)
+    return partial(fit, data, sweeps=1)
+
+
+def implicit_fit(users: int, items: int, draws: int, factors: int):
+    """We start from a frame of ids; the peer is handed its sparse matrix."""
+    frame = clicks(users, items, draws)
+    matrix, events = as_matrix(frame), read_log(frame, "implicit").events
+    contenders = {
+        OURS: partial(fit_ours, frame, factors),
+        "implicit": partial(fit_peer, matrix, factors),
+    }
+
+    def cost(model) -> float:
+        if isinstance(model, CollaborativeFilter):
+            return als_cost(events, model.user_factors_, model.item_factors_)
+        return als_cost(events, model.user_factors, model.item_factors)
+
+    work = f"Fit {frame.height:,} events, {factors} factors, 10 sweeps"
+    yield ratio_row(work, race(contenders, rounds=2), cost)
+
+
+def fit_memory():
+    yield {name: f"{extra_memory(prepare_fit, name):.0f} MB" for name in (OURS, "implicit")}
+
+
+def prepare_lists():
+    model = fit_ours(clicks(20_000, 20_000, 600_000), sweeps=1)
+    model.recommend(0)
+    return model.recommend
+
+
+def all_lists():
+    """Ours and implicit's leave out the items seen; faiss does not."""
+    import faiss
+
+    frame = clicks(20_000, 20_000, 600_000)
+    model, matrix = fit_ours(frame), as_matrix(frame)
+    peer, index = fit_peer(matrix, sweeps=1), faiss.IndexFlatIP(64)
+    peer.user_factors, peer.item_factors = model.user_factors_.copy(), model.item_factors_.copy()
+    index.add(peer.item_factors)
+    contenders = {
+        OURS: model.recommend,
+        "faiss flat": lambda: index.search(peer.user_factors, 10),
+        "implicit": lambda: peer.recommend(np.arange(matrix.shape[0]), matrix, 10),
+    }
+    yield ratio_row("Top 10 of 20k items for 20k users", race(contenders, rounds=2))
+
+
+def list_memory():
+    yield {"Top 10 of 20k items for 20k users": f"{extra_memory(prepare_lists):.0f} MB"}
+
+
+def large_model(kind: str) -> CollaborativeFilter:
+    """A million items: fitted to clicks, or clustered vectors of one length, which is harder."""
+    if kind == "fitted":
+        return fit_ours(clicks(100_000, 1_000_000, 6_000_000, skew=1.5), sweeps=3)
+    rng, size = np.random.default_rng(0), 1_000_000
+    model = fit_ours(
+        pl.DataFrame({"user": np.arange(size) // 20, "item": rng.permutation(size)}), sweeps=1
+    )
+    centres = rng.standard_normal((2000, 64), np.float32)
+
+    def side(rows: int) -> Side:
+        vectors = centres[rng.integers(2000, size=rows)] + rng.standard_normal(
+            (rows, 64), np.float32
+        )
+        return Side(vectors / np.linalg.norm(vectors, axis=1)[:, None], np.zeros(rows, np.float32))
+
+    users, items = model.users_, model.items_
+    model.users_ = Users(users.ids, users.history, side(len(users.ids)), None)
+    model.items_ = Items(items.ids, items.popularity, side(size), None)
+    return model
+
+
+def one_user(kind: str):
+    model = large_model(kind)
+    start = time.perf_counter()
+    stage = TwoStage(model, approximate=True)
+    building = time.perf_counter() - start
+    rows = np.arange(0, len(model.user_ids_), len(model.user_ids_) // 300)
+    users, x, w = model.user_ids_[rows].tolist(), model.item_factors_, model.user_factors_
+    exact = model.recommend(users)
+    found = stage.recommend(users).join(exact, on=["user", "item"]).height / exact.height
+    timings = race(
+        {
+            "two stages": lambda: [stage.recommend(user) for user in users],
+            "our exact": lambda: [model.recommend(user) for user in users[::10]],
+            "NumPy exact": lambda: [np.argpartition(x @ w[row], -10)[-10:] for row in rows[::10]],
+        },
+        rounds=2,
+    )
+    each = {name: timing.seconds / len(timing.result) for name, timing in timings.items()}
+    exact_time = min(each["our exact"], each["NumPy exact"])
+    yield {
+        "One user": f"{len(x):,} items, {kind}",
+        **{name: duration(seconds) for name, seconds in each.items()},
+        "Ratio to faster": f"{exact_time / each['two stages']:.3g}x",
+        "Top 10 found": f"{found:.1%}",
+        "Building": duration(building),
+    }
+
+
+def two_towers(kind: str):
+    frame = ratings("movielens")
+    train, test, *_ = split(frame)
+    if kind == "unrated":
+        items = frame["item"].unique().sort()
+        unrated = items.filter(np.random.default_rng(0).random(len(items)) < 0.2)
+        is_held = pl.col("item").is_in(unrated.implode())
+        train, test = frame.filter(~is_held), frame.filter(is_held)
+    start = time.perf_counter()
+    model = TwoTower().fit(train, item_features=movies())
+    seconds, scores = time.perf_counter() - start, evaluate(model, test)
+    yield {
+        "Held out": "a fifth of the items" if kind == "unrated" else "a fifth of the ratings",
+        "TwoTower RMSE": f"{scores['model']['rmse']:.4f}",
+        "User's mean": f"{scores['user mean']['rmse']:.4f}",
+        "nDCG@10": f"{scores['model']['ndcg']:.3f}",
+        "Fit, with compiling": duration(seconds),
+    }
+
+
+SETS = ("movielens", "jester", "restaurants")
+CASES = {
+    **{f"ratings-{name}": partial(rating_error, name) for name in SETS},
+    **{f"implicit-{name}": partial(implicit_lists, name) for name in SETS},
+    "fit-large": partial(implicit_fit, 100_000, 20_000, 3_500_000, 64),
+    "fit-small": partial(implicit_fit, 5000, 30_000, 200_000, 32),
+    "lists": all_lists,
+    "memory-fit": fit_memory,
+    "memory-lists": list_memory,
+    **{f"million-{kind}": partial(one_user, kind) for kind in ("fitted", "clustered")},
+    **{f"towers-{kind}": partial(two_towers, kind) for kind in ("unrated", "random")},
+}

@@ -1,0 +1,72 @@
+"""An approximate index of the items with the highest dot product, on faiss."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from steepest.core.errors import require_extra
+from steepest.core.threads import row_blocks
+
+FEWEST_ITEMS = 4000  # Fewer cannot train the index, and need none.
+_ITEMS_PER_CELL = 1000
+
+
+class ApproximateIndex:
+    """Items in k-means cells, with 2 bits a dimension. A search scans the most promising cells.
+
+    ``queries`` is a sample of those to come. The space is stretched where they vary, so that a
+    small error in an item's vector is a small error in its scores.
+    """
+
+    def __init__(
+        self, items: np.ndarray, bias: np.ndarray, queries: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        require_extra("index", "Approximate search", "faiss")
+        import faiss
+
+        self.faiss = faiss
+        queries = np.column_stack([queries, np.ones(len(queries))])  # The 1 meets the bias.
+        variances, axes = np.linalg.eigh(queries.T @ queries / len(queries))
+        stretch = np.sqrt(variances + 1e-3 * np.median(variances) + 1e-9 * variances.max())
+        width = len(stretch) + len(stretch) % 2
+        # A random turn spreads the variance evenly over the dimensions, which get equal bits.
+        turn = np.linalg.qr(rng.standard_normal((width, width)))[0][: len(stretch)]
+        for_items = ((axes * stretch) @ turn).astype(np.float32)
+        self.for_queries = ((axes / stretch) @ turn).astype(np.float32)
+
+        def placed(rows: np.ndarray | slice) -> np.ndarray:
+            return items[rows] @ for_items[:-1] + bias[rows, None] * for_items[-1]
+
+        self.cells = int(np.clip(len(items) // _ITEMS_PER_CELL, 16, 4096))
+        sample = placed(rng.permutation(len(items))[: max(64 * self.cells, 10_000)])
+        self.centres = faiss.IndexFlatL2(width)
+        self.index = faiss.IndexIVFPQFastScan(
+            self.centres, width, self.cells, width // 2, 4, faiss.METRIC_INNER_PRODUCT
+        )
+        self.index.by_residual, self.index.cp.spherical = True, False
+        with self._one_thread():
+            self.index.train(sample)
+            for block in row_blocks(len(items), 65_536):
+                self.index.add(placed(block))
+        # Items belong to the nearest centre, but a query wants the centres that score highest.
+        self.centres.metric_type = faiss.METRIC_INNER_PRODUCT
+
+    @contextlib.contextmanager
+    def _one_thread(self) -> Iterator[None]:
+        """OpenMP's threads would hang a forked child. The setting is this thread's own."""
+        before = self.faiss.omp_get_max_threads()
+        self.faiss.omp_set_num_threads(1)
+        try:
+            yield
+        finally:
+            self.faiss.omp_set_num_threads(before)
+
+    def best(self, query: np.ndarray, k: int, cells: int) -> np.ndarray:
+        """At most ``k`` items from the best ``cells`` cells, roughly best first."""
+        placed = query[None] @ self.for_queries[:-1] + self.for_queries[-1]
+        settings = self.faiss.SearchParametersIVF()
+        settings.nprobe = cells
+        with self._one_thread():
+            found = self.index.search(placed, k, params=settings)[1][0]
+        return found[found >= 0]

@@ -1,0 +1,56 @@
+"""Vectors as long as a row of factors, so that a whole row stays in registers through a loop."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from steepest.core.vectors import _Vector, aligned_zeros
+
+GROUP = 16
+
+
+def padded_rows(rows: int, columns: int) -> np.ndarray:
+    """float32 zeros with at least ``columns`` columns, in whole groups."""
+    return aligned_zeros(rows, -(-columns // GROUP) * GROUP)
+
+
+def width_of(matrix: np.ndarray) -> tuple[int, ...]:
+    """A tuple with a member for each group. The compiler knows a tuple's length, not an array's."""
+    return (0,) * (matrix.shape[1] // GROUP)
+
+
+@intrinsic
+def zero_row(_: Any, width: Any) -> Any:
+    lanes = GROUP * len(width)
+    return _Vector(lanes)(width), lambda *_: ir.VectorType(ir.FloatType(), lanes)(None)
+
+
+@intrinsic
+def times(_: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda _, builder, __, args: builder.fmul(*args)
+
+
+@intrinsic
+def divided(_: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda _, builder, __, args: builder.fdiv(*args)
+
+
+@intrinsic
+def dot(_: Any, left: Any, right: Any) -> Any:
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        total = None
+        for start in range(0, left.lanes, GROUP):
+            picks = ir.VectorType(ir.IntType(32), GROUP)(list(range(start, start + GROUP)))
+            groups = (builder.shuffle_vector(vector, vector, picks) for vector in args)
+            product = builder.fmul(*groups, flags=("contract",))
+            total = builder.fadd(product, total, flags=("contract",)) if start else product
+        shape = ir.FunctionType(ir.FloatType(), [ir.FloatType(), product.type])
+        name = f"llvm.vector.reduce.fadd.v{GROUP}f32"
+        add_lanes = cgutils.get_or_insert_function(builder.module, shape, name)
+        return builder.call(add_lanes, [ir.FloatType()(-0.0), total], fastmath=("reassoc",))
+
+    return types.float32(left, left), build

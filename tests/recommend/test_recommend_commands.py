@@ -1,0 +1,132 @@
+import json
+
+import polars as pl
+import pytest
+
+import steepest
+from steepest import SteepestError
+from steepest.cli.main import main
+from steepest.jobs.recommend.reading import Columns, read_events
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(["recommend", *map(str, arguments)])
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def films(world, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("films")
+    ratings = world.train().rename({"user": "userId", "item": "movieId"})
+    ratings.with_columns(timestamp=pl.int_range(pl.len()).shuffle(0)).write_csv(folder / "r.csv")
+    titles = ["Matrix, The (1999)", "Alien (1979)", "Alien 3 (1992)", "<script>=1+1</script>"]
+    titles += [f"Film {at} (2000)" for at in range(95)]
+    items = world.items.rename({"item": "movieId"}).with_columns(title=pl.Series(titles))
+    items.write_csv(folder / "m.csv")
+    arguments = ["fit", folder / "r.csv", "--items", folder / "m.csv", "--out", folder / "out"]
+    with pytest.raises(SystemExit, match="0"):
+        main(["recommend", *map(str, arguments)])
+    return folder / "out"
+
+
+def test_fit_scores_beside_the_baselines(films, world):
+    result = json.loads((films / "result.json").read_text())
+    assert result["split"]["kind"] == "time"
+    assert result["scores"]["model"]["rmse"] < result["scores"]["mean"]["rmse"]
+    assert result["scores"]["model"]["ndcg"] > result["scores"]["most popular"]["ndcg"]
+    assert result["events"] == world.train().height
+    page = (films / "report.html").read_text()
+    assert "because you liked" in page
+    assert "Quality against time" in page
+    assert "<script>" not in page
+
+
+def test_lists_have_titles_and_reasons(films, run):
+    rows = json.loads(run("user", films, 3, "nobody", "-n", 4, "--json"))["recommendations"]
+    assert [row["item"] for row in rows[:4]] == steepest.load(films).recommend(3, 4)[
+        "item"
+    ].to_list()
+    assert all(row["title"] and row["reason"].startswith("because you liked") for row in rows[:4])
+    assert all(row["fallback"] and "nothing is known" in row["reason"] for row in rows[4:])
+    assert "because you liked Alien (1979)" in run("user", films, "--rated", "alien=5")
+
+
+def test_all_users_to_a_file(films, run, tmp_path):
+    (tmp_path / "stock.csv").write_text("".join(f"{item}\n" for item in range(100, 150)))
+    arguments = ["user", films, "--all", "--only", tmp_path / "stock.csv", "--exclude", "Alien 3"]
+    run(*arguments, "--out", tmp_path / "all.csv")
+    rows = pl.read_csv(tmp_path / "all.csv")
+    assert rows.height == 1500
+    assert {100} <= {*rows["item"]} <= {*range(100, 150)} - {102}
+    assert "--force" in run(*arguments, "--out", tmp_path / "all.csv", status=2)
+
+
+def test_history_and_retrieval(films, run, tmp_path):
+    (tmp_path / "new.csv").write_text("userId,movieId,rating\nAda,101,5\nAda,104,5\nAda,107,4\n")
+    printed = run("user", films, "--history", tmp_path / "new.csv", "--candidates", 30, "--json")
+    rows = pl.DataFrame(json.loads(printed)["recommendations"])
+    assert (rows["item"] % 3 == 2).sum() >= 8
+
+
+def test_items_are_found_by_name(films, run):
+    assert "Like Matrix, The (1999)" in run("similar", films, "The Matrix")
+    assert "Like Alien (1979)" in run("similar", films, "alien")
+    assert "Like Alien 3 (1992)" in run("similar", films, 102)
+    assert "Did you mean 'Alien (1979)'" in run("similar", films, "Alein (1979)", status=2)
+    assert "fits 86 items" in run("similar", films, "Film", status=2)
+    assert "ITEM=RATING" in run("user", films, "--rated", "Alien", status=2)
+    assert "Name the users" in run("user", films, status=2)
+
+
+def test_two_tower_on_the_example_files(examples, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("steepest.recommend.two_tower._FEWEST_STEPS_OF_PATIENCE", 0)
+    monkeypatch.setattr("steepest.jobs.recommend.fit._FEWEST_TO_SCORE", 10**6)
+    folder = examples / "restaurants"
+    tables = ["--items", folder / "geoplaces2.csv", "--items", folder / "chefmozcuisine.csv"]
+    tables += ["--users", folder / "usercuisine.csv"]
+    printed = run("fit", folder / "rating_final.csv", *tables, "--out", tmp_path, "--json")
+    assert json.loads(printed)["model"] == "TwoTower"
+    assert json.loads(printed)["items"] > 700  # Most have a cuisine and no rating.
+    assert "Rcuisine" in steepest.load(tmp_path).encoders_[1].lists
+    assert "Like Kiku Cuernavaca" in run("similar", tmp_path, "kiku")
+
+
+@pytest.mark.parametrize(
+    ("text", "feedback", "rows"),
+    [
+        ("User-ID;ISBN;Book-Rating\n7;0012;4,5\n8;001X;3\n", "ratings", [(7, "0012", 4.5)]),
+        ("用户ID,商品ID,评分\n甲,1,5\n乙,2,3\n", "ratings", [("甲", 1, 5)]),
+        ("customer_id,name,sku\na,Ann,x\nb,Bob,y\n", "implicit", [("a", "x")]),
+        ("user,song,plays\na,x,12\nb,y,3\n", "implicit", [("a", "x", 12)]),
+        ("user,video,clicked\na,x,yes\nb,y,no\n", "binary", [("a", "x", 1)]),
+        ("196\t242\t3\t881\n186\t302\t4\t891\n22\t377\t1\t878\n", "ratings", [(196, 242, 881, 3)]),
+        ("user,item,rating\na,x,\nb,y,2\nc,y,3\n", "ratings", [("b", "y", 2)]),
+    ],
+)
+def test_usual_files_are_recognised(tmp_path, text, feedback, rows):
+    (tmp_path / "f.csv").write_text(text, encoding="utf-8")
+    file = read_events(tmp_path / "f.csv", Columns())
+    assert (file.feedback, file.frame.head(1).rows()) == (feedback, rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("who,what,rating\na,x,1\nb,y,2\n", "--user and --item"),
+        ("user,item,verdict\na,x,1\nb,y,2\n", "--rating"),
+        ("user,item,rating\na,x,1\n,y,2\n", "user id is missing in row 2"),
+        ("user,item,rating\na,x,1\nb,y,great\n", "'great' in row 2"),
+        ("user,item,rating\n" + "a,x,1\nb,x,2\n" * 200 + "b,y,five\n", "'five' in row 401"),
+    ],
+)
+def test_unclear_files_are_refused(tmp_path, text, message):
+    (tmp_path / "f.csv").write_text(text)
+    with pytest.raises(SteepestError, match=message):
+        read_events(tmp_path / "f.csv", Columns())
