@@ -68,6 +68,10 @@ print(sorted({{"numpy", "polars", "numba", "sklearn", "rich", "jax"}} & set(sys.
     assert printed.count("Example") >= 1 + len(COMMANDS)
 
 
+def test_an_unknown_command(run):
+    assert "Did you mean 'train'" in run("trian", fails=True)
+
+
 def test_train_writes_three_files_and_diagnoses(run, examples, tmp_path):
     printed = run("train", examples / "penguins.csv", "--target", "species", "--model", "linear")
     folder = tmp_path / "runs" / "penguins-1"

@@ -3,13 +3,10 @@
 import importlib
 import sys
 import warnings
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import steepest
-from steepest.cli.shared import command_group, note
-from steepest.core.errors import SteepestError
+from steepest.core.errors import SteepestError, did_you_mean
 
 # Each is a module of this package, with a function `command` or a `command_group` named `app`.
 COMMANDS = {
@@ -24,69 +21,69 @@ COMMANDS = {
     "agent": "Train and run a reinforcement-learning agent.",
 }
 
+# Written out here because importing Typer would take most of the time of `steepest --help`.
+_OVERVIEW = """\
+Usage: steepest COMMAND [ARGS]...
+
+  A data file in; a trained model, an honest score and tested advice out.
+
+  Example:
+    steepest train penguins.csv --target species --out penguins
+    steepest predict penguins/model.steepest new-penguins.csv
+
+Commands:
+{commands}
+
+Options:
+  --version   Show the version and exit.
+  -h, --help  Show this message, or after a command its own, and exit."""
+
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit: 0 on success, 2 for a user's mistake, 130 after Ctrl-C."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if hasattr(sys.stdout, "reconfigure"):  # A console that lacks a character must not lose a run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            if arguments and arguments[0] in COMMANDS:
-                name, *rest = arguments
-                _subcommand(name, rest)(rest, prog_name=f"steepest {name}")
-            else:
-                _overview()(arguments or ["--help"], prog_name="steepest")
+        if name in ("-h", "--help", "help"):
+            lines = (f"  {command:<10} {summary}" for command, summary in COMMANDS.items())
+            print(_OVERVIEW.format(commands="\n".join(lines)))
+        elif name == "--version":
+            print(f"steepest {steepest.__version__}")
+        else:
+            _run(name, rest)
     except SteepestError as error:
-        note(f"Error: {error}")
-        sys.exit(2)
+        _stop(f"Error: {error}", 2)
     except MemoryError:
-        note("Error: there is not enough memory for this. Use fewer rows or columns.")
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
+        _stop("Error: there is not enough memory for this. Use fewer rows or columns.", 2)
+    except (KeyboardInterrupt, SystemExit) as stop:  # Typer turns Ctrl-C into an exit.
+        if getattr(stop, "code", 130) != 130:
+            raise
+        _stop("Stopped by Ctrl-C before there was a result.", 130)
+    sys.exit(0)
 
 
-def _subcommand(name: str, arguments: list[str]) -> typer.Typer:
+def _run(name: str, arguments: list[str]) -> None:
+    if name not in COMMANDS:
+        raise SteepestError(f"There is no command {name!r}. {did_you_mean(name, COMMANDS)}")
     from steepest.cli.images import command_for
+    from steepest.cli.shared import command_group, note
+
+    def show_warning(message: Any, *_details: Any, **_more: Any) -> None:
+        note(f"Warning: {message}")
 
     module = importlib.import_module(f"steepest.cli.{name}")
-    if hasattr(module, "app"):
-        return module.app
-    app = command_group()
-    app.command()(command_for(name, arguments) or module.command)
-    return app
+    app = getattr(module, "app", None)
+    if app is None:
+        app = command_group()
+        app.command()(command_for(name, arguments) or module.command)
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        app(arguments, prog_name=f"steepest {name}")
 
 
-def _overview() -> typer.Typer:
-    app = command_group()
+def _stop(message: str, status: int) -> None:
+    from steepest.cli.shared import note
 
-    @app.callback()
-    def overview(
-        version: Annotated[
-            bool,
-            typer.Option("--version", callback=_show_version, help="Show the version and exit."),
-        ] = False,
-    ) -> None:
-        """A data file in; a trained model, an honest score and tested advice out.
-
-        \b
-        Example:
-          steepest train penguins.csv --target species --out penguins
-          steepest predict penguins/model.steepest new-penguins.csv
-        """
-
-    for name, summary in COMMANDS.items():
-        app.command(name, short_help=summary)(lambda: None)
-    return app
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"steepest {steepest.__version__}")
-        raise typer.Exit
-
-
-def _show_warning(message: Any, *_details: Any, **_more: Any) -> None:
-    note(f"Warning: {message}")
+    note(message)
+    sys.exit(status)
