@@ -8,6 +8,7 @@ import argparse
 import importlib
 import itertools
 import pkgutil
+import sys
 
 from benchmarks import suites
 from benchmarks.harness import describe_machine, markdown_table
@@ -26,7 +27,11 @@ def main() -> None:
     if arguments.list or not chosen:
         print("\n".join(cases))
         return
-    rows = [row for name in chosen for row in cases[name]()]
+    rows = []
+    for name in chosen:
+        found = cases[name]()
+        print(name, *found, sep="\n", file=sys.stderr)  # A long run shows its progress.
+        rows += found
     print(describe_machine())
     for _, alike in itertools.groupby(rows, key=list):
         print(f"\n{markdown_table(list(alike))}")
