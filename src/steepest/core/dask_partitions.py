@@ -45,7 +45,7 @@ def from_dask(X: Any, y: Any = None, weights: Any = None) -> Partitions:
     if X.ndim != 2:
         raise SteepestError(f"X must have rows and columns; this one has {X.ndim} dimension(s).")
     blocks = row_pieces(X)
-    beside = [_beside(X, y, "y"), _beside(X, weights, "sample_weight")]
+    beside = [_beside(X, blocks, y, "y"), _beside(X, blocks, weights, "sample_weight")]
     vectors = [[None] * len(blocks) if pieces is None else pieces for pieces in beside]
     return from_delayed([dask.delayed(Rows)(*row) for row in zip(blocks, *vectors, strict=True)])
 
@@ -68,26 +68,29 @@ def from_delayed(loaders: Iterable[Any]) -> Partitions:
 
 def row_pieces(collection: Any) -> list[Any]:
     """A delayed value for each run of whole rows."""
-    if not isinstance(collection, dask.array.Array):
-        return list(collection.to_delayed())
-    return list(whole_rows(collection).to_delayed().ravel())
+    if isinstance(collection, dask.array.Array):
+        if collection.ndim == 2:
+            collection = collection.rechunk({1: -1}) if collection.numblocks[1] > 1 else collection
+        return list(collection.to_delayed().ravel())
+    pieces = collection.to_delayed()
+    # Optimising may merge Parquet files, and not the same ones for X, y and the user's frame.
+    if len(pieces) != collection.npartitions:
+        pieces = collection.to_delayed(optimize_graph=False)
+    return list(pieces)
 
 
-def whole_rows(array: Any) -> Any:
-    return array.rechunk({1: -1}) if array.ndim == 2 and array.numblocks[1] > 1 else array
-
-
-def _beside(X: Any, vector: Any, name: str) -> list[Any] | None:
+def _beside(X: Any, blocks: list[Any], vector: Any, name: str) -> list[Any] | None:
     """``vector``, cut where ``X`` is."""
     if vector is None:
         return None
-    if is_dask(vector) and not (_are_known(vector) and _are_known(X)):
-        pieces = row_pieces(vector)
-        if len(pieces) == len(row_pieces(X)) and not _are_known(vector):
+    if is_dask(vector) and not _has_counts(vector):
+        if len(pieces := row_pieces(vector)) == len(blocks):
             return pieces  # Their lengths are compared once they have been computed.
-        if not _are_known(vector):
-            vector = _as_known_array(vector)
-    counts = X.chunks[0] if _are_known(X) else _as_known_array(X).chunks[0]
+        if isinstance(vector, dask.array.Array):
+            vector = vector.copy().compute_chunk_sizes()
+        else:
+            vector = vector.to_dask_array(lengths=True)
+    counts = X.chunks[0] if _has_counts(X) else dask.compute(*map(dask.delayed(len), blocks))
     if not is_dask(vector):
         vector = np.asarray(vector) if np.ndim(vector) else np.full(sum(counts), vector)
     if len(vector) != sum(counts):
@@ -97,14 +100,8 @@ def _beside(X: Any, vector: Any, name: str) -> list[Any] | None:
     return [dask.delayed(piece) for piece in np.split(vector, np.cumsum(counts)[:-1])]
 
 
-def _are_known(collection: Any) -> bool:
+def _has_counts(collection: Any) -> bool:
     return isinstance(collection, dask.array.Array) and not np.isnan(collection.shape[0])
-
-
-def _as_known_array(collection: Any) -> Any:
-    if isinstance(collection, dask.array.Array):
-        return collection.copy().compute_chunk_sizes()
-    return collection.to_dask_array(lengths=True)
 
 
 def _gather(client: Client, futures: list[Future]) -> list[Any]:

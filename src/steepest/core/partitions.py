@@ -198,6 +198,8 @@ class Partitions:
 
     def take(self, positions: np.ndarray) -> Rows:
         """The rows with these numbers, in this order, brought to this process."""
+        if whole := self.whole:
+            return whole.data.take(positions)
         order = np.argsort(positions, kind="stable")
         ordered = np.asarray(positions)[order]
         each = np.split(ordered, np.searchsorted(ordered, np.cumsum(self.counts)[:-1]))
@@ -277,6 +279,11 @@ def common_head(outlines: Sequence[Outline]) -> Rows:
                 raise SteepestError(
                     f"Partitions {first} and {number} disagree about the column "
                     f"{here if there is None else there!r}. All need the same, in one order."
+                )
+        for name in ("y", "weights"):
+            if (getattr(heads[number], name) is None) != (getattr(heads[first], name) is None):
+                raise SteepestError(
+                    f"Partitions {first} and {number} disagree: only one of them has {name}."
                 )
     return heads[first]
 

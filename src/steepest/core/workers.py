@@ -51,7 +51,7 @@ def open_cluster(address: str = "local", workers: int | None = None) -> Iterator
                 dashboard_address=None,
                 # The scheduler serves a few status pages even without a dashboard.
                 scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-                silence_logs=logging.ERROR,
+                silence_logs=logging.CRITICAL,  # Errors reach the caller anyway.
             )
             yield stack.enter_context(Client(stack.enter_context(cluster), direct_to_workers=True))
             return
