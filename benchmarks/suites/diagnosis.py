@@ -5,6 +5,7 @@ and on ``public_tables.PACKAGED``; the seeds and tables used here by default too
 """
 
 import os
+import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 
 import steepest
 from benchmarks import planted, public_tables
-from benchmarks.harness import OURS, Row, race, ratio_row
+from benchmarks.harness import OURS, Row, Timing, duration, race, ratio_row
 from steepest import linear, trees
 from steepest.tables import TableEncoder
 
@@ -93,21 +94,25 @@ def verdicts(sizes: tuple[int, ...] = (300, 1000, 1000, 1500)) -> list[Row]:
     ]
 
 
-def findings(tables: int = 48, rows: int = 3000) -> list[Row]:
+def _findings(model: Any, X: Any, y: np.ndarray) -> list[Any]:
+    return steepest.diagnose(model, X, y, parts="findings").findings
+
+
+def findings(tables: int = 24, rows: int = 3000) -> list[Row]:
     leaks, segments, false, missed = [], [], [], ([], [], [])
     for seed in range(SEED, SEED + tables):
         frame, y, model = planted.clean_table(rows, seed)
         task = "classes" if is_classifier(model) else "numbers"
-        found = steepest.diagnose(model, frame, y).findings
+        found = _findings(model, frame, y)
         false.append(bool(found))
         missed[2].extend(f"{one.code}, {task}" for one in found)
 
-        found = steepest.diagnose(model, planted.with_leak(frame, y, seed), y).findings
+        found = _findings(model, planted.with_leak(frame, y, seed), y)
         leaks.append([one.columns for one in found if one.code == "target-leak"] == [["leak"]])
         missed[0].extend([task] * (not leaks[-1]))
 
         noisier, inside = planted.with_weak_segment(frame, y, seed)
-        found = steepest.diagnose(model, frame, noisier).findings
+        found = _findings(model, frame, noisier)
         rules = [one.evidence["rule"] for one in found if one.code == "weak-segment"]
         # Most of the rule's rows must be planted ones, and a third of those must be covered.
         covered = [_rows_of(rule, frame) for rule in rules]
@@ -163,9 +168,9 @@ def backtests(tables: Any, sizes: tuple[int, ...]) -> Iterator[tuple[str, Any, f
         for place, (model, X) in enumerate(models):
             for rows in (size for size in sizes if 4 * size + 1500 <= len(y)):
                 seed = SEED + 1000 * at + 100 * place + rows
-                order = np.random.default_rng(seed).permutation(len(y))[: 4 * rows + 20_000]
+                order = np.random.default_rng(seed).permutation(len(y))[: 4 * rows + 10_000]
                 sample = order[:rows]
-                found = steepest.diagnose(model, X[sample], y[sample])
+                found = steepest.diagnose(model, X[sample], y[sample], parts="forecast")
                 truth = fresh_error(model, found.metric, X[order], y[order], 4 * rows)
                 yield f"{name}, {type(model).__name__}", found, truth
 
@@ -205,7 +210,7 @@ def real_leaks() -> list[Row]:
         model = make_pipeline(TableEncoder(style="numeric"), learner)
         scaled = (y - y.mean()) / y.std() if is_regression else y
         for table in (frame, planted.with_leak(frame, scaled, SEED + 6 * at)):
-            found = steepest.diagnose(model, table, y).findings
+            found = _findings(model, table, y)
             suspects = [one.columns for one in found if one.code == "target-leak"]
             if table is frame:
                 false.append(bool(suspects))
@@ -229,16 +234,27 @@ def speed() -> list[Row]:
     X, y = frame.drop(columns=problem.target), frame[problem.target]
     model = skrub.tabular_pipeline(HistGradientBoostingRegressor(random_state=0))
 
-    def checks(splitter: Any) -> str:
-        return (
-            skore.evaluate(clone(model), X, y, splitter=splitter).checks.summarize()._repr_html_()
-        )
+    def checks() -> str:
+        return skore.evaluate(clone(model), X, y, splitter=0.2).checks.summarize()._repr_html_()
 
-    contenders = {
-        OURS: lambda: steepest.diagnose(model, X, y).report().to_html(),
-        "skore, one hold-out": lambda: checks(0.2),
+    timings = race({OURS: lambda: steepest.diagnose(model, X, y).report().to_html()}, rounds=1)
+    started = time.perf_counter()
+    checks()  # Too slow to repeat; its imports are done.
+    seconds = time.perf_counter() - started
+    timings["skore"] = Timing(seconds, seconds, None)
+    return [ratio_row("Diagnosis and report on Ames", timings)]
+
+
+def in_train() -> list[Row]:
+    def train(diagnose: bool) -> str:
+        file = public_tables.TABULAR / "AmesHousing.tsv"
+        return steepest.train(file, "SalePrice", diagnose=diagnose).report().to_html()
+
+    timings = race({"with": lambda: train(True), "without": lambda: train(False)}, rounds=1)
+    cells = {
+        f"{name.capitalize()} diagnosis": duration(one.seconds) for name, one in timings.items()
     }
-    return [ratio_row("Diagnosis and report on Ames", race(contenders, rounds=1))]
+    return [{"Work": "train and its report, on Ames", **cells}]
 
 
 CASES = {
@@ -247,4 +263,5 @@ CASES = {
     "real leaks": real_leaks,
     "forecasts": forecasts,
     "speed": speed,
+    "train": in_train,
 }

@@ -167,8 +167,13 @@ def test_the_forecast_for_least_squares_follows_the_textbook():
 
 
 def test_more_rows_are_promised_to_help_only_where_they_can():
-    assert diagnose(Ridge(), *friedman(800)).forecast[-1].saving < 0.03
-    assert diagnose(DecisionTreeRegressor(), *friedman(800)).forecast[-1].saving > 0.15
+    line, tree = (
+        diagnose(one, *friedman(800), parts="forecast")
+        for one in (Ridge(), DecisionTreeRegressor())
+    )
+    assert line.forecast[-1].saving < 0.03
+    assert tree.forecast[-1].saving > 0.15
+    assert (tree.next_steps, list(tree.skipped)) == ([], ["Verdict", "Findings"])
 
 
 class Picky(RegressorMixin, BaseEstimator):

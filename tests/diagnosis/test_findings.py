@@ -34,8 +34,8 @@ def signal(frame):
 
 def examined(frame, y, learner=None):
     learner = learner or (LinearRegression() if y.dtype.kind == "f" else LogisticRegression())
-    found = diagnose(make_pipeline(TableEncoder("numeric"), learner), frame, y)
-    assert found.skipped == {}
+    found = diagnose(make_pipeline(TableEncoder("numeric"), learner), frame, y, parts="findings")
+    assert list(found.skipped) == ["Verdict", "Forecast"]
     return found
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ from steepest.diagnosis.steps import Candidate, Search, measure, switches, witho
 from steepest.diagnosis.trials import Fit, Lab, Trial, foreign_code
 from steepest.diagnosis.verdict import GIVEN, NO_BETTER_MODEL, Evidence, judge, sizeable
 
+PARTS = ("verdict", "forecast", "findings")
 _MOST_ROWS_SEARCHED = 10_000
 _CELLS_SEARCHED = 1_000_000
 
@@ -46,6 +47,7 @@ class Examination:
     rows_given: int | None = None  # If the problem holds only some of the user's rows.
     may_change_metric: bool = False
     is_tuned: bool = False  # It has already beaten the reference families.
+    parts: Collection[str] = PARTS
     most_knobs: int = 4
     may_rebuild: bool = True
     seed: int = 0
@@ -81,8 +83,10 @@ class Examination:
             raise Skipped("there are too few rows to hold some out")
         lab = self.lab = Lab(self.problem, self.folds, self.seed, self.n_jobs)
         main = self.main = self.final = Trial(self.estimator, keep_models=True, same_head=True)
-        self.references = References(lab, self.estimator, rivals=not self.is_tuned)
-        lab.run([main, *self.references.trials.values()], lab.every)
+        rivals = "verdict" in self.parts and not self.is_tuned
+        self.references = References(lab, self.estimator, rivals)
+        needed = self.references.trials.values() if set(self.parts) - {"forecast"} else ()
+        lab.run([main, *needed], lab.every)
         if main.failures:
             self.result.skipped["Some folds"] = main.failures[min(main.failures)]
             if not main.fits:
@@ -136,44 +140,47 @@ class Examination:
             for family, trial in self.references.rivals().items()
         }
         search = Search(lab, self.main, self.references, self._suspected())
-        searches = search.jobs(self.most_knobs, self.may_rebuild)
-        smaller = learning.smaller_trials(lab, self.main)
-        checks = Checks(lab, self.main, self.references)
-        self._attempt("Reading the columns", lambda: self._bins, quietly=True)
-        checking = [
+        checks = self._checks() if "findings" in self.parts else []
+        searches = search.jobs(self.most_knobs, self.may_rebuild) if "verdict" in self.parts else []
+        smaller = learning.smaller_trials(lab, self.main) if "forecast" in self.parts else []
+        drawing = [("", functools.partial(lab.run, [trial], lab.drawing)) for trial in smaller]
+        jobs = [*checks, *searches, *drawing]
+        outcomes = lab.map([functools.partial(self._attempt, *job) for job in jobs])
+        self.on_progress(0.8)
+        # Threads finish in any order, but the result must not show it.
+        order = {name: place for place, (name, _) in enumerate(jobs)}
+        result.skipped = dict(sorted(result.skipped.items(), key=lambda one: order.get(one[0], -1)))
+        result.findings[:0] = [one for found in outcomes[: len(checks)] for one in found or ()]
+        if "forecast" in self.parts:
+            self._attempt("Forecast", lambda: self._forecast(smaller))
+        if "verdict" in self.parts:
+            candidates = [one for one in outcomes if isinstance(one, Candidate)]
+            self._advise(candidates + switches(self.references))
+            result.curves += search.curves()
+        self._attempt("Charts of the predictions", self._look_at_predictions)
+        for part in (part for part in PARTS if part not in self.parts):
+            result.skipped[part.capitalize()] = "not asked for"
+
+    def _checks(self) -> list[tuple[str, Callable[[], Any]]]:
+        checks = Checks(self.lab, self.main, self.references)
+        self._attempt("", lambda: self._bins, quietly=True)  # Once, before the threads need them.
+        return [
             ("Leaks", lambda: checks.leaks(self._bins, self.rows[self._searched])),
             ("Row ids", checks.ids),
             ("Repeated rows", checks.repeats),
             ("Time order", checks.time_order),
             ("Rare classes", checks.rare_classes),
             ("Weak segments", self._segments),
-        ]
-        others = [
             ("Importance", self._importances),
-            *(("", functools.partial(lab.run, [trial], lab.drawing)) for trial in smaller),
         ]
-        jobs = [*checking, *searches, *others]
-        outcomes = lab.map([functools.partial(self._attempt, *job) for job in jobs])
-        self.on_progress(0.8)
-        # Threads finish in any order, but the result must not show it.
-        order = {name: place for place, (name, _) in enumerate(jobs)}
-        result.skipped = dict(
-            sorted(result.skipped.items(), key=lambda item: order.get(item[0], -1))
-        )
-        result.findings = [
-            one for found in outcomes[: len(checking)] for one in found or ()
-        ] + result.findings
-        candidates = [one for one in outcomes if isinstance(one, Candidate)] + switches(
-            self.references
-        )
-        result.next_steps = measure(lab, candidates, self.main, self.final)
-        self._attempt("Forecast", lambda: self._forecast(smaller))
-        result.curves += search.curves()
+
+    def _advise(self, candidates: list[Candidate]) -> None:
+        result = self.result
+        result.next_steps = measure(self.lab, candidates, self.main, self.final)
         self._judge()
         result.next_steps = without_needless_switch(result.next_steps, family_of(self.estimator))
         for place, step in enumerate(result.next_steps):
             step.how = step.how or f"model = diagnosis.next_steps[{place}].estimator"
-        self._look_at_predictions()
 
     def _attempt(self, name: str, job: Callable[[], Any], quietly: bool = False) -> Any:
         try:

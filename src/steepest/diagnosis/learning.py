@@ -1,7 +1,12 @@
 """The learning curve, and the error that it promises at 2, 4 and 10 times the rows."""
 
-import numpy as np
+from typing import Any
 
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from steepest.diagnosis.knobs import parts_of
 from steepest.diagnosis.metrics import Estimate
 from steepest.diagnosis.results import Curve, Forecast, Skipped
 from steepest.diagnosis.trials import Lab, Trial
@@ -14,8 +19,23 @@ _EIGHTY_PERCENT = 1.2816  # Standard deviations.
 def smaller_trials(lab: Lab, main: Trial) -> list[Trial]:
     """The model on ever smaller shares of the training rows, the largest first."""
     rows = min(len(lab.folds[fold][0]) for fold in lab.drawing)
-    shares = (1 / 2, 1 / 4, 1 / 8) if rows >= 240 else (0.7, 0.5, 0.35, 0.25)
-    return [Trial(main.estimator, share=share) for share in shares if share * rows >= _FEWEST_ROWS]
+    shares: tuple[float, ...] = (1 / 2, 1 / 4, 1 / 8) if rows >= 240 else (0.7, 0.5, 0.35, 0.25)
+    # Preprocessing is shared with the full fit, unless it would pass on the other rows' targets.
+    parts = parts_of(main.estimator[:-1]) if _has_head(main.estimator) else {}
+    same_head = all(_ignores_target(part) for part in parts.values())
+    shares = tuple(share for share in shares if share * rows >= _FEWEST_ROWS)
+    return [Trial(main.estimator, share=share, same_head=same_head) for share in shares]
+
+
+def _has_head(estimator: Any) -> bool:
+    return type(estimator) is Pipeline and len(estimator) > 1
+
+
+def _ignores_target(part: Any) -> bool:
+    """Steps that need the target say so in their tags, or select or wrap a learner."""
+    if not hasattr(part, "__sklearn_tags__") or hasattr(part, "get_support"):
+        return False
+    return not get_tags(part).target_tags.required
 
 
 def learning_curve(

@@ -198,7 +198,7 @@ def _error_blocks(diagnosis: Diagnosis) -> list[Block]:
                 ["Segment", "Rows", "Share of rows", "Share of error", "Confirmed"], rows, note=note
             )
         )
-    elif diagnosis.errors and "Weak segments" not in diagnosis.skipped:
+    elif diagnosis.errors and not {"Weak segments", "Findings"} & diagnosis.skipped.keys():
         blocks.append("No group of rows stands out: the error is spread over the table.")
     blocks += diagnosis.prediction_charts
     if diagnosis.classes:
@@ -269,4 +269,4 @@ def _check_blocks(diagnosis: Diagnosis) -> list[Block]:
         return [Items([item(finding) for finding in diagnosis.findings])]
     checks = ("Leaks", "Row ids", "Repeated rows", "Time order", "Weak segments")
     done = [check.lower() for check in checks if check not in diagnosis.skipped]
-    return [f"Nothing was found. Checked for: {listed(done)}."] if diagnosis.errors and done else []
+    return [f"Nothing was found. Checked for: {listed(done)}."] if diagnosis.importances else []

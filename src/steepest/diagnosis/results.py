@@ -121,7 +121,7 @@ class Diagnosis:
     rows: int
     validation: str  # How the rows were split.
     verdict: str = "unclear"
-    reason: str = ""
+    reason: str = "No verdict was asked for."
     errors: Errors | None = None
     forecast: list[Forecast] = field(default_factory=list)
     next_steps: list[Step] = field(default_factory=list)

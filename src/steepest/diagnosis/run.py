@@ -1,6 +1,7 @@
 """``diagnose``: check the request, then hand the problem to an examination."""
 
 import dataclasses
+from collections.abc import Collection
 from numbers import Integral
 from typing import Any
 
@@ -9,8 +10,8 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from steepest.core.errors import SteepestError
-from steepest.core.validation import check_number
-from steepest.diagnosis.examination import Examination
+from steepest.core.validation import check_choice, check_number
+from steepest.diagnosis.examination import PARTS, Examination
 from steepest.diagnosis.knobs import parts_of
 from steepest.diagnosis.problem import Problem, prepare
 from steepest.diagnosis.results import Diagnosis
@@ -29,6 +30,7 @@ def diagnose(
     groups: Any = None,
     time: Any = None,
     cv: Any = None,
+    parts: str | Collection[str] = PARTS,
     random_state: int = 0,
     n_jobs: int | None = None,
 ) -> Diagnosis:
@@ -53,7 +55,13 @@ def diagnose(
         time series is validated forward. ``time=False`` stops the search for a time column.
     cv
         The number of folds, a scikit-learn splitter, or (training, validation) pairs of rows.
+    parts
+        To spare a slow model some refits: any of ``"verdict"`` (with the next steps),
+        ``"forecast"`` and ``"findings"`` (with segments and importances).
     """
+    parts = [parts] if isinstance(parts, str) else list(parts)
+    for part in parts:
+        check_choice("parts", part, PARTS)
     check_number("random_state", random_state, 0, whole=True)
     problem = prepare(estimator, X, y, metric, sample_weight, groups, time)
     check_baseline(baseline, problem.metric)
@@ -66,6 +74,7 @@ def diagnose(
         _folds(problem, cv, random_state),
         baseline=baseline,
         may_change_metric=metric is None,
+        parts=parts,
         seed=random_state,
         n_jobs=1 if _shares_its_generator(estimator) else n_jobs,
     ).run()
@@ -80,7 +89,10 @@ def _folds(problem: Problem, cv: Any, seed: int) -> list[Fold]:
     groups = problem.plan.unit if problem.plan.kind == "groups" else None
     pairs = cv.split(problem.X, problem.labels, groups) if hasattr(cv, "split") else cv
     positions = np.arange(len(problem.y))
-    folds = [(positions[training], positions[validation]) for training, validation in pairs]
+    folds = [
+        (np.unique(positions[training]), np.unique(positions[validation]))
+        for training, validation in pairs
+    ]
     if any(np.intersect1d(*fold).size for fold in folds):
         raise SteepestError("cv puts a row on both sides of a split, so no score would be honest.")
     # The rows of overlapping validation sets would be counted as fresh evidence each time.

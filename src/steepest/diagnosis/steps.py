@@ -282,18 +282,29 @@ class Search:
             or np.mean((y - y.mean()) ** 3) <= y.std() ** 3
         ):
             return None
-        if isinstance(self.estimator, TransformedTargetRegressor):
+        if any(
+            isinstance(part, TransformedTargetRegressor)
+            for part in parts_of(self.estimator).values()
+        ):
             return None
-        changed = TransformedTargetRegressor(
-            clone(self.estimator), func=np.log, inverse_func=np.exp
-        )
+        model, action = clone(self.estimator), "Learn the logarithm of the skewed target"
+        if type(model) is Pipeline:
+            name, last = model.steps[-1]
+            changed = model.set_params(
+                **{name: TransformedTargetRegressor(last, func=np.log, inverse_func=np.exp)}
+            )
+            return self._changed(action, "prepare", changed, same_head=True)
+        changed = TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)
         how = "TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)"
-        return self._changed(
-            "Learn the logarithm of the skewed target", "prepare", changed, how=how
-        )
+        return self._changed(action, "prepare", changed, how=how)
 
-    def _changed(self, action: str, kind: str, estimator: Any, **details: Any) -> Candidate:
-        candidate = Candidate(Step(action, kind, estimator=estimator, **details), Trial(estimator))
+    def _changed(
+        self, action: str, kind: str, estimator: Any, same_head: bool = False, **details: Any
+    ) -> Candidate:
+        candidate = Candidate(
+            Step(action, kind, estimator=estimator, **details),
+            Trial(estimator, same_head=same_head),
+        )
         self.lab.predictions(candidate.trial, self.lab.screening)
         return candidate
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import sklearn
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
@@ -149,32 +150,32 @@ class Lab:
             trial.failures[fold] = str(failure)
 
     def _fit(self, trial: Trial, fold: int) -> Fit:
-        problem, (training, validation) = self.problem, self.folds[fold]
+        problem, (all_training, validation) = self.problem, self.folds[fold]
+        training = all_training
         if trial.share < 1:
             training = problem.plan.subset(training, trial.share, self.seed + fold)
-        scored = spread_over(training, _MOST_TRAINING_ROWS_SCORED)
         X = problem.X if trial.X is None else trial.X
         estimator = trial.estimator[fold] if isinstance(trial.estimator, list) else trial.estimator
         model = whole = clone(estimator)
-        labels = problem.labels[training]
         if trial.same_head and type(model) is Pipeline and len(model) > 1:
             # Preprocessing often costs more than learning, so it is done once a fold.
             if fold not in self._heads:
                 head = model[:-1]
-                learnt = head.fit_transform(take_rows(X, training), labels)
-                others = (head.transform(take_rows(X, rows)) for rows in (scored, validation))
-                self._heads[fold] = (head, learnt, *others)
-            head, *tables = self._heads[fold]
+                made = head.fit_transform(take_rows(X, all_training), problem.labels[all_training])
+                made = made.tocsr() if sparse.issparse(made) else made
+                self._heads[fold] = (head, made, head.transform(take_rows(X, validation)))
+            head, made, held = self._heads[fold]
             model, whole = model[-1], Pipeline([*head.steps, model.steps[-1]])
+            table = take_rows(made, np.flatnonzero(np.isin(all_training, training)))
         else:
-            tables = [take_rows(X, rows) for rows in (training, scored, validation)]
-        if getattr(model, "copy_X", True) is False:  # It would write to what others share.
-            tables = [table.copy() for table in tables]
-        weights = problem.weights_of(training)
-        model.fit(tables[0], labels, **({} if weights is None else {_weight_key(model): weights}))
+            table, held = take_rows(X, training), take_rows(X, validation)
+        scored = spread_over(np.arange(len(training)), _MOST_TRAINING_ROWS_SCORED)
+        seen, weights = take_rows(table, scored), problem.weights_of(training)
+        options = {} if weights is None else {_weight_key(model): weights}
+        model.fit(table, problem.labels[training], **options)
         return Fit(
-            problem.predict(model, tables[2]),
-            (scored, problem.predict(model, tables[1])),
+            problem.predict(model, held),
+            (training[scored], problem.predict(model, seen)),
             len(training),
             whole if trial.keep_models else None,
         )
