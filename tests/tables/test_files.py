@@ -216,8 +216,9 @@ def test_a_bad_path_gets_its_cause(saved, tmp_path):
     assert read_table(tmp_path / "sales[1].csv").height == 4
     with pytest.raises(SteepestError, match=r"no such file. Did you mean 'sales\[1\].csv'"):
         read_table(tmp_path / "sales.csv")
-    with pytest.raises(SteepestError, match="directory"):
-        read_table(tmp_path)
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(SteepestError, match="a folder with no CSV"):
+        read_table(tmp_path / "empty")
 
 
 def test_the_size_limit_applies_once_unpacked(load, monkeypatch):

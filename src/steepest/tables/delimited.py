@@ -24,6 +24,7 @@ _DELIMITERS = ",;\t|"
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
 _DECIMAL_COMMA = re.compile(r"\s*-?[0-9.]+(,[0-9]+)?\s*")
 _SPACED_NUMBERS = re.compile(r" *([-+.0-9eE]+ +){2,}\S+\s*")
+_QUOTED = re.compile(r'(?<![^\n,;\t|])"(?:[^"]++|"")*+"(?![^\r\n,;\t|])')
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
@@ -31,7 +32,7 @@ def to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, list[Note]]:
     """The text in UTF-8, with no byte-order mark and with line feeds."""
     notes = []
     if encoding or not data.isascii() or b"\0" in data[:4]:
-        data, encoding = _decoded(data, encoding)
+        data, encoding = decoded(data, encoding)
         if encoding not in ("utf_8", "ascii"):
             notes.append(Note("encoding", (), f"The text is in {encoding} (--encoding)."))
     if len(_CONTROLS.findall(data, 0, 4096)) > 0.1 * min(len(data), 4096):
@@ -48,7 +49,7 @@ def _not_text() -> SteepestError:
     )
 
 
-def _decoded(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+def decoded(data: bytes, encoding: str | None) -> tuple[bytes, str]:
     try:
         text = data.decode(encoding or "utf_8")
     except UnicodeError as error:
@@ -132,7 +133,8 @@ def _text_columns(
 
 
 def _sniff(lines: list[str]) -> str:
-    lines = [line for line in lines if line.strip()] or [""]
+    text = _QUOTED.sub(lambda cell: re.sub("\r?\n", " ", cell[0]), "".join(lines))
+    lines = [line for line in io.StringIO(text) if line.strip()] or [""]
     # Titles and footnotes mislead the sniffer, so it chooses among the marks that most lines have.
     counts = {mark: sum(mark in line for line in lines) for mark in _DELIMITERS}
     most = max(counts.values())

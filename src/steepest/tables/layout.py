@@ -245,9 +245,9 @@ def name_columns(
 
 
 def trim(
-    cells: pl.DataFrame, header: list[str] | None, options: ReadOptions
+    cells: pl.DataFrame, header: list[str] | None, options: ReadOptions, ends: bool = True
 ) -> tuple[pl.DataFrame, list[Note]]:
-    """Drop empty rows, repeated headers, and totals and footnotes at the end."""
+    """Drop empty rows, repeated headers, and totals and footnotes if the file ``ends`` here."""
     notes: list[Note] = []
     cells = _without_empty_rows(cells)
     if options.keep_rows:
@@ -273,7 +273,8 @@ def trim(
             )
     footer: list[str] = []
     while (
-        cells.height > 1
+        ends
+        and cells.height > 1
         and cells.width > 1
         and len(footer) < 10
         and (label := _footer_label(cells))

@@ -40,6 +40,7 @@ class Table:
     cells: the source's own cells and columns, row for row.
     marked: by column, how many missing markers were met.
     unseen: by column, how many rows hold a category that the given schema lacks.
+    unreadable: by column, how many cells are missing because they could not be read.
     """
 
     frame: pl.DataFrame
@@ -49,10 +50,13 @@ class Table:
     features: pl.DataFrame
     marked: dict[str, int]
     unseen: dict[str, int]
+    unreadable: dict[str, int]
 
 
 def read_table(path: Any, schema: Schema | None = None, **overrides: Any) -> pl.DataFrame:
     """Read a CSV, TSV, xlsx, Parquet or JSON Lines file, or a frame, as a typed Polars frame.
+
+    A folder or a glob is read as one table.
 
     ``overrides`` are the fields of ``ReadOptions``. With a model's ``schema``, columns are matched
     by name and typed as in training.
@@ -110,7 +114,8 @@ def load_table(
     if kept := {column.name: one.values for column, one in read if column.marker_indicators}:
         features = pl.DataFrame([kept.get(values.name, values) for values in frame])
     notes = [*raw.notes, *notes, *notes_on_values(read, marked)]
-    return Table(frame, schema, tuple(notes), raw.cells, features, marked, unseen)
+    lost = {column.name: one.unreadable.total() for column, one in read if one.unreadable}
+    return Table(frame, schema, tuple(notes), raw.cells, features, marked, unseen, lost)
 
 
 def _match_names(found: list[str], schema: Schema, optional: Collection[str]) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Any source as a frame of its own cells, before they are typed."""
 
 import bz2
-import contextlib
 import gzip
 import io
 import lzma
@@ -20,8 +19,11 @@ import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.threads import map_threads
+from steepest.tables.cells import Cells
 from steepest.tables.delimited import read_delimited, to_utf8
+from steepest.tables.folders import Files, check_names, common_types, find_files
 from steepest.tables.layout import Layout, name_columns, trim
+from steepest.tables.memory import machine_memory
 from steepest.tables.options import ReadOptions
 from steepest.tables.records import from_pandas, from_records, from_values, read_json
 from steepest.tables.schema import Note, Schema
@@ -46,24 +48,25 @@ class RawTable:
     cells: pl.DataFrame
     notes: list[Note] = field(default_factory=list)
     delimiter: str | None = None
+    header: list[str] | None = None  # As a text file spells it, margins included.
 
 
 def most_bytes() -> int:
     """The largest file, once unpacked: a quarter of the memory, since its cells need the rest."""
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 4
-    return 4 * 2**30
+    return machine_memory() // 4
 
 
 def read_source(
     source: Any, options: ReadOptions, schema: Schema | None, optional: Collection[str], echo: bool
 ) -> RawTable:
+    if isinstance(source, RawTable):
+        return source
     is_file = isinstance(source, str | os.PathLike)
     try:
         if is_file:
-            table = _read_file(Path(source).expanduser(), options, schema, optional, echo)
+            table = _read_files(find_files(source), options, schema, optional, echo)
         else:
-            table = RawTable(_renamed(_frame_of(source, options, schema, optional), options))
+            table = RawTable(renamed(_frame_of(source, options, schema, optional), options))
         if not table.cells.width or not (table.cells.height or (schema and not is_file)):
             raise SteepestError(
                 "it has no rows of data. Give a table with at least one row below its header."
@@ -117,7 +120,7 @@ def _frame_of(
     return pl.DataFrame(list(map(from_values, names, matrix.T)))
 
 
-def _renamed(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+def renamed(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     while nested := [
         name
         for name, dtype in zip(frame.columns, frame.dtypes, strict=True)
@@ -130,21 +133,64 @@ def _renamed(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     )
 
 
-def _read_file(
+def _read_files(
+    files: Files,
+    options: ReadOptions,
+    schema: Schema | None,
+    optional: Collection[str],
+    echo: bool,
+) -> RawTable:
+    """One file, or those of a folder or glob, one under another."""
+    paths = files.paths
+    if files.root is None:
+        return read_file(paths[0], options, schema, optional, echo)
+    _check_size(sum(path.stat().st_size for path in paths))
+    tables: dict[Path, RawTable] = {}
+    for path in paths:
+        try:
+            table = tables[path] = read_file(path, options, schema, optional, echo)
+        except SteepestError as error:
+            raise SteepestError(f"{path}: {error}") from error.__cause__
+        # The first file's names tell a header from data in a later file that is too short to.
+        schema = schema or Schema((), tuple(table.cells.columns))
+        table.cells = files.with_folder_columns(table.cells, path)
+        check_names(table.cells.columns, path, tables[paths[0]].cells.columns, paths[0])
+    frames = [table.cells.select(tables[paths[0]].cells.columns) for table in tables.values()]
+    delimiter = next((table.delimiter for table in tables.values() if table.delimiter), None)
+    if all(map(is_parquet, paths)):
+        types = common_types({path: table.cells.schema for path, table in tables.items()})
+        frames = [frame.cast(pl.Schema(types)) for frame in frames]
+    elif mixed := [n for n in frames[0].columns if len({f[n].dtype for f in frames}) > 1]:
+        if delimiter and not echo:
+            return _read_files(files, options, schema, optional, True)
+        frames = [frame.with_columns(Cells(frame[n]).text for n in mixed) for frame in frames]
+    notes = [
+        *files.notes,
+        *dict.fromkeys(note for table in tables.values() for note in table.notes),
+    ]
+    return RawTable(pl.concat(frames, rechunk=True), notes, delimiter)
+
+
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def read_file(
     path: Path, options: ReadOptions, schema: Schema | None, optional: Collection[str], echo: bool
 ) -> RawTable:
     data, is_workbook = _bytes_of(path)
     if data.startswith(b"PAR1") and (path.suffix.lower() == ".parquet" or data.endswith(b"PAR1")):
         require_engine("Parquet")
         try:
-            return RawTable(_renamed(pl.read_parquet(data), options))
+            return RawTable(renamed(pl.read_parquet(data), options))
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
             raise SteepestError(
                 f"it is a damaged Parquet file ({error}). Copy or export it again."
             ) from error
     if is_workbook:
         require_engine("a workbook")
-        return _tabled(*read_workbook(data, options, schema), None, options, schema, optional)
+        return tabled(*read_workbook(data, options, schema), None, options, schema, optional)
     for start, what in _OTHER_FORMATS.items():
         if data[:100].lstrip().lower().startswith(start.lower()):
             raise SteepestError(f"it is {what}. Give a CSV, TSV, xlsx, Parquet or JSON Lines file.")
@@ -152,22 +198,23 @@ def _read_file(
     if not re.search(rb"[!-\xff]", data):
         raise SteepestError("it is empty. Save the table again, with a header and some rows.")
     if _JSON.match(data[:65536]) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        return RawTable(_renamed(read_json(data), options), notes)
-    table = _tabled(*read_delimited(data, options, schema, echo), options, schema, optional)
+        return RawTable(renamed(read_json(data), options), notes)
+    table = tabled(*read_delimited(data, options, schema, echo), options, schema, optional)
     table.notes[:0] = notes
     return table
 
 
-def _tabled(
+def tabled(
     cells: pl.DataFrame,
     layout: Layout,
     delimiter: str | None,
     options: ReadOptions,
     schema: Schema | None,
     optional: Collection[str],
+    ends: bool = True,
 ) -> RawTable:
     header = layout.header and layout.header + [""] * (cells.width - len(layout.header))
-    cells, notes = trim(cells, header, options)
+    cells, notes = trim(cells, header, options, ends)
     columns = cells.get_columns()
     # An empty column without a name is a margin, or a delimiter at the end of each line.
     kept = [
@@ -185,6 +232,7 @@ def _tabled(
         pl.DataFrame([columns[at].alias(name) for at, name in zip(kept, names, strict=True)]),
         layout.notes + notes,
         delimiter,
+        header,
     )
 
 
@@ -262,5 +310,6 @@ def _check_size(size: int) -> None:
     if size > most_bytes():
         raise SteepestError(
             f"it holds more than {most_bytes() / 2**30:.3g} GiB, a quarter of this machine's "
-            "memory. Give a sample of its rows."
+            "memory. Give a sample of its rows; train, cluster, pca, detect and predict read "
+            "Parquet and CSV files of any size."
         )

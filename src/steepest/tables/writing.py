@@ -2,8 +2,11 @@
 
 import gzip
 import io
+import itertools
 import os
 import re
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -34,33 +37,62 @@ def check_table_path(path: str | os.PathLike[str]) -> str:
     return suffix
 
 
-def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
+def write_table(frame: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> None:
     """Write the whole file or none of it, in the format that its suffix names.
 
-    CSV and TSV are UTF-8 with a byte-order mark, without which Excel garbles Chinese.
+    CSV and TSV are UTF-8 with a byte-order mark, without which Excel garbles Chinese. In place of
+    a frame, blocks of rows are written in turn.
     """
     suffix = check_table_path(path)
     require_engine("Writing a table")
     with written_atomically(path) as temporary:
         try:
+            blocks = iter([frame] if isinstance(frame, pl.DataFrame) else frame)
             if suffix == ".parquet":
-                frame.write_parquet(temporary)
-            elif suffix == ".jsonl":
-                frame.write_ndjson(temporary)
+                _sink_parquet(blocks, temporary)
             elif suffix == ".xlsx":
-                _write_workbook(_flat(frame), temporary)
+                _write_workbook(_flat(_at_most_a_sheet(blocks)), temporary)
             else:
                 with (
                     gzip.open(temporary, "wb", 3)
                     if suffix.endswith(".gz")
                     else temporary.open("wb") as file
                 ):
-                    file.write(csv_bytes(frame, "\t" if ".tsv" in suffix else ",", mark=True))
+                    for number, block in enumerate(blocks):
+                        if suffix == ".jsonl":
+                            block.write_ndjson(file)  # type: ignore[call-overload]
+                        else:
+                            delimiter = "\t" if ".tsv" in suffix else ","
+                            file.write(csv_bytes(block, delimiter, not number, not number))
         except pl.exceptions.ComputeError as error:  # Polars reports a full disk in this way too.
             raise OSError(str(error)) from error
 
 
-def csv_bytes(frame: pl.DataFrame, delimiter: str = ",", mark: bool = False) -> bytes:
+def _sink_parquet(blocks: Iterator[pl.DataFrame], path: Path) -> None:
+    """Polars cannot append to a Parquet file, but it can join files without holding them."""
+    first = next(blocks)
+    if (second := next(blocks, None)) is None:
+        first.write_parquet(path)
+        return
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        parts = []
+        for number, block in enumerate(itertools.chain([first, second], blocks)):
+            parts.append(Path(folder, f"{number}.parquet"))
+            block.write_parquet(parts[-1], compression="lz4")
+        pl.scan_parquet(parts, glob=False).sink_parquet(path)
+
+
+def _at_most_a_sheet(blocks: Iterator[pl.DataFrame]) -> pl.DataFrame:
+    """The rows, up to the block that proves them too many for a worksheet."""
+    rows = next(blocks)
+    while rows.height <= _SHEET_ROWS and (block := next(blocks, None)) is not None:
+        rows = rows.vstack(block)
+    return rows
+
+
+def csv_bytes(
+    frame: pl.DataFrame, delimiter: str = ",", mark: bool = False, header: bool = True
+) -> bytes:
     """The table as CSV. Text that a spreadsheet would run gets an apostrophe before it."""
     columns = []
     for column in _flat(frame):
@@ -74,7 +106,7 @@ def csv_bytes(frame: pl.DataFrame, delimiter: str = ",", mark: bool = False) -> 
         columns.append(column.alias("'" + name) if is_formula else column)
     buffer = io.BytesIO()
     pl.DataFrame(columns).write_csv(
-        buffer, separator=delimiter, include_bom=mark, time_format="%T%.f"
+        buffer, separator=delimiter, include_bom=mark, include_header=header, time_format="%T%.f"
     )
     return buffer.getvalue()
 

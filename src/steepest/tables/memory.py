@@ -1,0 +1,71 @@
+"""How much memory a job may use, and how much of that is left for rows."""
+
+import contextlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from steepest.core.errors import SteepestError
+from steepest.core.threads import thread_count
+
+_PROGRAM_BYTES = 500e6  # Python, the libraries, and the compiler on a first run.
+_SIZE = re.compile(r"(?i)\s*([0-9]+(?:\.[0-9]+)?)\s*([kmgt])(i?)b?\s*")
+
+
+@dataclass(frozen=True)
+class Memory:
+    """``cap`` is in bytes, for the whole process."""
+
+    cap: float
+
+    @classmethod
+    def of(cls, given: str | float | None) -> Self:
+        """From text such as "1.5GB", or bytes; by default three quarters of the machine's."""
+        if given is None:
+            return cls(0.75 * machine_memory())
+        size = given if isinstance(given, int | float) else 0
+        if isinstance(given, str) and (found := _SIZE.fullmatch(given)):
+            power = 1 + "kmgt".index(found[2].lower())
+            size = float(found[1]) * (1024 if found[3] else 1000) ** power
+        if not size >= 1e6:
+            raise SteepestError(
+                f"--memory takes a size from 1MB up, with its unit, such as 4GB; got {given!r}."
+            )
+        return cls(size)
+
+    @property
+    def room(self) -> float:
+        """The bytes for rows. A cap too small for the program itself still leaves them some."""
+        return max(self.cap - _PROGRAM_BYTES, self.cap / 4)
+
+    @property
+    def block(self) -> float:
+        """The bytes of one block's cells, of which typing and encoding make several copies."""
+        return float(min(max(self.room / 20, 2**16), 2**26))
+
+    @property
+    def blocks_at_once(self) -> int:
+        return max(1, min(thread_count(), round(self.room / self.block / 10)))
+
+    @classmethod
+    def with_room(cls, room: float) -> Self:
+        """A cap that is sure to leave so much, even when rounded for a message."""
+        return cls(1.01 * min(room + _PROGRAM_BYTES, 4 * room))
+
+    def __str__(self) -> str:
+        return size_text(self.cap)
+
+
+def machine_memory() -> int:
+    """The machine's bytes of memory, or its container's."""
+    sizes = []
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(sizes, default=16 * 2**30)
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:.3g}GB" if size >= 999.5e6 else f"{size / 1e6:.3g}MB"
