@@ -55,7 +55,7 @@ def false_alarms():
 
 
 def speed(rows: int, features: int):
-    """PyOD's KNN is left out: it takes many times longer than the forest at these sizes."""
+    """PyOD's KNN is left out: its time grows with the square of the rows."""
     from sklearn.ensemble import IsolationForest
 
     X = blobs(rows, features, 10).astype(np.float64)

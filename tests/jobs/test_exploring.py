@@ -193,8 +193,15 @@ def test_a_classifier_is_advised_when_it_does_better(examples):
         assert part in page
 
 
-def test_more_anomalies_than_the_rate_lets_through_are_pointed_out():
-    frame = labelled(30).drop("fault").with_columns(pl.col("wait").clip(0.5, 2))
-    assert "30 rows far from the rest" in repr(detect(frame))
-    assert detect(frame, false_alarm_rate=0.04).rows["flagged"][:30].all()
-    assert "far from the rest" not in repr(detect(frame[30:]))
+def test_blatant_anomalies_beyond_the_rate_are_all_flagged():
+    frame = labelled(30).with_columns(pl.col("load") + 100 * pl.col("fault")).drop("fault")
+    flagged = detect(frame).rows["flagged"]
+    assert flagged[:30].sum() == 30
+    assert flagged[30:].mean() < 0.02
+
+
+def test_without_trimming_the_rows_let_through_are_pointed_out():
+    frame = labelled(12).select("traffic", pl.col("load") + 300 * pl.col("fault"))
+    options = {"model": "per-feature", "false_alarm_rate": 0.002}
+    assert "12 rows far from the rest" in repr(detect(frame, **options))
+    assert "far from the rest" not in repr(detect(frame[12:], **options))

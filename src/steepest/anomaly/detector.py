@@ -95,7 +95,9 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
                     scores = density.log_density(self.views_, X[held], self.n_jobs)
                 else:
                     scores = self._out_of_fold(X[order], recipe)
-                self.offset_ = epsilon.for_false_alarm_rate(scores, self.false_alarm_rate)
+                self.offset_ = epsilon.for_false_alarm_rate(
+                    scores, self.false_alarm_rate, recipe.trim
+                )
             if is_large and self.model in ("per-feature", "full"):
                 # So few parameters cannot overfit that many rows, and ε stays true.
                 self.views_ = fit_density(X[order], recipe)

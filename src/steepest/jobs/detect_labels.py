@@ -44,7 +44,7 @@ class Labels:
         target = read_target(source.table, column, "classification", positive)
         known = np.flatnonzero(values.is_not_null().to_numpy())
         codes, anomaly = target.encode(values.drop_nulls()), target.positive
-        if positive is None and target.values not in ((0, 1), (False, True)):
+        if positive is None and set(values.drop_nulls().unique()) != {0, 1}:
             anomaly = int(np.mean(codes) <= 0.5)  # Other spellings say nothing: take the rarer.
         truth = codes == anomaly
         if truth.sum() < 2 or (~truth).sum() < 10:
