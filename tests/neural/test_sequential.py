@@ -147,7 +147,7 @@ def test_a_convolutional_network_learns_digits_is_saved_and_transfers(tmp_path, 
 
     # Ctrl-C arrives inside a kernel's callback, which XLA turns into an error of its own.
     monkeypatch.setattr(
-        cpu_convolution, "map_threads", lambda *_: signal.raise_signal(signal.SIGINT)
+        cpu_convolution, "map_threads", lambda *_: signal.default_int_handler(signal.SIGINT, None)
     )
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[::2], y[::2], epochs=1)
