@@ -7,7 +7,8 @@ from benchmarks import decision_processes
 from benchmarks.harness import OURS, duration, extra_memory, race
 from steepest.rl import MDP
 
-STEPS = 4096
+STEPS = 3072
+SLOW_STEPS = 512  # For a peer with one environment.
 EPSILON = 0.1
 # The steps at which each environment is scored, and the mean return that is wanted at the last.
 GOALS = {
@@ -36,7 +37,7 @@ def _peer(library, env, n_envs):
         exploration_final_eps=EPSILON,
         seed=0,
     )
-    return lambda: model.learn(STEPS, reset_num_timesteps=False)
+    return lambda: model.learn(SLOW_STEPS if n_envs == 1 else STEPS, reset_num_timesteps=False)
 
 
 def speed(env):
@@ -58,12 +59,16 @@ def speed(env):
         contenders[f"{name}, 1 environment"] = _peer(library, env, 1)
         contenders[f"{name}, 8 environments"] = _peer(library, env, 8)
     timings = race(contenders)
-    fastest = min(one.seconds for name, one in timings.items() if not name.startswith(OURS))
+    rates = {
+        name: (SLOW_STEPS if name.endswith("1 environment") else STEPS) / timing.seconds
+        for name, timing in timings.items()
+    }
+    fastest = max(rate for name, rate in rates.items() if not name.startswith(OURS))
     return [
         {
             env: name,
-            "Steps a second": f"{STEPS / timing.seconds:,.0f}",
-            "Ratio to fastest peer": f"{fastest / timing.seconds:.2f}x",
+            "Steps a second": f"{rates[name]:,.0f}",
+            "Ratio to fastest peer": f"{rates[name] / fastest:.2f}x",
             "First call": duration(timing.first),
         }
         for name, timing in timings.items()

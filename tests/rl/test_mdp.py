@@ -152,7 +152,8 @@ def test_a_long_random_walk_lasts_as_theory_says():
 
 
 @pytest.mark.parametrize("gamma", [0.9, 0.99999])
-def test_large_processes_satisfy_the_bellman_equation_in_little_memory(gamma):
+def test_large_processes_satisfy_the_bellman_equation_in_little_memory(gamma, monkeypatch):
+    monkeypatch.delattr(bellman.linalg, "spilu")  # On scattered states it would take very long.
     states, rng = 20_000, np.random.default_rng(0)
     rows, successors = np.arange(6 * states) // 3, rng.integers(states, size=6 * states)
     scattered = sparse.csr_array((np.full(6 * states, 1 / 3), (rows, successors)))

@@ -109,7 +109,7 @@ class Played:
             Stats(stats),
             *self._verdict(),
         ]
-        charts: list[Any] = [agent.history_.chart(levels)]
+        charts: list[Any] = [dataclasses.replace(agent.history_.chart(levels), wide=True)]
         if shown := self.animation:
             caption = f"Return {number(shown.episode_return)}, in {count(shown.steps, 'step')}."
             charts.append(Picture(shown.gif, "A typical episode", caption, "gif"))

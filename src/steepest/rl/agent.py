@@ -89,7 +89,7 @@ class Agent:
 
     def act(self, observation: Any) -> Any:
         """The best action for one observation, as the environment's ``step`` takes it."""
-        return self.spaces_.actions(self.q_values(observation).argmax(keepdims=True))[0]
+        return self.spaces_.actions(self.q_values(observation).argmax(0, keepdims=True))[0]
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The learned Q of each action, for one observation."""
@@ -162,7 +162,7 @@ class Agent:
             raise SteepestError("The agent has no policy yet. Call learn(steps), or resume it.")
         return self.network_.weights
 
-    def _plan(self, steps: int | None) -> None:
+    def _plan(self, steps: float | None) -> None:
         if steps is None and not self.planned_steps_:
             raise SteepestError("Say how many steps to learn for, such as learn(100_000).")
         if steps is not None:

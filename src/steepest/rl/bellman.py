@@ -162,12 +162,14 @@ def _solve(system: sparse.csr_array, rewards: np.ndarray, values: np.ndarray) ->
         if error <= 0.1 * TOLERANCE * np.abs(values).max():
             return values
         with np.errstate(all="ignore"):
-            step = linalg.bicgstab(system, residual / error, rtol=1e-8, maxiter=40, M=steering)[0]
+            step = linalg.bicgstab(system, residual / error, rtol=1e-8, maxiter=150, M=steering)[0]
             trial = values + error * step
             left = rewards - system @ trial
         gain = np.abs(left).max() / error
         if gain < 1:
             values, residual = trial, left
+        if not gain < 0.01 and np.abs(residual).max() <= TOLERANCE * np.abs(values).max():
+            break
         if not gain < 0.01 and steering is None:
             factors = linalg.spilu(
                 system.tocsc(),

@@ -160,10 +160,10 @@ class DQN(Agent):
             while self.steps_ < self.planned_steps_:
                 turns = min(self._turns(), -(-(self.planned_steps_ - self.steps_) // self.n_envs))
                 updated, count = self._start_updates(turns * self.n_envs, rng)
-                steps = self._explore(run, turns, rng)
+                taken = self._explore(run, turns, rng)
                 self._state, self.updates_ = to_numpy(updated), self.updates_ + count
-                self._replay.add(steps)
-                self.steps_ += steps.size
+                self._replay.add(taken)
+                self.steps_ += taken.size
                 if self._evaluation_is_due():
                     # The target network is a running mean of the weights, and so plays steadier.
                     self._keep_if_best(self._q_weights(self._state.context.target), judges)
@@ -178,8 +178,8 @@ class DQN(Agent):
         # Random actions that change at every step cancel out, so each is held for a few steps.
         hold = rng.integers(1, self.longest_hold + 1, self.n_envs)
         held = (np.arange(turns)[:, None] // hold, np.arange(self.n_envs))
-        explores = (rng.random(steps.shape) < self.epsilon())[held]
-        guesses = rng.integers(self.spaces_.n_actions, size=steps.shape)[held]
+        explores = (rng.random((turns, self.n_envs)) < self.epsilon())[held]
+        guesses = rng.integers(self.spaces_.n_actions, size=(turns, self.n_envs))[held]
         policy = greedy(self._q_weights(self._state.model))
         everyone = range(self.n_envs)
         for turn, step in enumerate(steps):
@@ -282,7 +282,7 @@ class DQN(Agent):
             weights, adam = learner["weights"], learner["adam"]
             context = Context(*(learner[name] for name in Context._fields))
             layout = jax.tree.structure(jax.eval_shape(ADAM.init, weights))
-            self._state = TrainState(weights, layout.unflatten(adam), context)
+            self._state = TrainState(weights, jax.tree.unflatten(layout, adam), context)
         if replay:
             self._replay = Replay(self.buffer_size, self.spaces_.n_features, replay[0])
             self._replay.add(replay[1])

@@ -85,7 +85,7 @@ class Environments:
                 "Use the environment that it learned in."
             )
 
-    def reset(self, which: Sequence[int], seeds: Sequence[int] | None = None) -> np.ndarray:
+    def reset(self, which: Sequence[int], seeds: Sequence[int | None] = ()) -> np.ndarray:
         """The first observations of new episodes in the environments ``which``."""
         starts = [
             self.envs[at].reset(seed=seed)

@@ -1,7 +1,7 @@
 """What happened during learning: each training episode, and each evaluation."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Progress:
             x, y, low, high = map(list, zip(*self.evaluations, strict=True))
             lines.append(Line("evaluations, with 95% interval", x, y, low, high, shade=0))
         marks = {"kept": self.best.step} if self.best else {}
-        labels = {"x_label": "environment steps", "y_label": "return"}
+        labels: dict[str, Any] = {"x_label": "environment steps", "y_label": "return"}
         return Lines("Learning curve", lines, levels=levels or {}, marks=marks, **labels)
 
     def __getstate__(self) -> dict:

@@ -169,7 +169,7 @@ class MDP:
         allowed[self.terminal] = True
         if (stuck := ~allowed.any(1)).any():
             raise SteepestError(
-                f"State {self.states[stuck.argmax()]!r} has no action. "
+                f"State {self.states[int(stuck.argmax())]!r} has no action. "
                 "Give it one, or list it in terminal."
             )
         if (bad := allowed & ~(np.abs(rewards) < 1e250)).any():
@@ -277,7 +277,7 @@ class MDP:
         if self.gamma == 1 and (stuck := bellman.towards_an_end(self._tables, allowed) < 0).any():
             raise SteepestError(
                 f"With gamma = 1 the process must end, but from state "
-                f"{self.states[stuck.argmax()]!r} it never does, {when}. "
+                f"{self.states[int(stuck.argmax())]!r} it never does, {when}. "
                 f"{remedy}, or use a gamma below 1."
             )
 
