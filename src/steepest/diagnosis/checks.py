@@ -96,7 +96,7 @@ class Checks:
             return []
         rare = rare[np.argsort(sizes[rare], kind="stable")]
         named = listed(
-            f"{problem.classes[code]!r} ({count(int(sizes[code]), 'row')})" for code in rare
+            f"{problem.classes[int(code)]!r} ({count(int(sizes[code]), 'row')})" for code in rare
         )
         subject = f"The class {named} is" if len(rare) == 1 else f"The classes {named} are"
         rows = self.lab.rows(self.lab.every)
@@ -109,7 +109,7 @@ class Checks:
             f"{'it' if len(rare) == 1 else 'them'}."
         )
         evidence: dict[str, Any] = {
-            "rows": {problem.classes[code]: int(sizes[code]) for code in rare}
+            "rows": {problem.classes[int(code)]: int(sizes[code]) for code in rare}
         }
         if len(hits):
             message += (

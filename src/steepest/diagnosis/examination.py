@@ -144,7 +144,7 @@ class Examination:
         searches = search.jobs(self.most_knobs, self.may_rebuild) if "verdict" in self.parts else []
         smaller = learning.smaller_trials(lab, self.main) if "forecast" in self.parts else []
         drawing = [("", functools.partial(lab.run, [trial], lab.drawing)) for trial in smaller]
-        jobs = [*checks, *searches, *drawing]
+        jobs: list[tuple[str, Callable[[], Any]]] = [*checks, *searches, *drawing]
         outcomes = lab.map([functools.partial(self._attempt, *job) for job in jobs])
         self.on_progress(0.8)
         # Threads finish in any order, but the result must not show it.

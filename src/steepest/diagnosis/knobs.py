@@ -132,7 +132,7 @@ def _knobs_of(part: Any, rows: int, width: int) -> Iterator[Knob]:
         knob.restrain = [value for value in knob.restrain if value >= lowest]
         yield knob
     if "C" in known and settings.get("penalty", "l2") is not None:
-        most = 10 if kernel in ("linear", "poly") else 1e3  # Beyond this, LIBSVM crawls.
+        most = 10 if kernel in ("linear", "poly") else 1000  # Beyond this, LIBSVM crawls.
         yield _reversed(_penalty("C", known["C"], [one for one in _DECADES if one <= most]))
 
 

@@ -67,15 +67,8 @@ def _rows_blocks(diagnosis: Diagnosis) -> list[Block]:
     ahead = [(errors.validation,) * 3, *((one.error, one.low, one.high) for one in forecast)]
     rows = [curve.values[-1], *(one.rows for one in forecast)]
     lines = _both_errors(diagnosis, curve, curve.values)
-    lines.append(
-        Line(
-            "forecast, with its 80% range",
-            rows,
-            *metric.to_error(np.array(ahead).T),
-            dashed=True,
-            shade=2,
-        )
-    )
+    scores, low, high = metric.to_error(np.array(ahead).T)
+    lines.append(Line("forecast, with its 80% range", rows, scores, low, high, True, shade=2))
     levels = {}
     if errors.baseline is not None and errors.baseline_source != NO_BETTER_MODEL:
         levels["baseline"] = metric.to_error(errors.baseline)
@@ -96,7 +89,9 @@ def _rows_blocks(diagnosis: Diagnosis) -> list[Block]:
     bars = Bars(
         f"Expected {metric.label} with more rows",
         [f"{row[1]:,} rows ({row[0]})" for row in table],
-        *metric.to_error(np.array([(errors.validation, np.nan, np.nan), *ahead[1:]]).T),
+        scores,
+        low,
+        high,
         texts=[f"{row[2]} ({row[3]})" if row[3] else str(row[2]) for row in table],
         shades=[0] + [2] * len(forecast),
         note="With 80% ranges, if the new rows are like the present ones.",

@@ -85,7 +85,7 @@ def _folds(problem: Problem, cv: Any, seed: int) -> list[Fold]:
         check_number("cv", cv, 2, whole=True, optional=True)
         if len(np.unique(problem.plan.unit)) < 2:
             return []
-        return problem.plan.folds(cv and int(cv), seed)
+        return problem.plan.folds(None if cv is None else int(cv), seed)
     groups = problem.plan.unit if problem.plan.kind == "groups" else None
     pairs = cv.split(problem.X, problem.labels, groups) if hasattr(cv, "split") else cv
     positions = np.arange(len(problem.y))

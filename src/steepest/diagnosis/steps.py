@@ -63,7 +63,7 @@ class Search:
         self, most_knobs: int, rebuild: bool
     ) -> list[tuple[str, Callable[[], Candidate | None]]]:
         """Named searches that can run side by side. ``rebuild`` allows new pipeline steps."""
-        shape = getattr(self.lab.problem.X, "shape", ())
+        shape: tuple[int, ...] = getattr(self.lab.problem.X, "shape", ())
         rows = self.main.fits[self.lab.screening[0]].training_rows
         self._knobs = find_knobs(self.estimator, rows, shape[1] if len(shape) == 2 else 1000)[
             :most_knobs

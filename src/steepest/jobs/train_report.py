@@ -113,7 +113,7 @@ def _diagnosis_sections(result: "TargetResult") -> list[Section]:
 
 def _search_sections(result: "TargetResult") -> list[Section]:
     test = [scores_table(result.test.scores), *confusion_table(result.predictor, result.test)]
-    choice = [train_summary.method(result), train_summary.leaderboard(result)]
+    choice: list[Block] = [train_summary.method(result), train_summary.leaderboard(result)]
     return [
         Section("Scores on the test rows", test),
         Section("How the model was chosen", choice, printed=True),

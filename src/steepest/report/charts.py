@@ -262,5 +262,5 @@ def _rules(axes: Axes, levels: Mapping[str, float], marks: Mapping[str, float]) 
         axes.annotate(shortened(name, 40), (0, level), (4, 3), xycoords=where, **style)
     for name, mark in marks.items():
         axes.axvline(mark, color=MUTED, lw=1, ls=":")
-        turned = style | {"xycoords": axes.get_xaxis_transform(), "rotation": 90, "va": "top"}
-        axes.annotate(shortened(name, 30), (mark, 1), (3, -2), **turned)
+        name, where = shortened(name, 30), axes.get_xaxis_transform()
+        axes.annotate(name, (mark, 1), (3, -2), xycoords=where, rotation=90, va="top", **style)
