@@ -7,7 +7,7 @@ from steepest.diagnosis.metrics import METRICS
 from steepest.jobs.scoring import Score, Scored, mean_scores
 from steepest.jobs.supervised import Predictor
 from steepest.report import Block, Item, Items, Table, count, number
-from steepest.report.words import shortened
+from steepest.report.words import score_number, shortened
 from steepest.tables import Note
 
 # Decisions of the reader that lose nothing and seldom surprise. `steepest inspect` shows them.
@@ -47,11 +47,7 @@ def headline(predictor: Predictor, test: Scored, noun: str = "test row") -> str:
 
 
 def score_text(name: str, value: float) -> str:
-    """Three decimals for a score that ends at 1, but never rounded up to 1."""
-    if not METRICS[name].higher_is_better or not abs(value) <= 1:
-        return number(value)
-    decimals = next((places for places in (3, 4, 5) if round(value, places) < 1), 3)
-    return f"{round(value, decimals) + 0.0:.{decimals}f}"
+    return score_number(value) if METRICS[name].higher_is_better else number(value)
 
 
 def _interval_text(name: str, score: Score) -> str:
