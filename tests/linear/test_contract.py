@@ -40,9 +40,9 @@ def test_a_pipeline_saves_and_loads(scaler, model, tmp_path):
 @pytest.mark.parametrize("model", [LinearRegression, LogisticRegression])
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-@pytest.mark.parametrize("rows", [30, 15_000])
-def test_missing_values_are_refused(model, form, bad, rows):
-    X, y = np.random.default_rng(0).normal(size=(rows, 2)), np.arange(rows) % 2
+@pytest.mark.parametrize(("rows", "classes"), [(30, 2), (30, 3), (15_000, 2)])
+def test_missing_values_are_refused(model, form, bad, rows, classes):
+    X, y = np.random.default_rng(0).normal(size=(rows, 2)), np.arange(rows) % classes
     X[:, 1] = 0
     fitted = model().fit(form(X), y)
     X[5, 1] = bad

@@ -9,9 +9,10 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 from steepest.core.errors import SteepestError
+from steepest.core.partitions import Partitions
 from steepest.linear import LogisticRegression, cross_entropy, logistic_path
-from steepest.linear.cross_entropy import CrossEntropy, Detail
-from steepest.linear.design import design_of
+from steepest.linear.cross_entropy import Census, CrossEntropy, Detail
+from steepest.linear.shards import Shards
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -53,7 +54,8 @@ def test_agrees_with_a_tight_scikit_learn_fit(shape, classes, C, form, weighted,
 @pytest.mark.parametrize("form", [np.array, np.float32, np.asfortranarray, sparse.csr_array])
 def test_derivatives_match_finite_differences(outputs, form):
     X, y, weights = table(1500, 3, max(outputs, 2))
-    cost = CrossEntropy(design_of(form(X), True, 1), y.astype(np.int32), weights, outputs, True)
+    shards = Shards(Partitions.of(form(X), y.astype(np.int32), weights), True, 1)
+    cost = CrossEntropy(shards, Census.of(shards, 3), outputs, True)
     at, step = np.random.default_rng(1).normal(size=(2, outputs, 4))
     step -= step.mean(axis=0) * (outputs > 1)
     (above, slope_above), (below, slope_below) = cost(at + 1e-5 * step), cost(at - 1e-5 * step)

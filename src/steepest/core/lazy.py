@@ -30,12 +30,8 @@ def by_partition(method: Method) -> Method:
 
 
 def computed(*values: Any) -> tuple:
-    """The values, with those that are Dask's computed together, as a metric needs them."""
-    if not any(map(is_dask, values)):
-        return values
-    import dask
-
-    return dask.compute(*values)
+    """The values, with those that are Dask's computed, as a metric needs them."""
+    return tuple(value.compute() if is_dask(value) else value for value in values)
 
 
 def _lazily(model: Any, name: str, X: Any) -> Any:

@@ -7,13 +7,15 @@ Parameters are (outputs, n + 1), with the intercept last.
 
 from collections.abc import Callable
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from steepest.core.moments import Moments, add_products, new_tile
 from steepest.core.threads import row_blocks, sum_blocks
-from steepest.linear.design import Design
+from steepest.core.validation import read_only
+from steepest.linear.shards import Shard, Shards
 
 Solve = Callable[[np.ndarray], np.ndarray]
 # A Hessian is kept without the penalty, and factorised for each λ along a path.
@@ -28,42 +30,49 @@ class Detail(IntEnum):
     EXACT = 3
 
 
+class Census(NamedTuple):
+    """The weight of each class, and the rough nanoseconds of a pass and of X'X."""
+
+    totals: np.ndarray
+    read_time: float
+    product_time: float
+
+    @classmethod
+    def of(cls, shards: Shards, classes: int) -> "Census":
+        return cls(*shards.sum(_census, classes))
+
+
 class CrossEntropy:
-    def __init__(
-        self,
-        design: Design,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        outputs: int,
-        fit_intercept: bool,
-    ) -> None:
-        self.design, self.labels, self.weights = design, labels, weights
+    """Of ``shards`` whose y are int32 class numbers."""
+
+    def __init__(self, shards: Shards, census: Census, outputs: int, fit_intercept: bool) -> None:
+        self.shards, self.census = shards, census
         self.outputs, self.fit_intercept = outputs, fit_intercept
-        self.total_weight = float(weights.sum())
-        self.probabilities = np.empty((outputs, design.rows))
+        self.total_weight = float(census.totals.sum())
 
     def __call__(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
         """The loss and gradient without the penalty. ``hessian`` refers to the last call."""
-        loss, gradient = self.design.cross_entropy(
-            parameters, self.labels, self.weights, self.probabilities
-        )
+        self.parameters = parameters
+        loss, gradient = self.shards.sum(_loss_and_gradient, parameters)
+        if not np.isfinite(gradient[0].sum()):  # From X, or else from a step that went too far.
+            self.shards.refuse_nan()
         if not self.fit_intercept:
             gradient[:, -1] = 0.0
         return loss, gradient
 
     def hessian_prices(self) -> dict[Detail, int]:
         """What each Hessian that fits in memory costs, counted in passes over the rows."""
-        design, outputs = self.design, self.outputs
-        m, n, unknowns = design.rows, design.columns, outputs * design.columns
-        one_pass = design.read_time * (0.85 + 0.15 * outputs) + 4 * m * outputs + 60_000
+        (_, read_time, product_time), outputs = self.census, self.outputs
+        m, n, unknowns = self.shards.rows, self.shards.columns, outputs * self.shards.columns
+        one_pass = read_time * (0.85 + 0.15 * outputs) + 4 * m * outputs + 60_000
         weighing, cholesky = 2 * m * outputs + 60_000, n**3 / 60 + 5 * n**2
-        times = {Detail.DIAGONAL: weighing + design.read_time + 3 * m}
+        times = {Detail.DIAGONAL: weighing + read_time + 3 * m}
         if outputs * n**2 <= _MOST_HESSIAN_CELLS:
             if outputs == 1:
-                times[Detail.EXACT] = weighing + design.product_time + cholesky
+                times[Detail.EXACT] = weighing + product_time + cholesky
             else:
-                times[Detail.SHARED] = weighing + design.product_time + outputs * cholesky
-                times[Detail.BY_CLASS] = weighing + outputs * (design.product_time + cholesky + 4e4)
+                times[Detail.SHARED] = weighing + product_time + outputs * cholesky
+                times[Detail.BY_CLASS] = weighing + outputs * (product_time + cholesky + 4e4)
         if outputs > 1 and unknowns**2 <= _MOST_HESSIAN_CELLS:
             by_row = unknowns * (1.1 + 0.0135 * unknowns)
             times[Detail.EXACT] = weighing + m * by_row + unknowns**3 / 60 + 10 * unknowns**2
@@ -75,26 +84,18 @@ class CrossEntropy:
         A row predicted with certainty has no curvature, even when the prediction is wrong, and a
         column that few rows use would then take a wild step.
         """
-        p = self.probabilities
-        floor: float | np.ndarray = 1e-30  # Keeps the Hessian invertible, and subnormals out.
-        if caution:
-            classes = np.arange(self.outputs)[:, None] + (self.outputs == 1)
-            floor = caution * (0.1 * abs((self.labels == classes) - p) + 0.001)
         if self.outputs > 1 and detail == Detail.EXACT:
-            return self._softmax_hessian(np.maximum(p, floor))
-        curvature = np.maximum(p * (1.0 - p), floor)
-        curvature *= self.weights
-        if detail == Detail.BY_CLASS or self.outputs == 1:
-            blocks = [self.design.moments(row, detail == Detail.DIAGONAL) for row in curvature]
-        else:
-            both = self.design.moments(curvature.sum(axis=0), detail == Detail.DIAGONAL)
-            shares = curvature.sum(axis=1) / both.weight
+            return self._softmax_hessian(caution)
+        blocks = list(self.shards.sum(_curvature_moments, self.parameters, caution, detail))
+        if detail != Detail.BY_CLASS and self.outputs > 1:
+            both, by_class = blocks
+            shares = by_class / both.weight
             blocks = [Moments(both.weight * s, both.mean, both.scatter * s) for s in shares]
-        if detail == Detail.DIAGONAL and self.design.columns > self.design.rows:
+        if detail == Detail.DIAGONAL and self.shards.columns > self.shards.rows:
             # The solution is a sum of rows. Scaling columns unequally leads away from such sums,
             # and only the weak penalty leads back, so scale just the few that stand out.
             for block in blocks:
-                rank = -1 - self.design.rows // 2
+                rank = -1 - self.shards.rows // 2
                 block.scatter = np.maximum(
                     block.scatter, 3 * np.partition(block.scatter, rank)[rank]
                 )
@@ -108,27 +109,10 @@ class CrossEntropy:
             np.array([solve(row) for solve, row in zip(solvers, gradient, strict=True)])
         )
 
-    def _softmax_hessian(self, probabilities: np.ndarray) -> Factorise:
+    def _softmax_hessian(self, caution: float) -> Factorise:
         """Between classes k and l it is -Σ w p_k p_l xx', and each class's blocks sum to zero."""
-        outputs, width = self.outputs, self.design.columns + 1
-        unknowns = outputs * width
-
-        def of_block(block: slice) -> np.ndarray:
-            tile = new_tile(unknowns, tile_rows)
-            products = np.zeros((len(tile), len(tile)))
-            by_class = tile[:unknowns].reshape(outputs, width, -1)
-            for first in range(block.start, block.stop, tile_rows):
-                rows = slice(first, min(first + tile_rows, block.stop))
-                x = np.full((width, rows.stop - first), float(self.fit_intercept))
-                x[:-1] = self.design.dense_rows(rows).T
-                np.multiply(shares[:, None, rows], x, out=by_class[:, :, : x.shape[1]])
-                add_products(tile, x.shape[1], products)
-            return products
-
-        shares = probabilities * np.sqrt(self.weights)
-        tile_rows = min(self.design.rows, 1024 if unknowns < 100 else 512)
-        blocks = row_blocks(self.design.rows, max(2048, self.design.rows // 16 + 1))
-        lower = np.tril(sum_blocks(of_block, blocks, self.design.n_jobs)[:unknowns, :unknowns])
+        outputs, width = self.outputs, self.shards.columns + 1
+        lower = np.tril(self.shards.sum(_products, self.parameters, caution, self.fit_intercept))
         hessian = -(lower + lower.T)
         by_class, k = hessian.reshape(outputs, width, outputs, width), np.arange(outputs)
         by_class[k, :, k, :] = 0.0
@@ -144,6 +128,78 @@ class CrossEntropy:
             return lambda gradient: _sum_to_zero(solve(gradient.ravel()).reshape(outputs, width))
 
         return factorise
+
+
+class _ByRow:
+    """What a shard keeps between passes: the probabilities ``at`` the last parameters."""
+
+    def __init__(self, shard: Shard, outputs: int) -> None:
+        weights = np.ones(len(shard.y)) if shard.weights is None else shard.weights
+        self.labels, self.weights = read_only(shard.y), read_only(weights)
+        self.probabilities, self.at = np.empty((outputs, len(weights))), np.empty(0)
+
+
+def _census(shard: Shard, classes: int) -> tuple[np.ndarray, float, float]:
+    totals = np.bincount(shard.y, shard.weights, minlength=classes)
+    return totals, shard.design.read_time, shard.design.product_time
+
+
+def _loss_and_gradient(shard: Shard, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+    kept = shard.last = shard.last or _ByRow(shard, len(parameters))
+    kept.at = parameters
+    return shard.design.cross_entropy(parameters, kept.labels, kept.weights, kept.probabilities)
+
+
+def _probabilities(
+    shard: Shard, parameters: np.ndarray, caution: float
+) -> tuple[np.ndarray, float | np.ndarray]:
+    """(outputs, rows), and the least that they or their curvature count for."""
+    at = shard.last and shard.last.at
+    if at is not parameters and not np.array_equal(at, parameters):
+        _loss_and_gradient(shard, parameters)
+    p = shard.last.probabilities
+    if not caution:
+        return p, 1e-30  # Keeps the Hessian invertible, and subnormals out.
+    classes = np.arange(len(p))[:, None] + (len(p) == 1)
+    return p, caution * (0.1 * abs((shard.y == classes) - p) + 0.001)
+
+
+def _curvature_moments(
+    shard: Shard, parameters: np.ndarray, caution: float, detail: Detail
+) -> tuple:
+    """The moments weighted by w p (1 - p) for each output; or for their sum, with each's weight."""
+    p, floor = _probabilities(shard, parameters, caution)
+    curvature = np.maximum(p * (1.0 - p), floor)
+    curvature *= shard.last.weights
+    diagonal = detail == Detail.DIAGONAL
+    if detail == Detail.BY_CLASS or len(p) == 1:
+        return tuple(shard.design.moments(row, diagonal) for row in curvature)
+    return shard.design.moments(curvature.sum(axis=0), diagonal), curvature.sum(axis=1)
+
+
+def _products(
+    shard: Shard, parameters: np.ndarray, caution: float, fit_intercept: bool
+) -> np.ndarray:
+    """Σ w (p ⊗ x)(p ⊗ x)', in the lower triangle."""
+    design, (outputs, width), unknowns = shard.design, parameters.shape, parameters.size
+
+    def of_block(block: slice) -> np.ndarray:
+        tile = new_tile(unknowns, tile_rows)
+        products = np.zeros((len(tile), len(tile)))
+        by_class = tile[:unknowns].reshape(outputs, width, -1)
+        for first in range(block.start, block.stop, tile_rows):
+            rows = slice(first, min(first + tile_rows, block.stop))
+            x = np.full((width, rows.stop - first), float(fit_intercept))
+            x[:-1] = design.dense_rows(rows).T
+            np.multiply(shares[:, None, rows], x, out=by_class[:, :, : x.shape[1]])
+            add_products(tile, x.shape[1], products)
+        return products
+
+    shares = np.maximum(*_probabilities(shard, parameters, caution))
+    shares *= np.sqrt(shard.last.weights)
+    tile_rows = min(design.rows, 1024 if unknowns < 100 else 512)
+    blocks = row_blocks(design.rows, max(2048, design.rows // 16 + 1))
+    return sum_blocks(of_block, blocks, design.n_jobs)[:unknowns, :unknowns]
 
 
 def _sum_to_zero(step: np.ndarray) -> np.ndarray:

@@ -43,11 +43,16 @@ class DenseDesign:
         )
         self.rows, self.columns = X.shape
         self.n_jobs = n_jobs
-        self.shift = _far_offsets(X[:: self.rows // 32 + 1]) if may_shift else np.zeros(X.shape[1])
-        self._in_place = self.X.dtype == np.float64 and not self.shift.any()
+        self.shift_by(
+            _far_offsets(X[:: self.rows // 32 + 1]) if may_shift else np.zeros(X.shape[1])
+        )
         # Rough nanoseconds, by which the solver weighs a pass against a better Hessian.
         self.read_time = 0.55 * X.size
         self.product_time = X.size * (1.1 + 0.0135 * self.columns)
+
+    def shift_by(self, shift: np.ndarray) -> None:
+        self.shift = shift
+        self._in_place = self.X.dtype == np.float64 and not shift.any()
 
     def dense_rows(self, rows: slice) -> np.ndarray:
         return self.X[rows] - self.shift
@@ -55,10 +60,10 @@ class DenseDesign:
     def product(self, rows: slice, matrix: np.ndarray) -> np.ndarray:
         return (self.X[rows] if self._in_place else self.dense_rows(rows)) @ matrix
 
-    def every(self, step: int) -> "DenseDesign":
+    def every(self, step: int, start: int = 0) -> "DenseDesign":
         """Every ``step``-th row, with the same shift."""
-        few = DenseDesign(self.X[::step], False, self.n_jobs)
-        few.shift, few._in_place = self.shift, self._in_place
+        few = DenseDesign(self.X[start::step], False, self.n_jobs)
+        few.shift_by(self.shift)
         return few
 
     def moments(
@@ -126,8 +131,8 @@ class SparseDesign:
     def product(self, rows: slice, matrix: np.ndarray) -> np.ndarray:
         return self.X[rows] @ matrix
 
-    def every(self, step: int) -> "SparseDesign":
-        return SparseDesign(self.X[::step], False, self.n_jobs)
+    def every(self, step: int, start: int = 0) -> "SparseDesign":
+        return SparseDesign(self.X[start::step], False, self.n_jobs)
 
     def moments(
         self, weights: np.ndarray | None, diagonal: bool = False, targets: np.ndarray | None = None

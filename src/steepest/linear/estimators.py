@@ -7,9 +7,13 @@ import numpy as np
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
+from steepest.core.lazy import by_partition, computed
+from steepest.core.partition_inputs import encode_partitions, float_partitions
+from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.core.validation import (
     check_choice,
@@ -20,7 +24,7 @@ from steepest.core.validation import (
     with_class_weights,
 )
 from steepest.linear.descent import METHODS
-from steepest.linear.inputs import training_rows
+from steepest.linear.inputs import training_rows, with_float_targets
 from steepest.linear.least_squares import fit_ridge
 from steepest.linear.logistic import fit_logistic
 from steepest.linear.plots import plot_contours
@@ -71,6 +75,13 @@ class _LinearModel(BaseEstimator):
         check_number("n_jobs", self.n_jobs, whole=True, optional=True)
         for stale in ("cost_history_", "parameter_history_", "learning_rate_"):
             self.__dict__.pop(stale, None)
+
+    def _partitions(self, X: Any, y: Any, sample_weight: Any) -> Partitions:
+        if self.solver != "auto":
+            raise SteepestError(
+                f"solver={self.solver!r} needs its rows in memory. On partitions, use 'auto'."
+            )
+        return float_partitions(self, X, y, sample_weight, accept_sparse="csr")
 
     def _descend(self, cost: LinearCost) -> tuple[np.ndarray, np.ndarray, int]:
         # Near the minimum the cost changes with the square of the parameters' error.
@@ -161,23 +172,31 @@ class LinearRegression(RegressorMixin, _LinearModel):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._prepare()
         check_number("alpha", self.alpha, 0, 1e300)
-        X, y = training_rows(self, X, y, multi_output=True, y_numeric=True)
-        weights = row_weights(sample_weight, len(y))
-        if self.solver == "auto":
-            targets = y.reshape(len(y), -1)
-            penalty = np.array([self.alpha], np.float64)
-            path = fit_ridge(X, targets, weights, penalty, self.fit_intercept, self.n_jobs)
-            coef, intercept, self.n_iter_ = path.coef[0], path.intercept[0], 1
+        if is_partitioned(X):
+            rows = self._partitions(X, y, sample_weight).derive(with_float_targets)
         else:
-            coef, intercept, self.n_iter_ = self._descend(self._cost(X, y, weights))
+            X, y = training_rows(self, X, y, multi_output=True, y_numeric=True)
+            rows = Partitions.of(X, y, weights := row_weights(sample_weight, len(y)))
+        if self.solver == "auto":
+            penalty = np.array([self.alpha], np.float64)
+            path = fit_ridge(rows, penalty, self.fit_intercept, self.n_jobs)
+            self.coef_, self.intercept_, self.n_iter_ = path.coef[0], path.intercept[0], 1
+            return self
+        coef, intercept, self.n_iter_ = self._descend(self._cost(X, y, weights))
         self.coef_, self.intercept_ = (coef, intercept) if y.ndim > 1 else (coef[0], intercept[0])
         return self
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         return self._scores(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        y, predictions, weights = computed(y, self.predict(X), sample_weight)
+        return r2_score(y, predictions, sample_weight=weights)
 
     def _cost(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
         targets = np.asarray(y, np.float64).reshape(len(y), -1)
@@ -235,28 +254,34 @@ class LogisticRegression(ClassifierMixin, _LinearModel):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         self._prepare()
         check_number("C", self.C, 0, above=True)
-        X, y = training_rows(self, X, y)
-        classes, labels = _encode(y)
+        if is_partitioned(X):
+            rows = self._partitions(X, y, sample_weight)
+            classes, rows = encode_partitions(rows, self.class_weight)
+        else:
+            X, y = training_rows(self, X, y)
+            classes, labels = _encode(y)
+            weights = row_weights(sample_weight, len(y))
+            rows = Partitions.of(X, labels, self._weighted(weights, classes, labels))
         self._check_threshold(len(classes))
-        weights = row_weights(sample_weight, len(y))
         if self.solver == "auto" or len(classes) == 1:
-            weights = self._weighted(weights, classes, labels)
             settings = (self.fit_intercept, self.tol, self.max_iter, self.n_jobs)
-            path = fit_logistic(X, labels, weights, len(classes), np.array([1 / self.C]), *settings)
+            path = fit_logistic(rows, len(classes), np.array([1 / self.C]), *settings)
             self.coef_, self.intercept_, steps = path.coef[0], path.intercept[0], path.n_iter[0]
         else:
             self.coef_, self.intercept_, steps = self._descend(self._cost(X, y, weights))
         self.classes_, self.n_iter_ = classes, np.array([steps])
         return self
 
+    @by_partition
     def decision_function(self, X: Any) -> np.ndarray:
         """Logits: (m,) of the second class for two classes, else (m, classes)."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @by_partition
     def predict_proba(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
         if scores.shape[1] > 1:
@@ -269,18 +294,25 @@ class LogisticRegression(ClassifierMixin, _LinearModel):
             np.exp(odds_against, out=odds_against)
         return 1 / (1 + odds_against)
 
+    @by_partition
     def predict_log_proba(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
         if scores.shape[1] > 1:
             return special.log_softmax(scores, axis=1)
         return special.log_expit(np.hstack([-scores, scores]))[:, : len(self.classes_)]
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
         self._check_threshold(len(self.classes_))
         if len(self.classes_) == 2:
             return self.classes_[(scores[:, 0] > special.logit(self.threshold)).astype(np.intp)]
         return self.classes_[scores.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that ``predict`` gets right."""
+        y, predictions, weights = computed(y, self.predict(X), sample_weight)
+        return accuracy_score(y, predictions, sample_weight=weights)
 
     def _cost(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
         classes, labels = _encode(y.ravel())

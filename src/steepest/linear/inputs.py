@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_X_y, validate_data
+from sklearn.utils.validation import check_array, check_X_y, validate_data
 
 from steepest.core.errors import SteepestError
+from steepest.core.partitions import Partition, Rows
 from steepest.core.validation import FLOATS
 
 _PLAIN = ({"float64"}, {"float32"}, {"float64", "int64"})  # Frames that are one array.
@@ -43,6 +44,11 @@ def training_rows(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, n
     if estimator is None:
         return check_X_y(X, y, **checks)
     return validate_data(estimator, X, y, ensure_all_finite=False, **checks)
+
+
+def with_float_targets(part: Partition) -> Rows:
+    y = check_array(part.y, dtype=np.float64, ensure_2d=False, input_name="y")
+    return Rows(part.X, y, part.weights)
 
 
 def penalties_of(alphas: Iterable[float]) -> np.ndarray:

@@ -15,11 +15,14 @@ from scipy.linalg.lapack import dgeqrt, dpocon, dpotrf, dpotrs
 from scipy.sparse.linalg import LinearOperator, lsqr
 from sklearn.exceptions import ConvergenceWarning
 
-from steepest.core.moments import moments
+from steepest.core.moments import Moments, moments
+from steepest.core.partition_inputs import check_squared_features, check_total_weight
+from steepest.core.partitions import Partitions
 from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
 from steepest.core.validation import row_weights
-from steepest.linear.design import Design, SparseDesign, design_of, row_products
+from steepest.linear.design import SparseDesign, row_products
 from steepest.linear.inputs import penalties_of, training_rows
+from steepest.linear.shards import Shard, Shards
 
 _WORST_CONDITION = 1e8  # Of the scaled X'X: it leaves the coefficients eight digits.
 _ROUNDING = 1e-13  # Variation below this share of a column's values is not data.
@@ -45,70 +48,51 @@ def ridge_path(
     """Linear regression for each λ in ``alphas``, in the order given, from one pass over X."""
     X, y = training_rows(None, X, y, multi_output=True, y_numeric=True)
     weights = row_weights(sample_weight, len(y))
-    return fit_ridge(X, y, weights, penalties_of(alphas), fit_intercept, n_jobs)
+    return fit_ridge(Partitions.of(X, y, weights), penalties_of(alphas), fit_intercept, n_jobs)
 
 
 def fit_ridge(
-    X: Any,
-    y: np.ndarray,
-    weights: np.ndarray | None,
-    penalties: np.ndarray,
-    fit_intercept: bool,
-    n_jobs: int | None,
+    rows: Partitions, penalties: np.ndarray, fit_intercept: bool, n_jobs: int | None
 ) -> RidgePath:
     """``ridge_path`` for input that has been checked."""
-    design = design_of(X, fit_intercept, n_jobs)
-    targets = np.asarray(y, np.float64).reshape(len(y), -1)
-    problem = _Problem(design, targets, weights, fit_intercept)
+    check_squared_features(rows, "Linear regression")
+    shards = Shards(rows, fit_intercept, n_jobs)
+    problem, whole, columns = _Problem(shards, fit_intercept), shards.whole, shards.columns
     with serial_blas():
-        if isinstance(design, SparseDesign) and design.columns > _MOST_SPARSE_COLUMNS:
-            coef = problem.by_iteration(penalties)
-        elif design.columns > max(design.rows, 100):
-            coef = problem.by_rows(penalties)
+        if whole and isinstance(whole.design, SparseDesign) and columns > _MOST_SPARSE_COLUMNS:
+            coef = problem.by_iteration(whole, penalties)
+        elif whole and columns > max(shards.rows, 100):
+            coef = problem.by_rows(whole, penalties)
         else:
             coef = problem.by_columns(penalties)
         coef = np.ascontiguousarray(np.swapaxes(coef, 1, 2))
-        intercept = problem.y_mean - coef @ (problem.x_mean + design.shift)
-    return RidgePath(coef, intercept) if y.ndim > 1 else RidgePath(coef[:, 0], intercept[:, 0])
+        intercept = problem.y_mean - coef @ (problem.x_mean + shards.shift)
+    if np.ndim(rows.head.y) > 1:
+        return RidgePath(coef, intercept)
+    return RidgePath(coef[:, 0], intercept[:, 0])
 
 
 class _Problem:
     """Each ``by_`` method returns an (n, targets) solution for each λ, and notes the means."""
 
-    def __init__(
-        self, design: Design, targets: np.ndarray, weights: np.ndarray | None, fit_intercept: bool
-    ) -> None:
-        self.design, self.targets, self.weights = design, targets, weights
-        self.fit_intercept = fit_intercept
+    def __init__(self, shards: Shards, fit_intercept: bool) -> None:
+        self.shards, self.fit_intercept = shards, fit_intercept
 
     def _measure(self, diagonal: bool) -> np.ndarray:
         """Note the means and the columns' sizes, and return the scatter of X and y together."""
-        design, n = self.design, self.design.columns
-        if diagonal:
-            found = design.moments(self.weights, diagonal=True)
-            y_mean = moments(self.targets, self.weights, diagonal=True).mean
-        else:
-            found = design.moments(self.weights, targets=self.targets)
-            y_mean = found.mean[n:]
+        n = self.shards.columns
+        found = self.shards.sum(_moments, diagonal)
+        check_total_weight(found.weight)
+        y_mean = self.shards.sum(_target_moments).mean if diagonal else found.mean[n:]
         self.x_mean, self.y_mean = found.mean[:n] * self.fit_intercept, y_mean * self.fit_intercept
         scatter = found.scatter if self.fit_intercept else found.about(0.0)
         self.spread = scatter if diagonal else scatter.diagonal()[:n]
-        self.size = np.sqrt(self.spread + found.weight * (self.x_mean + design.shift) ** 2)
+        self.size = np.sqrt(self.spread + found.weight * (self.x_mean + self.shards.shift) ** 2)
         self.varies = self.spread > (100 * _ROUNDING * self.size) ** 2
         return scatter
 
-    def _centred(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        """√w (x - mean), in the columns that vary, and √w (y - mean)."""
-        x, y = self.design.dense_rows(rows), self.targets[rows] - self.y_mean
-        x -= self.x_mean
-        if self.weights is not None:
-            roots = np.sqrt(self.weights[rows, None])
-            x *= roots
-            y *= roots
-        return x if self.varies.all() else x.compress(self.varies, axis=1), y
-
     def by_columns(self, penalties: np.ndarray) -> np.ndarray:
-        scatter, n = self._measure(diagonal=False), self.design.columns
+        scatter, n = self._measure(diagonal=False), self.shards.columns
         kept = np.flatnonzero(self.varies)
         gram, cross = scatter[kept][:, kept], scatter[kept, n:]
         coef = np.zeros((len(penalties), n, cross.shape[1]))
@@ -124,7 +108,7 @@ class _Problem:
     def _orthogonal(self, gram: np.ndarray, cross: np.ndarray) -> "_Reduced":
         scale, n = np.sqrt(self.spread[self.varies]), len(gram)
         noise = _ROUNDING * self.size[self.varies] / scale
-        blocks = row_blocks(self.design.rows, max(4 * n, 100_000 // n))
+        block_rows = max(4 * n, 100_000 // n)
         values, vectors = linalg.eigh(gram / scale / scale[:, None], driver="evd")
         is_weak = values * _WORST_CONDITION < values[-1]
         weak, strong = vectors[:, is_weak], vectors[:, ~is_weak]
@@ -132,36 +116,30 @@ class _Problem:
 
         # Mostly the weak directions are exact dependencies, as among one-hot columns. One cheap
         # pass shows that, and then X'X is good enough for the other directions.
-        def squares(rows: slice) -> np.ndarray:
-            along = self.design.product(rows, probes) - self.x_mean @ probes
-            return (along**2).sum(axis=0) if self.weights is None else self.weights[rows] @ along**2
-
-        probes = np.zeros((self.design.columns, weak.shape[1]))
+        probes = np.zeros((self.shards.columns, weak.shape[1]))
         probes[self.varies] = weak / scale[:, None]
-        lengths = np.sqrt(sum_blocks(squares, blocks, self.design.n_jobs))
+        lengths = np.sqrt(self.shards.sum(_squares_along, probes, self.x_mean, block_rows))
         if (lengths <= 10 * noise @ abs(weak)).all():
             return _Reduced(
                 strong.T * roots, strong.T @ (cross / scale[:, None]) / roots, weak, scale
             )
 
-        triangle = sum_blocks(
-            lambda rows: _Triangle(np.hstack(self._centred(rows))), blocks, self.design.n_jobs
-        )
+        triangle = self.shards.sum(_triangle, block_rows, self.x_mean, self.y_mean, self.varies)
         left, values, right = linalg.svd(triangle.r[:, :n] / scale)
         rank = np.count_nonzero(values > abs(right[: len(values)]) @ noise)
         sides = left[:, :rank].T @ triangle.r[:, n:]
         return _Reduced(right[:rank] * values[:rank, None], sides, right[rank:].T, scale)
 
-    def by_rows(self, penalties: np.ndarray) -> np.ndarray:
+    def by_rows(self, whole: Shard, penalties: np.ndarray) -> np.ndarray:
         """With more columns than rows: w = X'(XX' + λI)⁻¹y."""
         self._measure(diagonal=True)
-        x, y = self._centred(slice(None))
-        coef = np.zeros((len(penalties), self.design.columns, y.shape[1]))
+        x, y = _centred(whole, slice(None), self.x_mean, self.y_mean, self.varies)
+        coef = np.zeros((len(penalties), self.shards.columns, y.shape[1]))
         if not x.size:
             return coef
-        gram, svd = row_products(x, self.design.n_jobs), None
+        gram, svd = row_products(x, self.shards.n_jobs), None
         if self.fit_intercept:  # Centring left XX' singular in a direction that y has no part in.
-            roots = np.ones(len(x)) if self.weights is None else np.sqrt(self.weights)
+            roots = np.ones(len(x)) if whole.weights is None else np.sqrt(whole.weights)
             gram += np.outer(roots, roots) * (gram.diagonal().mean() / (roots @ roots))
         for index, penalty in enumerate(penalties):
             if (dual := _cholesky_solve(gram, y, penalty)) is not None:
@@ -175,11 +153,11 @@ class _Problem:
             coef[index, self.varies] = right[:rank].T @ (gains[:, None] * (left[:, :rank].T @ y))
         return coef
 
-    def by_iteration(self, penalties: np.ndarray) -> np.ndarray:
+    def by_iteration(self, whole: Shard, penalties: np.ndarray) -> np.ndarray:
         """LSQR on the rows of X stacked on √λ I, for sparse X with too many columns for X'X."""
         self._measure(diagonal=True)
-        X, (m, n) = self.design.X, self.design.X.shape
-        roots = np.ones(m) if self.weights is None else np.sqrt(self.weights)
+        X, (m, n) = whole.design.X, whole.design.X.shape
+        roots = np.ones(m) if whole.weights is None else np.sqrt(whole.weights)
 
         def solve(penalty: float, target: np.ndarray) -> np.ndarray:
             # Scaling speeds LSQR up. Without a penalty it also picks among equally good fits, so
@@ -206,9 +184,53 @@ class _Problem:
                 warnings.warn(message, ConvergenceWarning, stacklevel=2)
             return u * scale
 
-        tasks = [(penalty, y) for penalty in penalties for y in (self.targets - self.y_mean).T]
-        coef = map_threads(lambda task: solve(*task), tasks, self.design.n_jobs)
+        tasks = [(penalty, y) for penalty in penalties for y in (_targets(whole) - self.y_mean).T]
+        coef = map_threads(lambda task: solve(*task), tasks, self.shards.n_jobs)
         return np.reshape(coef, (len(penalties), -1, n)).swapaxes(1, 2)
+
+
+def _targets(shard: Shard) -> np.ndarray:
+    return np.asarray(shard.y, np.float64).reshape(len(shard.y), -1)
+
+
+def _moments(shard: Shard, diagonal: bool) -> Moments:
+    """Of X and y together; or the diagonal, of X alone."""
+    return shard.design.moments(shard.weights, diagonal, None if diagonal else _targets(shard))
+
+
+def _target_moments(shard: Shard) -> Moments:
+    return moments(_targets(shard), shard.weights, diagonal=True)
+
+
+def _centred(
+    shard: Shard, rows: slice, x_mean: np.ndarray, y_mean: np.ndarray, varies: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """√w (x - mean), in the columns that vary, and √w (y - mean)."""
+    x = shard.design.dense_rows(rows)
+    x -= x_mean
+    y = np.asarray(shard.y[rows], np.float64).reshape(len(x), -1) - y_mean
+    if shard.weights is not None:
+        roots = np.sqrt(shard.weights[rows, None])
+        x *= roots
+        y *= roots
+    return x if varies.all() else x.compress(varies, axis=1), y
+
+
+def _squares_along(
+    shard: Shard, directions: np.ndarray, x_mean: np.ndarray, block_rows: int
+) -> np.ndarray:
+    def of_block(rows: slice) -> np.ndarray:
+        along = shard.design.product(rows, directions) - x_mean @ directions
+        return (along**2).sum(axis=0) if shard.weights is None else shard.weights[rows] @ along**2
+
+    return sum_blocks(of_block, row_blocks(shard.design.rows, block_rows), shard.design.n_jobs)
+
+
+def _triangle(shard: Shard, block_rows: int, *centring: np.ndarray) -> "_Triangle":
+    def of_block(rows: slice) -> _Triangle:
+        return _Triangle(np.hstack(_centred(shard, rows, *centring)))
+
+    return sum_blocks(of_block, row_blocks(shard.design.rows, block_rows), shard.design.n_jobs)
 
 
 def _cholesky_solve(gram: np.ndarray, sides: np.ndarray, penalty: float) -> np.ndarray | None:

@@ -10,12 +10,14 @@ from scipy.linalg.lapack import dpstrf
 from sklearn.exceptions import ConvergenceWarning
 
 from steepest.core.errors import SteepestError
+from steepest.core.partitions import Partition, Partitions, Rows
 from steepest.core.threads import serial_blas
-from steepest.core.validation import read_only, row_weights
-from steepest.linear.cross_entropy import CrossEntropy
-from steepest.linear.design import design_of, row_products
+from steepest.core.validation import row_weights
+from steepest.linear.cross_entropy import Census, CrossEntropy
+from steepest.linear.design import row_products
 from steepest.linear.inputs import penalties_of, training_rows
 from steepest.linear.newton import Newton
+from steepest.linear.shards import Shards
 
 # A logit this far below the others gives a probability that vanishes beside 1.
 _NEVER = -36.0
@@ -58,14 +60,12 @@ def logistic_path(
     if n_classes is not None and n_classes < classes:
         raise SteepestError(f"y holds class {classes - 1}, but n_classes is {n_classes}.")
     weights = row_weights(sample_weight, len(y))
-    rows = (X, y.astype(np.int32), weights, n_classes or classes)
-    return fit_logistic(*rows, penalties_of(alphas), fit_intercept, tol, max_iter, n_jobs)
+    rows, classes = Partitions.of(X, y.astype(np.int32), weights), n_classes or classes
+    return fit_logistic(rows, classes, penalties_of(alphas), fit_intercept, tol, max_iter, n_jobs)
 
 
 def fit_logistic(
-    X: Any,
-    labels: np.ndarray,
-    weights: np.ndarray | None,
+    rows: Partitions,
     classes: int,
     penalties: np.ndarray,
     fit_intercept: bool,
@@ -74,13 +74,13 @@ def fit_logistic(
     n_jobs: int | None,
 ) -> LogisticPath:
     """``logistic_path`` for input that has been checked."""
-    with serial_blas():
-        span = _row_span(X, weights, penalties.min(), fit_intercept, n_jobs)
-    if span:
+    whole = rows.whole
+    if whole and (span := _row_span(whole, penalties.min(), fit_intercept, n_jobs)):
         mean, centred, independent, triangle, coordinates = span
+        narrow = Partitions.of(coordinates, whole.y, whole.weights)
         settings = (penalties, fit_intercept, tol, max_iter, n_jobs)
-        coef, intercept, n_iter = fit_logistic(coordinates, labels, weights, classes, *settings)
-        shares = np.zeros((*coef.shape[:2], len(labels)))
+        coef, intercept, n_iter = fit_logistic(narrow, classes, *settings)
+        shares = np.zeros((*coef.shape[:2], rows.rows))
         for found, share in zip(coef, shares, strict=True):
             share[:, independent] = solve_triangular(triangle, found.T, trans="T", lower=True).T
         with serial_blas():
@@ -88,32 +88,33 @@ def fit_logistic(
         return LogisticPath(coef, intercept - coef @ mean, n_iter)
     outputs = 1 if classes <= 2 else classes
     path = LogisticPath(
-        np.zeros((len(penalties), outputs, X.shape[1])),
+        np.zeros((len(penalties), outputs, rows.features)),
         np.full((len(penalties), outputs), _NEVER),
         np.zeros(len(penalties), np.int32),
     )
-    design = design_of(X, fit_intercept, n_jobs)
-    totals = np.bincount(labels, weights, minlength=classes)
+    shards = Shards(rows, fit_intercept, n_jobs)
+    census = Census.of(shards, classes)
     # The intercept of a class without rows would fall for ever; without one, its penalty holds it.
-    present = (totals > 0) | (not fit_intercept)
+    present = (census.totals > 0) | (not fit_intercept)
     if present.sum() == 1:
-        design.moments(None, diagonal=True)  # Refuses NaN, as any other fit would.
+        shards.refuse_nan()  # As any other fit would.
         if present[-outputs:].any() and classes > 1:
             path.intercept[:, present[-outputs:]] = -_NEVER
         return path
     if not present.all():
-        labels = np.maximum(np.cumsum(present, dtype=np.int32) - 1, 0)[labels]
+        numbers = np.maximum(np.cumsum(present, dtype=np.int32) - 1, 0)
+        shards = Shards(rows.derive(_renumbered, numbers), fit_intercept, n_jobs)
+        census = census._replace(totals=census.totals[present])
     fitted = present[-outputs:]
-    weights = np.ones(len(labels)) if weights is None else weights
-    cost = CrossEntropy(design, read_only(labels), read_only(weights), fitted.sum(), fit_intercept)
+    cost = CrossEntropy(shards, census, int(fitted.sum()), fit_intercept)
 
     order = np.argsort(-penalties, kind="stable")
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        solver = _started(cost, totals[present], penalties[order[0]])
+        solver = _started(cost, penalties[order[0]])
         for index in order:
             found, path.n_iter[index], converged = solver.minimise(penalties[index], tol, max_iter)
             path.coef[index, fitted] = found[:, :-1]
-            path.intercept[index, fitted] = found[:, -1] - found[:, :-1] @ design.shift
+            path.intercept[index, fitted] = found[:, -1] - found[:, :-1] @ shards.shift
             if not converged:
                 warnings.warn(
                     f"Logistic regression had not converged after {path.n_iter[index]} steps. "
@@ -124,8 +125,12 @@ def fit_logistic(
     return path
 
 
+def _renumbered(part: Partition, numbers: np.ndarray) -> Rows:
+    return Rows(part.X, numbers[part.y], part.weights)
+
+
 def _row_span(
-    X: Any, weights: np.ndarray | None, penalty: float, fit_intercept: bool, n_jobs: int | None
+    whole: Partition, penalty: float, fit_intercept: bool, n_jobs: int | None
 ) -> tuple[np.ndarray, ...] | None:
     """A far wider than tall X in fewer columns, or ``None`` where that would not pay or be exact.
 
@@ -133,37 +138,39 @@ def _row_span(
     axes that span them, so fitting L is the same problem. Returns X's mean, X centred,
     the numbers of its independent rows, their part of L, and L.
     """
+    X, _, weights = whole.data
     rows, columns = X.shape
     if not (isinstance(X, np.ndarray) and 3 * rows < columns and rows <= 2000 and penalty > 0):
         return None
-    with np.errstate(over="ignore", invalid="ignore"):
+    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         mean = X.mean(axis=0, dtype=np.float64) * fit_intercept
         centred = X - mean
         gram = row_products(centred, n_jobs)
         rounding = 1e-16 * gram.trace() * (1.0 if weights is None else weights.max())
     if not 0 < rounding < 1e-6 * penalty:
         return None
-    factor, pivots, rank, _ = dpstrf(gram, lower=True)
+    with serial_blas():
+        factor, pivots, rank, _ = dpstrf(gram, lower=True)
     lower = np.tril(factor)[:, :rank]
     return mean, centred, pivots[:rank] - 1, lower[:rank], lower[np.argsort(pivots)]
 
 
-def _started(cost: CrossEntropy, totals: np.ndarray, penalty: float) -> Newton:
+def _started(cost: CrossEntropy, penalty: float) -> Newton:
     """A solver that starts from the class shares or, on many rows, from a fit to a few of them."""
-    design, every = cost.design, 13
-    start = np.zeros((cost.outputs, design.columns + 1))
+    shards, totals, every = cost.shards, cost.census.totals, 13
+    start = np.zeros((cost.outputs, shards.columns + 1))
     if cost.fit_intercept:
         logs = np.log(totals)
         start[:, -1] = logs[1] - logs[0] if cost.outputs == 1 else logs - logs.mean()
-    if design.rows < every * max(1000, 10 * start.size):
+    if shards.rows < every * max(1000, 10 * start.size):
         return Newton(cost, start, penalty)
-    labels, weights = (read_only(row[::every].copy()) for row in (cost.labels, cost.weights))
-    few_totals = np.bincount(labels, weights, minlength=len(totals))
-    if not few_totals.all():
+    sample = shards.every(every)
+    few = CrossEntropy(sample, Census.of(sample, len(totals)), cost.outputs, cost.fit_intercept)
+    if not few.census.totals.all():
         return Newton(cost, start, penalty)
-    few = CrossEntropy(design.every(every), labels, weights, cost.outputs, cost.fit_intercept)
-    few_penalty = max(penalty / every, 0.1 * few.total_weight / len(labels))
-    rough = _started(few, few_totals, few_penalty).minimise(few_penalty, 0.02, 30)[0]
+    thinning = max(every, shards.rows // sample.rows)
+    few_penalty = max(penalty / thinning, 0.1 * few.total_weight / sample.rows)
+    rough = _started(few, few_penalty).minimise(few_penalty, 0.02, 30)[0]
     solver = Newton(cost, rough, penalty, caution=1.0)
     loss_of_shares = -totals @ np.log(totals / totals.sum()) if cost.fit_intercept else np.inf
     return solver if solver.loss < loss_of_shares else Newton(cost, start, penalty)
