@@ -6,19 +6,22 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from steepest.anomaly import density, epsilon
-from steepest.anomaly.fitting import Recipe, fit_density
+from steepest.anomaly.fitting import Recipe, fit_density, fit_gaussian
 from steepest.core.errors import SteepestError
-from steepest.core.moments import moments
+from steepest.core.lazy import by_partition, computed
+from steepest.core.partition_inputs import partition_moments, unlabelled_rows
+from steepest.core.partitions import Partitions
 from steepest.core.threads import map_threads, serial_blas
-from steepest.core.validation import FLOATS, check_choice, check_number, rows_to_predict
+from steepest.core.validation import check_choice, check_number, rows_to_predict
 
 MODELS = ("ensemble", "per-feature", "full", "mixture")
 _FOLDS = 5
 _ROWS_TO_HOLD_OUT = 10_000  # From this many on, one split calibrates ε as well as five folds.
 _MOST_FULL_FEATURES = 4096
+_MOST_SAMPLE_CELLS = 2**22
 
 
 class GaussianDetector(OutlierMixin, BaseEstimator):
@@ -76,48 +79,55 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> "GaussianDetector":
         """``y`` is not used: keep known anomalies out of ``X``, for ``choose_epsilon``."""
-        X = validate_data(self, X, dtype=FLOATS, ensure_all_finite=False, ensure_min_samples=2)
-        sums = moments(X, diagonal=True, n_jobs=self.n_jobs)
-        recipe = self._recipe(*X.shape)
-        order = np.random.default_rng(recipe.seed).permutation(len(X))
-        is_large = len(X) >= _ROWS_TO_HOLD_OUT
-        wanted = max(20_000, int(min(50 / self.false_alarm_rate, len(X))))
-        held, rest = np.split(order, [min(len(X) // 4, wanted) if is_large else 0])
-        # More rows than these would not improve mixtures of a fixed size.
-        sample = rest[: max(20_000, 100 * X.shape[1])] if self.model == "ensemble" else rest
+        rows = unlabelled_rows(self, X)
+        sums = rows.sum(partition_moments, True, self.n_jobs)
+        recipe = self._recipe(rows.rows, rows.features)
+        is_large, is_single = rows.rows >= _ROWS_TO_HOLD_OUT, self.model in ("per-feature", "full")
+        by_sums = is_large and is_single and not recipe.trim
+        wanted = max(20_000, int(min(50 / self.false_alarm_rate, rows.rows)))
+        held = min(rows.rows // 4, wanted) if is_large else 0
+        order = _shuffled(rows.rows, held + self._sample_size(rows, by_sums), recipe.seed)
+        X = rows.take(order).X
         with serial_blas():
-            self.views_ = fit_density(X[sample], recipe)
+            if by_sums:
+                self.views_ = fit_gaussian(rows, X[held:], recipe, left_out=order[:held])
+            else:
+                self.views_ = fit_density(X[held:], recipe)
             self.n_components_ = sum(len(m.shares) for view in self.views_ for m in view.mixtures)
             if self.log_epsilon is not None:
                 self.offset_ = float(self.log_epsilon)
             else:
                 if is_large:
-                    scores = density.log_density(self.views_, X[held], self.n_jobs)
+                    scores = density.log_density(self.views_, X[:held], self.n_jobs)
                 else:
-                    scores = self._out_of_fold(X[order], recipe)
+                    scores = self._out_of_fold(X, recipe)
                 self.offset_ = epsilon.for_false_alarm_rate(
                     scores, self.false_alarm_rate, recipe.trim
                 )
-            if is_large and self.model in ("per-feature", "full"):
+            if is_large and is_single:
                 # So few parameters cannot overfit that many rows, and ε stays true.
-                self.views_ = fit_density(X[order], recipe)
+                self.views_ = fit_gaussian(rows, X, recipe) if by_sums else fit_density(X, recipe)
         self.mean_, self.var_ = sums.mean, sums.scatter / sums.weight
         return self
 
+    @by_partition
     def score_samples(self, X: Any) -> np.ndarray:
         """log p(x): higher is more normal."""
         X = rows_to_predict(self, X)
         with serial_blas():
             return density.log_density(self.views_, X, self.n_jobs)
 
+    @by_partition
     def decision_function(self, X: Any) -> np.ndarray:
         """log p(x) - log ε: negative for an anomaly."""
         return self.score_samples(X) - self.offset_
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """-1 for an anomaly, 1 for a normal row."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
+    @by_partition
     def explain(self, X: Any) -> np.ndarray:
         """How much each feature lowers each row's score: (rows, features)."""
         X = rows_to_predict(self, X)
@@ -129,19 +139,30 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
 
         ``y`` is 1 for an anomaly and 0 otherwise or, as from ``predict``, -1 and 1.
         """
+        scores, y = computed(self.score_samples(X), y)
         y = column_or_1d(y)
-        check_consistent_length(X, y)
+        check_consistent_length(scores, y)
         labels = set(np.unique(y).tolist())
         if labels not in ({0, 1}, {-1, 1}):
             raise SteepestError(
                 "y must have both anomalies and normal rows: as 1 and 0, or as -1 and 1."
             )
-        self.offset_ = epsilon.for_best_f1(self.score_samples(X), y == (1 if 0 in labels else -1))
+        self.offset_ = epsilon.for_best_f1(scores, y == (1 if 0 in labels else -1))
         return self
 
     @property
     def unskew_(self) -> Any:
         return self.views_[-1].unskew
+
+    def _sample_size(self, rows: Partitions, by_sums: bool) -> int:
+        """How many rows the fit needs as one array."""
+        if by_sums:
+            return 2000  # To judge the skew.
+        # More rows than these would not improve mixtures of a fixed size.
+        enough = max(20_000, 100 * rows.features)
+        if self.model == "ensemble":
+            return enough
+        return rows.rows if rows.whole else max(enough, _MOST_SAMPLE_CELLS // rows.features)
 
     def _out_of_fold(self, X: np.ndarray, recipe: Recipe) -> np.ndarray:
         folds = np.arange(len(X)) % _FOLDS
@@ -170,3 +191,11 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
         unskew = self.model != "per-feature" if self.unskew == "auto" else bool(self.unskew)
         seed = int(check_random_state(self.random_state).randint(2**31))
         return Recipe(self.model, self.n_components, unskew, trim, seed, self.n_jobs)
+
+
+def _shuffled(rows: int, count: int, seed: int) -> np.ndarray:
+    """At most ``count`` row numbers in random order, without listing millions to get a few."""
+    rng = np.random.default_rng(seed)
+    if rows > max(2**22, count):
+        return rng.choice(rows, count, replace=False)
+    return rng.permutation(rows)[:count]

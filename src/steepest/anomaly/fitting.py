@@ -9,7 +9,8 @@ from steepest.anomaly.density import View
 from steepest.anomaly.mixture import Mixture, Smoothing, from_clusters, from_moments, refined
 from steepest.anomaly.skew import Unskew
 from steepest.cluster import KMeans
-from steepest.core.moments import moments
+from steepest.core.moments import Moments, moments
+from steepest.core.partitions import Partition, Partitions
 
 _BARELY = Smoothing(prior_rows=0, ridge=0, floor=1e-6)
 _LIGHTLY = Smoothing(prior_rows=1, ridge=1e-3, floor=1e-6)
@@ -33,22 +34,52 @@ def fit_density(X: np.ndarray, recipe: Recipe) -> list[View]:
         return _ensemble(X, recipe)
     if recipe.trim:
         X = X[_Trimmed(X, recipe.trim, _least_spreads(X)).kept]
+    if recipe.model != "mixture":
+        return fit_gaussian(Partitions.of(X), X, recipe)
     view = _view(X, Unskew.fit(X) if recipe.unskew else None, recipe)
+    view.mixtures, view.weights = [_mixture(view.standardised(X)[0], recipe)], [1.0]
+    return [view]
+
+
+def fit_gaussian(
+    rows: Partitions, sample: np.ndarray, recipe: Recipe, left_out: np.ndarray | None = None
+) -> list[View]:
+    """One Gaussian, from sums over all rows but those numbered in ``left_out``."""
+    unskew, n = Unskew.fit(sample) if recipe.unskew else None, rows.features
+    view = _view_of(rows.sum(_moments, unskew, None, left_out, recipe.n_jobs), unskew)
     if recipe.model == "per-feature":
-        mixture = Mixture(np.ones(1), np.zeros((1, X.shape[1])), np.ones(X.shape[1]))
-    elif recipe.model == "full":
-        mixture = from_moments((moments(view.standardised(X)[0], n_jobs=recipe.n_jobs),), _BARELY)
+        mixture = Mixture(np.ones(1), np.zeros((1, n)), np.ones(n))
     else:
-        mixture = _mixture(view.standardised(X)[0], recipe)
+        mixture = from_moments((rows.sum(_moments, None, view, left_out, recipe.n_jobs),), _BARELY)
     view.mixtures, view.weights = [mixture], [1.0]
     return [view]
+
+
+def _moments(
+    part: Partition,
+    unskew: Unskew | None,
+    view: View | None,
+    left_out: np.ndarray | None,
+    n_jobs: int | None,
+) -> Moments:
+    """Each feature's own, after ``unskew``; or the full ones in a ``view``."""
+    X = view.standardised(part.X)[0] if view else unskew.apply(part.X)[0] if unskew else part.X
+    weights = None
+    if left_out is not None:
+        weights, here = np.ones(part.rows), left_out - part.first_row
+        weights[here[(here >= 0) & (here < part.rows)]] = 0.0
+    return moments(X, weights, diagonal=view is None, n_jobs=n_jobs)
 
 
 def _view(
     X: np.ndarray, unskew: Unskew | None, recipe: Recipe, least: np.ndarray | float = 0.0
 ) -> View:
-    """Standardised with the divisor m."""
     sums = moments(unskew.apply(X)[0] if unskew else X, diagonal=True, n_jobs=recipe.n_jobs)
+    return _view_of(sums, unskew, least)
+
+
+def _view_of(sums: Moments, unskew: Unskew | None, least: np.ndarray | float = 0.0) -> View:
+    """Standardised with the divisor m."""
     scale = np.maximum(np.sqrt(np.maximum(sums.scatter, 0) / sums.weight), least)
     # A constant has no spread of its own. With a narrow one it is harmless until it changes.
     is_constant = scale <= 1e-14 * np.abs(sums.mean)

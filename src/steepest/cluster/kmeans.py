@@ -11,18 +11,29 @@ from sklearn.base import (
     ClassNamePrefixFeaturesOutMixin,
     ClusterMixin,
     TransformerMixin,
+    clone,
 )
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import assert_all_finite, check_array, validate_data
+from sklearn.utils.validation import check_array, validate_data
 
 from steepest.cluster.assignment import grouped_centres
 from steepest.cluster.lloyd import Block, Run, lloyd
 from steepest.cluster.screening import Part, frame_around, split
 from steepest.cluster.seeding import kmeans_plus_plus
 from steepest.cluster.sweep import sweep_is_quicker
+from steepest.cluster.table import Table
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
+from steepest.core.lazy import by_partition
+from steepest.core.partition_inputs import float_partitions, partition_weights
+from steepest.core.partitions import (
+    Partition,
+    Partitions,
+    Rows,
+    as_partitions,
+    despite_losses,
+    is_partitioned,
+)
 from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
 from steepest.core.validation import (
     FLOATS,
@@ -31,8 +42,10 @@ from steepest.core.validation import (
     row_weights,
     rows_to_predict,
 )
+from steepest.core.workers import map_workers
 
 _ORDER_FREE_ROWS = 1000
+_FEW_CELLS = 2**21
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -58,7 +71,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     Attributes
     ----------
     cluster_centers_ : (clusters, features), float64
-    labels_ : (rows,)
+    labels_ : (rows,); not after a fit to partitions, whose labels ``predict`` gives
     inertia_ : the weighted sum of squared distances to the assigned centres
     distortion_ : their weighted mean
     distortion_history_ : the distortion at the start, and after each move of the centres
@@ -88,37 +101,32 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "KMeans":
-        X = validate_data(self, X, dtype=FLOATS, order="C", ensure_all_finite=False)
-        weights = row_weights(sample_weight, len(X))
-        starts = self._check_parameters(len(X))
-        total_weight = len(X) if weights is None else weights.sum()
-        frame = frame_around(X, X.dtype)
-        parts = seeding_parts = split(X, weights, frame, self.n_clusters)
-        variance = _mean_variance(parts, total_weight, self.n_jobs)
-        if len(X) <= _ORDER_FREE_ROWS:
-            # Drawn in an order of their values, shuffled or repeated rows give the same starts.
-            order = np.lexsort(X.T)
-            seeding_parts = [Part(X[order], None if weights is None else weights[order], frame)]
+        if is_partitioned(X):
+            rows = float_partitions(self, X, None, sample_weight, order="C")
+        else:
+            X = validate_data(self, X, dtype=FLOATS, order="C", ensure_all_finite=False)
+            rows = Partitions.of(X, None, row_weights(sample_weight, len(X)))
+        starts = self._check_parameters(rows.rows)
         seed = check_random_state(self.random_state).randint(2**31)
-
-        def attempt(number: int) -> _Best:
-            rng = np.random.default_rng([seed, number])
-            if isinstance(self.init, str) and self.init == "k-means++":
-                start = kmeans_plus_plus(seeding_parts, self.n_clusters, rng, n_jobs)
-                if not (by_start or sweep_is_quicker(*start.shape)):
-                    for part in parts:  # Make room for the bounds.
-                        part.forget_panels()
-            else:
-                start = self._other_start(X, weights, rng)
-            reseed = self.empty_clusters == "reseed"
-            run = lloyd(parts, start, self.max_iter, self.tol * variance, reseed, n_jobs)
-            return _Best(run, [run.history[-1]])
-
+        table, seeding = self._tables(rows, seed)
+        total_weight = table.weight
         # Small tables share out the starts; large ones share out the rows, and hold one run.
-        by_start = starts > 1 and X.size < 2**21
-        n_jobs = 1 if by_start else self.n_jobs
-        best = sum_blocks(attempt, range(starts), self.n_jobs if by_start else 1)
-        self.cluster_centers_, self.labels_ = best.run.centres, best.run.labels
+        by_start = starts > 1 and rows.rows * rows.features < _FEW_CELLS
+        if by_start and not rows.whole:
+            shared = clone(self), rows.take(np.arange(rows.rows)), seed
+            runs = map_workers(_attempt_on_worker, range(starts), *shared, n_jobs=self.n_jobs)
+            best = sum(runs[1:], runs[0])
+        else:
+            settings = seed, table, seeding, by_start, 1 if by_start else self.n_jobs
+            best = sum_blocks(
+                lambda number: despite_losses(lambda: self._attempt(number, *settings)),
+                range(starts),
+                self.n_jobs if by_start else 1,
+            )
+        self.cluster_centers_ = best.run.centres
+        vars(self).pop("labels_", None)
+        if not is_partitioned(X):
+            self.labels_: Any = best.run.labels
         self.n_iter_ = best.run.steps
         self.inertia_ = float(best.run.history[-1])
         self.distortion_ = self.inertia_ / total_weight
@@ -127,10 +135,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self._warn_if_short()
         return self
 
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        self.fit(X, y, sample_weight)
+        return self.predict(X) if is_partitioned(X) else self.labels_
+
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The nearest centre to each row."""
         return np.concatenate([block.labels for block in self._assigned(X, None)])
 
+    @by_partition
     def transform(self, X: Any) -> np.ndarray:
         """The distance from each row to each centre: (rows, clusters)."""
         X = rows_to_predict(self, X)
@@ -146,9 +160,43 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of ``X``."""
+        if is_partitioned(X):
+            return as_partitions(X, None, sample_weight).sum(_score, self)
         blocks = self._assigned(X, sample_weight)
         points = np.array(self.cluster_centers_, np.float64, order="C")
         return -sum(block.inertia(points) for block in blocks)
+
+    def _tables(self, rows: Partitions, seed: int) -> tuple[Table, Table]:
+        """The rows to fit, and those to draw the starts from."""
+        table = Table(rows, self.n_clusters, self.n_jobs)
+        is_greedy = isinstance(self.init, str) and self.init == "k-means++"
+        if is_greedy and rows.rows <= _ORDER_FREE_ROWS:
+            # Drawn in an order of their values, shuffled or repeated rows give the same starts.
+            X, _, weights = rows.whole.data if rows.whole else rows.take(np.arange(rows.rows))
+            return table, table.reordered(Rows(X, None, weights).take(np.lexsort(X.T)))
+        is_drawn = isinstance(self.init, str) or callable(self.init)
+        if rows.whole or not is_drawn or (is_greedy and rows.resident):
+            return table, table
+        # k-means++ would read the files twice for each centre.
+        count = max(2 * _FEW_CELLS // rows.features, 10 * self.n_clusters)
+        few = rows.sample(count, seed) if count < rows.rows else rows.take(np.arange(rows.rows))
+        return table, Table(Partitions.of(*few), self.n_clusters, self.n_jobs)
+
+    def _attempt(
+        self, number: int, seed: int, table: Table, seeding: Table, shared: bool, n_jobs: int | None
+    ) -> "_Best":
+        """One start. When ``shared``, others are using the same table."""
+        rng = np.random.default_rng([seed, number])
+        if isinstance(self.init, str) and self.init == "k-means++":
+            start = kmeans_plus_plus(seeding, self.n_clusters, rng, n_jobs)
+            if not (shared or sweep_is_quicker(*start.shape)):
+                for part in seeding.parts or ():  # Make room for the bounds.
+                    part.forget_panels()
+        else:
+            start = self._other_start(seeding.rows, rng)
+        reseed, least_shift = self.empty_clusters == "reseed", self.tol * table.mean_variance
+        run = lloyd(table, start, self.max_iter, least_shift, reseed, n_jobs)
+        return _Best(run, [run.history[-1]])
 
     def _assigned(self, X: Any, sample_weight: Any) -> list[Block]:
         X = np.ascontiguousarray(rows_to_predict(self, X))
@@ -185,9 +233,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             return 1 if self.init == "k-means++" else 10
         return int(self.n_init)
 
-    def _other_start(
-        self, X: np.ndarray, weights: np.ndarray | None, rng: np.random.Generator
-    ) -> np.ndarray:
+    def _other_start(self, rows: Partitions, rng: np.random.Generator) -> np.ndarray:
+        X, _, weights = rows.whole.data if rows.whole else rows.head  # An array needs no rows.
         if isinstance(self.init, str):
             usable = len(X) if weights is None else np.count_nonzero(weights)
             chances = None if weights is None else weights / weights.sum()
@@ -196,7 +243,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if callable(start):
             start = start(X, self.n_clusters, check_random_state(int(rng.integers(2**31))))
         start = check_array(start, dtype=np.float64, input_name="init")
-        if start.shape != (wanted := (self.n_clusters, X.shape[1])):
+        if start.shape != (wanted := (self.n_clusters, rows.features)):
             raise SteepestError(f"init has shape {start.shape}; expected {wanted}.")
         return start
 
@@ -251,28 +298,12 @@ def _distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return np.sqrt(squared, out=squared)
 
 
-def _mean_variance(parts: list[Part], total_weight: float, n_jobs: int | None) -> float:
-    """The features' mean variance. This pass also stands in for the check on NaN and infinity."""
-    origin = parts[0].frame.origin
-    sums, squares = sum_blocks(lambda p: _shifted_sums(p.rows, p.weights, origin), parts, n_jobs)
-    if not np.isfinite(squares):
-        for part in parts:
-            assert_all_finite(part.rows, estimator_name="KMeans", input_name="X")
-        raise SteepestError("The values of X are too large to square. Scale them down first.")
-    return float(squares / total_weight - np.sum((sums / total_weight) ** 2)) / len(origin)
+def _attempt_on_worker(number: int, model: KMeans, rows: Rows, seed: int) -> _Best:
+    best = model._attempt(number, seed, *model._tables(Partitions.of(*rows), seed), False, None)
+    best.run.labels = None
+    return best
 
 
-@kernel(reorder=True)
-def _shifted_sums(
-    rows: np.ndarray, weights: np.ndarray, origin: np.ndarray
-) -> tuple[np.ndarray, float]:
-    sums, squares = np.empty(len(origin)), 0.0
-    for f in range(len(origin)):
-        sums[f] = 0.0
-    for i in range(len(rows)):
-        weight = weights[i] if len(weights) else 1.0
-        for f in range(len(origin)):
-            difference = np.float64(rows[i, f] - origin[f])
-            sums[f] += weight * difference
-            squares += weight * difference * difference
-    return sums, squares
+def _score(partition: Partition, model: KMeans) -> float:
+    weights = partition_weights(partition)
+    return model.score(partition.X, None, weights) if weights is None or weights.any() else 0.0

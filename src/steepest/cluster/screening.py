@@ -14,6 +14,7 @@ from steepest.core.threads import row_blocks
 from steepest.core.validation import read_only
 from steepest.core.vectors import WIDE_LANES, aligned_zeros, filled_wide, load, multiply_add, store
 
+FRAME_POINTS = 31
 _NO_WEIGHTS = read_only(np.zeros(0))
 
 
@@ -25,7 +26,7 @@ class Frame(NamedTuple):
 
 def frame_around(points: np.ndarray, dtype: np.dtype) -> Frame:
     """A frame at the median of a few of ``points``, so that outliers do not drag it away."""
-    few = points[:: -(-len(points) // 31)].astype(dtype)
+    few = points[:: -(-len(points) // FRAME_POINTS)].astype(dtype)
     origin = np.sort(few, axis=0)[len(few) // 2].copy()
     exponent = np.frexp(np.abs(few - origin).max())[1]
     scale = 2.0 ** -min(max(int(exponent), -120), 120)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.cluster.screening import Frame, Part, exact_distance, frame_points
+from steepest.cluster.table import Crew, Table
 from steepest.core.kernels import kernel
 from steepest.core.products import TILE, score_tile
 from steepest.core.threads import map_threads, sum_blocks
@@ -46,29 +47,62 @@ def _block(part: Part, heaviest: float) -> _Block:
     return _Block(part.rows, part.frame, part.panels, weights, nearest, tempted, chances)
 
 
-def kmeans_plus_plus(
-    parts: list[Part], k: int, rng: np.random.Generator, n_jobs: int | None
-) -> np.ndarray:
-    """``k`` of the rows; fewer when no distinct row is left."""
-    heaviest = max(part.weights.max(initial=0) for part in parts)
-    blocks = map_threads(lambda part: _block(part, heaviest), parts, n_jobs)
-    features = parts[0].rows.shape[1]
-    centres, candidates = np.empty((k, features)), np.empty((_CANDIDATES, features))
-    draws = rng.random((k, _CANDIDATES))
-    if len(blocks) == 1:
-        return centres[: _rounds_on_one_block(blocks[0], draws, candidates, centres)]
-    for found in range(k):
-        total = sum(block.chances[-1] for block in blocks)
-        if total == 0:
-            return centres[:found]
-        targets = draws[found] * total
-        for block in blocks:
+class _Blocks:
+    """One partition's share of each round."""
+
+    def __init__(
+        self, parts: list[Part], first_row: int, kept: list, heaviest: float, n_jobs: int | None
+    ) -> None:
+        self.first_row, self.n_jobs = first_row, n_jobs
+        self.blocks = map_threads(lambda part: _block(part, heaviest), parts, n_jobs)
+
+    def total(self) -> tuple[int, float]:
+        return self.first_row, sum(block.chances[-1] for block in self.blocks)
+
+    def draw(self, owners: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The candidates that this partition owns, and zeros for the others."""
+        candidates = np.zeros((_CANDIDATES, self.blocks[0].rows.shape[1]))
+        targets = np.where(owners == self.first_row, targets, -1.0)
+        for block in self.blocks:
             _draw(block, targets, candidates)
-        best = _largest(sum_blocks(lambda b: _gains(b, candidates), blocks, n_jobs)) if found else 0
+        return candidates
+
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        return sum_blocks(lambda block: _gains(block, candidates), self.blocks, self.n_jobs)
+
+    def adopt(self, candidates: np.ndarray, chosen: int, first: bool) -> tuple[int, float]:
+        map_threads(partial(_adopt, candidates, chosen, first), self.blocks, self.n_jobs)
+        return self.total()
+
+
+def kmeans_plus_plus(
+    table: Table, k: int, rng: np.random.Generator, n_jobs: int | None
+) -> np.ndarray:
+    """``k`` of the rows, which must be in memory here or on workers; fewer when no distinct row
+    is left.
+    """
+    centres, draws = np.empty((k, table.rows.features)), rng.random((k, _CANDIDATES))
+    if table.parts and len(table.parts) == 1:
+        block, room = (
+            _block(table.parts[0], table.heaviest),
+            np.empty((_CANDIDATES, len(centres.T))),
+        )
+        return centres[: _rounds_on_one_block(block, draws, room, centres)]
+    crew = Crew(table, _Blocks)
+    crew.start(table.heaviest, n_jobs)
+    totals = crew.map("total")
+    for found in range(k):
+        if not (left := [pair for pair in totals if pair[1] > 0]):
+            return centres[:found]
+        first_rows, chances = zip(*left, strict=True)
+        edges = np.cumsum([0.0, *chances])
+        targets = draws[found] * edges[-1]
+        owners = np.searchsorted(edges[:-1], targets, side="right") - 1
+        candidates = crew.sum("draw", np.array(first_rows)[owners], targets - edges[owners])
+        best = _largest(crew.sum("gains", candidates)) if found else 0
         centres[found] = candidates[best]
         if found + 1 < k:
-            adopt = partial(_adopt, candidates, best, found == 0)
-            map_threads(adopt, blocks, n_jobs)
+            totals = crew.map("adopt", candidates, best, found == 0)
     return centres
 
 

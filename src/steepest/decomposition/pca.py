@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from steepest.core.errors import SteepestError
+from steepest.core.lazy import by_partition
 from steepest.core.moments import moments
+from steepest.core.partition_inputs import (
+    check_squared_features,
+    partition_moments,
+    unlabelled_rows,
+)
+from steepest.core.partitions import Partitions
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.core.validation import FLOATS, check_choice, check_number, rows_to_predict
 from steepest.decomposition import solvers
@@ -66,11 +73,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> "PCA":
-        X = validate_data(self, X, dtype=FLOATS, ensure_all_finite=False, ensure_min_samples=2)
-        rows, rank = len(X), min(X.shape)
-        count, share = self._wanted(*X.shape)
+        table = unlabelled_rows(self, X)
+        rows, rank = table.rows, min(table.rows, table.features)
+        count, share = self._wanted(rows, table.features)
         with serial_blas():
-            scatter, directions, columns = self._solve(X, count)
+            scatter, directions, columns = self._solve(table, count)
         total = columns.scatter.sum()
         shares = scatter / (total or 1.0)
         if share is not None:
@@ -85,6 +92,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.n_components_, self.n_samples_ = count, rows
         return self
 
+    @by_partition
     def transform(self, X: Any) -> np.ndarray:
         """Each row's position along each axis: (rows, components)."""
         X = rows_to_predict(self, X)
@@ -101,6 +109,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             map_threads(project, row_blocks(len(X), 128 + 2**16 // X.shape[1]), self.n_jobs)
         return projected
 
+    @by_partition
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The rows that these positions stand for, in the features' own units."""
         check_is_fitted(self)
@@ -111,6 +120,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rows += self.mean_
         return rows.astype(X.dtype, copy=False)
 
+    @by_partition
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log density under probabilistic PCA (Tipping and Bishop)."""
         C = (rows_to_predict(self, X) - self.mean_) / self.scale_
@@ -146,11 +156,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         return int(wanted), None
 
-    def _solve(self, X: np.ndarray, count: int) -> solvers.Axes:
-        solver, rank = self.svd_solver, min(X.shape)
+    def _solve(self, table: Partitions, count: int) -> solvers.Axes:
+        solver, rank = self.svd_solver, min(table.rows, table.features)
         check_choice("svd_solver", solver, ("auto", "covariance_eigh", "full", "randomized"))
         passes: Any = 7 if self.iterated_power == "auto" else self.iterated_power
         check_number("iterated_power", passes, 1, whole=True)
+        if not table.whole:
+            if solver in ("full", "randomized"):
+                raise SteepestError(
+                    f"svd_solver={solver!r} needs its rows in memory. On partitions, use 'auto'."
+                )
+            check_squared_features(table, "PCA")
+            sums = table.sum(partition_moments, False, self.n_jobs)
+            return solvers.from_moments(sums, count, self.scale)
+        X = table.whole.X
 
         def columns() -> solvers.Columns:
             return solvers.Columns.of(moments(X, diagonal=True, n_jobs=self.n_jobs), self.scale)
