@@ -142,7 +142,7 @@ def implicit_fit(users: int, items: int, draws: int, factors: int):
         return als_cost(events, model.user_factors, model.item_factors)
 
     work = f"Fit {frame.height:,} events, {factors} factors, 10 sweeps"
-    yield ratio_row(work, race(contenders, rounds=2), cost)
+    yield ratio_row(work, race(contenders, rounds=1), cost)
 
 
 def fit_memory():

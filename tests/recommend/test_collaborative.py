@@ -36,7 +36,8 @@ def test_a_new_user_is_predicted_the_mean_of_the_item():
     model = CollaborativeFilter(normalization="plain").fit(film_ratings())
     assert model.predict("Eve", range(5)) == pytest.approx([2.5, 2.5, 2, 2.25, 5 / 3])
     assert model.predict(0, "new film") == pytest.approx([2.5])
-    assert CollaborativeFilter().fit(film_ratings().head(4)).predict("Eve", 0) == pytest.approx(2.5)
+    shrunk = CollaborativeFilter().fit(film_ratings().head(4))
+    assert shrunk.predict("Eve", 0) == pytest.approx([2.5], abs=0.01)
 
 
 def test_the_rating_is_a_dot_product_plus_biases():

@@ -153,7 +153,7 @@ def test_enough_candidates_give_the_exact_lists(model):
         ({"item": ["a", " ", "c"]}, "item id is missing in row 2"),
         ({"rating": ["1", "great", "0"]}, "'great' in row 2. Ratings must be numbers"),
         ({"rating": [1, None, 0]}, "nothing in row 2"),
-        ({"rating": [1, 0, np.inf]}, "'inf' in row 3"),
+        ({"rating": [1.0, 0.0, np.inf]}, "'inf' in row 3"),
     ],
 )
 def test_bad_rows_are_named(model, change, message):

@@ -13,10 +13,11 @@ _ITEMS_PER_CELL = 1000
 
 
 class ApproximateIndex:
-    """Items in k-means cells, with 2 bits a dimension. A search scans the most promising cells.
+    """Items in k-means cells, as 16-bit floats. A search scans the most promising cells.
 
-    ``queries`` is a sample of those to come. The space is stretched where they vary, so that a
-    small error in an item's vector is a small error in its scores.
+    ``queries`` is a sample of those to come. The space is stretched where they vary, so that the
+    items of a cell get similar scores. Product codes would be quicker to scan, but cannot tell
+    the best of many similar items apart, however many cells are scanned.
     """
 
     def __init__(
@@ -29,11 +30,13 @@ class ApproximateIndex:
         queries = np.column_stack([queries, np.ones(len(queries))])  # The 1 meets the bias.
         variances, axes = np.linalg.eigh(queries.T @ queries / len(queries))
         stretch = np.sqrt(variances + 1e-3 * np.median(variances) + 1e-9 * variances.max())
-        width = len(stretch) + len(stretch) % 2
-        # A random turn spreads the variance evenly over the dimensions, which get equal bits.
-        turn = np.linalg.qr(rng.standard_normal((width, width)))[0][: len(stretch)]
-        for_items = ((axes * stretch) @ turn).astype(np.float32)
-        self.for_queries = ((axes / stretch) @ turn).astype(np.float32)
+        width = -(-len(stretch) // 16) * 16  # faiss has vector code for whole groups only.
+        padding = ((0, 0), (0, width - len(stretch)))
+        for_items = np.pad(axes * stretch, padding).astype(np.float32)
+        self.for_queries = np.pad(axes / stretch, padding).astype(np.float32)
+
+        largest = max(items.max(), -items.min(), np.abs(bias).max())
+        for_items /= float(largest * stretch.max()) or 1  # 16-bit floats end at 65,504.
 
         def placed(rows: np.ndarray | slice) -> np.ndarray:
             return items[rows] @ for_items[:-1] + bias[rows, None] * for_items[-1]
@@ -41,10 +44,11 @@ class ApproximateIndex:
         self.cells = int(np.clip(len(items) // _ITEMS_PER_CELL, 16, 4096))
         sample = placed(rng.permutation(len(items))[: max(64 * self.cells, 10_000)])
         self.centres = faiss.IndexFlatL2(width)
-        self.index = faiss.IndexIVFPQFastScan(
-            self.centres, width, self.cells, width // 2, 4, faiss.METRIC_INNER_PRODUCT
+        halves, by_product = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
+        self.index = faiss.IndexIVFScalarQuantizer(
+            self.centres, width, self.cells, halves, by_product, False
         )
-        self.index.by_residual, self.index.cp.spherical = True, False
+        self.index.cp.spherical = False
         with self._one_thread():
             self.index.train(sample)
             for block in row_blocks(len(items), 65_536):

@@ -246,7 +246,8 @@ class CollaborativeFilter(Recommender):
             if isinstance(fit, InterestFactorisation):
                 fit.align(USERS)
             return
-        vars(self).pop("cost_history_", None)
+        if hasattr(self, "cost_history_"):
+            del self.cost_history_
         fit.shake(rng, 0.2 if is_warm else 1.0)
         fit.sweep((is_main and self.max_iter) or _SWEEPS)
 

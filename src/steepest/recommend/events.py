@@ -39,7 +39,7 @@ class Events(Frozen):
         """One event for each pair. Of repeats, a rating is the latest (without times, the mean),
         binary feedback is 1 if any was, and implicit feedback adds up.
         """
-        keys = rows.astype(np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
+        keys: np.ndarray = rows.astype(np.int32 if shape[0] * shape[1] < 2**31 else np.int64)
         keys *= shape[1]
         keys += others
         if values is None and times is None:

@@ -101,7 +101,8 @@ class Factorisation:
         )
 
     def scores(self, events: Events) -> np.ndarray:
-        return pair_products(*self.vectors, events.owners(), events.others)
+        users, items = self.vectors
+        return pair_products(users, items, events.owners(), events.others)
 
     def losses(self, scores: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each event's loss, and its slope in the score."""

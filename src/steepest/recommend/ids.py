@@ -23,7 +23,8 @@ def spelling(value: Any) -> str | None:
     if type(value) is not str:
         if value is None:
             return None
-        value = str(int(value) if isinstance(value, Real) and value % 1 == 0 else value)
+        is_whole = isinstance(value, Real) and value % 1 == 0
+        value = str(int(value) if is_whole else value)
     text = tidy(value)
     if not text or text in ALWAYS_MISSING:
         return None

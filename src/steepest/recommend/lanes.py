@@ -23,10 +23,12 @@ def width_of(matrix: np.ndarray) -> tuple[int, ...]:
     return (0,) * (matrix.shape[1] // GROUP)
 
 
-@intrinsic
-def zero_row(_: Any, width: Any) -> Any:
+def _zero_row(_: Any, width: Any) -> Any:
     lanes = GROUP * len(width)
     return _Vector(lanes)(width), lambda *_: ir.VectorType(ir.FloatType(), lanes)(None)
+
+
+zero_row: Any = intrinsic(_zero_row)
 
 
 @intrinsic

@@ -34,8 +34,11 @@ class Experiment(NamedTuple):
     table: pl.DataFrame
 
     def chart(self, measure: str = "exact_share") -> Lines:
-        columns = (self.table[name].to_list() for name in ("candidates", "milliseconds", measure))
-        return retrieval_chart(*columns, measure)
+        check_choice("measure", measure, tuple(self.table.columns[2:]))
+        columns = self.table.to_dict(as_series=False)
+        return retrieval_chart(
+            columns["candidates"], columns["milliseconds"], columns[measure], measure
+        )
 
     def plot(self, measure: str = "exact_share") -> Any:
         """A column of the table against the time for one user, as a Matplotlib figure."""
@@ -93,7 +96,8 @@ class TwoStage:
         if "categories" in self.sources and not self.categories:
             raise SteepestError('The source "categories" needs a table of them: give categories=.')
         self._neighbours_of: dict[int, np.ndarray] = {}
-        self._user_index = self._item_index = None
+        self._user_index: ApproximateIndex | None = None
+        self._item_index: ApproximateIndex | None = None
         if approximate and len(self.items.ids) >= FEWEST_ITEMS:
             self._build_indexes(recall, np.random.default_rng(random_state))
 

@@ -126,7 +126,7 @@ class Items(Frozen):
 
     @cached_property
     def placed(self) -> np.ndarray:
-        return self.for_similarity.any(axis=1)
+        return np.asarray(self.for_similarity.any(axis=1))
 
     @cached_property
     def similar_index(self) -> ItemIndex:

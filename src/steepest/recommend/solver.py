@@ -9,7 +9,7 @@ the row's events.
 """
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def improve_rows(
 
 
 @kernel(inline=True, allocates=False)
-def _derivatives(loss: int, score: float, value: float, confidence: float) -> tuple[float, float]:
+def _derivatives(loss: int, score: float, value: float, confidence: float) -> tuple[Any, Any]:
     if loss == IMPLICIT:
         # ½ (1 + extra) (score - 1)², less the ½ score² that the diagonal charges for every pair.
         extra = confidence * value

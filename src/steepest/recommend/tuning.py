@@ -105,7 +105,7 @@ def climb(
         for direction in (1, -1):
             last, idle = origin, 0
             for _ in range(_LONGEST_WALK):
-                settings = Settings(*(last.settings * np.power(move, direction)).tolist())
+                settings = Settings(*(np.power(move, direction) * np.array(last.settings)).tolist())
                 last = attempt([fit.copy() for fit in last.fits], settings)
                 lead = advantage(last.scores, best.scores)
                 best, idle = (last, 0) if lead > 1 else (best, idle + 1)

@@ -146,7 +146,8 @@ class TwoTower(Recommender):
         constants = log_chance.astype(np.float32), np.float32(score_unit(scale))
         steps = _PARTS * -(-len(train) // (_PARTS * self.batch_size))
         patience = max(self.n_iter_no_change, _FEWEST_STEPS_OF_PATIENCE // steps)
-        self.scale_, self.validation_ = scale, []
+        self.scale_ = scale
+        self.validation_: list[dict[str, float]] = []
         best = training.towers()
         records, last_gain = dict.fromkeys(best, -np.inf), 0
         for epoch in range(self.max_iter):

@@ -59,6 +59,8 @@ def recognise(role: str, names: Iterable[str]) -> str | None:
         words = name_words(name)
         whole = "".join(words)
         forms = [whole, *words[-1:]]
+        if role == "time" and words[-1:] == ["time"]:  # watch_time is how long, not when.
+            forms = [whole]
         if role in ("user", "item"):
             stem = _ID_ENDING.sub("", whole)
             forms = [stem if stem != whole else "", whole, _NAME_ENDING.sub("", whole)]

@@ -145,7 +145,7 @@ def _validation(model: Any) -> list[Block]:
         for one in sorted(trials, key=lambda one: one[along]):
             curves.setdefault(one.get("confidence"), []).append((one[along], one[measure]))
         lines = [
-            Line("" if key is None else f"confidence {key:.3g}", *zip(*points, strict=True))
+            Line("" if key is None else f"confidence {key:.3g}", *_unzipped(points))
             for key, points in curves.items()
         ]
         x_label = "epoch" if along == "epoch" else "λ"
@@ -156,6 +156,10 @@ def _validation(model: Any) -> list[Block]:
         )
     text = "Each setting was scored on events that its fit had not seen."
     return [text, *charts] if charts else []
+
+
+def _unzipped(points: list[tuple[float, float]]) -> tuple[list[float], list[float]]:
+    return [x for x, _ in points], [y for _, y in points]
 
 
 def _retrieval(result: RecommendResult) -> list[Block]:
