@@ -7,7 +7,7 @@ import typer
 
 from steepest.cli.exploring import Drop, Features, Scale, run_job
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Force, Json, OutDir, Seed, TableFile
+from steepest.cli.shared import Cluster, Force, Json, Memory, OutDir, Seed, TableFile
 from steepest.core.errors import SteepestError
 
 
@@ -34,6 +34,8 @@ def command(
     out: OutDir = None,
     force: Force = False,
     seed: Seed = 0,
+    memory: Memory = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Group a table's rows with k-means, and describe each group.
@@ -48,9 +50,9 @@ def command(
     ks = [one for text in k for part in text.split(",") for one in _span(part)] if k else None
 
     def work(on_progress: Any) -> Any:
-        from steepest.jobs.cluster import cluster
+        from steepest.jobs import cluster as job
 
-        return cluster(
+        return job.cluster(
             file,
             ks,
             max_k=max_k,
@@ -59,6 +61,8 @@ def command(
             features=features,
             drop=drop,
             seed=seed,
+            memory=memory,
+            cluster=cluster,
             options=reading,
             on_progress=on_progress,
         )

@@ -6,7 +6,7 @@ import typer
 
 from steepest.cli.exploring import Drop, Features, run_job, share_or_number
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Force, Json, OutDir, Seed, TableFile
+from steepest.cli.shared import Cluster, Force, Json, Memory, OutDir, Seed, TableFile
 
 
 @with_reading
@@ -53,6 +53,8 @@ def command(
     out: OutDir = None,
     force: Force = False,
     seed: Seed = 0,
+    memory: Memory = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Flag a table's unusual rows, and say what is odd about each.
@@ -82,6 +84,8 @@ def command(
             features=features,
             drop=drop,
             seed=seed,
+            memory=memory,
+            cluster=cluster,
             options=reading,
             on_progress=on_progress,
         )

@@ -26,7 +26,7 @@ def command(
     """
     from steepest.storage import describe, is_model_file
 
-    if file.is_dir() or is_model_file(file):
+    if is_model_file(file) or any(file.glob("*.steepest")):
         facts, report = describe(file), _model_report
     else:
         from steepest.tables import load_table

@@ -6,7 +6,7 @@ import typer
 
 from steepest.cli.exploring import Drop, Features, Scale, run_job, share_or_number
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Force, Json, OutDir, Seed, TableFile
+from steepest.cli.shared import Cluster, Force, Json, Memory, OutDir, Seed, TableFile
 
 
 @with_reading
@@ -34,6 +34,8 @@ def command(
     out: OutDir = None,
     force: Force = False,
     seed: Seed = 0,
+    memory: Memory = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Find the few directions in which a table's rows vary most, and draw the rows along them.
@@ -62,6 +64,8 @@ def command(
             features=features,
             drop=drop,
             seed=seed,
+            memory=memory,
+            cluster=cluster,
             options=reading,
             on_progress=on_progress,
         )

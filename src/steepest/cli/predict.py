@@ -1,5 +1,6 @@
 """``steepest predict``."""
 
+import contextlib
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -9,8 +10,10 @@ import typer
 
 from steepest.cli.reading import with_reading
 from steepest.cli.shared import (
+    Cluster,
     Force,
     Json,
+    Memory,
     ModelFile,
     OutFile,
     TableFile,
@@ -41,6 +44,8 @@ def command(
         bool,
         typer.Option("--explain", help="Add each row's main reasons, and each column's effect."),
     ] = False,
+    memory: Memory = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Write FILE's rows again, with a saved model's predictions beside them.
@@ -53,10 +58,12 @@ def command(
       steepest predict penguins/model.steepest examples/penguins.csv --out predicted.csv
       steepest predict wine/model.steepest examples/winequality-red.csv --interval 0.9
     """
+    from steepest.core.workers import open_cluster
     from steepest.jobs.outputs import OutputFolder, check_output_file, run_name
-    from steepest.jobs.predict import added_columns, table_model
+    from steepest.jobs.predict import Predictions, table_model
     from steepest.jobs.score_blocks import surprising
     from steepest.tables import check_table_path, load_table, write_table
+    from steepest.tables.stream import open_stream
     from steepest.tables.writing import csv_bytes
 
     to_stdout = out == Path("-")
@@ -67,32 +74,34 @@ def command(
     elif not to_stdout:
         check_output_file(out, force, inputs=[file, model_file])
         check_table_path(out)
-    with progress("Reading") as on_progress:
+    workers = open_cluster(cluster) if cluster else contextlib.nullcontext()
+    with workers, progress("Reading") as on_progress:
         model = table_model(model_file)
-        table = load_table(file, model.schema, reading)
+        stream = open_stream(file, reading, memory, model.schema)
+        source = stream or load_table(file, model.schema, reading)
         on_progress(0.4, "Predicting")
-        added = added_columns(model, table, interval=interval, explain=explain)
-        rows = table.cells.hstack(added)
-        on_progress(0.8, "Writing")
+        rows = Predictions(model, source, {"interval": interval, "explain": explain})
         if out is None:
             with folder.writing() as stage:
                 write_table(rows, stage / _DEFAULT_NAME)
             out = folder.path / _DEFAULT_NAME
-        elif not to_stdout:
+        elif to_stdout:
+            for number, block in enumerate(rows):
+                sys.stdout.buffer.write(csv_bytes(block, header=not number))
+        else:
             write_table(rows, out)
+    added, tally = rows.first_added, rows.tally
     if as_json:
-        facts = {"out": out, "rows": rows.height, "added": added.columns, "unseen": table.unseen}
-        print_json(facts | {"notes": [asdict(each) for each in table.notes]})
+        facts = {"out": out, "rows": tally.rows, "added": added.columns, "unseen": tally.unseen}
+        print_json(facts | {"notes": [asdict(each) for each in rows.notes]})
         return
-    for each in surprising(table.notes):
+    for each in surprising(rows.notes):
         note(f"Note: {each.message}")
-    if to_stdout:
-        sys.stdout.buffer.write(csv_bytes(rows))
-    else:
-        _summarise(added, out)
+    if not to_stdout:
+        _summarise(added, tally.rows, out)
 
 
-def _summarise(added: Any, out: Path) -> None:
+def _summarise(added: Any, rows: int, out: Path) -> None:
     from steepest.report import Report, Table, count
 
     shown = added[:5, [name for name in added.columns if "effect_" not in name][:6]]
@@ -102,4 +111,4 @@ def _summarise(added: Any, out: Path) -> None:
         else ""
     )
     Report("The first rows' new columns", [Table(shown.columns, shown.rows(), note=more)]).print()
-    say(f"\nWrote {count(added.height, 'row')} to {out}")
+    say(f"\nWrote {count(rows, 'row')} to {out}")

@@ -30,7 +30,28 @@ OutFile = Annotated[
     ),
 ]
 TableFile = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Excel, Parquet or JSON Lines table.")
+    Path,
+    typer.Argument(
+        metavar="FILE",
+        help="A CSV, TSV, Excel, Parquet or JSON Lines table; or a folder or 'glob' of them.",
+    ),
+]
+Memory = Annotated[
+    str | None,
+    typer.Option(
+        "--memory",
+        metavar="SIZE",
+        help="Read a large table in blocks, to stay within this, such as 4GB. "
+        "Default: 3/4 of the machine's.",
+    ),
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster",
+        metavar="ADDRESS",
+        help="Work on a Dask cluster: local, or a scheduler's tcp://host:port.",
+    ),
 ]
 ModelFile = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A saved model, or the folder that holds it.")

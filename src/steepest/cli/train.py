@@ -8,8 +8,10 @@ import typer
 
 from steepest.cli.reading import with_reading
 from steepest.cli.shared import (
+    Cluster,
     Force,
     Json,
+    Memory,
     OutDir,
     Seed,
     TableFile,
@@ -87,6 +89,8 @@ def command(
     ] = None,
     no_diagnose: Annotated[bool, typer.Option("--no-diagnose", help="Skip the diagnosis.")] = False,
     seed: Seed = 0,
+    memory: Memory = None,
+    cluster: Cluster = None,
     as_json: Json = False,
 ) -> None:
     """Train a model on a table, score it on rows that it never saw, and diagnose it.
@@ -130,6 +134,8 @@ def command(
             diagnose=not no_diagnose,
             baseline=baseline,
             seed=seed,
+            memory=memory,
+            cluster=cluster,
             options=reading,
             on_progress=on_progress,
         )

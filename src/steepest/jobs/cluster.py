@@ -10,7 +10,9 @@ import polars as pl
 from steepest.cluster import KChoice, KMeans, choose_k
 from steepest.cluster.choosing import Silhouette
 from steepest.core.errors import SteepestError
+from steepest.core.partitions import Partition, Partitions
 from steepest.core.validation import check_number
+from steepest.jobs.blocks import on_cluster
 from steepest.jobs.cluster_model import ClusterModel
 from steepest.jobs.cluster_profiles import Profile, profiles
 from steepest.jobs.exploration import Exploration, read_source
@@ -56,6 +58,7 @@ class ClusterResult(Exploration):
         return cluster_report(self)
 
 
+@on_cluster
 def cluster(
     data: Any,
     k: int | Sequence[int] | None = None,
@@ -66,6 +69,8 @@ def cluster(
     features: Names = None,
     drop: Names = None,
     seed: int = 0,
+    memory: str | float | None = None,
+    cluster: str | None = None,
     options: ReadOptions | None = None,
     on_progress: Callable[..., None] | None = None,
 ) -> ClusterResult:
@@ -79,10 +84,15 @@ def cluster(
     check_number("--max-k", max_k, 2, _MOST_K_TO_SEARCH, whole=True)
     check_number("--restarts", restarts, 1, whole=True, optional=True)
     tell(0.0, "Reading")
-    source = read_source(data, options, features, drop)
+    source = read_source(data, options, features, drop, memory=memory, seed=seed)
     space = Space.fit(source.table.features, source.schema, "scaled" if scale else "unscaled")
     points = space.points(source.table.features)
     _check_enough_rows(points, max(ks, default=2))
+    all_points = None
+    if source.stream:
+        sampled = "Scales and starts were chosen, and the clusters described, on"
+        rows = source.all_rows(sampled, "The centres, sizes and distortion are those of")
+        all_points = rows.points(space.points, points.shape[1])
 
     choice = None
     if max(ks, default=0) <= max_k:
@@ -96,8 +106,12 @@ def cluster(
         tell(0.4 + 0.5 * done / len(wanted), f"Clustering for k = {one}")
         starts = restarts or int(np.clip(2e8 / (points.size * one), 3, 100))
         clustering = KMeans(one, n_init=starts, random_state=seed).fit(points)
-        labels = _number_by_size(clustering, points)
-        distortion, ends = clustering.distortion_, clustering.restart_distortions_
+        ends = clustering.restart_distortions_
+        if all_points is None:
+            sizes = np.bincount(clustering.labels_, minlength=one)
+        else:
+            clustering, sizes, variance = _refitted(clustering, all_points)
+        labels, distortion = _number_by_size(clustering, sizes, points), clustering.distortion_
         clusterings.append(clustering)
         candidates.append(
             Candidate(
@@ -107,8 +121,8 @@ def cluster(
                 silhouette(labels[sample]),
                 clustering.distortion_history_.tolist(),
                 starts,
-                int((ends <= 1.001 * distortion).sum()),
-                profiles(source, labels, one),
+                int((ends <= 1.001 * ends.min()).sum()),
+                profiles(source, labels, np.sort(sizes)[::-1].tolist()),
             )
         )
     model = ClusterModel(source.schema, space, clusterings)
@@ -131,9 +145,22 @@ def _check_enough_rows(points: np.ndarray, k: int) -> None:
     )
 
 
-def _number_by_size(clustering: KMeans, points: np.ndarray) -> np.ndarray:
+def _refitted(start: KMeans, points: Partitions) -> tuple[KMeans, np.ndarray, float]:
+    """The clusters of all rows from a sample's centres; their sizes; and the rows' variance."""
+    clustering = KMeans(start.n_clusters, init=start.cluster_centers_, n_init=1).fit(points)
+    clustering.labels_, centres = None, clustering.cluster_centers_
+    sizes = points.sum(_sizes, clustering)
+    between = ((centres - np.average(centres, 0, sizes)) ** 2).sum(axis=1) @ sizes / sizes.sum()
+    return clustering, sizes, clustering.distortion_ + between
+
+
+def _sizes(part: Partition, clustering: KMeans) -> np.ndarray:
+    return np.bincount(clustering.predict(part.X), minlength=clustering.n_clusters)
+
+
+def _number_by_size(clustering: KMeans, sizes: np.ndarray, points: np.ndarray) -> np.ndarray:
     centres = clustering.cluster_centers_
-    order = np.lexsort((*centres.T, -np.bincount(clustering.labels_, minlength=len(centres))))
+    order = np.lexsort((*centres.T, -sizes))
     clustering.cluster_centers_ = centres[order]
     del clustering.labels_  # A saved model holds nothing for each row.
     return clustering.predict(points)

@@ -36,9 +36,10 @@ class Profile:
     columns: dict[str, Typical] = field(default_factory=dict)
 
 
-def profiles(source: Source, labels: np.ndarray, k: int) -> list[Profile]:
-    sizes = np.bincount(labels, minlength=k).tolist()
-    found = [Profile(j + 1, size, size / len(labels)) for j, size in enumerate(sizes)]
+def profiles(source: Source, labels: np.ndarray, sizes: list[int]) -> list[Profile]:
+    """``sizes`` count all rows, where the source's table and the ``labels`` may be a sample."""
+    k = len(sizes)
+    found = [Profile(j + 1, size, size / len(source)) for j, size in enumerate(sizes)]
     traits: list[list[tuple[float, str]]] = [[] for _ in found]
     for column in source.schema:
         if column.kind == "text":
@@ -93,6 +94,9 @@ def _levels(values: pl.Series, labels: np.ndarray, k: int) -> list[tuple[Typical
 
     commonest, telling, found = best("share"), best("departure"), []
     for j in range(k):
+        if j not in commonest:  # A sample may have no row of a tiny cluster.
+            found.append((Typical(None, None, 0.0), ""))
+            continue
         usual, trait = commonest[j], telling[j]
         shares = f"{percent(trait['share'])} against {percent(trait['overall'])}"
         typical = Typical(usual["level"], usual["share"], trait["departure"])

@@ -1,6 +1,6 @@
 """``detect``: flag a table's unusual rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +11,12 @@ from steepest.anomaly import GaussianDetector
 from steepest.anomaly.detector import MODELS
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
+from steepest.jobs.blocks import on_cluster
+from steepest.jobs.detect_large import normal_points, oddest_in_blocks, oddest_of
 from steepest.jobs.detect_model import DetectModel, Ratio, Usual, with_ratios
 from steepest.jobs.exploration import Exploration, read_source
 from steepest.jobs.space import Space
+from steepest.jobs.table_model import free_name
 from steepest.jobs.train_columns import Names
 from steepest.report import Report
 from steepest.tables import ReadOptions, Schema
@@ -40,12 +43,27 @@ class DetectResult(Exploration):
     verdict: Verdict | None
     frame: pl.DataFrame  # with the ratios
     points: np.ndarray
+    fitted_rows: int
+    flagged_count: int  # in the whole table, where the fields above may be of a sample
+    oddest: pl.DataFrame  # row, log_density and reason
 
     @property
     def flagged(self) -> np.ndarray:
         """The positions of the flagged rows, oddest first."""
         rows = np.flatnonzero(self.added["flagged"].to_numpy())
         return rows[np.argsort(self.added["log_density"].to_numpy()[rows], kind="stable")]
+
+    def row_blocks(self) -> Iterator[pl.DataFrame]:
+        if not (self.source.stream and self.verdict):
+            yield from super().row_blocks()
+            return
+        labels, first_row = self.verdict.labels, 1
+        held = np.flatnonzero(labels.fold >= 0)
+        numbers, roles = self.source.row_numbers(held), labels.roles()[held]
+        for rows in super().row_blocks():
+            own = pl.int_range(first_row, first_row := first_row + rows.height, eager=True)
+            used_for = own.replace_strict(numbers, roles.tolist(), default="not held out")
+            yield rows.hstack([used_for.alias(free_name("used_for", set(rows.columns)))])
 
     def facts(self) -> dict[str, Any]:
         detector, verdict = self.model.detector, self.verdict
@@ -55,17 +73,15 @@ class DetectResult(Exploration):
             "model": detector.model,
             "log_epsilon": detector.offset_,
             "false_alarm_rate": None if verdict else detector.false_alarm_rate,
-            "flagged": len(self.flagged),
-            "oddest": [
-                {"row": row + 1, **self.added.select("log_density", "reason").row(row, named=True)}
-                for row in self.flagged[:100].tolist()
-            ],
+            "flagged": self.flagged_count,
+            "oddest": self.oddest.to_dicts(),
             "skew_corrected": {names[column]: unskew.formula(at) for at, column in corrected},
         }
         if verdict:
             labels = verdict.labels
             facts |= {"label": labels.column, "anomaly": labels.anomaly, "scores": verdict.scores}
-            facts |= {"cross_validated": labels.cross_validated, "missed_rows": verdict.missed + 1}
+            facts |= {"cross_validated": labels.cross_validated}
+            facts["missed_rows"] = self.source.row_numbers(verdict.missed)
             facts["classifier"] = verdict.classifier
         return facts
 
@@ -75,6 +91,7 @@ class DetectResult(Exploration):
         return detect_report(self)
 
 
+@on_cluster
 def detect(
     data: Any,
     label: str | None = None,
@@ -88,6 +105,8 @@ def detect(
     features: Names = None,
     drop: Names = None,
     seed: int = 0,
+    memory: str | float | None = None,
+    cluster: str | None = None,
     options: ReadOptions | None = None,
     on_progress: Callable[..., None] | None = None,
 ) -> DetectResult:
@@ -106,7 +125,9 @@ def detect(
     if label is None and positive is not None:
         raise SteepestError("--positive names a value of the --label column. Give that too.")
     tell(0.0, "Reading")
-    source = read_source(data, options, features, drop, ("--label", label))
+    source = read_source(
+        data, options, features, drop, ("--label", label), memory=memory, seed=seed
+    )
     if len(source) < _FEWEST_ROWS:
         raise SteepestError(
             f"{len(source)} rows cannot show what is usual. Give {_FEWEST_ROWS} or more."
@@ -127,13 +148,19 @@ def detect(
 
     tell(0.3, "Fitting the density")
     space = Space.fit(normal, schema, "density")
+    if source.stream:
+        learning: Any = normal_points(source, inputs, made, space, labels, seed)
+    else:
+        learning = space.points(normal, np.random.default_rng(seed))
     detector = GaussianDetector(
         model,
         unskew="auto" if unskew is None else unskew,
         trim="auto" if trim is None else trim,
         false_alarm_rate=false_alarm_rate or 0.01,
         random_state=seed,
-    ).fit(space.points(normal, np.random.default_rng(seed)))
+    ).fit(learning)
+    fitted_rows = learning.rows if source.stream else len(learning)
+    del learning
     points = space.points(frame)
     scores, verdict = detector.score_samples(points), None
     if labels:
@@ -152,4 +179,5 @@ def detect(
     added = fitted.columns_for(frame, points, scores)
     if labels:
         added = added.with_columns(used_for=labels.roles())
-    return DetectResult(source, fitted, added, seed, verdict, frame, points)
+    found = oddest_in_blocks(source.stream, fitted) if source.stream else oddest_of(added)
+    return DetectResult(source, fitted, added, seed, verdict, frame, points, fitted_rows, *found)

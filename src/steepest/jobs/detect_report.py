@@ -33,20 +33,20 @@ _ON_FIRST_SCREEN, _MOST_ROWS, _MOST_SKEWED = 5, 50, 6
 
 
 def detect_report(result: DetectResult) -> Report:
-    flagged, verdict = result.flagged, result.verdict
+    flagged, oddest, verdict = result.flagged_count, result.oddest.rows(), result.verdict
     summary = _scored(result, verdict) if verdict else _unscored(result)
     sections = [Section("Scores", [_scores(result), *_map(result), *_culprits(result)])]
-    if len(flagged):
-        summary.append(_rows(result, flagged[:_ON_FIRST_SCREEN], "The oddest rows"))
+    if flagged:
+        summary.append(_rows(oddest[:_ON_FIRST_SCREEN], 0, "The oddest rows"))
     if verdict:
         summary.append(_advice(result, verdict))
         sections.append(Section("Choosing ε", _choosing(result, verdict)))
     if verdict and len(verdict.missed):
         note = "Nearest to ε first. A column that tells these from normal rows would catch them."
-        missed = _rows(result, verdict.missed, note=note)
+        missed = _rows(_described(result, verdict.missed), len(verdict.missed), note=note)
         sections.append(Section("Anomalies that were missed", [missed]))
-    if len(flagged) > _ON_FIRST_SCREEN:
-        sections.append(Section("Flagged rows", [_rows(result, flagged)], folded=True))
+    if flagged > _ON_FIRST_SCREEN:
+        sections.append(Section("Flagged rows", [_rows(oddest, flagged)], folded=True))
     if corrections := _corrections(result):
         sections.append(Section("Skewed columns, before and after correction", corrections))
     return result.framed("Unusual rows", summary, sections)
@@ -55,7 +55,7 @@ def detect_report(result: DetectResult) -> Report:
 def _unscored(result: DetectResult) -> list[Block]:
     rows, rate = len(result.source), result.model.detector.false_alarm_rate
     return [
-        f"Flagged: {len(result.flagged):,} of {count(rows, 'row')}. The limit ε is set so that "
+        f"Flagged: {result.flagged_count:,} of {count(rows, 'row')}. The limit ε is set so that "
         f"about {100 * rate:g}% of new rows like these are flagged, even when nothing is wrong "
         "with them. --false-alarms changes that share.",
         *_more_apart(result),
@@ -92,7 +92,7 @@ def _scored(result: DetectResult, verdict: Verdict) -> list[Block]:
         f"{count(scores['anomalies'], 'anomaly', 'anomalies')} ({labels.column} = "
         f"{labels.anomaly}), with {count(scores['false_alarms'], 'false alarm')} among "
         f"{count(scores['rows'] - scores['anomalies'], 'normal row')}. In the whole table it flags "
-        f"{count(len(result.flagged), 'row')}.",
+        f"{count(result.flagged_count, 'row')}.",
         Stats(
             [
                 Stat("F1", f"{scores['f1']:.2f}", trivial),
@@ -123,13 +123,17 @@ def _advice(result: DetectResult, verdict: Verdict) -> Items:
     return Items([Item("A classifier does better", text, command, tone="good")])
 
 
-def _rows(result: DetectResult, rows: np.ndarray, title: str = "", note: str = "") -> Table:
+def _described(result: DetectResult, rows: np.ndarray) -> list[tuple]:
     shown = rows[:_MOST_ROWS]
     reasons = result.model.reasons(result.frame[shown], result.points[shown])
     scores = result.added["log_density"].gather(shown)
-    if len(rows) > len(shown):
-        note += f" These are the first {len(shown)} of {len(rows):,}; rows.csv has every row."
-    cells = list(zip((shown + 1).tolist(), scores, reasons, strict=True))
+    return list(zip(result.source.row_numbers(shown).tolist(), scores, reasons, strict=True))
+
+
+def _rows(rows: list[tuple], total: int, title: str = "", note: str = "") -> Table:
+    cells = rows[:_MOST_ROWS]
+    if total > len(cells):
+        note += f" These are the first {len(cells)} of {total:,}; rows.csv has every row."
     return Table(["Row", "log p", "What is oddest about it"], cells, title, note.strip())
 
 
@@ -181,7 +185,7 @@ def _choosing(result: DetectResult, verdict: Verdict) -> list[Block]:
     near = np.union1d(near[:: len(near) // 400 + 1], [f1.argmax()])
     anomalies = count(int(labels.is_anomaly[rows].sum()), "anomaly", "anomalies")
     return [
-        f"The density was fitted to {count(int(labels.training.sum()), 'normal row')}. log ε = "
+        f"The density was fitted to {count(result.fitted_rows, 'normal row')}. log ε = "
         f"{number(epsilon, 4)} has the best F1 on {count(int(rows.sum()), 'other row')}, with "
         f"{anomalies}. The column used_for in rows.csv gives each row's part.",
         Lines(

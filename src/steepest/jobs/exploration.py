@@ -1,14 +1,17 @@
 """What cluster, pca and detect share: the choice of columns, and the files that they write."""
 
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import polars as pl
 
 import steepest
 from steepest.core.errors import SteepestError
+from steepest.jobs.blocks import AllRows, Select, every_row
 from steepest.jobs.outputs import (
     MODEL,
     REPORT,
@@ -20,12 +23,14 @@ from steepest.jobs.outputs import (
     run_name,
     write_json,
 )
+from steepest.jobs.predict import Predictions
 from steepest.jobs.score_blocks import note_items
 from steepest.jobs.table_model import free_name
 from steepest.jobs.train_columns import Mentioned, Names, find_columns
 from steepest.report import Block, Item, Items, Report, Section, count, listed
 from steepest.storage import save
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table, write_table
+from steepest.tables.stream import Stream, open_stream
 
 ROWS = "rows.csv"
 _ONLY_ON_REQUEST = ("text", "date", "time")
@@ -40,9 +45,23 @@ class Source:
     aside: str | None
     notes: list[Note]
     file: str | None
+    stream: Stream | None = None  # If so, ``table`` is a sample of it.
 
     def __len__(self) -> int:
-        return self.table.frame.height
+        return self.stream.rows if self.stream else self.table.frame.height
+
+    def row_numbers(self, positions: np.ndarray) -> np.ndarray:
+        """Where these rows of ``table`` are in the user's files, counted from 1."""
+        return (self.stream.sampled[positions] if self.stream else positions) + 1
+
+    def all_rows(
+        self, sampled: str, whole: str, schema: Schema | None = None, select: Select = every_row
+    ) -> AllRows:
+        """The stream's rows. A note says what work is ``sampled``, and what uses the ``whole``."""
+        assert self.stream
+        rows = AllRows(self.stream, schema or self.schema, select, notes=self.notes)
+        self.notes.insert(0, self.stream.sample_note(sampled, whole, rows.count))
+        return rows
 
 
 def read_source(
@@ -51,10 +70,16 @@ def read_source(
     features: Names,
     drop: Names,
     aside: tuple[str, str | None] = ("", None),
+    *,
+    memory: str | float | None = None,
+    seed: int = 0,
 ) -> Source:
     """``aside`` is an option's name and its value."""
     use = Mentioned(features, aside[1]) if features else None
-    table = load_table(data, options=options, use=use, drop=Mentioned(drop))
+    if stream := open_stream(data, options, memory):
+        table = stream.sample(seed, use=use, drop=Mentioned(drop))
+    else:
+        table = load_table(data, options=options, use=use, drop=Mentioned(drop))
     schema, names = table.schema, table.schema.names
     asked = find_columns(features, names, "--features")
     labels = find_columns(aside[1], names, aside[0])
@@ -81,7 +106,7 @@ def read_source(
         )
         notes.append(Note("left-out", tuple(skipped), message))
     file = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-    return Source(table, schema.select(usable), labels[0] if labels else None, notes, file)
+    return Source(table, schema.select(usable), labels[0] if labels else None, notes, file, stream)
 
 
 @dataclass(eq=False, repr=False)
@@ -97,10 +122,17 @@ class Exploration:
     @property
     def rows(self) -> pl.DataFrame:
         """The input's own cells, with the results beside them."""
+        if self.source.stream:
+            raise SteepestError("These rows do not fit in memory. Use row_blocks(), or save().")
         rows = self.source.table.cells
         for column in self.added:
             rows = rows.hstack([column.alias(free_name(column.name, set(rows.columns)))])
         return rows
+
+    def row_blocks(self) -> Iterator[pl.DataFrame]:
+        """``rows``, in blocks that fit in memory."""
+        stream = self.source.stream
+        return iter(Predictions(self.model, stream, {}) if stream else [self.rows])
 
     def facts(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -108,9 +140,9 @@ class Exploration:
     def report(self) -> Report:
         raise NotImplementedError
 
-    def tables(self) -> dict[str, pl.DataFrame]:
+    def tables(self) -> dict[str, pl.DataFrame | Iterable[pl.DataFrame]]:
         """The files to write beside the model, by name."""
-        return {ROWS: self.rows}
+        return {ROWS: self.row_blocks()}
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""

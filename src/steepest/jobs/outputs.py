@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
@@ -86,19 +87,25 @@ def check_output_file(path: PathLike, force: bool = False, inputs: Sequence[Any]
     if not os.path.exists(path):
         return
     for source in inputs:
-        if (
-            isinstance(source, str | os.PathLike)
-            and os.path.exists(source)
-            and path.samefile(source)
-        ):
+        if isinstance(source, str | os.PathLike) and any(map(path.samefile, _files_of(source))):
             raise SteepestError(f"{path} is the input. Write the result to another file.")
     if not force:
         raise SteepestError(f"{path} exists. Choose another --out, or add --force to replace it.")
 
 
+def _files_of(source: PathLike) -> list[Path]:
+    from steepest.tables.folders import find_files
+
+    try:
+        return [file for file in find_files(source).paths if os.path.exists(file)]
+    except SteepestError:  # It is a model's folder, or reading it will say what is wrong.
+        return []
+
+
 def run_name(source: Any, job: str = "") -> str:
     """A name for a new folder: ``houses`` or ``houses-cluster`` for ``data/houses.csv.gz``."""
     stem = Path(source).name.split(".")[0][:60] if isinstance(source, str | os.PathLike) else ""
+    stem = re.split(r"[-_ ]*[*?]", stem)[0]  # Of a glob.
     return "-".join(filter(None, [stem, job])) or "result"
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.decomposition import PCA
+from steepest.jobs.blocks import on_cluster
 from steepest.jobs.exploration import Exploration, read_source
 from steepest.jobs.pca_model import PCAModel
 from steepest.jobs.space import Space
@@ -31,7 +32,7 @@ class PCAResult(Exploration):
         weights = zip(self.model.names, self.model.pca.components_, strict=True)
         return pl.DataFrame({"feature": self.model.space.names, **dict(weights)})
 
-    def tables(self) -> dict[str, pl.DataFrame]:
+    def tables(self) -> dict[str, Any]:
         return super().tables() | {"loadings.csv": self.loadings}
 
     def facts(self) -> dict[str, Any]:
@@ -52,6 +53,7 @@ class PCAResult(Exploration):
         return pca_report(self)
 
 
+@on_cluster
 def pca(
     data: Any,
     components: float = 0.95,
@@ -63,6 +65,8 @@ def pca(
     features: Names = None,
     drop: Names = None,
     seed: int = 0,
+    memory: str | float | None = None,
+    cluster: str | None = None,
     options: ReadOptions | None = None,
     on_progress: Callable[..., None] | None = None,
 ) -> PCAResult:
@@ -75,7 +79,9 @@ def pca(
             f"--components takes a whole number, or a share such as 0.9; got {components:g}."
         )
     tell(0.0, "Reading")
-    source = read_source(data, options, features, drop, ("--color", color))
+    source = read_source(
+        data, options, features, drop, ("--color", color), memory=memory, seed=seed
+    )
     space = Space.fit(source.table.features, source.schema, "scaled" if scale else "unscaled")
     points = space.points(source.table.features)
     rank = min(points.shape)
@@ -86,10 +92,14 @@ def pca(
         )
     tell(0.4, "Finding the axes")
     wanted = components if components < 1 else int(components)
-    kept = shown = PCA(wanted, whiten=whiten, random_state=seed).fit(points)
+    rows: Any = points
+    if source.stream:
+        sampled, whole = "Scales were set, and the pictures drawn, on", "The axes were fitted to"
+        rows = source.all_rows(sampled, whole).points(space.points, points.shape[1])
+    kept = shown = PCA(wanted, whiten=whiten, random_state=seed).fit(rows)
     if whiten or kept.n_components_ < min(_SHOWN_IN_SCREE, rank):
         more = max(kept.n_components_, min(_SHOWN_IN_SCREE, rank))
-        shown = PCA(more, random_state=seed).fit(points)
+        shown = PCA(more, random_state=seed).fit(rows)
     model = PCAModel(source.schema, space, kept, reconstruct)
     view = shown.transform(points)[:, :3].copy()
     added = model.columns_for(points)

@@ -1,14 +1,21 @@
 """``predict``: the input's own cells, with a saved model's answers beside them."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.core.workers import current_client, map_workers
+from steepest.jobs.blocks import on_cluster
+from steepest.jobs.outputs import PathLike, check_output_file
 from steepest.jobs.table_model import TableModel, free_name, warn_of_surprises
 from steepest.storage import load
-from steepest.tables import ReadOptions, Table, load_table
+from steepest.tables import Note, ReadOptions, Table, check_table_path, load_table, write_table
+from steepest.tables.stream import Block, Stream, Tally, open_stream
+
+_SPARE_FEATURES = 128  # For what a model makes of the columns, and for the columns that it adds.
 
 
 def predict(
@@ -23,6 +30,70 @@ def predict(
     table = load_table(data, model.schema, options)
     warn_of_surprises(table)
     return table.cells.hstack(added_columns(model, table, **asked))
+
+
+@on_cluster
+def predict_to_file(
+    model: Any,
+    data: Any,
+    out: PathLike,
+    *,
+    force: bool = False,
+    memory: str | float | None = None,
+    cluster: str | None = None,
+    options: ReadOptions | None = None,
+    **asked: Any,
+) -> "Predictions":
+    """Write what ``predict`` gives to ``out``, a block at a time if ``memory`` demands it."""
+    check_output_file(out, force, inputs=[data, model])
+    check_table_path(out)
+    model = table_model(model)
+    stream = open_stream(data, options, memory, model.schema)
+    predictions = Predictions(model, stream or load_table(data, model.schema, options), asked)
+    write_table(predictions, out)
+    return predictions
+
+
+class Predictions:
+    """Blocks of rows with the model's columns. Going through them fills in the attributes."""
+
+    def __init__(self, model: TableModel, source: Table | Stream, asked: dict[str, Any]) -> None:
+        self._model, self._source, self._asked = model, source, asked
+        self.tally, self.first_added = Tally(), pl.DataFrame()
+
+    @property
+    def notes(self) -> list[Note]:
+        if isinstance(self._source, Table):
+            return list(self._source.notes)
+        return [*self._source.notes, *self.tally.others.values(), *self.tally.counted_notes()]
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        source, self.tally = self._source, Tally()
+        blocks: list[Any] = [source]
+        step = 1
+        if isinstance(source, Stream):
+            blocks = source.blocks(self._model.schema, _SPARE_FEATURES, echo=True)
+            step = source.memory.blocks_at_once * (2 if current_client() else 1)
+        for start in range(0, len(blocks), step):
+            some, shared = blocks[start : start + step], (self._model, self._asked)
+            if current_client() and isinstance(source, Stream):
+                answers: Any = map_workers(_answered, some, *shared)
+            else:
+                answers = (_answered(block, *shared) for block in some)
+            for cells, added, tally in answers:
+                if tally.rows or isinstance(source, Table):
+                    self.first_added = self.first_added if self.tally.rows else added[:5]
+                    self.tally.add(tally)
+                    yield cells.hstack(added)
+        if not self.tally.rows and isinstance(source, Stream):
+            raise SteepestError("The files have no rows of data. Give a table with at least one.")
+
+
+def _answered(rows: Table | Block, model: TableModel, asked: dict[str, Any]) -> tuple:
+    table = rows.read() if isinstance(rows, Block) else rows
+    if isinstance(rows, Block) and not table.frame.height:
+        return None, None, Tally()
+    return table.cells, added_columns(model, table, **asked), Tally.of(table)
 
 
 def table_model(model: Any) -> Any:

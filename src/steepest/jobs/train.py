@@ -9,18 +9,22 @@ from typing import Any
 
 from steepest.core.validation import check_choice, check_number
 from steepest.diagnosis.metrics import find_metric
+from steepest.jobs.blocks import on_cluster
 from steepest.jobs.scoring import read_labelled
 from steepest.jobs.supervised import SupervisedModel
 from steepest.jobs.targets import TASKS
 from steepest.jobs.thresholds import Rule
 from steepest.jobs.train_columns import Mentioned, Names, assign_roles
 from steepest.jobs.train_diagnosis import findings_in
+from steepest.jobs.train_large import CURVES, LargeTable
 from steepest.jobs.train_result import TargetResult, TrainResult
 from steepest.jobs.train_target import FAMILIES, Problem, Settings, pose, solve
 from steepest.tables import Note, ReadOptions, Schema, load_table
 from steepest.tables.series import require_engine
+from steepest.tables.stream import open_stream
 
 
+@on_cluster
 def train(
     data: Any,
     target: Names,
@@ -45,6 +49,8 @@ def train(
     baseline: float | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
+    memory: str | float | None = None,
+    cluster: str | None = None,
     options: ReadOptions | None = None,
     on_progress: Callable[[float, str], None] | None = None,
 ) -> TrainResult:
@@ -53,7 +59,7 @@ def train(
     Parameters
     ----------
     data
-        A path, or a pandas or Polars frame.
+        A file, folder or glob, or a pandas or Polars frame.
     target, features, drop
         A column's name, a list of names, or a pattern such as ``"Class*"``. Several targets get a
         learner each.
@@ -77,6 +83,9 @@ def train(
         recall to reach; or the costs of a false yes and of a missed one, as ``(1, 5)``.
     diagnose, baseline
         Whether to diagnose the model, and the score that is thought achievable.
+    memory, cluster
+        The cap, such as ``"4GB"``, within which a large table is read in blocks; and a Dask
+        cluster to work on: ``"local"``, or a scheduler's address.
     options
         Overrides for reading the table.
     on_progress
@@ -99,9 +108,14 @@ def train(
     require_engine("Training")
     on_progress(0.0, "Reading")
     use = Mentioned(target, features, weight, group, time) if features else None
-    table = load_table(data, options=options, use=use, drop=Mentioned(drop), echo=False)
+    if stream := open_stream(data, options, memory):
+        table = stream.sample(seed, CURVES, use=use, drop=Mentioned(drop))
+    else:
+        table = load_table(data, options=options, use=use, drop=Mentioned(drop), echo=False)
     roles = assign_roles(table.schema, target, features, drop, weight, group, time)
-    if any(table.schema[name].holds == "boolean" for name in roles.targets):
+    if stream:
+        settings = replace(settings, large=LargeTable(stream, table.schema, roles.weight))
+    elif any(table.schema[name].holds == "boolean" for name in roles.targets):
         # Only an echo shows whether the file says TRUE, True or true.
         table = load_table(data, options=options, use=use, drop=Mentioned(drop))
     helpers = [name for name in (roles.weight, roles.group, roles.time) if isinstance(name, str)]
@@ -135,8 +149,8 @@ def train(
         time_column,
     )
     return TrainResult(
-        fitted, results, _file_name(data), table.frame.height, notes, seed,
-        clock.perf_counter() - started,
+        fitted, results, _file_name(data), stream.rows if stream else table.frame.height,
+        notes, seed, clock.perf_counter() - started,
     )  # fmt: skip
 
 

@@ -27,6 +27,7 @@ from steepest.jobs.targets import Target, read_target
 from steepest.jobs.thresholds import Rule, Threshold, choose_threshold
 from steepest.jobs.train_columns import Roles
 from steepest.jobs.train_diagnosis import diagnose_training
+from steepest.jobs.train_large import LargeTable
 from steepest.jobs.train_result import TargetResult
 from steepest.report.words import count, listed
 from steepest.tables import Note, Schema, Table
@@ -51,6 +52,7 @@ class Settings:
     baseline: float | None
     seed: int
     n_jobs: int | None
+    large: LargeTable | None = None  # If so, a problem's rows are a sample of it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +156,7 @@ def solve(
     """Search, score, refit and diagnose. Ctrl-C after the first model keeps what is done."""
     target, learning = problem.target, problem.learning
     search_share = 0.6 if settings.diagnose else 0.85
+    large, family = settings.large, settings.family
     choice = choose_model(
         learning.frame.select(problem.features),
         learning.y,
@@ -163,12 +166,13 @@ def solve(
         folds=problem.folds,
         weights=learning.weights,
         metric=problem.metric,
-        family=settings.family,
+        family=large.family(problem, family, settings.params) if large else family,
         params=settings.params or None,
         budget=_NO_TIME if hurry else budget,
         seed=settings.seed,
         n_jobs=settings.n_jobs,
-        on_progress=lambda fraction, text="": on_progress(search_share * fraction, text),
+        on_progress=lambda fraction, text: on_progress(search_share * fraction, text),
+        in_blocks=large is not None,
     )
     hurry = hurry or choice.interrupted
     try:
@@ -176,7 +180,10 @@ def solve(
     except KeyboardInterrupt:
         result, hurry = _scored(problem, settings, choice), True
     try:
-        if not hurry and (rows := problem.everything) is not None:
+        if not hurry and large:
+            on_progress(search_share, "Refitting on all rows")
+            large.refit(problem, choice, result, settings.seed)
+        elif not hurry and (rows := problem.everything) is not None:
             on_progress(search_share, "Refitting on all rows")
             predictor = result.predictor
             refitted = choice.refit(rows.frame.select(problem.features), rows.y, rows.weights)

@@ -28,8 +28,14 @@ def stages(
 
     Within a stage the longest trials come first, so that the threads finish together.
     """
-    if params:
-        yield [_with_settings(_plain(menu, family or _family_taking(menu, params)), params)]
+    family = family or (_family_taking(menu, params) if params else None)
+    if menu.in_blocks and (family not in (None, "linear", "boosting") or "most_levels" in params):
+        raise SteepestError(
+            f"{'most_levels' if 'most_levels' in params else f'--model {family}'} needs the whole "
+            "table in memory, and this one is too large. Leave it out, or give more --memory."
+        )
+    if family and params:
+        yield [_with_settings(_plain(menu, family), params)]
         return
     first = _plain(menu, family or "linear")
     yield [first]
@@ -71,7 +77,7 @@ def _opening(menu: Menu, family: str | None) -> Iterator[Candidate]:
                 "boosting, native categories",
                 NATIVE, max_leaf_nodes=leaves, min_samples_leaf=20, max_features=0.3,
             )  # fmt: skip
-    if family in (None, "forest"):
+    if family in (None, "forest") and not menu.in_blocks:
         yield menu.forest("random forest")
     if family == "tree":
         yield from (menu.tree(depth, leaf) for depth in (2, 3, 6, 9, None) for leaf in (3, 20))

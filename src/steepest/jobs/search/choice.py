@@ -13,6 +13,7 @@ import polars as pl
 from sklearn.base import clone
 
 from steepest.core.threads import map_threads, serial_blas, thread_count
+from steepest.core.workers import current_client, map_workers
 from steepest.diagnosis.metrics import Metric, get_metric
 from steepest.diagnosis.splits import Fold
 from steepest.jobs.search.blend import Blend, Member, choose_weights, fit_calibration, recalibrated
@@ -63,15 +64,18 @@ def choose_model(
     seed: int = 0,
     n_jobs: int | None = None,
     on_progress: Progress | None = None,
+    in_blocks: bool = False,
 ) -> Choice:
     """Choose a model for ``y`` (floats, or class codes) on the validation ``folds``.
 
     Without a ``budget`` in seconds the clock plays no part, so a seed always gives the same model.
+    ``in_blocks`` keeps to candidates that ``refit_in_blocks`` can fit.
     """
     n_classes = n_classes if task == "classification" else None
     y = y if n_classes else np.asarray(y, np.float64)
     rows = Rows(frame, y, weights, n_classes, _needed(folds, y, n_classes))
     menu = Menu(rows, schema, seed, n_jobs, effort=float(np.clip((budget or 5) / 5, 0.1, 1)))
+    menu.in_blocks = in_blocks
     # Right and wrong labels are too coarse to tell candidates apart; a threshold serves them later.
     guide = get_metric(None, task, n_classes) if metric.kind == "labels" else metric
     search = _Search(rows, guide, budget, n_jobs, on_progress or (lambda *_: None))
@@ -117,7 +121,12 @@ class _Search:
         return self.interrupted.is_set() or (bool(self.trials) and self.spare_seconds() < 0)
 
     def try_all(self, candidates: list[Candidate]) -> None:
-        """Run trials side by side."""
+        """Run trials side by side: on the workers of a cluster, if one is open."""
+        if current_client() and len(candidates) > 1:
+            self.report(0.7 * (1 - 0.8 ** len(self.trials)), "Trying models on the cluster")
+            shared = self.rows, self.guide, time.time() + self.spare_seconds()
+            self.trials += filter(None, map_workers(_trial_until, candidates, *shared))
+            return
         done: dict[int, Trial] = {}
         threads = thread_count(self.n_jobs)
 
@@ -151,6 +160,14 @@ class _Search:
 
     def ranked(self) -> list[Trial]:
         return sorted(self.trials, key=functools.partial(self.error, metric=self.guide))
+
+
+def _trial_until(candidate: Candidate, rows: Rows, guide: Metric, deadline: float) -> Trial | None:
+    try:
+        with serial_blas():
+            return run_trial(candidate, rows, guide, lambda: time.time() > deadline)
+    except StoppedError:
+        return None
 
 
 def _choice(search: _Search, metric: Metric, hurried: bool) -> Choice:

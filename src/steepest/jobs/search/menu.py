@@ -26,6 +26,7 @@ class Menu:
     seed: int
     n_jobs: int | None = None
     effort: float = 1.0  # Scales the work of each candidate.
+    in_blocks: bool = False  # Whether the final fit must take its rows a block at a time.
 
     def __post_init__(self) -> None:
         self.size, classes = len(self.rows.y), self.rows.n_classes or 0
@@ -93,7 +94,8 @@ class Menu:
             count = int(1.15 * finer * tuned["n_estimators"]) + 1
             return {"n_estimators": count, "learning_rate": float(f"{rate / finer:.2g}")}
 
-        pipeline = self._pipeline(learner, LevelMeans(most_levels))
+        # Means from a sample would tell its rows their own targets in a final fit on all rows.
+        pipeline = self._pipeline(learner, LevelMeans(2**31 if self.in_blocks else most_levels))
         return Candidate(name, "boosting", pipeline, final=final)
 
     def _affordable_rounds(self, learner: Any) -> int:
