@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from steepest.core.errors import require_extra
+from steepest.core.nearest import ItemIndex
 from steepest.core.threads import row_blocks
 
 FEWEST_ITEMS = 4000  # Fewer cannot train the index, and need none.
 _ITEMS_PER_CELL = 1000
+_ITEMS_PER_OUTERMOST = 100
 
 
 class ApproximateIndex:
@@ -42,7 +44,18 @@ class ApproximateIndex:
             return items[rows] @ for_items[:-1] + bias[rows, None] * for_items[-1]
 
         self.cells = int(np.clip(len(items) // _ITEMS_PER_CELL, 16, 4096))
-        sample = placed(rng.permutation(len(items))[: max(64 * self.cells, 10_000)])
+        blocks = row_blocks(len(items), 65_536)
+        centre = placed(slice(None, None, 16)).mean(axis=0)
+        reach = np.concatenate([np.linalg.norm(placed(one) - centre, axis=1) for one in blocks])
+        # The items furthest out top many lists, and no cell's centre speaks for them.
+        self.outermost = np.argsort(-reach, kind="stable")[: len(items) // _ITEMS_PER_OUTERMOST]
+        self.exact = ItemIndex(placed(self.outermost))
+        is_inner = np.ones(len(items), bool)
+        is_inner[self.outermost] = False
+        # Cells are finer where items reach further, since those near the centre seldom win.
+        chances = (reach.astype(np.float64) ** 2 + 1e-30) * is_inner
+        draws = max(48 * self.cells, 10_000)
+        sample = placed(rng.choice(len(items), draws, p=chances / chances.sum()))
         self.centres = faiss.IndexFlatL2(width)
         halves, by_product = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
         self.index = faiss.IndexIVFScalarQuantizer(
@@ -51,8 +64,9 @@ class ApproximateIndex:
         self.index.cp.spherical = False
         with self._one_thread():
             self.index.train(sample)
-            for block in row_blocks(len(items), 65_536):
-                self.index.add(placed(block))
+            for block in blocks:
+                rows = block.start + np.flatnonzero(is_inner[block])
+                self.index.add_with_ids(placed(rows), rows)
         # Items belong to the nearest centre, but a query wants the centres that score highest.
         self.centres.metric_type = faiss.METRIC_INNER_PRODUCT
 
@@ -67,10 +81,13 @@ class ApproximateIndex:
             self.faiss.omp_set_num_threads(before)
 
     def best(self, query: np.ndarray, k: int, cells: int) -> np.ndarray:
-        """At most ``k`` items from the best ``cells`` cells, roughly best first."""
+        """At most ``k`` items from the best ``cells`` cells, and the outermost, best first."""
         placed = query[None] @ self.for_queries[:-1] + self.for_queries[-1]
         settings = self.faiss.SearchParametersIVF()
         settings.nprobe = cells
         with self._one_thread():
-            found = self.index.search(placed, k, params=settings)[1][0]
-        return found[found >= 0]
+            scores, found = self.index.search(placed, k, params=settings)
+        outer = self.exact.best(placed, k)
+        items = np.append(found, self.outermost[outer.items])
+        items = items[(-np.append(scores, outer.scores)).argsort(kind="stable")[:k]]
+        return items[items >= 0]

@@ -31,18 +31,17 @@ def _zero_row(_: Any, width: Any) -> Any:
 zero_row: Any = intrinsic(_zero_row)
 
 
-@intrinsic
-def times(_: Any, left: Any, right: Any) -> Any:
-    return left(left, left), lambda _, builder, __, args: builder.fmul(*args)
+def _by_lane(operation: str) -> Any:
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        return left(left, left), lambda _, builder, __, args: getattr(builder, operation)(*args)
+
+    return intrinsic(apply)
 
 
-@intrinsic
-def divided(_: Any, left: Any, right: Any) -> Any:
-    return left(left, left), lambda _, builder, __, args: builder.fdiv(*args)
+times, divided = _by_lane("fmul"), _by_lane("fdiv")
 
 
-@intrinsic
-def dot(_: Any, left: Any, right: Any) -> Any:
+def _dot(_: Any, left: Any, right: Any) -> Any:
     def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
         total = None
         for start in range(0, left.lanes, GROUP):
@@ -56,3 +55,6 @@ def dot(_: Any, left: Any, right: Any) -> Any:
         return builder.call(add_lanes, [ir.FloatType()(-0.0), total], fastmath=("reassoc",))
 
     return types.float32(left, left), build
+
+
+dot: Any = intrinsic(_dot)
