@@ -7,6 +7,9 @@ import json
 from pathlib import Path
 
 import steepest
+from steepest.jobs.cluster import cluster
+from steepest.jobs.detect import detect
+from steepest.jobs.pca import pca
 from steepest.storage import FORMAT
 
 HERE = Path(__file__).parent
@@ -20,7 +23,12 @@ def main():
     models = {
         "boosting": train("sex", "boosting", n_estimators=5, max_depth=2),
         "forest": train("species", "forest", n_estimators=3, max_depth=3),
-        "linear": train("body_mass_g", "linear"),
+        "linear": train("body_mass_g", "linear", degree=1),
+        "tree": train("species", "tree", max_depth=2),
+        "curves": train("sex", "linear", degree=2, knots=1, landmarks=5),
+        "cluster": cluster(PENGUINS, k=3).model,
+        "pca": pca(PENGUINS, components=2).model,
+        "detect": detect(PENGUINS, drop=["species", "island", "sex"]).model,
     }
     steepest.save(models, HERE / f"format-{FORMAT}.steepest")
     predictions = {

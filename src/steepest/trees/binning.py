@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
+from steepest.core.kernels import inlined, kernel
 from steepest.core.threads import map_threads, row_blocks
 from steepest.trees.intrinsics import element
 
@@ -93,7 +93,7 @@ def _frequent_levels(values: np.ndarray, copies: np.ndarray, min_rows: int) -> n
     return np.sort(levels[commonest[rows[commonest] >= min_rows]])
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def midpoint(low: float, high: float) -> float:
     middle = low / 2 + high / 2
     return middle if low <= middle < high else low
@@ -158,7 +158,7 @@ def bin_rows(parts: list[Any], bins: Bins, n_jobs: int | None) -> Binned:
     return Binned(by_row, by_column, bins.counts, bins.categorical)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _entries_below(table: np.ndarray, first_step: int, value: float) -> int:
     """Binary search by arithmetic: with no branch to mispredict, several searches overlap."""
     position, step = 0, first_step
@@ -168,7 +168,7 @@ def _entries_below(table: np.ndarray, first_step: int, value: float) -> int:
     return position
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def category_bin(levels: np.ndarray, value: float) -> int:
     position = _entries_below(levels, CATEGORY_BINS // 2, value)
     return (1 + (element(levels, position) == value) * (1 + position)) * (not np.isnan(value))

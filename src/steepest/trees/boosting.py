@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
 from steepest.core.errors import SteepestError
+from steepest.core.lazy import by_partition, computed
 from steepest.core.partitions import Partitions, as_partitions, is_partitioned
 from steepest.core.validation import check_choice, check_number, row_weights
 from steepest.trees import gradients
@@ -266,8 +268,14 @@ class _GradientBoosting(TreeEstimator):
 class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
     __doc__ = f"Boosted trees for numbers, on squared error.\n{_GradientBoosting.__doc__}"
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         return self._scores(X)[:, 0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        y, predictions, weights = computed(y, self.predict(X), sample_weight)
+        return r2_score(y, predictions, sample_weight=weights)
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """The prediction after each round."""
@@ -305,16 +313,24 @@ class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):
     ) -> None:
         keep_parameters(self, locals())
 
+    @by_partition
     def decision_function(self, X: Any) -> np.ndarray:
         """Logits: (rows,) for two classes, otherwise (rows, classes)."""
         scores = self._scores(X)
         return scores if scores.shape[1] > 1 else scores[:, 0]
 
+    @by_partition
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._probabilities(self._scores(X))
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         return self._labels(self._scores(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that ``predict`` gets right."""
+        y, predictions, weights = computed(y, self.predict(X), sample_weight)
+        return accuracy_score(y, predictions, sample_weight=weights)
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
         """The probabilities after each round."""

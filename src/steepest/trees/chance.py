@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.kernels import inlined
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def scramble(seed: int, counter: int) -> np.uint64:
     """Output number ``counter`` of the SplitMix64 generator that starts at ``seed``."""
     bits = np.uint64(seed) + (np.uint64(counter) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
@@ -14,7 +14,7 @@ def scramble(seed: int, counter: int) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def draw_below(limit: int, seed: int, counter: int) -> np.int64:
     """A whole number from 0 to ``limit`` - 1, for a limit up to 2**32."""
     return np.int64((scramble(seed, counter) >> np.uint64(32)) * np.uint64(limit) >> np.uint64(32))

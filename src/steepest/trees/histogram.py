@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.kernels import inlined, kernel
 from steepest.core.vectors import first_lane, prefetch
 from steepest.trees.intrinsics import add_pair, element
 from steepest.trees.workspace import USUAL_STRIDE
@@ -51,7 +51,7 @@ def add_rows(
                 histograms[j, np.uint64(cell + lane)] += weight
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _fetch(
     by_row: np.ndarray, rows: np.ndarray, statistics: np.ndarray, i: int, first: int, last: int
 ) -> tuple[Any, int, int]:
@@ -64,13 +64,13 @@ def _fetch(
     return row, element(statistics, 2 * row), element(statistics, 2 * row + 1)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def clear(histogram: np.ndarray) -> None:
     for i in range(len(histogram)):
         histogram[i] = 0
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def clear_bins(histogram: np.ndarray, bins: np.ndarray, lanes: int) -> None:
     for i in range(len(bins)):
         cell = np.uint64(bins[i] * lanes)
@@ -79,13 +79,13 @@ def clear_bins(histogram: np.ndarray, bins: np.ndarray, lanes: int) -> None:
             histogram[cell + np.uint64(lane)] = 0
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def add_multiple(histogram: np.ndarray, other: np.ndarray, sign: int) -> None:
     for i in range(len(histogram)):
         histogram[i] += sign * other[i]
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def list_occupied(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -> int:
     """List the bins that hold a row, and return their number."""
     count = 0
@@ -95,7 +95,7 @@ def list_occupied(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarra
     return count
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def list_span(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -> Any:
     """List all bins from the lowest value to the highest: quicker, where few are empty."""
     first, last, has_missing = 1, bins - 1, np.int64(histogram[0] != 0)
@@ -109,7 +109,7 @@ def list_span(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -
     return has_missing + len(span)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def mark_bins(by_row: np.ndarray, rows: np.ndarray, feature: int, marks: np.ndarray) -> None:
     """With ``list_marked``, this sorts a small node's values in time that follows its rows."""
     for i in range(len(rows)):
@@ -117,7 +117,7 @@ def mark_bins(by_row: np.ndarray, rows: np.ndarray, feature: int, marks: np.ndar
         marks[np.uint64(b >> 6)] |= 1 << (b & 63)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def list_marked(marks: np.ndarray, bins: int, order: np.ndarray) -> int:
     """List the marked bins, clear the marks, and return their number."""
     count = 0

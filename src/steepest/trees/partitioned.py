@@ -11,8 +11,9 @@ import numpy as np
 from sklearn.utils.validation import check_X_y
 
 from steepest.core.errors import SteepestError
+from steepest.core.partition_inputs import partition_weights
 from steepest.core.partitions import Partition, Partitions, StateLostError, despite_losses
-from steepest.core.validation import FLOATS, encode_classes, row_weights
+from steepest.core.validation import FLOATS, encode_classes
 from steepest.trees import frames
 from steepest.trees.binning import Bins, bin_rows
 from steepest.trees.grower import Grown
@@ -46,19 +47,13 @@ def survey(rows: Partitions, has_classes: bool) -> Survey:
 
 
 def _survey(part: Partition, has_classes: bool) -> Survey:
-    frame, weights = frames.as_frame(part.X), _weights_of(part)
+    frame, weights = frames.as_frame(part.X), partition_weights(part)
     classes, codes = np.empty(0), np.empty(0, np.intp)
     if has_classes:
         classes, codes = encode_classes(check_X_y(np.empty((part.rows, 1), bool), part.y)[1])
     class_sums = np.bincount(codes, weights if has_classes else None)
     labels = {} if frame is None else frames.find_labels(frame)
     return Survey(labels, weight_sums(weights, part.rows), classes, class_sums)
-
-
-def _weights_of(part: Partition) -> np.ndarray | None:
-    if part.weights is not None and not np.any(part.weights):  # Other partitions may have weight.
-        return np.zeros(part.rows)
-    return row_weights(part.weights, part.rows)
 
 
 class Recipe(NamedTuple):
@@ -118,7 +113,7 @@ def _build(
 ) -> Any:
     X, y = as_matrix(part.X, part.y, recipe.labels, recipe.classes is not None)
     y = np.array(y if recipe.classes is None else np.searchsorted(recipe.classes, y), np.float64)
-    repeats, weights = recipe.weighting.split(_weights_of(part), y)
+    repeats, weights = recipe.weighting.split(partition_weights(part), y)
     held = hold_out(recipe.task, y, repeats, recipe.held_share, recipe.seed + part.number)
     data = bin_rows([X], recipe.bins, 1)
     shard = Shard(data, Labelled(y, repeats, weights, held), recipe.task, part.first_row)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.kernels import inlined, kernel
 from steepest.trees.chance import draw_below, scramble
 from steepest.trees.rows import all_equal
 from steepest.trees.splitting import POSITION
@@ -19,7 +19,7 @@ _KEEP_ROWS = 48
 _SHARED_ROWS, _SHARED_CELLS = 3000, 12_000
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def plan(sample: Sample, work: Workspace, seed: int) -> bool:
     """Set the phase and tasks of the next step (none at the end). True if worth sharing."""
     state = work.state[0]
@@ -68,7 +68,7 @@ def plan(sample: Sample, work: Workspace, seed: int) -> bool:
     return True
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _scale_to(bits: int, total: float) -> float:
     """The greatest power of two that keeps ``total`` under 2**bits."""
     return math.ldexp(1.0, min(bits - math.frexp(total)[1], 1000))
@@ -97,7 +97,7 @@ def start_tree(sample: Sample, work: Workspace, seed: int) -> None:
             taken += 1
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _open_children(sample: Sample, work: Workspace) -> bool:
     """Give the new nodes their values and histogram slots. True if either may be split."""
     state = work.state[0]
@@ -133,7 +133,7 @@ def _open_children(sample: Sample, work: Workspace) -> bool:
     return most_rows > 0
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _is_pure(targets: np.ndarray, work: Workspace, index: int) -> bool:
     """Whether a node's targets are all equal. If so, that target is exactly its value."""
     node, seen = work.nodes[index], False
@@ -146,14 +146,14 @@ def _is_pure(targets: np.ndarray, work: Workspace, index: int) -> bool:
     return seen
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _free_slot(state: Any, node: Any, free_slots: np.ndarray) -> None:
     if node.slot >= 0:
         free_slots[state.free_count], node.slot = node.slot, -1
         state.free_count += 1
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _draw_features(work: Workspace) -> None:
     """Draw the next ``node_features`` for each child, by carrying on a shuffle of its list."""
     state = work.state[0]
@@ -173,7 +173,7 @@ def _draw_features(work: Workspace) -> None:
     state.first, state.last = first, count if state.keeps else last
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _accept_offers(work: Workspace) -> bool:
     """Put each child's best split on the frontier. True if more features are to be tried."""
     state, again = work.state[0], False
@@ -207,7 +207,7 @@ def _accept_offers(work: Workspace) -> bool:
     return again
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _true_gain(scored: float, sums: np.ndarray, state: Any) -> float:
     """Undo the scaling, and add the term of the gain that is the same for all of a node's cuts."""
     scored = np.int64(np.float64(scored).view(np.int64) & ~POSITION).view(np.float64)
@@ -218,7 +218,7 @@ def _true_gain(scored: float, sums: np.ndarray, state: Any) -> float:
     return gain / state.gradient_scale * (state.curvature_scale / state.gradient_scale)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _split_node(work: Workspace, parent: int) -> None:
     state, left = work.state[0], work.state[0].node_count
     state.parent, work.nodes[parent].left = parent, left
@@ -234,7 +234,7 @@ def _split_node(work: Workspace, parent: int) -> None:
     state.smaller, state.larger = left + 1 - is_left, left + is_left
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _push(state: Any, nodes: np.ndarray, heap: np.ndarray, node: int) -> None:
     at = state.waiting
     state.waiting += 1
@@ -243,7 +243,7 @@ def _push(state: Any, nodes: np.ndarray, heap: np.ndarray, node: int) -> None:
     heap[at] = node
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _pop(state: Any, nodes: np.ndarray, heap: np.ndarray) -> int:
     state.waiting -= 1
     top, moved, at = heap[0], heap[state.waiting], 0

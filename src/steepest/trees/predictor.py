@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
+from steepest.core.kernels import inlined, kernel
 from steepest.core.threads import map_threads, row_blocks, thread_count
 from steepest.core.validation import read_only
 from steepest.core.vectors import prefetch
@@ -142,7 +142,7 @@ def leaf_numbers(trees: Trees, X: Any, n_jobs: int | None) -> np.ndarray:
     return sum_trees(numbered, X, np.zeros(len(trees.depths)), n_jobs).astype(np.intp)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _load_tile(X: np.ndarray, trees: Trees, tile: np.ndarray, as_bytes: np.ndarray) -> int:
     """Copy rows, with a category's bin in its first byte. Returns the cells a value takes, or 0.
 
@@ -180,7 +180,7 @@ class _Walk(NamedTuple):
     shift: int  # 1 where the tile has no second copy of each value.
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _step(walk: _Walk, has_categories: bool, row: int, node: int) -> int:
     """The child that a row goes to. There is no branch on the data, so many rows overlap."""
     cell = row * walk.stride + (element(walk.links, 2 * node) >> walk.shift)
@@ -193,7 +193,7 @@ def _step(walk: _Walk, has_categories: bool, row: int, node: int) -> int:
     return child
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _descend(
     walk: _Walk, has_categories: bool, depth: int, at: np.ndarray, walking: np.ndarray
 ) -> None:

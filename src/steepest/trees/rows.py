@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.kernels import inlined, kernel
 from steepest.trees.binning import Binned
 from steepest.trees.intrinsics import deal_sixteen, element
 from steepest.trees.workspace import Sample
@@ -25,7 +25,7 @@ def add_totals(
     totals[2] += count
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def quantise(
     sample: Sample, state: Any, start: int, stop: int, statistics: np.ndarray, sums: np.ndarray
 ) -> None:
@@ -65,7 +65,7 @@ class _Test(NamedTuple):
     last: np.uint64
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _goes_left(test: _Test, categorical: bool, row: int) -> Any:
     found = np.int64(element(test.bins, test.start + row * test.step))
     if categorical:
@@ -73,7 +73,7 @@ def _goes_left(test: _Test, categorical: bool, row: int) -> Any:
     return np.int64(np.uint64(found) - test.shift <= test.last)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _deal(test: _Test, categorical: bool, source: np.ndarray, target: np.ndarray) -> int:
     """Fill ``target`` from both ends, with no branch on the data. Returns the rows on the left."""
     rows, lefts, done = len(source), 0, 0
@@ -90,21 +90,27 @@ def _deal(test: _Test, categorical: bool, source: np.ndarray, target: np.ndarray
     return lefts
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def used_rows_first(copies: np.ndarray, start: int, spare: np.ndarray, target: np.ndarray) -> int:
     """List the rows from ``start`` on in ``target``, and return how many of them are used."""
-    for i in range(len(spare)):
-        spare[i] = start + i
+    own, all_used = copies[start : start + len(target)], True
+    for i in range(len(own)):
+        all_used &= own[i] > 0
+    listed = target if all_used else spare
+    for i in range(len(listed)):
+        listed[i] = start + i
+    if all_used:
+        return len(target)
     return _deal(_Test(copies, 0, 1, copies, np.uint64(1), np.uint64(2**31)), False, spare, target)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def last_left_bin(split: Any) -> int:
     """Bins that are empty in the node are shared evenly between its children."""
     return (split.below + split.above - 1) // 2 if split.below else 0
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def partition(data: Binned, split: Any, source: np.ndarray, target: np.ndarray) -> int:
     """Copy ``source`` to ``target`` with the left child's rows first, and return their number."""
     (rows, features), feature = data.by_row.shape, np.int64(split.feature)
@@ -120,7 +126,7 @@ def partition(data: Binned, split: Any, source: np.ndarray, target: np.ndarray) 
     return _deal(test, False, source, target)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def all_equal(targets: np.ndarray, rows: np.ndarray, value: float) -> bool:
     i = 0
     while i < len(rows) and element(targets, rows[i]) == value:
@@ -128,7 +134,7 @@ def all_equal(targets: np.ndarray, rows: np.ndarray, value: float) -> bool:
     return i == len(rows)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def add_value(scores: np.ndarray, rows: np.ndarray, value: float) -> None:
     for i in range(len(rows)):
         scores[np.uint64(rows[i])] += value

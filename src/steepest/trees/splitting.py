@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.kernels import inlined
 from steepest.core.losses import log
 from steepest.trees.chance import draw_below
 from steepest.trees.intrinsics import element
@@ -23,33 +23,33 @@ from steepest.trees.workspace import Scratch
 POSITION = 0xFFFF
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _separation(left: float, right: float, left_weight: float, right_weight: float) -> float:
     """GL²/HL + GR²/HR − G²/H, times H·HL·HR. In this form no large terms cancel."""
     difference = left * right_weight - right * left_weight
     return difference * difference
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _information(left: float, right: float) -> float:
     """Weight times entropy, in nats, of sharing ``left + right`` between two sides."""
     whole = 1.0 / (left + right)
     return -left * log(max(left * whole, 1e-300)) - right * log(max(right * whole, 1e-300))
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _allowed(packed: int, total: int, bits: int, min_rows: int, min_weight: int) -> bool:
     mask, other = (1 << bits) - 1, total - packed
     return (min(packed & mask, other & mask) >= min_rows) & (min(packed, other) >= min_weight)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _keyed(gain: float, position: int) -> Any:
     """Floats that are not negative sort as their bits do. Of equal gains, the first wins."""
     return (np.float64(gain).view(np.int64) | POSITION) - position
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _best_cut(
     histogram: np.ndarray,
     sequence: np.ndarray,
@@ -122,7 +122,7 @@ def _best_cut(
     return best
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _sort_levels(
     histogram: np.ndarray,
     levels: np.ndarray,
@@ -149,7 +149,7 @@ def _sort_levels(
         levels[np.uint64(rank)] = key & 255
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def improve_split(
     histogram: np.ndarray,
     occupied: np.ndarray,

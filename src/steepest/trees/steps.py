@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.kernels import inlined, kernel
 from steepest.trees import histogram
 from steepest.trees.binning import Binned
 from steepest.trees.rows import add_value, partition, quantise, used_rows_first
@@ -20,12 +20,12 @@ def node_rows(rows: np.ndarray, segments: np.ndarray, depth: int, shard: int) ->
     return rows[depth & 1, segments[shard, 0] : segments[shard, 1]]
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def row_count(sums: np.ndarray, state: Any) -> int:
     return sums[0] & ((1 << state.count_bits) - 1)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def _slot_start(state: Any, slot: int) -> int:
     return state.threads * state.panel + slot * state.tree_features
 
@@ -75,7 +75,7 @@ def build_shard(data: Binned, sample: Sample, work: Workspace, shard: int) -> No
         )
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def search_features(data: Binned, sample: Sample, work: Workspace, task: int, thread: int) -> None:
     """Offer each child's best split among this task's share of the features.
 

@@ -6,7 +6,7 @@ waits for another to arrive, so a busy machine slows the work and cannot stall i
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.kernels import inlined
 from steepest.core.vectors import first_lane
 from steepest.trees.intrinsics import (
     atomic_add,
@@ -28,7 +28,7 @@ def open_team(team: np.ndarray) -> None:
     team[_CLOSED] = 0
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def offer(team: np.ndarray, tasks: int) -> None:
     """Offer the next step; with no tasks, send every thread home."""
     atomic_store(team, _UNFINISHED, tasks)
@@ -37,7 +37,7 @@ def offer(team: np.ndarray, tasks: int) -> None:
         atomic_store(team, _CLOSED, 1)
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def claim(team: np.ndarray, thread: int) -> int:
     """Wait for a task and return its number, or -1 when the work is done.
 
@@ -56,7 +56,7 @@ def claim(team: np.ndarray, thread: int) -> int:
     return -1
 
 
-@kernel(inline=True, allocates=False)
+@inlined
 def finish(team: np.ndarray) -> bool:
     """Report a task as done. True for the step's last."""
     return atomic_add(team, _UNFINISHED, -1) == 1

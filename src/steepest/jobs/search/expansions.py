@@ -54,6 +54,9 @@ class Curves(TransformerMixin, BaseEstimator):
         relevance = np.linalg.norm(centred.T @ targets, axis=1) / spread
         varied = ((self.low_ < X) & (self.high_ > X)).any(axis=0)
         ranked = np.lexsort((-relevance, ~varied))
+        tails = np.abs(np.quantile(X, [0.02, 0.98], axis=0) - [self.low_, self.high_])
+        # New rows overshoot a thin tail by chance. Past a hard edge, as of time, nothing is known.
+        margins = np.minimum(tails, (self.high_ - self.low_) / 4) * varied
 
         most = len(ranked)
         while most > 1 and math.comb(most + self.degree, most) - most > _MOST_TERMS:
@@ -71,6 +74,7 @@ class Curves(TransformerMixin, BaseEstimator):
 
         if self.landmarks:
             self._place_landmarks(X, relevance)
+        self.low_, self.high_ = self.low_ - margins[0], self.high_ + margins[1]
         return self
 
     def _place_landmarks(self, X: np.ndarray, relevance: np.ndarray) -> None:
@@ -92,8 +96,7 @@ class Curves(TransformerMixin, BaseEstimator):
     def transform(self, X: np.ndarray) -> np.ndarray:
         if (self.degree, self.knots, self.landmarks) == (1, 0, 0):
             return X
-        margin = (self.high_ - self.low_) / 4
-        held = np.clip(X, self.low_ - margin, self.high_ + margin)
+        held = np.clip(X, self.low_, self.high_)
         made = [X, np.maximum(held[:, self.hinges_[:, 0].astype(int)] - self.hinges_[:, 1], 0)]
         if self.degree > 1:
             made.append(self.products_.transform(held[:, self.multiplied_]) / self.scales_)
