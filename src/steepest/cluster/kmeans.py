@@ -124,7 +124,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 self.n_jobs if by_start else 1,
             )
         self.cluster_centers_ = best.run.centres
-        vars(self).pop("labels_", None)
+        self.__dict__.pop("labels_", None)
         if not is_partitioned(X):
             self.labels_: Any = best.run.labels
         self.n_iter_ = best.run.steps

@@ -138,7 +138,7 @@ class DaskPartitions(Partitions):
     def map(
         self, function: Callable[..., Result], *arguments: Any, each: Sequence[Any] | None = None
     ) -> list[Result]:
-        results = {}
+        results: dict[int, Result] = {}
         for numbers, found in self._round(function, arguments, each, add=False):
             results.update(zip(numbers, found, strict=True))
         return [results[number] for number in range(len(results))]
