@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import pytest
@@ -84,7 +85,7 @@ def test_ctrl_c_saves_an_agent_that_resumes_and_spares_a_whole_result(run, tmp_p
 
     monkeypatch.setattr(DQN, "_status", status)
     train = ("train", "lamps:Lamp-v0", "--steps", "1000", *QUICK, "--out", "lamp")
-    advice = run(*train, status=130).partition("To go on: steepest agent ")[2].split()
+    advice = re.findall("To go on: steepest agent (.*)", run(*train, status=130))[0].split()
     assert steepest.load(tmp_path / "lamp").steps_ == 512
     run(*advice)
     assert steepest.load(tmp_path / "lamp").steps_ == 1000
