@@ -66,3 +66,17 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, suffix):
     with pytest.raises(SteepestError, match="No space left"):
         writing.write_table(FRAME, path)
     assert path.read_text() == "earlier"
+
+
+def test_added_numbers_follow_the_decimal_commas_of_echoed_cells(tmp_path):
+    rows = pl.DataFrame({"kg": ["2,6", "-200", None], "predicted": [2.75, -0.5, 1.0]})
+    write_table(rows, tmp_path / "out.csv")
+    lines = (tmp_path / "out.csv").read_text("utf-8-sig").splitlines()
+    assert lines == ["kg;predicted", "2,6;2,75", "-200;-0,5", ";1,0"]
+    write_table(rows, tmp_path / "out.xlsx")
+    assert pl.read_excel(tmp_path / "out.xlsx")["kg"].to_list() == [2.6, -200, None]
+
+
+def test_thousands_marks_are_not_taken_for_decimal_commas(tmp_path):
+    write_table(pl.DataFrame({"price": ["1,234", "950"], "p": [0.5, 1.5]}), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text("utf-8-sig").splitlines()[1] == '"1,234",0.5'

@@ -173,7 +173,7 @@ def _more_rows(diagnosis: Diagnosis) -> list[Item]:
     if twice.saving < _WORTH_COLLECTING or now < 1e-9 * diagnosis.errors.trivial:
         return []
     text = (
-        f"With twice the rows, expect the {metric.label} on new rows to be about "
+        f"With twice the rows, expect a validation {metric.label} of about "
         f"{score_of(metric, twice.error)} (80%: {span(diagnosis, twice.low, twice.high)})."
     )
     return [Item("Collect more rows", text, tag=f"forecast: {percent(twice.saving)} less error")]

@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -23,6 +24,7 @@ _SIGNED_NUMBER = (
 )
 # What a spreadsheet can hold as a number without changing it: no leading zero, 15 digits at most.
 _PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?$"
+_COMMA_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:,[0-9]+)?$"
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 
@@ -58,14 +60,29 @@ def write_table(frame: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.Pat
                     if suffix.endswith(".gz")
                     else temporary.open("wb") as file
                 ):
-                    for number, block in enumerate(blocks):
-                        if suffix == ".jsonl":
-                            block.write_ndjson(file)  # type: ignore[call-overload]
-                        else:
-                            delimiter = "\t" if ".tsv" in suffix else ","
-                            file.write(csv_bytes(block, delimiter, not number, not number))
+                    _write_lines(blocks, file, suffix)
         except pl.exceptions.ComputeError as error:  # Polars reports a full disk in this way too.
             raise OSError(str(error)) from error
+
+
+def _write_lines(blocks: Iterator[pl.DataFrame], file: Any, suffix: str) -> None:
+    for number, block in enumerate(blocks):
+        if suffix == ".jsonl":
+            block.write_ndjson(file)
+            continue
+        if number == 0:  # Our numbers must open in the same spreadsheet as the user's own.
+            commas = any(map(_has_decimal_commas, block))
+            delimiter = "\t" if ".tsv" in suffix else ";" if commas else ","
+        file.write(csv_bytes(block, delimiter, not number, not number, commas))
+
+
+def _has_decimal_commas(column: pl.Series) -> bool:
+    """Whether echoed cells are mostly numbers, some with a comma that cannot mark thousands."""
+    if column.dtype != pl.String:
+        return False
+    cells = column.head(2000).drop_nulls()
+    mostly_numbers = 2 * cells.str.contains(_COMMA_NUMBER).sum() > len(cells)
+    return mostly_numbers and cells.str.contains(r"^-?[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})$").any()
 
 
 def _sink_parquet(blocks: Iterator[pl.DataFrame], path: Path) -> None:
@@ -91,7 +108,11 @@ def _at_most_a_sheet(blocks: Iterator[pl.DataFrame]) -> pl.DataFrame:
 
 
 def csv_bytes(
-    frame: pl.DataFrame, delimiter: str = ",", mark: bool = False, header: bool = True
+    frame: pl.DataFrame,
+    delimiter: str = ",",
+    mark: bool = False,
+    header: bool = True,
+    commas: bool = False,
 ) -> bytes:
     """The table as CSV. Text that a spreadsheet would run gets an apostrophe before it."""
     columns = []
@@ -106,7 +127,12 @@ def csv_bytes(
         columns.append(column.alias("'" + name) if is_formula else column)
     buffer = io.BytesIO()
     pl.DataFrame(columns).write_csv(
-        buffer, separator=delimiter, include_bom=mark, include_header=header, time_format="%T%.f"
+        buffer,
+        separator=delimiter,
+        include_bom=mark,
+        include_header=header,
+        time_format="%T%.f",
+        decimal_comma=commas,
     )
     return buffer.getvalue()
 
@@ -167,6 +193,8 @@ def _for_sheet(column: pl.Series) -> pl.Series:
     """Numbers that were echoed as text become numbers; ids too long for a number become text."""
     if column.dtype == pl.String and column.str.contains(_PLAIN_NUMBER).all():
         return column.cast(pl.Float64)
+    if _has_decimal_commas(column) and column.str.contains(_COMMA_NUMBER).all():
+        return column.str.replace(",", ".").cast(pl.Float64)
     if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any():
         return column.cast(pl.String)
     return column.fill_nan(None) if column.dtype.is_float() else column

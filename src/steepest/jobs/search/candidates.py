@@ -104,7 +104,7 @@ def _follow_ups(
     if family == "linear" or (is_near("linear", 0.3) and menu.size < _LARGE):
         kernel = menu.linear("linear, Gaussian basis", landmarks=250)
         found += [kernel, *menu.on_log_scale(kernel)]
-    if family == "linear" or is_near("linear", 0.08):
+    if family == "linear" or (is_near("linear", 0.08) and menu.size < 3 * _LARGE):
         found += [menu.linear("linear, degree 2", degree=2), menu.linear("linear, hinges", knots=4)]
     if family == "linear":
         found += [
