@@ -20,6 +20,8 @@ from steepest.jobs.space import Space
 from steepest.jobs.train_columns import Names
 from steepest.report import Report
 from steepest.tables import ReadOptions
+from steepest.tables.memory import size_text
+from steepest.tables.stream import Stream
 
 _MOST_SIDE_BY_SIDE = 12
 _MOST_K_TO_SEARCH = 50
@@ -104,6 +106,8 @@ def cluster(
     silhouette, variance = Silhouette(points[sample]), points.var(axis=0).sum()
     for done, one in enumerate(wanted := ks or [choice.suggested if choice else 2]):
         tell(0.4 + 0.5 * done / len(wanted), f"Clustering for k = {one}")
+        if source.stream and all_points and not all_points.resident:
+            _check_room(source.stream, one, points.shape[1])
         starts = restarts or int(np.clip(2e8 / (points.size * one), 3, 100))
         clustering = KMeans(one, n_init=starts, random_state=seed).fit(points)
         ends = clustering.restart_distortions_
@@ -143,6 +147,16 @@ def _check_enough_rows(points: np.ndarray, k: int) -> None:
         f"The columns in use have only {distinct:,} distinct rows, too few for {k} clusters. "
         "Ask for fewer clusters, or use more columns."
     )
+
+
+def _check_room(stream: Stream, k: int, features: int) -> None:
+    """k-means keeps a label and a few bounds for every row."""
+    need = stream.rows * (8 + 4 * min(k, max(features // 4, 1)))
+    if 1.5 * need > stream.memory.room:
+        raise SteepestError(
+            f"k-means would hold {size_text(need)} for these {stream.rows:,} rows, and needs "
+            f"--memory {stream.memory.with_room(1.5 * need)}. Give that, or a --cluster."
+        )
 
 
 def _refitted(start: KMeans, points: Partitions) -> tuple[KMeans, np.ndarray, float]:

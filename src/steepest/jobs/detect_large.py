@@ -28,7 +28,8 @@ def normal_points(
     seed: int,
 ) -> Partitions:
     """Every row; or with labels, every normal row but those of the sample that are held out."""
-    sampled, whole = "Scales were set, and the pictures drawn, on", "The density was fitted to"
+    sampled = "Scales were set, and the pictures drawn, on"
+    whole = "Every row was scored. The detector, which samples for mixtures or trimming, was given"
     if labels is None:
         rows = source.all_rows(sampled, whole, inputs)
     else:

@@ -56,6 +56,12 @@ def diagnose_training(
         n_jobs=settings.n_jobs,
         on_progress=on_progress,
     ).run()  # fmt: skip
+    if settings.large:  # No other family could be fitted in blocks.
+        diagnosis.next_steps = [
+            step
+            for step in diagnosis.next_steps
+            if step.kind != "switch" or family_of(step.estimator) in ("linear", "boosting")
+        ]
     diagnosis.first_row, diagnosis.stands_in = 1, len(choice.recipe.members) > 1
     for finding in diagnosis.findings:
         if finding.code == "target-leak":
