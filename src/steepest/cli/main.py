@@ -59,7 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
     except (KeyboardInterrupt, SystemExit) as stop:  # Typer turns Ctrl-C into an exit.
         if getattr(stop, "code", 130) != 130:
             raise
-        _stop("Stopped by Ctrl-C before there was a result.", 130)
+        _stop("Stopped by Ctrl-C.", 130)
     sys.exit(0)
 
 
