@@ -74,7 +74,7 @@ def memory():
 
 CASES = {
     "tall": partial(fit_and_predict, "400k x 50", partial(synthetic, 400_000, 50), 1),
-    "flights": partial(fit_and_predict, "flights, 262k x 11", tree_data.flights, 2),
+    "flights": partial(fit_and_predict, "flights, 262k x 11", tree_data.flights, 3),
     "wide": partial(fit_and_predict, "20k x 500", partial(synthetic, 20_000, 500), 1),
     "shuttle": partial(fit_and_predict, "shuttle, 46k x 9, 7 classes", tree_data.shuttle, 3),
     "small": partial(fit_and_predict, "2,000 x 20", partial(synthetic, 2000, 20), 5),

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from functools import partial
@@ -44,7 +45,9 @@ def catboost(problem: Problem) -> tuple[float, float]:
     import catboost
 
     X, X_new = (part.drop(columns=problem.target) for part in (problem.learn, problem.score))
-    words = list(X.select_dtypes(exclude=["number", "datetime", "bool"]))
+    dates = dict.fromkeys(X.select_dtypes("datetime"), "int64")
+    X, X_new = X.astype(dates), X_new.astype(dates)
+    words = list(X.select_dtypes(exclude=["number", "bool"]))
     X, X_new = (part.fillna(dict.fromkeys(words, "missing")) for part in (X, X_new))
     make = catboost.CatBoostRegressor if problem.is_regression else catboost.CatBoostClassifier
     model = make(cat_features=words, thread_count=THREADS, verbose=0, allow_writing_files=False)
@@ -81,6 +84,7 @@ def compare(tables: dict):
     for name, load in tables.items():
         problem = load(0)
         results.append([ours(problem), autogluon(problem, name), catboost(problem)])
+        print(name, results[-1], file=sys.stderr)
         rows.append({"Table": f"{name}, {len(problem.learn):,} x {problem.learn.shape[1] - 1}"})
     results.append(np.exp(np.log(results).mean(axis=0)))
     rows.append({"Table": "geometric mean"})

@@ -24,8 +24,8 @@ from steepest.jobs.search.trials import Candidate, Rows, StoppedError, Trial, ru
 from steepest.tables import Schema
 
 Progress = Callable[[float, str], None]
-# Further folds add little to a choice that rests on this many rows, and on the rarer class's.
-_ENOUGH_ROWS, _ENOUGH_OF_RARER = 7000, 500
+# Further folds add little to a choice that rests on this many rows, and on the rarest class's.
+_ENOUGH_ROWS, _ENOUGH_OF_RAREST = 7000, 500
 
 
 @dataclass
@@ -97,8 +97,8 @@ def _needed(folds: list[Fold], y: np.ndarray, n_classes: int | None) -> list[Fol
     """The last few folds (of a time series, the latest) that hold enough validation rows."""
     for count in range(2, len(folds)):
         held = np.concatenate([rows for _, rows in folds[-count:]])
-        rarer = np.bincount(y[held], minlength=2).min() if n_classes == 2 else len(held)
-        if len(held) >= _ENOUGH_ROWS and rarer >= _ENOUGH_OF_RARER:
+        rarest = np.bincount(y[held], minlength=n_classes).min() if n_classes else len(held)
+        if len(held) >= _ENOUGH_ROWS and rarest >= _ENOUGH_OF_RAREST:
             return folds[-count:]
     return folds
 

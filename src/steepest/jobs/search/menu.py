@@ -13,7 +13,7 @@ from steepest.jobs.search.pipeline import TablePipeline
 from steepest.jobs.search.trials import Candidate, Rows
 from steepest.tables import Schema, TableEncoder
 
-# The histogram cells that one boosting candidate may fill over all folds: under a second's worth.
+# The histogram cells that one boosting candidate may fill on a small table: about a second's.
 _BOOSTING_WORK = 1.8e9
 _FEWEST_ROUNDS, _MOST_ROUNDS = 300, 2000
 NATIVE = 254  # As ``most_levels``: leave categories to the trees wherever they have bins enough.
@@ -106,7 +106,8 @@ class Menu:
         scanned = nodes * (self.bins * (0.5 + learner.max_features) + 40).sum()
         # Each fold is fitted once, and the chosen candidates about twice more.
         work = (filled + scanned + 50_000) * self.outputs * (len(self.rows.folds) + 2) / 1.4
-        affordable = max(_FEWEST_ROUNDS / self.outputs**0.5, _BOOSTING_WORK / work)
+        allowance = _BOOSTING_WORK * np.clip(self.size / 6000, 1, 2.5)  # More rows repay more.
+        affordable = max(_FEWEST_ROUNDS / self.outputs**0.5, allowance / work)
         return max(20, int(self.effort * min(affordable, _MOST_ROUNDS)))
 
     def on_log_scale(self, candidate: Candidate) -> list[Candidate]:
