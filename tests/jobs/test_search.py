@@ -154,3 +154,21 @@ def test_curves_do_not_run_away_outside_the_training_range():
     curves = Curves(degree=3, knots=3, landmarks=20).fit(X, X[:, 0])
     edge, far = curves.transform(np.array([[10, 10], [1e6, 1e6]]))
     np.testing.assert_allclose(edge[2:], far[2:])
+
+
+def test_near_twin_columns_get_no_huge_weights_for_a_small_gain():
+    random, x = numbers(3000)
+    x["twin"] = x["a"] + 0.003 * x.pop("b")
+    y = x["a"] + 50 * (x["twin"] - x["a"]) + random.normal(size=3000)
+    model = search(x, y, family="linear", params={"degree": 1}).model
+    parted = pl.DataFrame({"a": [1.0], "twin": [1.5], "c": [0.0]})
+    assert abs(model.predict(parted)[0]) < 3
+
+
+def test_a_time_series_never_gets_a_faint_penalty():
+    random, x = numbers(3000)
+    x["twin"] = x["a"] + 0.003 * x.pop("b")
+    y = 1000 * (x["twin"] - x["a"]) + random.normal(size=3000)
+    linear = {"family": "linear", "params": {"degree": 1}}
+    assert search(x, y, **linear).settings["alpha"] < 0.01
+    assert search(x, y, in_time=True, **linear).settings["alpha"] > 2

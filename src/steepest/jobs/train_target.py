@@ -164,6 +164,7 @@ def solve(
         n_classes=target.n_classes,
         schema=problem.schema,
         folds=problem.folds,
+        in_time=problem.plan.kind == "time",
         weights=learning.weights,
         metric=problem.metric,
         family=large.family(problem, family, settings.params) if large else family,

@@ -65,6 +65,7 @@ def choose_model(
     n_jobs: int | None = None,
     on_progress: Progress | None = None,
     in_blocks: bool = False,
+    in_time: bool = False,
 ) -> Choice:
     """Choose a model for ``y`` (floats, or class codes) on the validation ``folds``.
 
@@ -73,7 +74,7 @@ def choose_model(
     """
     n_classes = n_classes if task == "classification" else None
     y = y if n_classes else np.asarray(y, np.float64)
-    rows = Rows(frame, y, weights, n_classes, _needed(folds, y, n_classes))
+    rows = Rows(frame, y, weights, n_classes, _needed(folds, y, n_classes), in_time)
     menu = Menu(rows, schema, seed, n_jobs, effort=float(np.clip((budget or 5) / 5, 0.1, 1)))
     menu.in_blocks = in_blocks
     # Right and wrong labels are too coarse to tell candidates apart; a threshold serves them later.

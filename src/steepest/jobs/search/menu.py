@@ -53,7 +53,15 @@ class Menu:
         )
         most_rows = int(self.effort * (6000 if curves else 20_000) / self.outputs) + 1000
         pipeline = self._pipeline(learner, Curves(**curves))
-        return Candidate(name, "linear", pipeline, most_rows=most_rows)
+        growth = max(1.0, self.size / most_rows)
+
+        def final(tuned: dict[str, Any]) -> dict[str, Any]:
+            """λ weighs as much against all rows as it did against the sample that chose it."""
+            return {
+                key: value * growth ** (-1 if key == "C" else 1) for key, value in tuned.items()
+            }
+
+        return Candidate(name, "linear", pipeline, most_rows=most_rows, final=final)
 
     def forest(self, name: str, **settings: Any) -> Candidate:
         leaf = max(1, round(self.size / 5000))  # This bounds the size of a tree.

@@ -17,6 +17,7 @@ from steepest.jobs.search.pipeline import TablePipeline, outputs
 from steepest.linear import logistic_path, ridge_path
 
 _PENALTIES = 10.0 ** np.arange(3.5, -3.1, -0.5)
+_FAINT = 1e-3  # of the rows' total weight
 _ROUNDS_AT_A_TIME = 10
 
 
@@ -29,6 +30,7 @@ class Rows:
     weights: np.ndarray | None
     n_classes: int | None
     folds: list[tuple[np.ndarray, np.ndarray]]
+    in_time: bool = False  # Whether each fold is validated on later rows.
 
     @property
     def validation(self) -> np.ndarray:
@@ -157,6 +159,7 @@ def _tune_penalty(
     penalties, paths = _PENALTIES[3:-1:2] if rows.n_classes else _PENALTIES, []
     penalties = penalties * (1.0 if rows.weights is None else rows.weights.mean())
     for fold in folds:
+        weight = len(fold.y) if fold.weights is None else fold.weights.sum()
         if rows.n_classes:
             coef, intercept, _ = logistic_path(
                 fold.X, fold.y, penalties, sample_weight=fold.weights,
@@ -176,7 +179,11 @@ def _tune_penalty(
         else np.average((found - y[held]) ** 2, weights=rows.weights_of(held))
         for found in by_penalty
     ]
-    best = int(np.argmin(np.nan_to_num(errors, nan=np.inf)))
+    # A faint λ lets near-twin columns take huge opposite weights, which fail as soon as new rows
+    # part the twins. It must win by a clear margin; in a time series, where they do part, never.
+    faintness = np.clip(np.log10(_FAINT * weight / penalties), 0, 1)
+    margin = 1e9 if rows.in_time else 0.03
+    best = int(np.argmin(np.nan_to_num(errors * (1 + margin * faintness), nan=np.inf)))
     penalty = float(f"{penalties[best]:.2g}")
     return by_penalty[best], {"C": float(f"{1 / penalty:.2g}")} if rows.n_classes else {
         "alpha": penalty
