@@ -29,7 +29,7 @@ def main() -> None:
         return
     rows = []
     for name in chosen:
-        found = cases[name]()
+        found = list(cases[name]())
         print(name, *found, sep="\n", file=sys.stderr)  # A long run shows its progress.
         rows += found
     print(describe_machine())

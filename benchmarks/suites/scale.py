@@ -107,7 +107,7 @@ def _cells(counted: Traffic) -> dict[str, str]:
     return {"Rounds": str(counted.rounds), "kB a round and worker": f"{size / 1e3:.1f}"}
 
 
-def two_workers_beside_one(steps: int = 30):
+def two_workers_beside_one(steps: int = 75):
     """Once each, as the job is long. Starting the workers and loading their code is not timed."""
     seconds, distortions = {}, {}
     for workers in (1, 2):
