@@ -276,7 +276,7 @@ def memory():
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         few = write_folder(Path(scratch, "few"), range(100))
-        for count in (500, 2_500):
+        for count in (500, 2_500, 10_000):
             folder = write_folder(Path(scratch, str(count)), range(count))
             row = {"Images at 64 x 64": f"{count:,}"}
             for name, settings in jobs.items():

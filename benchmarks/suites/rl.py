@@ -95,6 +95,16 @@ def returns(env, seed):
     return rows
 
 
+def options():
+    """The lander after 100,000 steps, with each of the three options turned off in turn."""
+    from steepest.rl import DQN
+
+    for change in ({}, {"double": False}, {"dueling": False}, {"n_steps": 1}):
+        agents = (DQN("LunarLander-v3", seed, **change).learn(100_000) for seed in range(3))
+        means = ", ".join(f"{agent.evaluate(30, 0).mean:.0f}" for agent in agents)
+        yield {"Change": str(change or "none"), "Mean return, seeds 0 to 2": means}
+
+
 def _solver(shape, states, gamma):
     make = getattr(decision_processes, shape)
     MDP(*make(2500, gamma)).solve()
@@ -130,6 +140,7 @@ CASES = {
         for env in GOALS
         for seed in range(5)
     },
+    "options": options,
     "mdp-scattered": functools.partial(solving, "scattered", 0.99),
     "mdp-grid": functools.partial(solving, "grid", 0.99),
     "mdp-chain": functools.partial(solving, "chain", 1),

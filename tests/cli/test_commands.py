@@ -105,7 +105,8 @@ def test_set_fixes_a_parameter(run, houses):
 def test_predict_echoes_the_cells_for_excel(run, houses, tmp_path):
     run("predict", *houses, "--out", "new.csv", "--interval", "0.8")
     assert (tmp_path / "new.csv").read_bytes().startswith(b"\xef\xbb\xbf")
-    header, *rows = csv.reader((tmp_path / "new.csv").read_text("utf-8-sig").splitlines())
+    lines = (tmp_path / "new.csv").read_text("utf-8-sig").splitlines()
+    header, *rows = csv.reader(lines, delimiter=";")  # The input has decimal commas.
     assert header[:7] == [
         "面积",
         "区",
@@ -116,8 +117,11 @@ def test_predict_echoes_the_cells_for_excel(run, houses, tmp_path):
         "predicted_价格_2",
     ]
     assert rows[1][:6] == ["57,50", "东", "0150", "'=1+1", "-3", "145"]
-    assert all(float(row[7]) < float(row[6]) < float(row[8]) for row in rows)
-    assert all(abs(float(row[6]) - float(row[5])) < 4 for row in rows)
+    for row in rows:
+        assert "." not in "".join(row[6:])
+        truth, predicted, low, high = (float(cell.replace(",", ".")) for cell in row[5:9])
+        assert low < predicted < high
+        assert abs(predicted - truth) < 4
 
 
 def test_one_row_typed_otherwise_than_in_training(run, houses, tmp_path):
