@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.errors import SteepestError
+from steepest.core.vectors import aligned_zeros
 from steepest.trees.binning import Binned
 
 NO_LIMIT = 2**31 - 1
@@ -188,7 +189,7 @@ def new_workspace(
     return Workspace(
         state=state,
         team=np.zeros(32, np.int64),
-        statistics=_aligned_zeros(rows, 2).reshape(-1),
+        statistics=aligned_zeros(4 * rows).view(np.int64),  # No pair lies across two cache lines.
         rows=np.empty((2, rows), np.uint32),
         segments=np.empty((nodes, 2 * shards, 2), np.int32),
         nodes=np.empty(nodes, NODE),
@@ -201,7 +202,7 @@ def new_workspace(
         features=np.empty((3, features), np.int64),
         swaps=np.empty((2, features), np.int64),
         drawn_for=np.empty((2, features), np.int64),
-        histograms=_aligned_zeros(histogram_count, stride),
+        histograms=aligned_zeros(histogram_count, 2 * stride).view(np.int64),
         free_slots=np.empty(slots, np.int32),
         scratch=Scratch(
             order=np.empty((threads, padded), np.int32),
@@ -210,10 +211,3 @@ def new_workspace(
             marks=np.zeros((threads, bins // 64 + 16), np.int64),
         ),
     )
-
-
-def _aligned_zeros(rows: int, columns: int) -> np.ndarray:
-    """Integers that start on a cache line, so that no pair or vector lies across two."""
-    room = np.zeros(rows * columns + 8, np.int64)
-    start = -room.ctypes.data % 64 // 8
-    return room[start : start + rows * columns].reshape(rows, columns)
