@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import steepest
 from steepest.storage import model_file
 
 SAVED = Path(__file__).with_name("format-1.steepest")
+METHODS = SAVED.with_stem("format-1-methods")
 WRONG = [
     None,
     -1,
@@ -37,6 +39,29 @@ def test_format_1_predicts_as_when_it_was_saved(examples):
         predicted = steepest.predict(models[name], examples / "penguins.csv")[::40]
         for column, values in columns.items():
             assert predicted[column].to_list() == pytest.approx(values)
+
+
+ROWS = np.sin(np.arange(60 * 16.0) ** 2).reshape(60, 16)
+
+
+def answers(name, model):
+    """Numbers that depend on all of a model in the file of methods."""
+    if name == "process":
+        return model.solve().q
+    if name == "agent":
+        return model.q_values(ROWS[0, :4])
+    if name.startswith("recommender"):
+        return model.recommend(["u1", "new"], n=3)["score"]
+    rows = {"signals": ROWS[:3], "images": ROWS[:3].reshape(-1, 4, 4)}.get(name, ROWS[:3])
+    use = next(filter(partial(hasattr, model), ["transform", "predict_proba", "predict"]))
+    return model.score_samples(rows) if name == "detector" else getattr(model, use)(rows)
+
+
+def test_format_1_of_every_method_answers_as_when_it_was_saved():
+    pytest.importorskip("jax", reason="networks need the neural extra")
+    models = steepest.load(METHODS)
+    for name, expected in json.loads(METHODS.with_suffix(".json").read_text()).items():
+        assert np.ravel(answers(name, models[name])) == pytest.approx(expected, 1e-4, 1e-6), name
 
 
 def places(node):
