@@ -6,7 +6,6 @@ function that measures it and returns rows, each a dict from column heading to c
 
 import argparse
 import importlib
-import itertools
 import pkgutil
 import sys
 
@@ -33,8 +32,8 @@ def main() -> None:
         print(name, *found, sep="\n", file=sys.stderr)  # A long run shows its progress.
         rows += found
     print(describe_machine())
-    for _, alike in itertools.groupby(rows, key=list):
-        print(f"\n{markdown_table(list(alike))}")
+    for headings in dict.fromkeys(map(tuple, rows)):
+        print(f"\n{markdown_table([row for row in rows if tuple(row) == headings])}")
 
 
 if __name__ == "__main__":

@@ -48,8 +48,17 @@ def race(
     }
 
 
+def _wait_until_idle() -> None:
+    """The last contender's OpenMP and BLAS threads spin for a while after its work."""
+    for _ in range(30):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
+
+
 def _timed(run: Callable[[], Any], calls: int) -> tuple[float, Any]:
-    time.sleep(0.15)  # The last contender's idle OpenMP and BLAS threads spin for a while.
+    _wait_until_idle()
     start = time.perf_counter()
     for _ in range(calls):
         result = run()

@@ -4,45 +4,60 @@ All four take a step of 0.1, an L2 penalty of 1, and no least size of a leaf bey
 0.001, which are the settings that they all have. Quality is RMSE or log loss on held-out rows.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 from benchmarks import tree_data
 from benchmarks.harness import OURS, THREADS, extra_memory, race, ratio_row
+from benchmarks.shapes import Subject, log_loss, rmse, shape_cases
 from benchmarks.tree_data import Arrays, synthetic
 
 NAMES = (OURS, "XGBoost", "LightGBM", "scikit-learn")
 
 
-def fitter(name: str, data: Arrays):
-    """A function that fits the named library's model."""
-    kind, categorical = "Regressor" if data.is_regression else "Classifier", data.categorical
+def estimator(name: str, kind: str, categorical: Sequence[int] = ()):
+    """The named library's "Classifier" or "Regressor"."""
     same = {"learning_rate": 0.1, "max_depth": 6}
     own = {"l2_regularization": 1.0, "min_samples_leaf": 1, "early_stopping": False, **same}
+    own["categorical_features"] = list(categorical) or None
     theirs = {"n_estimators": 100, "reg_lambda": 1, "min_child_weight": 1e-3, "n_jobs": THREADS}
-    options = {}
     if name == OURS:
         from steepest import trees
 
-        make = getattr(trees, f"GradientBoosting{kind}")
-        model = partial(make, 100, categorical_features=categorical, **own)
-    elif name == "scikit-learn":
+        return getattr(trees, f"GradientBoosting{kind}")(100, **own)
+    if name == "scikit-learn":
         from sklearn import ensemble
 
-        make = getattr(ensemble, f"HistGradientBoosting{kind}")
-        model = partial(make, max_leaf_nodes=None, categorical_features=categorical or None, **own)
-    elif name == "XGBoost":
+        return getattr(ensemble, f"HistGradientBoosting{kind}")(max_leaf_nodes=None, **own)
+    if name == "XGBoost":
         import xgboost
 
-        types = ["c" if i in categorical else "q" for i in range(data.X.shape[1])]
-        extra = {"feature_types": types, "enable_categorical": True} if categorical else {}
-        model = partial(getattr(xgboost, f"XGB{kind}"), max_bin=255, **same, **theirs, **extra)
-    else:
-        import lightgbm
+        return getattr(xgboost, f"XGB{kind}")(max_bin=255, **same, **theirs)
+    import lightgbm
 
-        extra = {"num_leaves": 64, "min_child_samples": 1, "verbose": -1}
-        model = partial(getattr(lightgbm, f"LGBM{kind}"), **same, **theirs, **extra)
-        options = {"categorical_feature": categorical or "auto"}
-    return lambda: model().fit(data.X, data.y, **options)
+    extra = {"num_leaves": 64, "min_child_samples": 1, "verbose": -1}
+    return getattr(lightgbm, f"LGBM{kind}")(**same, **theirs, **extra)
+
+
+def fitter(name: str, data: Arrays):
+    """A function that fits the named library's model."""
+    categorical = data.categorical
+
+    def fit():
+        model = estimator(name, "Regressor" if data.is_regression else "Classifier", categorical)
+        if categorical and name == "XGBoost":
+            types = ["c" if i in categorical else "q" for i in range(data.X.shape[1])]
+            model.set_params(feature_types=types, enable_categorical=True)
+        if categorical and name == "LightGBM":
+            return model.fit(data.X, data.y, categorical_feature=categorical)
+        return model.fit(data.X, data.y)
+
+    return fit
+
+
+def subject(name: str, kind: str, *task):
+    makers = {library: partial(estimator, library, kind) for library in NAMES}
+    return Subject(name, makers, *task, wide=(500, 1000))
 
 
 def fit_and_predict(work: str, load, rounds: int):
@@ -80,4 +95,6 @@ CASES = {
     "small": partial(fit_and_predict, "2,000 x 20", partial(synthetic, 2000, 20), 5),
     "tiny": partial(fit_and_predict, "200 x 10, numbers", partial(synthetic, 200, 10, True), 5),
     "memory": memory,
+    **shape_cases(subject("boosting-classes", "Classifier", "classes", "predict_proba", log_loss)),
+    **shape_cases(subject("boosting-numbers", "Regressor", "numbers", "predict", rmse)),
 }

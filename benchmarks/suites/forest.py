@@ -3,24 +3,38 @@
 Quality is the share of held-out rows that are wrong, or RMSE.
 """
 
+import importlib
 from functools import partial
 
 from benchmarks import tree_data
 from benchmarks.harness import OURS, THREADS, extra_memory, race, ratio_row
+from benchmarks.shapes import Subject, error_rate, rmse, shape_cases
 from benchmarks.tree_data import Arrays, synthetic
 
 NAMES = (OURS, "intelex", "scikit-learn")
 
 
-def fitter(name: str, data: Arrays):
-    if name == OURS:
-        from steepest import trees as library
-    elif name == "intelex":
-        from sklearnex import ensemble as library
-    else:
-        from sklearn import ensemble as library
-    make = getattr(library, "RandomForest" + ("Regressor" if data.is_regression else "Classifier"))
-    return lambda: make(50, n_jobs=THREADS, random_state=0).fit(data.X, data.y)
+def estimator(name: str, kind: str):
+    """The named library's ``kind``, such as "RandomForestRegressor"."""
+    is_forest = kind.startswith("RandomForest")
+    theirs = f"sklearn{'ex' * (name == 'intelex')}.{'ensemble' if is_forest else 'tree'}"
+    make = getattr(importlib.import_module("steepest.trees" if name == OURS else theirs), kind)
+    return make(50, n_jobs=THREADS, random_state=0) if is_forest else make(random_state=0)
+
+
+def fitter(name: str, data: Arrays, family: str = "RandomForest"):
+    kind = family + ("Regressor" if data.is_regression else "Classifier")
+    return lambda: estimator(name, kind).fit(data.X, data.y)
+
+
+def subject(name: str, kind: str):
+    is_forest = kind.startswith("RandomForest")
+    makers = {library: partial(estimator, library, kind) for library in NAMES}
+    if not is_forest:
+        del makers["intelex"]
+    target, quality = ("numbers", rmse) if kind.endswith("Regressor") else ("classes", error_rate)
+    slow = ("scikit-learn",) if is_forest else ()
+    return Subject(name, makers, target, "predict", quality, (8000, 24), (300, 1000), slow)
 
 
 def error(data: Arrays, model) -> float:
@@ -41,16 +55,8 @@ def forest(work: str, load, rounds: int):
 
 
 def single_tree(work: str, load, rounds: int):
-    from sklearn import tree
-
-    from steepest import trees
-
     data = load()
-    name = "DecisionTree" + ("Regressor" if data.is_regression else "Classifier")
-    fits = {
-        label: partial(getattr(library, name)(random_state=0).fit, data.X, data.y)
-        for label, library in ((OURS, trees), ("scikit-learn", tree))
-    }
+    fits = {name: fitter(name, data, "DecisionTree") for name in (OURS, "scikit-learn")}
     return [ratio_row(f"Single tree, {work}", race(fits, rounds), partial(error, data))]
 
 
@@ -72,4 +78,8 @@ CASES = {
     "tree-large": partial(single_tree, "100k x 50", partial(synthetic, 100_000, 50), 1),
     "tree-small": partial(single_tree, "5k x 20, numbers", partial(synthetic, 5000, 20, True), 3),
     "memory": memory,
+    **shape_cases(subject("forest-classes", "RandomForestClassifier")),
+    **shape_cases(subject("forest-numbers", "RandomForestRegressor")),
+    **shape_cases(subject("tree-classes", "DecisionTreeClassifier")),
+    **shape_cases(subject("tree-numbers", "DecisionTreeRegressor")),
 }
