@@ -10,12 +10,12 @@ _HOMES = {
     "Diagnosis": "steepest.diagnosis",
     "SteepestError": "steepest.core.errors",
     "diagnose": "steepest.diagnosis",
-    "evaluate": "steepest.jobs.evaluate",
+    "evaluate": "steepest.jobs.training.evaluate",
     "load": "steepest.storage",
     "predict": "steepest.jobs.predict",
     "read_table": "steepest.tables",
     "save": "steepest.storage",
-    "train": "steepest.jobs.train",
+    "train": "steepest.jobs.training.job",
 }
 _PACKAGES = (
     "anomaly",

@@ -13,7 +13,7 @@ from steepest.jobs.cluster import cluster
 from steepest.jobs.detect import detect
 from steepest.jobs.pca import pca
 from steepest.jobs.predict import predict, predict_to_file
-from steepest.jobs.train import train
+from steepest.jobs.training.job import train
 
 ROWS, CAP = 12_000, "4MB"
 NUMBERS = ["a", "b", "c"]

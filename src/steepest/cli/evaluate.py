@@ -30,7 +30,7 @@ def command(
       steepest evaluate penguins/model.steepest this-year.csv
     """
     with progress("Scoring"):
-        from steepest.jobs.evaluate import evaluate
+        from steepest.jobs.training.evaluate import evaluate
 
         result = evaluate(model_file, file, metric=metric, seed=seed, options=reading)
     if as_json:

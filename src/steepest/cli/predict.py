@@ -61,7 +61,7 @@ def command(
     from steepest.core.workers import open_cluster
     from steepest.jobs.outputs import OutputFolder, check_output_file, run_name
     from steepest.jobs.predict import Predictions, table_model
-    from steepest.jobs.score_blocks import surprising
+    from steepest.jobs.training.score_blocks import surprising
     from steepest.tables import check_table_path, load_table, write_table
     from steepest.tables.stream import open_stream
     from steepest.tables.writing import csv_bytes

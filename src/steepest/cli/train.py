@@ -110,7 +110,7 @@ def command(
     params = dict(map(_parameter, parameters or ()))
     folder = OutputFolder(out, run_name(file), force)
     with progress("Starting") as on_progress:
-        from steepest.jobs.train import train
+        from steepest.jobs.training.job import train
 
         result = train(
             file,

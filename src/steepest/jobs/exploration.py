@@ -12,6 +12,7 @@ import polars as pl
 import steepest
 from steepest.core.errors import SteepestError
 from steepest.jobs.blocks import AllRows, Select, every_row
+from steepest.jobs.columns import Mentioned, Names, find_columns
 from steepest.jobs.outputs import (
     MODEL,
     REPORT,
@@ -24,9 +25,8 @@ from steepest.jobs.outputs import (
     write_json,
 )
 from steepest.jobs.predict import Predictions
-from steepest.jobs.score_blocks import note_items
 from steepest.jobs.table_model import free_name
-from steepest.jobs.train_columns import Mentioned, Names, find_columns
+from steepest.jobs.training.score_blocks import note_items
 from steepest.report import Block, Item, Items, Report, Section, count, listed
 from steepest.storage import save
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table, write_table

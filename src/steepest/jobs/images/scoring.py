@@ -12,8 +12,8 @@ from steepest.jobs.images.finding import PathLike
 from steepest.jobs.images.folder import Folder, Progress, survey
 from steepest.jobs.images.model import ImageModel, image_model
 from steepest.jobs.outputs import plain
-from steepest.jobs.score_blocks import scores_table
-from steepest.jobs.scoring import Score
+from steepest.jobs.training.score_blocks import scores_table
+from steepest.jobs.training.scoring import Score
 from steepest.neural.image_files import ImageFiles, UnreadableImageError, upright_image
 from steepest.report import (
     Bars,

@@ -24,7 +24,7 @@ from steepest.jobs.images.scoring import (
     score_rows,
 )
 from steepest.jobs.outputs import MODEL, REPORT, RESULT, OutputFolder, plain, run_name, write_json
-from steepest.jobs.scoring import Score
+from steepest.jobs.training.scoring import Score
 from steepest.neural.image_files import ImageFiles
 from steepest.report import Block, Code, Report, Section, count, listed
 from steepest.storage import save

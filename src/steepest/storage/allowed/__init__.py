@@ -3,7 +3,8 @@
 Each module here holds ``CLASSES``, and perhaps ``FUNCTIONS`` and a ``check(instance)`` for classes
 that are not ours. A file calls a class ``LIST.ClassName``, so code can move without breaking saved
 models. A list is named after one part of its classes' module path (``trees`` for
-``steepest.trees.forest``), and is imported only when it is needed.
+``steepest.trees.forest``) or after the last two (``pca_model`` for ``steepest.jobs.pca.model``),
+and is imported only when it is needed.
 """
 
 import functools
@@ -34,7 +35,8 @@ def _members(list_name: str) -> dict[str, Any]:
 def name_of(item: Any) -> str | None:
     """What a file calls this very class or function, or ``None`` if it is not listed."""
     name = getattr(item, "__name__", "")
-    for part in reversed((getattr(item, "__module__", None) or "").split(".")):
+    parts = (getattr(item, "__module__", None) or "").split(".")
+    for part in ("_".join(parts[-2:]), *reversed(parts)):
         if part in _LISTS and _members(part).get(name) is item:
             return f"{part}.{name}"
     return None

@@ -1,3 +1,3 @@
-from steepest.jobs.cluster_model import ClusterModel
+from steepest.jobs.cluster.model import ClusterModel
 
 CLASSES = (ClusterModel,)

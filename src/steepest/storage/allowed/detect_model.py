@@ -1,3 +1,3 @@
-from steepest.jobs.detect_model import DetectModel, Ratio, Usual
+from steepest.jobs.detect.model import DetectModel, Ratio, Usual
 
 CLASSES = (DetectModel, Ratio, Usual)

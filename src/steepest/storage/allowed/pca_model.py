@@ -1,3 +1,3 @@
-from steepest.jobs.pca_model import PCAModel
+from steepest.jobs.pca.model import PCAModel
 
 CLASSES = (PCAModel,)

@@ -6,14 +6,15 @@ from typing import Any
 from steepest.core.errors import SteepestError
 from steepest.jobs.outputs import plain
 from steepest.jobs.predict import table_model
-from steepest.jobs.score_blocks import (
+from steepest.jobs.training.model import SupervisedModel
+from steepest.jobs.training.score_blocks import (
     confusion_table,
     headline,
     note_items,
     scores_by_target,
     scores_table,
 )
-from steepest.jobs.scoring import (
+from steepest.jobs.training.scoring import (
     Score,
     Scored,
     independent_units,
@@ -22,7 +23,6 @@ from steepest.jobs.scoring import (
     read_labelled,
     score_rows,
 )
-from steepest.jobs.supervised import SupervisedModel
 from steepest.report import Block, Report, listed
 from steepest.tables import Note, ReadOptions
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from steepest.diagnosis.metrics import METRICS
-from steepest.jobs.score_blocks import (
+from steepest.jobs.training.score_blocks import (
     score_text,
 )
 from steepest.report import (
@@ -17,7 +17,7 @@ from steepest.report import (
 )
 
 if TYPE_CHECKING:
-    from steepest.jobs.train_result import TargetResult, TrainResult
+    from steepest.jobs.training.result import TargetResult, TrainResult
 
 
 def title(result: "TrainResult") -> str:

@@ -9,18 +9,18 @@ import numpy as np
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import Rows
 from steepest.jobs.blocks import AllRows, workers_can_hold
-from steepest.jobs.scoring import labelled_rows, score_rows
 from steepest.jobs.search.expansions import Curves
 from steepest.jobs.search.refit import added_features, refit_in_blocks
 from steepest.jobs.targets import Target
-from steepest.jobs.train_result import TargetResult
+from steepest.jobs.training.result import TargetResult
+from steepest.jobs.training.scoring import labelled_rows, score_rows
 from steepest.report import count
 from steepest.tables import Note, Schema, Table
 from steepest.tables.memory import size_text
 from steepest.tables.stream import Stream, feature_count
 
 if TYPE_CHECKING:
-    from steepest.jobs.train_target import Problem
+    from steepest.jobs.training.target import Problem
 
 CURVES = 250  # The features that a linear candidate may add.
 _STATE_BYTES, _BYTES_PER_OUTPUT = 46, 24  # What boosting keeps for a row, beside its bins.

@@ -16,7 +16,7 @@ from steepest.jobs.search import Choice
 from steepest.tables import Note
 
 if TYPE_CHECKING:
-    from steepest.jobs.train_target import Problem, Settings
+    from steepest.jobs.training.target import Problem, Settings
 
 # Flaws that train puts right by itself, and tells of in its notes.
 NOTED = ("target-leak", "id-column", "missing-marker")

@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from steepest.core.partitions import Partitions, Rows
-from steepest.jobs.detect_model import DetectModel, Ratio, with_ratios
+from steepest.jobs.detect.model import DetectModel, Ratio, with_ratios
 from steepest.jobs.exploration import Source
 from steepest.jobs.space import Space
 from steepest.tables import Schema, Table
 from steepest.tables.stream import Stream
 
 if TYPE_CHECKING:
-    from steepest.jobs.detect_labels import Labels
+    from steepest.jobs.detect.labels import Labels
 
 MOST_LISTED = 100
 

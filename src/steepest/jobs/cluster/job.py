@@ -13,11 +13,11 @@ from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partition, Partitions
 from steepest.core.validation import check_number
 from steepest.jobs.blocks import on_cluster
-from steepest.jobs.cluster_model import ClusterModel
-from steepest.jobs.cluster_profiles import Profile, profiles
+from steepest.jobs.cluster.model import ClusterModel
+from steepest.jobs.cluster.profiles import Profile, profiles
+from steepest.jobs.columns import Names
 from steepest.jobs.exploration import Exploration, read_source
 from steepest.jobs.space import Space
-from steepest.jobs.train_columns import Names
 from steepest.report import Report
 from steepest.tables import ReadOptions
 from steepest.tables.memory import size_text
@@ -55,7 +55,7 @@ class ClusterResult(Exploration):
         return each[0] | {"k_was_given": self.k_was_given, "choice": choice, "other_k": each[1:]}
 
     def report(self) -> Report:
-        from steepest.jobs.cluster_report import cluster_report
+        from steepest.jobs.cluster.report import cluster_report
 
         return cluster_report(self)
 

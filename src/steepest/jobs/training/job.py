@@ -10,15 +10,15 @@ from typing import Any
 from steepest.core.validation import check_choice, check_number
 from steepest.diagnosis.metrics import find_metric
 from steepest.jobs.blocks import on_cluster
-from steepest.jobs.scoring import read_labelled
-from steepest.jobs.supervised import SupervisedModel
+from steepest.jobs.columns import Mentioned, Names, assign_roles
 from steepest.jobs.targets import TASKS
-from steepest.jobs.thresholds import Rule
-from steepest.jobs.train_columns import Mentioned, Names, assign_roles
-from steepest.jobs.train_diagnosis import findings_in
-from steepest.jobs.train_large import CURVES, LargeTable
-from steepest.jobs.train_result import TargetResult, TrainResult
-from steepest.jobs.train_target import FAMILIES, Problem, Settings, pose, solve
+from steepest.jobs.training.diagnosis import findings_in
+from steepest.jobs.training.large import CURVES, LargeTable
+from steepest.jobs.training.model import SupervisedModel
+from steepest.jobs.training.result import TargetResult, TrainResult
+from steepest.jobs.training.scoring import read_labelled
+from steepest.jobs.training.target import FAMILIES, Problem, Settings, pose, solve
+from steepest.jobs.training.thresholds import Rule
 from steepest.tables import Note, ReadOptions, Schema, load_table
 from steepest.tables.series import require_engine
 from steepest.tables.stream import open_stream

@@ -8,9 +8,9 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.diagnosis.metrics import Metric, decide, get_metric
-from steepest.jobs.ranges import ErrorSpread
 from steepest.jobs.table_model import TableModel, free_name
 from steepest.jobs.targets import Target
+from steepest.jobs.training.ranges import ErrorSpread
 from steepest.tables import Schema
 
 
@@ -146,7 +146,7 @@ class SupervisedModel(TableModel):
                 add(f"predicted_{target.name}_low", low)
                 add(f"predicted_{target.name}_high", high)
             if options.get("explain"):
-                from steepest.jobs.reasons import reason_columns
+                from steepest.jobs.training.reasons import reason_columns
 
                 prefix = f"{target.name}_" if len(self.predictors) > 1 else ""
                 for column in reason_columns(predictor, frame, outputs, prefix):

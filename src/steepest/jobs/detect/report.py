@@ -7,8 +7,8 @@ import numpy as np
 from steepest.anomaly.epsilon import f1_curve
 from steepest.anomaly.skew import skewness
 from steepest.decomposition import PCA
-from steepest.jobs.detect import DetectResult, Verdict
-from steepest.jobs.detect_labels import ENOUGH_FOR_A_CLASSIFIER
+from steepest.jobs.detect.job import DetectResult, Verdict
+from steepest.jobs.detect.labels import ENOUGH_FOR_A_CLASSIFIER
 from steepest.report import (
     Bars,
     Block,

@@ -7,8 +7,9 @@ from steepest.diagnosis import pages
 from steepest.diagnosis import summary as words
 from steepest.diagnosis.metrics import METRICS
 from steepest.diagnosis.verdict import GIVEN
-from steepest.jobs import train_summary
-from steepest.jobs.score_blocks import (
+from steepest.jobs.training import summary as train_summary
+from steepest.jobs.training.diagnosis import NOTED
+from steepest.jobs.training.score_blocks import (
     confusion_table,
     headline,
     note_items,
@@ -16,11 +17,10 @@ from steepest.jobs.score_blocks import (
     scores_by_target,
     scores_table,
 )
-from steepest.jobs.train_diagnosis import NOTED
 from steepest.report import Block, Chart, Item, Items, Report, Section, Stat, Stats, count, percent
 
 if TYPE_CHECKING:
-    from steepest.jobs.train_result import TargetResult, TrainResult
+    from steepest.jobs.training.result import TargetResult, TrainResult
 
 _MOST_TARGETS_CHARTED = 3
 

@@ -14,7 +14,7 @@ from steepest.report import number
 from steepest.report.words import shortened
 
 if TYPE_CHECKING:
-    from steepest.jobs.supervised import Predictor
+    from steepest.jobs.training.model import Predictor
 
 _MOST_COLUMNS = 20
 _REASONS = 3

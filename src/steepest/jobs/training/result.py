@@ -16,9 +16,9 @@ from steepest.jobs.outputs import (
     run_name,
     write_json,
 )
-from steepest.jobs.scoring import Score, Scored, mean_scores
-from steepest.jobs.supervised import Predictor, SupervisedModel
-from steepest.jobs.thresholds import Threshold
+from steepest.jobs.training.model import Predictor, SupervisedModel
+from steepest.jobs.training.scoring import Score, Scored, mean_scores
+from steepest.jobs.training.thresholds import Threshold
 from steepest.report import Report
 from steepest.storage import save
 from steepest.tables import Note
@@ -107,7 +107,7 @@ class TrainResult:
 
     def report(self) -> Report:
         """The page of report.html. Its summary is what the terminal shows."""
-        from steepest.jobs.train_report import build_report
+        from steepest.jobs.training.report import build_report
 
         return build_report(self)
 

@@ -12,17 +12,17 @@ from steepest.anomaly.detector import MODELS
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.blocks import on_cluster
-from steepest.jobs.detect_large import normal_points, oddest_in_blocks, oddest_of
-from steepest.jobs.detect_model import DetectModel, Ratio, Usual, with_ratios
+from steepest.jobs.columns import Names
+from steepest.jobs.detect.large import normal_points, oddest_in_blocks, oddest_of
+from steepest.jobs.detect.model import DetectModel, Ratio, Usual, with_ratios
 from steepest.jobs.exploration import Exploration, read_source
 from steepest.jobs.space import Space
 from steepest.jobs.table_model import free_name
-from steepest.jobs.train_columns import Names
 from steepest.report import Report
 from steepest.tables import ReadOptions, Schema
 
 if TYPE_CHECKING:
-    from steepest.jobs.detect_labels import Labels
+    from steepest.jobs.detect.labels import Labels
 
 _FEWEST_ROWS = 10
 
@@ -86,7 +86,7 @@ class DetectResult(Exploration):
         return facts
 
     def report(self) -> Report:
-        from steepest.jobs.detect_report import detect_report
+        from steepest.jobs.detect.report import detect_report
 
         return detect_report(self)
 
@@ -134,7 +134,7 @@ def detect(
         )
     table, labels = source.table, None
     if source.aside is not None:
-        from steepest.jobs import detect_labels
+        from steepest.jobs.detect import labels as detect_labels
 
         labels = detect_labels.Labels.read(source, source.aside, positive, seed)
     made = [Ratio.fit(text, table.frame, table.schema) for text in dict.fromkeys(ratios)]

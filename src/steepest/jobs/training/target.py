@@ -12,23 +12,23 @@ from steepest.diagnosis.copies import find_copies
 from steepest.diagnosis.metrics import Metric, find_metric, get_metric
 from steepest.diagnosis.splits import Fold, SplitPlan, plan_split
 from steepest.diagnosis.verdict import check_baseline
-from steepest.jobs.ranges import ErrorSpread
-from steepest.jobs.reasons import background
-from steepest.jobs.scoring import (
+from steepest.jobs.columns import Roles
+from steepest.jobs.search import choose_model
+from steepest.jobs.targets import Target, read_target
+from steepest.jobs.training.diagnosis import diagnose_training
+from steepest.jobs.training.large import LargeTable
+from steepest.jobs.training.model import Predictor
+from steepest.jobs.training.ranges import ErrorSpread
+from steepest.jobs.training.reasons import background
+from steepest.jobs.training.result import TargetResult
+from steepest.jobs.training.scoring import (
     Labelled,
     check_scorable,
     independent_units,
     labelled_rows,
     score_rows,
 )
-from steepest.jobs.search import choose_model
-from steepest.jobs.supervised import Predictor
-from steepest.jobs.targets import Target, read_target
-from steepest.jobs.thresholds import Rule, Threshold, choose_threshold
-from steepest.jobs.train_columns import Roles
-from steepest.jobs.train_diagnosis import diagnose_training
-from steepest.jobs.train_large import LargeTable
-from steepest.jobs.train_result import TargetResult
+from steepest.jobs.training.thresholds import Rule, Threshold, choose_threshold
 from steepest.report.words import count, listed
 from steepest.tables import Note, Schema, Table
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from steepest.cluster import KChoice
 from steepest.decomposition import PCA
-from steepest.jobs.cluster import Candidate, ClusterResult
+from steepest.jobs.cluster.job import Candidate, ClusterResult
 from steepest.report import (
     Block,
     Callout,

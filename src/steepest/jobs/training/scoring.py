@@ -8,8 +8,8 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.diagnosis.splits import plan_split
-from steepest.jobs.supervised import Predictor
 from steepest.jobs.targets import Target
+from steepest.jobs.training.model import Predictor
 from steepest.report.words import count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
 from steepest.tables.series import require_engine

@@ -10,10 +10,10 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.decomposition import PCA
 from steepest.jobs.blocks import on_cluster
+from steepest.jobs.columns import Names
 from steepest.jobs.exploration import Exploration, read_source
-from steepest.jobs.pca_model import PCAModel
+from steepest.jobs.pca.model import PCAModel
 from steepest.jobs.space import Space
-from steepest.jobs.train_columns import Names
 from steepest.report import Report, count
 from steepest.tables import ReadOptions
 
@@ -48,7 +48,7 @@ class PCAResult(Exploration):
         }
 
     def report(self) -> Report:
-        from steepest.jobs.pca_report import pca_report
+        from steepest.jobs.pca.report import pca_report
 
         return pca_report(self)
 

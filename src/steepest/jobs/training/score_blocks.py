@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 
 from steepest.diagnosis.metrics import METRICS
-from steepest.jobs.scoring import Score, Scored, mean_scores
-from steepest.jobs.supervised import Predictor
+from steepest.jobs.training.model import Predictor
+from steepest.jobs.training.scoring import Score, Scored, mean_scores
 from steepest.report import Block, Item, Items, Table, count, number
 from steepest.report.words import score_number, shortened
 from steepest.tables import Note

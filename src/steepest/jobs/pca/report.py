@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from steepest.jobs.exploration import Source
-from steepest.jobs.pca import PCAResult
+from steepest.jobs.pca.job import PCAResult
 from steepest.report import (
     Block,
     HeatMap,
