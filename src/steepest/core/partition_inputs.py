@@ -3,13 +3,19 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from steepest.core.errors import SteepestError
 from steepest.core.moments import Moments, moments
 from steepest.core.partitions import Partition, Partitions, Rows, as_partitions, is_partitioned
-from steepest.core.validation import FLOATS, encode_classes, row_weights
+from steepest.core.validation import (
+    FLOATS,
+    class_factors,
+    encode_classes,
+    row_weights,
+    rows_to_fit,
+    with_class_weights,
+)
 
 # Each partition sends back a matrix with this many rows and columns: 128 MB.
 MOST_SQUARED_FEATURES = 4096
@@ -29,29 +35,29 @@ def float_partitions(
 def unlabelled_rows(estimator: Any, X: Any) -> Partitions:
     """Two or more rows of floats, which may still hold NaN. An array becomes one partition."""
     if not is_partitioned(X):
-        checks = {"dtype": FLOATS, "ensure_all_finite": False, "ensure_min_samples": 2}
-        return Partitions.of(validate_data(estimator, X, **checks))
+        checks = {"ensure_all_finite": False, "ensure_min_samples": 2}
+        return Partitions.of(rows_to_fit(estimator, X, **checks))
     rows = float_partitions(estimator, X)
     if rows.rows < 2:
         raise SteepestError("X has 1 row (n_samples=1), and at least 2 are needed.")
     return rows
 
 
+def class_totals(rows: Partitions) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels of all partitions, and the weight of each."""
+    labels, weights = zip(*rows.map(_class_totals), strict=True)
+    classes, codes = np.unique(np.concatenate(labels), return_inverse=True)
+    totals = np.bincount(codes, np.concatenate(weights))
+    check_total_weight(totals.sum())
+    return classes, totals
+
+
 def encode_partitions(rows: Partitions, class_weight: Any = None) -> tuple[np.ndarray, Partitions]:
     """The sorted labels of all partitions, and the rows with y as int32 positions among them and
     their weights times ``class_weight``.
     """
-    labels, weights = zip(*rows.map(_class_weights), strict=True)
-    classes, codes = np.unique(np.concatenate(labels), return_inverse=True)
-    totals, by_class = np.bincount(codes, np.concatenate(weights)), None
-    check_total_weight(totals.sum())
-    if class_weight is not None:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            by_class = compute_class_weight(
-                class_weight, classes=classes, y=classes, sample_weight=totals
-            )
-        by_class = row_weights(np.where(totals > 0, by_class, 0.0), len(classes))
-    return classes, rows.derive(_encoded, classes, by_class)
+    classes, totals = class_totals(rows)
+    return classes, rows.derive(_encoded, classes, class_factors(class_weight, classes, totals))
 
 
 def partition_weights(part: Partition) -> np.ndarray | None:
@@ -87,13 +93,12 @@ def _labels(part: Partition) -> np.ndarray:
     return column_or_1d(check_array(part.y, dtype=None, ensure_2d=False, input_name="y"))
 
 
-def _class_weights(part: Partition) -> tuple[np.ndarray, np.ndarray]:
+def _class_totals(part: Partition) -> tuple[np.ndarray, np.ndarray]:
     classes, codes = encode_classes(_labels(part))
-    return classes, np.bincount(codes, part.weights).astype(np.float64)
+    return classes, np.bincount(codes, partition_weights(part)).astype(np.float64)
 
 
-def _encoded(part: Partition, classes: np.ndarray, by_class: np.ndarray | None) -> Rows:
-    codes, weights = np.searchsorted(classes, _labels(part)).astype(np.int32), part.weights
-    if by_class is not None:
-        weights = by_class[codes] * (1.0 if weights is None else weights)
-    return Rows(part.X, codes, weights)
+def _encoded(part: Partition, classes: np.ndarray, factors: np.ndarray | None) -> Rows:
+    found, codes = encode_classes(_labels(part))
+    codes = np.searchsorted(classes, found).astype(np.int32)[codes]
+    return Rows(part.X, codes, with_class_weights(part.weights, factors, codes))

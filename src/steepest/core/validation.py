@@ -1,12 +1,13 @@
 """Checks at an estimator's door, which also settle the few array types that kernels compile for."""
 
+import sys
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from steepest.core.errors import SteepestError, did_you_mean
 
@@ -20,24 +21,113 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def rows_to_predict(estimator: Any, X: Any, **checks: Any) -> Any:
-    """``X`` as floats with the fitted columns. ``checks`` are those of ``check_array``.
+def rows_to_fit(estimator: Any, X: Any, **checks: Any) -> Any:
+    """``X`` as floats. ``estimator`` notes its columns; ``checks`` are those of ``check_array``."""
+    values, names = _plain_numbers(X, checks)
+    if values is None:
+        return validate_data(estimator, X, dtype=FLOATS, **checks)
+    _note_columns(estimator, values, names)
+    return values
 
-    A plain finite array skips scikit-learn's checks, which cost far more than predicting a row.
-    """
-    fitted = vars(estimator)
-    if (
-        type(X) is np.ndarray
-        and X.ndim == 2
-        and X.dtype in FLOATS
-        and X.shape[1] == fitted.get("n_features_in_")
-        and "feature_names_in_" not in fitted
-        and X.size
-        and (checks.get("ensure_all_finite") is False or (X.size < 4096 and np.isfinite(X).all()))
-    ):
-        return X
+
+def labelled_rows(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
+    """As ``rows_to_fit``, with ``y`` and the checks of ``check_X_y``. ``estimator`` may be None."""
+    targets = np.asarray(y) if hasattr(y, "to_numpy") else y
+    if _are_plain_targets(targets, may_be_text=not checks.get("y_numeric")):
+        values, names = _plain_numbers(X, checks)
+        if values is not None and len(values) == len(targets):
+            if estimator is not None:
+                _note_columns(estimator, values, names)
+            return values, targets
+    if estimator is None:
+        return check_X_y(X, y, dtype=FLOATS, **checks)
+    return validate_data(estimator, X, y, dtype=FLOATS, **checks)
+
+
+def rows_to_predict(estimator: Any, X: Any, **checks: Any) -> Any:
+    """``X`` as floats with the fitted columns. ``checks`` are those of ``check_array``."""
+    values, names = _plain_numbers(X, checks)
+    if values is not None and has_fitted_columns(estimator, values.shape[1], names):
+        return values
     check_is_fitted(estimator)
     return validate_data(estimator, X, reset=False, dtype=FLOATS, **checks)
+
+
+def has_fitted_columns(estimator: Any, count: int, names: list[Any] | None) -> bool:
+    fitted = vars(estimator)
+    known = fitted["feature_names_in_"].tolist() if "feature_names_in_" in fitted else None
+    return count == fitted.get("n_features_in_") and names == known
+
+
+def _plain_numbers(X: Any, checks: dict[str, Any]) -> tuple[np.ndarray | None, list[str] | None]:
+    """The values and column names of a float array or a frame of numbers that passes ``checks``.
+
+    Anything else gives ``None``, and is left to scikit-learn to convert or refuse. Its checks take
+    0.1 ms for an array and 1 ms for a frame, which is longer than most small jobs.
+    """
+    values, names = (X, None) if type(X) is np.ndarray else _frame_numbers(X)
+    if (
+        values is None
+        or values.ndim != 2
+        or values.dtype not in FLOATS
+        or values.size == 0
+        or len(values) < checks.get("ensure_min_samples", 1)
+        or not (checks.get("ensure_all_finite") is False or _are_finite_numbers(values))
+    ):
+        return None, None
+    return np.asarray(values, order=checks.get("order")), names
+
+
+def is_frame_of_numbers(X: Any) -> bool:
+    return _float_type_of_frame(X) is not None
+
+
+def _float_type_of_frame(X: Any) -> type | None:
+    # A frame can come from a library only if that is imported already.
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    if pandas and type(X) is getattr(pandas, "DataFrame", None):
+        types = set(X.dtypes.to_numpy())
+        if all(isinstance(one, np.dtype) and one.kind in "biuf" for one in types):
+            return np.float32 if types == {np.dtype("f4")} else np.float64
+    elif polars and type(X) is getattr(polars, "DataFrame", None):
+        types = set(map(type, X.dtypes))
+        if all(one.is_float() or one.is_integer() for one in types):
+            return np.float32 if types == {polars.Float32} else np.float64
+    return None
+
+
+def _frame_numbers(X: Any) -> tuple[np.ndarray | None, list[str] | None]:
+    if (wanted := _float_type_of_frame(X)) is None:
+        return None, None
+    is_polars = isinstance(X.columns, list)
+    names = X.columns if is_polars else X.columns.tolist()
+    if set(map(type, names)) != {str} or len(set(names)) < len(names):
+        return None, None
+    return X.to_numpy().astype(wanted, copy=False) if is_polars else X.to_numpy(wanted), names
+
+
+def _are_plain_targets(y: Any, may_be_text: bool) -> bool:
+    if type(y) is not np.ndarray or y.ndim != 1:
+        return False
+    if y.dtype.kind in "UO":
+        return may_be_text and (y.dtype.kind == "U" or set(map(type, y.tolist())) == {str})
+    return _are_finite_numbers(y)
+
+
+def _are_finite_numbers(values: np.ndarray) -> bool:
+    if values.dtype.kind != "f":
+        return values.dtype.kind in "biu"
+    if values.size < 65_536:
+        return bool(np.isfinite(values).all())
+    with np.errstate(over="ignore", invalid="ignore"):  # A sum needs no second array.
+        return bool(np.isfinite(values.sum()))
+
+
+def _note_columns(estimator: Any, values: np.ndarray, names: list[str] | None) -> None:
+    estimator.n_features_in_ = values.shape[1]
+    vars(estimator).pop("feature_names_in_", None)
+    if names is not None:
+        estimator.feature_names_in_ = np.array(names, object)
 
 
 def row_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
@@ -60,24 +150,46 @@ def row_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
 
 def encode_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct labels, and each row's position among them as int32."""
-    classes = np.unique(y) if y.dtype.kind != "O" else None
-    # With few distinct labels, checking those alone saves a second pass over the rows.
-    check_classification_targets(classes if classes is not None and len(classes) <= 20 else y)
-    if classes is None:
-        classes = np.unique(y)
+    if y.dtype.kind == "O":
+        check_classification_targets(y[:1])  # It refuses objects other than text.
+        labels = y.tolist()  # Hashing is many times faster than sorting objects.
+        distinct = set(labels)
+        if len(set(map(type, distinct))) > 1 and not all(isinstance(one, str) for one in distinct):
+            raise SteepestError("y mixes text with other or missing labels. Give one kind only.")
+        code_of = {label: code for code, label in enumerate(sorted(distinct))}
+        codes = np.fromiter(map(code_of.__getitem__, labels), np.int32, len(labels))
+        return np.array(list(code_of), object), codes
+    classes = np.unique(y)
+    if len(classes) > 20:  # scikit-learn warns when most labels are distinct.
+        check_classification_targets(y)
+    elif y.dtype.kind not in "biuU":
+        check_classification_targets(classes)
     return classes, np.searchsorted(classes, y).astype(np.int32)
 
 
-def with_class_weights(
-    weights: np.ndarray | None, class_weight: Any, classes: np.ndarray, codes: np.ndarray
-) -> np.ndarray | None:
-    """Row weights times ``class_weight``: ``None``, ``"balanced"`` or a dict by label."""
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray | None:
+    """What ``class_weight`` (``None``, ``"balanced"`` or a dict by label) multiplies each class's
+    rows by, given the total weight of each class.
+    """
     if class_weight is None:
+        return None
+    with np.errstate(divide="ignore", invalid="ignore"):
+        factors = compute_class_weight(
+            class_weight, classes=classes, y=classes, sample_weight=totals
+        )
+    factors = np.where(totals > 0, factors, 0.0)
+    if not (factors.min() >= 0 and 0 < factors @ totals < np.inf):
+        raise SteepestError("class_weight must not be negative, nor zero for every row.")
+    return factors
+
+
+def with_class_weights(
+    weights: np.ndarray | None, factors: np.ndarray | None, codes: np.ndarray
+) -> np.ndarray | None:
+    """Row weights times the ``class_factors`` of the rows' classes."""
+    if factors is None:
         return weights
-    by_class = compute_class_weight(
-        class_weight, classes=classes, y=classes[codes], sample_weight=weights
-    )
-    return by_class[codes] * (1.0 if weights is None else weights)
+    return factors[codes.astype(np.intp)] * (1.0 if weights is None else weights)
 
 
 def check_number(

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from steepest.core.validation import (
-    FLOATS,
     check_number,
     encode_classes,
+    has_fitted_columns,
+    labelled_rows,
     row_weights,
     rows_to_predict,
 )
@@ -42,14 +43,13 @@ class TreeEstimator(BaseEstimator):
         check_number("max_depth", self.max_depth, 1, whole=True, optional=True)
         check_number("max_leaf_nodes", self.max_leaf_nodes, 2, whole=True, optional=True)
         self.__dict__.pop("trees_", None)  # A fit that fails must not leave the old trees behind.
-        frame = frames.as_frame(X)
-        self.category_labels_ = labels or ({} if frame is None else frames.find_labels(frame))
-        options = {"dtype": FLOATS, "y_numeric": not is_classifier(self), **_CHECKS}
-        if frame is not None and frames.needs_encoding(frame, self.category_labels_):
+        self.category_labels_ = labels or frames.find_labels(X)
+        options = {"y_numeric": not is_classifier(self), **_CHECKS}
+        if self.category_labels_:
             validate_data(self, X, y, skip_check_array=True)
-            X, y = check_X_y(frames.encode(frame, self.category_labels_), y, **options)
+            X, y = labelled_rows(None, frames.encode(X, self.category_labels_), y, **options)
         else:
-            X, y = validate_data(self, X, y, **options)
+            X, y = labelled_rows(self, X, y, **options)
         self.is_categorical_ = frames.categorical_mask(
             self.categorical_features,
             self.category_labels_,
@@ -64,13 +64,12 @@ class TreeEstimator(BaseEstimator):
         """New rows as a float matrix."""
         if not (while_fitting or hasattr(self, "trees_")):
             check_is_fitted(self)
-        frame = None if type(X) is np.ndarray else frames.as_frame(X)
-        if frame is not None and frames.needs_encoding(frame, self.category_labels_):
+        names = frames.column_names(X) if self.category_labels_ else None
+        if names is None:
+            return rows_to_predict(self, X, **_CHECKS)
+        if not has_fitted_columns(self, len(names), names):
             validate_data(self, X, reset=False, skip_check_array=True)
-            return frames.encode(frame, self.category_labels_)
-        if while_fitting:
-            return validate_data(self, X, reset=False, dtype=FLOATS, **_CHECKS)
-        return rows_to_predict(self, X, **_CHECKS)
+        return frames.encode(X, self.category_labels_)
 
     def _weights(self, sample_weight: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """How many times each row counts, and the weight of each of those copies."""

@@ -6,55 +6,65 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.validation import is_frame_of_numbers
 
+_SHORT = 5000
 Labels = dict[int, list[Any]]
 
 
-def as_frame(X: Any) -> Any:
-    return nw.from_native(X, eager_only=True) if nw.dependencies.is_into_dataframe(X) else None
+def column_names(X: Any) -> list[Any] | None:
+    """A frame's column names, or ``None`` for anything else."""
+    return list(X.columns) if nw.dependencies.is_into_dataframe(X) else None
 
 
-def _holds_labels(dtype: Any) -> bool:
-    return dtype in (nw.Categorical, nw.Enum, nw.String)
-
-
-def find_labels(frame: Any) -> Labels:
-    """The distinct labels of each text or category column, by the column's position."""
+def find_labels(X: Any) -> Labels:
+    """The distinct labels of each text or category column of a frame, by the column's position."""
+    if type(X) is np.ndarray or column_names(X) is None or is_frame_of_numbers(X):
+        return {}
+    frame = nw.from_native(X, eager_only=True)
     return {
         position: sorted(frame[:, position].drop_nulls().unique().to_list(), key=str)
         for position, dtype in enumerate(frame.schema.values())
-        if _holds_labels(dtype)
+        if dtype in (nw.Categorical, nw.Enum, nw.String)
     }
 
 
-def needs_encoding(frame: Any, labels: Labels) -> bool:
-    return bool(labels) or any(_holds_labels(dtype) for dtype in frame.schema.values())
-
-
-def encode(frame: Any, labels: Labels) -> np.ndarray:
+def encode(X: Any, labels: Labels) -> np.ndarray:
     """Labels become their positions, an unknown label -1, and a missing value NaN."""
+    frame = nw.from_native(X, eager_only=True)
     matrix = np.empty(frame.shape, order="F")
     for position, column in enumerate(frame.iter_columns()):
-        missing = column.is_null().to_numpy()
-        if missing.all():
-            matrix[:, position] = np.nan
-        elif position in labels:
-            code_of = {label: code for code, label in enumerate(labels[position])}
-            if column.dtype in (nw.Categorical, nw.Enum) and column.implementation.is_polars():
-                column = column.cast(nw.String)
-            present = column.drop_nulls()
-            seen = present.unique().to_list()
-            codes = [code_of.get(label, -1) for label in seen]
-            matrix[missing, position] = np.nan
-            matrix[~missing, position] = present.replace_strict(seen, codes, return_dtype=nw.Int64)
+        if position in labels:
+            matrix[:, position] = _codes(column, labels[position])
         elif column.dtype.is_numeric() or column.dtype == nw.Boolean:
-            matrix[:, position] = column.cast(nw.Float64).to_numpy()
+            values = column.to_numpy()
+            matrix[:, position] = column.cast(nw.Float64) if values.dtype == object else values
+        elif column.is_null().all():
+            matrix[:, position] = np.nan
         else:
             raise SteepestError(
                 f"Column {column.name!r} holds {column.dtype}, where numbers are needed. "
                 "Convert it, or put steepest.tables.TableEncoder before this estimator."
             )
     return matrix
+
+
+def _codes(column: Any, labels: list[Any]) -> np.ndarray:
+    code_of = {label: code for code, label in enumerate(labels)}
+    if len(column) <= _SHORT:  # The frame libraries' own look-ups take a millisecond to start.
+        cells = column.to_list()
+        codes = np.array([code_of.get(cell, -1) for cell in cells], np.float64)
+        if codes.min(initial=0) < 0:
+            codes[column.is_null().to_numpy()] = np.nan
+        return codes
+    if column.dtype in (nw.Categorical, nw.Enum) and column.implementation.is_polars():
+        column = column.cast(nw.String)
+    codes, is_present = np.full(len(column), np.nan), ~column.is_null().to_numpy()
+    present = column.drop_nulls()
+    if seen := present.unique().to_list():
+        found = [code_of.get(label, -1) for label in seen]
+        codes[is_present] = present.replace_strict(seen, found, return_dtype=nw.Int64)
+    return codes
 
 
 def categorical_mask(chosen: Any, labels: Labels, features: int, names: Any) -> np.ndarray:

@@ -8,12 +8,11 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.validation import check_X_y
 
 from steepest.core.errors import SteepestError
-from steepest.core.partition_inputs import partition_weights
+from steepest.core.partition_inputs import class_totals, partition_weights
 from steepest.core.partitions import Partition, Partitions, StateLostError, despite_losses
-from steepest.core.validation import FLOATS, encode_classes
+from steepest.core.validation import labelled_rows
 from steepest.trees import frames
 from steepest.trees.binning import Bins, bin_rows
 from steepest.trees.grower import Grown
@@ -36,24 +35,17 @@ def survey(rows: Partitions, has_classes: bool) -> Survey:
     """The category labels, weights and classes of all partitions together."""
     if rows.head.y is None:
         raise SteepestError("Boosting requires y to be passed, but the target y is None.")
-    found = rows.map(_survey, has_classes)
+    found, sums = zip(*rows.map(_labels_and_weights), strict=True)
     labels = {
-        column: sorted({label for one in found for label in one.labels.get(column, ())}, key=str)
-        for column in {column for one in found for column in one.labels}
+        column: sorted({label for one in found for label in one.get(column, ())}, key=str)
+        for column in set().union(*found)
     }
-    classes, codes = np.unique(np.concatenate([one.classes for one in found]), return_inverse=True)
-    class_sums = np.bincount(codes, np.concatenate([one.class_sums for one in found]))
-    return Survey(labels, np.sum([one.weight_sums for one in found], axis=0), classes, class_sums)
+    classes, class_sums = class_totals(rows) if has_classes else (np.empty(0), np.empty(0))
+    return Survey(labels, np.sum(sums, axis=0), classes, class_sums)
 
 
-def _survey(part: Partition, has_classes: bool) -> Survey:
-    frame, weights = frames.as_frame(part.X), partition_weights(part)
-    classes, codes = np.empty(0), np.empty(0, np.intp)
-    if has_classes:
-        classes, codes = encode_classes(check_X_y(np.empty((part.rows, 1), bool), part.y)[1])
-    class_sums = np.bincount(codes, weights if has_classes else None)
-    labels = {} if frame is None else frames.find_labels(frame)
-    return Survey(labels, weight_sums(weights, part.rows), classes, class_sums)
+def _labels_and_weights(part: Partition) -> tuple[frames.Labels, np.ndarray]:
+    return frames.find_labels(part.X), weight_sums(partition_weights(part), part.rows)
 
 
 class Recipe(NamedTuple):
@@ -69,11 +61,8 @@ class Recipe(NamedTuple):
 
 
 def as_matrix(X: Any, y: Any, labels: frames.Labels, has_classes: bool) -> tuple[Any, np.ndarray]:
-    frame = frames.as_frame(X)
-    if frame is not None and frames.needs_encoding(frame, labels):
-        X = frames.encode(frame, labels)
     options = {"ensure_all_finite": False, "accept_sparse": "csr", "y_numeric": not has_classes}
-    return check_X_y(X, y, dtype=FLOATS, **options)
+    return labelled_rows(None, frames.encode(X, labels) if labels else X, y, **options)
 
 
 class _Owner:

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.class_weight import compute_class_weight
 
 from steepest.core.errors import SteepestError
+from steepest.core.validation import class_factors, with_class_weights
 
 MAX_ROWS = 250_000_000
 _MOST_REPEATS = 10
@@ -22,8 +22,7 @@ class Weighting(NamedTuple):
         repeats = np.ones(len(y), np.int32)
         if weights is not None and self.as_repeats:
             repeats, weights = weights.astype(np.int32), None
-        if self.by_class is not None:
-            weights = self.by_class[y.astype(np.intp)] * (1.0 if weights is None else weights)
+        weights = with_class_weights(weights, self.by_class, y)
         if weights is not None:
             repeats[weights == 0] = 0
         return repeats, weights
@@ -42,12 +41,5 @@ def choose_weighting(
     rows, total, fractions = sums
     if rows > MAX_ROWS:
         raise SteepestError(f"Trees take up to {MAX_ROWS:,} rows; got {rows:,.0f}.")
-    by_class = None
-    if class_weight is not None:
-        present = np.where(class_sums > 0, class_sums, np.finfo(float).eps * total)
-        by_class = compute_class_weight(
-            class_weight, classes=classes, y=classes, sample_weight=present
-        )
-        if by_class.min() < 0 or not by_class @ class_sums > 0:
-            raise SteepestError("class_weight must not be negative, nor zero for every row.")
+    by_class = class_factors(class_weight, classes, class_sums)
     return Weighting(not fractions and total <= min(_MOST_REPEATS * rows, MAX_ROWS), by_class)
