@@ -9,15 +9,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
+from numba import config, extending, types
+from numba.core import cgutils, codegen
 from numba.extending import models, register_model
 
 intrinsic: Any = extending.intrinsic  # Its annotation wants the typing context from callers.
-_HAS_AVX512 = llvmlite.binding.get_host_cpu_features().get("avx512f", False)
+# The target's features, not the host's: they name the cached code, which has the lanes built in.
+_FEATURES = getattr(config, "CPU_FEATURES", None)
+_HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
 LANES = 16 if _HAS_AVX512 else 8
 # Eight sums of this many lanes take half of the registers.
 WIDE_LANES = 32 if _HAS_AVX512 else 8
@@ -32,15 +33,17 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     return spare[start : start + size].reshape(shape)
 
 
-class _Vector(types.Type):
+class Vector(types.Type):
+    """Numba's type for so many lanes of float32."""
+
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         super().__init__(name=f"float32x{lanes}")
 
 
-@register_model(_Vector)
+@register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: _Vector) -> None:
+    def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
 
 
@@ -62,7 +65,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector:
 
 def _filler(lanes: int) -> Any:
     def fill(_: Any, value: Any) -> Any:
-        return _Vector(lanes)(types.float32), lambda _, b, __, args: _spread(b, args[0], lanes)
+        return Vector(lanes)(types.float32), lambda _, b, __, args: _spread(b, args[0], lanes)
 
     return intrinsic(fill)
 
@@ -97,7 +100,7 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
 @intrinsic
 def multiply_add(_: Any, factor: Any, vector: Any, addend: Any) -> Any:
     """``factor * vector + addend``, where ``factor`` is a number or a vector."""
-    is_vector = isinstance(factor, _Vector)
+    is_vector = isinstance(factor, Vector)
 
     def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
         left = args[0] if is_vector else _spread(builder, args[0], vector.lanes)
@@ -183,3 +186,6 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 3, 1)))
 
     return types.void(array, types.intp), build
+
+
+_Vector = Vector
