@@ -1,5 +1,6 @@
 """What all commands share: options, printing and progress. It imports nothing heavy at the top."""
 
+import ast
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
@@ -8,25 +9,51 @@ from typing import Annotated, Any
 
 import typer
 
+from steepest.core.errors import SteepestError
+
+
+def option(metavar: str, text: str, *flags: str, **limits: Any) -> Any:
+    """An option that takes a value. Its ``text`` names the default, after "Default:"."""
+    return typer.Option(*flags, metavar=metavar, help=text, show_default=False, **limits)
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Seed = Annotated[
-    int,
-    typer.Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Seed for random choices."),
+    int, option("N", "Seed for random choices. Default: 0.", "--seed", min=0, max=2**31 - 1)
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier result.")]
 OutDir = Annotated[
-    Path | None,
-    typer.Option(
-        "--out", metavar="DIR", help="Folder for the result. Default: a new one in runs/."
-    ),
+    Path | None, option("DIR", "Folder for the result. Default: a new one in runs/.", "--out")
 ]
 OutFile = Annotated[
     Path | None,
-    typer.Option(
-        "--out",
-        metavar="FILE",
-        help="File to write: .csv, .tsv, .xlsx, .parquet or .jsonl. "
+    option(
+        "FILE",
+        "File to write: .csv, .tsv, .xlsx, .parquet or .jsonl; - prints CSV. "
         "Default: a CSV file in a new folder in runs/.",
+        "--out",
+    ),
+]
+Features = Annotated[
+    list[str] | None, option("COLS", "Use only these columns: a,b or 'size*'.", "--features")
+]
+Drop = Annotated[list[str] | None, option("COLS", "Leave these columns out.", "--drop")]
+Scale = Annotated[
+    bool, typer.Option("--scale/--no-scale", help="Give every column of numbers the same spread.")
+]
+Memory = Annotated[
+    str | None,
+    option(
+        "SIZE",
+        "Read a large table in blocks, to stay within this, such as 4GB. "
+        "Default: 3/4 of the machine's.",
+        "--memory",
+    ),
+]
+Cluster = Annotated[
+    str | None,
+    option(
+        "ADDRESS", "Work on a Dask cluster: local, or a scheduler's tcp://host:port.", "--cluster"
     ),
 ]
 TableFile = Annotated[
@@ -36,26 +63,35 @@ TableFile = Annotated[
         help="A CSV, TSV, Excel, Parquet or JSON Lines table; or a folder or 'glob' of them.",
     ),
 ]
-Memory = Annotated[
-    str | None,
-    typer.Option(
-        "--memory",
-        metavar="SIZE",
-        help="Read a large table in blocks, to stay within this, such as 4GB. "
-        "Default: 3/4 of the machine's.",
-    ),
-]
-Cluster = Annotated[
-    str | None,
-    typer.Option(
-        "--cluster",
-        metavar="ADDRESS",
-        help="Work on a Dask cluster: local, or a scheduler's tcp://host:port.",
-    ),
-]
 ModelFile = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A saved model, or the folder that holds it.")
 ]
+
+
+def share_or_number(flag: str, text: str | None) -> Any:
+    """``3``, ``0.9`` or ``90%`` as a float, and ``None`` for an option that was not given."""
+    try:
+        return text and float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise SteepestError(
+            f"{flag} takes a number, or a share such as 5%; got {text!r}."
+        ) from None
+
+
+def pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
+    """``NAME=VALUE`` texts as keywords. A value is a Python literal, or else text."""
+    found = {}
+    for text in texts or ():
+        name, equals, value = map(str.strip, text.partition("="))
+        if not (name and equals):
+            raise SteepestError(f"{flag} takes NAME=VALUE; got {text!r}.")
+        try:
+            is_constant = value.lower() in ("true", "false", "none")
+            parsed = ast.literal_eval(value.capitalize() if is_constant else value)
+        except (ValueError, TypeError, SyntaxError, RecursionError):
+            parsed = value
+        found[name.replace("-", "_")] = parsed
+    return found
 
 
 def command_group(**settings: Any) -> typer.Typer:

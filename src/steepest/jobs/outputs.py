@@ -16,6 +16,7 @@ from steepest.core.errors import SteepestError
 
 RUNS = Path("runs")
 MODEL, REPORT, RESULT = "model.steepest", "report.html", "result.json"
+ROWS = "rows.csv"
 
 PathLike = str | os.PathLike[str]
 
@@ -24,7 +25,8 @@ class OutputFolder:
     """A job's folder. Make this before the work, so that a bad ``out`` is refused at once.
 
     Without ``out``, it is ``runs/NAME-1``, or the next free number. Other files in an existing
-    folder are left alone; ``files`` names those that mark an earlier result.
+    folder are left alone; ``files`` names those that mark an earlier result. Not even ``force``
+    replaces one of the job's ``inputs``.
     """
 
     def __init__(
@@ -33,7 +35,9 @@ class OutputFolder:
         name: str = "result",
         force: bool = False,
         files: Sequence[str] = (MODEL, REPORT, RESULT),
+        inputs: Sequence[Any] = (),
     ) -> None:
+        self._inputs = inputs
         self._name = name if out is None else None
         self._force = force and out is not None
         self.path = _free_folder(name) if out is None else Path(out)
@@ -75,7 +79,7 @@ class OutputFolder:
 
     def _refuse_to_replace(self, names: Sequence[str]) -> None:
         for name in names:
-            check_output_file(self.path / name, self._force)
+            check_output_file(self.path / name, self._force, self._inputs)
 
 
 def check_output_file(path: PathLike, force: bool = False, inputs: Sequence[Any] = ()) -> None:
@@ -104,7 +108,8 @@ def _files_of(source: PathLike) -> list[Path]:
 
 def run_name(source: Any, job: str = "") -> str:
     """A name for a new folder: ``houses`` or ``houses-cluster`` for ``data/houses.csv.gz``."""
-    stem = Path(source).name.split(".")[0][:60] if isinstance(source, str | os.PathLike) else ""
+    is_path = isinstance(source, str | os.PathLike)
+    stem = os.path.basename(os.path.abspath(source)).split(".")[0][:60] if is_path else ""
     stem = re.split(r"[-_ ]*[*?]", stem)[0]  # Of a glob.
     return "-".join(filter(None, [stem, job])) or "result"
 

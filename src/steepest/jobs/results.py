@@ -1,0 +1,86 @@
+"""What every job that fits a model returns, and the folder that it is saved as."""
+
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import steepest
+from steepest.jobs.outputs import (
+    MODEL,
+    REPORT,
+    RESULT,
+    OutputFolder,
+    PathLike,
+    plain,
+    run_name,
+    write_json,
+)
+from steepest.report import Report
+from steepest.storage import save
+
+if TYPE_CHECKING:
+    from steepest.tables import Note
+
+
+class Reported:
+    """Anything with a report, which it shows as text at a prompt and as a page in a notebook."""
+
+    def report(self) -> Report:
+        """The page of report.html. Its summary is what the terminal shows."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.report().to_text()
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Result(Reported):
+    """A job's outcome: ``model`` is ready to use, and ``save`` writes what the command writes.
+
+    ``file`` is the input's path, if it had one. ``notes`` are the job's own decisions, and
+    ``reading`` those of the table's reader.
+    """
+
+    job: ClassVar[str]
+    model: Any
+    file: str | None = None
+    seed: int = 0
+    seconds: float = 0.0
+    notes: list["Note"] = field(default_factory=list)
+    reading: list["Note"] = field(default_factory=list)
+
+    def facts(self) -> dict[str, Any]:
+        """The keys of result.json that are particular to the job."""
+        raise NotImplementedError
+
+    def write_more(self, folder: Path) -> None:
+        """Write the job's own files, if it has any, beside the model."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of result.json."""
+        about = {"steepest": steepest.__version__, "job": self.job, "file": self.file}
+        notes = {name: list(map(asdict, getattr(self, name))) for name in ("notes", "reading")}
+        return plain(about | self.facts() | notes | {"seed": self.seed, "seconds": self.seconds})
+
+    def save(self, out: PathLike | OutputFolder | None = None, *, force: bool = False) -> Path:
+        """Write the result's files, all or none, and return their folder.
+
+        Without ``out``, that is a new one in ``runs/``. Only ``force`` replaces an earlier result.
+        """
+        if not isinstance(out, OutputFolder):
+            out = OutputFolder(out, run_name(self.file, self.job), force, inputs=[self.file])
+        with out.writing() as stage:
+            save(self.model, stage / MODEL)
+            self.write_more(stage)
+            write_json(self.to_dict(), stage / RESULT)
+            self.report().save(stage / REPORT)
+        return out.path
+
+
+def path_of(data: Any) -> str | None:
+    """For ``Result.file``."""
+    return os.fspath(data) if isinstance(data, str | os.PathLike) else None
