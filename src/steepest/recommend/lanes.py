@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from steepest.core.vectors import _Vector, aligned_zeros
+from steepest.core.vectors import Vector, aligned_zeros
 
 GROUP = 16
 
@@ -25,7 +25,7 @@ def width_of(matrix: np.ndarray) -> tuple[int, ...]:
 
 def _zero_row(_: Any, width: Any) -> Any:
     lanes = GROUP * len(width)
-    return _Vector(lanes)(width), lambda *_: ir.VectorType(ir.FloatType(), lanes)(None)
+    return Vector(lanes)(width), lambda *_: ir.VectorType(ir.FloatType(), lanes)(None)
 
 
 zero_row: Any = intrinsic(_zero_row)
