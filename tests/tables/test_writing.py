@@ -68,15 +68,28 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, suffix):
     assert path.read_text() == "earlier"
 
 
-def test_added_numbers_follow_the_decimal_commas_of_echoed_cells(tmp_path):
-    rows = pl.DataFrame({"kg": ["2,6", "-200", None], "predicted": [2.75, -0.5, 1.0]})
-    write_table(rows, tmp_path / "out.csv")
+def test_added_numbers_follow_the_decimal_mark_of_the_source(tmp_path, load):
+    table = load("kg;n\n2,6;1\n-200;2\nNA;3\n")
+    rows = table.cells.drop("n").with_columns(predicted=pl.Series([2.75, -0.5, 1.0]))
+    write_table(rows, tmp_path / "out.csv", table.decimal)
     lines = (tmp_path / "out.csv").read_text("utf-8-sig").splitlines()
-    assert lines == ["kg;predicted", "2,6;2,75", "-200;-0,5", ";1,0"]
-    write_table(rows, tmp_path / "out.xlsx")
-    assert pl.read_excel(tmp_path / "out.xlsx")["kg"].to_list() == [2.6, -200, None]
+    assert lines == ["kg;predicted", "2,6;2,75", "-200;-0,5", "NA;1,0"]
+    write_table(rows, tmp_path / "out.xlsx", table.decimal)
+    sheet = zipfile.ZipFile(tmp_path / "out.xlsx").read("xl/worksheets/sheet1.xml").decode()
+    assert "<v>2.6</v>" in sheet
+    assert "<v>-200</v>" in sheet
 
 
-def test_thousands_marks_are_not_taken_for_decimal_commas(tmp_path):
-    write_table(pl.DataFrame({"price": ["1,234", "950"], "p": [0.5, 1.5]}), tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text("utf-8-sig").splitlines()[1] == '"1,234",0.5'
+@pytest.mark.parametrize(
+    ("text", "decimal"),
+    [
+        ("kg;n\n1,234;1\n", ","),
+        ("kg;n\n2;1\n", ","),
+        ('kg,n\n"2,5",1\n', ","),
+        ("kg;n\n2.5;1\n", "."),
+        ("kg,n\n2,1\n", "."),
+        ('kg,n\n"1,234.5",1\n', "."),
+    ],
+)
+def test_new_rows_have_their_own_decimal_mark(load, text, decimal):
+    assert load(text, load("kg;n\n2,6;1\n3;2\n").schema).decimal == decimal

@@ -41,6 +41,7 @@ class Table:
     marked: by column, how many missing markers were met.
     unseen: by column, how many rows hold a category that the given schema lacks.
     unreadable: by column, how many cells are missing because they could not be read.
+    decimal: the source's decimal mark, for ``write_table``.
     """
 
     frame: pl.DataFrame
@@ -51,6 +52,7 @@ class Table:
     marked: dict[str, int]
     unseen: dict[str, int]
     unreadable: dict[str, int]
+    decimal: str = "."
 
 
 def read_table(path: Any, schema: Schema | None = None, **overrides: Any) -> pl.DataFrame:
@@ -115,7 +117,18 @@ def load_table(
         features = pl.DataFrame([kept.get(values.name, values) for values in frame])
     notes = [*raw.notes, *notes, *notes_on_values(read, marked)]
     lost = {column.name: one.unreadable.total() for column, one in read if one.unreadable}
-    return Table(frame, schema, tuple(notes), raw.cells, features, marked, unseen, lost)
+    marks = [
+        column.decimal
+        for column, _ in read
+        if column.decimal and (raw.delimiter == ";" or _is_spelled_with(cells[column.name], column))
+    ]
+    decimal = "," if 2 * marks.count(",") > len(marks) else "."
+    return Table(frame, schema, tuple(notes), raw.cells, features, marked, unseen, lost, decimal)
+
+
+def _is_spelled_with(cells: Cells, column: Column) -> bool:
+    """Whether the column's decimal mark is its own, and not just the training file's."""
+    return column.decimal == "." or (not cells.native and not cells.numbers.plain)
 
 
 def _match_names(found: list[str], schema: Schema, optional: Collection[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A table too large for memory: a sample to type it and to choose by, and blocks for the rest."""
 
 import contextlib
+import functools
 import math
 import os
 import threading
@@ -90,7 +91,9 @@ class _Reader:
     first: Path
     types: dict[str, Any]
 
-    def cells(self, piece: Piece, options: ReadOptions, schema: Schema, echo: bool) -> RawTable:
+    def cells(
+        self, piece: Piece, options: ReadOptions, schema: Schema | None, echo: bool
+    ) -> RawTable:
         table = piece.read(options, schema, (), echo)
         cells = self.files.with_folder_columns(table.cells, piece.path)
         if echo:
@@ -163,6 +166,15 @@ class Stream:
         else:
             types = dict.fromkeys(first_cells(first).columns, pl.String)
         self._reader = _Reader(files, first.path, types)
+        self._schema = schema
+
+    @functools.cached_property
+    def decimal(self) -> str:
+        """The table's decimal mark: that of the sample, or else of the first piece."""
+        piece = next(iter(self._pieces))
+        with _reading(piece):
+            raw = self._reader.cells(piece, self._options, self._schema, True)
+            return load_table(raw, self._schema, self._options, use=()).decimal
 
     def sample(self, seed: int, extra_features: int = 0, **typing: Any) -> Table:
         """As many rows as a job can work on in memory, typed by ``load_table(**typing)``."""
@@ -191,6 +203,7 @@ class Stream:
         table = typed(size) if size < reservoir.size else table
         # The schema now holds these, and a block may lack the columns that they name.
         self._options = replace(self._options, types={}, missing=(), keep=())
+        self.decimal = table.decimal
         return table
 
     def _sample_size(self, row_bytes: float) -> int:

@@ -17,6 +17,8 @@ LOOSE_TRUTH = {
 }
 # Scripts that put no spaces between words: kana and Chinese characters.
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+# How a cell begins that a spreadsheet would run. In a CSV file an apostrophe before it stops that.
+FORMULA = r"(?:\s*[=+\-@＝＋－＠]|[\t\r])"
 _INVISIBLE = {0: None, 0x200B: None, 0xFEFF: None, 0xA0: " ", 0x202F: " "}
 _WHOLE = re.compile(r"([+-]?)0*([0-9]+)(?:\.0*)?")
 

@@ -1,5 +1,7 @@
 """Write a table so that a spreadsheet shows what it holds, and runs none of it."""
 
+import codecs
+import functools
 import gzip
 import io
 import itertools
@@ -8,7 +10,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 
@@ -16,15 +18,21 @@ from steepest.core.errors import SteepestError
 from steepest.core.files import written_atomically
 from steepest.tables.cells import cell_text
 from steepest.tables.series import require_engine
+from steepest.tables.words import FORMULA
 
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet", ".jsonl")
-_STARTS_FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r])"
+_NEEDS_APOSTROPHE = f"^'*{FORMULA}"  # Those that it has are doubled, as the reader removes one.
 _SIGNED_NUMBER = (
-    r"^\s*(?:-+|[+-] ?[$€£¥]?[0-9.,][0-9.,' \u00a0\u202f]*(?:[eE][+-]?[0-9]+)? ?[%$€£¥]?)\s*$"
+    r"^ *(?:-+|[+-] ?[$€£¥]?"
+    r"(?:(?:[0-9]{1,3}(?:[.,' \u00a0\u202f][0-9]{2,3})*[.,' \u00a0\u202f][0-9]{3}"
+    r"|[0-9]+)(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]+)? ?[%$€£¥]?) *$"
 )
 # What a spreadsheet can hold as a number without changing it: no leading zero, 15 digits at most.
-_PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?$"
-_COMMA_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:,[0-9]+)?$"
+_PLAIN_NUMBER = {
+    mark: rf"^ *-?(?:0|[1-9][0-9]{{0,14}})(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]{{1,2}})? *$"
+    for mark in ".,"
+}
+_FIRST_SHEET_YEAR = 1900
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 
@@ -39,50 +47,83 @@ def check_table_path(path: str | os.PathLike[str]) -> str:
     return suffix
 
 
-def write_table(frame: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> None:
+def write_table(
+    frame: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.PathLike[str], decimal: str = "."
+) -> None:
     """Write the whole file or none of it, in the format that its suffix names.
 
-    CSV and TSV are UTF-8 with a byte-order mark, without which Excel garbles Chinese. In place of
-    a frame, blocks of rows are written in turn.
+    Parameters
+    ----------
+    frame
+        A Polars frame, or blocks of rows to write in turn.
+    path
+        Ends in .csv, .tsv (either with .gz), .xlsx, .parquet or .jsonl. CSV and TSV are UTF-8 with
+        a byte-order mark, without which Excel garbles Chinese.
+    decimal
+        The decimal mark, such as the ``Table.decimal`` of the cells that are written again. With
+        ``","`` a CSV file has semicolons.
     """
     suffix = check_table_path(path)
     require_engine("Writing a table")
     with written_atomically(path) as temporary:
         try:
-            blocks = iter([frame] if isinstance(frame, pl.DataFrame) else frame)
+            blocks = _blocks(frame)
             if suffix == ".parquet":
                 _sink_parquet(blocks, temporary)
             elif suffix == ".xlsx":
-                _write_workbook(_flat(_at_most_a_sheet(blocks)), temporary)
+                _write_workbook(_flat(_at_most_a_sheet(blocks)), temporary, decimal)
+            elif suffix == ".jsonl":
+                with temporary.open("wb") as file:
+                    for block in blocks:
+                        block.write_ndjson(file)
             else:
-                with (
-                    gzip.open(temporary, "wb", 3)
-                    if suffix.endswith(".gz")
-                    else temporary.open("wb") as file
-                ):
-                    _write_lines(blocks, file, suffix)
+                opener: Any = (
+                    functools.partial(gzip.open, compresslevel=3) if ".gz" in suffix else open
+                )
+                with opener(temporary, "wb") as file:
+                    file.write(codecs.BOM_UTF8)
+                    write_csv(blocks, file, decimal, tabs=".tsv" in suffix)
         except pl.exceptions.ComputeError as error:  # Polars reports a full disk in this way too.
             raise OSError(str(error)) from error
 
 
-def _write_lines(blocks: Iterator[pl.DataFrame], file: Any, suffix: str) -> None:
-    for number, block in enumerate(blocks):
-        if suffix == ".jsonl":
-            block.write_ndjson(file)
-            continue
-        if number == 0:  # Our numbers must open in the same spreadsheet as the user's own.
-            commas = any(map(_has_decimal_commas, block))
-            delimiter = "\t" if ".tsv" in suffix else ";" if commas else ","
-        file.write(csv_bytes(block, delimiter, not number, not number, commas))
+def _blocks(frame: pl.DataFrame | Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    return iter([frame] if isinstance(frame, pl.DataFrame) else frame)
 
 
-def _has_decimal_commas(column: pl.Series) -> bool:
-    """Whether echoed cells are mostly numbers, some with a comma that cannot mark thousands."""
-    if column.dtype != pl.String:
-        return False
-    cells = column.head(2000).drop_nulls()
-    mostly_numbers = 2 * cells.str.contains(_COMMA_NUMBER).sum() > len(cells)
-    return mostly_numbers and cells.str.contains(r"^-?[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})$").any()
+def write_csv(
+    frame: pl.DataFrame | Iterable[pl.DataFrame],
+    file: IO[bytes],
+    decimal: str = ".",
+    tabs: bool = False,
+) -> None:
+    """Write to an open file. Text that a spreadsheet would run gets an apostrophe before it."""
+    for number, block in enumerate(_blocks(frame)):
+        buffer = io.BytesIO()  # Polars would write past a wrapper such as gzip's, to its file.
+        pl.DataFrame(list(map(_for_csv, _flat(block)))).write_csv(
+            buffer,
+            separator="\t" if tabs else ";" if decimal == "," else ",",
+            include_header=not number,
+            time_format="%T%.f",
+            decimal_comma=decimal == ",",
+        )
+        file.write(buffer.getbuffer())
+
+
+def _for_csv(column: pl.Series) -> pl.Series:
+    name = column.name
+    if column.dtype == pl.String and (risky := column.str.contains(_NEEDS_APOSTROPHE)).any():
+        risky &= ~column.str.contains(_SIGNED_NUMBER)
+        column = ("'" + column).zip_with(risky.fill_null(False), column)
+    if isinstance(column.dtype, pl.Datetime):  # Spreadsheets do not know ISO's T.
+        column = column.dt.to_string("%F %T%.f" + "%:z" * bool(column.dtype.time_zone))
+    is_formula = re.match(_NEEDS_APOSTROPHE, name) and not re.match(_SIGNED_NUMBER, name)
+    return column.alias("'" + name if is_formula else name)
+
+
+def csv_bytes(frame: pl.DataFrame, header: bool = True) -> bytes:
+    write_csv(frame, buffer := io.BytesIO())
+    return buffer.getvalue() if header else buffer.getvalue().partition(b"\n")[2]
 
 
 def _sink_parquet(blocks: Iterator[pl.DataFrame], path: Path) -> None:
@@ -107,36 +148,6 @@ def _at_most_a_sheet(blocks: Iterator[pl.DataFrame]) -> pl.DataFrame:
     return rows
 
 
-def csv_bytes(
-    frame: pl.DataFrame,
-    delimiter: str = ",",
-    mark: bool = False,
-    header: bool = True,
-    commas: bool = False,
-) -> bytes:
-    """The table as CSV. Text that a spreadsheet would run gets an apostrophe before it."""
-    columns = []
-    for column in _flat(frame):
-        if column.dtype == pl.String and (risky := column.str.contains(_STARTS_FORMULA)).any():
-            risky &= ~column.str.contains(_SIGNED_NUMBER)
-            column = ("'" + column).zip_with(risky.fill_null(False), column).alias(column.name)
-        if isinstance(column.dtype, pl.Datetime):  # Spreadsheets do not know ISO's T.
-            column = column.dt.to_string("%F %T%.f" + "%:z" * bool(column.dtype.time_zone))
-        name = column.name
-        is_formula = re.match(_STARTS_FORMULA, name) and not re.match(_SIGNED_NUMBER, name)
-        columns.append(column.alias("'" + name) if is_formula else column)
-    buffer = io.BytesIO()
-    pl.DataFrame(columns).write_csv(
-        buffer,
-        separator=delimiter,
-        include_bom=mark,
-        include_header=header,
-        time_format="%T%.f",
-        decimal_comma=commas,
-    )
-    return buffer.getvalue()
-
-
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame with text in place of the types that cells cannot hold."""
 
@@ -150,7 +161,7 @@ def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(list(map(flat, frame)))
 
 
-def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
+def _write_workbook(frame: pl.DataFrame, path: Path, decimal: str) -> None:
     import xlsxwriter
 
     longest = max(
@@ -176,7 +187,7 @@ def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
         )
         sheet.write_string(0, position, name)
     sheet.freeze_panes(1, 0)
-    for row, cells in enumerate(pl.DataFrame(list(map(_for_sheet, frame))).iter_rows(), 1):
+    for row, cells in enumerate(zip(*(_for_sheet(one, decimal) for one in frame), strict=True), 1):
         for position, cell in enumerate(cells):
             if isinstance(cell, str):
                 sheet.write_string(row, position, cell)  # Never a formula or a link.
@@ -189,12 +200,19 @@ def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
     path.write_bytes(buffer.getvalue())
 
 
-def _for_sheet(column: pl.Series) -> pl.Series:
-    """Numbers that were echoed as text become numbers; ids too long for a number become text."""
-    if column.dtype == pl.String and column.str.contains(_PLAIN_NUMBER).all():
-        return column.cast(pl.Float64)
-    if _has_decimal_commas(column) and column.str.contains(_COMMA_NUMBER).all():
-        return column.str.replace(",", ".").cast(pl.Float64)
-    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any():
+def _for_sheet(column: pl.Series, decimal: str) -> Iterable[Any]:
+    """Numbers that were echoed as text become numbers; what a sheet cannot hold becomes text."""
+    dtype = column.dtype
+    if dtype == pl.String:
+        plain = column.str.contains(_PLAIN_NUMBER[decimal])
+        # Codes such as 0150 and 2750 stay together as text.
+        if 2 * plain.sum() >= column.count() and (plain | ~column.str.contains("^[0-9]+$")).all():
+            return (
+                float(cell.replace(",", ".")) if is_number else cell
+                for cell, is_number in zip(column, plain, strict=True)
+            )
+    too_long = dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any()
+    too_early = dtype in (pl.Date, pl.Datetime) and (column.dt.year() < _FIRST_SHEET_YEAR).any()
+    if too_long or too_early:
         return column.cast(pl.String)
-    return column.fill_nan(None) if column.dtype.is_float() else column
+    return column.fill_nan(None) if dtype.is_float() else column
