@@ -39,7 +39,7 @@ def _fashion(odd: int) -> Labelled:
 def wider_sets() -> Iterator[Labelled]:
     """One class of a public table is the anomaly. The default was chosen with these in view."""
     X, y = datasets.load_digits(return_X_y=True)
-    for digit in (0, 3, 8):
+    for digit in (0, 3, 8, 4, 7):
         yield f"digits: {digit}", X, y == digit
     X, y = datasets.load_breast_cancer(return_X_y=True)
     yield "breast cancer: malignant", X, y == 0
@@ -49,22 +49,32 @@ def wider_sets() -> Iterator[Labelled]:
     yield _from_r("modeldata", "mlc_churn", "churn", "yes")
     yield _from_r("modeldata", "hpc_data", "class", "L")
     yield _from_r("DAAG", "spam7", "yesno", "y")
-    yield _fashion(8)
-
-
-def untouched_sets() -> Iterator[Labelled]:
-    """More of the same kind, first scored after the default was fixed."""
-    X, y = datasets.load_digits(return_X_y=True)
-    for digit in (4, 7):
-        yield f"digits: {digit}", X, y == digit
-    yield _fashion(5)
-    yield _fashion(1)
+    yield from map(_fashion, (8, 5, 1))
     yield _from_r("modeldata", "ad_data", "Class", "Impaired")
     yield _from_r("modeldata", "credit_data", "Status", "bad")
     yield _from_r("modeldata", "lending_club", "Class", "bad")
     yield _from_r("ISLR", "Caravan", "Purchase", "Yes")
     yield _from_r("ggplot2", "diamonds", "cut", "Fair")
     yield _from_r("dslabs", "olive", "area", "Sicily")
+
+
+def untouched_sets() -> Iterator[Labelled]:
+    """More of the same kind, first scored after the default was fixed."""
+    X, y = datasets.load_digits(return_X_y=True)
+    yield "digits: 5", X, y == 5
+    yield _fashion(7)
+    yield _from_r("modeldata", "attrition", "Attrition", "Yes")
+    yield _from_r("modeldata", "pd_speech", "class", "control")
+    yield _from_r("MASS", "Pima.te", "type", "Yes")
+    yield _from_r("MASS", "fgl", "type", "Head")
+    yield _from_r("ISLR", "College", "Private", "No")
+    yield _from_r("ISLR", "Default", "default", "Yes")
+    yield _from_r("openintro", "email", "spam", 1)
+    yield _from_r("palmerpenguins", "penguins", "species", "Chinstrap")
+    wine = pd.read_csv(DATA / "tabular/winequality-red.csv", sep=";")
+    yield "red wine: poor", wine.to_numpy(float)[:, :-1], wine["quality"].to_numpy() <= 4
+    bank = pd.read_csv(DATA / "tabular/bank-additional.csv", sep=";")
+    yield "bank: yes", bank.select_dtypes("number").to_numpy(float), bank["y"].to_numpy() == "yes"
 
 
 def split(

@@ -3,10 +3,14 @@
 from functools import partial
 
 import numpy as np
+from sklearn.covariance import EmpiricalCovariance
+from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
+from sklearn.mixture import GaussianMixture
 
 from benchmarks import anomaly_sets
-from benchmarks.harness import OURS, race, ratio_row
+from benchmarks.harness import OURS, THREADS, race, ratio_row
+from benchmarks.shapes import Subject, shape_cases
 from benchmarks.suites.cluster import blobs
 from steepest.anomaly import GaussianDetector
 
@@ -56,8 +60,6 @@ def false_alarms():
 
 def speed(rows: int, features: int):
     """PyOD's KNN is left out: its time grows with the square of the rows."""
-    from sklearn.ensemble import IsolationForest
-
     X = blobs(rows, features, 10).astype(np.float64)
     X[:, ::3] = np.exp(X[:, ::3] / 2)
     contenders = {
@@ -68,12 +70,67 @@ def speed(rows: int, features: int):
     yield ratio_row(f"Fit and score {rows:,} x {features}", race(contenders))
 
 
+class Neighbours:
+    """PyOD's KNN under scikit-learn's names."""
+
+    def fit(self, X, y=None):
+        from pyod.models.knn import KNN
+
+        self.model = KNN(n_jobs=THREADS).fit(X)
+        return self
+
+    def score_samples(self, X):
+        return -self.model.decision_function(X)
+
+
+class Covariance(EmpiricalCovariance):
+    def score_samples(self, X):
+        return -0.5 * self.mahalanobis(X)
+
+
+def swap_auc(model, X, _) -> float:
+    """The ROC AUC for rows that have every other column from another row."""
+    normal = np.array(X[:1000])
+    swapped = np.where(np.arange(normal.shape[1]) % 2, normal[::-1], normal)
+    scores = model.score_samples(np.vstack([swapped, normal]))
+    return roc_auc_score(np.arange(len(scores)) >= len(normal), scores)
+
+
+def shapes(name: str, ours, peers: dict, **sizes):
+    return shape_cases(
+        Subject(name, {OURS: ours, **peers}, None, "score_samples", swap_auc, **sizes)
+    )
+
+
+def plain(model: str, **settings):
+    """The peers' work and no more: they correct no skew and choose no ε."""
+    return partial(GaussianDetector, model, unskew=False, log_epsilon=0.0, **settings)
+
+
+FOREST = {"isolation forest": partial(IsolationForest, random_state=0)}
+# KNN is the faster peer only on few rows.
+WITH_KNN = shapes("detector", GaussianDetector, FOREST | {"KNN": Neighbours})
 CASES = {
     "quality-shared": partial(quality, "Nine from ADBench", anomaly_sets.shared_sets, 3),
-    "quality-wider": partial(quality, "Ten wider", anomaly_sets.wider_sets, 1),
-    "quality-untouched": partial(quality, "Ten untouched", anomaly_sets.untouched_sets, 1),
+    "quality-wider": partial(quality, "Twenty wider", anomaly_sets.wider_sets, 1),
+    "quality-untouched": partial(quality, "Twelve untouched", anomaly_sets.untouched_sets, 3),
     "false-alarms": false_alarms,
     "speed-100k": partial(speed, 100_000, 30),
     "speed-5k": partial(speed, 5000, 10),
     "speed-wide": partial(speed, 20_000, 200),
+    **shapes("detector", GaussianDetector, FOREST),
+    **{name: case for name, case in WITH_KNN.items() if name.endswith(("200", "wide", "saved"))},
+    **shapes(
+        "per-feature",
+        plain("per-feature"),
+        {"GaussianMixture": partial(GaussianMixture, covariance_type="diag", init_params="random")},
+    ),
+    **shapes("full", plain("full"), {"EmpiricalCovariance": Covariance}, wide=(2000, 500)),
+    **shapes(
+        "mixture",
+        plain("mixture", n_components=4),
+        {"GaussianMixture": partial(GaussianMixture, 4, random_state=0)},
+        usual=(10_000, 12),
+        wide=(2000, 100),
+    ),
 }

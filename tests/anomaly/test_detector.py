@@ -13,6 +13,7 @@ import steepest
 from steepest.anomaly import GaussianDetector
 from steepest.anomaly.detector import MODELS
 from steepest.anomaly.epsilon import for_best_f1, for_false_alarm_rate
+from steepest.anomaly.mixture import Mixture
 from steepest.anomaly.skew import Unskew
 from steepest.core.errors import SteepestError
 
@@ -170,3 +171,40 @@ def test_a_rare_yes_does_not_outweigh_a_wild_number():
     X = np.c_[servers(3000), np.arange(3000) % 500 == 0]
     rare, wild = GaussianDetector().fit(X).score_samples([[50, 40, 1, 0, 1], [50, 40, 1, 8, 0]])
     assert rare > wild
+
+
+@pytest.mark.parametrize("shape", [(70,), (70, 70), (3, 70, 70)])
+def test_every_kind_of_mixture_is_its_formula(shape):
+    rng = np.random.default_rng(0)
+    W = 1 + rng.random(70) if len(shape) == 1 else np.triu(rng.normal(0, 0.1, shape)) + np.eye(70)
+    mixture = Mixture(np.array([0.2, 0.3, 0.5]), rng.normal(0, 0.2, (3, 70)), W)
+    each = np.broadcast_to(np.diag(W) if W.ndim == 1 else W, (3, 70, 70))
+    Z = rng.normal(size=(20, 70))
+    logs = [
+        np.log(share) + stats.multivariate_normal(mean, np.linalg.inv(one @ one.T)).logpdf(Z)
+        for share, mean, one in zip(mixture.shares, mixture.means, each, strict=True)
+    ]
+    np.testing.assert_allclose(mixture.log_density(Z), np.logaddexp.reduce(logs))
+    likeliest = np.argmax(logs, axis=0)
+    white = np.einsum("ri,rij->rj", Z - mixture.means[likeliest], each[likeliest])
+    np.testing.assert_allclose(mixture.blame(Z).sum(axis=1), 0.5 * (white**2).sum(axis=1))
+
+
+def test_a_wide_table_still_shows_an_odd_combination():
+    rng = np.random.default_rng(0)
+    X = np.c_[servers(1500), rng.normal(size=(1500, 140))]
+    X[:, 1] = X[:, 0] + rng.normal(0, 0.3, 1500)
+    detector, rows = GaussianDetector().fit(X), X[[0, 0]]
+    rows[:, :2] = (35, 35), (35, 65)
+    usual, odd = detector.score_samples(rows)
+    assert odd < usual - 3
+    assert set(np.argsort(detector.explain(rows)[1])[-2:]) == {0, 1}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_memory_order_and_a_single_row_change_nothing(model):
+    X = servers(300)
+    scores = GaussianDetector(model, n_components=2).fit(X).score_samples(X)
+    other = GaussianDetector(model, n_components=2).fit(np.asfortranarray(X))
+    np.testing.assert_allclose(other.score_samples(np.asfortranarray(X)), scores)
+    np.testing.assert_allclose(other.score_samples(X[7:8]), scores[7])

@@ -9,7 +9,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from steepest.anomaly import density, epsilon
-from steepest.anomaly.fitting import Recipe, fit_density, fit_gaussian
+from steepest.anomaly.ensemble import covariance_count, fit_ensemble
+from steepest.anomaly.fitting import Recipe, fit_gaussian, fit_mixture
+from steepest.anomaly.skew import SAMPLE_ROWS, Unskew
+from steepest.anomaly.trimming import Trimmed
 from steepest.core.errors import SteepestError
 from steepest.core.lazy import by_partition, computed
 from steepest.core.partition_inputs import partition_moments, unlabelled_rows
@@ -33,7 +36,7 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
         ``"per-feature"``: one Gaussian a feature, with the variance's divisor m, multiplied.
         ``"full"``: one Gaussian with a full covariance, which sees odd combinations.
         ``"mixture"``: several of those, fitted by EM, for normal rows with several modes.
-        ``"ensemble"``: a weighted geometric mean of the first and of three mixtures.
+        ``"ensemble"``: a weighted geometric mean of the first and of several mixtures.
     n_components
         The Gaussians of ``"mixture"``. ``None`` chooses up to 16 by BIC.
     unskew
@@ -83,30 +86,36 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
         sums = rows.sum(partition_moments, True, self.n_jobs)
         recipe = self._recipe(rows.rows, rows.features)
         is_large, is_single = rows.rows >= _ROWS_TO_HOLD_OUT, self.model in ("per-feature", "full")
-        by_sums = is_large and is_single and not recipe.trim
-        wanted = max(20_000, int(min(50 / self.false_alarm_rate, rows.rows)))
-        held = min(rows.rows // 4, wanted) if is_large else 0
-        order = _shuffled(rows.rows, held + self._sample_size(rows, by_sums), recipe.seed)
-        X = rows.take(order).X
+        by_folds = self.log_epsilon is None and not is_large
+        by_sums = is_single and not (recipe.trim or by_folds)
+        held = 0
+        if is_large and not (is_single and self.log_epsilon is not None):
+            held = int(min(rows.rows // 4, max(_ROWS_TO_HOLD_OUT, 50 / self.false_alarm_rate)))
+        sample = SAMPLE_ROWS * recipe.unskew if by_sums else self._sample_size(rows)
+        order = _shuffled(rows.rows, held + sample, recipe.seed)
+        X = np.ascontiguousarray(rows.take(order).X) if len(order) else np.empty((0, rows.features))
+
+        def fitted(left_out: int) -> list[density.View]:
+            if not by_sums:
+                return _fit_density(X[left_out:], recipe)
+            unskew = Unskew.fit(X[held:]) if recipe.unskew else None
+            return fit_gaussian(rows, unskew, recipe, order[:left_out] if left_out else None)
+
         with serial_blas():
-            if by_sums:
-                self.views_ = fit_gaussian(rows, X[held:], recipe, left_out=order[:held])
-            else:
-                self.views_ = fit_density(X[held:], recipe)
+            self.views_ = fitted(held)
             self.n_components_ = sum(len(m.shares) for view in self.views_ for m in view.mixtures)
             if self.log_epsilon is not None:
                 self.offset_ = float(self.log_epsilon)
             else:
-                if is_large:
-                    scores = density.log_density(self.views_, X[:held], self.n_jobs)
-                else:
-                    scores = self._out_of_fold(X, recipe)
-                self.offset_ = epsilon.for_false_alarm_rate(
-                    scores, self.false_alarm_rate, recipe.trim
+                scores = (
+                    self._out_of_fold(X, recipe)
+                    if by_folds
+                    else density.log_density(self.views_, X[:held], self.n_jobs)
                 )
-            if is_large and is_single:
-                # So few parameters cannot overfit that many rows, and ε stays true.
-                self.views_ = fit_gaussian(rows, X, recipe) if by_sums else fit_density(X, recipe)
+                rate = self.false_alarm_rate
+                self.offset_ = epsilon.for_false_alarm_rate(scores, rate, recipe.trim)
+            if held and is_single:  # So few parameters cannot overfit that many rows: ε stays true.
+                self.views_ = fitted(0)
         self.mean_, self.var_ = sums.mean, sums.scatter / sums.weight
         return self
 
@@ -114,8 +123,7 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
     def score_samples(self, X: Any) -> np.ndarray:
         """log p(x): higher is more normal."""
         X = rows_to_predict(self, X)
-        with serial_blas():
-            return density.log_density(self.views_, X, self.n_jobs)
+        return density.log_density(self.views_, X, self.n_jobs)
 
     @by_partition
     def decision_function(self, X: Any) -> np.ndarray:
@@ -131,8 +139,7 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
     def explain(self, X: Any) -> np.ndarray:
         """How much each feature lowers each row's score: (rows, features)."""
         X = rows_to_predict(self, X)
-        with serial_blas():
-            return density.blame(self.views_, X, self.n_jobs)
+        return density.blame(self.views_, X, self.n_jobs)
 
     def choose_epsilon(self, X: Any, y: Any) -> "GaussianDetector":
         """Set ε for the best F1 on validation rows.
@@ -154,22 +161,27 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
     def unskew_(self) -> Any:
         return self.views_[-1].unskew
 
-    def _sample_size(self, rows: Partitions, by_sums: bool) -> int:
+    def _check_loaded(self) -> None:
+        for view in vars(self).get("views_", ()):
+            widths = {len(view.mean), len(view.scale), *(m.means.shape[1] for m in view.mixtures)}
+            if widths != {self.n_features_in_} or len(view.mixtures) != len(view.weights):
+                raise SteepestError("its densities do not fit its features")
+
+    def _sample_size(self, rows: Partitions) -> int:
         """How many rows the fit needs as one array."""
-        if by_sums:
-            return 2000  # To judge the skew.
         # More rows than these would not improve mixtures of a fixed size.
-        enough = max(20_000, 100 * rows.features)
+        enough = max(_ROWS_TO_HOLD_OUT, 40 * rows.features)
         if self.model == "ensemble":
             return enough
         return rows.rows if rows.whole else max(enough, _MOST_SAMPLE_CELLS // rows.features)
 
     def _out_of_fold(self, X: np.ndarray, recipe: Recipe) -> np.ndarray:
         folds = np.arange(len(X)) % _FOLDS
-        recipe = replace(recipe, components=self.n_components_, n_jobs=1)
+        components = self.n_components_ if self.model == "mixture" else recipe.components
+        recipe = replace(recipe, components=components, n_jobs=1)
 
         def scores(fold: int) -> np.ndarray:
-            return density.log_density(fit_density(X[folds != fold], recipe), X[folds == fold], 1)
+            return density.log_density(_fit_density(X[folds != fold], recipe), X[folds == fold], 1)
 
         # On few rows the time goes to Python, and threads would only wait for each other.
         n_jobs = self.n_jobs if X.size > 20_000 else 1
@@ -190,12 +202,25 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
             )
         unskew = self.model != "per-feature" if self.unskew == "auto" else bool(self.unskew)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        return Recipe(self.model, self.n_components, unskew, trim, seed, self.n_jobs)
+        is_ensemble = self.model == "ensemble"
+        components = covariance_count(rows, features) if is_ensemble else self.n_components
+        return Recipe(self.model, components, unskew, trim, seed, self.n_jobs)
+
+
+def _fit_density(X: np.ndarray, recipe: Recipe) -> list[density.View]:
+    if recipe.model == "ensemble":
+        return fit_ensemble(X, recipe)
+    if recipe.trim:
+        X = X[Trimmed(X, recipe.trim).kept]
+    unskew = Unskew.fit(X) if recipe.unskew else None
+    if recipe.model == "mixture":
+        return fit_mixture(X, unskew, recipe)
+    return fit_gaussian(Partitions.of(X), unskew, recipe)
 
 
 def _shuffled(rows: int, count: int, seed: int) -> np.ndarray:
     """At most ``count`` row numbers in random order, without listing millions to get a few."""
     rng = np.random.default_rng(seed)
-    if rows > max(2**22, count):
+    if rows > 4 * count:
         return rng.choice(rows, count, replace=False)
     return rng.permutation(rows)[:count]

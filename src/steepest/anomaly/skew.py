@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _SKEWED = 1.0
-_MOST_ROWS = 2000
+SAMPLE_ROWS = 2000
 # (power, c as a share of the way from the least value to the mean), mildest first; 0 is the log.
 _CANDIDATES = np.array(
     [
@@ -38,7 +38,7 @@ class Unskew:
     @classmethod
     def fit(cls, X: np.ndarray) -> "Unskew":
         """From the first rows of ``X``, which must be in random order."""
-        ordered = np.sort(X[:_MOST_ROWS].T.astype(np.float64, order="C"))
+        ordered = np.sort(X[:SAMPLE_ROWS].T.astype(np.float64, order="C"))
         # Without its ends, a feature does not count as skewed for the sake of a few anomalies.
         ends = -(-ordered.shape[1] // 100) if len(X) >= 20 else 0
         body = ordered[:, ends : ordered.shape[1] - ends]
