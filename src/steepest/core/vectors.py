@@ -186,6 +186,3 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 3, 1)))
 
     return types.void(array, types.intp), build
-
-
-_Vector = Vector

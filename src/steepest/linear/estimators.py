@@ -18,6 +18,7 @@ from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.core.validation import (
     check_choice,
     check_number,
+    class_factors,
     encode_classes,
     row_weights,
     rows_to_predict,
@@ -327,10 +328,10 @@ class LogisticRegression(ClassifierMixin, _LinearModel):
     ) -> np.ndarray | None:
         if self.class_weight is None:
             return weights
-        # Balancing gives a class whose rows all weigh nothing 0/0, which should stay nothing.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            both: Any = with_class_weights(weights, self.class_weight, classes, labels)
-        return row_weights(np.where(np.isnan(both), 0.0, both), len(labels))
+        totals = np.bincount(labels, weights, len(classes))
+        return with_class_weights(
+            weights, class_factors(self.class_weight, classes, totals), labels
+        )
 
     def _check_threshold(self, classes: int) -> None:
         check_number("threshold", self.threshold, 0, 1)
