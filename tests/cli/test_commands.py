@@ -74,7 +74,7 @@ def test_an_unknown_command(run):
 
 def test_train_writes_three_files_and_diagnoses(run, examples, tmp_path):
     printed = run("train", examples / "penguins.csv", "--target", "species", "--model", "linear")
-    folder = tmp_path / "runs" / "penguins-1"
+    folder = tmp_path / "runs" / "penguins-train-1"
     assert sorted(os.listdir(folder)) == ["model.steepest", "report.html", "result.json"]
     result = json.loads((folder / "result.json").read_text())
     assert result["classes"] == ["Adelie", "Chinstrap", "Gentoo"]
@@ -88,7 +88,7 @@ def test_json_is_all_that_is_printed_and_each_run_has_its_folder(run, houses):
         json.loads(run("train", houses[1], "--target", "价格", "--json", *QUICK)) for _ in "12"
     ]
     assert [result["out"] for result in results] == [
-        os.path.join("runs", f"houses-{n}") for n in "12"
+        os.path.join("runs", f"houses-train-{n}") for n in "12"
     ]
     assert results[0]["scores"] == results[1]["scores"] and results[0]["diagnosis"] is None
     assert json.loads(run("predict", *houses, "--json"))["rows"] == 60

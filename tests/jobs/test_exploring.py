@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from sklearn.decomposition import PCA
-from sklearn.metrics import adjusted_rand_score, f1_score
+from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 from sklearn.preprocessing import scale
 
 import steepest
@@ -171,9 +171,12 @@ def test_epsilon_is_chosen_and_scored_on_separate_rows(names):
     rows = result.rows.with_columns(odd=pl.col("fault") == names[1])
     facts, test = result.to_dict(), rows.filter(used_for="test")
     assert not rows.filter(used_for="training")["odd"].any()
-    assert facts["scores"]["anomalies"] == 15
-    assert facts["scores"]["f1"] == pytest.approx(f1_score(test["odd"], test["flagged"]))
-    assert facts["scores"]["f1"] > 0.5
+    assert facts["test"]["anomalies"] == 15
+    assert facts["scores"]["f1"]["value"] == pytest.approx(f1_score(test["odd"], test["flagged"]))
+    assert facts["scores"]["f1"]["value"] > 0.5
+    assert result.scores["f1"].trivial == pytest.approx(f1_score(test["odd"], [True] * len(test)))
+    auc = roc_auc_score(test["odd"], -test["log_density"])
+    assert result.scores["roc_auc"].value == pytest.approx(auc)
     missed = rows.with_row_index(offset=1).filter(used_for="test", odd=True, flagged=0)["index"]
     assert sorted(facts["missed_rows"]) == missed.to_list()
     assert "too few to learn from" in " ".join(repr(result).split())
@@ -182,7 +185,7 @@ def test_epsilon_is_chosen_and_scored_on_separate_rows(names):
 def test_few_anomalies_are_cross_validated_and_one_is_refused():
     facts = detect(labelled(6), "fault").to_dict()
     assert facts["cross_validated"]
-    assert facts["scores"]["anomalies"] == 6
+    assert facts["test"]["anomalies"] == 6
     with pytest.raises(SteepestError, match="at least 2"):
         detect(labelled(1), "fault")
 

@@ -3,11 +3,21 @@
 import re
 from typing import Annotated, Any
 
-import typer
-
-from steepest.cli.exploring import Drop, Features, Scale, run_job
+from steepest.cli.delivery import run_job
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Cluster, Force, Json, Memory, OutDir, Seed, TableFile
+from steepest.cli.shared import (
+    Cluster,
+    Drop,
+    Features,
+    Force,
+    Json,
+    Memory,
+    OutDir,
+    Scale,
+    Seed,
+    TableFile,
+    option,
+)
 from steepest.core.errors import SteepestError
 
 
@@ -17,16 +27,16 @@ def command(
     reading: Any,
     k: Annotated[
         list[str] | None,
-        typer.Option(
+        option(
+            "N",
+            "How many clusters; or several to compare, as 3,5 or 3-6. Default: suggested.",
             "--k",
             "-k",
-            metavar="N",
-            help="How many clusters; or several to compare, as 3,5 or 3-6. Default: suggested.",
         ),
     ] = None,
-    max_k: Annotated[int, typer.Option(metavar="N", help="The largest k to suggest.")] = 10,
+    max_k: Annotated[int, option("N", "The largest k to suggest. Default: 10.")] = 10,
     restarts: Annotated[
-        int | None, typer.Option(metavar="N", help="Starts to try. Default: 3 to 100, by size.")
+        int | None, option("N", "Starts to try. Default: 3 to 100, by size.")
     ] = None,
     scale: Scale = True,
     features: Features = None,
@@ -50,9 +60,9 @@ def command(
     ks = [one for text in k for part in text.split(",") for one in _span(part)] if k else None
 
     def work(on_progress: Any) -> Any:
-        from steepest.jobs import cluster as job
+        from steepest.jobs.cluster import find_clusters
 
-        return job.cluster(
+        return find_clusters(
             file,
             ks,
             max_k=max_k,

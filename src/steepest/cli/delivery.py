@@ -19,11 +19,11 @@ def run_job(
         result = work(on_progress)
         on_progress(1.0, "Saving")
         try:
-            result.save(folder)
+            path = result.save(folder)
         except KeyboardInterrupt:
             note("Saving the model first. Press Ctrl-C again to discard it.")
-            result.save(folder)
-    show(result, as_json, folder.path)
+            path = result.save(folder)
+    show(result, as_json, path)
 
 
 def show(result: Any, as_json: bool, folder: Path | None = None) -> None:
@@ -67,18 +67,17 @@ class RowsOut:
             check_output_file(out, force, inputs)
             check_table_path(out)
 
-    def write(self, rows: Any, **layout: Any) -> Path:
-        """Write a frame, or blocks of rows, and return the file. ``layout`` is for the writer."""
+    def write(self, rows: Any, decimal: str = ".") -> Path:
+        """Write a frame or blocks of rows, and return the file. ``decimal`` is the input's mark."""
         from steepest.tables import write_table
-        from steepest.tables.writing import csv_bytes
+        from steepest.tables.writing import write_csv
 
         if self._out is None:
             with self._folder.writing() as stage:
-                write_table(rows, stage / self._name, **layout)
+                write_table(rows, stage / self._name, decimal)
             return self._folder.path / self._name
         if self.is_printed:
-            for number, block in enumerate([rows] if hasattr(rows, "columns") else rows):
-                sys.stdout.buffer.write(csv_bytes(block, header=not number))
+            write_csv(rows, sys.stdout.buffer, decimal)
         else:
-            write_table(rows, self._out, **layout)
+            write_table(rows, self._out, decimal)
         return self._out

@@ -4,9 +4,21 @@ from typing import Annotated, Any
 
 import typer
 
-from steepest.cli.exploring import Drop, Features, run_job, share_or_number
+from steepest.cli.delivery import run_job
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Cluster, Force, Json, Memory, OutDir, Seed, TableFile
+from steepest.cli.shared import (
+    Cluster,
+    Drop,
+    Features,
+    Force,
+    Json,
+    Memory,
+    OutDir,
+    Seed,
+    TableFile,
+    option,
+    share_or_number,
+)
 
 
 @with_reading
@@ -15,20 +27,18 @@ def command(
     reading: Any,
     label: Annotated[
         str | None,
-        typer.Option(metavar="COL", help="A column that marks known anomalies, to choose ε by F1."),
+        option("COL", "A column that marks known anomalies, to choose ε by F1."),
     ] = None,
     positive: Annotated[
         str | None,
-        typer.Option(metavar="VALUE", help="The label of an anomaly. Default: 1, or the rarer."),
+        option("VALUE", "The label of an anomaly. Default: 1, or the rarer."),
     ] = None,
     false_alarms: Annotated[
         str | None,
-        typer.Option(
-            metavar="SHARE", help="Without labels: the share of normal rows to flag. Default: 1%."
-        ),
+        option("SHARE", "Without labels: the share of normal rows to flag. Default: 1%."),
     ] = None,
     model: Annotated[
-        str, typer.Option(metavar="NAME", help="ensemble, per-feature, full or mixture.")
+        str, option("NAME", "ensemble (default), per-feature, full or mixture.")
     ] = "ensemble",
     unskew: Annotated[
         bool | None,
@@ -39,14 +49,14 @@ def command(
     ] = None,
     trim: Annotated[
         str | None,
-        typer.Option(
-            metavar="SHARE",
-            help="Fit without this share of the oddest rows. Default: 3% for the ensemble.",
+        option(
+            "SHARE",
+            "Fit without this share of the oddest rows. Default: 3% for the ensemble.",
         ),
     ] = None,
     ratio: Annotated[
         list[str] | None,
-        typer.Option(metavar="A/B", help="Add the ratio of two columns. May be repeated."),
+        option("A/B", "Add the ratio of two columns. May be repeated."),
     ] = None,
     features: Features = None,
     drop: Drop = None,
@@ -66,13 +76,13 @@ def command(
       steepest detect examples/winequality-red.csv --false-alarms 0.5%
       steepest detect examples/thyroid.csv.gz --label anomaly
     """
-    rate = None if false_alarms is None else share_or_number("--false-alarms", false_alarms)
-    trimmed = None if trim is None else share_or_number("--trim", trim)
+    rate = share_or_number("--false-alarms", false_alarms)
+    trimmed = share_or_number("--trim", trim)
 
     def work(on_progress: Any) -> Any:
-        from steepest.jobs.detect import detect
+        from steepest.jobs.detect import find_anomalies
 
-        return detect(
+        return find_anomalies(
             file,
             label,
             positive=positive,

@@ -2,10 +2,16 @@
 
 from typing import Annotated, Any
 
-import typer
-
+from steepest.cli.delivery import show
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Json, ModelFile, Seed, TableFile, print_json, progress
+from steepest.cli.shared import (
+    Json,
+    ModelFile,
+    Seed,
+    TableFile,
+    option,
+    progress,
+)
 
 
 @with_reading
@@ -15,7 +21,7 @@ def command(
     reading: Any,
     metric: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The metric to show first. Default: that of training."),
+        option("NAME", "The metric to show first. Default: that of training."),
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -33,7 +39,4 @@ def command(
         from steepest.jobs.training.evaluate import evaluate
 
         result = evaluate(model_file, file, metric=metric, seed=seed, options=reading)
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        result.report().print()
+    show(result, as_json)

@@ -42,6 +42,8 @@ Options:
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit: 0 on success, 2 for a user's mistake, 130 after Ctrl-C."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name == "help" and rest:
+        name, *rest = (*rest, "--help")
     if hasattr(sys.stdout, "reconfigure"):  # A console that lacks a character must not lose a run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -51,7 +53,7 @@ def main(arguments: list[str] | None = None) -> None:
         elif name == "--version":
             print(f"steepest {steepest.__version__}")
         else:
-            _run(name, rest)
+            _run(name, rest, owns_process=arguments is None)
     except SteepestError as error:
         _stop(f"Error: {error}", 2)
     except MemoryError:
@@ -63,9 +65,13 @@ def main(arguments: list[str] | None = None) -> None:
     sys.exit(0)
 
 
-def _run(name: str, arguments: list[str]) -> None:
+def _run(name: str, arguments: list[str], owns_process: bool) -> None:
     if name not in COMMANDS:
         raise SteepestError(f"There is no command {name!r}. {did_you_mean(name, COMMANDS)}")
+    from steepest.cli import startup
+
+    if owns_process:
+        startup.begin(name)
     from steepest.cli.images import command_for
     from steepest.cli.shared import command_group, note
 

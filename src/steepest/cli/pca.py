@@ -4,9 +4,22 @@ from typing import Annotated, Any
 
 import typer
 
-from steepest.cli.exploring import Drop, Features, Scale, run_job, share_or_number
+from steepest.cli.delivery import run_job
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Cluster, Force, Json, Memory, OutDir, Seed, TableFile
+from steepest.cli.shared import (
+    Cluster,
+    Drop,
+    Features,
+    Force,
+    Json,
+    Memory,
+    OutDir,
+    Scale,
+    Seed,
+    TableFile,
+    option,
+    share_or_number,
+)
 
 
 @with_reading
@@ -14,13 +27,11 @@ def command(
     file: TableFile,
     reading: Any,
     components: Annotated[
-        str, typer.Option(metavar="N|SHARE", help="How many to keep, or the share of variance.")
+        str, option("N|SHARE", "How many to keep, or the share of variance. Default: 95%.")
     ] = "0.95",
     color: Annotated[
         str | None,
-        typer.Option(
-            "--color", "--colour", metavar="COL", help="Colour by this column, and leave it out."
-        ),
+        option("COL", "Colour by this column, and leave it out.", "--color", "--colour"),
     ] = None,
     scale: Scale = True,
     whiten: Annotated[
@@ -52,9 +63,9 @@ def command(
         wanted = 1 - 1e-12
 
     def work(on_progress: Any) -> Any:
-        from steepest.jobs.pca import pca
+        from steepest.jobs.pca import find_components
 
-        return pca(
+        return find_components(
             file,
             wanted,
             color=color,

@@ -1,13 +1,13 @@
 """``steepest predict``."""
 
 import contextlib
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from steepest.cli.delivery import RowsOut
 from steepest.cli.reading import with_reading
 from steepest.cli.shared import (
     Cluster,
@@ -18,13 +18,12 @@ from steepest.cli.shared import (
     OutFile,
     TableFile,
     note,
+    option,
     print_json,
     progress,
     say,
+    share_or_number,
 )
-from steepest.core.errors import SteepestError
-
-_DEFAULT_NAME = "predictions.csv"
 
 
 @with_reading
@@ -35,10 +34,8 @@ def command(
     out: OutFile = None,
     force: Force = False,
     interval: Annotated[
-        float | None,
-        typer.Option(
-            metavar="SHARE", help="For numbers: add ranges that cover this share of rows."
-        ),
+        str | None,
+        option("SHARE", "For numbers: add ranges that cover this share of rows."),
     ] = None,
     explain: Annotated[
         bool,
@@ -50,54 +47,37 @@ def command(
 ) -> None:
     """Write FILE's rows again, with a saved model's predictions beside them.
 
-    It takes any model from train, cluster, pca or detect. "--out -" prints the CSV. For images,
-    see: steepest predict MODEL FOLDER --help.
+    It takes any model from train, cluster, pca or detect. For images, see: steepest
+    predict MODEL FOLDER --help.
 
     \b
     Example:
       steepest predict penguins/model.steepest examples/penguins.csv --out predicted.csv
       steepest predict wine/model.steepest examples/winequality-red.csv --interval 0.9
     """
-    from steepest.core.workers import open_cluster
-    from steepest.jobs.outputs import OutputFolder, check_output_file, run_name
-    from steepest.jobs.predict import Predictions, table_model
-    from steepest.jobs.training.score_blocks import surprising
-    from steepest.tables import check_table_path, load_table, write_table
-    from steepest.tables.stream import open_stream
-    from steepest.tables.writing import csv_bytes
+    from steepest.jobs.outputs import run_name
 
-    to_stdout = out == Path("-")
-    if to_stdout and as_json:
-        raise SteepestError("--json and '--out -' both need standard output. Give one of them.")
-    if out is None:
-        folder = OutputFolder(None, run_name(file, "predict"))
-    elif not to_stdout:
-        check_output_file(out, force, inputs=[file, model_file])
-        check_table_path(out)
-    workers = open_cluster(cluster) if cluster else contextlib.nullcontext()
-    with workers, progress("Reading") as on_progress:
-        model = table_model(model_file)
-        stream = open_stream(file, reading, memory, model.schema)
-        source = stream or load_table(file, model.schema, reading)
-        on_progress(0.4, "Predicting")
-        rows = Predictions(model, source, {"interval": interval, "explain": explain})
-        if out is None:
-            with folder.writing() as stage:
-                write_table(rows, stage / _DEFAULT_NAME)
-            out = folder.path / _DEFAULT_NAME
-        elif to_stdout:
-            for number, block in enumerate(rows):
-                sys.stdout.buffer.write(csv_bytes(block, header=not number))
-        else:
-            write_table(rows, out)
+    asked = {"interval": share_or_number("--interval", interval), "explain": explain}
+    default = (run_name(file, "predict"), "predictions.csv")
+    output = RowsOut(out, force, as_json, [file, model_file], default)
+    with progress("Reading") as on_progress:
+        from steepest.core.workers import open_cluster
+        from steepest.jobs.notes import surprising
+        from steepest.jobs.predict import Predictions
+
+        with open_cluster(cluster) if cluster else contextlib.nullcontext():
+            rows = Predictions.of(model_file, file, reading, memory, asked)
+            on_progress(0.4, "Predicting")
+            out = output.write(rows, rows.decimal)
     added, tally = rows.first_added, rows.tally
     if as_json:
-        facts = {"out": out, "rows": tally.rows, "added": added.columns, "unseen": tally.unseen}
-        print_json(facts | {"notes": [asdict(each) for each in rows.notes]})
+        facts = {"job": "predict", "rows": tally.rows, "added": added.columns}
+        notes = [asdict(each) for each in rows.notes]
+        print_json(facts | {"unseen": tally.unseen, "notes": notes, "out": out})
         return
     for each in surprising(rows.notes):
         note(f"Note: {each.message}")
-    if not to_stdout:
+    if not output.is_printed:
         _summarise(added, tally.rows, out)
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from steepest.cli.startup import import_libraries
 from steepest.core.errors import SteepestError
 
 
@@ -131,6 +132,7 @@ def progress(title: str) -> Iterator[Callable[..., None]]:
 
     Put all of a command's work inside: this also tells the user when Numba starts compiling.
     """
+    import_libraries()
     with _compiling_notice():
         if not sys.stderr.isatty():
             yield lambda fraction, text="": None

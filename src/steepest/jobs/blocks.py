@@ -2,32 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from steepest.core.partitions import Partitions, Rows
-from steepest.core.workers import current_client, open_cluster
+from steepest.core.workers import current_client
 from steepest.tables import Note, Schema, Table
 from steepest.tables.stream import Block, Stream, Tally
 
-Job = TypeVar("Job", bound=Callable[..., Any])
 # A block and the number of its first row, to the rows that count, with a frame for X.
 Select = Callable[[Table, int], Rows]
-
-
-def on_cluster(job: Job) -> Job:
-    """Keep the cluster that the job's ``cluster`` argument names open while the job runs."""
-
-    @functools.wraps(job)
-    def run(*arguments: Any, **options: Any) -> Any:
-        if options.get("cluster") is None:
-            return job(*arguments, **options)
-        with open_cluster(options["cluster"]):
-            return job(*arguments, **options)
-
-    return cast(Job, run)
 
 
 def workers_can_hold(cells: float) -> bool:

@@ -1,38 +1,26 @@
 """What cluster, pca and detect share: the choice of columns, and the files that they write."""
 
-import os
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-import steepest
 from steepest.core.errors import SteepestError
+from steepest.core.validation import check_number
 from steepest.jobs.blocks import AllRows, Select, every_row
 from steepest.jobs.columns import Mentioned, Names, find_columns
-from steepest.jobs.outputs import (
-    MODEL,
-    REPORT,
-    RESULT,
-    OutputFolder,
-    PathLike,
-    check_output_file,
-    plain,
-    run_name,
-    write_json,
-)
+from steepest.jobs.notes import note_items, reading_section
+from steepest.jobs.outputs import ROWS
 from steepest.jobs.predict import Predictions
-from steepest.jobs.table_model import free_name
-from steepest.jobs.training.score_blocks import note_items
-from steepest.report import Block, Item, Items, Report, Section, count, listed
-from steepest.storage import save
+from steepest.jobs.results import Result, path_of
+from steepest.jobs.table_model import renamed
+from steepest.report import Block, Report, Section, count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table, write_table
 from steepest.tables.stream import Stream, open_stream
 
-ROWS = "rows.csv"
 _ONLY_ON_REQUEST = ("text", "date", "time")
 
 
@@ -45,10 +33,15 @@ class Source:
     aside: str | None
     notes: list[Note]
     file: str | None
+    seed: int
     stream: Stream | None = None  # If so, ``table`` is a sample of it.
 
     def __len__(self) -> int:
         return self.stream.rows if self.stream else self.table.frame.height
+
+    @property
+    def decimal(self) -> str:
+        return (self.stream or self.table).decimal
 
     def row_numbers(self, positions: np.ndarray) -> np.ndarray:
         """Where these rows of ``table`` are in the user's files, counted from 1."""
@@ -75,6 +68,7 @@ def read_source(
     seed: int = 0,
 ) -> Source:
     """``aside`` is an option's name and its value."""
+    check_number("--seed", seed, 0, 2**31 - 1, whole=True)
     use = Mentioned(features, aside[1]) if features else None
     if stream := open_stream(data, options, memory):
         table = stream.sample(seed, use=use, drop=Mentioned(drop))
@@ -105,29 +99,27 @@ def read_source(
             f"Dates and free text are left out, unless --features names them: {listed(skipped)}."
         )
         notes.append(Note("left-out", tuple(skipped), message))
-    file = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-    return Source(table, schema.select(usable), labels[0] if labels else None, notes, file, stream)
+    label = labels[0] if labels else None
+    return Source(table, schema.select(usable), label, notes, path_of(data), seed, stream)
 
 
-@dataclass(eq=False, repr=False)
-class Exploration:
-    """A job's result. ``model`` applies to new tables; ``added`` is its answer for this one."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class Exploration(Result):
+    """``model`` applies to new tables; ``added`` is its answer for this one."""
 
-    job: ClassVar[str]
     source: Source
-    model: Any
     added: pl.DataFrame
-    seed: int
+
+    def __post_init__(self) -> None:
+        self.file, self.seed, self.reading = self.source.file, self.source.seed, self.source.notes
 
     @property
     def rows(self) -> pl.DataFrame:
         """The input's own cells, with the results beside them."""
         if self.source.stream:
             raise SteepestError("These rows do not fit in memory. Use row_blocks(), or save().")
-        rows = self.source.table.cells
-        for column in self.added:
-            rows = rows.hstack([column.alias(free_name(column.name, set(rows.columns)))])
-        return rows
+        cells = self.source.table.cells
+        return cells.hstack(renamed(self.added, cells))
 
     def row_blocks(self) -> Iterator[pl.DataFrame]:
         """``rows``, in blocks that fit in memory."""
@@ -135,68 +127,17 @@ class Exploration:
         return iter(Predictions(self.model, stream, {}) if stream else [self.rows])
 
     def facts(self) -> dict[str, Any]:
-        raise NotImplementedError
+        return {"rows_read": len(self.source), "features": self.source.schema.names}
 
-    def report(self) -> Report:
-        raise NotImplementedError
-
-    def tables(self) -> dict[str, pl.DataFrame | Iterable[pl.DataFrame]]:
-        """The files to write beside the model, by name."""
-        return {ROWS: self.row_blocks()}
-
-    def to_dict(self) -> dict[str, Any]:
-        """The contents of result.json."""
-        source = self.source
-        about: dict[str, Any] = {
-            "steepest": steepest.__version__,
-            "job": self.job,
-            "file": source.file,
-        }
-        about |= {"rows_read": len(source), "features": source.schema.names, "seed": self.seed}
-        return plain(about | self.facts() | {"reading": [asdict(note) for note in source.notes]})
-
-    def save(
-        self,
-        out: PathLike | OutputFolder | None = None,
-        *,
-        force: bool = False,
-        report: Report | None = None,
-    ) -> Path:
-        """Write the model, rows.csv, report.html and result.json, and return their folder."""
-        if not isinstance(out, OutputFolder):
-            out = output_folder(out, self.source.file, self.job, force)
-        with out.writing() as stage:
-            save(self.model, stage / MODEL)
-            for name, table in self.tables().items():
-                write_table(table, stage / name)
-            write_json(self.to_dict(), stage / RESULT)
-            (report or self.report()).save(stage / REPORT)
-        return out.path
+    def write_more(self, folder: Path) -> None:
+        write_table(self.row_blocks(), folder / ROWS, self.source.decimal)
 
     def framed(self, title: str, summary: list[Block], sections: list[Section]) -> Report:
         """A report that also says what was read, and how."""
-        source, names = self.source, self.source.schema.names
-        size = f"{count(len(source), 'row')}, {count(len(names), 'column')} used"
-        reading: list[Block] = [
-            f"Columns used: {listed(names, 60)}.",
-            Items([Item(n.message) for n in source.notes]),
-        ]
+        names = self.source.schema.names
         return Report(
             title,
-            [*summary, *note_items(source.notes)],
-            [*sections, Section("How the table was read", reading[: 1 + bool(source.notes)], True)],
-            f"{source.file}: {size}" if source.file else size,
+            [*summary, *note_items(self.reading)],
+            [*sections, reading_section(self.reading, f"Columns used: {listed(names, 60)}.")],
+            self.about(f"{count(len(self.source), 'row')}, {count(len(names), 'column')} used"),
         )
-
-    def __repr__(self) -> str:
-        return self.report().to_text()
-
-    def _repr_html_(self) -> str:
-        return self.report()._repr_html_()
-
-
-def output_folder(out: PathLike | None, file: Any, job: str, force: bool) -> OutputFolder:
-    """Make this before the work. Not even ``force`` lets rows.csv replace the input."""
-    folder = OutputFolder(out, run_name(file, job), force, (MODEL, REPORT, RESULT, ROWS))
-    check_output_file(folder.path / ROWS, force, inputs=[file])
-    return folder

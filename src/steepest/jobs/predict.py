@@ -2,20 +2,25 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.core.workers import current_client, map_workers
-from steepest.jobs.blocks import on_cluster
 from steepest.jobs.outputs import PathLike, check_output_file
-from steepest.jobs.table_model import TableModel, free_name, warn_of_surprises
+from steepest.jobs.running import table_job
+from steepest.jobs.table_model import TableModel, renamed, warn_of_surprises
 from steepest.storage import load
 from steepest.tables import Note, ReadOptions, Table, check_table_path, load_table, write_table
 from steepest.tables.stream import Block, Stream, Tally, open_stream
 
 _SPARE_FEATURES = 128  # For what a model makes of the columns, and for the columns that it adds.
+_ELSEWHERE = {
+    "recommend": "Use: steepest recommend user MODEL USER",
+    "rl": "Use: steepest agent play MODEL",
+    "images": "Give it images: steepest predict MODEL FOLDER",
+}
 
 
 def predict(
@@ -32,7 +37,7 @@ def predict(
     return table.cells.hstack(added_columns(model, table, **asked))
 
 
-@on_cluster
+@table_job
 def predict_to_file(
     model: Any,
     data: Any,
@@ -47,10 +52,8 @@ def predict_to_file(
     """Write what ``predict`` gives to ``out``, a block at a time if ``memory`` demands it."""
     check_output_file(out, force, inputs=[data, model])
     check_table_path(out)
-    model = table_model(model)
-    stream = open_stream(data, options, memory, model.schema)
-    predictions = Predictions(model, stream or load_table(data, model.schema, options), asked)
-    write_table(predictions, out)
+    predictions = Predictions.of(model, data, options, memory, asked)
+    write_table(predictions, out, predictions.decimal)
     return predictions
 
 
@@ -59,7 +62,16 @@ class Predictions:
 
     def __init__(self, model: TableModel, source: Table | Stream, asked: dict[str, Any]) -> None:
         self._model, self._source, self._asked = model, source, asked
-        self.tally, self.first_added = Tally(), pl.DataFrame()
+        self.tally, self.first_added, self.decimal = Tally(), pl.DataFrame(), source.decimal
+
+    @classmethod
+    def of(
+        cls, model: Any, data: Any, options: ReadOptions | None, memory: Any, asked: dict[str, Any]
+    ) -> Self:
+        """For ``data``, which is streamed if ``memory`` demands it."""
+        model = table_model(model)
+        stream = open_stream(data, options, memory, model.schema)
+        return cls(model, stream or load_table(data, model.schema, options), asked)
 
     @property
     def notes(self) -> list[Note]:
@@ -100,10 +112,9 @@ def table_model(model: Any) -> Any:
     """``model``, loaded if it is a path, provided that it works on tables."""
     model = load(model) if isinstance(model, str | os.PathLike) else model
     if not isinstance(model, TableModel):
-        raise SteepestError(
-            f"This {type(model).__name__} does not know the columns of a table. Use a model saved "
-            "by train, cluster, pca or detect, or open this one in Python with steepest.load."
-        )
+        package = next((name for name in _ELSEWHERE if f".{name}." in type(model).__module__), "")
+        remedy = _ELSEWHERE.get(package, "Use a model from train, cluster, pca or detect.")
+        raise SteepestError(f"This {type(model).__name__} does not work on tables. {remedy}")
     return model
 
 
@@ -113,10 +124,5 @@ def added_columns(model: TableModel, table: Table, **asked: Any) -> pl.DataFrame
         name: value for name, value in asked.items() if value is not None and value is not False
     }
     for name in asked.keys() - set(model.options):
-        raise SteepestError(f"--{name} does not apply to a {type(model).__name__}. Leave it out.")
-    added = model.predict_table(table.features, **asked)
-    taken, columns = set(table.cells.columns), []
-    for column in added:
-        columns.append(column.alias(free_name(column.name, taken)))
-        taken.add(columns[-1].name)
-    return pl.DataFrame(columns)
+        raise SteepestError(f"--{name} does not apply to a model from {model.job}. Leave it out.")
+    return renamed(model.predict_table(table.features, **asked), table.cells)

@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import steepest
 from steepest.jobs.outputs import (
@@ -18,9 +18,18 @@ from steepest.jobs.outputs import (
 )
 from steepest.report import Report
 from steepest.storage import save
+from steepest.tables import Note
+from steepest.tables.forks import needs_engine
 
-if TYPE_CHECKING:
-    from steepest.tables import Note
+
+@dataclass(frozen=True)
+class Score:
+    """A score, its 95% interval, and the trivial model's score on the same rows."""
+
+    value: float
+    low: float
+    high: float
+    trivial: float
 
 
 class Reported:
@@ -50,12 +59,16 @@ class Result(Reported):
     file: str | None = None
     seed: int = 0
     seconds: float = 0.0
-    notes: list["Note"] = field(default_factory=list)
-    reading: list["Note"] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    reading: list[Note] = field(default_factory=list)
 
     def facts(self) -> dict[str, Any]:
         """The keys of result.json that are particular to the job."""
         raise NotImplementedError
+
+    def about(self, size: str) -> str:
+        """A report's subtitle: the input's name, if it has one, and its ``size``."""
+        return f"{os.path.basename(os.path.abspath(self.file))}: {size}" if self.file else size
 
     def write_more(self, folder: Path) -> None:
         """Write the job's own files, if it has any, beside the model."""
@@ -66,6 +79,7 @@ class Result(Reported):
         notes = {name: list(map(asdict, getattr(self, name))) for name in ("notes", "reading")}
         return plain(about | self.facts() | notes | {"seed": self.seed, "seconds": self.seconds})
 
+    @needs_engine
     def save(self, out: PathLike | OutputFolder | None = None, *, force: bool = False) -> Path:
         """Write the result's files, all or none, and return their folder.
 

@@ -76,7 +76,7 @@ class Space:
         for (column, part), at in zip(_parts(self.encoder), _spans(self.encoder), strict=True):
             values = frame[column.name]
             if isinstance(part, NumberPart) and (values.null_count() or column.markers):
-                gaps[at.start] = without_markers(values, column.markers).is_null().to_numpy()
+                gaps[at.start] = np.isnan(numbers_in(values, column.markers))
             elif isinstance(part, CategoryPart) and self.purpose == "density" and not part.pooled:
                 new.append((part.codes(values, column) == -2, at))
         self._fill(encoded, gaps, rng)
@@ -120,10 +120,13 @@ class Space:
                 encoded[rows[some], j] += rng.normal(0, spread, len(some))
 
 
-def without_markers(values: pl.Series, markers: tuple[float, ...] = ()) -> pl.Series:
-    """Floats, with null for whatever stands for a missing value."""
-    values = values.cast(pl.Float64)
-    return values.set((values.is_in(list(markers)) | ~values.is_finite()).fill_null(False), None)
+def numbers_in(values: pl.Series, markers: tuple[float, ...] = ()) -> np.ndarray:
+    """Floats, with NaN for whatever stands for a missing value."""
+    numbers = values.cast(pl.Float64).to_numpy()
+    missing = np.isinf(numbers)
+    for marker in markers:
+        missing |= numbers == marker
+    return np.where(missing, np.nan, numbers)
 
 
 def _parts(encoder: TableEncoder) -> zip:

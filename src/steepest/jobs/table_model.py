@@ -1,5 +1,6 @@
 """The base of every saved model that ``steepest predict`` applies to a table."""
 
+import reprlib
 import warnings
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from steepest.tables import Schema, Table, load_table
 class TableModel:
     """A model with its preprocessing. ``schema`` has just the columns that it needs as input."""
 
+    job: ClassVar[str]  # The command that makes it.
     schema: Schema
     # The keyword options of ``predict_table`` that ``steepest predict`` may pass on.
     options: ClassVar[tuple[str, ...]] = ()
@@ -29,6 +31,11 @@ class TableModel:
         """Plain facts for ``steepest inspect``."""
         return {"columns": {column.name: column.kind for column in self.schema.columns}}
 
+    def __repr__(self) -> str:
+        facts = self.describe() | {"columns": self.schema.names}
+        shown = (f"{name}={reprlib.repr(fact)}" for name, fact in facts.items())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
 
 def warn_of_surprises(table: Table) -> None:
     """In Python, where no notes are printed, count the cells that a model cannot use."""
@@ -41,3 +48,14 @@ def free_name(name: str, taken: set[str]) -> str:
     """``name``, or ``name_2``, ``name_3``, ... if it is taken."""
     candidates = (f"{name}_{number}" if number > 1 else name for number in range(1, len(taken) + 2))
     return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def renamed(added: pl.DataFrame, beside: pl.DataFrame) -> pl.DataFrame:
+    """``added``, under names that ``beside`` does not have."""
+    taken, columns = set(beside.columns), []
+    if taken.isdisjoint(added.columns):
+        return added
+    for column in added:
+        columns.append(column.alias(free_name(column.name, taken)))
+        taken.add(columns[-1].name)
+    return pl.DataFrame(columns)

@@ -101,7 +101,8 @@ def _likely_task(column: pl.Series, hint: str | None) -> str:
     if _NAMES_A_CLASS.search(column.name) and len(values) <= 100:
         return "classification"
     consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    if len(values) > (12 if consecutive else 6) or _tails_off(counts):
+    is_tally = values[0] == 0 and not consecutive and counts[0] > len(column) / 2
+    if is_tally or len(values) > (12 if consecutive else 6) or _tails_off(counts):
         return "regression"
     return "classification"
 

@@ -1,5 +1,6 @@
 """``steepest cluster``: a table in; groups of rows, each described, out."""
 
-from steepest.jobs.cluster.job import cluster
+from steepest.jobs.cluster.job import find_clusters
 
-__all__ = ["cluster"]
+cluster = find_clusters  # Under its command's name.
+__all__ = ["cluster", "find_clusters"]

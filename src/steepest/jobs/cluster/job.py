@@ -1,6 +1,6 @@
 """``cluster``: group a table's rows, and describe each group in the table's own terms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,14 +12,15 @@ from steepest.cluster.choosing import Silhouette
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partition, Partitions
 from steepest.core.validation import check_number
-from steepest.jobs.blocks import on_cluster
 from steepest.jobs.cluster.model import ClusterModel
 from steepest.jobs.cluster.profiles import Profile, profiles
 from steepest.jobs.columns import Names
 from steepest.jobs.exploration import Exploration, read_source
+from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.jobs.space import Space
 from steepest.report import Report
 from steepest.tables import ReadOptions
+from steepest.tables.forks import needs_engine
 from steepest.tables.memory import size_text
 from steepest.tables.stream import Stream
 
@@ -41,9 +42,14 @@ class Candidate:
     clusters: list[Profile]
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class ClusterResult(Exploration):
+    """What ``find_clusters`` returns. ``rows`` has each row's cluster, ``candidates`` describes
+    the clusters for each k, and ``choice`` holds the curves from which k is suggested.
+    """
+
     job = "cluster"
+    model: ClusterModel
     candidates: list[Candidate]
     choice: KChoice | None
     k_was_given: bool
@@ -52,16 +58,18 @@ class ClusterResult(Exploration):
     def facts(self) -> dict[str, Any]:
         each = [asdict(candidate) for candidate in self.candidates]
         choice = asdict(self.choice) if self.choice else None
-        return each[0] | {"k_was_given": self.k_was_given, "choice": choice, "other_k": each[1:]}
+        about_k = {"k_was_given": self.k_was_given, "choice": choice, "other_k": each[1:]}
+        return super().facts() | each[0] | about_k
 
+    @needs_engine
     def report(self) -> Report:
         from steepest.jobs.cluster.report import cluster_report
 
         return cluster_report(self)
 
 
-@on_cluster
-def cluster(
+@table_job
+def find_clusters(
     data: Any,
     k: int | Sequence[int] | None = None,
     *,
@@ -74,10 +82,26 @@ def cluster(
     memory: str | float | None = None,
     cluster: str | None = None,
     options: ReadOptions | None = None,
-    on_progress: Callable[..., None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> ClusterResult:
-    """Cluster ``data``, a path or a frame, for one k, for several, or for one that is suggested."""
-    tell = on_progress or (lambda fraction, text: None)
+    """Group a table's rows with k-means, and describe each group: ``steepest cluster``.
+
+    Parameters
+    ----------
+    data
+        A file, folder or glob, or a pandas or Polars frame.
+    k, max_k
+        The number of clusters, or several to compare. By default, one up to ``max_k`` is suggested.
+    restarts
+        The starts to try. The default is 3 to 100, by the table's size.
+    scale
+        Whether to give every column of numbers the same spread.
+    features, drop
+        The columns to use, or to leave out: a name, a list, or a pattern such as ``"size*"``.
+    seed, memory, cluster, options, on_progress
+        As for ``train``.
+    """
+    tell = on_progress or unreported
     ks = [] if k is None else list(dict.fromkeys(np.atleast_1d(k).tolist()))
     for one in ks:
         check_number("--k", one, 1, whole=True)
@@ -130,8 +154,10 @@ def cluster(
             )
         )
     model = ClusterModel(source.schema, space, clusterings)
-    added = model.columns_for(points)
-    return ClusterResult(source, model, added, seed, candidates, choice, bool(ks), points)
+    return ClusterResult(
+        source=source, model=model, added=model.columns_for(points), points=points,
+        candidates=candidates, choice=choice, k_was_given=bool(ks),
+    )  # fmt: skip
 
 
 def _check_enough_rows(points: np.ndarray, k: int) -> None:

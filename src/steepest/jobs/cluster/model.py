@@ -12,10 +12,11 @@ from steepest.jobs.table_model import TableModel
 from steepest.tables import Schema
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class ClusterModel(TableModel):
     """One ``KMeans`` for each k. Clusters are numbered from 1, largest first."""
 
+    job = "cluster"
     schema: Schema
     space: Space
     clusterings: list[KMeans]
@@ -25,7 +26,7 @@ class ClusterModel(TableModel):
 
     def predict(self, rows: Any) -> np.ndarray:
         """Each row's cluster, under the first k. ``rows`` is a path or a frame."""
-        return self.predict_table(self.read(rows)).to_series().to_numpy()
+        return self.clusterings[0].predict(self.space.points(self.read(rows))) + 1
 
     def columns_for(self, points: np.ndarray) -> pl.DataFrame:
         columns = {}

@@ -1,5 +1,6 @@
 """``steepest detect``: a table in; its unusual rows out."""
 
-from steepest.jobs.detect.job import detect
+from steepest.jobs.detect.job import find_anomalies
 
-__all__ = ["detect"]
+detect = find_anomalies  # Under its command's name.
+__all__ = ["detect", "find_anomalies"]

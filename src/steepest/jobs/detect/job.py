@@ -1,7 +1,7 @@
 """``detect``: flag a table's unusual rows."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,15 +11,17 @@ from steepest.anomaly import GaussianDetector
 from steepest.anomaly.detector import MODELS
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.jobs.blocks import on_cluster
 from steepest.jobs.columns import Names
 from steepest.jobs.detect.large import normal_points, oddest_in_blocks, oddest_of
 from steepest.jobs.detect.model import DetectModel, Ratio, Usual, with_ratios
 from steepest.jobs.exploration import Exploration, read_source
+from steepest.jobs.results import Score
+from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.jobs.space import Space
 from steepest.jobs.table_model import free_name
 from steepest.report import Report
 from steepest.tables import ReadOptions, Schema
+from steepest.tables.forks import needs_engine
 
 if TYPE_CHECKING:
     from steepest.jobs.detect.labels import Labels
@@ -32,20 +34,29 @@ class Verdict:
     """How the detector did on labelled rows."""
 
     labels: "Labels"
-    scores: dict[str, Any]
+    scores: dict[str, Score]
+    counts: dict[str, Any]
     missed: np.ndarray  # positions of rows, oddest first
     classifier: dict[str, Any] | None
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class DetectResult(Exploration):
+    """What ``find_anomalies`` returns. ``rows`` has each row's flag, score and reason."""
+
     job = "detect"
+    model: DetectModel
     verdict: Verdict | None
     frame: pl.DataFrame  # with the ratios
     points: np.ndarray
     fitted_rows: int
     flagged_count: int  # in the whole table, where the fields above may be of a sample
     oddest: pl.DataFrame  # row, log_density and reason
+
+    @property
+    def scores(self) -> dict[str, Score]:
+        """Test scores by metric. Without a label, there are none."""
+        return self.verdict.scores if self.verdict else {}
 
     @property
     def flagged(self) -> np.ndarray:
@@ -69,7 +80,7 @@ class DetectResult(Exploration):
         detector, verdict = self.model.detector, self.verdict
         unskew, names = detector.unskew_, self.model.space.names
         corrected = enumerate(unskew.columns if unskew else ())
-        facts = {
+        facts = super().facts() | {
             "model": detector.model,
             "log_epsilon": detector.offset_,
             "false_alarm_rate": None if verdict else detector.false_alarm_rate,
@@ -79,20 +90,22 @@ class DetectResult(Exploration):
         }
         if verdict:
             labels = verdict.labels
-            facts |= {"label": labels.column, "anomaly": labels.anomaly, "scores": verdict.scores}
+            facts |= {"label": labels.column, "anomaly": labels.anomaly, "test": verdict.counts}
+            facts["scores"] = {name: asdict(score) for name, score in verdict.scores.items()}
             facts |= {"cross_validated": labels.cross_validated}
             facts["missed_rows"] = self.source.row_numbers(verdict.missed)
             facts["classifier"] = verdict.classifier
         return facts
 
+    @needs_engine
     def report(self) -> Report:
         from steepest.jobs.detect.report import detect_report
 
         return detect_report(self)
 
 
-@on_cluster
-def detect(
+@table_job
+def find_anomalies(
     data: Any,
     label: str | None = None,
     *,
@@ -108,15 +121,28 @@ def detect(
     memory: str | float | None = None,
     cluster: str | None = None,
     options: ReadOptions | None = None,
-    on_progress: Callable[..., None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> DetectResult:
-    """Flag the unusual rows of ``data``, a path or a frame.
+    """Flag a table's unusual rows, and say what is odd about each: ``steepest detect``.
 
-    With a ``label`` column, ε is chosen by F1. Without, it is set so that ``false_alarm_rate``
-    (by default 1%) of new normal rows are flagged. ``ratios`` such as ``"load/traffic"`` are added
-    as features.
+    Parameters
+    ----------
+    data
+        A file, folder or glob, or a pandas or Polars frame.
+    label, positive
+        A column that marks known anomalies, so that ε is chosen by F1; and an anomaly's mark.
+    false_alarm_rate
+        Without a label, the share of new normal rows to flag. The default is 0.01.
+    model, unskew, trim
+        As for ``GaussianDetector``.
+    ratios
+        Features to add, such as ``["load/traffic"]``.
+    features, drop
+        The columns to use, or to leave out: a name, a list, or a pattern such as ``"size*"``.
+    seed, memory, cluster, options, on_progress
+        As for ``train``.
     """
-    tell = on_progress or (lambda fraction, text: None)
+    tell = on_progress or unreported
     check_choice("--model", model, MODELS)
     check_number("--false-alarms", false_alarm_rate, 0, 0.5, above=True, optional=True)
     check_number("--trim", trim, 0, 0.45, optional=True)
@@ -137,7 +163,8 @@ def detect(
         from steepest.jobs.detect import labels as detect_labels
 
         labels = detect_labels.Labels.read(source, source.aside, positive, seed)
-    made = [Ratio.fit(text, table.frame, table.schema) for text in dict.fromkeys(ratios)]
+    ratios = [ratios] if isinstance(ratios, str) else list(dict.fromkeys(ratios))
+    made = [Ratio.fit(text, table.frame, table.schema) for text in ratios]
     operands = [name for ratio in made for name in (ratio.top, ratio.bottom)]
     if source.aside in operands:
         raise SteepestError(f"The label {source.aside!r} cannot be part of a ratio.")
@@ -170,7 +197,7 @@ def detect(
         missed = np.flatnonzero(labels.scored & labels.is_anomaly & ~flags)
         verdict = Verdict(
             labels,
-            detect_labels.judged(labels, scores, flags),
+            *detect_labels.judged(labels, scores, flags),
             missed[np.argsort(scores[missed], kind="stable")],
             detect_labels.classifier_trial(labels, points, scores, seed),
         )
@@ -179,5 +206,8 @@ def detect(
     added = fitted.columns_for(frame, points, scores)
     if labels:
         added = added.with_columns(used_for=labels.roles())
-    found = oddest_in_blocks(source.stream, fitted) if source.stream else oddest_of(added)
-    return DetectResult(source, fitted, added, seed, verdict, frame, points, fitted_rows, *found)
+    flagged, oddest = oddest_in_blocks(source.stream, fitted) if source.stream else oddest_of(added)
+    return DetectResult(
+        source=source, model=fitted, added=added, verdict=verdict, frame=frame, points=points,
+        fitted_rows=fitted_rows, flagged_count=flagged, oddest=oddest,
+    )  # fmt: skip

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.metrics import precision_recall_fscore_support
+import polars as pl
 
 from steepest.anomaly.epsilon import for_best_f1
 from steepest.core.errors import SteepestError
 from steepest.diagnosis.metrics import get_metric
 from steepest.diagnosis.splits import plan_split
 from steepest.jobs.exploration import Source
+from steepest.jobs.results import Score
 from steepest.jobs.targets import read_target
 from steepest.report import count, listed
 
@@ -103,34 +103,29 @@ class Labels:
         return flags
 
 
-def judged(labels: Labels, scores: np.ndarray, flags: np.ndarray) -> dict[str, Any]:
-    """Scores on the rows that took no part in choosing their own ε."""
+def judged(
+    labels: Labels, densities: np.ndarray, flags: np.ndarray
+) -> tuple[dict[str, Score], dict[str, Any]]:
+    """Scores and counts on the rows that took no part in choosing their own ε.
+
+    The trivial detector flags every row.
+    """
     rows = labels.scored
     truth, flagged, units = labels.is_anomaly[rows], flags[rows], labels.unit[rows]
-    precision, recall, f1, _ = precision_recall_fscore_support(
-        truth, flagged, average="binary", zero_division=0
-    )
-    ranks = rankdata(-scores[rows]) / (rows.sum() + 1)
-    f1_range = _metric("f1").interval(truth.astype(int), _two_columns(flagged), None, units)
-    auc = _metric("roc_auc").interval(truth.astype(int), _two_columns(ranks), None, units)
+    y, scores = truth.astype(int), {}
+    for name in ("f1", "precision", "recall", "roc_auc"):
+        answers = _ranks(densities[rows]) if name == "roc_auc" else _two_columns(flagged)
+        trivial = _metric(name).score(y, _two_columns(np.ones(len(y))))
+        scores[name] = Score(*_metric(name).interval(y, answers, None, units), trivial)
     # No anomaly is spent on training, so they are commoner here than in the file.
-    share, false_alarms = (
-        labels.is_anomaly[labels.fold != _UNLABELLED].mean(),
-        flagged[~truth].mean(),
-    )
-    return {
+    share = labels.is_anomaly[labels.fold != _UNLABELLED].mean()
+    caught, false_alarms = share * flagged[truth].mean(), (1 - share) * flagged[~truth].mean()
+    return scores, {
         "rows": int(rows.sum()),
         "anomalies": int(truth.sum()),
         "caught": int((truth & flagged).sum()),
         "false_alarms": int((~truth & flagged).sum()),
-        "precision": precision,
-        "recall": recall,
-        "f1": f1,
-        "f1_range": [f1_range.low, f1_range.high],
-        "f1_of_flagging_all": 2 * truth.mean() / (1 + truth.mean()),
-        "roc_auc": auc.value,
-        "precision_at_file_share": recall
-        and recall * share / (recall * share + false_alarms * (1 - share)),
+        "precision_at_file_share": caught and caught / (caught + false_alarms),
     }
 
 
@@ -145,7 +140,7 @@ def classifier_trial(
     learn, test, y = labels.training | labels.choosing, labels.scored, labels.is_anomaly.astype(int)
     classifier = GradientBoostingClassifier(random_state=seed).fit(points[learn], y[learn])
     theirs = classifier.predict_proba(points[test])
-    ours = _two_columns(rankdata(-scores[test]) / (test.sum() + 1))
+    ours = _ranks(scores[test])
     metric = _metric("average_precision")
     gain = metric.gain(y[test], ours, theirs, None, labels.unit[test])
     return {
@@ -158,6 +153,11 @@ def classifier_trial(
 
 def _metric(name: str) -> Any:
     return get_metric(name, "classification", 2)
+
+
+def _ranks(densities: np.ndarray) -> np.ndarray:
+    """Stand-ins for probabilities, in the order of the rows' oddness."""
+    return _two_columns(pl.Series(-densities).rank().to_numpy() / (len(densities) + 1))
 
 
 def _two_columns(chances: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import polars as pl
 
 from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
-from steepest.jobs.space import Space, without_markers
+from steepest.jobs.space import Space, numbers_in
 from steepest.jobs.table_model import TableModel, free_name
 from steepest.report import listed, number, percent
 from steepest.tables import Column, Schema
@@ -48,10 +48,8 @@ class Ratio:
         return Column(self.name, "number", "float")
 
     def values(self, frame: pl.DataFrame, schema: Schema) -> pl.Series:
-        top, bottom = (
-            without_markers(frame[n], schema[n].markers) for n in (self.top, self.bottom)
-        )
-        return (top / bottom.replace(0.0, self.least)).alias(self.name)
+        top, bottom = (numbers_in(frame[n], schema[n].markers) for n in (self.top, self.bottom))
+        return pl.Series(self.name, top / np.where(bottom, bottom, self.least), nan_to_null=True)
 
 
 @dataclass(frozen=True)
@@ -65,8 +63,8 @@ class Usual:
     @classmethod
     def of(cls, values: pl.Series, column: Column) -> Self:
         if column.kind == "number":
-            present = without_markers(values, column.markers).drop_nulls().to_numpy()
-            if len(present):
+            numbers = numbers_in(values, column.markers)
+            if len(present := numbers[~np.isnan(numbers)]):
                 return cls(*np.quantile(present, [0.025, 0.975], method="nearest").tolist())
         if column.kind not in ("category", "boolean"):
             return cls()
@@ -75,7 +73,7 @@ class Usual:
         return cls(shares={level: rows / len(values) for level, rows in ranked.rows()})
 
     def beside(self, name: str, value: Any) -> str:
-        if value is None:
+        if value is None or value != value:
             return f"{name} is missing"
         if self.shares is not None:
             if share := self.shares.get(value):
@@ -96,8 +94,9 @@ def _figure(value: float, digits: int) -> str:
     return number(int(value) if value % 1 == 0 and abs(value) < 1e12 else value, digits)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class DetectModel(TableModel):
+    job = "detect"
     schema: Schema
     ratios: list[Ratio]
     space: Space
@@ -111,13 +110,18 @@ class DetectModel(TableModel):
 
     def predict(self, rows: Any) -> np.ndarray:
         """-1 for an anomaly and 1 for a normal row. ``rows`` is a path or a frame."""
-        return np.where(self.predict_table(self.read(rows))["flagged"].to_numpy(), -1, 1)
+        return np.where(self.score_samples(rows) < self.detector.offset_, -1, 1)
+
+    def score_samples(self, rows: Any) -> np.ndarray:
+        """Each row's log density: higher is more normal."""
+        frame = with_ratios(self.read(rows), self.schema, self.ratios)
+        return self.detector.score_samples(self.space.points(frame))
 
     def columns_for(
         self, frame: pl.DataFrame, points: np.ndarray, scores: np.ndarray
     ) -> pl.DataFrame:
         flagged = scores < self.detector.offset_
-        reasons = pl.repeat(None, len(scores), dtype=pl.String, eager=True)
+        reasons = pl.Series(dtype=pl.String).clear(len(scores))
         if len(rows := np.flatnonzero(flagged)):
             reasons = reasons.scatter(rows, self.reasons(frame[rows], points[rows]))
         columns = {"flagged": flagged.astype(np.int8), "log_density": scores, "reason": reasons}
@@ -133,7 +137,7 @@ class DetectModel(TableModel):
         """For each row, the columns that bear most of the blame, beside their usual values."""
         names, schema, blame = list(self.usual), self.space.encoder.schema_, self.blame(points)
         cells = [
-            without_markers(frame[name], schema[name].markers).to_list()
+            numbers_in(frame[name], schema[name].markers).tolist()
             if schema[name].kind == "number"
             else frame[name].cast(pl.String).to_list()
             for name in names
@@ -152,4 +156,4 @@ class DetectModel(TableModel):
 
 
 def with_ratios(frame: pl.DataFrame, schema: Schema, ratios: list[Ratio]) -> pl.DataFrame:
-    return frame.with_columns([ratio.values(frame, schema) for ratio in ratios])
+    return frame.hstack([ratio.values(frame, schema) for ratio in ratios])

@@ -80,25 +80,25 @@ def _more_apart(result: DetectResult) -> list[Block]:
 
 
 def _scored(result: DetectResult, verdict: Verdict) -> list[Block]:
-    scores, labels = verdict.scores, verdict.labels
+    scores, counts, labels = verdict.scores, verdict.counts, verdict.labels
     how = "On test rows, which took no part in fitting or in choosing ε,"
     if labels.cross_validated:
         how = "The anomalies are too few to split, so ε is cross-validated: on held-out rows"
-    low, high = scores["f1_range"]
-    trivial = f"{low:.2f} to {high:.2f}; flagging all gives {scores['f1_of_flagging_all']:.2f}"
-    diluted = f"{scores['precision_at_file_share']:.2f} at the whole file's share of anomalies"
+    f1 = scores["f1"]
+    trivial = f"95%: {f1.low:.2f} to {f1.high:.2f}; flagging every row gives {f1.trivial:.2f}"
+    diluted = f"{counts['precision_at_file_share']:.2f} at the whole file's share of anomalies"
     return [
-        f"{how} the detector caught {scores['caught']:,} of "
-        f"{count(scores['anomalies'], 'anomaly', 'anomalies')} ({labels.column} = "
-        f"{labels.anomaly}), with {count(scores['false_alarms'], 'false alarm')} among "
-        f"{count(scores['rows'] - scores['anomalies'], 'normal row')}. In the whole table it flags "
+        f"{how} the detector caught {counts['caught']:,} of "
+        f"{count(counts['anomalies'], 'anomaly', 'anomalies')} ({labels.column} = "
+        f"{labels.anomaly}), with {count(counts['false_alarms'], 'false alarm')} among "
+        f"{count(counts['rows'] - counts['anomalies'], 'normal row')}. In the whole table it flags "
         f"{count(result.flagged_count, 'row')}.",
         Stats(
             [
-                Stat("F1", f"{scores['f1']:.2f}", trivial),
-                Stat("Precision", f"{scores['precision']:.2f}", diluted),
-                Stat("Recall", f"{scores['recall']:.2f}"),
-                Stat("ROC AUC", f"{scores['roc_auc']:.3f}", "chance gives 0.5"),
+                Stat("F1", f"{scores['f1'].value:.2f}", trivial),
+                Stat("Precision", f"{scores['precision'].value:.2f}", diluted),
+                Stat("Recall", f"{scores['recall'].value:.2f}"),
+                Stat("ROC AUC", f"{scores['roc_auc'].value:.3f}", "chance gives 0.5"),
             ]
         ),
     ]

@@ -1,28 +1,33 @@
 """``pca``: a table's principal components."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.core.validation import check_number
 from steepest.decomposition import PCA
-from steepest.jobs.blocks import on_cluster
 from steepest.jobs.columns import Names
 from steepest.jobs.exploration import Exploration, read_source
 from steepest.jobs.pca.model import PCAModel
+from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.jobs.space import Space
 from steepest.report import Report, count
-from steepest.tables import ReadOptions
+from steepest.tables import ReadOptions, write_table
+from steepest.tables.forks import needs_engine
 
 _SHOWN_IN_SCREE = 10
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class PCAResult(Exploration):
+    """What ``find_components`` returns. ``rows`` has each row's components."""
+
     job = "pca"
+    model: PCAModel
     shares: np.ndarray  # of the kept components, and of a few more
     view: np.ndarray  # (rows, at most 3)
 
@@ -32,12 +37,13 @@ class PCAResult(Exploration):
         weights = zip(self.model.names, self.model.pca.components_, strict=True)
         return pl.DataFrame({"feature": self.model.space.names, **dict(weights)})
 
-    def tables(self) -> dict[str, Any]:
-        return super().tables() | {"loadings.csv": self.loadings}
+    def write_more(self, folder: Path) -> None:
+        super().write_more(folder)
+        write_table(self.loadings, folder / "loadings.csv", self.source.decimal)
 
     def facts(self) -> dict[str, Any]:
         pca, space = self.model.pca, self.model.space
-        return {
+        return super().facts() | {
             "components": pca.n_components_,
             "scaled": space.purpose == "scaled",
             "whitened": pca.whiten,
@@ -47,14 +53,15 @@ class PCAResult(Exploration):
             "loadings": dict(zip(space.names, pca.components_.T, strict=True)),
         }
 
+    @needs_engine
     def report(self) -> Report:
         from steepest.jobs.pca.report import pca_report
 
         return pca_report(self)
 
 
-@on_cluster
-def pca(
+@table_job
+def find_components(
     data: Any,
     components: float = 0.95,
     *,
@@ -68,12 +75,29 @@ def pca(
     memory: str | float | None = None,
     cluster: str | None = None,
     options: ReadOptions | None = None,
-    on_progress: Callable[..., None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> PCAResult:
-    """``components`` is a number of them, or the share of variance to keep. The column ``color``
-    only colours the pictures.
+    """Find the directions in which a table's rows vary most: ``steepest pca``.
+
+    Parameters
+    ----------
+    data
+        A file, folder or glob, or a pandas or Polars frame.
+    components
+        How many to keep; or, below 1, the share of the variance to keep.
+    color
+        A column that colours the pictures, and takes no other part.
+    scale, whiten
+        Whether to give every column of numbers the same spread, and each component the variance 1.
+    reconstruct
+        Whether to add each column of numbers as rebuilt from the components.
+    features, drop
+        The columns to use, or to leave out: a name, a list, or a pattern such as ``"size*"``.
+    seed, memory, cluster, options, on_progress
+        As for ``train``.
     """
-    tell = on_progress or (lambda fraction, text: None)
+    tell = on_progress or unreported
+    check_number("--components", components)
     if not (0 < components < 1 or (components >= 1 and components % 1 == 0)):
         raise SteepestError(
             f"--components takes a whole number, or a share such as 0.9; got {components:g}."
@@ -102,5 +126,5 @@ def pca(
         shown = PCA(more, random_state=seed).fit(rows)
     model = PCAModel(source.schema, space, kept, reconstruct)
     view = shown.transform(points)[:, :3].copy()
-    added = model.columns_for(points)
-    return PCAResult(source, model, added, seed, shown.explained_variance_ratio_, view)
+    added, shares = model.columns_for(points), shown.explained_variance_ratio_
+    return PCAResult(source=source, model=model, added=added, shares=shares, view=view)

@@ -12,8 +12,9 @@ from steepest.jobs.table_model import TableModel
 from steepest.tables import Schema
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class PCAModel(TableModel):
+    job = "pca"
     schema: Schema
     space: Space
     pca: PCA

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from steepest.jobs.notes import note_items
 from steepest.jobs.recommend.fit import LIST_LENGTH, RecommendResult
 from steepest.jobs.recommend.lists import list_table, name_of, similar_with_words, with_words
-from steepest.jobs.training.score_blocks import note_items
 from steepest.recommend import TwoTower
 from steepest.recommend.evaluation import MODEL, POPULAR
 from steepest.report import (

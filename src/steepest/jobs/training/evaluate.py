@@ -4,13 +4,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from steepest.core.errors import SteepestError
+from steepest.core.validation import check_number
+from steepest.jobs.notes import note_items
 from steepest.jobs.outputs import plain
 from steepest.jobs.predict import table_model
+from steepest.jobs.results import Reported
 from steepest.jobs.training.model import SupervisedModel
 from steepest.jobs.training.score_blocks import (
     confusion_table,
     headline,
-    note_items,
     scores_by_target,
     scores_table,
 )
@@ -25,10 +27,11 @@ from steepest.jobs.training.scoring import (
 )
 from steepest.report import Block, Report, listed
 from steepest.tables import Note, ReadOptions
+from steepest.tables.forks import needs_engine
 
 
 @dataclass(eq=False, repr=False)
-class Evaluation:
+class Evaluation(Reported):
     """``tests`` has one entry for each of the model's targets."""
 
     model: SupervisedModel
@@ -47,7 +50,7 @@ class Evaluation:
         ]
         means = {name: asdict(score) for name, score in self.scores.items()}
         facts = each[0] if len(each) == 1 else {"scores": means, "targets": each}
-        return plain(facts | {"notes": [asdict(note) for note in self.notes]})
+        return plain({"job": "evaluate"} | facts | {"notes": [asdict(note) for note in self.notes]})
 
     def report(self) -> Report:
         predictors, blocks = self.model.predictors, list[Block]()
@@ -59,10 +62,8 @@ class Evaluation:
             blocks += scores_by_target(predictors, self.tests)
         return Report(f"Scores for {listed(self.model.targets)}", blocks + note_items(self.notes))
 
-    def __repr__(self) -> str:
-        return self.report().to_text()
 
-
+@needs_engine
 def evaluate(
     model: Any,
     data: Any,
@@ -76,10 +77,12 @@ def evaluate(
     The trivial model and the threshold are those of training. The weight, group and time columns
     of training are used if ``data`` has them. ``seed`` is for the intervals.
     """
+    check_number("--seed", seed, 0, 2**31 - 1, whole=True)
     model = table_model(model)
     if not isinstance(model, SupervisedModel):
         raise SteepestError(
-            f"A {type(model).__name__} has no target to score. Use a model saved by train."
+            f"This model is from {model.job}, and has no target to score. Apply it with "
+            "steepest predict, or give a model from train."
         )
     table = read_labelled(data, model.labelled_schema, model.schema.names, model.targets, options)
     tests, notes = [], list[Note]()

@@ -1,16 +1,14 @@
 """``train``: a table in; a model, an honest score and a diagnosis out."""
 
-import os
-import time as clock
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from steepest.core.validation import check_choice, check_number
 from steepest.diagnosis.metrics import find_metric
-from steepest.jobs.blocks import on_cluster
 from steepest.jobs.columns import Mentioned, Names, assign_roles
+from steepest.jobs.results import path_of
+from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.jobs.targets import TASKS
 from steepest.jobs.training.diagnosis import findings_in
 from steepest.jobs.training.large import CURVES, LargeTable
@@ -20,11 +18,10 @@ from steepest.jobs.training.scoring import read_labelled
 from steepest.jobs.training.target import FAMILIES, Problem, Settings, pose, solve
 from steepest.jobs.training.thresholds import Rule
 from steepest.tables import Note, ReadOptions, Schema, load_table
-from steepest.tables.series import require_engine
 from steepest.tables.stream import open_stream
 
 
-@on_cluster
+@table_job
 def train(
     data: Any,
     target: Names,
@@ -34,7 +31,7 @@ def train(
     drop: Names = None,
     positive: Any = None,
     weight: str | None = None,
-    group: str | None = None,
+    group: str | bool | None = None,
     time: str | bool | None = None,
     test: Any = None,
     model: str | None = None,
@@ -52,7 +49,7 @@ def train(
     memory: str | float | None = None,
     cluster: str | None = None,
     options: ReadOptions | None = None,
-    on_progress: Callable[[float, str], None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> TrainResult:
     """Choose and fit a model, score it once on held-out rows, then refit it on all rows.
 
@@ -69,7 +66,7 @@ def train(
         Which of two classes is "yes".
     weight, group, time
         Columns: row weights; groups that a split must keep whole; the order of a time series.
-        A time series is looked for unless ``time`` is ``False``.
+        Groups and a time series are looked for, unless ``group`` or ``time`` is ``False``.
     test
         Labelled rows to score on, instead of a fifth of ``data``. They are never learnt from.
     model, params
@@ -91,7 +88,6 @@ def train(
     on_progress
         Called with the fraction done and a few words.
     """
-    started = clock.perf_counter()
     for name, value, choices in (("--task", task, TASKS), ("--model", model, FAMILIES)):
         if value is not None:
             check_choice(name, value, choices)
@@ -103,9 +99,8 @@ def train(
         task, positive, metric and find_metric(metric).name, rule, model, dict(params or {}),
         diagnose, baseline, seed, n_jobs,
     )  # fmt: skip
-    on_progress = on_progress or (lambda fraction, text: None)
+    on_progress = on_progress or unreported
 
-    require_engine("Training")
     on_progress(0.0, "Reading")
     use = Mentioned(target, features, weight, group, time) if features else None
     if stream := open_stream(data, options, memory):
@@ -139,19 +134,26 @@ def train(
     inputs = [name for name in roles.features if name in used]
     plan = problems[0].plan
     time_column = plan.columns[0] if plan.kind == "time" else None
-    others = [*roles.targets, *filter(None, [roles.weight, roles.group, time_column])]
+    group_column = plan.columns[0] if plan.kind == "groups" and plan.columns else None
+    group_column = roles.group if isinstance(roles.group, str) else group_column
+    others = [*roles.targets, *filter(None, [roles.weight, group_column, time_column])]
     fitted = SupervisedModel(
         table.schema.select(inputs),
         [result.predictor for result in results],
         table.schema.select([*inputs, *others]),
         roles.weight,
-        roles.group,
+        group_column,
         time_column,
     )
     return TrainResult(
-        fitted, results, _file_name(data), stream.rows if stream else table.frame.height,
-        notes, seed, clock.perf_counter() - started,
-    )  # fmt: skip
+        model=fitted,
+        targets=results,
+        rows_read=stream.rows if stream else table.frame.height,
+        file=path_of(data),
+        seed=seed,
+        notes=[note for result in results for note in result.notes],
+        reading=notes,
+    )
 
 
 def _about(notes: tuple[Note, ...], in_use: list[str], schema: Schema) -> list[Note]:
@@ -172,7 +174,7 @@ def _solve_all(
     problems: list[Problem],
     settings: Settings,
     budget: float | None,
-    on_progress: Callable[[float, str], None],
+    on_progress: OnProgress,
 ) -> list[TargetResult]:
     """After Ctrl-C, each remaining target gets the first model that can be had."""
     results: list[TargetResult] = []
@@ -192,7 +194,3 @@ def _solve_all(
                 raise
             hurry = True
     return results
-
-
-def _file_name(data: Any) -> str | None:
-    return Path(data).name if isinstance(data, str | os.PathLike) else None

@@ -68,7 +68,7 @@ class Predictor:
             raise SteepestError("its classes do not agree")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class SupervisedModel(TableModel):
     """Predicts one or more targets from a path, or a raw pandas or Polars frame.
 
@@ -83,6 +83,7 @@ class SupervisedModel(TableModel):
     group: str | None = None
     time: str | None = None
 
+    job = "train"
     options: ClassVar[tuple[str, ...]] = ("interval", "explain")
 
     @property
@@ -156,9 +157,6 @@ class SupervisedModel(TableModel):
     def describe(self) -> dict[str, Any]:
         each = [predictor.describe() for predictor in self.predictors]
         return (each[0] if len(each) == 1 else {"targets": each}) | super().describe()
-
-    def __repr__(self) -> str:
-        return f"SupervisedModel(targets={self.targets}, {len(self.schema.columns)} columns)"
 
 
 def _one_or_all(values: list[Any]) -> Any:

@@ -12,6 +12,7 @@ from steepest.diagnosis.explain import explain, typical_rows
 from steepest.jobs.table_model import free_name
 from steepest.report import number
 from steepest.report.words import shortened
+from steepest.tables.forks import needs_engine
 
 if TYPE_CHECKING:
     from steepest.jobs.training.model import Predictor
@@ -36,6 +37,7 @@ def background(
     return typical_rows(frame[list(dict.fromkeys([*important, *frame.columns]))])
 
 
+@needs_engine
 def reason_columns(
     predictor: "Predictor", frame: pl.DataFrame, outputs: np.ndarray, prefix: str
 ) -> list[pl.Series]:

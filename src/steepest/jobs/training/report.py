@@ -7,12 +7,12 @@ from steepest.diagnosis import pages
 from steepest.diagnosis import summary as words
 from steepest.diagnosis.metrics import METRICS
 from steepest.diagnosis.verdict import GIVEN
+from steepest.jobs.notes import note_items, reading_section
 from steepest.jobs.training import summary as train_summary
 from steepest.jobs.training.diagnosis import NOTED
 from steepest.jobs.training.score_blocks import (
     confusion_table,
     headline,
-    note_items,
     score_text,
     scores_by_target,
     scores_table,
@@ -26,7 +26,7 @@ _MOST_TARGETS_CHARTED = 3
 
 
 def build_report(result: "TrainResult") -> Report:
-    notes = [note for target in result.targets for note in target.notes] + result.reading_notes
+    notes = [*result.notes, *result.reading]
     if len(result.targets) == 1:
         [target] = result.targets
         summary = [*_first_screen(target), *note_items(notes)]
@@ -40,10 +40,7 @@ def build_report(result: "TrainResult") -> Report:
         ]
         charted = len(result.targets) <= _MOST_TARGETS_CHARTED
         sections = [_target_section(target, charted) for target in result.targets]
-    reading = [Item(note.message) for note in result.reading_notes]
-    sections.append(
-        Section("How the table was read", [Items(reading)] if reading else [], folded=True)
-    )
+    sections.append(reading_section(result.reading))
     return Report(train_summary.title(result), summary, sections, train_summary.subtitle(result))
 
 

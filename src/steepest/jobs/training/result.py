@@ -1,27 +1,18 @@
 """What ``train`` returns."""
 
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-import steepest
 from steepest.diagnosis.splits import SplitPlan
-from steepest.jobs.outputs import (
-    MODEL,
-    REPORT,
-    RESULT,
-    OutputFolder,
-    PathLike,
-    plain,
-    run_name,
-    write_json,
-)
+from steepest.jobs.results import Result
 from steepest.jobs.training.model import Predictor, SupervisedModel
 from steepest.jobs.training.scoring import Score, Scored, mean_scores
 from steepest.jobs.training.thresholds import Threshold
 from steepest.report import Report
-from steepest.storage import save
 from steepest.tables import Note
+
+if TYPE_CHECKING:
+    from steepest.diagnosis.results import Diagnosis
 
 
 @dataclass(eq=False)
@@ -38,7 +29,7 @@ class TargetResult:
     notes: list[Note]
     fitted_rows: int
     interrupted: bool = False
-    diagnosis: Any = None
+    diagnosis: "Diagnosis | None" = None
 
     def to_dict(self) -> dict[str, Any]:
         plan = self.plan
@@ -62,17 +53,14 @@ class TargetResult:
         }
 
 
-@dataclass(eq=False, repr=False)
-class TrainResult:
-    """``model`` is ready to predict. ``targets`` has the details for each target."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class TrainResult(Result):
+    """What ``train`` returns. ``targets`` has the details for each target."""
 
+    job = "train"
     model: SupervisedModel
     targets: list[TargetResult]
-    file: str | None
     rows_read: int
-    reading_notes: list[Note]
-    seed: int
-    seconds: float
 
     @property
     def scores(self) -> dict[str, Score]:
@@ -80,23 +68,36 @@ class TrainResult:
         return mean_scores([target.test for target in self.targets])
 
     @property
-    def diagnosis(self) -> Any:
-        """A ``Diagnosis``, or ``None`` if it was skipped. See ``targets`` if there are several."""
-        return self.targets[0].diagnosis if len(self.targets) == 1 else None
+    def diagnosis(self) -> "Diagnosis | None":
+        """``None`` if it was skipped. With several targets, that of the one whose model gains
+        least on the trivial one, with the findings of all.
+        """
+        weakest = self._weakest()
+        if weakest.diagnosis is None or len(self.targets) == 1:
+            return weakest.diagnosis
+        each = (one.diagnosis.findings for one in [weakest, *self.targets] if one.diagnosis)
+        found = {finding.message: finding for findings in each for finding in findings}
+        return replace(weakest.diagnosis, findings=list(found.values()))
 
-    def to_dict(self) -> dict[str, Any]:
-        """The contents of result.json."""
+    def _weakest(self) -> TargetResult:
+        def error_left(target: TargetResult) -> float:
+            errors = target.diagnosis and target.diagnosis.errors
+            return errors.validation / (errors.trivial or 1) if errors else -1
+
+        return max(self.targets, key=error_left)
+
+    def facts(self) -> dict[str, Any]:
         each = [target.to_dict() for target in self.targets]
         if len(each) == 1:
-            facts = each[0]
-        else:
-            means = {name: asdict(score) for name, score in self.scores.items()}
-            facts = {"task": self.task, "scores": means, "targets": each, "diagnosis": None}
-        source = {"steepest": steepest.__version__, "file": self.file, "rows_read": self.rows_read}
-        notes = [asdict(note) for note in self.reading_notes]
-        return plain(
-            source | facts | {"reading": notes, "seed": self.seed, "seconds": self.seconds}
-        )
+            return {"rows_read": self.rows_read} | each[0]
+        name, diagnosis = self._weakest().predictor.target.name, self.diagnosis
+        return {
+            "rows_read": self.rows_read,
+            "task": self.task,
+            "scores": {metric: asdict(score) for metric, score in self.scores.items()},
+            "targets": each,
+            "diagnosis": diagnosis and {"target": name} | diagnosis.to_dict(),
+        }
 
     @property
     def task(self) -> str:
@@ -106,24 +107,6 @@ class TrainResult:
         return "multi-label" if all(target.n_classes == 2 for target in targets) else "multi-output"
 
     def report(self) -> Report:
-        """The page of report.html. Its summary is what the terminal shows."""
         from steepest.jobs.training.report import build_report
 
         return build_report(self)
-
-    def save(self, out: PathLike | OutputFolder | None = None, *, force: bool = False) -> Path:
-        """Write the model, report.html and result.json, and return their folder."""
-        folder = (
-            out if isinstance(out, OutputFolder) else OutputFolder(out, run_name(self.file), force)
-        )
-        with folder.writing() as stage:
-            save(self.model, stage / MODEL)
-            write_json(self.to_dict(), stage / RESULT)
-            self.report().save(stage / REPORT)
-        return folder.path
-
-    def __repr__(self) -> str:
-        return self.report().to_text()
-
-    def _repr_html_(self) -> str:
-        return self.report()._repr_html_()

@@ -1,28 +1,12 @@
-"""Scores and notes as blocks of a report, for ``train`` and ``evaluate``."""
+"""Scores as blocks of a report, for ``train`` and ``evaluate``."""
 
 import math
-from collections.abc import Iterable
 
 from steepest.diagnosis.metrics import METRICS
 from steepest.jobs.training.model import Predictor
 from steepest.jobs.training.scoring import Score, Scored, mean_scores
-from steepest.report import Block, Item, Items, Table, count, number
+from steepest.report import Block, Table, count, number
 from steepest.report.words import score_number, shortened
-from steepest.tables import Note
-
-# Decisions of the reader that lose nothing and seldom surprise. `steepest inspect` shows them.
-_ROUTINE = frozenset(
-    {
-        "missing-word",
-        "kept-word",
-        "codes",
-        "decimal-comma",
-        "thousands-comma",
-        "delimiter",
-        "encoding",
-    }
-)
-_MOST_NOTES = 12
 
 
 def headline(predictor: Predictor, test: Scored, noun: str = "test row") -> str:
@@ -95,17 +79,3 @@ def confusion_table(predictor: Predictor, test: Scored) -> list[Block]:
     names = [shortened(label, 16) for label in classes]
     counts = zip([*names, "(another)"], test.confusion.tolist(), strict=False)
     return [Table(["True \\ predicted", *names], [[name, *row] for name, row in counts])]
-
-
-def surprising(notes: Iterable[Note]) -> list[Note]:
-    return [note for note in notes if note.code not in _ROUTINE]
-
-
-def note_items(notes: Iterable[Note], title: str = "Notes") -> list[Block]:
-    """The notes that a user should see at once."""
-    shown = [Item(note.message) for note in surprising(notes)]
-    if len(shown) > _MOST_NOTES:
-        shown[_MOST_NOTES - 1 :] = [
-            Item(f"{len(shown) - _MOST_NOTES + 1} more are in the JSON result.")
-        ]
-    return [Items(shown, title)] if shown else []

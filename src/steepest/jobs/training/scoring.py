@@ -8,25 +8,15 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.diagnosis.splits import plan_split
+from steepest.jobs.results import Score
 from steepest.jobs.targets import Target
 from steepest.jobs.training.model import Predictor
 from steepest.report.words import count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
-from steepest.tables.series import require_engine
 
 _FOR_NUMBERS = ("rmse", "mae", "r2")
 _FOR_TWO_CLASSES = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
 _FOR_MANY_CLASSES = ("log_loss", "accuracy", "balanced_accuracy", "f1")
-
-
-@dataclass(frozen=True)
-class Score:
-    """A score, its 95% interval, and the trivial model's score on the same rows."""
-
-    value: float
-    low: float
-    high: float
-    trivial: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +62,6 @@ def read_labelled(
     options: ReadOptions | None,
 ) -> Table:
     """Rows to score. The schema's other columns, for weights and intervals, may be absent."""
-    require_engine("Scoring")
     optional = set(schema.names) - {*features, *targets}
     table = load_table(source, schema, options, optional=optional, echo=False)
     for name in targets:

@@ -29,7 +29,7 @@ def subtitle(result: "TrainResult") -> str:
     if task == "classification":
         task = f"classification into {target.n_classes} classes"
     size = f"{count(result.rows_read, 'row')}, {count(len(result.model.schema.columns), 'feature')}"
-    return f"{result.file}: {size}, {task}" if result.file else f"{size}, {task}"
+    return result.about(f"{size}, {task}")
 
 
 def method(result: "TargetResult") -> Items:

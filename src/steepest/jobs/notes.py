@@ -1,0 +1,40 @@
+"""Which of a job's notes a user sees at once, and where the others go."""
+
+from collections.abc import Iterable
+
+from steepest.report import Block, Item, Items, Section
+from steepest.tables import Note
+
+# Decisions of the reader that lose nothing and seldom surprise. `steepest inspect` shows them.
+_ROUTINE = frozenset(
+    {
+        "missing-word",
+        "kept-word",
+        "codes",
+        "decimal-comma",
+        "thousands-comma",
+        "delimiter",
+        "encoding",
+    }
+)
+_MOST_NOTES = 12
+
+
+def surprising(notes: Iterable[Note]) -> list[Note]:
+    return [note for note in notes if note.code not in _ROUTINE]
+
+
+def note_items(notes: Iterable[Note], title: str = "Notes") -> list[Block]:
+    """The notes that a user should see at once."""
+    shown = [Item(note.message) for note in surprising(notes)]
+    if len(shown) > _MOST_NOTES:
+        shown[_MOST_NOTES - 1 :] = [
+            Item(f"{len(shown) - _MOST_NOTES + 1} more are in the JSON result.")
+        ]
+    return [Items(shown, title)] if shown else []
+
+
+def reading_section(notes: Iterable[Note], *first: Block) -> Section:
+    """The last part of a report, with every decision of the reader."""
+    items = [Item(note.message) for note in notes]
+    return Section("How the table was read", [*first, *[Items(items)] * bool(items)], folded=True)
