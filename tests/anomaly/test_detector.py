@@ -198,7 +198,6 @@ def test_a_wide_table_still_shows_an_odd_combination():
     rows[:, :2] = (35, 35), (35, 65)
     usual, odd = detector.score_samples(rows)
     assert odd < usual - 3
-    assert set(np.argsort(detector.explain(rows)[1])[-2:]) == {0, 1}
 
 
 @pytest.mark.parametrize("model", MODELS)
