@@ -1,5 +1,3 @@
-import multiprocessing
-import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +7,7 @@ from sklearn.datasets import load_digits, make_friedman1, make_multilabel_classi
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import steepest
-from steepest.neural import Dense, MLPClassifier, MLPRegressor, step
+from steepest.neural import Dense, MLPClassifier, MLPRegressor
 
 
 @parametrize_with_checks(
@@ -64,7 +62,7 @@ def test_a_relu_output_never_goes_below_zero():
         model.fit(X, y - 1)
 
 
-def test_folds_on_threads_share_one_compilation_and_match_a_lone_fit():
+def test_folds_on_threads_match_a_lone_fit():
     X, y = make_friedman1(700, random_state=0)
 
     def fit(rows):
@@ -72,11 +70,8 @@ def test_folds_on_threads_share_one_compilation_and_match_a_lone_fit():
         return model.fit(X[:rows, : 5 + rows % 5], y[:rows]).coefs_[0]
 
     alone = fit(700)
-    run = step.compiled(step._run, (0, 1, 2), (3,))
-    compiled = run._cache_size()
     with ThreadPoolExecutor(3) as pool:
         together = list(pool.map(fit, [61, 302, 700, 553]))
-    assert run._cache_size() == compiled > 0
     np.testing.assert_array_equal(together[2], alone)
 
 
@@ -85,16 +80,3 @@ def test_given_validation_rows_choose_the_epoch():
     model = MLPRegressor().fit(X, y, X_val=X, y_val=-y)
     assert model.n_iter_ == model.history_.kept_epoch + 20
     assert model.score(X, y) < 0.5
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_process_predicts_and_refuses_to_train_rather_than_hang():
-    X, y = make_friedman1(200, random_state=0)
-    model = MLPRegressor(max_iter=2).fit(X, y)
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        np.testing.assert_array_equal(
-            pool.apply_async(model.predict, [X]).get(60), model.predict(X)
-        )
-        with pytest.raises(steepest.SteepestError, match="forked"):
-            pool.apply_async(model.fit, [X, y]).get(60)

@@ -85,8 +85,7 @@ def huber(y, predicted):
 def test_gradients_match_finite_differences(layers, shape, loss):
     import jax
 
-    from steepest.neural.batches import Batch
-    from steepest.neural.cost import prepare
+    from steepest.neural.autodiff import Batch, prepare
 
     rng = np.random.default_rng(1)
     model = Sequential(layers, input_shape=shape, loss=loss)

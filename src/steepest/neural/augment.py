@@ -15,6 +15,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.validation import check_number
 from steepest.neural.chance import branch, normal, uniform
 from steepest.neural.inputs import numbers
+from steepest.neural.runtime import compiled
 
 WARP_KNOTS = 4  # A warp moves a grid of this many points a side, and the pixels between follow.
 
@@ -27,10 +28,9 @@ class _Augmentation(eqx.Module):
         """Changed copies of the rows of ``X``, to see what training would be given."""
         check_number("seed", seed, 0, 2**32 - 1, whole=True)
         rows = numbers(X, "X").astype(np.float32, copy=False)
-        return np.array(_preview(self, rows, np.uint32(seed)))
+        return np.array(compiled(_preview, ())(self, rows, np.uint32(seed)))
 
 
-@jax.jit
 def _preview(augmentation: _Augmentation, rows: Any, seed: Any) -> Any:
     return augmentation.apply(rows, seed)
 

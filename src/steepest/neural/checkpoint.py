@@ -5,7 +5,6 @@ import os
 import zlib
 from typing import Any
 
-import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -54,15 +53,13 @@ class Checkpoint:
             f"{self.path} {problem}. Delete it, or choose another checkpoint path."
         )
 
-    def arrays_like(self, tree: Any) -> Any:
-        leaves, structure = jax.tree.flatten(tree)
-        if [np.shape(leaf) for leaf in leaves] != [array.shape for array in self._arrays]:
-            raise self._refusal("belongs to a fit with another optimiser or augmentation")
-        return jax.tree.unflatten(structure, self._arrays)
+    def arrays_like(self, arrays: list[Any]) -> list[np.ndarray]:
+        if [np.shape(one) for one in arrays] != [one.shape for one in self._arrays]:
+            raise self._refusal("was written with another optimiser, or on another kind of machine")
+        return self._arrays
 
-    def write(self, tree: Any, notes: dict[str, Any]) -> None:
-        leaves = jax.tree.leaves(tree)
-        arrays = {str(at): np.array(leaf, order="C") for at, leaf in enumerate(leaves)}
+    def write(self, state: list[Any], notes: dict[str, Any]) -> None:
+        arrays = {str(at): np.array(one, order="C") for at, one in enumerate(state)}
         data = safetensors.numpy.save(arrays, {_KEY: json.dumps(notes | {"fit": self._fit})})
         with written_atomically(self.path) as temporary:
             temporary.write_bytes(data)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from steepest.neural.runtime import on_cpu
@@ -20,6 +18,8 @@ def convolve(images: Any, kernel: Any, bias: Any, window: Window, pool: Pair, re
         from steepest.neural import cpu_convolution
 
         return cpu_convolution.convolve(images, kernel, bias, window, pool, relu)
+    import jax
+
     out = bias + jax.lax.conv_general_dilated(
         images, kernel, window.stride, window.padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
@@ -33,7 +33,7 @@ def max_pool(images: Any, window: Window) -> Any:
         from steepest.neural import cpu_convolution
 
         return cpu_convolution.max_pool(images, window)
-    return _reduce(images, window, -np.inf, jax.lax.max)
+    return _reduce(images, window, -np.inf, "max")
 
 
 def average_pool(images: Any, window: Window) -> Any:
@@ -42,11 +42,13 @@ def average_pool(images: Any, window: Window) -> Any:
         (down, across), (tall, wide) = window.places(*images.shape[1:3]), window.size
         covered = images[:, : down * tall, : across * wide]
         return covered.reshape(len(images), down, tall, across, wide, -1).mean((2, 4))
-    pixels = _reduce(jnp.ones_like(images[:1, :, :, :1]), window, 0.0, jax.lax.add)
-    return _reduce(images, window, 0.0, jax.lax.add) / pixels
+    pixels = _reduce(np.ones((1, *images.shape[1:3], 1), np.float32), window, 0.0, "add")
+    return _reduce(images, window, 0.0, "add") / pixels
 
 
-def _reduce(images: Any, window: Window, start: float, combine: Any) -> Any:
+def _reduce(images: Any, window: Window, start: float, combine: str) -> Any:
+    import jax
+
     size, stride = (1, *window.size, 1), (1, *window.stride, 1)
     padding = ((0, 0), *window.padding, (0, 0))
-    return jax.lax.reduce_window(images, start, combine, size, stride, padding)
+    return jax.lax.reduce_window(images, start, getattr(jax.lax, combine), size, stride, padding)

@@ -5,24 +5,21 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
-import jax
 import numpy as np
-import optax
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.neural.batches import Batcher, Examples
+from steepest.neural.batches import Examples, Steps
 from steepest.neural.checkpoint import Checkpoint
-from steepest.neural.cost import joined, prepare, weighted_mean
+from steepest.neural.dense import DenseLearner, Packed, is_dense
 from steepest.neural.history import History
-from steepest.neural.losses import LOSSES, Loss
+from steepest.neural.layers import Weights, is_statistic
+from steepest.neural.losses import LOSSES, Loss, weighted_mean
 from steepest.neural.network import Network
-from steepest.neural.runtime import interruptible
-from steepest.neural.step import ADAM, DESCENT, to_device, to_numpy
+from steepest.neural.runtime import has_accelerator
 
-OPTIMIZERS = {"adam": ADAM, "sgd": DESCENT}
 Progress = Callable[[float, str], None]
 
 
@@ -37,7 +34,7 @@ class Settings:
     epochs: int
     batch_size: int
     learning_rate: float
-    optimizer: str | optax.GradientTransformation = "adam"
+    optimizer: Any = "adam"
     schedule: str = "constant"
     patience: int | None = None
     tolerance: float = 0.0
@@ -48,8 +45,8 @@ class Settings:
         check_number("learning_rate", self.learning_rate, 0, 1e30, above=True)
         check_choice("schedule", self.schedule, ("constant", "cosine", "plateau"))
         check_number("patience", self.patience, 1, whole=True, optional=True)
-        if not isinstance(self.optimizer, optax.GradientTransformation):
-            check_choice("optimizer", self.optimizer, tuple(OPTIMIZERS))
+        if not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):  # Optax's.
+            check_choice("optimizer", self.optimizer, ("adam", "sgd"))
 
     def identity(self) -> dict[str, Any]:
         """What must be equal for a checkpoint to be resumed. More epochs may be asked for."""
@@ -57,6 +54,49 @@ class Settings:
             "optimizer": self.optimizer if isinstance(self.optimizer, str) else None,
             "epochs": self.epochs if self.schedule == "cosine" else None,
         }
+
+
+class Learner(Protocol):
+    """What takes the steps: a ``DenseLearner`` where it can, or else a ``JaxLearner``."""
+
+    def take(self, steps: Steps) -> Iterator[np.ndarray]:
+        """Take these steps, and give their losses some at a time."""
+
+    def weights(self) -> list[Weights]:
+        """A copy of the present weights."""
+
+    def state(self) -> list[np.ndarray]:
+        """All that later steps depend on."""
+
+    def restore(self, state: list[np.ndarray]) -> None: ...
+
+
+def _learner(
+    network: Network, loss: Loss, train: Examples, settings: Settings, augment: Any
+) -> Learner:
+    learns = [
+        layer.trainable
+        for layer, weights in zip(network.layers, network.weights, strict=True)
+        if not all(map(is_statistic, weights))
+    ]
+    if not any(learns):
+        raise SteepestError("No layer has weights to train. Add one, or call unfreeze().")
+    built_in, optimizer = list(LOSSES.values()), settings.optimizer
+    if (
+        is_dense(network.layers)
+        and getattr(network.layers[-1], "activation", None) != "softmax"
+        and all(learns)
+        and loss in built_in
+        and isinstance(optimizer, str)
+        and isinstance(train.X, np.ndarray)
+        and augment is None
+        and not has_accelerator()
+    ):
+        kind = built_in.index(loss)
+        return DenseLearner(Packed(*network), kind, train, settings.batch_size, optimizer == "adam")
+    from steepest.neural.autodiff import JaxLearner
+
+    return JaxLearner(network, loss, train, settings.batch_size, optimizer, augment)
 
 
 @dataclass
@@ -86,14 +126,12 @@ class Fit:
     ) -> None:
         self.network, self.history = network, History()
         self._loss, self._settings, self._seed, self._watch = loss, settings, seed, _Watch()
-        self._batcher = Batcher(train, settings.batch_size)
+        self._train, self._steps = train, -(-len(train.rows) // settings.batch_size)
         self._validation = validation and validation.alone()
         self._keeps_best = validation is not None and settings.patience is not None
-        optimizer, self._rate = settings.optimizer, 1.0  # An Optax optimiser has its own rate.
-        if isinstance(optimizer, str):
-            optimizer, self._rate = OPTIMIZERS[optimizer], settings.learning_rate
-        self._trainer, trained, context = prepare(network, loss, optimizer, augment)
-        self._state = self._trainer.start(trained, context)
+        # An Optax optimiser has its own rate.
+        self._rate = settings.learning_rate if isinstance(settings.optimizer, str) else 1.0
+        self._learner = _learner(network, loss, train, settings, augment)
         self._last_good, self._tolerable = (network, 0), math.inf
 
     def run(self, checkpoint: Checkpoint | None = None, progress: Progress | None = None) -> None:
@@ -103,62 +141,55 @@ class Fit:
         while len(history.loss) < settings.epochs:
             if self._watch.stale >= (settings.patience or math.inf):
                 break
-            with interruptible():
-                self._judge(self._epoch(len(history.loss), progress))
+            self._judge(self._epoch(len(history.loss), progress))
             if checkpoint:
                 notes = {"seed": self._seed, "history": vars(history), "watch": vars(self._watch)}
-                checkpoint.write((self._state, self.network.weights), notes)
+                checkpoint.write(self._state(), notes)
+
+    def _state(self) -> list[np.ndarray]:
+        kept = (named[name] for named in self.network.weights for name in sorted(named))
+        return [*kept, *self._learner.state()]
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        state, kept = checkpoint.arrays_like((self._state, self.network.weights))
-        self._state, self.network = to_device(state), self.network._replace(weights=kept)
+        saved = iter(checkpoint.arrays_like(self._state()))
+        kept = [{name: next(saved) for name in sorted(named)} for named in self.network.weights]
+        self.network = self.network._replace(weights=kept)
+        self._learner.restore(list(saved))
         vars(self.history).update(checkpoint.notes["history"])
         self._watch = _Watch(**checkpoint.notes["watch"])
         self._last_good = (self.network, self.history.kept_epoch)
 
-    def _rates(self, first_step: int) -> np.ndarray | float:
+    def _rates(self, epoch: int) -> np.ndarray:
         if self._settings.schedule != "cosine":
-            return self._rate * self._watch.slowdown
-        total = self._settings.epochs * self._batcher.steps
-        steps = first_step + np.arange(self._batcher.capacity)
+            return np.full(self._steps, self._rate * self._watch.slowdown)
+        total = self._settings.epochs * self._steps
+        steps = epoch * self._steps + np.arange(self._steps)
         warming = np.minimum((steps + 1) / max(0.05 * total, 1), 1)
         return self._rate * warming * (1 + np.cos(np.pi * steps / total)) / 2
 
-    def _epoch(self, epoch: int, progress: Progress | None) -> np.ndarray:
-        """Take one epoch's steps, and give their losses."""
-        batcher, epochs = self._batcher, self._settings.epochs
-        losses = np.zeros(batcher.steps)
-        sent, running = 0, list[tuple[slice, jax.Array]]()
-
-        def collect() -> None:
-            steps, values = running.pop(0)
-            losses[steps] = np.asarray(values)[: steps.stop - steps.start]
-            if steps.start == 0:
-                self._vouch(losses[0])
-            if not np.isfinite(losses[steps]).all():
+    def _epoch(self, epoch: int, progress: Progress | None) -> float:
+        """Take one epoch's steps, and give their mean loss."""
+        epochs, rng = self._settings.epochs, np.random.default_rng([self._seed, epoch])
+        steps = Steps.shuffled(self._train, self._settings.batch_size, self._rates(epoch), rng)
+        losses, done = np.zeros(self._steps), 0
+        for latest in self._learner.take(steps):
+            if not done:
+                self._vouch(latest[0])
+            if not np.isfinite(latest).all():
                 raise self._diverged()
+            losses[done : done + len(latest)] = latest
+            done += len(latest)
             if progress:
-                text = f"epoch {epoch + 1} of {epochs}, loss {losses[: steps.stop].mean():.4g}"
-                progress((epoch + steps.stop / batcher.steps) / epochs, text)
+                text = f"epoch {epoch + 1} of {epochs}, loss {losses[:done].mean():.4g}"
+                progress((epoch + done / self._steps) / epochs, text)
+        return float((losses * steps.sizes).sum() / len(self._train.rows))
 
-        for chunk, count in batcher.epoch(np.random.default_rng([self._seed, epoch])):
-            rates = self._rates(epoch * batcher.steps + sent)
-            self._state, values = self._trainer.run(self._state, chunk, rates, count)
-            running.append((slice(sent, sent + count), values))
-            sent += count
-            if len(running) == 2:  # The next chunk is gathered while this one runs.
-                collect()
-        collect()
-        return losses
-
-    def _judge(self, losses: np.ndarray) -> None:
+    def _judge(self, loss: float) -> None:
         """Record the epoch, and keep its weights if they are the ones to keep."""
         history, watch, settings = self.history, self._watch, self._settings
-        state = self._state
-        latest = self.network._replace(weights=to_numpy(joined(state.model, state.context)))
-        loss = float(np.average(losses, weights=self._batcher.sizes()))
+        latest = self.network._replace(weights=self._learner.weights())
         watched = self._validation_loss(latest, self._validation) if self._validation else loss
-        finite = all(np.isfinite(array).all() for array in jax.tree.leaves(latest.weights))
+        finite = all(np.isfinite(one).all() for named in latest.weights for one in named.values())
         if not (finite and math.isfinite(watched)):
             raise self._diverged()
         history.loss.append(loss)
@@ -189,7 +220,7 @@ class Fit:
         epoch = len(self.history.loss) + 1
         if not self._keeps_best:
             self.network, self.history.kept_epoch = self._last_good
-        X, y, _, rows = self._batcher.examples
+        X, y, _, rows = self._train
         sizes = {"inputs": np.abs(X[rows[:64]]).max()}
         if y.dtype.kind == "f":
             sizes["targets"] = np.abs(y).max()

@@ -1,7 +1,7 @@
 """Layers that look at no neighbourhood. ``spatial`` has those that do.
 
 A layer is a fixed description; its weights are a separate dict of arrays. Shapes leave out the
-first axis, which counts rows.
+first axis, which counts rows. JAX is imported only where its arrays arrive.
 """
 
 import math
@@ -9,29 +9,30 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-import jax
 import numpy as np
 import scipy.special
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.neural.chance import uniform
 
 Shape = tuple[int, ...]
 Weights = dict[str, Any]
 
-# For NumPy arrays and for JAX arrays.
-_ACTIVATIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "linear": (lambda z: z, lambda z: z),
-    "relu": (lambda z: np.maximum(z, 0), jax.nn.relu),
-    "sigmoid": (scipy.special.expit, jax.nn.sigmoid),
-    "tanh": (np.tanh, jax.nn.tanh),
-    "softmax": (lambda z: scipy.special.softmax(z, axis=-1), jax.nn.softmax),
+_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "linear": lambda z: z,
+    "relu": lambda z: np.maximum(z, 0),
+    "sigmoid": scipy.special.expit,
+    "tanh": np.tanh,
+    "softmax": lambda z: scipy.special.softmax(z, axis=-1),
 }
 
 
 def activate(activation: str, z: Any) -> Any:
-    return _ACTIVATIONS[activation][not isinstance(z, np.ndarray)](z)
+    if isinstance(z, np.ndarray) or activation == "linear":
+        return _ACTIVATIONS[activation](z)
+    import jax
+
+    return getattr(jax.nn, activation)(z)
 
 
 def check_activation(activation: str) -> None:
@@ -130,6 +131,8 @@ class Dropout(Layer):
     def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
         if seed is None:
             return x
+        from steepest.neural.chance import uniform
+
         return x * (uniform(seed, x.shape) >= self.rate) * (1 / (1 - self.rate))
 
 
@@ -172,6 +175,8 @@ class BatchNorm(Layer):
         """``max_pool`` is a pooling that follows. Done first, it leaves fewer values to scale."""
         mean, variance, scale = weights["mean"], weights["variance"], weights["scale"]
         if seed is not None and self.momentum < 1:
+            import jax
+
             values = x.reshape(-1, x.shape[-1])
             mean = values.mean(0)
             # Deviations sum to zero, so no gradient passes through this mean.
@@ -179,7 +184,7 @@ class BatchNorm(Layer):
             weights["mean"] += (1 - self.momentum) * (mean - weights["mean"])
             weights["variance"] += (1 - self.momentum) * (variance - weights["variance"])
         if max_pool:  # Where the scale is negative, the smallest input gives the largest output.
-            sign = jax.numpy.where(scale < 0, -1, 1)
+            sign = 1 - 2 * (scale < 0)
             x = sign * max_pool(sign * x)
         z = (x - mean) * (scale * (variance + self.epsilon) ** -0.5) + weights["shift"]
         return activate(self.activation, z)

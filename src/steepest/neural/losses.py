@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from steepest.core.errors import SteepestError
@@ -29,8 +28,23 @@ def cross_entropy(y: Any, logits: Any) -> Any:
     xp = logits.__array_namespace__()
     shares = y if y.ndim == logits.ndim else y[..., None] == xp.arange(logits.shape[-1])
     largest = logits.max(-1, keepdims=True)
-    z = logits - (largest if xp is np else jax.lax.stop_gradient(largest))
+    if xp is not np:
+        import jax
+
+        largest = jax.lax.stop_gradient(largest)
+    z = logits - largest
     return (xp.log(xp.exp(z).sum(-1)) - (shares * z).sum(-1)).reshape(len(y), -1).mean(1)
+
+
+def weighted_mean(losses: Any, shares: Any) -> Any:
+    """The loss of a batch, from a loss for each row or from one for all."""
+    if np.ndim(losses) == 0:
+        return losses
+    if len(losses) != len(shares):
+        raise SteepestError(
+            f"The loss gave shape {losses.shape}; it must give one number, or one for each row."
+        )
+    return (losses.reshape(len(shares), -1).mean(1) * shares).sum()
 
 
 LOSSES = {loss.__name__: loss for loss in (squared_error, binary_cross_entropy, cross_entropy)}

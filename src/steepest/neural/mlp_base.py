@@ -9,18 +9,19 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
 from steepest.core.moments import moments
 from steepest.core.threads import map_threads, row_blocks
 from steepest.core.validation import (
-    FLOATS,
     check_choice,
     check_number,
+    labelled_rows,
     rows_to_predict,
 )
 from steepest.neural.batches import Examples
+from steepest.neural.dense import Packed, is_dense
 from steepest.neural.fitting import Fit, Settings, progress_bar
 from steepest.neural.layers import Dense, Dropout, Layer, Normalize
 from steepest.neural.losses import settle_loss
@@ -28,34 +29,7 @@ from steepest.neural.network import MOST_VALUES, Network, changed, starting_weig
 from steepest.neural.sequential import Sequential, start_alive
 
 _ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": "linear"}
-_WIDTH_STEP = 16  # Features are padded to a multiple, so that like tables share compiled code.
 _FEWEST_TO_HOLD_OUT = 500
-
-
-class _Scaled:
-    """Rows that are standardised as they are sliced, so that no whole copy is made."""
-
-    def __init__(self, X: Any, mean: np.ndarray, scale: np.ndarray) -> None:
-        self.X, self.mean, self.scale = X, mean, scale
-
-    def __len__(self) -> int:
-        return self.X.shape[0]
-
-    def __getitem__(self, block: slice) -> np.ndarray:
-        rows = self.X[block]
-        centred = (rows.toarray() if scipy.sparse.issparse(rows) else rows) - self.mean
-        centred /= self.scale
-        return centred
-
-    def padded(self) -> np.ndarray:
-        features = len(self.mean)
-        out = np.zeros((len(self), -(-features // _WIDTH_STEP) * _WIDTH_STEP), np.float32)
-
-        def fill(block: slice) -> None:
-            out[block, :features] = self[block]
-
-        map_threads(fill, row_blocks(len(self), max(1, 100_000 // features)))
-        return out
 
 
 def mean_and_scale(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -173,9 +147,7 @@ class BaseMLP(BaseEstimator):
         check_number("batch_size", self.batch_size, 1, whole=True)
         check_choice("early_stopping", self.early_stopping, ("auto", True, False))
         check_number("validation_fraction", self.validation_fraction, 0, 0.9, above=True)
-        X, y = validate_data(
-            self, X, y, accept_sparse="csr", dtype=FLOATS, multi_output=True, **checks
-        )
+        X, y = labelled_rows(self, X, y, accept_sparse="csr", multi_output=True, **checks)
         if scipy.sparse.issparse(X) and math.prod(X.shape) > MOST_VALUES:
             raise SteepestError(
                 f"X is sparse, with shape {X.shape}, and too large to make dense for a network. "
@@ -195,13 +167,14 @@ class BaseMLP(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31))
         rng = np.random.default_rng(seed)
 
-        train = Examples.of(_Scaled(X, self.mean_, self.scale_).padded(), y, weights)
+        train = Examples.of(self._scaled(X), y, weights)
         validation = None
         stops_early = self.early_stopping
         if stops_early == "auto":
             stops_early = given is not None or len(train.rows) >= _FEWEST_TO_HOLD_OUT
         if stops_early and given is not None:
-            validation = Examples.of(self._scaled(given[0]).padded(), *given[1:])
+            X_val = rows_to_predict(self, given[0], accept_sparse="csr")
+            validation = Examples.of(self._scaled(X_val), *given[1:])
         elif stops_early:
             train, validation = train.split(self.validation_fraction, rng)
             if not (len(train.rows) and len(validation.rows)):
@@ -213,10 +186,7 @@ class BaseMLP(BaseEstimator):
         l2 = self.alpha / 2 / min(self.batch_size, len(train.rows))
         layers = tuple(changed(layer, l2=l2) for layer in (*self._hidden_layers(), output))
         loss, loss_layers = settle_loss("auto", layers)
-        features, width = X.shape[1], train.X.shape[1]
-        network = Network(loss_layers, starting_weights(layers, (features,), rng), (width,))
-        first = network.weights[0]
-        first["kernel"] = np.pad(first["kernel"], ((0, width - features), (0, 0)))
+        network = Network(loss_layers, starting_weights(layers, X.shape[1:], rng), X.shape[1:])
         if output.activation == "relu":
             start_alive(network, y)
 
@@ -225,19 +195,42 @@ class BaseMLP(BaseEstimator):
             with progress_bar(self.verbose) as report:
                 fit.run(progress=report)
         finally:
-            first = fit.network.weights[0]
-            kept = [first | {"kernel": first["kernel"][:features]}, *fit.network.weights[1:]]
-            self.network_, self.history_ = Network(layers, kept, (features,)), fit.history
+            self.network_, self.history_ = fit.network._replace(layers=layers), fit.history
             self.n_iter_ = len(fit.history.loss)
+            self._pack()
         return self
 
-    def _scaled(self, X: Any) -> _Scaled:
-        return _Scaled(rows_to_predict(self, X, accept_sparse="csr"), self.mean_, self.scale_)
+    def _scaled(self, X: Any) -> np.ndarray:
+        out = np.empty(X.shape, np.float32)
+
+        def fill(block: slice) -> None:
+            rows = X[block].toarray() if scipy.sparse.issparse(X) else X[block]
+            np.divide(rows - self.mean_, self.scale_, out=out[block])
+
+        map_threads(fill, row_blocks(len(out), max(1, 50_000 // out.shape[1])))
+        return out
+
+    def _pack(self) -> None:
+        """Lay the weights out to predict. ``coefs_`` are views of them, so edits take effect."""
+        self.network_._check_loaded()
+        if not is_dense(self.network_.layers):
+            raise SteepestError("its layers are not those of a dense network")
+        self._packed = Packed(*self.network_, self.mean_, self.scale_)
+        self.network_ = self.network_._replace(weights=self._packed.weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: one for name, one in super().__getstate__().items() if name != "_packed"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "network_" in state:
+            self._pack()
 
     def _outputs(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "network_")
-        rows = self._scaled(X)
-        return self.network_.outputs(rows, rows.X.dtype)
+        if "_packed" not in vars(self):
+            check_is_fitted(self, "network_")
+        X = rows_to_predict(self, X, accept_sparse="csr")
+        return self._packed.outputs(X, X.dtype)
 
     def transfer(self, *head: Layer, train: str = "output", **settings: Any) -> Sequential:
         """A ``Sequential`` of this scaling and these hidden layers, followed by ``head``."""

@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks, serial_blas
-from steepest.neural.chance import branch
+from steepest.neural.dense import Packed, is_dense
 from steepest.neural.layers import BatchNorm, Layer, Normalize, Shape, Weights, WrongShapeError
-from steepest.neural.runtime import compiled, interruptible, on_cpu, require_own_threads
+from steepest.neural.runtime import compiled, has_accelerator, interruptible
 from steepest.neural.spatial import Conv2D, MaxPool2D
 
 MOST_VALUES = 2**30  # In the weights of a network, or in one row's activations in one layer.
@@ -86,6 +85,8 @@ def starting_weights(layers: Layers, input_shape: Shape, rng: np.random.Generato
 
 def forward(layers: Layers, weights: Sequence[Weights], x: Any, seed: Any = None) -> Any:
     """The last layer's outputs. A ``seed`` marks training."""
+    if seed is not None:
+        from steepest.neural.chance import branch
     index = 0
     while index < len(layers):
         layer = layers[index]
@@ -143,12 +144,15 @@ class Network(NamedTuple):
     ) -> np.ndarray:
         """The last layer's outputs, for an array or anything else that can be sliced into arrays.
 
-        On a CPU, a network of dense layers runs in NumPy, in ``dtype``, and so compiles nothing.
+        Without a GPU, only layers that slide a window need JAX.
         """
+        # For a few rows, packing the weights would cost more than it saves.
+        if len(X) >= 32 and is_dense(self.layers) and not has_accelerator():
+            return Packed(*self).outputs(X, dtype)
         shapes = self.shapes
         out = np.empty((len(X), *shapes[-1]), dtype)
         fitting = max(1, BATCH_VALUES // max(map(math.prod, shapes)))
-        if all(layer.runs_on_numpy for layer in self.layers) and on_cpu():
+        if all(layer.runs_on_numpy for layer in self.layers) and not has_accelerator():
 
             def run(block: slice) -> None:
                 with np.errstate(all="ignore"):
@@ -159,7 +163,8 @@ class Network(NamedTuple):
                 map_threads(run, blocks)
             return out
 
-        require_own_threads()
+        import jax
+
         run_batch = compiled(_forward_any_type, (0,))
         layers, weights = for_compiling(self.layers), jax.device_put(self.weights)
         for block in row_blocks(len(X), _power_of_four(min(max(fitting, 16), 256))):

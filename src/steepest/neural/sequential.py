@@ -6,20 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import jax
 import numpy as np
-import optax
 from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.validation import check_choice, check_number, row_weights
 from steepest.neural import inputs
-from steepest.neural.batches import Batch, Examples
+from steepest.neural.batches import Examples
 from steepest.neural.checkpoint import Checkpoint, fingerprint
-from steepest.neural.cost import prepare
 from steepest.neural.fitting import Fit, Progress, Settings, progress_bar
 from steepest.neural.history import History
-from steepest.neural.layers import Layer, Normalize, Shape, is_statistic
+from steepest.neural.layers import Layer, Normalize, Shape, activate, is_statistic
 from steepest.neural.losses import INCLUDED, Loss, cross_entropy, settle_loss
 from steepest.neural.network import (
     Layers,
@@ -30,7 +27,6 @@ from steepest.neural.network import (
     weight_shapes,
     with_activations_settled,
 )
-from steepest.neural.step import DESCENT, to_numpy
 from steepest.report import Report, Table
 
 MOST_CACHED_FEATURES = 4096
@@ -63,7 +59,7 @@ class Sequential:
         layers: Sequence[Layer],
         *,
         loss: str | Loss = "auto",
-        optimizer: str | optax.GradientTransformation = "adam",
+        optimizer: Any = "adam",
         learning_rate: float = 1e-3,
         input_shape: int | Shape | None = None,
         random_state: int | None = 0,
@@ -161,11 +157,8 @@ class Sequential:
         saved = None
         if checkpoint is not None:
             described = (self.layers, getattr(loss, "__name__", ""), settings.identity())
-            fit_id = fingerprint(
-                (*described, validation_fraction, jax.tree.leaves(to_numpy(augment))),
-                train,
-                validation,
-            )
+            changes = getattr(augment, "__dict__", None)
+            fit_id = fingerprint((*described, validation_fraction, changes), train, validation)
             saved = Checkpoint(checkpoint, fit_id)
             seed = saved.notes.get("seed", seed)
         if validation is None and (validation_fraction or early_stopping):
@@ -214,7 +207,7 @@ class Sequential:
         if loss is cross_entropy or activation == "softmax":
             codes = outputs.argmax(-1)
         else:
-            shares = outputs if activation == "sigmoid" else np.asarray(jax.nn.sigmoid(outputs))
+            shares = outputs if activation == "sigmoid" else activate("sigmoid", outputs)
             codes = (shares >= threshold).astype(int)
             codes = codes[:, 0] if codes.shape[1:] == (1,) else codes
         return codes if self.classes_ is None else self.classes_[codes]
@@ -229,10 +222,9 @@ class Sequential:
 
         The arrays match ``get_weights()``; those that are not trained get zeros.
         """
-        network, loss, X, y = self._labelled(X, y)
-        trainer, trained, context = prepare(network, loss, DESCENT)
-        batch = Batch(X[:], y, np.full(len(y), 1 / len(y), np.float32), np.uint32(0))
-        found, _ = jax.jit(trainer.gradient)(trained, batch, context)
+        from steepest.neural.autodiff import gradients
+
+        found = gradients(*self._labelled(X, y))
         return [
             np.array(found[index].get(name, np.zeros(shape, np.float32)))
             for index, name, shape in self._weight_places(None)
@@ -382,6 +374,8 @@ def _frozen_prefix(network: Network) -> int:
 
 
 def _require_loss_by_row(loss: Loss, y: np.ndarray, network: Network) -> None:
+    import jax
+
     outputs = jax.ShapeDtypeStruct((len(y), *network.shapes[-1]), np.float32)
     if not jax.eval_shape(loss, y, outputs).shape:
         raise SteepestError("With sample_weight, your loss must give one number for each row.")

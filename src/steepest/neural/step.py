@@ -20,6 +20,7 @@ from steepest.neural.runtime import compiled, require_own_threads
 # At rate 1: the learning rate is an argument of each step, so a new rate compiles nothing.
 ADAM = optax.adam(1.0)
 DESCENT = optax.sgd(1.0)
+OPTIMIZERS = {"adam": ADAM, "sgd": DESCENT}
 
 
 class TrainState(NamedTuple):
@@ -96,7 +97,6 @@ class Trainer:
         The arrays of ``state`` are updated in place: use only the state that is returned.
         The call returns before the work ends; leave ``batches`` alone until the losses are read.
         """
-        require_own_threads()
         steps = len(jax.tree.leaves(batches)[0])
         rates = np.full(steps, rate, np.float32)
         leaves, structure = jax.tree.flatten(state)

@@ -23,7 +23,7 @@ from steepest.neural.windows import Tables
 
 
 @kernel(inline=True, allocates=False)
-def _tiles(
+def tiles(
     source: np.ndarray,
     starts: np.ndarray,
     taps: np.ndarray,
@@ -88,9 +88,9 @@ def products(
     for panel in range(width // lanes):
         these, sums = factors[panel * panel_step :], out[panel * lanes :]
         if lanes == LANES:
-            _tiles(source, starts, taps, these, lines, sums, width, adds, filled(0.0))
+            tiles(source, starts, taps, these, lines, sums, width, adds, filled(0.0))
         else:
-            _tiles(source, starts, taps, these, lines, sums, width, adds, filled_wide(0.0))
+            tiles(source, starts, taps, these, lines, sums, width, adds, filled_wide(0.0))
 
 
 @kernel(allocates=False)
