@@ -129,3 +129,22 @@ def test_bins_are_ordered_and_all_put_to_use(seed, max_bins, zeros):
     np.testing.assert_array_equal(found[5:], 1 + np.searchsorted(bins.edges[0], values[5:]))
     possible = min(max_bins, len(np.unique(values[5:])))
     assert possible - 1 <= len(np.unique(found[5:])) <= possible
+
+
+@pytest.mark.parametrize("max_bins", [255, 5000, 60_000])
+def test_a_bin_is_the_number_of_edges_below_the_value(max_bins):
+    X = np.random.default_rng(0).normal(size=(30_000, 1))
+    X[:4, 0] = 0.0, -0.0, np.nan, 1e308
+    bins = find_bins(X, np.ones(len(X), np.int32), np.zeros(1, bool), max_bins, 1, 1)
+    bins.edges[0, np.searchsorted(bins.edges[0], 0)] = -0.0
+    expected = np.where(np.isnan(X), 0, 1 + np.searchsorted(bins.edges[0], X))
+    np.testing.assert_array_equal(bin_rows([X], bins, 1).by_row, expected)
+
+
+@pytest.mark.parametrize("rows", [3000, 9000, 20_000])
+def test_a_full_tree_on_many_bins_parts_every_row(rows):
+    X = np.random.default_rng(0).permutation(rows)[:, None].astype(float)
+    y = np.sin(X[:, 0] / 500) + np.sin(X[:, 0]) / 9
+    np.testing.assert_array_equal(
+        trees.DecisionTreeRegressor(max_bins=65_535).fit(X, y).predict(X), y
+    )

@@ -47,7 +47,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
 
 
-def _spread(builder: Any, scalar: Any, lanes: int) -> Any:
+def spread(builder: Any, scalar: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _INT32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
 
@@ -65,7 +65,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector:
 
 def _filler(lanes: int) -> Any:
     def fill(_: Any, value: Any) -> Any:
-        return Vector(lanes)(types.float32), lambda _, b, __, args: _spread(b, args[0], lanes)
+        return Vector(lanes)(types.float32), lambda _, b, __, args: spread(b, args[0], lanes)
 
     return intrinsic(fill)
 
@@ -103,7 +103,7 @@ def multiply_add(_: Any, factor: Any, vector: Any, addend: Any) -> Any:
     is_vector = isinstance(factor, Vector)
 
     def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        left = args[0] if is_vector else _spread(builder, args[0], vector.lanes)
+        left = args[0] if is_vector else spread(builder, args[0], vector.lanes)
         return _call(builder, f"llvm.fmuladd.v{vector.lanes}f32", left.type, left, *args[1:])
 
     return vector(factor if is_vector else types.float32, vector, vector), build
@@ -155,7 +155,7 @@ def lanes_not_below(_: Any, vector: Any, limit: Any) -> Any:
     """An integer with a bit set for each lane that is at least ``limit``, or NaN."""
 
     def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        flags = builder.fcmp_unordered(">=", args[0], _spread(builder, args[1], vector.lanes))
+        flags = builder.fcmp_unordered(">=", args[0], spread(builder, args[1], vector.lanes))
         return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), _INT64)
 
     return types.int64(vector, types.float32), build

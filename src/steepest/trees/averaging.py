@@ -7,8 +7,9 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from steepest.core.validation import check_choice, check_number
 from steepest.trees.base import TreeEstimator, class_columns, row_limit
+from steepest.trees.binning import Bins
 from steepest.trees.grower import Grower, Grown
-from steepest.trees.predictor import leaf_numbers, sum_trees
+from steepest.trees.predictor import Trees, join_trees, leaf_numbers, sum_trees
 from steepest.trees.rows import add_totals
 from steepest.trees.workspace import Rules, Sample
 
@@ -64,11 +65,12 @@ class AveragingTrees(TreeEstimator):
         """Two classes' Gini impurity is twice the variance of 0 and 1, which is quicker to grow."""
         return 2 if self.criterion == "gini" and len(self.classes_) <= 2 else 1
 
-    def _with_outputs(self, tree: Grown) -> Grown:
-        """Of two classes' shares, keep the second."""
+    def _joined(self, grown: list[Grown], bins: Bins) -> Trees:
+        """Of two classes' shares, only the second is kept."""
+        trees = join_trees(grown, bins)
         if is_classifier(self) and self._output_count() == 1:
-            return tree._replace(values=np.clip(tree.values[:, -1:], 0, 1))
-        return tree
+            return trees._replace(values=np.clip(trees.values[:, -1:], 0, 1)).frozen()
+        return trees
 
     def _means(self, X: Any) -> np.ndarray:
         X = self._rows(X)

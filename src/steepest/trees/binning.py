@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from steepest.core.errors import SteepestError
+from steepest.core.intrinsics import element
 from steepest.core.kernels import inlined, kernel
 from steepest.core.threads import map_threads, row_blocks
-from steepest.trees.intrinsics import element
 
 CATEGORY_BINS = 256
 _SAMPLE_ROWS = 200_000
@@ -159,18 +159,20 @@ def bin_rows(parts: list[Any], bins: Bins, n_jobs: int | None) -> Binned:
 
 
 @inlined
-def _entries_below(table: np.ndarray, first_step: int, value: float) -> int:
-    """Binary search by arithmetic: with no branch to mispredict, several searches overlap."""
-    position, step = 0, first_step
-    while step:
-        position += step * (element(table, position + step - 1) < value)
-        step >>= 1
-    return position
+def _advance(table: np.ndarray, position: int, step: int, value: float) -> int:
+    """One step of a binary search for the entries below ``value``.
+
+    It uses the sign of a difference, since a comparison compiles to a branch that mispredicts.
+    """
+    difference = np.float64(element(table, position + step - 1) - value + 0.0)  # Never -0.
+    return position + (step & difference.view(np.int64) >> 63)
 
 
 @inlined
 def category_bin(levels: np.ndarray, value: float) -> int:
-    position = _entries_below(levels, CATEGORY_BINS // 2, value)
+    position, step = 0, CATEGORY_BINS // 2
+    while step:
+        position, step = _advance(levels, position, step, value), step >> 1
     return (1 + (element(levels, position) == value) * (1 + position)) * (not np.isnan(value))
 
 
@@ -189,13 +191,16 @@ def _bin_columns(
         if bins.categorical[feature]:
             for i in range(rows):
                 found[i] = category_bin(edges, values[i])
-        elif len(edges) == 256:  # A fixed number of steps unrolls.
-            for i in range(rows):
-                found[i] = (1 + _entries_below(edges, 128, values[i])) * (not np.isnan(values[i]))
         else:
             for i in range(rows):
-                position = _entries_below(edges, len(edges) // 2, values[i])
-                found[i] = (1 + position) * (not np.isnan(values[i]))
+                found[i] = 0
+            step = len(edges) // 2
+            while step:  # One step for all rows, so that none waits for its own last load.
+                for i in range(rows):
+                    found[i] = _advance(edges, found[i], step, values[i])
+                step >>= 1
+            for i in range(rows):
+                found[i] = (1 + found[i]) * (not np.isnan(values[i]))
         across = by_row[start : start + rows, feature]
         for i in range(rows):
             across[i] = found[i]

@@ -16,7 +16,9 @@ from steepest.trees.base import class_columns, keep_parameters, row_limit, share
 from steepest.trees.binning import bin_rows, find_bins
 from steepest.trees.chance import draw_below, scramble
 from steepest.trees.grower import Grower, Grown
-from steepest.trees.predictor import join_trees, sum_trees
+from steepest.trees.predictor import sum_trees
+
+_SHARED_CELLS = 1500  # A smaller tree is grown in less time than threads lose over the GIL.
 
 
 class _RandomForest(AveragingTrees):
@@ -66,7 +68,8 @@ class _RandomForest(AveragingTrees):
         def copies(tree: int) -> np.ndarray:
             return _bootstrap(pool, draws, len(y), ~seed - tree) if self.bootstrap else repeats
 
-        threads = min(thread_count(self.n_jobs), self.n_estimators)
+        is_small = draws * rules.node_features < _SHARED_CELLS
+        threads = 1 if is_small else min(thread_count(self.n_jobs), self.n_estimators)
         growers: queue.SimpleQueue[Grower] = queue.SimpleQueue()
         for _ in range(threads):
             growers.put(Grower(data, bins, rules, 1, draws, midpoints=True))
@@ -75,11 +78,13 @@ class _RandomForest(AveragingTrees):
             grower = growers.get()
             tree = targets.grow(grower, copies(number), seed + number)
             growers.put(grower)
-            return self._with_outputs(tree)
+            return tree
 
         grown = map_threads(grow, range(self.n_estimators), threads)
-        self.feature_importances_ = shares(np.sum([shares(t.importances) for t in grown], axis=0))
-        self.trees_ = join_trees(grown, bins)
+        gains = np.array([tree.importances for tree in grown])
+        totals = gains.sum(axis=1, keepdims=True)
+        self.feature_importances_ = shares((gains / np.where(totals > 0, totals, 1)).sum(axis=0))
+        self.trees_ = self._joined(grown, bins)
         if self.oob_score:
             self._score_out_of_bag(X, y, repeats * (1 if weights is None else weights), copies)
         return self

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steepest.core import team
 from steepest.core.kernels import kernel
 from steepest.core.threads import map_threads
-from steepest.trees import planning, steps, team
+from steepest.trees import planning, steps
 from steepest.trees.binning import Binned, Bins, midpoint
 from steepest.trees.rows import last_left_bin
 from steepest.trees.workspace import Rules, Sample, Workspace, new_workspace

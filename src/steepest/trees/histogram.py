@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from steepest.core.intrinsics import add_pair, element
 from steepest.core.kernels import inlined, kernel
 from steepest.core.vectors import first_lane, prefetch
-from steepest.trees.intrinsics import add_pair, element
 from steepest.trees.workspace import USUAL_STRIDE
 
 _ROWS_AHEAD = 12
@@ -110,21 +110,35 @@ def list_span(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -
 
 
 @inlined
-def mark_bins(by_row: np.ndarray, rows: np.ndarray, feature: int, marks: np.ndarray) -> None:
-    """With ``list_marked``, this sorts a small node's values in time that follows its rows."""
-    for i in range(len(rows)):
-        b = np.int64(element(by_row, np.int64(rows[i]) * by_row.shape[1] + feature))
-        marks[np.uint64(b >> 6)] |= 1 << (b & 63)
+def _group_bits(bins: int) -> int:
+    """Bins are marked a bit each. A summary of 64 bits tells which groups of words to look in."""
+    return 6 if bins <= 1 << 12 else 8 if bins <= 1 << 14 else 10
 
 
 @inlined
-def list_marked(marks: np.ndarray, bins: int, order: np.ndarray) -> int:
+def mark_bins(
+    by_row: np.ndarray, rows: np.ndarray, feature: int, bins: int, marks: np.ndarray
+) -> int:
+    """With ``list_marked``, this sorts a small node's values in time that follows its rows."""
+    summary, group_bits = 0, _group_bits(bins)
+    for i in range(len(rows)):
+        b = np.int64(element(by_row, np.int64(rows[i]) * by_row.shape[1] + feature))
+        marks[np.uint64(b >> 6)] |= 1 << (b & 63)
+        summary |= 1 << (b >> group_bits)
+    return summary
+
+
+@inlined
+def list_marked(marks: np.ndarray, summary: int, bins: int, order: np.ndarray) -> int:
     """List the marked bins, clear the marks, and return their number."""
-    count = 0
-    for word in range((bins + 63) >> 6):
-        bits, marks[word] = marks[word], 0
-        while bits:
-            order[np.uint64(count)] = 64 * word + first_lane(bits)
-            bits &= bits - 1
-            count += 1
+    count, words = 0, 1 << _group_bits(bins) - 6
+    while summary:
+        first = first_lane(summary) * words
+        summary &= summary - 1
+        for word in range(first, first + words):
+            bits, marks[np.uint64(word)] = element(marks, word), 0
+            while bits:
+                order[np.uint64(count)] = 64 * word + first_lane(bits)
+                bits &= bits - 1
+                count += 1
     return count

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steepest.core.errors import SteepestError
+from steepest.core.kernels import kernel
 from steepest.trees.binning import CATEGORY_BINS
 from steepest.trees.predictor import Trees, leaf_numbers
 
@@ -98,11 +99,13 @@ def variances(
     """Each node's variance: a leaf's from its rows, and a parent's from its children and gain."""
     leaves = leaf_numbers(trees, X, None)[:, 0]
     errors = np.bincount(leaves, mass * (y - trees.values[leaves, 0]) ** 2, len(weights))
-    left = trees.links[:, 1]
-    layers, nodes = [], np.zeros(1, np.intp)
-    while len(nodes := nodes[left[nodes] != nodes]):
-        layers.append(nodes)
-        nodes = np.concatenate([left[nodes], left[nodes] + 1])
-    for nodes in reversed(layers):
-        errors[nodes] = errors[left[nodes]] + errors[left[nodes] + 1] + (gains * weights)[nodes]
+    _add_up(trees.links, gains * weights, errors)
     return errors / weights
+
+
+@kernel(allocates=False)
+def _add_up(links: np.ndarray, gains: np.ndarray, errors: np.ndarray) -> None:
+    for node in range(len(errors) - 1, -1, -1):
+        left = links[node, 1]
+        if left != node:
+            errors[node] = errors[left] + errors[left + 1] + gains[node]

@@ -1,17 +1,18 @@
-"""Fitted trees as flat arrays, and the one kernel that walks rows through them."""
+"""Fitted trees as flat arrays, and the kernel that walks rows through them."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from steepest.core.errors import SteepestError
+from steepest.core.intrinsics import element
 from steepest.core.kernels import inlined, kernel
 from steepest.core.threads import map_threads, row_blocks, thread_count
 from steepest.core.validation import read_only
 from steepest.core.vectors import prefetch
+from steepest.trees import small_trees
 from steepest.trees.binning import CATEGORY_BINS, INFINITY_MESSAGE, Bins, category_bin, dense
 from steepest.trees.grower import Grown
-from steepest.trees.intrinsics import element
 
 _STEPS_IN_LOCKSTEP = 8
 _ROWS_TOGETHER = 64
@@ -55,13 +56,9 @@ def join_trees(grown: list[Grown], bins: Bins) -> Trees:
     roots = np.cumsum([0] + [len(tree.links) for tree in grown])
     depths = np.array([tree.depth for tree in grown], np.int64)
     right_levels = np.concatenate([np.zeros((1, 4), np.int64), *(t.right_levels for t in grown)])
-    joined = [np.empty((roots[-1], *array.shape[1:]), array.dtype) for array in grown[0][:4]]
-    while grown:
-        tree = grown.pop()
-        nodes = slice(roots[len(grown)], roots[len(grown) + 1])
-        for target, source in zip(joined, tree, strict=False):
-            target[nodes] = source
-    links, thresholds, values, row_counts = joined
+    parts = list(zip(*grown, strict=True))[:4]
+    grown.clear()
+    links, thresholds, values, row_counts = (np.concatenate(parts.pop(0)) for _ in range(4))
 
     level_sets = np.zeros(0, np.int32)
     if len(right_levels) > 1:
@@ -121,10 +118,15 @@ def sum_trees(trees: Trees, X: Any, start: np.ndarray, n_jobs: int | None) -> np
     rows, features = X.shape
     sums = np.empty((rows, len(start)))
     sums[:] = start
+    splits = small_trees.list_splits(trees, X.dtype) if small_trees.are_quicker(trees, X) else None
 
     def add_block(block: slice) -> None:
         values = read_only(np.ascontiguousarray(dense(X[block])))
-        if not _add_leaf_values(values, trees, sums[block]):
+        if splits is None:
+            is_finite = _add_leaf_values(values, trees, sums[block])
+        else:
+            is_finite = small_trees.add_leaf_values(values, trees, splits, sums[block])
+        if not is_finite:
             raise SteepestError(INFINITY_MESSAGE)
 
     if rows * (len(trees.depths) + features) < 30_000:

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steepest.core.intrinsics import deal_sixteen, element
 from steepest.core.kernels import inlined, kernel
+from steepest.core.vectors import LANES
 from steepest.trees.binning import Binned
-from steepest.trees.intrinsics import deal_sixteen, element
 from steepest.trees.workspace import Sample
 
 
@@ -77,7 +78,7 @@ def _goes_left(test: _Test, categorical: bool, row: int) -> Any:
 def _deal(test: _Test, categorical: bool, source: np.ndarray, target: np.ndarray) -> int:
     """Fill ``target`` from both ends, with no branch on the data. Returns the rows on the left."""
     rows, lefts, done = len(source), 0, 0
-    while rows - done >= 32:
+    while LANES == 16 and rows - done >= 32:  # Only AVX-512 deals in one instruction.
         mask = 0
         for k in range(16):
             mask |= _goes_left(test, categorical, element(source, done + k)) << k

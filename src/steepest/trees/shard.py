@@ -61,6 +61,8 @@ class Labelled(NamedTuple):
     held: np.ndarray
 
     def training_repeats(self) -> np.ndarray:
+        if not len(self.held):
+            return self.repeats
         repeats = self.repeats.copy()
         repeats[self.held] = 0
         return repeats

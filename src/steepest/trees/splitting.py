@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from steepest.core.intrinsics import element
 from steepest.core.kernels import inlined
 from steepest.core.losses import log
 from steepest.trees.chance import draw_below
-from steepest.trees.intrinsics import element
 from steepest.trees.workspace import Scratch
 
 # A cut's position is kept in the low bits of its gain, so one vectorised maximum finds both.

@@ -119,10 +119,11 @@ def search_features(data: Binned, sample: Sample, work: Workspace, task: int, th
                 elif 2 * row_count(total, state) >= bins or state.remote:
                     count = histogram.list_occupied(cells, bins, lanes, scratch.order)
                 else:
+                    marks, summary = scratch.marks, 0
                     for shard in range(shards):
                         rows = node_rows(work.rows, segments, node.depth, shard)
-                        histogram.mark_bins(data.by_row, rows, feature, scratch.marks)
-                    count = histogram.list_marked(scratch.marks, bins, scratch.order)
+                        summary |= histogram.mark_bins(data.by_row, rows, feature, bins, marks)
+                    count = histogram.list_marked(marks, summary, bins, scratch.order)
                 occupied = scratch.order[:count]
                 best, sums = work.offers[task, side], work.offer_sums[task, side]
                 improve_split(

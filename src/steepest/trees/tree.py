@@ -14,7 +14,6 @@ from steepest.trees.averaging import AveragingClassifier, AveragingRegressor, Av
 from steepest.trees.base import class_columns, keep_parameters, shares
 from steepest.trees.binning import bin_rows, find_bins
 from steepest.trees.grower import Grower
-from steepest.trees.predictor import join_trees
 
 if TYPE_CHECKING:
     from steepest.report.tree_diagram import TreeDiagram
@@ -53,7 +52,7 @@ class _DecisionTree(AveragingTrees):
         self.node_gains_ = self._gain_factor() * gains / self.node_weights_
         self.has_missing_ = data.by_column.min(axis=1) == 0
         self.feature_importances_ = shares(tree.importances)
-        self.trees_ = join_trees([self._with_outputs(tree)], bins)
+        self.trees_ = self._joined([tree], bins)
         self.node_impurities_ = self._impurities(X, y, mass)
         return self
 

@@ -122,7 +122,7 @@ class Workspace(NamedTuple):
     """Rows are divided into shards, one a thread. A node owns one segment of each shard."""
 
     state: np.ndarray  # (1,) STATE
-    team: np.ndarray  # See team.py.
+    team: np.ndarray  # See core.team.
     statistics: np.ndarray  # (2 * rows,)
     rows: np.ndarray  # (2, rows): a split moves a segment to the other row, by depth
     segments: np.ndarray  # (nodes, 2 * shards, 2) start and stop; rows not used come second
@@ -208,6 +208,6 @@ def new_workspace(
             order=np.empty((threads, padded), np.int32),
             running=np.empty((threads, 2, padded), np.int64),
             gains=np.empty((threads, padded)),
-            marks=np.zeros((threads, bins // 64 + 16), np.int64),
+            marks=np.zeros((threads, bins // 64 + 32), np.int64),
         ),
     )

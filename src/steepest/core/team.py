@@ -1,4 +1,4 @@
-"""Share the steps of one tree between threads, without leaving compiled code.
+"""Share the steps of one job, such as a tree, between threads, without leaving compiled code.
 
 A step is a few tasks. Whoever finishes its last task plans and offers the next step. No thread
 waits for another to arrive, so a busy machine slows the work and cannot stall it.
@@ -6,15 +6,15 @@ waits for another to arrive, so a busy machine slows the work and cannot stall i
 
 import numpy as np
 
-from steepest.core.kernels import inlined
-from steepest.core.vectors import first_lane
-from steepest.trees.intrinsics import (
+from steepest.core.intrinsics import (
     atomic_add,
     atomic_and,
     atomic_load,
     atomic_store,
     yield_core,
 )
+from steepest.core.kernels import inlined
+from steepest.core.vectors import first_lane
 
 # Counters in an int64 array, each on a cache line of its own.
 _UNCLAIMED, _UNFINISHED, _CLOSED = 0, 8, 16

@@ -12,7 +12,7 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """The address of ``array.flat[index]``, from the first two arguments."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.gep(array.data, [arguments[1]])
@@ -27,7 +27,7 @@ def add_pair(typing: Any, array: Any, index: Any, first: Any, second: Any) -> An
         pair = ir.Constant(pair_type, ir.Undefined)
         for lane in (0, 1):
             pair = builder.insert_element(pair, arguments[2 + lane], _I32(lane))
-        cell = _address(context, builder, signature, arguments)
+        cell = address(context, builder, signature, arguments)
         cell = builder.bitcast(cell, pair_type.as_pointer())
         builder.store(builder.add(builder.load(cell, align=8), pair), cell, align=8)
 
@@ -39,7 +39,7 @@ def element(typing: Any, array: Any, index: Any) -> Any:
     """``array.flat[index]`` of a contiguous array, with no test for a negative index."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments))
+        return builder.load(address(context, builder, signature, arguments))
 
     return array.dtype(array, types.int64), generate
 
@@ -82,7 +82,7 @@ def _atomic(operation: str) -> Any:
         """Update a cell as one step that no other thread can interrupt; return its old value."""
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            cell = _address(context, builder, signature, arguments)
+            cell = address(context, builder, signature, arguments)
             return builder.atomic_rmw(operation, cell, arguments[2], "seq_cst")
 
         return types.int64(array, types.int64, types.int64), generate
@@ -96,7 +96,7 @@ atomic_add, atomic_and = _atomic("add"), _atomic("and")
 @intrinsic
 def atomic_load(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_address(context, builder, signature, arguments), "acquire", 8)
+        return builder.load_atomic(address(context, builder, signature, arguments), "acquire", 8)
 
     return types.int64(array, types.int64), generate
 
@@ -104,7 +104,7 @@ def atomic_load(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def atomic_store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cell = _address(context, builder, signature, arguments)
+        cell = address(context, builder, signature, arguments)
         builder.store_atomic(arguments[2], cell, "release", 8)
 
     return types.void(array, types.int64, types.int64), generate

@@ -1,0 +1,167 @@
+"""Prediction by small trees: each split is put to 64 rows at once, in vector registers.
+
+That asks every row every question, yet for trees of a few dozen leaves it is several times as fast
+as walking each row down its own path.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+
+from steepest.core.intrinsics import address, element, intrinsic
+from steepest.core.kernels import inlined, kernel
+from steepest.core.vectors import LANES, aligned_zeros, spread
+
+_LEVEL_COST = 170  # Comparisons that take as long as walking 64 rows down one level.
+_MOST_NODES = 255  # A row's node is one byte.
+_ROWS = 64
+_NODES = ir.VectorType(ir.IntType(8), _ROWS)
+
+
+class Splits(NamedTuple):
+    """The nodes that are not leaves, each after its parent."""
+
+    nodes: np.ndarray  # (splits,) counted from the tree's root
+    links: np.ndarray  # (splits, 2) as in ``Trees``
+    thresholds: np.ndarray  # (splits,) in the rows' own type
+    starts: np.ndarray  # (trees + 1,)
+
+
+def are_quicker(trees: Any, X: Any) -> bool:
+    """Whether these trees can be taken so, and it is likely to beat the walk on ``X``."""
+    if LANES < 16:
+        return False  # Without AVX-512's mask registers, the walk is quicker.
+    rows, features = X.shape
+    if rows < 256 or features > 4 * len(trees.depths) or len(trees.level_sets):
+        return False  # Listing the splits or turning the rows into columns would take too long.
+    split_cost = 4 + X.itemsize  # In comparisons of one register.
+    walk_cost = _LEVEL_COST * trees.depths.sum()
+    return (
+        np.diff(trees.roots).max() <= _MOST_NODES and len(trees.links) // 2 * split_cost < walk_cost
+    )
+
+
+def list_splits(trees: Any, dtype: np.dtype) -> Splits:
+    own_number = np.arange(len(trees.links)) - np.repeat(trees.roots[:-1], np.diff(trees.roots))
+    chosen = np.flatnonzero(trees.links[:, 1] != own_number)
+    exact = trees.thresholds[chosen]
+    with np.errstate(over="ignore"):
+        thresholds = exact.astype(dtype)
+    # Rounded down, a threshold has the same float32 values above it.
+    np.nextafter(thresholds, -np.inf, out=thresholds, where=thresholds > exact)
+    links = trees.links.take(chosen, axis=0)
+    return Splits(own_number[chosen], links, thresholds, np.searchsorted(chosen, trees.roots))
+
+
+def add_leaf_values(X: np.ndarray, trees: Any, splits: Splits, sums: np.ndarray) -> bool:
+    """As the predictor's walk: add to ``sums``, and return False if ``X`` holds an infinity."""
+    tile = aligned_zeros(X.shape[1], _ROWS * X.itemsize // 4).view(X.dtype)
+    return _add_by_tile(X, tile, splits, trees.roots, trees.values, sums)
+
+
+@kernel
+def _add_by_tile(
+    X: np.ndarray,
+    tile: np.ndarray,
+    splits: Splits,
+    roots: np.ndarray,
+    values: np.ndarray,
+    sums: np.ndarray,
+) -> bool:
+    (rows, features), outputs, width = X.shape, sums.shape[1], values.shape[1]
+    missing_right = np.zeros(2 * features, np.int64)  # The rows, as bits, for each code of a link.
+    leaves, totals = np.empty(_ROWS, np.uint8), np.zeros((outputs, _ROWS))
+    for first in range(0, rows, _ROWS):
+        count = min(_ROWS, rows - first)
+        if not _load_tile(X, first, count, tile, missing_right):
+            return False
+        for i in range(count):
+            for k in range(outputs):
+                totals[k, i] = sums[first + i, k]
+        for tree in range(len(roots) - 1):
+            at = _all_at_root()
+            for s in range(splits.starts[tree], splits.starts[tree + 1]):
+                code, left = element(splits.links, 2 * s), element(splits.links, 2 * s + 1)
+                node, threshold = element(splits.nodes, s), element(splits.thresholds, s)
+                also_right = element(missing_right, code)
+                at = _divide(tile, (code >> 1) * _ROWS, threshold, also_right, at, node, left)
+            _store(leaves, 0, at)
+            for k in range(width):
+                start, output = roots[tree] * width + k, k if width > 1 else tree % outputs
+                for i in range(_ROWS):
+                    totals[output, i] += element(values, start + leaves[i] * width)
+        for i in range(count):
+            for k in range(outputs):
+                sums[first + i, k] = totals[k, i]
+    return True
+
+
+@inlined
+def _load_tile(
+    X: np.ndarray, first: int, count: int, tile: np.ndarray, missing: np.ndarray
+) -> bool:
+    """Copy rows by column, with a bit in ``missing`` for each NaN. False if one is infinite."""
+    features, all_finite = X.shape[1], True
+    for cell in range(first * features, (first + count) * features):
+        all_finite &= abs(element(X, cell)) < np.inf
+    for feature in range(features):
+        for i in range(count):
+            tile[feature, i] = element(X, (first + i) * features + feature)
+        bits, infinite = 0, False
+        for i in range(0 if all_finite else count):
+            bits |= np.int64(np.isnan(tile[feature, i])) << i
+            infinite |= np.isinf(tile[feature, i])
+        missing[2 * feature + 1] = bits
+        if infinite:
+            return False
+    return True
+
+
+class _RowNodes(types.Type):
+    """The node that each of 64 rows has reached."""
+
+
+@extending.register_model(_RowNodes)
+class _RowNodesModel(extending.models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _NODES)
+
+
+_ROW_NODES = _RowNodes("RowNodes")
+
+
+@intrinsic
+def _all_at_root(typing: Any) -> Any:
+    return _ROW_NODES(), lambda *_: _NODES(None)
+
+
+@intrinsic
+def _divide(
+    typing: Any, tile: Any, index: Any, threshold: Any, right: Any, at: Any, node: Any, left: Any
+) -> Any:
+    """``where(at == node, left + (tile.flat[index:] > threshold or a bit of right), at)``"""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _, _, threshold, right, at, node, left = arguments
+        thresholds = spread(builder, threshold, _ROWS)
+        column = address(context, builder, signature, arguments)
+        column = builder.load(builder.bitcast(column, thresholds.type.as_pointer()), align=4)
+        above = builder.fcmp_ordered(">", column, thresholds)
+        above = builder.or_(above, builder.bitcast(right, above.type))
+        child = builder.add(spread(builder, left, _ROWS), builder.zext(above, _NODES))
+        is_here = builder.icmp_unsigned("==", at, spread(builder, node, _ROWS))
+        return builder.select(is_here, child, at)
+
+    whole, byte = types.int64, types.uint8
+    return at(tile, whole, tile.dtype, whole, at, byte, byte), generate
+
+
+@intrinsic
+def _store(typing: Any, array: Any, index: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cell = address(context, builder, signature, arguments)
+        builder.store(arguments[2], builder.bitcast(cell, _NODES.as_pointer()), align=1)
+
+    return types.void(array, types.int64, at), generate

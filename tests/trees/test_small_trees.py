@@ -1,0 +1,48 @@
+"""Putting every split to 64 rows at once gives exactly what walking each row gives."""
+
+import numpy as np
+import pytest
+
+from steepest import SteepestError, trees
+from steepest.trees import small_trees
+
+
+def table(dtype):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(333, 5))
+    X[:, 0] = 1 + random.integers(8, size=333) * 2.0**-23  # Neighbours in float32.
+    y = np.digitize((X[:, 0] - 1) * 2**21 + X[:, 1], [0.5, 1.5])
+    X[:200, 1:][random.random((200, 4)) < 0.1] = np.nan
+    return X.astype(dtype), y
+
+
+def predict(model, X, monkeypatch, by_vectors):
+    monkeypatch.setattr(small_trees, "are_quicker", lambda *_: by_vectors)
+    return getattr(model, "predict_proba", model.predict)(X)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "model",
+    [
+        trees.GradientBoostingClassifier(5, min_samples_leaf=1),
+        trees.GradientBoostingRegressor(5, max_depth=None, max_leaf_nodes=128, min_samples_leaf=1),
+        trees.GradientBoostingRegressor(2, min_samples_leaf=999),
+        trees.RandomForestClassifier(4, max_depth=6),
+    ],
+    ids=["classes", "most leaves", "no splits", "class shares"],
+)
+def test_predictions_equal_the_walks(model, dtype, monkeypatch):
+    X, y = table(dtype)
+    model.fit(X, y)
+    expected = predict(model, X, monkeypatch, False)
+    np.testing.assert_array_equal(predict(model, X, monkeypatch, True), expected)
+    X[-1, -1] = -np.inf
+    with pytest.raises(SteepestError, match="infinity"):
+        predict(model, X, monkeypatch, True)
+
+
+def test_a_tree_whose_nodes_overflow_a_byte_is_walked():
+    X = np.arange(300.0)[:, None]
+    model = trees.DecisionTreeRegressor(max_leaf_nodes=129).fit(X, X[:, 0] ** 8)
+    assert not small_trees.are_quicker(model.trees_, X)
