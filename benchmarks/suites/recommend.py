@@ -8,6 +8,7 @@ import polars as pl
 import scipy.sparse
 from threadpoolctl import threadpool_limits
 
+from benchmarks import recommend_shapes
 from benchmarks.harness import DATA, OURS, THREADS, duration, extra_memory, race, ratio_row
 from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
 from steepest.recommend.events import Events
@@ -257,4 +258,5 @@ CASES = {
     "memory-lists": list_memory,
     **{f"million-{kind}": partial(one_user, kind) for kind in ("fitted", "clustered")},
     **{f"towers-{kind}": partial(two_towers, kind) for kind in ("unrated", "random")},
+    **recommend_shapes.CASES,
 }

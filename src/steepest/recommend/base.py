@@ -79,22 +79,27 @@ class Recommender(BaseEstimator):
         ``history`` is as for ``recommend``.
         """
         self._check_fitted()
-        asked, rows = Ids.of(users, "user")
+        if history is None:
+            people, rows = self.users_, self.users_.ids.positions(users, "user")
+        else:
+            asked, codes = Ids.of(users, "user")
+            people, found = self._people(asked, history)
+            rows = found[codes]
         others = self.items_.ids.positions(items, "item")
         if len(rows) != len(others) and 1 not in (len(rows), len(others)):
             raise SteepestError(
                 f"predict takes pairs, but got {len(rows):,} users and {len(others):,} items. "
                 "Give equally many, or a single one of either."
             )
-        people, found = self._people(asked, history)
-        rows, others = (one.copy() for one in np.broadcast_arrays(found[rows], others))
+        if len(rows) != len(others):
+            rows, others = (one.copy() for one in np.broadcast_arrays(rows, others))
         if people.rating is None or self.items_.rating is None:
             scores = pair_scores(people.interest, self.items_.interest, rows, others)
             scores = np.where(rows < 0, self.items_.popularity[others], self._as_interest(scores))
             return np.where(others < 0, 0.0, scores.astype(np.float64))
         raw = pair_scores(people.rating, self.items_.rating, rows, others)
         values = self._as_values(np.where(rows < 0, self.items_.rating.bias[others], raw))
-        if (others < 0).any():
+        if others.min(initial=0) < 0:
             values[others < 0] = self._user_means(people, rows[others < 0])
         return values
 
@@ -105,7 +110,7 @@ class Recommender(BaseEstimator):
         raw = raw.astype(np.float64)
         if self.scale_.feedback == "binary":
             return scipy.special.expit(raw)
-        return raw.clip(self.scale_.low, self.scale_.high)
+        return np.minimum(np.maximum(raw, self.scale_.low), self.scale_.high)
 
     def _user_means(self, people: Users, rows: np.ndarray) -> np.ndarray:
         sums = np.where(rows < 0, 0, people.sums[rows])

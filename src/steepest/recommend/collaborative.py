@@ -35,7 +35,7 @@ from steepest.report import Line, Lines
 
 MOST_FACTORS = 1020
 _RATING_FACTORS, _INTEREST_FACTORS = 32, 64
-_SWEEPS, _DESCENT_STEPS = 10, 300
+_SWEEPS, _WARM_SWEEPS, _DESCENT_STEPS = 10, 6, 300
 # Events too few to validate on would vanish under the λ that suits noise.
 _TOY_SHARE = 0.15
 
@@ -65,7 +65,7 @@ class CollaborativeFilter(Recommender):
     solver : "als" or "gradient_descent"
         Descent is far slower, and keeps ``cost_history_``. Its ``learning_rate`` adapts if unset.
     max_iter : int, optional
-        Sweeps of the last fit (10), or steps of descent (300).
+        Sweeps of the last fit (6 after tuning, otherwise 10), or steps of descent (300).
 
     Attributes
     ----------
@@ -249,7 +249,8 @@ class CollaborativeFilter(Recommender):
         if hasattr(self, "cost_history_"):
             del self.cost_history_
         fit.shake(rng, 0.2 if is_warm else 1.0)
-        fit.sweep((is_main and self.max_iter) or _SWEEPS)
+        sweeps = (is_main and self.max_iter) or (_WARM_SWEEPS if is_warm else _SWEEPS)
+        fit.sweep(sweeps, steps=2 if is_warm else 3)
 
     def _place(self, ids: Ids, history: Events) -> tuple[Side, Side | None]:
         items = self.items_
@@ -264,7 +265,7 @@ class CollaborativeFilter(Recommender):
         fit.fix_means(theirs.bias)
         fit.settings = Settings(self.regularization_)
         for _ in range(8 if self.scale_.feedback == "binary" else 1):  # Newton's steps.
-            fit.solve(USERS, steps=NEW_USER_STEPS)
+            fit.solve(USERS, 0.0, NEW_USER_STEPS)
         return interest, fit.sides()[USERS]
 
     @property

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.special
+from scipy.linalg.lapack import ssyevd
 
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
@@ -19,7 +20,6 @@ from steepest.recommend.sides import Side, pair_products
 from steepest.recommend.solver import IMPLICIT, LOGISTIC, SQUARED, Terms, improve_rows
 
 USERS, ITEMS = 0, 1
-_STEPS = 3  # Of conjugate gradients in a sweep. The other side moves on, so more are wasted.
 _BLOCK = 4096
 _LEAST_PENALTY = 1e-6  # Keeps a row without events solvable.
 
@@ -82,15 +82,18 @@ class Factorisation:
     def _shared_curvature(self, side: int) -> np.ndarray | float:
         return 0.0
 
-    def sweep(self, times: int = 1) -> None:
-        """Alternating least squares. Users come last, so that a new user is treated the same."""
+    def sweep(self, times: int, steps: int = 3) -> None:
+        """Alternating least squares. Users come last, so that a new user is treated the same.
+
+        A few ``steps`` of conjugate gradients are enough, since the other side moves on.
+        """
         with serial_blas():
             for _ in range(times):
                 if self.free[ITEMS].any():
-                    self.solve(ITEMS, self._shared_curvature(ITEMS))
-                self.solve(USERS, self._shared_curvature(USERS))
+                    self.solve(ITEMS, self._shared_curvature(ITEMS), steps)
+                self.solve(USERS, self._shared_curvature(USERS), steps)
 
-    def solve(self, side: int, shared: np.ndarray | float = 0.0, steps: int = _STEPS) -> None:
+    def solve(self, side: int, shared: np.ndarray | float, steps: int) -> None:
         events, other = self.events[side], self.vectors[1 - side]
         sample = other[events.others[:: len(events) // 512 + 1]]
         mean_square = np.einsum("ij,ij->j", sample, sample) / max(len(sample), 1)
@@ -258,7 +261,7 @@ class InterestFactorisation(Factorisation):
         """
         k = self.factors
         diagonal, turn = np.zeros(self.free.shape[1]), np.eye(self.free.shape[1], dtype=np.float32)
-        diagonal[:k], turn[:k, :k] = np.linalg.eigh(self._gram(1 - side)[:k, :k])
+        diagonal[:k], turn[:k, :k] = ssyevd(self._gram(1 - side)[:k, :k])[:2]
 
         def apply(block: np.ndarray) -> None:
             block[:] = block @ turn

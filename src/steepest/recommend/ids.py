@@ -40,15 +40,17 @@ def _plain(column: Any, noun: str) -> np.ndarray | pl.Series:
     """One id or many, as int64 if they are all whole numbers, and otherwise as text."""
     if isinstance(column, pl.Series):
         if not column.dtype.is_numeric():
-            return column.cast(pl.String)
+            return column if column.dtype == pl.String else column.cast(pl.String)
         column = column.to_list() if column.null_count() else column.to_numpy()
-    elif isinstance(column, str | Real) or column is None:
+    elif isinstance(column, str | int | Real) or column is None:
         column = [column]
     elif hasattr(column, "__array__"):
         column = np.atleast_1d(column)
     if not isinstance(column, np.ndarray):
         column = list(column)
-        if all(type(one) is int and abs(one) <= _LARGEST for one in column):
+        if (kinds := set(map(type, column))) == {str}:
+            return pl.Series(column, dtype=pl.String)
+        if kinds <= {int} and max(map(abs, column), default=0) <= _LARGEST:
             return np.array(column, np.int64)
         return pl.Series([spelling(one) for one in column], dtype=pl.String)
     if column.ndim != 1:
@@ -124,19 +126,33 @@ class Ids(Frozen):
         values = wanted.like(self)
         if not self.are_numbers:
             return np.array([self._position.get(text, -1) for text in values], np.int32)
+        if values.dtype != object:
+            return self._find_numbers(values)
+        numbers = [_number(text) for text in values]
+        found = self._find_numbers(np.array([number or 0 for number in numbers], np.int64))
+        return np.where([number is None for number in numbers], np.int32(-1), found)
+
+    def _find_numbers(self, numbers: np.ndarray) -> np.ndarray:
         if not len(self):
-            return np.full(len(wanted), -1, np.int32)
-        is_number: Any = True
-        if values.dtype == object:
-            numbers = [_number(text) for text in values]
-            is_number = np.array([number is not None for number in numbers], bool)
-            values = np.array([number or 0 for number in numbers], np.int64)
-        at = np.minimum(self.values.searchsorted(values), len(self) - 1)
-        return np.where((self.values[at] == values) & is_number, at, -1).astype(np.int32)
+            return np.full(len(numbers), -1, np.int32)
+        found = self.values.searchsorted(numbers).astype(np.int32)
+        found[self.values.take(found, mode="clip") != numbers] = -1
+        return found
 
     def positions(self, column: Any, noun: str) -> np.ndarray:
         """The position of each id in a column, or -1."""
-        wanted, codes = Ids.of(column, noun)
+        cells = _plain(column, noun)
+        if isinstance(cells, np.ndarray) and self.are_numbers and len(cells) < 1000:
+            return self._find_numbers(cells.astype(np.int64, copy=False))
+        if isinstance(cells, pl.Series) and not self.are_numbers and not cells.null_count():
+            # Most cells are spelled as they were in training, and need no tidying.
+            texts, known = cells.to_list(), self._position
+            rest = {text: spelling(text) for text in set(texts).difference(known)}
+            if None not in rest.values():
+                found = {text: known.get(str(tidied), -1) for text, tidied in rest.items()}
+                places = map(known.get, texts, map(found.get, texts))
+                return np.fromiter(places, np.int32, len(texts))
+        wanted, codes = Ids.of(cells, noun)
         return self.find(wanted)[codes]
 
     def joined(self, other: "Ids") -> "Ids":

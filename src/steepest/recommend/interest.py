@@ -103,12 +103,14 @@ class InterestRule:
 
     @classmethod
     def of(cls, fit: Factorisation, weighting: Weighting) -> "InterestRule":
-        items = fit.vectors[ITEMS]
+        items = fit.vectors[ITEMS][:, : fit.factors]
         return cls(weighting, fit.settings, np.einsum("ij,ij->j", items, items, dtype=np.float64))
 
     def place(self, history: Events, items: Side, n_jobs: int | None) -> Side:
         events, met = with_items_met(self.weighting(history))
         fit = InterestFactorisation(events, 0, items.vectors[met], n_jobs)
         fit.settings = self.settings
-        fit.solve(USERS, self.gram, NEW_USER_STEPS)
+        gram = np.zeros(fit.free.shape[1])
+        gram[: fit.factors] = self.gram[: fit.factors]
+        fit.solve(USERS, gram, NEW_USER_STEPS)
         return fit.sides()[USERS]

@@ -14,8 +14,9 @@ from steepest.recommend.sides import Side, blended
 FEWEST_EVENTS = 50  # With fewer, validation says nothing.
 _ENOUGH_HELD, _MOST_HELD = 8000, 200_000
 _DEPTH = 20  # Lists longer than those shown give a steadier score.
-_FIRST_SWEEPS, _LATER_SWEEPS = 8, 3
+_FIRST_SWEEPS, _LATER_SWEEPS = 6, 3
 _LONGEST_WALK = 16
+_LEAST_GAIN = 0.002  # As a share of the score. On many events, less is real but not worth a fit.
 _RATING_WEIGHTS = 0.01 * 2.5 ** np.arange(10)
 
 
@@ -70,6 +71,10 @@ def advantage(scores: np.ndarray, rival: np.ndarray) -> float:
     return float(differences.mean() * len(differences) ** 0.5 / (differences.std() + 1e-300))
 
 
+def _gain(scores: np.ndarray, rival: np.ndarray) -> float:
+    return float((scores.sum() - rival.sum()) / max(abs(rival.sum()), 1e-30))
+
+
 class Trial(NamedTuple):
     settings: Settings
     fits: list[Factorisation]  # One for each fold.
@@ -94,7 +99,7 @@ def climb(
         for fit in fits:
             fit.settings = settings
             fit.shake(rng, 1.0 if is_first else 0.2)
-            fit.sweep(_FIRST_SWEEPS if is_first else _LATER_SWEEPS)
+            fit.sweep(_FIRST_SWEEPS if is_first else _LATER_SWEEPS, steps=2)
         scores = np.concatenate([score(at, fit) for at, fit in enumerate(fits)])
         record.append((settings, float(scores.mean()) if len(scores) else 0.0))
         return Trial(settings, fits, scores)
@@ -108,7 +113,8 @@ def climb(
                 settings = Settings(*(np.power(move, direction) * np.array(last.settings)).tolist())
                 last = attempt([fit.copy() for fit in last.fits], settings)
                 lead = advantage(last.scores, best.scores)
-                best, idle = (last, 0) if lead > 1 else (best, idle + 1)
+                is_better = lead > 1 and _gain(last.scores, best.scores) > _LEAST_GAIN
+                best, idle = (last, 0) if is_better else (best, idle + 1)
                 if lead < -1.5 or idle == 2:
                     break
             if best is not origin:
@@ -121,8 +127,15 @@ def choose_rating_weight(score: Callable[[float], np.ndarray], unit: float) -> f
 
     Validation sees only what users went on to rate, so it undervalues their liking it.
     """
-    weights = _RATING_WEIGHTS / unit
-    scores = [score(weight) for weight in weights]
-    best = max(scores, key=np.sum)
-    pairs = zip(weights, scores, strict=True)
-    return float(max(weight for weight, own in pairs if advantage(own, best) > -1))
+    weights, start = _RATING_WEIGHTS / unit, len(_RATING_WEIGHTS) // 3
+    scores = {start: score(weights[start])}
+    for onward in (range(start + 1, len(weights)), range(start - 1, -1, -1)):
+        for at in onward:
+            best = max(scores, key=lambda one: scores[one].sum())
+            if at < start and best != at + 1:  # Less weight is worth trying only while it gains.
+                break
+            scores[at] = score(weights[at])
+            if advantage(scores[at], scores[best]) < -2:
+                break
+    top = max(scores.values(), key=np.sum)
+    return float(weights[max(at for at, own in scores.items() if advantage(own, top) > -1)])
