@@ -64,6 +64,14 @@ def test_format_1_of_every_method_answers_as_when_it_was_saved():
         assert np.ravel(answers(name, models[name])) == pytest.approx(expected, 1e-4, 1e-6), name
 
 
+def test_a_parameter_that_is_newer_than_the_file_takes_its_default(tmp_path):
+    model = steepest.trees.DecisionTreeRegressor(max_depth=2)
+    del model.max_bins
+    steepest.save(model, tmp_path / "older.steepest")
+    parameters = steepest.load(tmp_path / "older.steepest").get_params()
+    assert (parameters["max_depth"], parameters["max_bins"]) == (2, 10_000)
+
+
 def places(node):
     for key in range(len(node)) if isinstance(node, list) else node:
         yield node, key
@@ -71,10 +79,10 @@ def places(node):
             yield from places(node[key])
 
 
-def altered_files(path, count, seed=0):
+def altered_files(source, path, count, seed=0):
     """Write one altered file after another, each with a right checksum."""
     random = np.random.default_rng(seed)
-    with safetensors.safe_open(SAVED, "numpy") as file:
+    with safetensors.safe_open(source, "numpy") as file:
         contents = json.loads(file.metadata()["steepest"])
         arrays = [file.get_tensor(str(number)) for number in range(len(file.keys()) - 1)]
     spots = list(places(contents))
@@ -98,9 +106,10 @@ def altered_files(path, count, seed=0):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_an_altered_file_fails_only_with_our_error(tmp_path):
+@pytest.mark.parametrize("source", [SAVED, METHODS], ids=["tables", "methods"])
+def test_an_altered_file_fails_only_with_our_error(source, tmp_path):
     refused = 0
-    for path in altered_files(tmp_path / "altered.steepest", 200):
+    for path in altered_files(source, tmp_path / "altered.steepest", 200):
         refused += 1
         with contextlib.suppress(steepest.SteepestError):
             steepest.load(path)

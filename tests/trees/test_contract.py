@@ -167,3 +167,10 @@ def test_a_model_file_cannot_send_the_kernel_out_of_bounds(name, index, value, t
 def test_a_bad_parameter_is_named(setting):
     with pytest.raises(SteepestError, match=next(iter(setting))):
         trees.GradientBoostingRegressor(**setting).fit(np.eye(3), [1, 2, 3])
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+def test_a_date_column_is_named(kind):
+    X = kind({"day": np.arange(3).astype("M8[ms]"), "size": [1.0, 2.0, 3.0]})
+    with pytest.raises(SteepestError, match="Column 'day' holds Datetime"):
+        trees.DecisionTreeRegressor().fit(X, [1, 2, 3])

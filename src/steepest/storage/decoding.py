@@ -5,6 +5,7 @@ Malformed input may raise any exception here; ``model_file`` turns them all into
 
 import dataclasses
 import enum
+import functools
 import inspect
 from typing import Any
 
@@ -154,8 +155,11 @@ def _restore(instance: Any, state: Any) -> None:
     else:
         for name, value in state.items():
             object.__setattr__(instance, name, value)  # This reaches frozen dataclasses too.
+    # A parameter or field that is newer than the file takes its default.
+    if hasattr(kind, "get_params"):
+        for name, default in _defaults(kind).items():
+            vars(instance).setdefault(name, default)
     if dataclasses.is_dataclass(kind):
-        # A field that is newer than the file takes its default.
         for field in dataclasses.fields(kind):
             if hasattr(instance, field.name):
                 continue
@@ -163,6 +167,12 @@ def _restore(instance: Any, state: Any) -> None:
                 object.__setattr__(instance, field.name, field.default_factory())
             elif field.init:
                 raise SteepestError(f"its {kind.__name__} has no {field.name!r}")
+
+
+@functools.cache
+def _defaults(kind: type) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters.values()
+    return {one.name: one.default for one in parameters if one.default is not one.empty}
 
 
 def _random_state(state: tuple[Any, ...]) -> np.random.RandomState:

@@ -22,6 +22,9 @@ def find_labels(X: Any) -> Labels:
     if type(X) is np.ndarray or column_names(X) is None or is_frame_of_numbers(X):
         return {}
     frame = nw.from_native(X, eager_only=True)
+    for name, dtype in frame.schema.items():
+        if dtype.is_temporal():
+            raise _not_numbers(name, dtype)
     return {
         position: sorted(frame[:, position].drop_nulls().unique().to_list(), key=str)
         for position, dtype in enumerate(frame.schema.values())
@@ -42,11 +45,15 @@ def encode(X: Any, labels: Labels) -> np.ndarray:
         elif column.is_null().all():
             matrix[:, position] = np.nan
         else:
-            raise SteepestError(
-                f"Column {column.name!r} holds {column.dtype}, where numbers are needed. "
-                "Convert it, or put steepest.tables.TableEncoder before this estimator."
-            )
+            raise _not_numbers(column.name, column.dtype)
     return matrix
+
+
+def _not_numbers(name: Any, dtype: Any) -> SteepestError:
+    return SteepestError(
+        f"Column {name!r} holds {dtype}, where numbers are needed. "
+        "Convert it, or put steepest.tables.TableEncoder before this estimator."
+    )
 
 
 def _codes(column: Any, labels: list[Any]) -> np.ndarray:
