@@ -207,3 +207,15 @@ def test_memory_order_and_a_single_row_change_nothing(model):
     other = GaussianDetector(model, n_components=2).fit(np.asfortranarray(X))
     np.testing.assert_allclose(other.score_samples(np.asfortranarray(X)), scores)
     np.testing.assert_allclose(other.score_samples(X[7:8]), scores[7])
+
+
+def test_an_answer_of_one_row_in_twenty_is_no_anomaly():
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        return np.c_[rng.normal(size=(6000, 8)), rng.random((6000, 2)) < 0.05]
+
+    new = rows(1)
+    flagged = GaussianDetector().fit(rows(0)).predict(new) == -1
+    # The true density flags 4.5% of the rows with one such answer, and 26% of those with both.
+    assert flagged[new[:, -2:].sum(axis=1) == 1].mean() < 0.055
+    assert flagged[new[:, -2:].all(axis=1)].mean() < 0.6

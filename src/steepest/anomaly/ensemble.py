@@ -35,11 +35,11 @@ def covariance_count(rows: int, features: int) -> int:
 
 def fit_ensemble(X: np.ndarray, recipe: Recipe) -> list[View]:
     trimmed = Trimmed(X, recipe.trim)
-    plain = view_of(trimmed.of_all, None, trimmed.least)
-    Z, least = plain.standardised(trimmed.usual)[0], trimmed.least / plain.scale
+    plain = view_of(trimmed.of_all, None, trimmed.fair)
+    Z, fair = plain.standardised(trimmed.usual)[0], trimmed.fair / plain.scale
     centre = (trimmed.of_usual.mean - plain.mean) / plain.scale
     spread = np.sqrt(trimmed.of_usual.scatter.clip(0) / len(Z)) / plain.scale
-    spread = np.maximum(spread, np.maximum(least, 0.2))
+    spread = np.maximum(spread, np.maximum(fair, 0.2))
     # Features that repeat each other are counted again and again by the per-feature member.
     redundancy = _redundancy((Z[: 200_000 // Z.shape[1] + 64][:1000] - centre) / spread)
     plain.add(Mixture(np.ones(1), centre[None], 1 / spread), 1.5 / redundancy)
@@ -47,7 +47,7 @@ def fit_ensemble(X: np.ndarray, recipe: Recipe) -> list[View]:
     is_firm = bool(recipe.components) and X.shape[1] <= _MOST_FIRM_FEATURES
     for _ in range(_OUTLINES):
         some = Z[rng.permutation(len(Z))[:_OUTLINE_ROWS]]
-        plain.add(_outline(some, least), (1 if is_firm else 2) / _OUTLINES)
+        plain.add(_outline(some, fair), (1 if is_firm else 2) / _OUTLINES)
     views = [plain]
     if recipe.components:
         clusters = clusters_of(Z, recipe.components, recipe)
@@ -55,6 +55,7 @@ def fit_ensemble(X: np.ndarray, recipe: Recipe) -> list[View]:
         odd = _nearest(plain.standardised(trimmed.odd)[0], centres)
         kept = _not_isolated(centres, np.bincount(np.append(labels, odd)), recipe.trim)
         if is_firm:
+            least = trimmed.least / plain.scale
             plain.add(_covariances(Z, labels, least, _FIRMLY, recipe).only(kept))
         corrected = _corrected_view(trimmed, Unskew.fit(X) if recipe.unskew else None)
         Z, least = corrected.standardised(trimmed.usual)[0], trimmed.least / corrected.scale
@@ -114,7 +115,7 @@ def _corrected_view(trimmed: Trimmed, unskew: Unskew | None) -> View:
         odd = unskew.apply(odd)[0]
     # A feature that is mostly 0 may have no spread left once the oddest rows are gone.
     of_all = view_of(usual + moments(odd, diagonal=True, n_jobs=1), unskew)
-    return view_of(usual, unskew, np.maximum(trimmed.least, 0.2 * of_all.scale))
+    return view_of(usual, unskew, np.maximum(trimmed.fair, 0.2 * of_all.scale))
 
 
 def _not_isolated(centres: np.ndarray, sizes: np.ndarray, share: float) -> np.ndarray:
