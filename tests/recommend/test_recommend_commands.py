@@ -7,6 +7,7 @@ import steepest
 from steepest import SteepestError
 from steepest.cli.main import main
 from steepest.jobs.recommend.reading import Columns, read_events
+from steepest.tables import ReadOptions
 
 
 @pytest.fixture
@@ -31,7 +32,8 @@ def films(world, tmp_path_factory):
     items = world.items.rename({"item": "movieId"}).with_columns(title=pl.Series(titles))
     items.write_csv(folder / "m.csv")
     arguments = ["fit", folder / "r.csv", "--items", folder / "m.csv", "--out", folder / "out"]
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit, match="0"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("steepest.jobs.recommend.fit._FEWEST_TO_RETRIEVE", 50)
         main(["recommend", *map(str, arguments)])
     return folder / "out"
 
@@ -39,8 +41,9 @@ def films(world, tmp_path_factory):
 def test_fit_scores_beside_the_baselines(films, world):
     result = json.loads((films / "result.json").read_text())
     assert result["split"]["kind"] == "time"
-    assert result["scores"]["model"]["rmse"] < result["scores"]["mean"]["rmse"]
-    assert result["scores"]["model"]["ndcg"] > result["scores"]["most popular"]["ndcg"]
+    rmse, ndcg, methods = result["scores"]["rmse"], result["scores"]["ndcg"], result["methods"]
+    assert rmse["value"] < rmse["trivial"] <= methods["mean"]["rmse"]
+    assert ndcg["value"] > ndcg["trivial"] == methods["most popular"]["ndcg"]
     assert result["events"] == world.train().height
     page = (films / "report.html").read_text()
     assert "because you liked" in page
@@ -120,6 +123,8 @@ def test_usual_files_are_recognised(tmp_path, text, feedback, rows):
     ("text", "message"),
     [
         ("who,what,rating\na,x,1\nb,y,2\n", "--user and --item"),
+        ("name,age,height,pay\nA,30,170,5000\nB,41,180,6200\nC,25,165,3100\n", "--wide users"),
+        ("Name,Up,Heat,Jaws\nAnn,5,,1\nBob,good,2,\nCy,3,4,4\n", "'Up' holds 'good' in row 2"),
         ("user,item,verdict\na,x,1\nb,y,2\n", "--rating"),
         ("user,item,rating\na,x,1\n,y,2\n", "user id is missing in row 2"),
         ("user,item,rating\na,x,1\nb,y,great\n", "'great' in row 2"),
@@ -130,3 +135,47 @@ def test_unclear_files_are_refused(tmp_path, text, message):
     (tmp_path / "f.csv").write_text(text)
     with pytest.raises(SteepestError, match=message):
         read_events(tmp_path / "f.csv", Columns())
+
+
+MATRIX = {("Ann", "Up", 5), ("Ann", "Jaws", 1.5), ("Bob", "Heat", 2), ("Cy", "Up", 3)}
+MATRIX |= {("Cy", "Heat", 4), ("Cy", "Jaws", 4)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Name,Up,Heat,Jaws\nAnn,5,,1.5\nBob,,2,\nCy,3,4,4\n",
+        ";Up;Heat;Jaws\nAnn;5;-;1,5\nBob;?;2;n/a\nCy;3;4;4\n",
+        "user,Up,Heat,Jaws\nAnn,5,99,1.5\nBob,99,2,99\nCy,3,4,4\n",
+        "user,Up,Heat,Jaws\nAnn,5,0,1.5\nBob,0,2,0\nCy,3,4,4\n",
+        "user,Up,Heat,Jaws\nAnn,5,-1,1.5\nBob,-1,2,-1\nCy,3,4,4\n",
+        "Movie,Ann,Bob,Cy\nUp,5,,3\nHeat,,2,4\nJaws,1.5,,4\n",
+        "Name,Up,Heat,Jaws,Average\nAnn,5,,1.5,3.25\nBob,,2,,2\nCy,3,4,4,3.7\nAverage,4,3,2.75,\n",
+        "Timestamp,Name,Up,Heat,Jaws\n2024-01-13,Ann,5,,1.5\n2024-01-14,Bob,,2,\n2024-01-15,Cy,3,4,4",
+    ],
+)
+def test_a_matrix_is_read_as_its_ratings(tmp_path, text):
+    (tmp_path / "f.csv").write_text(text)
+    file = read_events(tmp_path / "f.csv", Columns())
+    assert (file.feedback, {*file.frame.rows()}) == ("ratings", MATRIX)
+
+
+def test_a_matrix_can_be_turned_and_its_zeros_kept():
+    frame = pl.DataFrame({"": ["a", "b"], "x": [0, 0], "y": [0, 1], "z": [1, 0]})
+    bought = read_events(frame, Columns())
+    assert (bought.feedback, {*bought.frame.rows()}) == ("implicit", {("b", "y", 1), ("a", "z", 1)})
+    shown = read_events(frame, Columns(), options=ReadOptions(keep=[0]), wide="items")
+    assert (shown.feedback, shown.frame.height, shown.frame.row(0)) == ("binary", 6, ("x", "a", 0))
+
+
+def test_a_pivot_and_a_bare_matrix_with_counts_are_the_long_table(world, tmp_path):
+    long = world.train().cast({"user": pl.String, "item": pl.String})
+    pivot = world.train().to_pandas().pivot(index="user", columns="item", values="rating")
+    for index_label in ("user", ""):
+        pivot.to_csv(tmp_path / "f.csv", index_label=index_label)
+        read = read_events(tmp_path / "f.csv", Columns()).frame.cast(dict(long.schema))
+        assert {*read.rows()} == {*long.rows()}
+    pivot.insert(0, "count", pivot.count(axis=1))
+    pivot.fillna(99).to_csv(tmp_path / "f.csv", index=False, header=False)
+    read = read_events(tmp_path / "f.csv", Columns()).frame
+    assert {(user - 1, item + 99, y) for user, item, y in read.rows()} == {*world.train().rows()}

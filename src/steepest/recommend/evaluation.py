@@ -70,7 +70,8 @@ def evaluate(
     ``rmse`` (``log_loss`` for binary feedback) is over all events. ``ndcg`` and ``recall`` are for
     lists of ``n``, with every held-out item relevant; ``ndcg_liked`` counts only ratings at or
     above the mean. ``coverage`` is the share of the catalogue in any list. The model's
-    ``ndcg_gain`` over the most popular has the standard error ``ndcg_gain_error``.
+    ``ndcg_gain`` over the most popular has the standard error ``ndcg_gain_error``. For ratings
+    that gain is in ``ndcg_liked``: listing an item that the user went on to dislike is no success.
     """
     model._check_fitted()
     feedback = model.scale_.feedback
@@ -98,6 +99,16 @@ def evaluate(
             error = {"log_loss": float(-np.log(chances).mean())} | error
         scores[name] = error | scores.get(name, {})
     return scores
+
+
+def trivial_scores(scores: dict[str, dict[str, float]]) -> dict[str, tuple[str, float]]:
+    """For each measure that ``evaluate`` gave, the best baseline and its score."""
+    trivial = {}
+    for measure in scores[MODEL]:
+        rivals = [(name, row[measure]) for name, row in scores.items() if measure in row][1:]
+        if rivals:  # Only errors have several.
+            trivial[measure] = min(rivals, key=lambda rival: rival[1])
+    return trivial
 
 
 def _list_scores(
@@ -128,7 +139,8 @@ def _list_scores(
             "coverage": len(np.unique(lists[lists >= 0])) / len(catalogue),
         }
         if scale.feedback == "ratings" and likes_any.any():
-            scores[name]["ndcg_liked"] = float(ndcg(in_test[lists], liked)[likes_any].mean())
+            by_user[name] = ndcg(in_test[lists], liked)[likes_any]
+            scores[name]["ndcg_liked"] = float(by_user[name].mean())
     gain = by_user[MODEL] - by_user[POPULAR]
     error = float(gain.std(ddof=1) / len(gain) ** 0.5) if len(gain) > 1 else 1.0
     scores[MODEL] |= {"ndcg_gain": float(gain.mean()), "ndcg_gain_error": error}

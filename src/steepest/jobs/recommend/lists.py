@@ -8,7 +8,8 @@ from typing import Any
 import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.jobs.recommend.reading import id_column, recognise
+from steepest.jobs.recommend.names import id_column, recognise
+from steepest.recommend import TwoStage
 from steepest.recommend.base import Recommender
 from steepest.report import Table
 from steepest.storage import load
@@ -19,14 +20,16 @@ _VERBS = {"ratings": "liked", "binary": "liked", "implicit": "chose"}
 _MOST_COMPARED = 50_000
 
 
-def load_recommender(path: Any) -> Recommender:
-    model = load(path)
+def load_recommender(path: Any) -> tuple[Recommender, TwoStage | None]:
+    """The model, and the stages of retrieval if it was saved with them."""
+    saved = load(path)
+    model, stages = (saved.model, saved) if isinstance(saved, TwoStage) else (saved, None)
     if not isinstance(model, Recommender) or "items_" not in vars(model):
         raise SteepestError(
             f"{path} holds a {type(model).__name__}, not a fitted recommender. "
-            "Give a model from `steepest recommend fit`."
+            "Give a model from: steepest recommend fit"
         )
-    return model
+    return model, stages
 
 
 def _words(title: str) -> list[str]:

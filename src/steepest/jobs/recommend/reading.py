@@ -1,37 +1,23 @@
 """Files of events and of items as users have them, with whatever their columns are called."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.jobs.recommend.names import AMOUNTS, id_column, is_unnamed, recognise
+from steepest.jobs.recommend.wide import Matrix, filler_of, find_matrix
 from steepest.recommend.features import FeatureTable
 from steepest.recommend.ids import Ids, id_series
 from steepest.recommend.log import checked_values
 from steepest.recommend.sides import Catalogue
 from steepest.report import count
 from steepest.tables import Note, ReadOptions, Table, load_table
+from steepest.tables.sources import read_source
 from steepest.tables.words import LOOSE_TRUTH, looks_missing, name_words, quoted, tidy
-
-_AMOUNTS = "count plays playcount quantity qty clicks views purchases listens weight 次数 数量"
-_NAMES = {
-    "user": "user uid customer member reviewer visitor client reader listener person student "
-    "account player session 用户 客户 会员",
-    "item": "item iid product movie film book isbn asin sku song track place restaurant business "
-    "article video joke game anime artist course recipe stock title 商品 物品 电影 产品 图书",
-    "rating": "rating ratings score stars overall rate liked like clicked click engaged label "
-    f"评分 打分 {_AMOUNTS}",
-    "time": "timestamp time datetime date ts 时间戳 时间 日期",
-    "title": "title name 标题 名称 片名 书名",
-    "category": "genres genre categories category cuisine rcuisine tags type 类型 类别 分类",
-}
-_ID_ENDING, _NAME_ENDING = (
-    re.compile("(id|code|key|no|number|编号)$"),
-    re.compile("(name|title|名称?)$"),
-)
 
 
 @dataclass(frozen=True)
@@ -49,23 +35,8 @@ class EventFile:
     frame: pl.DataFrame  # user, item, and perhaps rating and timestamp
     feedback: str
     columns: Columns
+    rows_read: int
     notes: list[Note] = field(default_factory=list)
-
-
-def recognise(role: str, names: Iterable[str]) -> str | None:
-    """The column most usually called so: ``userId`` before ``user``, before ``user_name``."""
-    usual, ranked = _NAMES[role].split(), []
-    for name in names:
-        words = name_words(name)
-        whole = "".join(words)
-        forms = [whole, *words[-1:]]
-        if role == "time" and words[-1:] == ["time"]:  # watch_time is how long, not when.
-            forms = [whole]
-        if role in ("user", "item"):
-            stem = _ID_ENDING.sub("", whole)
-            forms = [stem if stem != whole else "", whole, _NAME_ENDING.sub("", whole)]
-        ranked += [(at, usual.index(form), name) for at, form in enumerate(forms) if form in usual]
-    return min(ranked, key=lambda one: one[:2])[2] if ranked else None
 
 
 def _columns(table: Table, given: Columns, feedback: str | None, source: Any) -> Columns:
@@ -77,9 +48,9 @@ def _columns(table: Table, given: Columns, feedback: str | None, source: Any) ->
     def spare() -> list[str]:
         return [name for name in names if name not in found.values()]
 
-    is_unnamed = all(re.fullmatch(r"column_\d+", name) for name in names) and 2 <= len(names) <= 4
+    is_bare = all(map(is_unnamed, names)) and 2 <= len(names) <= 4
     for role in found:
-        found[role] = found[role] or next(iter(spare()), None) if is_unnamed else found[role]
+        found[role] = found[role] or next(iter(spare()), None) if is_bare else found[role]
         found[role] = found[role] or recognise(role, spare())
     dates = [name for name in spare() if table.frame[name].dtype in (pl.Date, pl.Datetime)]
     found["time"] = found["time"] or (dates[0] if len(dates) == 1 else None)
@@ -90,8 +61,9 @@ def _columns(table: Table, given: Columns, feedback: str | None, source: Any) ->
     if absent := [role for role in ("user", "item") if not found[role]]:
         raise SteepestError(
             f"Cannot tell which column of {source} holds the {' and the '.join(absent)}; it has "
-            f"{quoted(names, 8)}. Give a row for each rating or click, and name the "
-            f"column with {' and '.join(f'--{role}' for role in absent)}."
+            f"{quoted(names, 8)}. With a row for each rating or click, name the column with "
+            f"{' and '.join(f'--{role}' for role in absent)}. With a row for each user and a "
+            "column for each item, give --wide users."
         )
     numbers = [name for name in spare() if table.schema[name].kind in ("number", "boolean")]
     if not found["rating"] and feedback != "implicit" and (feedback or numbers):
@@ -102,16 +74,13 @@ def _columns(table: Table, given: Columns, feedback: str | None, source: Any) ->
     return Columns(**found)
 
 
-def id_column(table: Table, name: str) -> pl.Series:
-    """Whole numbers as numbers, and anything else as written: ids have no markers or respelling."""
-    typed = table.frame[name]
-    if typed.dtype == pl.Int64 and not typed.null_count() and not table.schema[name].unit:
-        return typed
-    return table.cells[name]
+def _values(
+    table: Table, name: str, options: ReadOptions, place: Callable[[int], tuple[str, int]]
+) -> pl.Series:
+    """Numbers; null only where a cell is blank or marked as missing.
 
-
-def _values(table: Table, name: str, options: ReadOptions) -> pl.Series:
-    """Numbers; null only where a cell is blank or marked as missing."""
+    ``place`` gives the column and the row, in the file, of the cell at a position.
+    """
     typed, cells = table.frame[name], table.cells[name]
     if typed.dtype == pl.String:
         truth = {word: LOOSE_TRUTH.get(word.casefold()) for word in typed.drop_nulls().unique()}
@@ -128,8 +97,9 @@ def _values(table: Table, name: str, options: ReadOptions) -> pl.Series:
         for cell in cells.filter(typed.is_null()).drop_nulls().unique(maintain_order=True):
             is_marker = table.marked.get(name) and re.fullmatch(r"[-+\d.,\s]+", cell)
             if not (looks_missing(tidy(cell)) or tidy(cell) in known or is_marker):
+                column, row = place(cells.index_of(cell) or 0)
                 raise SteepestError(
-                    f"Column {name!r} holds {quoted([cell])} in row {cells.index_of(cell) + 1:,}. "  # type: ignore[operator]
+                    f"Column {column!r} holds {quoted([cell])} in row {row + 1:,}. "
                     "Ratings must be numbers: correct it, or skip such rows with --missing."
                 )
     return typed.cast(pl.Float64)
@@ -137,7 +107,7 @@ def _values(table: Table, name: str, options: ReadOptions) -> pl.Series:
 
 def _feedback_of(values: pl.Series) -> str:
     if (
-        "".join(name_words(values.name)[-1:]) in _AMOUNTS.split()
+        "".join(name_words(values.name)[-1:]) in AMOUNTS.split()
         or values.min() == values.max() == 1
     ):
         return "implicit"
@@ -149,10 +119,18 @@ def read_events(
     given: Columns,
     feedback: str | None = None,
     options: ReadOptions | None = None,
+    wide: str | None = None,
 ) -> EventFile:
-    """Rows without a rating are left out and counted. ``time="none"`` ignores the times."""
+    """Rows without a rating are left out and counted. ``time="none"`` ignores the times.
+
+    ``wide`` says that the table is a matrix with a row for each of the "users" or the "items".
+    """
     options = options or ReadOptions()
     table = load_table(source, options=options, use=(), echo=False)
+    if wide or not (given.rating or given.time or (given.user and given.item)):
+        side = wide or ("items" if given.item else "users" if given.user else None)
+        if matrix := find_matrix(table, side, given.user or given.item, is_certain=bool(wide)):
+            return _read_matrix(source, table, matrix, feedback, options)
     is_timeless = given.time == "none" and "none" not in table.schema
     where = "the table" if hasattr(source, "columns") else source
     columns = _columns(table, replace(given, time=None) if is_timeless else given, feedback, where)
@@ -175,7 +153,7 @@ def read_events(
             )
     frame = pl.DataFrame(parts)
     if columns.rating:
-        values = _values(table, columns.rating, options)
+        values = _values(table, columns.rating, options, lambda row: (str(columns.rating), row))
         if not values.count():
             raise SteepestError(f"Column {columns.rating!r} is empty. Name another with --rating.")
         feedback = feedback or _feedback_of(values.drop_nulls())
@@ -185,7 +163,37 @@ def read_events(
             message = f"Left out {count(values.null_count(), 'row')} with no {columns.rating!r}."
             notes.append(Note("missing-rating", (columns.rating,), message))
     notes = [note for note in notes if note.code not in ("id-column", "constant-column")]
-    return EventFile(frame, feedback or "implicit", columns, notes)
+    return EventFile(frame, feedback or "implicit", columns, table.frame.height, notes)
+
+
+def _read_matrix(
+    source: Any, table: Table, matrix: Matrix, feedback: str | None, options: ReadOptions
+) -> EventFile:
+    """All cells are typed as one column, so that every item has the same marks and markers."""
+    cells = matrix.stacked(read_source(source, options, None, (), True).cells)
+    pooled = ReadOptions(
+        decimal=options.decimal or ("," if table.decimal == "," else None),
+        missing=options.missing_in("rating"),
+        keep=options.kept_in("rating"),
+    )
+    typed = load_table(cells.select("rating"), options=pooled)
+    values = _values(
+        typed, "rating", pooled, lambda at: (matrix.columns[cells["column"][at]], cells["row"][at])
+    )
+    notes = [note for note in table.notes if not note.columns] + matrix.notes
+    notes += [note for note in typed.notes if note.code == "missing-marker"]
+    has_gaps = values.count() < len(matrix.rows) * len(matrix.columns)
+    filler = filler_of(values.drop_nulls().to_numpy(), has_gaps or feedback == "binary")
+    if filler is not None and f"{filler:g}" not in pooled.kept_in("rating"):
+        values = values.replace(filler, None)
+        message = f"Read {filler:g} as not rated. If it is a rating, give --keep {filler:g}."
+        notes.append(Note("missing-marker", (), message))
+    if not values.count():
+        raise SteepestError("The matrix holds no rating. Check --missing, and the file.")
+    feedback = feedback or _feedback_of(values.drop_nulls())
+    frame = matrix.events(cells.with_columns(values).drop_nulls("rating"))
+    columns = Columns(**{matrix.noun: matrix.label})
+    return EventFile(frame, feedback, columns, table.frame.height, notes)
 
 
 def read_described(
@@ -201,7 +209,7 @@ def read_described(
     for source in sources:
         table = load_table(source, options=options, use=())
         names = table.schema.names
-        own = key if key in names else recognise(noun, [n for n in names if n != "title"])
+        own = key if key and key in names else recognise(noun, [n for n in names if n != "title"])
         own = own or names[0]
         try:
             ids, codes = Ids.of(id_column(table, own), noun)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from steepest.jobs.notes import note_items
+from steepest.jobs.notes import note_items, reading_section
 from steepest.jobs.recommend.fit import LIST_LENGTH, RecommendResult
 from steepest.jobs.recommend.lists import list_table, name_of, similar_with_words, with_words
 from steepest.recommend import TwoTower
-from steepest.recommend.evaluation import MODEL, POPULAR
+from steepest.recommend.evaluation import MODEL, trivial_scores
 from steepest.report import (
     Callout,
     Histogram,
@@ -34,7 +34,6 @@ _HEADINGS = {
     "recall": f"Recall@{LIST_LENGTH}",
     "coverage": "Coverage",
 }
-_MEANS = ("mean", "item mean", "user mean")
 
 
 def build_report(result: RecommendResult) -> Report:
@@ -45,10 +44,10 @@ def build_report(result: RecommendResult) -> Report:
     summary: list[Block] = [
         f"A {kind} learned from {count(facts['events'], _NOUNS[facts['feedback']])} of "
         f"{count(facts['items'], 'item')} by {count(facts['users'], 'user')}. "
-        f"Feedback: {facts['feedback']}. Columns: {roles}."
+        f"Feedback: {facts['feedback']}. " + (f"Columns: {roles}." if roles else "")
     ]
-    if result.scores and result.split:
-        summary += _score_blocks(result.scores, result.split)
+    if result.methods and result.split:
+        summary += _score_blocks(result.methods, result.split)
     else:
         summary.append(Callout("Not scored", "There are too few rows to hold any out.", "warn"))
     sections = [
@@ -57,10 +56,13 @@ def build_report(result: RecommendResult) -> Report:
         Section("How the settings were chosen", _validation(model)),
         Section("Retrieval for large catalogues", _retrieval(result)),
         Section("The data", _data(model), folded=True),
+        reading_section(result.reading),
     ]
-    title = f"Recommendations from {result.file}" if result.file else "Recommendations"
     return Report(
-        title, summary + note_items(result.notes), [one for one in sections if one.blocks]
+        "Recommendations",
+        summary + note_items(result.notes + result.reading),
+        [one for one in sections if one.blocks],
+        result.about(count(result.rows_read, "row")),
     )
 
 
@@ -71,22 +73,24 @@ def _cell(measure: str, value: float | None) -> str | None:
 
 
 def _score_blocks(scores: dict[str, dict[str, float]], split: dict[str, Any]) -> list[Block]:
-    own, popular, stats = scores[MODEL], scores[POPULAR], []
+    own, trivial = scores[MODEL], trivial_scores(scores)
     blocks: list[Block] = []
-    if error := next((name for name in ("log_loss", "rmse") if name in own), None):
-        best = min(_MEANS, key=lambda name: scores[name][error])
-        note = f"{best}: {number(scores[best][error])}"
-        stats.append(Stat(_HEADINGS[error], number(own[error]), note))
-        if own[error] >= scores[best][error]:
-            text = f"On the test rows, the {best} is as close. More rows for each user would help."
-            blocks.append(Callout(f"Its predictions are no better than the {best}", text, "warn"))
-    for name in ("ndcg", "recall", "coverage") if "ndcg" in own else ():
-        note = f"{POPULAR}: {_cell(name, popular[name])}"
-        stats.append(Stat(_HEADINGS[name], str(_cell(name, own[name])), note))
+    error = next((name for name in ("log_loss", "rmse") if name in own), None)
+    judged = "ndcg_liked" if "ndcg_liked" in own else "ndcg"
+    stats = [
+        Stat(_HEADINGS[name], str(_cell(name, own[name])), f"{rival}: {_cell(name, value)}")
+        for name, (rival, value) in trivial.items()
+        if name in (error, judged, "recall", "coverage")
+    ]
+    if error and own[error] >= trivial[error][1]:
+        best = trivial[error][0]
+        text = f"On the test rows, the {best} is as close. More rows for each user would help."
+        blocks.append(Callout(f"Its predictions are no better than the {best}", text, "warn"))
     if "ndcg" in own:
         gain, margin = own["ndcg_gain"], 1.96 * own["ndcg_gain_error"]
         text = (
-            f"nDCG differs by {gain:+.3f} (95% range {gain - margin:+.3f} to {gain + margin:+.3f})."
+            f"{'On the items that users liked, ' * (judged != 'ndcg')}nDCG differs by {gain:+.3f} "
+            f"(95% range {gain - margin:+.3f} to {gain + margin:+.3f})."
         )
         if gain > margin:
             blocks.append(Callout("Its lists beat the most popular items", text, "good"))
