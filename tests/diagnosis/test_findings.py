@@ -144,3 +144,29 @@ def test_time_order_and_drift(table, random):
 def test_rows_sorted_by_class_are_no_time_series(table, random):
     y = signal(table) + random.normal(size=ROWS) > 0
     assert examined(table[np.argsort(y)], np.sort(y)).findings == []
+
+
+def test_repeated_sources_show_how_much_a_random_split_flatters(table, random):
+    source = random.permutation(ROWS) % 300
+    y = 3 * random.normal(size=300)[source] + random.normal(size=ROWS)
+    frame = pl.DataFrame({"patient": source, "a": table["a"] / 100})
+    found = by_code(diagnose(KNeighborsRegressor(3), frame, y, parts="findings"))["repeated-source"]
+    assert (found.columns, found.evidence["sources"]) == (["patient"], 300)
+    assert found.evidence["at_random"] < 0.6 * found.evidence["honest"]
+    shops = frame.rename({"patient": "shop_id"})
+    asked = diagnose(KNeighborsRegressor(3), shops, y, parts="findings")
+    assert by_code(asked)["repeated-source"].evidence["strict"] > 1.5 * asked.errors.validation
+    assert "A question about shop_id" in str(asked)
+
+
+def test_leaks_that_hide_each_other_are_named_together(table, random):
+    bought = random.random(ROWS) < expit(signal(table) / 2)
+    spent = bought * (random.random(ROWS) < 0.9) * random.lognormal(size=ROWS)
+    leaky = table.with_columns(spent=spent, share=spent / random.uniform(1, 2, ROWS))
+    assert sorted(by_code(examined(leaky, bought))["target-leak"].columns) == ["share", "spent"]
+
+
+def test_the_logarithm_of_the_target_is_a_copy(random):
+    y = random.lognormal(size=300)
+    frame = pl.DataFrame({"x": random.random(300), "log": np.log10(y).round(6)})
+    assert find_copies(frame, y, "regression") == ["log"]

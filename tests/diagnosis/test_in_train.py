@@ -66,3 +66,37 @@ def test_explained_effects_add_up_to_the_prediction(examples, tmp_path):
     likeliest = rows.select(pl.max_horizontal("^probability_.*$")).to_series()
     assert total.to_numpy() == pytest.approx(likeliest.to_numpy())
     assert rows["main_reasons"].str.contains("bill_length_mm = ").mean() > 0.5
+
+
+def test_a_repeated_patient_does_not_flatter_the_score():
+    random = np.random.default_rng(0)
+    patient = random.permutation(400) % 80
+    y = random.normal(size=80)[patient] + random.normal(size=400) / 10
+    rows = pl.DataFrame({"patient_id": patient, "x": random.random(400), "y": y})
+    options = {"model": "tree", "params": {"max_depth": 12}, "diagnose": False}
+    guessed = steepest.train(rows, "y", **options)
+    assert guessed.scores["r2"].value < 0.1 and guessed.model.schema.names == ["x"]
+    assert "--no-group" in guessed.report().to_text()
+    for known in ({"group": False}, {"test": rows[:50]}, {"features": ["patient_id", "x"]}):
+        assert "patient_id" in steepest.train(rows, "y", **options, **known).model.schema
+
+
+def test_intervals_widen_as_a_drifting_series_goes_on(tmp_path):
+    random = np.random.default_rng(1)
+    x, level = random.normal(size=900), random.normal(size=900).cumsum() / 5
+    rows = pl.DataFrame({"t": range(900), "x": x, "y": 3 * x + level + random.normal(size=900)})
+    model = steepest.train(rows[:600], "y", time="t", model="linear", diagnose=False).model
+    steepest.save(model, tmp_path / "m.steepest")
+    found = steepest.predict(tmp_path / "m.steepest", rows[600:], interval=0.9)
+    low, high = found["predicted_y_low"], found["predicted_y_high"]
+    assert found["y"].is_between(low, high).mean() > 0.85
+    assert (high - low)[-50:].mean() > 1.5 * (high - low)[:50].mean()
+
+
+def test_one_wild_value_cannot_send_a_weak_model_anywhere():
+    random = np.random.default_rng(0)
+    x = random.normal(size=60)
+    rows = pl.DataFrame({"x": x, "y": random.poisson(np.exp(1 + x / 3))})
+    model = steepest.train(rows, "y", task="regression", diagnose=False).model
+    low, high = np.sort(model.predict(pl.DataFrame({"x": [-1e4, 1e4]})))
+    assert low >= 0 and high <= 1.25 * rows["y"].max()

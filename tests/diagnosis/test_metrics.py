@@ -112,3 +112,10 @@ def test_names():
         get_metric("rmse", "classification")
     with pytest.raises(SteepestError, match="two classes"):
         get_metric("auc", "classification", 3)
+
+
+def test_few_rows_with_a_long_tail_are_still_covered():
+    random = np.random.default_rng(0)
+    errors = random.laplace(size=(200, 25))  # The true RMSE is √2.
+    found = [METRICS["rmse"].interval(one, np.zeros(25)) for one in errors]
+    assert np.mean([low <= 2**0.5 <= high for _, low, high in found]) > 0.9

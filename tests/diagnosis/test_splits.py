@@ -1,3 +1,4 @@
+import calendar
 import datetime
 
 import numpy as np
@@ -101,3 +102,88 @@ def test_bad_columns():
         plan_split(frame, y, "regression", time="shop")
     with pytest.raises(SteepestError, match="too few different values of 'shop'"):
         plan_split(frame, y, "regression", group="shop").holdout()
+
+
+def visits(random, sources=60, each=5):
+    """Each source's rows, in a shuffled table, and a target that is mostly the source's own."""
+    source = random.permutation(np.repeat(np.arange(sources), each))
+    return source, random.normal(size=sources)[source] + 0.5 * random.normal(size=len(source))
+
+
+@pytest.mark.parametrize("name", ["patient_id", "Subject", "CustomerID", "device_id", "患者编号"])
+def test_rows_of_one_individual_stay_together(name):
+    random = np.random.default_rng(0)
+    source, y = visits(random)
+    for labels in (source + 1000, [f"P{one}" for one in source]):
+        frame = pl.DataFrame({name: labels, "x": random.random(len(y))})
+        plan = plan_split(frame, y, "regression")
+        train, held = plan.holdout()
+        assert plan.columns == (name,) and not set(source[train]) & set(source[held])
+        assert plan_split(frame, y, "regression", group=False).kind == "random"
+        assert plan_split(frame, y, "regression", known=[name]).kind == "random"
+        unrelated = plan_split(frame, random.normal(size=len(y)), "regression")
+        assert unrelated.kind == ("random" if name == "device_id" else "groups")
+
+
+@pytest.mark.parametrize("name", ["store_id", "city", "age", "patient_age", "customer_type"])
+def test_a_category_or_a_measure_is_no_group(name):
+    random = np.random.default_rng(0)
+    source, y = visits(random)
+    frame = pl.DataFrame({name: source, "x": random.random(len(y))})
+    assert plan_split(frame, y, "regression").kind == "random"
+
+
+def test_sources_that_are_followed_need_no_telling_name():
+    random = np.random.default_rng(0)
+    chick, day = np.divmod(np.arange(320), 8)
+    y = 5 * day + random.normal(size=40)[chick] * 2 + random.normal(size=320)
+    plan = plan_split(pl.DataFrame({"bird": 7 * chick, "day": day}), y, "regression")
+    assert (plan.kind, plan.columns) == ("groups", ("bird",))
+    by_dose = 5 * day + chick / 4 + random.normal(size=320)
+    frame = pl.DataFrame({"dose": 7 * chick, "day": day})
+    assert plan_split(frame, by_dose, "regression").kind == "random"
+
+
+def test_a_source_with_no_id_shows_by_its_traits():
+    random = np.random.default_rng(0)
+    source, y = visits(random, 150)
+    traits = random.normal([50, 170, 75], [15, 10, 15], (150, 3)).round().astype(int)
+    frame = pl.DataFrame(traits[source], schema=["age", "height", "weight"], orient="row")
+    frame = frame.with_columns(pulse=random.normal(size=len(y)))
+    train, held = plan_split(frame, y, "regression").holdout()
+    assert not set(source[train]) & set(source[held])
+    years = random.integers(40, size=len(y))
+    derived = pl.DataFrame({"a": years, "b": years**2, "c": np.log1p(years), "d": frame["pulse"]})
+    assert plan_split(derived, years + y, "regression").kind == "random"
+
+
+def test_years_and_months_are_a_clock_only_where_they_index_the_rows():
+    random = np.random.default_rng(0)
+    month = random.permutation(120)
+    y = month / 30 + random.normal(size=120)
+    names = np.array(calendar.month_name[1:])
+    for months in (month % 12 + 1, names[month % 12]):
+        frame = pl.DataFrame({"Year": 2000 + month // 12, "Month": months})
+        assert month[plan_split(frame, y, "regression").holdout(0.25)[1]].min() == 90
+    cars = pl.DataFrame({"year": 2000 + month // 12, "make": random.choice(list("ABCDEFGH"), 120)})
+    assert plan_split(cars, y, "regression").kind == "random"
+
+
+def test_a_panel_is_a_time_series_though_its_members_differ_far_more():
+    random = np.random.default_rng(0)
+    country, year = np.divmod(random.permutation(300), 10)
+    y = 20 * random.normal(size=30)[country] + year / 2 + random.normal(size=300)
+    frame = pl.DataFrame({"country": country.astype(str), "year": 2010 + year})
+    plan = plan_split(frame, y, "regression")
+    assert (plan.kind, plan.columns) == ("time", ("year",))
+
+
+def test_a_log_with_no_time_column_is_a_series_and_a_sorted_table_is_not():
+    random = np.random.default_rng(0)
+    walks = random.normal(size=(400, 4)).cumsum(axis=0)
+    plan = plan_split(walks[:, 1:], walks[:, 0], "regression")
+    assert plan.kind == "time" and plan.holdout()[1].min() == 320
+    x = np.sort(random.random(400))
+    X = x[:, None] + random.normal(0, 0.01, (400, 3))
+    assert plan_split(X, x, "regression").kind == "random"
+    assert plan_split(np.c_[x, X], X.sum(axis=1), "regression").kind == "random"

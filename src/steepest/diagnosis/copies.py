@@ -1,4 +1,4 @@
-"""Plain copies of the target: the same values, in other units, or under other labels."""
+"""Plain copies of the target: its values in other units, as logarithms or under other labels."""
 
 import numpy as np
 import polars as pl
@@ -35,9 +35,15 @@ def _is_rescaled(column: pl.Series, y: np.ndarray) -> bool:
     telling = y != np.median(y)
     if np.mean(x[telling] == y[telling]) >= 0.99 and telling.sum() >= _FEWEST_ROWS / 2:
         return True
+    with np.errstate(all="ignore"):
+        pairs = [(x, y), (x, np.log(y)), (x, np.log1p(y)), (np.log(x), y), (np.log1p(x), y)]
+        return any(_lie_on_a_line(*pair) for pair in pairs)
+
+
+def _lie_on_a_line(x: np.ndarray, y: np.ndarray) -> bool:
     x, y = x - x.mean(), y - y.mean()
     misses = np.abs(y - x * (x @ y) / (x @ x))
-    return bool(misses.max() <= 1e-3 * np.abs(y - np.median(y)).mean())
+    return bool(misses.max() <= 1e-3 * np.abs(y).mean())
 
 
 def _is_relabelled(column: pl.Series, y: np.ndarray) -> bool:

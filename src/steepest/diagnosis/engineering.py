@@ -60,7 +60,7 @@ def choose_formulas(
 def _is_measure(problem: Problem, frame: pl.DataFrame, place: int) -> bool:
     """A number both to us and in the table that the model is given, which may spell it as text."""
     column = frame.to_series(place)
-    if not column.dtype.is_numeric() or problem.is_id(column.name):
+    if not column.dtype.is_numeric() or problem.is_label(column.name):
         return False
     try:
         Formula("square", (place,)).values(take_rows(problem.X, np.arange(min(len(column), 100))))

@@ -15,6 +15,7 @@ from steepest.diagnosis.checks import Checks
 from steepest.diagnosis.columns import mix_rows, spread_over, take_rows
 from steepest.diagnosis.explain import importances
 from steepest.diagnosis.knobs import family_of, learner_of
+from steepest.diagnosis.likeness_checks import LikenessChecks
 from steepest.diagnosis.metrics import METRICS, Estimate
 from steepest.diagnosis.problem import Problem
 from steepest.diagnosis.references import References
@@ -163,12 +164,14 @@ class Examination:
 
     def _checks(self) -> list[tuple[str, Callable[[], Any]]]:
         checks = Checks(self.lab, self.main, self.references)
+        alike = LikenessChecks(self.lab, self.main, self.references)
         self._attempt("", lambda: self._bins, quietly=True)  # Once, before the threads need them.
         return [
             ("Leaks", lambda: checks.leaks(self._bins, self.rows[self._searched])),
             ("Row ids", checks.ids),
-            ("Repeated rows", checks.repeats),
-            ("Time order", checks.time_order),
+            ("Repeated rows", alike.repeats),
+            ("Repeated sources", alike.sources),
+            ("Time order", alike.time_order),
             ("Rare classes", checks.rare_classes),
             ("Weak segments", self._segments),
             ("Importance", self._importances),
@@ -278,6 +281,8 @@ class Examination:
             self.problem.metric, errors, shortfall, steps, family, self.problem.worth(self.rows)
         )
         self.result.verdict, self.result.reason = judge(evidence)
+        if errors.baseline_source == NO_BETTER_MODEL:  # A gain within the noise is no achievement.
+            errors.baseline = now.value
 
     def _look_at_predictions(self) -> None:
         problem, result, seen = self.problem, self.result, (self.rows, self.predictions)

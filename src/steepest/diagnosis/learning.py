@@ -92,12 +92,12 @@ def forecast(curve: Curve, noise: np.ndarray, now: Estimate, rows: int) -> list[
     weight = np.exp(log_weight) * (1 + misfit / 4) ** -3  # Heavy tails forgive one wild point.
 
     # The noise of today's score, which a bootstrap of fixed predictions understates.
-    level_noise = 1.4 * (now.high - now.low) / (2 * 1.96 * now.value)
+    level_noise = 1.4 * (now.value - now.low) / (1.96 * now.value)
     today = np.average(log_error(rows), weights=weight)
     forecasts = []
     for times in TIMES:
         ahead = log_error(times * rows) + offset / 2
-        mean = np.average(ahead, weights=weight)
+        mean = min(np.average(ahead, weights=weight), 0.0)  # More rows do no harm.
         variance = np.average((ahead - mean) ** 2, weights=weight)
         reach = _EIGHTY_PERCENT * np.sqrt(variance + level_noise**2 + (0.35 * mean) ** 2)
         error, low, high = (now.value * np.exp(mean + reach * np.array([0, -1, 1]))).tolist()

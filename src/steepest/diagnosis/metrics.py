@@ -19,6 +19,7 @@ from steepest.core.errors import SteepestError, did_you_mean
 SMALLEST_PROBABILITY = 1e-15
 # Pooling independent units into this many leaves a bootstrap as it is, and bounds its cost.
 _MOST_UNITS = 400
+_LARGEST_T = 12  # A resample of a few equal losses has no spread, and would have no bound.
 
 
 class Estimate(NamedTuple):
@@ -123,10 +124,13 @@ class Metric:
                 counts = np.bincount(y)
                 cases = len(y) if self.name == "accuracy" else counts[counts > 0].min()
                 low = min(low, score * ((1 - level) / 2) ** (1 / cases))
-        elif self.higher_is_better:
-            high = min(high, 1.0)
+            return Estimate(score, float(low), float(high))
+        worst = draws.highest_mean(self.row_losses(y, predictions), level)
+        worst = self.error(y, predictions, weights) * worst ** (0.5 if "rms" in self.name else 1)
+        if self.higher_is_better:
+            low, high = np.minimum(low, 1 - worst), min(high, 1.0)
         else:
-            low = max(low, 0.0)
+            low, high = max(low, 0.0), np.maximum(high, worst)
         return Estimate(score, float(low), float(high))
 
     def gain(
@@ -294,6 +298,24 @@ class _Draws:
         picks = random.integers(self.units, size=(1000, self.units))
         picks += self.units * np.arange(1000)[:, None]
         self.counts = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape) * 1.0
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def highest_mean(self, losses: Any, level: float) -> float:
+        """The upper bound of the mean loss, as a multiple of it, by the studentised bootstrap.
+
+        Few rows seldom hold their share of the large losses, and then their spread is low too.
+        """
+        loss, weight = self.membership @ losses, self.membership.sum(axis=1)
+        if not loss.sum() > 0:
+            return 1.0
+        excess = loss * (weight.sum() / loss.sum()) - weight  # In units of the mean loss.
+        terms = np.column_stack([weight, excess, weight**2, weight * excess, excess**2])
+        weights, excesses, *squares = (self.counts @ terms).T
+        shift = excesses / weights
+        spread = np.sqrt(squares[2] - 2 * shift * squares[1] + shift**2 * squares[0]) / weights
+        noise, tail = np.linalg.norm(excess) / weight.sum(), (1 - level) / 2
+        t = np.nan_to_num(shift / spread).clip(-_LARGEST_T, _LARGEST_T)
+        return float(1 - noise * np.quantile(t, tail))
 
     def interval(self, value: float, resampled: np.ndarray, level: float) -> Estimate:
         resampled = resampled[np.isfinite(resampled)]

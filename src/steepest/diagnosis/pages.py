@@ -262,6 +262,17 @@ def _check_blocks(diagnosis: Diagnosis) -> list[Block]:
 
     if diagnosis.findings:
         return [Items([item(finding) for finding in diagnosis.findings])]
-    checks = ("Leaks", "Row ids", "Repeated rows", "Time order", "Weak segments")
+    checks = (
+        "Leaks",
+        "Row ids",
+        "Repeated rows",
+        "Repeated sources",
+        "Time order",
+        "Weak segments",
+    )
     done = [check.lower() for check in checks if check not in diagnosis.skipped]
-    return [f"Nothing was found. Checked for: {listed(done)}."] if diagnosis.importances else []
+    return (
+        [f"Nothing was found. Checked for: {listed(done, len(done))}."]
+        if diagnosis.importances
+        else []
+    )

@@ -35,6 +35,7 @@ class Problem:
     notes: Sequence[Any] = ()  # What reading the table decided.
     row_numbers: np.ndarray | None = None  # What the user calls each row; by default its position.
     has_probabilities: bool = True
+    with_source: Any = None  # X with the column of the plan's groups, if that was left out.
 
     def __post_init__(self) -> None:
         self._label_of_code = np.unique(self.labels) if self.classes is not None else self.labels
@@ -52,6 +53,15 @@ class Problem:
 
     def is_id(self, name: str) -> bool:
         return name in self.schema and self.schema[name].kind == "id"
+
+    def is_label(self, name: str) -> bool:
+        """Whether the column's values only name rows, sources or moments, and measure nothing."""
+        source = self.plan.source
+        return (
+            self.is_id(name)
+            or name in self.plan.columns
+            or bool(source and source.columns == (name,))
+        )
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.weights is None else self.weights[rows]

@@ -1,6 +1,6 @@
 """Strong, quick models that show what error is achievable, and which columns carry the signal."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class References:
         self.lab, self._are_rivals = lab, rivals
         self.trials: dict[str, Trial] = {}
         self.encoders: dict[str, Any] = {}
+        self._blind: dict[frozenset[int], Trial] = {}
         problem = lab.problem
         self._are_classes = problem.classes is not None
         if sparse.issparse(problem.X):
@@ -110,15 +111,17 @@ class References:
             raise Skipped("no column can be used by the reference models")
         return self.trials["boosting"]
 
-    def shares(self, fold: int | None = None) -> np.ndarray:
+    def shares(self, fold: int | None = None, hidden: Collection[int] = ()) -> np.ndarray:
         """Each column's share of boosting's gain, from one fold's training rows or from all."""
-        trial, names = self.boosting(), self.lab.problem.table().columns
+        trial = self.without(hidden) if hidden else self.boosting()
         folds = self.lab.every if fold is None else [fold]
         self.lab.predictions(trial, folds)
         by_feature = np.mean([trial.fits[one].model.feature_importances_ for one in folds], axis=0)
-        return np.bincount(self._sources(), by_feature, minlength=len(names))
+        sources = self._sources()
+        seen = sources[~np.isin(sources, list(hidden))]
+        return np.bincount(seen, by_feature, minlength=self.lab.problem.table().width)
 
-    def without(self, places: Iterable[int]) -> Trial:
+    def without(self, places: Collection[int]) -> Trial:
         """Boosting on enough rows to compare columns, blind to the columns at ``places``."""
         trial = self.boosting()
         kept = ~np.isin(self._sources(), list(places))
@@ -126,9 +129,12 @@ class References:
             return trial
         if not kept.any():
             return self.lab.trivial()
-        mask = trial.estimator.categorical_features[kept]
-        learner = clone(trial.estimator).set_params(categorical_features=mask)
-        return Trial(learner, np.ascontiguousarray(trial.X[:, kept]), self._share)
+        if (key := frozenset(places)) not in self._blind:
+            mask = trial.estimator.categorical_features[kept]
+            learner = clone(trial.estimator).set_params(categorical_features=mask)
+            X = np.ascontiguousarray(trial.X[:, kept])
+            self._blind[key] = Trial(learner, X, self._share, keep_models=True)
+        return self._blind[key]
 
     def _sources(self) -> np.ndarray:
         place_of = {name: place for place, name in enumerate(self.lab.problem.table().columns)}

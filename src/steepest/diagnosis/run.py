@@ -17,8 +17,10 @@ from steepest.diagnosis.problem import Problem, prepare
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.splits import Fold
 from steepest.diagnosis.verdict import check_baseline
+from steepest.tables.forks import needs_engine
 
 
+@needs_engine
 def diagnose(
     estimator: Any,
     X: Any,
@@ -52,7 +54,7 @@ def diagnose(
         The score thought achievable, such as a human's. By default, the best that was found.
     groups, time
         A column's name, or a value for each row: groups stay on one side of each split, and a
-        time series is validated forward. ``time=False`` stops the search for a time column.
+        time series is validated forward. Both are looked for, unless they are ``False``.
     cv
         The number of folds, a scikit-learn splitter, or (training, validation) pairs of rows.
     parts
@@ -86,7 +88,8 @@ def _folds(problem: Problem, cv: Any, seed: int) -> list[Fold]:
         if len(np.unique(problem.plan.unit)) < 2:
             return []
         return problem.plan.folds(None if cv is None else int(cv), seed)
-    groups = problem.plan.unit if problem.plan.kind == "groups" else None
+    were_given = problem.plan.kind == "groups" and problem.plan.source is None
+    groups = problem.plan.unit if were_given else None
     pairs = cv.split(problem.X, problem.labels, groups) if hasattr(cv, "split") else cv
     positions = np.arange(len(problem.y))
     folds = [

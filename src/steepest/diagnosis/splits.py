@@ -1,14 +1,26 @@
 """Honest splits: forward in time, else whole groups, else twins together, else by strata."""
 
 import dataclasses
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.diagnosis.dependence import find_time, find_twins, moments
+from steepest.diagnosis.dependence import (
+    Source,
+    find_source,
+    find_time,
+    find_twins,
+    moments,
+    runs_in_row_order,
+)
+from steepest.diagnosis.dependence.labels import codes_of
+from steepest.report.words import listed
 
 Fold = tuple[np.ndarray, np.ndarray]
 
@@ -26,13 +38,20 @@ class SplitPlan:
     are_classes: bool
     reason: str  # How the rows are split and why, for the user.
     columns: tuple[str, ...] = ()
+    source: Source | None = None  # One that was found. The units are its own if kind is "groups".
 
     def __len__(self) -> int:
         return len(self.unit)
 
     def take(self, rows: np.ndarray) -> "SplitPlan":
         """The plan for just ``rows``, whose positions then count from 0."""
-        return dataclasses.replace(self, unit=self.unit[rows], strata=self.strata[rows])
+        source = self.source and dataclasses.replace(self.source, unit=self.source.unit[rows])
+        unit, strata = self.unit[rows], self.strata[rows]
+        return dataclasses.replace(self, unit=unit, strata=strata, source=source)
+
+    def by(self, kind: str, unit: np.ndarray, reason: str, *columns: str) -> "SplitPlan":
+        """Another way to split the same rows."""
+        return dataclasses.replace(self, kind=kind, unit=unit, reason=reason, columns=columns)
 
     def holdout(self, share: float = 0.2, seed: int = 0) -> Fold:
         """The rows to keep, and about ``share`` of the rows to hold out."""
@@ -88,11 +107,16 @@ class SplitPlan:
     def units(self, rows: np.ndarray | None = None) -> np.ndarray | None:
         """The independent unit of each of ``rows``, for intervals; ``None`` if it is the row.
 
-        In a time series it is one of 20 stretches, long enough to be nearly independent.
+        In a time series it is one of 20 stretches, long enough to be nearly independent. Where
+        the rows fill only a few moments, as in a panel's last year, it is their source.
         """
-        unit = self.unit if rows is None else self.unit[rows]
+        which = slice(None) if rows is None else rows
+        unit = self.unit[which]
         if self.kind == "time":
-            return np.searchsorted(np.sort(unit), unit) * 20 // len(unit)
+            stretch = np.searchsorted(np.sort(unit), unit) * 20 // len(unit)
+            if len(np.unique(stretch)) >= 5:
+                return stretch
+            return None if self.source is None else self.source.unit[which]
         return unit if self.kind in ("groups", "twins") else None
 
     def _moments_at(self, shares: np.ndarray) -> np.ndarray:
@@ -132,24 +156,30 @@ def plan_split(
     group: Any = None,
     time: Any = None,
     features: list[str] | None = None,
+    known: Collection[str] = (),
 ) -> SplitPlan:
-    """Decide how to split the rows of ``X``: a Polars frame or an array, searched for twins.
+    """Decide how to split the rows of ``X``, a Polars frame or an array.
 
-    ``y`` holds numbers or class codes. ``group`` and ``time`` are a column's name, or a value for
-    each row. With neither, a time series is looked for, unless ``time`` is ``False``. Twins are
-    rows that agree in ``features``, by default in every column.
+    ``y`` holds numbers or class codes. ``group`` and ``time`` are a column's name, a value for
+    each row, or ``False`` for none; by default they are looked for, but no group among the
+    ``known`` columns. Twins are rows that agree in ``features``, by default in every column.
     """
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
         X = pl.from_numpy(X, orient="row")
     frame = X if isinstance(X, pl.DataFrame) else pl.DataFrame()
     are_classes = task == "classification"
-    strata = y.astype(np.int64) if are_classes else _bands(y)
-
-    def plan(kind: str, unit: np.ndarray, reason: str, *columns: str) -> SplitPlan:
-        return SplitPlan(kind, unit, strata, are_classes, reason, columns)
-
-    evidence = ""
-    if time is None and group is None and (found := find_time(frame, y, task)):
+    source = find_source(frame, y, task, known) if group is None else None
+    spread = "keeping each class's share" if are_classes else "across the target's range"
+    plan = SplitPlan(
+        "strata" if are_classes else "random",
+        np.arange(len(y)),
+        y.astype(np.int64) if are_classes else _bands(y),
+        are_classes,
+        f"at random, {spread}",
+        source=source,
+    )
+    has_group, evidence = group is not None and group is not False, ""
+    if time is None and not has_group and (found := find_time(frame, y, task)):
         time, evidence = found[0], f", because {found[1]}"
     if time is not None and time is not False:
         column = _column(frame, time, "time")
@@ -160,19 +190,36 @@ def plan_split(
         when = moments(frame if isinstance(time, str) else column.to_frame(), column.name)
         # A row with no time counts as the earliest, so it is never scored.
         unit = np.unique(np.where(np.isnan(when), -np.inf, when), return_inverse=True)[1]
-        return plan("time", unit, f"forward in time by {column.name!r}{evidence}", column.name)
-    if group is not None:
+        return plan.by("time", unit, f"forward in time by {column.name!r}{evidence}", column.name)
+    if has_group:
         column = _column(frame, group, "group")
-        ranks = column.rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
-        unit = np.where(ranks > 0, ranks, -1 - np.arange(len(y)))  # No group is a group of one.
-        return plan("groups", unit, f"with each {column.name!r} on one side", column.name)
-    twins = find_twins(frame if features is None else frame.select(features), y)
+        reason = f"with each {column.name!r} on one side"
+        return plan.by("groups", codes_of(column), reason, column.name)
+    inputs = frame if features is None else frame[features]
+    twins = find_twins(inputs, y)
+    if source and source.is_new:
+        unit, names = _merged(source.unit, twins), source.columns
+        if len(names) > 1:
+            return plan.by(
+                "groups", unit, f"with rows that agree in {listed(map(repr, names), 4)} on one side"
+            )
+        return plan.by("groups", unit, f"with each {names[0]!r} on one side", *names)
+    if time is None and runs_in_row_order(inputs, y, task):
+        reason = "forward in the order of the rows, because each is like the one before"
+        return plan.by("time", np.arange(len(y)), reason)
     if twins is not None:
         repeats = int((twins != np.arange(len(y))).sum())
-        return plan("twins", twins, f"with repeated rows ({repeats:,}) kept beside their twins")
-    if are_classes:
-        return plan("strata", np.arange(len(y)), "at random, keeping each class's share")
-    return plan("random", np.arange(len(y)), "at random, across the target's range")
+        return plan.by("twins", twins, f"with repeated rows ({repeats:,}) kept beside their twins")
+    return plan
+
+
+def _merged(unit: np.ndarray, twins: np.ndarray | None) -> np.ndarray:
+    """Sources that hold copies of one row count as one, unless that would join too many."""
+    if twins is None:
+        return unit
+    links = sparse.coo_array((np.ones(len(unit)), (unit, unit[twins])), (unit.max() + 1,) * 2)
+    merged = csgraph.connected_components(links, directed=False)[1][unit].astype(np.int64)
+    return merged if np.bincount(merged).max() <= 3 * np.bincount(unit).max() else unit
 
 
 def _bands(y: np.ndarray) -> np.ndarray:

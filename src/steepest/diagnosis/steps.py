@@ -14,7 +14,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-from steepest.diagnosis.columns import AddColumns, WithoutColumns, spread_over
+from steepest.diagnosis.columns import AddColumns, Formula, WithoutColumns, spread_over
 from steepest.diagnosis.engineering import choose_formulas
 from steepest.diagnosis.knobs import Knob, family_of, find_knobs, learner_of, parts_of
 from steepest.diagnosis.references import NAMES, References
@@ -26,6 +26,7 @@ SMALLEST_GAIN = 0.005  # As a share of the error; less is not worth a user's tim
 _LONGEST_WALK = 8
 _MOST_TO_CONFIRM = 4
 _MOST_COLUMNS_TO_SQUARE = 20
+_ROWS_TO_DROWN_LUCK = 2000
 
 
 @dataclass
@@ -188,25 +189,35 @@ class Search:
         return self._walk(map(keeping, counts), persistent=False)[0]
 
     def _more_columns(self) -> Candidate:
+        """Each fold is scored on formulas that the other folds chose, so the gain is honest."""
         lab, problem = self.lab, self.lab.problem
-        rows, predictions = lab.rows(lab.every), lab.predictions(self.main, lab.every)
-        some = spread_over(np.arange(len(rows)), 3000)
         for_trees = self.family in ("boosting", "forest", "tree")
-        formulas = choose_formulas(
-            problem, rows[some], predictions[some], self.references.shares(), for_trees
-        )
+
+        def formulas_from(folds: Sequence[int]) -> list[Formula]:
+            rows, predictions = lab.rows(folds), lab.predictions(self.main, folds)
+            some, shares = spread_over(np.arange(len(rows)), 3000), self.references.shares()
+            return choose_formulas(problem, rows[some], predictions[some], shares, for_trees)
+
+        formulas = formulas_from(lab.every)
+        changed = self._with_columns(formulas)
+        by_fold = [changed] * len(lab.folds)
+        if len(lab.every) > 1 and len(lab.rows(lab.every)) < _ROWS_TO_DROWN_LUCK:
+            for fold in lab.every:
+                others = [other for other in lab.every if other != fold]
+                by_fold[fold] = self._with_columns(formulas_from(others))
         texts = [formula.text(problem.table().columns) for formula in formulas]
-        changed = make_pipeline(AddColumns(formulas), clone(self.estimator))
-        # A column transformer would ignore the new columns, so they go around it.
-        if isinstance(self.estimator, Pipeline) and any(
-            hasattr(part, "remainder") for part in parts_of(self.estimator).values()
-        ):
-            new = make_pipeline(AddColumns(formulas, alone=True), SimpleImputer(), StandardScaler())
-            changed = make_pipeline(
-                make_union(clone(self.estimator[:-1]), new), clone(self.estimator[-1])
-            )
         noun = "a column" if len(texts) == 1 else count(len(texts), "column")
-        return self._changed(f"Add {noun}: {listed(texts)}", "add", changed, columns=texts)
+        step = Step(f"Add {noun}: {listed(texts)}", "add", columns=texts, estimator=changed)
+        return self._screened(step, Trial(by_fold))
+
+    def _with_columns(self, formulas: list[Formula]) -> Any:
+        model = clone(self.estimator)
+        parts = parts_of(model).values()
+        if not (isinstance(model, Pipeline) and any(hasattr(part, "remainder") for part in parts)):
+            return make_pipeline(AddColumns(formulas), model)
+        # A column transformer would ignore the new columns, so they go around it.
+        new = make_pipeline(AddColumns(formulas, alone=True), SimpleImputer(), StandardScaler())
+        return make_pipeline(make_union(model[:-1], new), model[-1])
 
     def _ridge(self) -> Candidate | None:
         """scikit-learn's plain least squares has no penalty to raise."""
@@ -301,12 +312,12 @@ class Search:
     def _changed(
         self, action: str, kind: str, estimator: Any, same_head: bool = False, **details: Any
     ) -> Candidate:
-        candidate = Candidate(
-            Step(action, kind, estimator=estimator, **details),
-            Trial(estimator, same_head=same_head),
-        )
-        self.lab.predictions(candidate.trial, self.lab.screening)
-        return candidate
+        step = Step(action, kind, estimator=estimator, **details)
+        return self._screened(step, Trial(estimator, same_head=same_head))
+
+    def _screened(self, step: Step, trial: Trial) -> Candidate:
+        self.lab.predictions(trial, self.lab.screening)
+        return Candidate(step, trial)
 
 
 def switches(references: References) -> list[Candidate]:

@@ -30,6 +30,7 @@ FINDINGS = {
     "target-leak": "Possible leak",
     "id-column": "Row ids",
     "duplicate-rows": "Repeated rows",
+    "repeated-source": "Repeated sources",
     "time-order": "Time order",
     "drift": "Drift",
     "missing-marker": "Numbers that mean missing",
@@ -48,11 +49,13 @@ def advice(diagnosis: Diagnosis, noted: Collection[str] = ()) -> list[Block]:
     """The verdict and the top three next steps. The ``noted`` findings are told elsewhere."""
     title, tone = VERDICTS[diagnosis.verdict]
     if diagnosis.verdict == "good" and diagnosis.errors and learnt_nothing(diagnosis.errors):
-        title, tone = "Neither underfit nor overfit, but no better than a guess", "warn"
+        title, tone = "Neither underfit nor overfit, but little better than a guess", "warn"
     leaks = [one for one in diagnosis.findings if one.code == "target-leak" and one.evidence]
+    questions = leaks + [one for one in diagnosis.findings if one.evidence.get("flatters")]
     blocks: list[Block] = [Callout(title, diagnosis.reason, tone)]
     blocks += [
-        Callout(f"A question about {listed(one.columns)}", one.message, "bad") for one in leaks
+        Callout(f"A question about {listed(one.columns) or 'the rows'}", one.message, "bad")
+        for one in questions
     ]
 
     helpful = [step for step in diagnosis.next_steps if step.helped]
@@ -80,7 +83,9 @@ def advice(diagnosis: Diagnosis, noted: Collection[str] = ()) -> list[Block]:
         remarks += forecast_sentence(diagnosis)
     told = ("target-leak", "weak-segment", *noted)
     if others := dict.fromkeys(
-        FINDINGS[one.code].lower() for one in diagnosis.findings if one.code not in told
+        FINDINGS[one.code].lower()
+        for one in diagnosis.findings
+        if one.code not in told and one not in questions
     ):
         remarks.append(f"The data checks found {listed(others)}.")
     return [*blocks, " ".join(remarks)] if remarks else blocks

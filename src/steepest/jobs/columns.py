@@ -16,8 +16,9 @@ class Roles:
     targets: list[str]
     features: list[str]
     weight: str | None
-    group: str | None
-    time: str | bool | None  # None looks for a time series, and False does not.
+    group: str | bool | None  # None looks for groups, and False does not.
+    time: str | bool | None  # Likewise.
+    features_were_named: bool = False
 
 
 def assign_roles(
@@ -27,7 +28,8 @@ def assign_roles(
     targets = find_columns(target, names, "--target")
     if not targets:
         raise SteepestError("Name the column to predict, with --target.")
-    weight, group = _one(weight, names, "--weight"), _one(group, names, "--group")
+    weight = _one(weight, names, "--weight")
+    group = False if group is False else _one(group, names, "--group")
     time = False if time is False else _one(time, names, "--time")
     if weight in targets:
         raise SteepestError(f"{weight!r} cannot be both the target and the weight.")
@@ -39,7 +41,7 @@ def assign_roles(
     if not usable:
         cause = "the others are ids or constant" if chosen else "all are targets or dropped"
         raise SteepestError(f"No column is left to predict {targets[0]!r} from: {cause}.")
-    return Roles(targets, usable, weight, group, time)
+    return Roles(targets, usable, weight, group, time, bool(_items(features)))
 
 
 class Mentioned:

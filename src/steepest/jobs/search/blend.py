@@ -11,7 +11,7 @@ from steepest.diagnosis.metrics import Metric
 from steepest.jobs.search.pipeline import TablePipeline, outputs
 
 _STEPS = 12
-_FEW_ROWS = 1000
+_FEW_ROWS, _STRETCHES = 1000, 5
 # No probability is stated below this: nothing in a finite table is that certain.
 _FLOOR = 1e-6
 
@@ -43,17 +43,36 @@ class Blend:
     members: list[Member]
     n_classes: int | None
     calibration: np.ndarray | None = None  # See ``recalibrated``.
+    limits: np.ndarray | None = None  # The least and the most that a member may predict.
 
     def predict(self, frame: pl.DataFrame) -> np.ndarray:
         total: Any = 0.0
         for member in self.members:
             pipeline = member.pipeline
             found = outputs(pipeline.learner, pipeline.matrix(frame), self.n_classes)
-            total = total + member.weight * (member.scale.back(found) if member.scale else found)
+            found = member.scale.back(found) if member.scale else found
+            total = total + member.weight * self.within_limits(found)
         return total
+
+    def within_limits(self, found: np.ndarray) -> np.ndarray:
+        return found if self.limits is None else found.clip(*self.limits)
 
     def predict_proba(self, frame: pl.DataFrame) -> np.ndarray:
         return recalibrated(self.predict(frame), self.calibration)
+
+
+def has_long_right_tail(y: np.ndarray) -> bool:
+    return bool(y.min() >= 0 and np.mean((y - y.mean()) ** 3) > y.std() ** 3)
+
+
+def choose_limits(y: np.ndarray, may_run_on: bool) -> np.ndarray:
+    """One wild value in a column can send a linear member anywhere. Unless it has earned the right
+    to run on, it stays near the targets that it has seen. Counts and amounts are never negative.
+    """
+    reach = np.inf if may_run_on else np.ptp(y) / 4
+    is_amount = has_long_right_tail(y) or (y.min() == 0 and np.mean(y == 0) > 0.02)
+    is_amount |= y.min() >= 0 and not may_run_on
+    return np.array([max(y.min() - reach, 0 if is_amount else -np.inf), y.max() + reach])
 
 
 def floored(probabilities: np.ndarray) -> np.ndarray:
@@ -91,15 +110,22 @@ def fit_calibration(probabilities: np.ndarray, y: np.ndarray, weights: Any) -> n
 
 
 def choose_weights(
-    predictions: list[np.ndarray], y: np.ndarray, weights: Any, metric: Metric
+    predictions: list[np.ndarray],
+    y: np.ndarray,
+    weights: Any,
+    metric: Metric,
+    in_time: bool = False,
 ) -> np.ndarray:
     """Each candidate's share of the blend. The best stands alone unless a blend has less error.
 
-    Few rows would reward luck, so then the shares are averaged over resamples of the rows.
+    Few rows would reward luck, so then the shares are averaged over resamples of the rows. A time
+    series, however long, holds only a few stretches that differ, and these are resampled whole.
     """
-    if len(y) >= _FEW_ROWS or len(predictions) == 1:
+    if len(predictions) == 1 or (len(y) >= _FEW_ROWS and not in_time):
         return _greedy_weights(predictions, y, weights, metric)
-    resamples = np.random.default_rng(0).exponential(size=(8, len(y)))
+    units = _STRETCHES if in_time else len(y)
+    resamples = np.random.default_rng(0).exponential(size=(8, units))
+    resamples = resamples[:, np.arange(len(y)) * units // len(y)]
     resamples *= 1 if weights is None else weights
     shares = np.mean([_greedy_weights(predictions, y, each, metric) for each in resamples], axis=0)
     shares[shares < min(1 / _STEPS, shares.max())] = 0

@@ -16,7 +16,14 @@ from steepest.core.threads import map_threads, serial_blas, thread_count
 from steepest.core.workers import current_client, map_workers
 from steepest.diagnosis.metrics import Metric, get_metric
 from steepest.diagnosis.splits import Fold
-from steepest.jobs.search.blend import Blend, Member, choose_weights, fit_calibration, recalibrated
+from steepest.jobs.search.blend import (
+    Blend,
+    Member,
+    choose_limits,
+    choose_weights,
+    fit_calibration,
+    recalibrated,
+)
 from steepest.jobs.search.candidates import stages
 from steepest.jobs.search.menu import Menu
 from steepest.jobs.search.pipeline import TablePipeline
@@ -80,6 +87,7 @@ def choose_model(
     # Right and wrong labels are too coarse to tell candidates apart; a threshold serves them later.
     guide = get_metric(None, task, n_classes) if metric.kind == "labels" else metric
     search = _Search(rows, guide, budget, n_jobs, on_progress or (lambda *_: None))
+    search.is_as_asked = bool(family or params)
     try:
         for stage in stages(menu, family, params or {}, search.standings, budget):
             if search.stop():
@@ -111,6 +119,7 @@ class _Search:
         self.rows, self.guide, self.n_jobs, self.report = rows, guide, n_jobs, report
         self.started, self.budget = time.perf_counter(), budget or np.inf
         self.final_seconds = 0.0  # An estimate for the two fits of the chosen blend.
+        self.is_as_asked = False  # The user chose the family, and gets it unaltered.
         self.interrupted = threading.Event()
         self.trials: list[Trial] = []
 
@@ -177,16 +186,20 @@ def _choice(search: _Search, metric: Metric, hurried: bool) -> Choice:
     held = rows.validation
     y, weights = rows.y[held], rows.weights_of(held)
     contenders = trials[: 1 if hurried else 12]
-    shares = choose_weights([trial.predictions for trial in contenders], y, weights, search.guide)
+    found = [trial.predictions for trial in contenders]
+    shares = choose_weights(found, y, weights, search.guide, rows.in_time)
     chosen = [
         (trial, float(share)) for trial, share in zip(contenders, shares, strict=True) if share
     ]
-    predictions: Any = sum(share * trial.predictions for trial, share in chosen)
     members = [
         Member(_tuned(trial, final=not hurried), share, trial.candidate.scale)
         for trial, share in chosen
     ]
     recipe = Blend(members, rows.n_classes)
+    if not (rows.n_classes or search.is_as_asked):
+        is_precise = np.mean((trials[0].predictions - y) ** 2) < 0.1 * y.var()
+        recipe.limits = choose_limits(rows.y, may_run_on=is_precise or rows.in_time)
+    predictions: Any = sum(share * recipe.within_limits(one.predictions) for one, share in chosen)
     if rows.n_classes:
         recipe.calibration = fit_calibration(predictions, y, weights)
         predictions = recalibrated(predictions, recipe.calibration)

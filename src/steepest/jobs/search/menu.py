@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from steepest import linear, trees
-from steepest.jobs.search.blend import LogScale
+from steepest.jobs.search.blend import LogScale, has_long_right_tail
 from steepest.jobs.search.expansions import Curves, LevelMeans
 from steepest.jobs.search.pipeline import TablePipeline
 from steepest.jobs.search.trials import Candidate, Rows
@@ -116,12 +116,14 @@ class Menu:
         work = (filled + scanned + 50_000) * self.outputs * (len(self.rows.folds) + 2) / 1.4
         allowance = _BOOSTING_WORK * np.clip(self.size / 6000, 1, 2.5)  # More rows repay more.
         affordable = max(_FEWEST_ROUNDS / self.outputs**0.5, allowance / work)
-        return max(20, int(self.effort * min(affordable, _MOST_ROUNDS)))
+        # On few rows, the noise of the validation hides what smaller steps would gain.
+        most = np.clip(self.size / 2, _FEWEST_ROUNDS, _MOST_ROUNDS)
+        return max(20, int(self.effort * min(affordable, most)))
 
     def on_log_scale(self, candidate: Candidate) -> list[Candidate]:
         """The candidate again, for a target that is not negative and has a long right tail."""
         y = self.rows.y
-        if self.rows.n_classes or y.min() < 0 or np.mean((y - y.mean()) ** 3) <= y.std() ** 3:
+        if self.rows.n_classes or not has_long_right_tail(y):
             return []
         offset = 0.0 if y.min() > 0 else float(np.median(y[y > 0])) / 4
         scale = LogScale(offset, float(np.log(1.5 * y.max() + offset)))

@@ -19,6 +19,7 @@ from steepest.linear import logistic_path, ridge_path
 _PENALTIES = 10.0 ** np.arange(3.5, -3.1, -0.5)
 _FAINT = 1e-3  # of the rows' total weight
 _ROUNDS_AT_A_TIME = 10
+_FAINTEST_EVIDENCE = 0.1  # In log likelihood, over all the validation rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +139,8 @@ def _tune_rounds(
         }
         rounds = fold.learner.start(fold.X, fold.y, fold.weights, **validation if met.any() else {})
         fits.append((fold.learner, rounds, fold.X_val))
+    # Where classes part cleanly the loss falls for ever, long after the rows can vouch for it.
+    unseen = _FAINTEST_EVIDENCE * sum(1 / len(X) for *_, X in fits) / len(fits) if n_classes else 0
     limit, done, best = fits[0][0].n_estimators, 0, 1
     while done < min(limit, 1.15 * best + 2 / fits[0][0].learning_rate) and not (done and stop()):
         step = min(_ROUNDS_AT_A_TIME, limit - done)
@@ -147,7 +150,7 @@ def _tune_rounds(
         curves = [rounds.losses for _, rounds, _ in fits if rounds.losses]
         losses = np.sum(curves, axis=0)[1:] if curves else np.zeros(1)
         # The first round that is all but as good as the best.
-        best = 1 + int(np.argmax(losses <= losses.min() * (1 + 3e-4)))
+        best = 1 + int(np.argmax(losses <= losses.min() * (1 + 3e-4) + unseen))
     found = [outputs(model.finish(rounds, best), X, n_classes) for model, rounds, X in fits]
     return np.concatenate(found), {"n_estimators": best}
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from steepest.jobs.training.target import Problem, Settings
 
 # Flaws that train puts right by itself, and tells of in its notes.
-NOTED = ("target-leak", "id-column", "missing-marker")
+_MENDED = ("target-leak", "id-column", "missing-marker")
+NOTED = (*_MENDED, "repeated-source")
 
 
 def diagnose_training(
@@ -39,11 +40,13 @@ def diagnose_training(
     frame = rows.frame.select(problem.features)
     final = np.full((len(rows), *choice.validation_predictions.shape[1:]), np.nan)
     final[choice.validation_rows] = choice.validation_predictions
+    source = problem.plan.columns if problem.plan.kind == "groups" and problem.plan.source else ()
     diagnosis = Examination(
         choice.single,
         diagnosed.Problem(
             frame, frame, rows.y, rows.y, None if classes is None else classes.tolist(), metric,
             problem.plan, rows.weights, problem.schema, row_numbers=rows.positions + 1,
+            with_source=rows.frame[[*problem.features, *source]] if source else None,
         ),
         [fold for fold in problem.folds if not np.isnan(final[fold[1]]).any()],
         baseline=settings.baseline,
@@ -66,13 +69,20 @@ def diagnose_training(
     for finding in diagnosis.findings:
         if finding.code == "target-leak":
             finding.evidence["how"] = _command_line([("--drop", name) for name in finding.columns])
+        elif (
+            finding.code == "repeated-source"
+            and finding.evidence.get("flatters")
+            and len(finding.columns) == 1
+        ):
+            finding.evidence["how"] = _command_line([("--group", finding.columns[0])])
+            finding.message += f" For new ones, use {finding.evidence['how']}."
     for step in diagnosis.next_steps:
         _as_options(step, choice, problem.features)
     return diagnosis
 
 
 def findings_in(notes: Sequence[Note]) -> list[Finding]:
-    flaws = (note for note in notes if note.code in NOTED)
+    flaws = (note for note in notes if note.code in _MENDED)
     return [Finding(note.code, list(note.columns), note.message, {}) for note in flaws]
 
 

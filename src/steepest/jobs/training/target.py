@@ -9,9 +9,10 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.diagnosis.copies import find_copies
+from steepest.diagnosis.dependence import moments
 from steepest.diagnosis.metrics import Metric, find_metric, get_metric
 from steepest.diagnosis.splits import Fold, SplitPlan, plan_split
-from steepest.diagnosis.verdict import check_baseline
+from steepest.diagnosis.verdict import check_baseline, score_of
 from steepest.jobs.columns import Roles
 from steepest.jobs.search import choose_model
 from steepest.jobs.targets import Target, read_target
@@ -23,6 +24,7 @@ from steepest.jobs.training.reasons import background
 from steepest.jobs.training.result import TargetResult
 from steepest.jobs.training.scoring import (
     Labelled,
+    Score,
     check_scorable,
     independent_units,
     labelled_rows,
@@ -89,11 +91,12 @@ def pose(
             f"Training and testing need at least {FEWEST_ROWS}."
         )
     check_scorable(metric.name, rows.y)
-    others = [other for other in roles.targets if other not in (roles.group, roles.time)]
-    plan = plan_split(
-        rows.frame.drop(others), rows.y, target.task,
-        group=roles.group, time=roles.time, features=roles.features,
-    )  # fmt: skip
+    plan = _plan(rows, test_table, target.task, roles)
+    # New rows belong to new groups, so a group's name tells nothing about them.
+    found = plan.columns if plan.kind == "groups" and plan.source else ()
+    usable = [feature for feature in roles.features if feature not in found]
+    if plan.kind == "groups" and plan.source:
+        notes.append(_source_note(plan.source.columns, found))
     if test_table is None:
         kept, held = plan.holdout(TEST_SHARE, settings.seed)
         learning, test, units, plan = (
@@ -105,8 +108,9 @@ def pose(
     else:
         learning = rows
         test = labelled_rows(test_table, target, roles.weight, notes, "test row")
-        time = plan.columns[0] if plan.kind == "time" else None
-        units = independent_units(test, target.task, roles.features, roles.group, time)
+        time = plan.columns[0] if plan.kind == "time" and plan.columns else None
+        group = plan.columns[0] if plan.kind == "groups" and plan.columns else None
+        units = independent_units(test, target.task, usable, group, time)
         check_scorable(metric.name, test.y)
         notes += _overlap(learning, test, roles.features)
     if (learning.y == learning.y[0]).all():
@@ -114,11 +118,11 @@ def pose(
             f"Once the test rows are set aside ({plan.reason}), {name!r} has only one value, so "
             "there is nothing to learn. Add rows with another value."
         )
-    copies = find_copies(learning.frame.select(roles.features), learning.y, target.task)
+    copies = find_copies(learning.frame.select(usable), learning.y, target.task)
     for copy in copies:
         message = f"Left out {copy!r}, which is a copy of the target {name!r}."
         notes.append(Note("target-leak", (copy,), message))
-    features = [feature for feature in roles.features if feature not in copies]
+    features = [feature for feature in usable if feature not in copies]
     notes += _untested_classes(target, test)
     return Problem(
         target, metric, table.schema.select(features), features, learning, plan,
@@ -126,13 +130,38 @@ def pose(
     )  # fmt: skip
 
 
+def _plan(rows: Labelled, test_table: Table | None, task: str, roles: Roles) -> SplitPlan:
+    """Groups are not guessed where the user has shown that new rows come from the same sources."""
+    frame = rows.frame.drop(name for name in roles.targets if name not in (roles.group, roles.time))
+    known = roles.features if roles.features_were_named or len(roles.features) == 1 else ()
+    options: dict[str, Any] = {"time": roles.time, "features": roles.features, "known": known}
+    plan = plan_split(frame, rows.y, task, group=roles.group, **options)
+    if test_table is not None and plan.source:
+        names = [name for name in plan.source.columns if name in test_table.features]
+        if names and _share_seen(frame[names], test_table.features[names]) > 0.5:
+            return plan_split(frame, rows.y, task, group=False, **options)
+    return plan
+
+
+def _source_note(columns: tuple[str, ...], left_out: tuple[str, ...]) -> Note:
+    message = (
+        f"Rows with the same {listed(map(repr, columns))} seem to have one source. The scores are "
+        f"for new sources{', so it is no feature' * len(left_out)}. If you will predict for the "
+        "same ones, use --no-group."
+    )
+    return Note("repeated-source", columns, message)
+
+
+def _share_seen(known: pl.DataFrame, new: pl.DataFrame) -> float:
+    keys = pl.concat([known, new], how="vertical_relaxed").hash_rows().to_numpy()
+    return float(np.isin(keys[known.height :], keys[: known.height]).mean())
+
+
 def _overlap(learning: Labelled, test: Labelled, features: list[str]) -> list[Note]:
     """A note if the user's test rows repeat training rows, beyond how these repeat each other."""
-    both = [learning.frame.select(features), test.frame.select(features)]
-    keys = pl.concat(both, how="vertical_relaxed").hash_rows().to_numpy()
-    known, tested = keys[: len(learning)], keys[len(learning) :]
-    seen = int(np.isin(tested, known).sum())
-    if seen / len(test) <= 0.02 + 2 * pl.Series(known).is_duplicated().to_numpy().mean():
+    known = learning.frame[features]
+    seen = round(len(test) * _share_seen(known, test.frame[features]))
+    if seen / len(test) <= 0.02 + 2 * known.is_duplicated().to_numpy().mean():
         return []
     message = f"{seen:,} of the {len(test):,} test rows are training rows too: scores are too good."
     return [Note("test-overlap", (), message)]
@@ -142,7 +171,7 @@ def _untested_classes(target: Target, test: Labelled) -> list[Note]:
     if target.classes is None:
         return []
     absent = target.classes[~np.isin(np.arange(len(target.classes)), test.y)].tolist()
-    message = f"No test row is {listed(map(repr, absent))}, so the scores say nothing of that."
+    message = f"The test rows lack {listed(map(repr, absent))}, of which the scores say nothing."
     return [Note("untested-class", (target.name,), message)] if absent else []
 
 
@@ -222,19 +251,57 @@ def _scored(problem: Problem, settings: Settings, choice: Any) -> TargetResult:
         recipe=" + ".join(members),
     )  # fmt: skip
     notes, threshold = list(problem.notes), None
-    if target.task == "regression":
-        predictor.spread = ErrorSpread.measure(validation.y, choice.validation_predictions)
-    elif target.n_classes == 2:
+    if target.n_classes == 2:
         threshold = _threshold(problem, settings.rule, validation, choice.validation_predictions)
         predictor.threshold = threshold.value
         if not threshold.met:
             message = f"The requirement is not met: the threshold is set {threshold.reason}."
             notes.append(Note("threshold-unmet", (target.name,), message))
     test = score_rows(predictor, problem.test, problem.test_units, seed=settings.seed)
+    if target.task == "regression":
+        predictor.spread = _spread(problem, choice, test.outputs)
+    validated = predictor.metric().score(
+        validation.y, choice.validation_predictions, validation.weights
+    )
+    notes += _surprise(problem, test.scores[problem.metric.name], validated, len(validation))
     return TargetResult(
         predictor, test, problem.plan, problem.everything is None, choice.folds, threshold,
         choice.leaderboard, notes, fitted_rows=len(learning),
     )  # fmt: skip
+
+
+def _spread(problem: Problem, choice: Any, tested: np.ndarray) -> ErrorSpread:
+    """Of a time series, the errors on the latest rows count too, now that they are scored."""
+    rows, plan = choice.validation_rows, problem.plan
+    y, predictions = problem.learning.y[rows], choice.validation_predictions
+    if plan.kind != "time":
+        return ErrorSpread.measure(y, predictions)
+    order, clock = np.argsort(plan.unit[rows], kind="stable"), next(iter(plan.columns), None)
+    y, predictions = y[order], predictions[order]
+    if problem.everything is not None:
+        order = np.argsort(moments(problem.test.frame, clock) if clock else problem.test.positions)
+        y, predictions = np.r_[y, problem.test.y[order]], np.r_[predictions, tested[order]]
+    frame = (problem.everything or problem.learning).frame[problem.features]
+    return ErrorSpread.measure_in_time(y, predictions, frame, clock)
+
+
+def _surprise(problem: Problem, score: Score, validated: float, rows: int) -> list[Note]:
+    """A note if the test rows tell quite another story than the validation rows."""
+    metric = problem.metric
+    tested, expected, trivial = map(metric.to_error, (score.value, validated, score.trivial))
+    gap = abs(tested - expected)
+    if not (gap > 0.5 * min(tested, expected) and gap > 0.1 * trivial):
+        return []
+    why = "Expect the truth to lie between: a few rows can sway either score."
+    if problem.plan.kind == "time":
+        why = "The series changes with time, so the next period may differ again."
+    elif problem.everything is None:
+        why = "The test rows may be of another kind than the training rows."
+    message = (
+        f"The {metric.label} is {score_of(metric, tested)} on the test rows, but "
+        f"{score_of(metric, expected)} on {count(rows, 'validation row')}. {why}"
+    )
+    return [Note("test-differs", (), message)]
 
 
 def _threshold(

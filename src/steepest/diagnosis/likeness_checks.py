@@ -1,0 +1,181 @@
+"""Checks on rows that depend on each other, each with the score that another split would give."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steepest.diagnosis.bins import bin_table
+from steepest.diagnosis.columns import spread_over
+from steepest.diagnosis.dependence import find_twins, is_calendar
+from steepest.diagnosis.references import References
+from steepest.diagnosis.results import Finding, Skipped
+from steepest.diagnosis.splits import SplitPlan
+from steepest.diagnosis.trials import Lab, Trial
+from steepest.diagnosis.verdict import score_of
+from steepest.report import count, listed, percent
+
+_FLATTERS = 1.1  # A split that gives this many times the error is worth asking about.
+_STRETCHES = 10
+
+
+@dataclass
+class LikenessChecks:
+    lab: Lab
+    main: Trial
+    references: References
+
+    def repeats(self) -> list[Finding]:
+        problem = self.lab.problem
+        plan, rows = problem.plan, len(problem.y)
+        twins = plan.unit if plan.kind == "twins" else None
+        if plan.kind not in ("twins", "strata", "random"):
+            twins = find_twins(problem.table(), problem.y)
+        repeats = 0 if twins is None else rows - len(np.unique(twins))
+        if repeats < max(5, 0.01 * rows):
+            return []
+        message = (
+            f"{count(repeats, 'training row')} ({percent(repeats / rows)}) repeat an earlier row."
+        )
+        evidence: dict[str, Any] = {"rows": repeats, "share": repeats / rows}
+        if plan.kind == "twins":
+            scores, words = self._at_random("with each kept beside its twin")
+            message, evidence = f"{message} {words}", evidence | scores
+        return [Finding("duplicate-rows", [], message, evidence)]
+
+    def sources(self) -> list[Finding]:
+        plan = self.lab.problem.plan
+        if (source := plan.source) is None or (plan.kind == "time" and not source.is_new):
+            return []
+        names, sources = list(source.columns), len(np.unique(source.unit))
+        rows = count(len(source.unit), "training row")
+        message = f"To judge by {listed(map(repr, names))}, the {rows} have {sources:,} sources."
+        if plan.kind == "groups":
+            scores, words = self._at_random("for new sources")
+            return [
+                Finding(
+                    "repeated-source", names, f"{message} {words}", {"sources": sources} | scores
+                )
+            ]
+        scores, words = self._more_strictly(plan.by("groups", source.unit, ""), "for new ones")
+        message += f" Will you predict for these, or for new ones? {words}"
+        return (
+            [Finding("repeated-source", names, message, {"sources": sources} | scores)]
+            if scores["flatters"]
+            else []
+        )
+
+    def time_order(self) -> list[Finding]:
+        plan = self.lab.problem.plan
+        if plan.kind != "time":
+            return self._file_order()
+        evidence, words = self._at_random("forward in time")
+        message = f"The rows are a time series, so they are validated {plan.reason}. {words}"
+        return [Finding("time-order", list(plan.columns), message, evidence), *self._drift()]
+
+    def _error_under(self, plan: SplitPlan, X: Any = None) -> float:
+        lab = self.lab
+        other = Lab(lab.problem, plan.folds(max(len(lab.folds), 3), lab.seed), lab.seed, lab.n_jobs)
+        return other.error(Trial(self.main.estimator, X), other.drawing)
+
+    def _at_random(self, honestly: str) -> tuple[dict[str, Any], str]:
+        """The error that a careless split would have reported."""
+        lab, problem = self.lab, self.lab.problem
+        try:
+            careless = problem.plan.by("random", np.arange(len(problem.y)), "")
+            flattering = self._error_under(careless, problem.with_source)
+        except Skipped as why:
+            return {"skipped": str(why)}, ""
+        honest, metric = lab.error(self.main, lab.every), problem.metric
+        words = (
+            f"The {metric.label} is {score_of(metric, honest)} {honestly}; "
+            f"a random split would have said {score_of(metric, flattering)}."
+        )
+        return {"honest": honest, "at_random": flattering}, words
+
+    def _more_strictly(self, plan: SplitPlan, case: str) -> tuple[dict[str, Any], str]:
+        lab, metric = self.lab, self.lab.problem.metric
+        now, strict = lab.error(self.main, lab.every), self._error_under(plan)
+        scores = score_of(metric, now), score_of(metric, strict)
+        words = f"The {metric.label} is {scores[0]} as validated, and {scores[1]} {case}."
+        return {"validated": now, "strict": strict, "flatters": strict > _FLATTERS * now}, words
+
+    def _file_order(self) -> list[Finding]:
+        """With no time column, errors that run in streaks show that the rows' order matters."""
+        lab, problem = self.lab, self.lab.problem
+        if problem.plan.kind == "groups" or problem.plan.source or self._is_merely_sorted():
+            return []
+        # The best model's errors, since a poor one's follow any column that the file is sorted by.
+        working = [
+            trial for trial in (self.main, *self.references.trials.values()) if not trial.failures
+        ]
+        best = min(working, key=lambda trial: lab.error(trial, lab.every))
+        rows = lab.rows(lab.every)
+        residuals = problem.residuals(rows, lab.predictions(best, lab.every))[np.argsort(rows)]
+        ranks = pl.Series(residuals[:, residuals.std(axis=0).argmax()]).rank().to_numpy()
+        rows = np.sort(rows)
+        pairs = np.flatnonzero((np.diff(rows) == 1) & (np.diff(problem.plan.unit[rows]) != 0))
+        if len(pairs) < 100:
+            return []
+        alike = float(np.corrcoef(ranks[pairs], ranks[pairs + 1])[0, 1])
+        if not alike > max(0.25, 5 / len(pairs) ** 0.5):
+            return []
+        stretch = np.arange(len(problem.y)) * _STRETCHES // len(problem.y)
+        scores, words = self._more_strictly(
+            problem.plan.by("groups", stretch, ""), "with whole stretches of rows held out"
+        )
+        message = (
+            f"Neighbouring rows have similar errors (correlation {alike:.2f}), so they seem to be "
+            f"in order of time, place or source. {words} If new rows will lie outside these, name "
+            "a time or group column to validate by; a column that numbers the rows will do."
+        )
+        return [Finding("time-order", [], message, {"correlation": alike} | scores)]
+
+    def _is_merely_sorted(self) -> bool:
+        """By the target, by whether it has its commonest value, or by one of very few columns."""
+        problem = self.lab.problem
+        y, frame = problem.y, problem.frame
+        changes, (values, counts) = np.sign(np.diff(y)), np.unique(y, return_counts=True)
+        is_commonest = y == values[counts.argmax()]
+        return bool(
+            abs(changes.sum()) == np.abs(changes).sum()
+            or np.count_nonzero(changes) < 4 * (problem.n_classes or 0)
+            or (is_commonest.mean() > 0.2 and np.count_nonzero(np.diff(is_commonest)) <= 2)
+            or (frame is not None and frame.width <= 2 and any(one.is_sorted() for one in frame))
+        )
+
+    def _drift(self) -> list[Finding]:
+        """Columns whose values in the last quarter of the time differ from those before."""
+        problem = self.lab.problem
+        rows = spread_over(np.arange(len(problem.y)), 20_000)
+        frame, when = problem.table()[rows], problem.plan.unit[rows]
+        late = when > np.quantile(when, 0.75)
+        names = [
+            column.name
+            for column in frame
+            if not (is_calendar(column) or problem.is_label(column.name))
+        ]
+        if late.sum() < 30 or not names:
+            return []
+        bins = bin_table(frame.select(names))
+        before, after = (bins.totals(np.flatnonzero(part)) / part.sum() for part in (~late, late))
+        # Kolmogorov's distance for ordered columns; the largest change of a share for the others.
+        change = after - before
+        distance = np.abs(np.where(bins.ordered[:, None], change.cumsum(axis=1), change)).max(
+            axis=1
+        )
+        order = np.argsort(-distance, kind="stable")
+        moved = {
+            names[at]: float(distance[at])
+            for at in order
+            if distance[at] > max(0.25, 2.5 / late.sum() ** 0.5)
+        }
+        if not moved:
+            return []
+        message = (
+            f"The values of {listed(map(repr, moved))} have shifted in the latest quarter of "
+            "the rows. "
+            "Expect the model to age, and retrain it as rows arrive."
+        )
+        return [Finding("drift", list(moved), message, {"distance": moved})]
