@@ -3,6 +3,7 @@ import pytest
 import sklearn.cluster
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
@@ -134,6 +135,58 @@ def test_any_number_of_threads_gives_the_same_bits(rows, n_init):
 def test_bad_requests_are_explained(options, message):
     with pytest.raises(SteepestError, match=message):
         KMeans(**options).fit(np.arange(20.0).reshape(10, 2))
+
+
+def documents(rows=600, words=400):
+    rng = np.random.default_rng(0)
+    is_topical = np.arange(words) % 5 == np.arange(rows)[:, None] % 5
+    return (rng.random((rows, words)) < 0.01 + 0.2 * is_topical) * rng.uniform(1, 2, (rows, words))
+
+
+@pytest.mark.parametrize("empty_clusters", ["reseed", "drop"])
+@pytest.mark.parametrize(("tol", "max_iter"), [(0, 300), (0, 2), (3, 300)])
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_sparse_rows_give_the_dense_result(empty_clusters, tol, max_iter, offset):
+    X, weights = documents(), np.arange(600) % 4
+    X[:, 7] += offset
+    start = X[:11].copy()
+    start[4, :3] += 50  # It attracts no row.
+    options = {"init": start, "tol": tol, "max_iter": max_iter, "empty_clusters": empty_clusters}
+    rows = sparse.csc_matrix(X)
+    dense, ours = (KMeans(11, **options).fit(form, None, weights) for form in (X, rows))
+    assert ours.n_iter_ == dense.n_iter_
+    np.testing.assert_array_equal(ours.labels_, dense.labels_)
+    np.testing.assert_array_equal(ours.predict(rows), dense.labels_)
+    np.testing.assert_allclose(ours.distortion_history_, dense.distortion_history_, rtol=1e-6)
+    np.testing.assert_allclose(ours.transform(rows), dense.transform(X), atol=1e-5)
+    assert ours.score(rows, None, weights) == pytest.approx(-dense.inertia_)
+
+
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_sparse_starts_find_the_topics_and_notice_twins(init):
+    X = sparse.csr_array(documents())
+    one, three = (KMeans(5, init=init, n_init=8, random_state=0, n_jobs=n).fit(X) for n in (1, 3))
+    assert len(set(zip(one.labels_, np.arange(600) % 5, strict=True))) == 5
+    np.testing.assert_array_equal(one.cluster_centers_, three.cluster_centers_)
+    with pytest.warns(ConvergenceWarning, match="only 3 distinct rows"):
+        assert KMeans(9, init=init, random_state=0).fit(X[np.arange(600) % 3]).n_iter_ < 8
+
+
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, np.float32, sparse.csr_array])
+def test_new_rows_are_measured_in_any_form_and_must_be_finite(form):
+    X = np.random.default_rng(0).integers(10_000, 10_009, (9000, 9)).astype(float)
+    model = KMeans(20, max_iter=2, algorithm="elkan", copy_x=False, verbose=0, random_state=0).fit(
+        X
+    )
+    model.cluster_centers_[0] = X[0] + 1e-7
+    truth = cdist(X, model.cluster_centers_)
+    np.testing.assert_array_equal(model.predict(form(X)), truth.argmin(axis=1))
+    np.testing.assert_allclose(model.transform(form(X))[1:], truth[1:], rtol=1e-6)
+    assert model.transform(X)[0, 0] == pytest.approx(3e-7, rel=1e-4)
+    for X[8000, 3] in (np.nan, np.inf):
+        for method in (model.predict, model.transform, model.score):
+            with pytest.raises(SteepestError, match="NaN or infinity"):
+                method(form(X))
 
 
 def test_saves_and_loads(tmp_path):

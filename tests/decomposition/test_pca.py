@@ -3,6 +3,7 @@ import pytest
 import sklearn.decomposition
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -45,6 +46,7 @@ def test_agrees_with_a_full_svd(shape, solver, scale, whiten, offset):
     np.testing.assert_allclose(ours.transform(X), peer.transform(standard), atol=1e-5)
     if not (scale or whiten) and shape[1] < 200:
         np.testing.assert_allclose(ours.score_samples(X), peer.score_samples(X), rtol=1e-6)
+        np.testing.assert_allclose(ours.get_precision(), peer.get_precision(), atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(50, 8), (8, 50)])
@@ -99,6 +101,31 @@ def test_few_axes_of_a_large_table_on_any_number_of_threads():
 def test_impossible_counts_are_explained(wanted):
     with pytest.raises(SteepestError, match="from 1 to 3"):
         PCA(wanted).fit(fading(10, 3))
+
+
+@pytest.mark.parametrize(
+    ("shape", "count"), [((200, 30), 0.9), ((700, 520), 4), ((60, 900), 4), ((9, 40), 8)]
+)
+@pytest.mark.parametrize("scale", [False, True])
+def test_sparse_rows_give_the_dense_result(shape, count, scale):
+    X = fading(*shape) * (np.random.default_rng(0).random(shape) < 0.1)
+    X[:, 0] += 1e6
+    rows = sparse.csc_matrix(X)
+    ours = PCA(count, scale=scale, whiten=True, svd_solver="arpack").fit(rows)
+    dense = PCA(count, scale=scale, whiten=True, svd_solver="full").fit(X)
+    np.testing.assert_allclose(ours.explained_variance_ratio_, dense.explained_variance_ratio_)
+    np.testing.assert_allclose(ours.transform(rows), dense.transform(X), atol=1e-5)
+
+
+def test_a_share_of_a_huge_sparse_matrix_is_refused():
+    with pytest.raises(SteepestError, match="whole number"):
+        PCA(0.95).fit(sparse.eye_array(50_000, format="csr"))
+
+
+@pytest.mark.parametrize("shape", [(200, 60), (60, 200)])
+def test_equal_variances_still_give_every_axis(shape):
+    model = PCA(5).fit(np.eye(60)[np.arange(shape[0]) % 60][:, np.arange(shape[1]) % 60])
+    np.testing.assert_allclose(model.components_ @ model.components_.T, np.eye(5), atol=1e-9)
 
 
 def test_saves_and_loads(tmp_path):

@@ -1,20 +1,27 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import linear_model
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import steepest
 from steepest.core.errors import SteepestError
-from steepest.linear import EngineeredFeatures, LinearRegression, LogisticRegression, MeanNormalizer
+from steepest.linear import (
+    EngineeredFeatures,
+    LinearRegression,
+    LogisticRegression,
+    MeanNormalizer,
+    Ridge,
+)
 
 
 @parametrize_with_checks(
     [
         LinearRegression(),
-        LinearRegression(alpha=1.0),
+        Ridge(),
         LogisticRegression(),
         MeanNormalizer(),
         EngineeredFeatures(products=[(0, 0)]),
@@ -26,7 +33,7 @@ def test_scikit_learn_checks(estimator, check):
 
 @pytest.mark.parametrize("scaler", [MaxAbsScaler, MeanNormalizer, StandardScaler])
 @pytest.mark.parametrize(
-    "model", [LinearRegression(1.0), LogisticRegression(threshold=0.3, solver="gd", tol=0.01)]
+    "model", [Ridge(), LogisticRegression(threshold=0.3, solver="gd", tol=0.01)]
 )
 def test_a_pipeline_saves_and_loads(scaler, model, tmp_path):
     X = np.random.default_rng(0).uniform(1, 2, (60, 2))
@@ -57,6 +64,9 @@ def test_missing_values_are_refused(model, form, bad, rows, classes):
         LinearRegression(alpha=-1),
         LinearRegression(solver="sgd"),
         LinearRegression(solver="gd", learning_rate="fast"),
+        LinearRegression(solver="gd", positive=True),
+        LogisticRegression(penalty="l1", solver="liblinear"),
+        LogisticRegression(l1_ratio=0.5),
         LogisticRegression(C=0),
         LogisticRegression(threshold=2),
         LogisticRegression(solver="adam", batch_size=0),
@@ -64,6 +74,24 @@ def test_missing_values_are_refused(model, form, bad, rows, classes):
 )
 def test_bad_settings_are_named(model):
     with pytest.raises(
-        SteepestError, match=r"^(alpha|solver|learning_rate|C|threshold|batch_size) "
+        SteepestError, match=r"^(alpha|solver|learning_rate|C|threshold|batch_size|penalty)[ =]"
     ):
         model.fit([[0.0], [1.0]], [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("Ridge", {}),
+        ("Ridge", {"alpha": 9, "solver": "cholesky", "copy_X": False, "random_state": 1}),
+        ("LinearRegression", {"copy_X": True, "n_jobs": -1, "positive": False}),
+        ("LogisticRegression", {"solver": "lbfgs", "penalty": "l2", "C": 0.1, "max_iter": 200}),
+        ("LogisticRegression", {"solver": "newton-cg", "penalty": None, "warm_start": True}),
+        ("LogisticRegression", {"class_weight": "balanced", "l1_ratio": 0, "verbose": 0}),
+    ],
+)
+def test_scikit_learns_arguments_give_its_fit(name, arguments):
+    X, y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) % 5 // 3
+    ours, peer = (getattr(m, name)(**arguments).fit(X, y) for m in (steepest.linear, linear_model))
+    assert_allclose(ours.coef_, peer.coef_, atol=1e-3)

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import linear_model
 from sklearn.linear_model import Ridge
 
 from steepest.core.errors import SteepestError
-from steepest.linear import LinearRegression, least_squares, ridge_path
+from steepest.linear import LinearRegression, conjugate, least_squares, ridge_path
 
 
 def table(rows, columns, seed=0):
@@ -122,7 +123,7 @@ def test_wide_sparse_input_is_solved_by_iteration(alpha, monkeypatch):
     X, (_, y, weights) = one_hot(400, [5, 40, 9]), table(400, 1)
     expected = LinearRegression(alpha).fit(X, y, weights)
     monkeypatch.setattr(least_squares, "_MOST_SPARSE_COLUMNS", 10)
-    found = LinearRegression(alpha).fit(sparse.csr_array(X), y, weights)
+    found = LinearRegression(alpha, tol=1e-8).fit(sparse.csr_array(X), y, weights)
     assert_allclose(found.coef_, expected.coef_, atol=1e-6)
     assert found.intercept_ == pytest.approx(expected.intercept_)
 
@@ -136,3 +137,58 @@ def test_a_path_holds_each_single_fit():
         assert_allclose([*coef, intercept], [*peer.coef_, peer.intercept_], atol=1e-6)
     with pytest.raises(SteepestError, match="alphas"):
         ridge_path(X, y, [1.0, -1.0])
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.5])
+@pytest.mark.parametrize("shape", [(150, 2100), (1500, 600)])
+def test_sparse_columns_of_unequal_size_get_the_least_norm(shape, alpha):
+    rng = np.random.default_rng(0)
+    X = (rng.random(shape) < 0.02) * rng.uniform(0.3, 5, shape[1])
+    X[:, 1], y = 3 * X[:, 0], rng.normal(size=(len(X), 2))
+    expected = LinearRegression(alpha).fit(X, y)
+    one, three = (LinearRegression(alpha, n_jobs=n).fit(sparse.csr_array(X), y) for n in (1, 3))
+    assert_array_equal(one.coef_, three.coef_)
+    assert_allclose(one.coef_, expected.coef_, atol=2e-5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("most_columns", [10, 2000])
+def test_iteration_misses_no_column_for_its_units(most_columns, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = (rng.random((2000, 500)) < 0.02) * rng.normal(size=(2000, 500))
+    y = X @ rng.normal(size=500) + rng.normal(size=2000)
+    monkeypatch.setattr(least_squares, "_MOST_SPARSE_COLUMNS", most_columns)
+    monkeypatch.setattr(conjugate, "_PLAIN_STEPS", 100)
+    scaled = sparse.csr_array(X * np.geomspace(1e-6, 1e6, 500))
+    found = LinearRegression().fit(scaled, y).predict(scaled)
+    assert_allclose(found, LinearRegression().fit(X, y).predict(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [50, 20_000])
+def test_a_float32_total_of_other_columns_is_a_dependency(rows):
+    X, y, _ = table(rows, 3)
+    X = np.column_stack([X, X.sum(axis=1)])
+    found = LinearRegression().fit(X.astype(np.float32), y).coef_
+    assert_allclose(found, least_norm(X, y), atol=1e-5)
+
+
+def test_a_faint_direction_among_dependencies_is_kept():
+    rng = np.random.default_rng(0)
+    a, faint = rng.normal(size=(2, 400))
+    X = np.column_stack([one_hot(400, [4, 6, 3]), a, a + 1e-7 * faint])
+    assert_allclose(LinearRegression().fit(X, faint).predict(X), faint, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("alpha", [0.0, 30.0])
+def test_positive_coefficients_agree_with_scikit_learn(alpha, form):
+    X, y, weights = table(80, 6)
+    ours = LinearRegression(alpha, positive=True).fit(form(X), y, weights)
+    peer = (
+        Ridge(alpha, positive=True, tol=1e-10)
+        if alpha
+        else linear_model.LinearRegression(positive=True)
+    )
+    peer.fit(X, y, weights)
+    assert 0 < np.count_nonzero(ours.coef_) < 6
+    assert_allclose([*ours.coef_, ours.intercept_], [*peer.coef_, peer.intercept_], atol=1e-5)

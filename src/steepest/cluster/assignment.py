@@ -11,7 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.cluster.moves import add_moves
-from steepest.cluster.screening import Frame, exact_distance, frame_points, into_frame
+from steepest.cluster.screening import (
+    Frame,
+    exact_distance,
+    exact_nearest,
+    frame_points,
+    into_frame,
+)
 from steepest.core.kernels import kernel
 from steepest.core.nearest import best_two
 from steepest.core.products import TILE, empty_panels, score_tile
@@ -108,6 +114,25 @@ def reassign_with_bounds(
                 _settle_exactly(rows, i, doubtful.own[d], frame.scale, centres, bounds)
         moves = doubtful.rows[:count], doubtful.labels
         add_moves(rows, weights, moves, bounds.labels, centres.exact, first, sums)
+
+
+@kernel
+def label_rows(rows: np.ndarray, frame: Frame, centres: Centres, labels: np.ndarray) -> None:
+    """Without bounds, for rows that are seen once. A row that is not finite gets -1."""
+    width = len(centres.panels) * centres.panels.shape[2]
+    local, norms = np.empty((TILE, rows.shape[1]), np.float32), np.empty(TILE, np.float32)
+    scores, in_order = np.empty((TILE, width), np.float32), np.empty(TILE, np.uint32)
+    for first in range(0, len(rows), TILE):
+        for t in range(TILE):
+            norms[t] = into_frame(rows, min(first + t, len(rows) - 1), frame, local, t)
+            in_order[t] = t
+        score_tile(local, in_order, centres.panels, scores)
+        for t in range(min(TILE, len(rows) - first)):
+            column, best, second = best_two(scores, t, width)
+            j, norm = np.uint32(min(column, len(centres.offsets) - 1)), norms[t]
+            upper = _at_most(norm, best, centres.offsets[j], frame.rounding)
+            is_sure = norm < _HUGE and upper < _below(norm - (second + second))
+            labels[first + t] = j if is_sure else exact_nearest(rows, first + t, centres.exact)
 
 
 @kernel(allocates=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.metrics import euclidean_distances
 from sklearn.utils import check_array, check_random_state
 
@@ -40,12 +41,12 @@ def choose_k(
 ) -> KChoice:
     """Run k-means for each k up to ``max_k``, on at most 20,000 of the rows."""
     check_number("max_k", max_k, 2, whole=True)
-    X, rng = check_array(X, dtype=FLOATS), check_random_state(random_state)
-    X = np.ascontiguousarray(X[rng.permutation(len(X))[:_MOST_ROWS]])
+    X, rng = check_array(X, accept_sparse="csr", dtype=FLOATS), check_random_state(random_state)
+    X = X[rng.permutation(X.shape[0])[:_MOST_ROWS]]
     silhouette, seed = Silhouette(X), rng.randint(2**31)
     distortions, silhouettes = [], []
     # With nearly a cluster for each row, the distortion falls to 0 whatever the data.
-    last = min(max_k + _LOOK_AHEAD, len(X), max(len(X) // 2, 2))
+    last = min(max_k + _LOOK_AHEAD, X.shape[0], max(X.shape[0] // 2, 2))
     for k in range(1, last + 1):
         model = KMeans(k, n_init=n_init, empty_clusters="drop", random_state=seed, n_jobs=n_jobs)
         distortions.append(float(model.fit(X).distortion_))
@@ -82,10 +83,12 @@ def find_elbow(distortions: list[float], max_k: int) -> int | None:
 class Silhouette:
     """The mean silhouette of the first 2,000 rows, whose distances serve every labelling."""
 
-    def __init__(self, X: np.ndarray) -> None:
+    def __init__(self, X: Any) -> None:
         rows = X[:_SILHOUETTE_ROWS].astype(np.float64)
         with serial_blas():
-            self.distances = euclidean_distances(rows - rows.mean(axis=0))
+            self.distances = euclidean_distances(
+                rows if issparse(rows) else rows - rows.mean(axis=0)
+            )
 
     def __call__(self, labels: np.ndarray) -> float:
         rows = np.arange(len(self.distances))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy import sparse
 from sklearn.base import (
     BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
@@ -15,12 +15,12 @@ from sklearn.base import (
 )
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array
 
-from steepest.cluster.assignment import grouped_centres
-from steepest.cluster.lloyd import Block, Run, lloyd
-from steepest.cluster.screening import Part, frame_around, split
+from steepest.cluster.lloyd import Run, lloyd, own_distances
+from steepest.cluster.measuring import all_distances, nearest_centres
 from steepest.cluster.seeding import kmeans_plus_plus
+from steepest.cluster.sparse import SparseTable
 from steepest.cluster.sweep import sweep_is_quicker
 from steepest.cluster.table import Table
 from steepest.core.errors import SteepestError
@@ -34,12 +34,13 @@ from steepest.core.partitions import (
     despite_losses,
     is_partitioned,
 )
-from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
+from steepest.core.threads import sum_blocks
 from steepest.core.validation import (
-    FLOATS,
     check_choice,
     check_number,
+    read_only,
     row_weights,
+    rows_to_fit,
     rows_to_predict,
 )
 from steepest.core.workers import map_workers
@@ -50,6 +51,8 @@ _FEW_CELLS = 2**21
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     """k-means clustering. From the same start it gives the result of Lloyd's algorithm in float64.
+
+    X is an array, a frame, a sparse matrix, or partitions.
 
     Parameters
     ----------
@@ -67,6 +70,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     empty_clusters
         ``"reseed"`` moves a centre that has lost all its rows to the row farthest from any centre.
         ``"drop"`` removes it, so that fewer than k may remain.
+    random_state
+        The seed of the starts.
+    algorithm, copy_x, verbose
+        Have no effect: "lloyd" and "elkan" give one result, and X is never changed.
+    n_jobs
+        Threads; ``None`` is every core.
 
     Attributes
     ----------
@@ -89,6 +98,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         tol: float = 1e-4,
         empty_clusters: str = "reseed",
         random_state: Any = None,
+        algorithm: str = "lloyd",
+        copy_x: bool = True,
+        verbose: int = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -98,31 +110,23 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.tol = tol
         self.empty_clusters = empty_clusters
         self.random_state = random_state
+        self.algorithm = algorithm
+        self.copy_x = copy_x
+        self.verbose = verbose
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "KMeans":
         if is_partitioned(X):
             rows = float_partitions(self, X, None, sample_weight, order="C")
         else:
-            X = validate_data(self, X, dtype=FLOATS, order="C", ensure_all_finite=False)
-            rows = Partitions.of(X, None, row_weights(sample_weight, len(X)))
+            X = rows_to_fit(self, X, accept_sparse="csr", order="C", ensure_all_finite=False)
+            if sparse.issparse(X) and X.shape[0] * X.shape[1] <= max(2**17, 4 * X.nnz):
+                X = X.toarray()
+            rows = Partitions.of(X, None, row_weights(sample_weight, X.shape[0]))
         starts = self._check_parameters(rows.rows)
         seed = check_random_state(self.random_state).randint(2**31)
-        table, seeding = self._tables(rows, seed)
-        total_weight = table.weight
-        # Small tables share out the starts; large ones share out the rows, and hold one run.
-        by_start = starts > 1 and rows.rows * rows.features < _FEW_CELLS
-        if by_start and not rows.whole:
-            shared = clone(self), rows.take(np.arange(rows.rows)), seed
-            runs = map_workers(_attempt_on_worker, range(starts), *shared, n_jobs=self.n_jobs)
-            best = sum(runs[1:], runs[0])
-        else:
-            settings = seed, table, seeding, by_start, 1 if by_start else self.n_jobs
-            best = sum_blocks(
-                lambda number: despite_losses(lambda: self._attempt(number, *settings)),
-                range(starts),
-                self.n_jobs if by_start else 1,
-            )
+        fit = self._fit_sparse if sparse.issparse(X) else self._fit_dense
+        best, total_weight = fit(rows, starts, seed)
         self.cluster_centers_ = best.run.centres
         self.__dict__.pop("labels_", None)
         if not is_partitioned(X):
@@ -142,38 +146,87 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The nearest centre to each row."""
-        return np.concatenate([block.labels for block in self._assigned(X, None)])
+        X, points = self._new_rows(X)
+        if isinstance(X, SparseTable):
+            return X.nearest(points)[0]
+        return nearest_centres(X, points, self.n_jobs)
 
     @by_partition
     def transform(self, X: Any) -> np.ndarray:
         """The distance from each row to each centre: (rows, clusters)."""
-        X = rows_to_predict(self, X)
-        distances = np.empty((len(X), len(self.cluster_centers_)), X.dtype)
-
-        def measure(block: slice) -> None:
-            distances[block] = _distances(X[block], self.cluster_centers_)
-
-        blocks = row_blocks(len(X), 64 + 2**16 // (distances.shape[1] + X.shape[1]))
-        with serial_blas():
-            map_threads(measure, blocks, self.n_jobs)
-        return distances
+        X, points = self._new_rows(X)
+        if isinstance(X, SparseTable):
+            return np.sqrt(X.distances(points))
+        return all_distances(X, points, self.n_jobs)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of ``X``."""
         if is_partitioned(X):
             return as_partitions(X, None, sample_weight).sum(_score, self)
-        blocks = self._assigned(X, sample_weight)
+        X, points = self._new_rows(X)
+        if isinstance(X, SparseTable):
+            distances = X.nearest(points)[1]
+        else:
+            X = read_only(np.ascontiguousarray(X))
+            distances = own_distances(X, nearest_centres(X, points, self.n_jobs), points)
+        weights = row_weights(sample_weight, len(distances))
+        return -float((distances if weights is None else distances * weights).sum())
+
+    def _new_rows(self, X: Any) -> tuple[Any, np.ndarray]:
+        """An array and the centres, or a ``SparseTable`` and the centres as its columns."""
+        X = rows_to_predict(self, X, accept_sparse="csr", ensure_all_finite=False)
         points = np.array(self.cluster_centers_, np.float64, order="C")
-        return -sum(block.inertia(points) for block in blocks)
+        self._check_loaded()
+        if isinstance(X, np.ndarray):
+            return X, points
+        table = SparseTable(X, None, self.n_jobs)
+        return table, table.as_columns(points)
+
+    def _fit_dense(self, rows: Partitions, starts: int, seed: int) -> tuple["_Best", float]:
+        table, seeding = self._tables(rows, seed)
+        # Small tables share out the starts; large ones share out the rows, and hold one run.
+        by_start = starts > 1 and rows.rows * rows.features < _FEW_CELLS
+        if by_start and not rows.whole:
+            shared = clone(self), rows.take(np.arange(rows.rows)), seed
+            runs = map_workers(_attempt_on_worker, range(starts), *shared, n_jobs=self.n_jobs)
+            best = sum(runs[1:], runs[0])
+        else:
+            settings = seed, table, seeding, by_start, 1 if by_start else self.n_jobs
+            best = sum_blocks(
+                lambda number: despite_losses(lambda: self._attempt(number, *settings)),
+                range(starts),
+                self.n_jobs if by_start else 1,
+            )
+        return best, table.weight
+
+    def _fit_sparse(self, rows: Partitions, starts: int, seed: int) -> tuple["_Best", float]:
+        table = SparseTable(rows.head.X, rows.head.weights, self.n_jobs)
+        columns = table.moments(table.weights, diagonal=True)
+        least_shift = self.tol * columns.scatter.mean() / columns.weight
+
+        def attempt(number: int) -> _Best:
+            rng = np.random.default_rng([seed, number])
+            if self._is_greedy():
+                start = table.kmeans_plus_plus(self.n_clusters, rng)
+            else:
+                start = self._other_start(rows, rng)
+            run = table.lloyd(start, self.max_iter, least_shift, self.empty_clusters == "reseed")
+            return _Best(run, [run.history[-1]])
+
+        return sum_blocks(attempt, range(starts), self.n_jobs), columns.weight
+
+    def _is_greedy(self) -> bool:
+        return isinstance(self.init, str) and self.init == "k-means++"
 
     def _tables(self, rows: Partitions, seed: int) -> tuple[Table, Table]:
         """The rows to fit, and those to draw the starts from."""
         table = Table(rows, self.n_clusters, self.n_jobs)
-        is_greedy = isinstance(self.init, str) and self.init == "k-means++"
+        is_greedy = self._is_greedy()
         if is_greedy and rows.rows <= _ORDER_FREE_ROWS:
             # Drawn in an order of their values, shuffled or repeated rows give the same starts.
             X, _, weights = rows.whole.data if rows.whole else rows.take(np.arange(rows.rows))
-            return table, table.reordered(Rows(X, None, weights).take(np.lexsort(X.T)))
+            keys = X.T if rows.features <= 32 else [np.einsum("ij,j", X, np.cos(range(len(X.T))))]
+            return table, table.reordered(Rows(X, None, weights).take(np.lexsort(keys)))
         is_drawn = isinstance(self.init, str) or callable(self.init)
         if rows.whole or not is_drawn or (is_greedy and rows.resident):
             return table, table
@@ -187,7 +240,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ) -> "_Best":
         """One start. When ``shared``, others are using the same table."""
         rng = np.random.default_rng([seed, number])
-        if isinstance(self.init, str) and self.init == "k-means++":
+        if self._is_greedy():
             start = kmeans_plus_plus(seeding, self.n_clusters, rng, n_jobs)
             if not (shared or sweep_is_quicker(*start.shape)):
                 for part in seeding.parts or ():  # Make room for the bounds.
@@ -198,25 +251,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         run = lloyd(table, start, self.max_iter, least_shift, reseed, n_jobs)
         return _Best(run, [run.history[-1]])
 
-    def _assigned(self, X: Any, sample_weight: Any) -> list[Block]:
-        X = np.ascontiguousarray(rows_to_predict(self, X))
-        frame = frame_around(self.cluster_centers_, X.dtype)
-        centres = grouped_centres(self.cluster_centers_, frame)
-
-        def assign(part: Part) -> Block:
-            block = Block(part, centres)
-            block.reassign(centres, add=False)
-            part.forget_panels()
-            return block
-
-        parts = split(X, row_weights(sample_weight, len(X)), frame, 1)
-        return map_threads(assign, parts, self.n_jobs)
-
     def _check_parameters(self, rows: int) -> int:
         """Returns the number of starts."""
         check_number("n_clusters", self.n_clusters, 1, whole=True)
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("tol", self.tol, 0)
+        check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         check_choice("empty_clusters", self.empty_clusters, ("reseed", "drop"))
         if self.n_init != "auto":
             check_number("n_init", self.n_init, 1, whole=True)
@@ -236,9 +276,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _other_start(self, rows: Partitions, rng: np.random.Generator) -> np.ndarray:
         X, _, weights = rows.whole.data if rows.whole else rows.head  # An array needs no rows.
         if isinstance(self.init, str):
-            usable = len(X) if weights is None else np.count_nonzero(weights)
+            usable = rows.rows if weights is None else np.count_nonzero(weights)
             chances = None if weights is None else weights / weights.sum()
-            return X[rng.choice(len(X), min(self.n_clusters, usable), replace=False, p=chances)]
+            drawn = X[rng.choice(rows.rows, min(self.n_clusters, usable), replace=False, p=chances)]
+            return drawn.toarray() if sparse.issparse(drawn) else drawn
         start = self.init
         if callable(start):
             start = start(X, self.n_clusters, check_random_state(int(rng.integers(2**31))))
@@ -268,6 +309,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -283,19 +325,6 @@ class _Best:
         # A margin, so that rounding cannot choose between two runs that found the same clusters.
         is_better = later.run.history[-1] < self.run.history[-1] * (1 - 1e-12)
         return _Best(later.run if is_better else self.run, self.inertias + later.inertias)
-
-
-def _distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """By |x|² - 2x·c + |c|², except for rows so near a centre that this would lose digits."""
-    origin = centres.mean(axis=0)
-    x, c = rows - origin, centres - origin
-    norms = np.einsum("ij,ij->i", x, x)
-    squared = x @ (-2 * c.T)
-    squared += norms[:, None]
-    squared += np.einsum("ij,ij->i", c, c)
-    near = squared.min(axis=1) <= 1e-5 * norms
-    squared[near] = cdist(rows[near], centres, "sqeuclidean")
-    return np.sqrt(squared, out=squared)
 
 
 def _attempt_on_worker(number: int, model: KMeans, rows: Rows, seed: int) -> _Best:

@@ -61,8 +61,7 @@ class Block:
 
     def weighted_distances(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Each row's squared distance to its own centre, times its weight if there are any."""
-        distances = np.empty(len(self.labels))
-        _own_distances(self.part.rows, self.labels, points, distances)
+        distances = own_distances(self.part.rows, self.labels, points)
         return distances * weights if len(weights) else distances
 
     def inertia(self, points: np.ndarray) -> float:
@@ -284,9 +283,10 @@ def _drop_empty(
     return centres, progress._replace(sizes=progress.sizes[kept], shifts=progress.shifts[kept])
 
 
-@kernel(allocates=False)
-def _own_distances(
-    rows: np.ndarray, labels: np.ndarray, points: np.ndarray, distances: np.ndarray
-) -> None:
+@kernel
+def own_distances(rows: np.ndarray, labels: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Each row's squared distance to its own centre."""
+    distances = np.empty(len(rows))
     for i in range(len(rows)):
         distances[i] = exact_distance(rows, i, points, np.uint32(labels[i]))
+    return distances

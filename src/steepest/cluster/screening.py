@@ -72,6 +72,17 @@ def exact_distance(rows: np.ndarray, i: int, centres: np.ndarray, j: int) -> flo
     return total
 
 
+@kernel(allocates=False)
+def exact_nearest(rows: np.ndarray, i: int, points: np.ndarray) -> int:
+    """In float64. Of centres equally near, the first wins; -1 if none is at a finite distance."""
+    least, nearest = np.inf, -1
+    for j in range(len(points)):
+        squared = exact_distance(rows, i, points, j)
+        if squared < least:
+            least, nearest = squared, j
+    return nearest
+
+
 @kernel(reorder=True, allocates=False, inline=True)
 def into_frame(rows: np.ndarray, i: int, frame: Frame, local: np.ndarray, at: int) -> np.float32:
     """Copy row ``i`` to ``local[at]``, and return its shrunk squared norm there."""

@@ -24,7 +24,7 @@ from steepest.core.vectors import (
     sum_of_lanes,
 )
 
-_CANDIDATES = TILE  # They share one pass over the rows, so eight cost little more than two.
+CANDIDATES = TILE  # They share one pass over the rows, so eight cost little more than two.
 
 
 class _Block(NamedTuple):
@@ -42,7 +42,7 @@ def _block(part: Part, heaviest: float) -> _Block:
     weights = np.zeros((count, WIDE_LANES), np.float32)
     weights.ravel()[: len(part.rows)] = part.weights / heaviest if len(part.weights) else 1
     chances = np.cumsum(weights.sum(axis=1), dtype=np.float64)
-    tempted = np.full((count, _CANDIDATES), 2**32 - 1, np.uint32)
+    tempted = np.full((count, CANDIDATES), 2**32 - 1, np.uint32)
     nearest = np.ones_like(weights)
     return _Block(part.rows, part.frame, part.panels, weights, nearest, tempted, chances)
 
@@ -61,7 +61,7 @@ class _Blocks:
 
     def draw(self, owners: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The candidates that this partition owns, and zeros for the others."""
-        candidates = np.zeros((_CANDIDATES, self.blocks[0].rows.shape[1]))
+        candidates = np.zeros((CANDIDATES, self.blocks[0].rows.shape[1]))
         targets = np.where(owners == self.first_row, targets, -1.0)
         for block in self.blocks:
             _draw(block, targets, candidates)
@@ -81,11 +81,11 @@ def kmeans_plus_plus(
     """``k`` of the rows, which must be in memory here or on workers; fewer when no distinct row
     is left.
     """
-    centres, draws = np.empty((k, table.rows.features)), rng.random((k, _CANDIDATES))
+    centres, draws = np.empty((k, table.rows.features)), rng.random((k, CANDIDATES))
     if table.parts and len(table.parts) == 1:
         block, room = (
             _block(table.parts[0], table.heaviest),
-            np.empty((_CANDIDATES, len(centres.T))),
+            np.empty((CANDIDATES, len(centres.T))),
         )
         return centres[: _rounds_on_one_block(block, draws, room, centres)]
     crew = Crew(table, _Blocks)
@@ -114,7 +114,7 @@ def _rounds_on_one_block(
     for found in range(len(centres)):
         if block.chances[-1] == 0:
             return found
-        for c in range(_CANDIDATES):
+        for c in range(CANDIDATES):
             draws[found, c] *= block.chances[-1]
         _draw(block, draws[found], candidates)
         best = _largest(_gains(block, candidates)) if found else 0
@@ -160,15 +160,15 @@ def _draw(block: _Block, targets: np.ndarray, candidates: np.ndarray) -> None:
 @kernel
 def _gains(block: _Block, candidates: np.ndarray) -> np.ndarray:
     """By how much each candidate would lower the inertia, roughly. Also fills ``tempted``."""
-    local, offsets = np.empty(candidates.shape, np.float32), np.empty(_CANDIDATES, np.float32)
+    local, offsets = np.empty(candidates.shape, np.float32), np.empty(CANDIDATES, np.float32)
     frame_points(candidates, block.frame, local, offsets)
-    scores, sums = np.empty((2, _CANDIDATES, WIDE_LANES), np.float32), np.empty(_CANDIDATES)
-    in_order = np.empty(_CANDIDATES, np.uint32)
-    for c in range(_CANDIDATES):
+    scores, sums = np.empty((2, CANDIDATES, WIDE_LANES), np.float32), np.empty(CANDIDATES)
+    in_order = np.empty(CANDIDATES, np.uint32)
+    for c in range(CANDIDATES):
         in_order[c] = c
         store(scores[1], c * WIDE_LANES, filled_wide(0.0))
     _add_gains(block, local, offsets, in_order, scores[0], scores[1])
-    for c in range(_CANDIDATES):
+    for c in range(CANDIDATES):
         sums[c] = sum_of_lanes(load(scores[1], c * WIDE_LANES, filled_wide(0.0)))
     return sums
 
@@ -187,7 +187,7 @@ def _add_gains(
         score_tile(local, in_order, block.panels[p : p + 1], scores)
         nearest = load(block.nearest, p * WIDE_LANES, zero)
         weights = load(block.weights, p * WIDE_LANES, zero)
-        for c in range(_CANDIDATES):
+        for c in range(CANDIDATES):
             at = c * WIDE_LANES
             score = multiply_add(offsets[c], one, load(scores, at, zero))
             nearer_by = multiply_add(1.0, score, nearest)

@@ -7,7 +7,7 @@ import numpy as np
 
 from steepest.cluster.assignment import Centres
 from steepest.cluster.moves import add_moves
-from steepest.cluster.screening import Frame, exact_distance
+from steepest.cluster.screening import Frame, exact_nearest
 from steepest.core.kernels import kernel
 from steepest.core.products import TILE, score_tile
 from steepest.core.vectors import (
@@ -93,17 +93,8 @@ def _sweep(
             i = np.uint32(p * WIDE_LANES + lane)
             moves[0][count], moves[1][count] = i, labels[i]
             count = np.uint32(count + 1)
-            is_near_tie = near_ties >> lane & 1
-            labels[i] = _nearest(rows, i, centres.exact) if is_near_tie else int(scores[0, lane])
+            if near_ties >> lane & 1:
+                labels[i] = max(exact_nearest(rows, i, centres.exact), 0)
+            else:
+                labels[i] = int(scores[0, lane])
     return np.intp(count)
-
-
-@kernel(allocates=False)
-def _nearest(rows: np.ndarray, i: int, points: np.ndarray) -> int:
-    """In float64. Of centres equally near, the first wins."""
-    least, nearest = np.inf, 0
-    for j in range(len(points)):
-        squared = exact_distance(rows, i, points, j)
-        if squared < least:
-            least, nearest = squared, j
-    return nearest

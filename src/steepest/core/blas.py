@@ -10,7 +10,7 @@ from numba.extending import get_cython_function_address, intrinsic
 AS_IS, TRANSPOSED, UPPER = ord("N"), ord("T"), ord("U")
 
 # Linking by name, not by address, keeps the cached machine code valid in the next process.
-for _routine in ("dgemm", "dgemv", "dsyrk"):
+for _routine in ("dgemm", "dgemv", "dsyrk", "sgemm"):
     binding.add_symbol(
         f"steepest_{_routine}", get_cython_function_address("scipy.linalg.cython_blas", _routine)
     )
@@ -32,7 +32,7 @@ def _call(typing_context: Any, routine: Any, arguments: Any) -> Any:
             elif kind == types.uintp:
                 pointer = builder.inttoptr(value, cgutils.voidptr_t)
             else:  # A letter goes as an int32 too: its first byte, on a little-endian processor.
-                wanted = types.float64 if isinstance(kind, types.Float) else types.int32
+                wanted = kind if isinstance(kind, types.Float) else types.int32
                 value = context.cast(builder, value, kind, wanted)
                 pointer = cgutils.alloca_once_value(builder, value)
             pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))

@@ -1,4 +1,4 @@
-"""Weighted means and the centred X'X, as a sum over row blocks.
+"""Weighted means and the centred X'X, as a sum over row blocks; and XX' for wide tables.
 
 A block is read a tile at a time. Each tile is converted to float64 and moved next to the origin
 in a buffer that stays in the cache, so float32 data and large offsets cost no digits, and X is
@@ -14,8 +14,9 @@ from numpy.lib.stride_tricks import as_strided
 from steepest.core.blas import TRANSPOSED, UPPER, blas
 from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
-from steepest.core.threads import row_blocks, serial_blas, sum_blocks
+from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
 from steepest.core.validation import FLOATS, read_only
+from steepest.core.vectors import prefetch
 
 _NO_WEIGHTS = read_only(np.empty(0))
 _TILE_ROWS = 256
@@ -115,13 +116,100 @@ def moments(
     # Large enough to repay a thread's start and an (n, n) merge.
     block_rows = max(2048, 400_000 // (width + 1), rows // 64)
     with serial_blas(), np.errstate(invalid="ignore", over="ignore"):
-        total = sum_blocks(of_block, row_blocks(rows, block_rows), n_jobs)
+        total = sum_blocks(of_block, even_blocks(rows, block_rows), n_jobs)
     if not np.isfinite(total.scatter if diagonal else total.scatter.diagonal()).all():
         raise SteepestError(
             "The input contains NaN, infinity or a value too large to square. "
             "Fill in or remove those values first."
         )
     return total
+
+
+class WideRows(NamedTuple):
+    """C = (X - mean) * factors, for more columns than rows. It is made a tile at a time."""
+
+    X: np.ndarray
+    mean: np.ndarray
+    factors: np.ndarray
+    n_jobs: int | None
+
+    def products(self) -> np.ndarray:
+        """CC', (m, m)."""
+        rows, columns = self.X.shape
+
+        def of_block(block: slice) -> np.ndarray:
+            tile = new_tile(rows, _TILE_ROWS)
+            sums = np.zeros((len(tile), len(tile)))
+            for first in range(block.start, block.stop, _TILE_ROWS):
+                some = slice(first, min(first + _TILE_ROWS, block.stop))
+                out = np.subtract(
+                    self.X[:, some], self.mean[some], tile[:rows, : some.stop - first]
+                )
+                if (self.factors[some] != 1).any():
+                    out *= self.factors[some]
+                add_products(tile, out.shape[1], sums)
+            return sums
+
+        blocks = even_blocks(columns, max(512, 10**8 // rows**2, columns // 8, 3 * rows))
+        with serial_blas():
+            sums = sum_blocks(of_block, blocks, self.n_jobs)
+        _mirror(sums)
+        return sums[:rows, :rows]
+
+    def combined(self, shares: np.ndarray) -> np.ndarray:
+        """``shares @ C``, where ``shares`` is (k, m)."""
+
+        def of_block(some: slice) -> np.ndarray:
+            return shares @ (self.X[:, some] - self.mean[some]) * self.factors[some]
+
+        with serial_blas():
+            blocks = row_blocks(self.X.shape[1], _TILE_ROWS)
+            return np.hstack(map_threads(of_block, blocks, self.n_jobs))
+
+
+def even_blocks(rows: int, most_rows: int) -> list[slice]:
+    """One block, or an even number of equal ones, which threads share without a straggler."""
+    count = -(-rows // most_rows)
+    return row_blocks(rows, -(-rows // (count + count % 2)) if count > 1 else rows)
+
+
+def far_offsets(sample: np.ndarray) -> np.ndarray:
+    """The first row's value in the columns that are far from zero for their spread; else zero."""
+    first = sample[0].astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        return np.where(abs(sample - first).max(axis=0) * 10 < abs(first), first, 0.0)
+
+
+@kernel(allocates=False, inline=True)
+def shift_tile(
+    values: np.ndarray,
+    stride: int,
+    by_rows: bool,
+    shift: np.ndarray,
+    first: int,
+    rows: int,
+    tile: np.ndarray,
+) -> None:
+    """Write ``rows`` rows of ``Cells``, minus ``shift``, to the flat ``tile`` in their order."""
+    n = len(shift)
+    if by_rows:
+        for i in range(rows):
+            source, target = values[(first + i) * stride :], tile[i * n :]
+            for j in range(n):
+                target[j] = source[j] - shift[j]
+    else:
+        for j in range(n):
+            source, target, offset = values[j * stride + first :], tile[j * rows :], shift[j]
+            for i in range(rows):
+                target[i] = source[i] - offset
+
+
+@kernel(allocates=False)
+def _mirror(square: np.ndarray) -> None:
+    for first in range(0, len(square), 16):  # A strip at a time, so that writes share cache lines.
+        for k in range(min(first + 16, len(square))):
+            for j in range(max(first, k), min(first + 16, len(square))):
+                square[k, j] = square[j, k]
 
 
 def new_tile(columns: int, rows: int) -> np.ndarray:
@@ -157,6 +245,28 @@ def add_products(tile: np.ndarray, rows: int, sums: np.ndarray) -> None:
             found = (ae, af, ag, ah, be, bf, bg, bh, ce, cf, cg, ch, de, df, dg, dh)
             for cell in range(16):
                 sums[j + cell // 4, k + cell % 4] += found[cell]
+
+
+@kernel(allocates=False, inline=True)
+def _turn_rows(
+    values: np.ndarray,
+    stride: int,
+    rows: int,
+    shift: np.ndarray,
+    roots: np.ndarray,
+    tile: np.ndarray,
+) -> None:
+    """``tile[j, i] = (x[i, j] - shift[j]) * roots[i]``. Four rows at once share a cache line."""
+    for i in range(0, rows, 4):
+        for ahead in range(0, 4 * len(shift), 8):
+            prefetch(values, (i + 16) * stride + ahead)
+        a, b = values[i * stride :], values[min(i + 1, rows - 1) * stride :]
+        c, d = values[min(i + 2, rows - 1) * stride :], values[min(i + 3, rows - 1) * stride :]
+        p, q, r, s = roots[i], roots[i + 1], roots[i + 2], roots[i + 3]
+        for j in range(len(shift)):
+            line, by = tile[j][i:], shift[j]
+            four = (a[j] - by) * p, (b[j] - by) * q, (c[j] - by) * r, (d[j] - by) * s
+            line[0], line[1], line[2], line[3] = four
 
 
 @kernel(allocates=False, reorder=True)
@@ -203,10 +313,7 @@ def _block_moments(
                     totals[j] += weight * gap
                     sums[0, j] += weight * gap * gap
         elif by_rows:
-            for i in range(rows):
-                source, root = values[(first + i) * stride :], roots[i]
-                for j in range(columns):
-                    tile[j, i] = (source[j] - mean[j]) * root
+            _turn_rows(values[first * stride :], stride, rows, mean[:columns], roots, tile)
         else:
             for j in range(columns):
                 source, shift = values[j * stride + first :], mean[j]

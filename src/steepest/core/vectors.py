@@ -34,17 +34,20 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 
 class Vector(types.Type):
-    """Numba's type for so many lanes of float32."""
+    """Numba's type for so many lanes. Loading, storing and ``multiply_add`` also take float64."""
 
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(name=f"float32x{lanes}")
+    dtype = types.float32
+
+    def __init__(self, lanes: int, dtype: Any = types.float32) -> None:
+        self.lanes, self.dtype = lanes, dtype
+        super().__init__(name=f"{dtype}x{lanes}")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
 def spread(builder: Any, scalar: Any, lanes: int) -> Any:
@@ -63,15 +66,16 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector:
     return builder.bitcast(builder.gep(start, [at]), vector.as_pointer())
 
 
-def _filler(lanes: int) -> Any:
+def _filler(lanes: int, dtype: Any = types.float32) -> Any:
     def fill(_: Any, value: Any) -> Any:
-        return Vector(lanes)(types.float32), lambda _, b, __, args: spread(b, args[0], lanes)
+        return Vector(lanes, dtype)(dtype), lambda _, b, __, args: spread(b, args[0], lanes)
 
     return intrinsic(fill)
 
 
 filled = _filler(LANES)
 filled_wide = _filler(WIDE_LANES)
+filled_doubles = _filler(8, types.float64)  # One cache line.
 
 
 @intrinsic
@@ -82,9 +86,9 @@ def load(_: Any, array: Any, at: Any, like: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(array.dtype), like.lanes)
         address = _address(context, builder, array, args[0], args[1], stored)
         values = builder.load(address, align=4, typ=stored)
-        return values if array.dtype == types.float32 else builder.sitofp(values, args[2].type)
+        return values if array.dtype == like.dtype else builder.sitofp(values, args[2].type)
 
-    is_usable = array.dtype in (types.float32, types.int32)
+    is_usable = array.dtype in (like.dtype, types.int32)
     return (like(array, types.intp, like), build) if is_usable else None
 
 
@@ -94,7 +98,7 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
         address = _address(context, builder, array, args[0], args[1], args[2].type)
         builder.store(args[2], address, align=4)
 
-    return (types.void(array, types.intp, vector), build) if array.dtype == types.float32 else None
+    return (types.void(array, types.intp, vector), build) if array.dtype == vector.dtype else None
 
 
 @intrinsic
@@ -104,9 +108,10 @@ def multiply_add(_: Any, factor: Any, vector: Any, addend: Any) -> Any:
 
     def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
         left = args[0] if is_vector else spread(builder, args[0], vector.lanes)
-        return _call(builder, f"llvm.fmuladd.v{vector.lanes}f32", left.type, left, *args[1:])
+        name = f"llvm.fmuladd.v{vector.lanes}f{vector.dtype.bitwidth}"
+        return _call(builder, name, left.type, left, *args[1:])
 
-    return vector(factor if is_vector else types.float32, vector, vector), build
+    return vector(factor if is_vector else vector.dtype, vector, vector), build
 
 
 def _chooser(comparison: str) -> Any:

@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
@@ -17,13 +18,25 @@ from steepest.core.partition_inputs import (
     unlabelled_rows,
 )
 from steepest.core.partitions import Partitions
-from steepest.core.threads import map_threads, row_blocks, serial_blas
-from steepest.core.validation import FLOATS, check_choice, check_number, rows_to_predict
+from steepest.core.projection import project, refuse_non_finite
+from steepest.core.sparse_rows import SparseRows
+from steepest.core.threads import serial_blas
+from steepest.core.validation import (
+    FLOATS,
+    check_choice,
+    check_number,
+    rows_to_fit,
+    rows_to_predict,
+)
 from steepest.decomposition import solvers
+
+_MOST_DENSE_CELLS = 2**27
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The perpendicular axes along which the centred rows vary most.
+
+    X is an array, a frame, a sparse matrix, or partitions.
 
     Parameters
     ----------
@@ -37,12 +50,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     svd_solver
         ``"covariance_eigh"`` decomposes the covariance, or the rows' Gram matrix if that is
         smaller. ``"full"`` is an SVD of the table. ``"randomized"`` is a block Krylov iteration for
-        few components of a large table. ``"auto"`` chooses by the shape.
+        few components of a large table. ``"auto"`` and ``"arpack"`` choose by the shape. Few
+        components of a sparse matrix always come from ARPACK, to the relative error ``tol``.
     iterated_power
         The most passes over the table that ``"randomized"`` may take; ``"auto"`` is 7. It stops
         sooner when no component's variance grows by one part in 10,000.
     random_state
         The start of ``"randomized"``. ``None`` is one fixed start, so fits always repeat.
+    copy
+        Has no effect: X is never changed.
+    n_jobs
+        Threads; ``None`` is every core.
 
     Attributes
     ----------
@@ -61,7 +79,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         whiten: bool = False,
         svd_solver: str = "auto",
         iterated_power: int | str = "auto",
+        tol: float = 0.0,
         random_state: Any = None,
+        copy: bool = True,
         n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
@@ -69,11 +89,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         self.whiten = whiten
         self.svd_solver = svd_solver
         self.iterated_power = iterated_power
+        self.tol = tol
         self.random_state = random_state
+        self.copy = copy
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None) -> "PCA":
-        table = unlabelled_rows(self, X)
+        if sparse.issparse(X):
+            table = Partitions.of(rows_to_fit(self, X, accept_sparse="csr", ensure_min_samples=2))
+        else:
+            table = unlabelled_rows(self, X)
         rows, rank = table.rows, min(table.rows, table.features)
         count, share = self._wanted(rows, table.features)
         with serial_blas():
@@ -95,19 +120,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     @by_partition
     def transform(self, X: Any) -> np.ndarray:
         """Each row's position along each axis: (rows, components)."""
-        X = rows_to_predict(self, X)
-        axes = (self.components_ / self.scale_).T / self._spreads()
-        # In float32 the mean itself is rounded, so what that leaves is taken off afterwards.
-        near_mean = self.mean_.astype(X.dtype)
-        offset, axes = ((self.mean_ - near_mean) @ axes).astype(X.dtype), axes.astype(X.dtype)
-        projected = np.empty((len(X), self.n_components_), X.dtype)
-
-        def project(block: slice) -> None:
-            np.subtract((X[block] - near_mean) @ axes, offset, out=projected[block])
-
-        with serial_blas():
-            map_threads(project, row_blocks(len(X), 128 + 2**16 // X.shape[1]), self.n_jobs)
-        return projected
+        X = rows_to_predict(self, X, accept_sparse="csr", ensure_all_finite=False)
+        axes = self.components_ / self.scale_
+        if self.whiten:
+            axes /= self._spreads()[:, None]
+        if isinstance(X, np.ndarray):
+            return refuse_non_finite(project(X, self.mean_, axes.astype(X.dtype), self.n_jobs))
+        if axes.shape[1:] != X.shape[1:]:
+            raise SteepestError(f"The model's arrays do not fit its {X.shape[1]} features.")
+        rows = SparseRows(X, False, self.n_jobs)
+        projected = rows.times(axes.T) - np.einsum("ij,j", axes, self.mean_)
+        return refuse_non_finite(projected.astype(X.dtype, copy=False))
 
     @by_partition
     def inverse_transform(self, X: Any) -> np.ndarray:
@@ -137,6 +160,19 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None) -> float:
         return float(self.score_samples(X).mean())
 
+    def get_covariance(self) -> np.ndarray:
+        """(features, features): that of the kept axes, with ``noise_variance_`` along the rest."""
+        check_is_fitted(self)
+        axes, noise = self.components_, self.noise_variance_
+        covariance = axes.T * (self.explained_variance_ - noise) @ axes + noise * np.eye(
+            len(axes.T)
+        )
+        return covariance * np.outer(self.scale_, self.scale_)
+
+    def get_precision(self) -> np.ndarray:
+        """The inverse of ``get_covariance()``."""
+        return np.linalg.pinv(self.get_covariance(), hermitian=True)
+
     def _spreads(self) -> np.ndarray:
         """What whitening divides by. An axis without variance is left alone."""
         variances = self.explained_variance_
@@ -158,7 +194,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _solve(self, table: Partitions, count: int) -> solvers.Axes:
         solver, rank = self.svd_solver, min(table.rows, table.features)
-        check_choice("svd_solver", solver, ("auto", "covariance_eigh", "full", "randomized"))
+        check_choice(
+            "svd_solver", solver, ("auto", "arpack", "covariance_eigh", "full", "randomized")
+        )
+        check_number("tol", self.tol, 0)
+        solver = "auto" if solver == "arpack" else solver
         passes: Any = 7 if self.iterated_power == "auto" else self.iterated_power
         check_number("iterated_power", passes, 1, whole=True)
         if not table.whole:
@@ -170,6 +210,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             sums = table.sum(partition_moments, False, self.n_jobs)
             return solvers.from_moments(sums, count, self.scale)
         X = table.whole.X
+        if sparse.issparse(X):
+            if 3 * count >= rank and rank * table.features > _MOST_DENSE_CELLS:
+                raise SteepestError(
+                    f"n_components={self.n_components!r} needs too many axes of so large a sparse "
+                    "matrix. Give a whole number, such as 100."
+                )
+            if table.features <= table.rows or 3 * count < rank:
+                return solvers.of_sparse(X, count, self.scale, self.tol, self.n_jobs)
+            X = X.toarray()  # The axes take about as much room.
 
         def columns() -> solvers.Columns:
             return solvers.Columns.of(moments(X, diagonal=True, n_jobs=self.n_jobs), self.scale)
@@ -199,6 +248,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

@@ -3,12 +3,13 @@
 Each returns ``Axes``: the eigenvectors of the scatter C'C, largest eigenvalue first.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg.lapack import dsyevr
 
-from steepest.core.moments import Moments, moments
+from steepest.core.moments import Moments, WideRows, moments
+from steepest.core.sparse_rows import SparseRows
 from steepest.core.threads import map_threads, row_blocks, sum_blocks
 
 
@@ -25,10 +26,10 @@ class Columns(NamedTuple):
         scale[scale <= 1e-14 * np.abs(sums.mean)] = 1.0
         return cls(sums.mean, scale, scatter / scale**2)
 
-    def centred(self, X: np.ndarray, which: slice = slice(None)) -> np.ndarray:
-        """Those columns of C, in float64."""
-        C = X[:, which] - self.mean[which]
-        return C if (self.scale[which] == 1).all() else np.divide(C, self.scale[which], out=C)
+    def centred(self, X: np.ndarray) -> np.ndarray:
+        """C, in float64."""
+        C = X - self.mean
+        return C if (self.scale == 1).all() else np.divide(C, self.scale, out=C)
 
 
 class Axes(NamedTuple):
@@ -80,18 +81,49 @@ def _float32_moments(X: np.ndarray, n_jobs: int | None) -> Moments:
 
 def by_gram(X: np.ndarray, count: int, columns: Columns, n_jobs: int | None) -> Axes:
     """For more features than rows: CC' has the same eigenvalues, and C' maps its eigenvectors."""
+    C = WideRows(X, columns.mean, 1 / columns.scale, n_jobs)
+    values, vectors = _leading(C.products(), count)
+    values[len(X) - 1 :] = 0.0  # Centring empties the m-th axis.
+    return Axes(values, _as_axes(C.combined(vectors.T), values), columns)
 
-    def gram(block: slice) -> np.ndarray:
-        C = columns.centred(X, block)
-        return C @ C.T
 
-    blocks = row_blocks(X.shape[1], 2048)
-    values, vectors = _leading(sum_blocks(gram, blocks, n_jobs), count)
-    mapped = np.vstack(map_threads(lambda b: columns.centred(X, b).T @ vectors, blocks, n_jobs))
+def _as_axes(mapped: np.ndarray, values: np.ndarray) -> np.ndarray:
     if values[-1] > 1e-6 * values[0]:
-        return Axes(values, (mapped / np.sqrt(values)).T, columns)
+        return mapped / np.sqrt(values)[:, None]
     # Faint axes are mostly rounding error, which must be made perpendicular to the others.
-    return Axes(values, np.linalg.qr(mapped)[0].T, columns)
+    return np.linalg.qr(mapped.T)[0].T
+
+
+def of_sparse(X: Any, count: int, standardise: bool, tol: float, n_jobs: int | None) -> Axes:
+    """From the covariance or, for few axes of many features, by ARPACK's Lanczos iteration."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    table = SparseRows(X, True, n_jobs)
+    (m, n), is_few = X.shape, X.shape[1] > 500 and 3 * count < min(X.shape)
+    sums = table.moments(None, diagonal=is_few)
+    given = Moments(sums.weight, sums.mean + table.shift, sums.scatter)
+    if not is_few:
+        return from_moments(given, count, standardise)
+    columns = Columns.of(given, standardise)
+    if not columns.scatter.any():
+        return Axes(np.zeros(count), np.eye(count, n), columns)
+    scale, ones = columns.scale, np.ones(m)
+    if m < n:  # CC' is the smaller, and centring the rows is centring its vectors.
+        across, zeros, weights = SparseRows(table.X.T, False, n_jobs), np.zeros(m), scale**-2
+
+    def times(vector: np.ndarray) -> np.ndarray:
+        if m >= n:
+            return table.scatter_times(vector / scale, sums.mean, ones) / scale
+        image = across.scatter_times(vector - vector.mean(), zeros, weights)
+        return image - image.mean()
+
+    operator = LinearOperator((min(m, n),) * 2, times, dtype=np.float64)
+    values, vectors = eigsh(operator, count, tol=max(tol, 1e-10), v0=np.cos(range(min(m, n))))
+    values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
+    if m >= n:
+        return Axes(values, vectors.T, columns)
+    mapped = across.times(vectors - vectors.mean(axis=0)).T / scale
+    return Axes(values, _as_axes(mapped, values), columns)
 
 
 def by_svd(X: np.ndarray, count: int, columns: Columns) -> Axes:
@@ -177,8 +209,12 @@ class _Centred:
 
 def _leading(symmetric: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     size = len(symmetric)
-    if size > 100 and count < size // 5:
-        values, vectors = scipy.linalg.eigh(symmetric, subset_by_index=(size - count, size - 1))
-    else:
+    found = 0
+    if size > 30 and count < size // 5:  # It can come back short when many values are equal.
+        values, vectors, found, *_ = dsyevr(
+            symmetric, range="I", il=size - count + 1, iu=size, lwork=64 * size
+        )
+        values = values[:found]
+    if found != count:
         values, vectors = np.linalg.eigh(symmetric)
     return np.maximum(values[::-1][:count], 0), vectors[:, ::-1][:, :count]

@@ -1,5 +1,6 @@
 """Linear models and gradient descent."""
 
+from steepest.linear.classifier import LogisticRegression
 from steepest.linear.descent import (
     Descent,
     DivergenceError,
@@ -7,11 +8,11 @@ from steepest.linear.descent import (
     gradient_descent,
     sweep_learning_rates,
 )
-from steepest.linear.estimators import LinearRegression, LogisticRegression
 from steepest.linear.features import EngineeredFeatures, MeanNormalizer
 from steepest.linear.least_squares import ridge_path
 from steepest.linear.logistic import logistic_path
 from steepest.linear.plots import plot_boundary
+from steepest.linear.regressors import LinearRegression, Ridge
 
 __all__ = [
     "Descent",
@@ -20,6 +21,7 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "MeanNormalizer",
+    "Ridge",
     "Sweep",
     "gradient_descent",
     "logistic_path",

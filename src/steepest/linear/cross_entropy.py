@@ -15,6 +15,7 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from steepest.core.moments import Moments, add_products, new_tile
 from steepest.core.threads import row_blocks, sum_blocks
 from steepest.core.validation import read_only
+from steepest.linear.design import evened_out
 from steepest.linear.shards import Shard, Shards
 
 Solve = Callable[[np.ndarray], np.ndarray]
@@ -91,14 +92,9 @@ class CrossEntropy:
             both, by_class = blocks
             shares = by_class / both.weight
             blocks = [Moments(both.weight * s, both.mean, both.scatter * s) for s in shares]
-        if detail == Detail.DIAGONAL and self.shards.columns > self.shards.rows:
-            # The solution is a sum of rows. Scaling columns unequally leads away from such sums,
-            # and only the weak penalty leads back, so scale just the few that stand out.
+        if detail == Detail.DIAGONAL:
             for block in blocks:
-                rank = -1 - self.shards.rows // 2
-                block.scatter = np.maximum(
-                    block.scatter, 3 * np.partition(block.scatter, rank)[rank]
-                )
+                block.scatter = evened_out(block.scatter, self.shards.rows)
         return lambda penalty: self._block_solver(blocks, penalty)
 
     def _block_solver(self, blocks: list[Moments], penalty: float) -> Solve:

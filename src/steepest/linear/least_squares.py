@@ -4,23 +4,21 @@ One pass gives X'X and X'y, and each λ then costs a Cholesky factorisation of (
 the square of X's condition number, so when that is too large the fit comes from X's own QR.
 """
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg.lapack import dgeqrt, dpocon, dpotrf, dpotrs
-from scipy.sparse.linalg import LinearOperator, lsqr
-from sklearn.exceptions import ConvergenceWarning
+from scipy.linalg.lapack import dgeqrt, dpocon, dpotrf, dpotrs, dpstrf
 
-from steepest.core.moments import Moments, moments
+from steepest.core.moments import Moments, WideRows, moments
 from steepest.core.partition_inputs import check_squared_features, check_total_weight
 from steepest.core.partitions import Partitions
-from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
+from steepest.core.threads import row_blocks, serial_blas, sum_blocks
 from steepest.core.validation import row_weights
-from steepest.linear.design import SparseDesign, row_products
+from steepest.linear.conjugate import SparseRidge
+from steepest.linear.design import SparseDesign
 from steepest.linear.inputs import penalties_of, training_rows
 from steepest.linear.shards import Shard, Shards
 
@@ -52,19 +50,28 @@ def ridge_path(
 
 
 def fit_ridge(
-    rows: Partitions, penalties: np.ndarray, fit_intercept: bool, n_jobs: int | None
+    rows: Partitions,
+    penalties: np.ndarray,
+    fit_intercept: bool,
+    n_jobs: int | None,
+    tol: float = 1e-5,
+    positive: bool = False,
 ) -> RidgePath:
     """``ridge_path`` for input that has been checked."""
     check_squared_features(rows, "Linear regression")
     shards = Shards(rows, fit_intercept, n_jobs)
     problem, whole, columns = _Problem(shards, fit_intercept), shards.whole, shards.columns
     with serial_blas():
-        if whole and isinstance(whole.design, SparseDesign) and columns > _MOST_SPARSE_COLUMNS:
-            coef = problem.by_iteration(whole, penalties)
-        elif whole and columns > max(shards.rows, 100):
-            coef = problem.by_rows(whole, penalties)
-        else:
-            coef = problem.by_columns(penalties)
+        coef = problem.not_negative(penalties) if positive else None
+        if coef is None and whole and isinstance(whole.design, SparseDesign):
+            coef = problem.by_iteration(whole.design, whole, penalties, tol)
+        if coef is None:
+            is_wide = columns > max(shards.rows, 100)
+            coef = (
+                problem.by_rows(whole, penalties)
+                if whole and is_wide
+                else problem.by_columns(penalties)
+            )
         coef = np.ascontiguousarray(np.swapaxes(coef, 1, 2))
         intercept = problem.y_mean - coef @ (problem.x_mean + shards.shift)
     if np.ndim(rows.head.y) > 1:
@@ -73,10 +80,11 @@ def fit_ridge(
 
 
 class _Problem:
-    """Each ``by_`` method returns an (n, targets) solution for each λ, and notes the means."""
+    """Each public method returns an (n, targets) solution for each λ, and notes the means."""
 
     def __init__(self, shards: Shards, fit_intercept: bool) -> None:
         self.shards, self.fit_intercept = shards, fit_intercept
+        self.block_rows = max(4 * shards.columns, 100_000 // shards.columns)
 
     def _measure(self, diagonal: bool) -> np.ndarray:
         """Note the means and the columns' sizes, and return the scatter of X and y together."""
@@ -94,58 +102,90 @@ class _Problem:
     def by_columns(self, penalties: np.ndarray) -> np.ndarray:
         scatter, n = self._measure(diagonal=False), self.shards.columns
         kept = np.flatnonzero(self.varies)
-        gram, cross = scatter[kept][:, kept], scatter[kept, n:]
+        gram = scatter[:n, :n] if len(kept) == n else scatter[np.ix_(kept, kept)]
+        cross, pinned, reduced = scatter[kept, n:], None, None
         coef = np.zeros((len(penalties), n, cross.shape[1]))
-        orthogonal = None
         for index, penalty in enumerate(penalties if len(kept) else ()):
             solution = _cholesky_solve(gram, cross, penalty)
             if solution is None:
-                orthogonal = orthogonal or self._orthogonal(gram, cross)
-                solution = orthogonal.solve(penalty)
+                pinned = self._pinned(gram) if pinned is None else pinned
+                solution = _cholesky_solve(pinned, cross, penalty)
+            if solution is None:
+                reduced = reduced or self._reduced()
+                solution = reduced.solve(penalty)
             coef[index, kept] = solution
         return coef
 
-    def _orthogonal(self, gram: np.ndarray, cross: np.ndarray) -> "_Reduced":
-        scale, n = np.sqrt(self.spread[self.varies]), len(gram)
-        noise = _ROUNDING * self.size[self.varies] / scale
-        block_rows = max(4 * n, 100_000 // n)
-        values, vectors = linalg.eigh(gram / scale / scale[:, None], driver="evd")
-        is_weak = values * _WORST_CONDITION < values[-1]
-        weak, strong = vectors[:, is_weak], vectors[:, ~is_weak]
-        roots = np.sqrt(values[~is_weak])[:, None]
+    def _scale_and_noise(self) -> tuple[np.ndarray, np.ndarray]:
+        """The length of each column that varies, and the share of that which may be rounding."""
+        scale = np.sqrt(self.spread[self.varies])
+        stretch = self.size[self.varies] / scale
+        # In float32 a column that is the sum of two others is so to seven digits only.
+        is_single = getattr(self.shards.partitions.head.X, "dtype", None) == np.float32
+        return scale, np.maximum(
+            _ROUNDING * stretch, is_single * np.minimum(2**-24 * stretch, 1e-5)
+        )
 
-        # Mostly the weak directions are exact dependencies, as among one-hot columns. One cheap
-        # pass shows that, and then X'X is good enough for the other directions.
-        probes = np.zeros((self.shards.columns, weak.shape[1]))
-        probes[self.varies] = weak / scale[:, None]
-        lengths = np.sqrt(self.shards.sum(_squares_along, probes, self.x_mean, block_rows))
-        if (lengths <= 10 * noise @ abs(weak)).all():
-            return _Reduced(
-                strong.T * roots, strong.T @ (cross / scale[:, None]) / roots, weak, scale
-            )
+    def _pinned(self, gram: np.ndarray) -> np.ndarray:
+        """X'X with the least norm's equations added, if its weak directions are exact dependencies.
 
-        triangle = self.shards.sum(_triangle, block_rows, self.x_mean, self.y_mean, self.varies)
-        left, values, right = linalg.svd(triangle.r[:, :n] / scale)
+        Mostly they are, as among one-hot columns, and one cheap pass shows it.
+        """
+        (scale, noise), n = self._scale_and_noise(), len(gram)
+        factor, order, rank, _ = dpstrf(gram / scale / scale[:, None], 1 / _WORST_CONDITION, True)
+        known, others = factor[:rank, :rank], factor[rank:, :rank]
+        null = np.empty((n, n - rank))
+        null[order - 1] = np.vstack(
+            [linalg.solve_triangular(known, -others.T, "T", lower=True), np.eye(n - rank)]
+        )
+        # Random mixtures of the directions are as short as rounding only if all of them are.
+        mixtures = (
+            np.random.default_rng(0).normal(size=(n - rank, 2)) / (noise @ abs(null))[:, None]
+        )
+        probes = np.zeros((self.shards.columns, 2))
+        probes[self.varies] = null @ mixtures / scale[:, None]
+        if self.shards.sum(_squares_along, probes, self.x_mean).sum() >= 20 * (n - rank):
+            return gram
+        equations = _least_norm_equations(null, scale, noise) * scale
+        return gram + equations.T @ equations
+
+    def _reduced(self) -> "_Reduced":
+        (scale, noise), triangle = self._scale_and_noise(), self._triangle()
+        left, values, right = linalg.svd(triangle[:, : len(scale)] / scale)
         rank = np.count_nonzero(values > abs(right[: len(values)]) @ noise)
-        sides = left[:, :rank].T @ triangle.r[:, n:]
-        return _Reduced(right[:rank] * values[:rank, None], sides, right[rank:].T, scale)
+        rows = [
+            right[:rank] * values[:rank, None],
+            _least_norm_equations(right[rank:].T, scale, noise),
+        ]
+        return _Reduced(np.vstack(rows), left[:, :rank].T @ triangle[:, len(scale) :], scale)
+
+    def _triangle(self) -> np.ndarray:
+        return self.shards.sum(_triangle, self.block_rows, self.x_mean, self.y_mean, self.varies).r
 
     def by_rows(self, whole: Shard, penalties: np.ndarray) -> np.ndarray:
         """With more columns than rows: w = X'(XX' + λI)⁻¹y."""
         self._measure(diagonal=True)
-        x, y = _centred(whole, slice(None), self.x_mean, self.y_mean, self.varies)
-        coef = np.zeros((len(penalties), self.shards.columns, y.shape[1]))
-        if not x.size:
-            return coef
-        gram, svd = row_products(x, self.shards.n_jobs), None
+        design, rows, svd = whole.design, self.shards.rows, None
+        if isinstance(design, SparseDesign):
+            X, mean = design.X.toarray(), self.x_mean
+        else:
+            X, mean = design.X, self.x_mean + design.shift
+        centred = WideRows(X, mean, self.varies * 1.0, design.n_jobs)
+        roots = np.ones((rows, 1)) if whole.weights is None else np.sqrt(whole.weights[:, None])
+        gram, y = centred.products(), roots * (_targets(whole) - self.y_mean)
         if self.fit_intercept:  # Centring left XX' singular in a direction that y has no part in.
-            roots = np.ones(len(x)) if whole.weights is None else np.sqrt(whole.weights)
-            gram += np.outer(roots, roots) * (gram.diagonal().mean() / (roots @ roots))
-        for index, penalty in enumerate(penalties):
+            gram += self.spread.sum() / rows / (roots**2).sum()
+        if whole.weights is not None:
+            gram *= roots * roots.T
+        coef = np.zeros((len(penalties), self.shards.columns, y.shape[1]))
+        for index, penalty in enumerate(penalties if self.varies.any() else ()):
             if (dual := _cholesky_solve(gram, y, penalty)) is not None:
-                coef[index, self.varies] = x.T @ dual
+                coef[index] = centred.combined((roots * dual).T).T
                 continue
-            left, values, right = svd = svd or linalg.svd(x, full_matrices=False)
+            if svd is None:
+                x = _centred(whole, slice(None), self.x_mean, self.y_mean, self.varies)[0]
+                svd = linalg.svd(x, full_matrices=False)
+            left, values, right = svd
             rank = np.count_nonzero(
                 values > _ROUNDING * (values[0] + abs(right) @ self.size[self.varies])
             )
@@ -153,40 +193,41 @@ class _Problem:
             coef[index, self.varies] = right[:rank].T @ (gains[:, None] * (left[:, :rank].T @ y))
         return coef
 
-    def by_iteration(self, whole: Shard, penalties: np.ndarray) -> np.ndarray:
-        """LSQR on the rows of X stacked on √λ I, for sparse X with too many columns for X'X."""
+    def by_iteration(
+        self, design: SparseDesign, whole: Shard, penalties: np.ndarray, tol: float
+    ) -> np.ndarray | None:
+        """``None`` if X'X is quicker, as it is once the steps have taken as long as it would."""
+        n, tasks = design.columns, len(penalties) * _targets(whole).shape[1]
+        steps = None
+        if n <= _MOST_SPARSE_COLUMNS:
+            direct_time = design.product_time + len(penalties) * (n**3 / 20 + 20 * n**2)
+            steps = int(direct_time / (design.read_time + 60_000) / tasks)
+            if steps < 200:
+                return None
         self._measure(diagonal=True)
-        X, (m, n) = whole.design.X, whole.design.X.shape
-        roots = np.ones(m) if whole.weights is None else np.sqrt(whole.weights)
+        ridge = SparseRidge(design, whole.weights, self.x_mean, self.spread * self.varies, tol)
+        coef = np.empty((len(penalties), n, len(self.y_mean)))
+        for index, column in np.ndindex(len(penalties), len(self.y_mean)):
+            target = _targets(whole)[:, column] - self.y_mean[column]
+            if (found := ridge.solve(penalties[index], target, steps)) is None:
+                return None
+            coef[index, :, column] = found
+        return coef
 
-        def solve(penalty: float, target: np.ndarray) -> np.ndarray:
-            # Scaling speeds LSQR up. Without a penalty it also picks among equally good fits, so
-            # there it goes by the largest value, which leaves one-hot columns their least norm.
-            size = (
-                np.sqrt(self.spread + penalty) if penalty else abs(X).max(axis=0).toarray().ravel()
+    def not_negative(self, penalties: np.ndarray) -> np.ndarray:
+        """The best fit among those with no coefficient below zero."""
+        from scipy.optimize import nnls
+
+        self._measure(diagonal=True)
+        scale, triangle = np.sqrt(self.spread[self.varies]), self._triangle()
+        n, coef = len(scale), np.zeros((len(penalties), len(self.varies), len(self.y_mean)))
+        for index, penalty in enumerate(penalties if n else ()):
+            rows = np.vstack(
+                [triangle, np.sqrt(penalty) * np.eye(n * (penalty > 0), len(triangle.T))]
             )
-            scale = np.divide(1.0, size, out=np.zeros(n), where=self.varies)
-            ridge = np.sqrt(penalty)
-
-            def forward(u: np.ndarray) -> np.ndarray:
-                w = u * scale
-                return np.concatenate([roots * (X @ w - self.x_mean @ w), ridge * w])
-
-            def backward(r: np.ndarray) -> np.ndarray:
-                errors = roots * r[:m]
-                return (X.T @ errors - self.x_mean * errors.sum() + ridge * r[m:]) * scale
-
-            stacked = LinearOperator((m + n, n), forward, backward, dtype=np.float64)
-            sides = np.concatenate([roots * target, np.zeros(n)])
-            u, reason, *_ = lsqr(stacked, sides, atol=1e-10, btol=1e-10, conlim=0, iter_lim=10_000)
-            if reason == 7:
-                message = "Least squares had not converged after 10,000 steps. Raise alpha."
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            return u * scale
-
-        tasks = [(penalty, y) for penalty in penalties for y in (_targets(whole) - self.y_mean).T]
-        coef = map_threads(lambda task: solve(*task), tasks, self.shards.n_jobs)
-        return np.reshape(coef, (len(penalties), -1, n)).swapaxes(1, 2)
+            for column, side in enumerate(rows[:, n:].T):
+                coef[index, self.varies, column] = nnls(rows[:, :n] / scale, side)[0] / scale
+        return coef
 
 
 def _targets(shard: Shard) -> np.ndarray:
@@ -216,14 +257,10 @@ def _centred(
     return x if varies.all() else x.compress(varies, axis=1), y
 
 
-def _squares_along(
-    shard: Shard, directions: np.ndarray, x_mean: np.ndarray, block_rows: int
-) -> np.ndarray:
-    def of_block(rows: slice) -> np.ndarray:
-        along = shard.design.product(rows, directions) - x_mean @ directions
-        return (along**2).sum(axis=0) if shard.weights is None else shard.weights[rows] @ along**2
-
-    return sum_blocks(of_block, row_blocks(shard.design.rows, block_rows), shard.design.n_jobs)
+def _squares_along(shard: Shard, directions: np.ndarray, x_mean: np.ndarray) -> np.ndarray:
+    along = shard.design.times(directions) - x_mean @ directions
+    along *= along
+    return np.einsum("ij->j", along) if shard.weights is None else shard.weights @ along
 
 
 def _triangle(shard: Shard, block_rows: int, *centring: np.ndarray) -> "_Triangle":
@@ -261,29 +298,30 @@ class _Triangle:
         return _Triangle(np.vstack([self.r, other.r]))
 
 
+def _least_norm_equations(null: np.ndarray, scale: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The least norm has no part in the directions that change no prediction. These rows say so.
+
+    They and ``null``, whose columns are those directions, refer to X's columns over ``scale``.
+    """
+    # Rounding in a small column's entry would pass for a large move once it is unscaled.
+    null = np.where(abs(null) > noise.min(), null, 0.0) / scale[:, None]
+    equations = np.linalg.qr(null)[0].T / scale
+    return equations / np.linalg.norm(equations, axis=1, keepdims=True)
+
+
 @dataclass
 class _Reduced:
-    """The same least squares in a few independent rows, with the columns divided by ``scale``.
+    """The same least squares in n independent rows, with the columns divided by ``scale``.
 
-    ``null`` holds the directions in which the scaled coefficients change no prediction.
+    Rows beyond ``sides`` have zero on their side.
     """
 
     rows: np.ndarray
     sides: np.ndarray
-    null: np.ndarray
     scale: np.ndarray
 
-    def __post_init__(self) -> None:
-        # Rounding in a small column's entry would pass for a large move once it is unscaled.
-        null = np.where(abs(self.null) > _ROUNDING, self.null, 0.0) / self.scale[:, None]
-        self.flat = np.linalg.qr(null)[0]
-
     def solve(self, penalty: float) -> np.ndarray:
-        # The least norm has no part in the flat directions, so ask for that as further equations.
-        flat = self.flat.T / self.scale
-        flat /= np.linalg.norm(flat, axis=1, keepdims=True)
-        ridge = np.diag(np.sqrt(penalty) / self.scale)
-        stacked = np.vstack([self.rows, flat, ridge])
-        sides = np.pad(self.sides, ((0, len(flat) + len(ridge)), (0, 0)))
-        r, n = _Triangle(np.hstack([stacked, sides])).r, len(ridge)
+        stacked = np.vstack([self.rows, np.diag(np.sqrt(penalty) / self.scale)])
+        sides = np.pad(self.sides, ((0, len(stacked) - len(self.sides)), (0, 0)))
+        r, n = _Triangle(np.hstack([stacked, sides])).r, len(self.scale)
         return linalg.solve_triangular(r[:n, :n], r[:n, n:]) / self.scale[:, None]

@@ -10,11 +10,11 @@ from scipy.linalg.lapack import dpstrf
 from sklearn.exceptions import ConvergenceWarning
 
 from steepest.core.errors import SteepestError
+from steepest.core.moments import WideRows
 from steepest.core.partitions import Partition, Partitions, Rows
 from steepest.core.threads import serial_blas
 from steepest.core.validation import row_weights
 from steepest.linear.cross_entropy import Census, CrossEntropy
-from steepest.linear.design import row_products
 from steepest.linear.inputs import penalties_of, training_rows
 from steepest.linear.newton import Newton
 from steepest.linear.shards import Shards
@@ -76,16 +76,15 @@ def fit_logistic(
     """``logistic_path`` for input that has been checked."""
     whole = rows.whole
     if whole and (span := _row_span(whole, penalties.min(), fit_intercept, n_jobs)):
-        mean, centred, independent, triangle, coordinates = span
+        centred, independent, triangle, coordinates = span
         narrow = Partitions.of(coordinates, whole.y, whole.weights)
         settings = (penalties, fit_intercept, tol, max_iter, n_jobs)
         coef, intercept, n_iter = fit_logistic(narrow, classes, *settings)
         shares = np.zeros((*coef.shape[:2], rows.rows))
         for found, share in zip(coef, shares, strict=True):
             share[:, independent] = solve_triangular(triangle, found.T, trans="T", lower=True).T
-        with serial_blas():
-            coef = shares @ centred
-        return LogisticPath(coef, intercept - coef @ mean, n_iter)
+        coef = centred.combined(shares.reshape(-1, rows.rows)).reshape(*coef.shape[:2], -1)
+        return LogisticPath(coef, intercept - coef @ centred.mean, n_iter)
     outputs = 1 if classes <= 2 else classes
     path = LogisticPath(
         np.zeros((len(penalties), outputs, rows.features)),
@@ -131,28 +130,29 @@ def _renumbered(part: Partition, numbers: np.ndarray) -> Rows:
 
 def _row_span(
     whole: Partition, penalty: float, fit_intercept: bool, n_jobs: int | None
-) -> tuple[np.ndarray, ...] | None:
-    """A far wider than tall X in fewer columns, or ``None`` where that would not pay or be exact.
+) -> tuple[WideRows, np.ndarray, np.ndarray, np.ndarray] | None:
+    """A wide X in fewer columns, or ``None`` where that would not pay or be exact.
 
     The solution is a sum of rows. With XX' = LL', the rows of L are the rows of X on perpendicular
-    axes that span them, so fitting L is the same problem. Returns X's mean, X centred,
-    the numbers of its independent rows, their part of L, and L.
+    axes that span them, so fitting L is the same problem. Returns X centred, the numbers
+    of its independent rows, their part of L, and L.
     """
     X, _, weights = whole.data
     rows, columns = X.shape
-    if not (isinstance(X, np.ndarray) and 3 * rows < columns and rows <= 2000 and penalty > 0):
+    pays = rows < columns if rows <= 400 else 3 * rows < columns and rows <= 2000
+    if not (isinstance(X, np.ndarray) and pays and penalty > 0):
         return None
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         mean = X.mean(axis=0, dtype=np.float64) * fit_intercept
-        centred = X - mean
-        gram = row_products(centred, n_jobs)
+        centred = WideRows(X, mean, np.ones(columns), n_jobs)
+        gram = centred.products()
         rounding = 1e-16 * gram.trace() * (1.0 if weights is None else weights.max())
     if not 0 < rounding < 1e-6 * penalty:
         return None
     with serial_blas():
         factor, pivots, rank, _ = dpstrf(gram, lower=True)
     lower = np.tril(factor)[:, :rank]
-    return mean, centred, pivots[:rank] - 1, lower[:rank], lower[np.argsort(pivots)]
+    return centred, pivots[:rank] - 1, lower[:rank], lower[np.argsort(pivots)]
 
 
 def _started(cost: CrossEntropy, penalty: float) -> Newton:

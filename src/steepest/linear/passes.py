@@ -15,6 +15,7 @@ from steepest.core.losses import (
     softmax,
     softmax_loss,
 )
+from steepest.core.moments import shift_tile
 
 
 @kernel(allocates=False)
@@ -44,11 +45,7 @@ def dense_pass(
         rows = stop - first if stop - first < size else size
         height, length = (n, rows) if by_rows else (rows, n)
         if len(tile):
-            for line in range(length):
-                source = values[(first + line) * stride if by_rows else line * stride + first :]
-                target = tile[line * height :]
-                for cell in range(height):
-                    target[cell] = source[cell] - shift[cell if by_rows else line]
+            shift_tile(values, stride, by_rows, shift, first, rows, tile)
             x, step = tile.ctypes.data, height
         else:
             x, step = values[first * stride if by_rows else first :].ctypes.data, stride
@@ -155,26 +152,3 @@ def _total(values: np.ndarray, count: int) -> float:
     for i in range(count):
         total += values[i]
     return total
-
-
-@kernel(allocates=False)
-def sparse_products(
-    data: np.ndarray,
-    indices: np.ndarray,
-    row_starts: np.ndarray,
-    weights: np.ndarray,
-    totals: np.ndarray,
-    squares: np.ndarray,
-    products: np.ndarray,
-) -> None:
-    """Add Σw·x to ``totals``, Σw·x² to ``squares``, and Σw·xx' above the diagonal to
-    ``products``, unless that is empty.
-    """
-    for i in range(len(weights)):
-        for cell in range(row_starts[i], row_starts[i + 1]):
-            column, weighted = indices[cell], weights[i] * data[cell]
-            totals[column] += weighted
-            squares[column] += weighted * data[cell]
-            if len(products):
-                for later in range(cell + np.uint64(1), row_starts[i + 1]):
-                    products[column, indices[later]] += weighted * data[later]

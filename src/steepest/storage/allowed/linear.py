@@ -1,5 +1,11 @@
 """Linear models, and the transformers that go before them."""
 
-from steepest.linear import EngineeredFeatures, LinearRegression, LogisticRegression, MeanNormalizer
+from steepest.linear import (
+    EngineeredFeatures,
+    LinearRegression,
+    LogisticRegression,
+    MeanNormalizer,
+    Ridge,
+)
 
-CLASSES = (EngineeredFeatures, LinearRegression, LogisticRegression, MeanNormalizer)
+CLASSES = (EngineeredFeatures, LinearRegression, LogisticRegression, MeanNormalizer, Ridge)
