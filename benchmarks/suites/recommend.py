@@ -1,5 +1,6 @@
 """Recommenders beside Surprise, implicit and faiss, for quality, speed and memory."""
 
+import tempfile
 import time
 from functools import cache, partial
 
@@ -8,6 +9,7 @@ import polars as pl
 import scipy.sparse
 from threadpoolctl import threadpool_limits
 
+import steepest
 from benchmarks import recommend_shapes
 from benchmarks.harness import DATA, OURS, THREADS, duration, extra_memory, race, ratio_row
 from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
@@ -204,6 +206,13 @@ def one_user(kind: str):
     start = time.perf_counter()
     stage = TwoStage(model, approximate=True)
     building = time.perf_counter() - start
+    with tempfile.TemporaryDirectory() as folder:
+        steepest.save(stage, f"{folder}/stages")
+        start = time.perf_counter()
+        stage = steepest.load(f"{folder}/stages")
+        stage.recommend(model.user_ids_[0])
+        loading = time.perf_counter() - start
+    model = stage.model
     rows = np.arange(0, len(model.user_ids_), len(model.user_ids_) // 300)
     users, x, w = model.user_ids_[rows].tolist(), model.item_factors_, model.user_factors_
     exact = model.recommend(users)
@@ -224,6 +233,7 @@ def one_user(kind: str):
         "Ratio to faster": f"{exact_time / each['two stages']:.3g}x",
         "Top 10 found": f"{found:.1%}",
         "Building": duration(building),
+        "Loading, to the first list": duration(loading),
     }
 
 
@@ -238,7 +248,13 @@ def two_towers(kind: str):
     start = time.perf_counter()
     model = TwoTower().fit(train, item_features=movies())
     seconds, scores = time.perf_counter() - start, evaluate(model, test)
-    yield {
+    among = {}
+    if kind == "unrated":
+        lists = model.recommend(only=unrated)
+        hits = lists.join(test, on=["user", "item"]).height / lists.height
+        chance = test.height / len(model.user_ids_) / len(unrated)
+        among = {"Listed unrated items that the user rated; by chance": f"{hits:.1%}; {chance:.1%}"}
+    yield among | {
         "Held out": "a fifth of the items" if kind == "unrated" else "a fifth of the ratings",
         "TwoTower RMSE": f"{scores['model']['rmse']:.4f}",
         "User's mean": f"{scores['user mean']['rmse']:.4f}",

@@ -114,6 +114,15 @@ def test_any_scale_and_any_ids_give_the_same_model(world):
     np.testing.assert_allclose((predicted + 900) / 250, expected, atol=0.01)
 
 
+def test_ratings_may_come_as_y_and_text_ids_untidy():
+    frame = film_ratings().with_columns(pl.col("user").cast(pl.String) + "th")
+    expected = CollaborativeFilter().fit(frame).predict(["0th", "3th", "new"], 2)
+    model = CollaborativeFilter().fit(frame.drop("rating"), frame["rating"].to_pandas())
+    np.testing.assert_array_equal(model.predict(["0th", " 3th ", "other"], 2), expected)
+    with pytest.raises(SteepestError, match="missing in row 2"):
+        model.predict(["0th", " "], 2)
+
+
 def test_threads_do_not_change_a_large_fit():
     matrix = scipy.sparse.random_array((5000, 300), density=0.04, rng=0)
     settings = {"regularization": 1.0, "confidence": 5.0, "max_iter": 2}

@@ -73,6 +73,7 @@ def test_filters(model):
 def test_text_and_numbers_are_the_same_id(model):
     assert model.recommend("1").equals(model.recommend(1))
     assert model.recommend([1.0]).equals(model.recommend(np.array([1], np.uint8)))
+    assert model.predict([" 1", "1.0"], "101").tolist() == [*model.predict([1, 1], 101)]
     assert model.predict(["1"], ["101"]) == model.predict([1], [101])
 
 
@@ -92,6 +93,7 @@ def test_a_new_user_is_placed_without_retraining(model):
     assert not {*lists["item"]} & {*liked}
     assert {*lists["because"]} <= {*liked}
     assert model.recommend().equals(before)
+    assert model.recommend(history=history_of(model, "Ada", [])).equals(before)
 
 
 def test_a_known_history_gives_the_known_user(model, world):
@@ -194,6 +196,16 @@ def test_towers_score_items_that_nobody_rated(world):
     truth = 2 + 2.2 * (users % 3 == items % 3)
     errors = model.predict(users, items) - truth
     assert np.mean(errors**2) < 0.35 * np.mean((model.predict(users, "new") - truth) ** 2)
+    for by in ("blend", "rating"):
+        mixed, rated = (
+            model.recommend(range(30), 5, by=by, unrated=2, exclude=[190]),
+            model.recommend(range(30), 3, by=by, only=range(100, 190)),
+        )
+        assert mixed.filter(pl.col("rank") <= 3).equals(rated)
+        last = mixed.filter(pl.col("rank") > 3)
+        assert (last["item"] > 190).sum() == 60
+        assert (last["item"] % 3 == last["user"] % 3).mean() > 0.8
+    assert model.recommend(0, 3, unrated=2, only=[190, *range(100, 150)])["item"][2] == 190
     lists = model.recommend([150, 151, 152], 5)  # Known by their features alone.
     assert not lists["fallback"].any()
     assert (lists["item"] % 3 == lists["user"] % 3).mean() > 0.8

@@ -85,6 +85,7 @@ def test_items_are_found_by_name(films, run):
     assert "Did you mean 'Alien (1979)'" in run("similar", films, "Alein (1979)", status=2)
     assert "fits 86 items" in run("similar", films, "Film", status=2)
     assert "ITEM=RATING" in run("user", films, "--rated", "Alien", status=2)
+    assert "from 1 to 5" in run("user", films, "--rated", "matrix=50", status=2)
     assert "Name the users" in run("user", films, status=2)
 
 
@@ -175,6 +176,7 @@ def test_a_pivot_and_a_bare_matrix_with_counts_are_the_long_table(world, tmp_pat
         pivot.to_csv(tmp_path / "f.csv", index_label=index_label)
         read = read_events(tmp_path / "f.csv", Columns()).frame.cast(dict(long.schema))
         assert {*read.rows()} == {*long.rows()}
+    assert {*read_events(pivot, Columns()).frame.cast(dict(long.schema)).rows()} == {*long.rows()}
     pivot.insert(0, "count", pivot.count(axis=1))
     pivot.fillna(99).to_csv(tmp_path / "f.csv", index=False, header=False)
     read = read_events(tmp_path / "f.csv", Columns()).frame

@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import steepest
 from steepest import SteepestError
 from steepest.recommend import CollaborativeFilter, TwoStage
 from steepest.recommend.features import FeatureTable
@@ -55,7 +56,7 @@ def test_the_experiment_trades_quality_for_candidates(model, world):
     assert len(experiment.plot("ndcg").axes[0].texts) == 4
 
 
-def test_the_approximate_index_finds_the_exact_top_ten():
+def test_the_approximate_index_finds_the_exact_top_ten(tmp_path):
     pytest.importorskip("faiss")
     rng = np.random.default_rng(0)
     users = rng.integers(600, size=30_000)
@@ -63,8 +64,16 @@ def test_the_approximate_index_finds_the_exact_top_ten():
     model = CollaborativeFilter("implicit", 50, regularization=3.0, confidence=5.0, max_iter=3)
     stage = TwoStage(model.fit(frame), 100, approximate=True)
     exact = model.recommend()
-    assert stage.cells_ < 16
+    assert stage.cells_ < len(stage.list_cells_.centres) / 2
     assert stage.recommend().join(exact, on=["user", "item"]).height > 0.95 * exact.height
+    steepest.save(stage, tmp_path / "m.steepest")
+    assert steepest.load(tmp_path / "m.steepest").recommend().equals(stage.recommend())
+    stage.list_cells_.labels[0] = 30_000
+    steepest.save(stage, tmp_path / "m.steepest")
+    with pytest.raises(SteepestError, match="does not fit"):
+        steepest.load(tmp_path / "m.steepest")
+    near = TwoStage(model, 30, sources="neighbours", approximate=True).recommend(range(20))
+    assert (near["item"] % 20 == near["user"] % 20).mean() > 0.9
 
 
 @pytest.mark.parametrize(

@@ -145,6 +145,9 @@ def for_users(
     by: Annotated[
         str, option("blend|rating", "Rank by interest and rating (default), or by rating alone.")
     ] = "blend",
+    unrated: Annotated[
+        int, option("N", "Give N places to items that nobody has rated. Default: 0.", min=0)
+    ] = 0,
     candidates: Annotated[
         int | None, option("N", "Retrieve this many items, and rank only those.", min=1)
     ] = None,
@@ -191,6 +194,7 @@ def for_users(
                     f"Note: {unknown:,} rows of {history} have items that the model does not know."
                 )
         options = {**_filters(model, only, exclude), "history": events, "explain": True}
+        options["unrated"] = unrated
         if candidates or approximate:
             stages = TwoStage(model, candidates or 200, approximate=approximate)
         if stages and by == "blend":

@@ -2,90 +2,129 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from steepest.core.errors import require_extra
+from steepest.core.errors import SteepestError, require_extra
 from steepest.core.nearest import ItemIndex
 from steepest.core.threads import row_blocks
+from steepest.recommend.sides import Side
 
 FEWEST_ITEMS = 4000  # Fewer cannot train the index, and need none.
-_ITEMS_PER_CELL = 1000
 _ITEMS_PER_OUTERMOST = 100
+_BLOCK = 65_536
+
+
+@contextlib.contextmanager
+def _faiss_on_one_thread() -> Iterator[Any]:
+    """OpenMP's threads would hang a forked child. The setting is this thread's own."""
+    require_extra("index", "Approximate search", "faiss")
+    import faiss
+
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield faiss
+    finally:
+        faiss.omp_set_num_threads(before)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """All that is slow to find, as plain arrays: a model file never holds faiss's own format.
+
+    Items and queries are mapped to a space that is stretched where queries vary, so that the items
+    of a k-means cell get similar scores. The last row of each map is for the bias.
+    """
+
+    for_items: np.ndarray
+    for_queries: np.ndarray
+    centres: np.ndarray
+    labels: np.ndarray  # each item's cell; -1 for the outermost, which are always scored
+
+    @classmethod
+    def fit(cls, items: Side, queries: np.ndarray, rng: np.random.Generator) -> Self:
+        """``queries`` is a sample of those to come."""
+        queries = np.column_stack([queries, np.ones(len(queries))])
+        variances, axes = np.linalg.eigh(queries.T @ queries / len(queries))
+        stretch = np.sqrt(variances + 1e-3 * np.median(variances) + 1e-9 * variances.max())
+        largest = max(items.vectors.max(), -items.vectors.min(), np.abs(items.bias).max())
+        shrink = float(largest * stretch.max()) or 1  # 16-bit floats end at 65,504.
+        for_items = (axes * stretch / shrink).astype(np.float32)
+
+        size, blocks = len(items.bias), row_blocks(len(items.bias), _BLOCK)
+        centre = _mapped(items, slice(None, None, 16), for_items).mean(axis=0)
+        reach = np.concatenate(
+            [np.linalg.norm(_mapped(items, one, for_items) - centre, axis=1) for one in blocks]
+        )
+        # The items furthest out top many lists, and no cell's centre speaks for them.
+        outermost = np.argsort(-reach, kind="stable")[: size // _ITEMS_PER_OUTERMOST]
+        # Cells are finer where items reach further, since those near the centre seldom win.
+        chances = reach.astype(np.float64) ** 2 + 1e-30
+        chances[outermost] = 0
+        count = min(int(4 * size**0.5), 8192)
+        sample = _mapped(items, rng.choice(size, 24 * count, p=chances / chances.sum()), for_items)
+        with _faiss_on_one_thread() as faiss:
+            clusters = faiss.Kmeans(len(stretch), count, niter=6, min_points_per_centroid=1)
+            clusters.train(sample)
+        centres, index = clusters.centroids, ItemIndex(clusters.centroids, metric="distance")
+        labels = np.concatenate(
+            [index.best(_mapped(items, one, for_items), 1).items[:, 0] for one in blocks]
+        )
+        labels[outermost] = -1
+        return cls(for_items, (axes / stretch).astype(np.float32), centres, labels.astype(np.int16))
+
+    def _check_loaded(self) -> None:
+        count, width = self.centres.shape
+        if not (
+            self.for_items.shape == self.for_queries.shape == (width, width)
+            and (self.labels.dtype, self.labels.ndim) == (np.int16, 1)
+            and self.labels.max() < count
+        ):
+            raise SteepestError("its index does not fit its cells")
+
+
+def _mapped(items: Side, rows: np.ndarray | slice, mapping: np.ndarray) -> np.ndarray:
+    return items.vectors[rows] @ mapping[:-1] + items.bias[rows, None] * mapping[-1]
 
 
 class ApproximateIndex:
-    """Items in k-means cells, as 16-bit floats. A search scans the most promising cells.
+    """The items of each cell, as 16-bit floats. A search scans the most promising cells.
 
-    ``queries`` is a sample of those to come. The space is stretched where they vary, so that the
-    items of a cell get similar scores. Product codes would be quicker to scan, but cannot tell
-    the best of many similar items apart, however many cells are scanned.
+    Product codes would be quicker to scan, but cannot tell the best of many similar items apart.
     """
 
-    def __init__(
-        self, items: np.ndarray, bias: np.ndarray, queries: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        require_extra("index", "Approximate search", "faiss")
-        import faiss
-
-        self.faiss = faiss
-        queries = np.column_stack([queries, np.ones(len(queries))])  # The 1 meets the bias.
-        variances, axes = np.linalg.eigh(queries.T @ queries / len(queries))
-        stretch = np.sqrt(variances + 1e-3 * np.median(variances) + 1e-9 * variances.max())
-        width = -(-len(stretch) // 16) * 16  # faiss has vector code for whole groups only.
-        padding = ((0, 0), (0, width - len(stretch)))
-        for_items = np.pad(axes * stretch, padding).astype(np.float32)
-        self.for_queries = np.pad(axes / stretch, padding).astype(np.float32)
-
-        largest = max(items.max(), -items.min(), np.abs(bias).max())
-        for_items /= float(largest * stretch.max()) or 1  # 16-bit floats end at 65,504.
-
-        def placed(rows: np.ndarray | slice) -> np.ndarray:
-            return items[rows] @ for_items[:-1] + bias[rows, None] * for_items[-1]
-
-        self.cells = int(np.clip(len(items) // _ITEMS_PER_CELL, 16, 4096))
-        blocks = row_blocks(len(items), 65_536)
-        centre = placed(slice(None, None, 16)).mean(axis=0)
-        reach = np.concatenate([np.linalg.norm(placed(one) - centre, axis=1) for one in blocks])
-        # The items furthest out top many lists, and no cell's centre speaks for them.
-        self.outermost = np.argsort(-reach, kind="stable")[: len(items) // _ITEMS_PER_OUTERMOST]
-        self.exact = ItemIndex(placed(self.outermost))
-        is_inner = np.ones(len(items), bool)
-        is_inner[self.outermost] = False
-        # Cells are finer where items reach further, since those near the centre seldom win.
-        chances = (reach.astype(np.float64) ** 2 + 1e-30) * is_inner
-        draws = max(48 * self.cells, 10_000)
-        sample = placed(rng.choice(len(items), draws, p=chances / chances.sum()))
-        self.centres = faiss.IndexFlatL2(width)
-        halves, by_product = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
-        self.index = faiss.IndexIVFScalarQuantizer(
-            self.centres, width, self.cells, halves, by_product, False
+    def __init__(self, cells: Cells, items: Side) -> None:
+        self.cells = len(cells.centres)
+        padding = ((0, 0), (0, -len(cells.for_items) % 16))  # faiss has vector code for sixteens.
+        for_items, self.for_queries, centres = (
+            np.pad(one, padding) for one in (cells.for_items, cells.for_queries, cells.centres)
         )
-        self.index.cp.spherical = False
-        with self._one_thread():
-            self.index.train(sample)
-            for block in blocks:
-                rows = block.start + np.flatnonzero(is_inner[block])
-                self.index.add_with_ids(placed(rows), rows)
-        # Items belong to the nearest centre, but a query wants the centres that score highest.
-        self.centres.metric_type = faiss.METRIC_INNER_PRODUCT
+        self.outermost = np.flatnonzero(cells.labels < 0)
+        self.exact = ItemIndex(_mapped(items, self.outermost, for_items))
+        with _faiss_on_one_thread() as faiss:
+            from faiss.contrib.ivf_tools import add_preassigned
 
-    @contextlib.contextmanager
-    def _one_thread(self) -> Iterator[None]:
-        """OpenMP's threads would hang a forked child. The setting is this thread's own."""
-        before = self.faiss.omp_get_max_threads()
-        self.faiss.omp_set_num_threads(1)
-        try:
-            yield
-        finally:
-            self.faiss.omp_set_num_threads(before)
+            self.centres = faiss.IndexFlatIP(centres.shape[1])
+            self.centres.add(centres)
+            halves, by_product = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
+            self.index = faiss.IndexIVFScalarQuantizer(
+                self.centres, centres.shape[1], self.cells, halves, by_product, False
+            )
+            self.index.is_trained = True  # Halving floats takes no training.
+            for block in row_blocks(len(cells.labels), _BLOCK):
+                rows = block.start + np.flatnonzero(cells.labels[block] >= 0)
+                labels = cells.labels[rows].astype(np.int64)
+                add_preassigned(self.index, _mapped(items, rows, for_items), labels, rows)
 
     def best(self, query: np.ndarray, k: int, cells: int) -> np.ndarray:
         """At most ``k`` items from the best ``cells`` cells, and the outermost, best first."""
         placed = query[None] @ self.for_queries[:-1] + self.for_queries[-1]
-        settings = self.faiss.SearchParametersIVF()
-        settings.nprobe = cells
-        with self._one_thread():
+        with _faiss_on_one_thread() as faiss:
+            settings = faiss.SearchParametersIVF()
+            settings.nprobe = cells
             scores, found = self.index.search(placed, k, params=settings)
         outer = self.exact.best(placed, k)
         items = np.append(found, self.outermost[outer.items])

@@ -1,6 +1,7 @@
 """The interface that all recommenders share: predictions, lists and similar items."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from steepest.core.threads import row_blocks
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.events import FEEDBACKS, Events, Scale
 from steepest.recommend.ids import Ids, id_series
-from steepest.recommend.log import read_log
+from steepest.recommend.log import read_history
 from steepest.recommend.sides import (
     Catalogue,
     Items,
@@ -128,6 +129,7 @@ class Recommender(BaseEstimator):
         exclude: Any = None,
         history: Any = None,
         by: str = "blend",
+        unrated: int = 0,
         explain: bool = False,
     ) -> pl.DataFrame:
         """The best ``n`` items that each user has not met: user, rank, item, score, fallback.
@@ -144,11 +146,16 @@ class Recommender(BaseEstimator):
             for this call alone, and nothing is retrained.
         by : "blend" or "rating"
             The default blends interest with the predicted rating. "rating" ranks by ``predict``.
+        unrated
+            Give this many of each list's places, the last, to items that have features but no
+            events. They seldom outrank the items that people are known to choose.
         explain
             Add ``because``: the item most like the recommended one among those that the user liked.
         """
+        self._check_fitted()
         check_choice("by", by, ("blend", "rating"))
-        return self._lists(users, n, only, exclude, history, explain, self.search, by == "rating")
+        search = None if by == "rating" and self.scale_.feedback != "implicit" else self.search
+        return self._lists(users, n, only, exclude, history, unrated, explain, search)
 
     def search(self, request: Request) -> Best:
         """The exact best items. Scores exist for a block of users and items at a time."""
@@ -166,12 +173,18 @@ class Recommender(BaseEstimator):
         only: Any,
         exclude: Any,
         history: Any,
+        unrated: int,
         explain: bool,
-        search: Callable[[Request], Best],
-        by_rating: bool = False,
+        search: Callable[[Request], Best] | None,
     ) -> pl.DataFrame:
-        self._check_fitted()
-        log = None if history is None else read_log(history, self.scale_.feedback)
+        """Without a ``search``, by the predicted rating."""
+        check_number("unrated", unrated, 0, whole=True)
+        if unrated and not self.users_.unrated.any():
+            raise SteepestError(
+                "Every item that the model knows has been rated. Fit a two-tower model with a "
+                "table of items that has the new ones too."
+            )
+        log = read_history(history, self.scale_.feedback)
         if users is None:
             asked = self.users_.ids if log is None else log.users
             codes = np.arange(len(asked))
@@ -184,11 +197,17 @@ class Recommender(BaseEstimator):
         reasons = np.empty(items.shape if explain else 0, np.int32)
         for block in row_blocks(len(rows), _USERS_PER_BLOCK):
             seen = people.history.of_rows(rows[block])
-            if by_rating and people.rating is not None:
-                best = self._best_rated(people.rating, rows[block], seen, n, allowed)
+            best = (
+                partial(self._best_rated, people.rating, rows[block], seen)
+                if search is None and people.rating
+                else partial(self._best_blended, people, rows[block], seen, search or self.search)
+            )
+            if unrated:
+                is_new, mask = self.users_.unrated, True if allowed is None else allowed
+                new = best(min(unrated, n), mask & is_new)
+                items[block], scores[block] = _ending_in(new, best(n, mask & ~is_new))
             else:
-                best = self._best_blended(people, rows[block], seen, n, allowed, search)
-            items[block], scores[block] = best
+                items[block], scores[block] = best(n, allowed)
             if explain:
                 reasons[block] = self._reasons(items[block], seen)
         line, place = np.nonzero(items >= 0)
@@ -210,9 +229,9 @@ class Recommender(BaseEstimator):
         people: Users,
         rows: np.ndarray,
         seen: Events,
+        search: Callable[[Request], Best],
         n: int,
         allowed: np.ndarray | None,
-        search: Callable[[Request], Best],
     ) -> tuple[np.ndarray, np.ndarray]:
         known = np.flatnonzero(rows >= 0)
         picked, seen = rows[known], seen if len(known) == len(rows) else seen.of_rows(known)
@@ -273,10 +292,10 @@ class Recommender(BaseEstimator):
     def _people(self, asked: Ids, history: Any) -> tuple[Users, np.ndarray]:
         """Users, and the row there of each one asked for; -1 for one of whom nothing is known."""
         stored, rows = self.users_, self.users_.ids.find(asked)
-        if history is None or not len(asked):
-            return stored, rows
         feedback = self.scale_.feedback
-        new = read_log(history, feedback).within(asked, self.items_.ids)
+        if (log := read_history(history, feedback)) is None or not len(asked):
+            return stored, rows
+        new = log.within(asked, self.items_.ids)
         events = stored.history.of_rows(rows).followed_by(new, feedback)
         changed = np.flatnonzero(new.counts)
         sides = stored.interest.take(rows), stored.rating and stored.rating.take(rows)
@@ -356,3 +375,13 @@ class Recommender(BaseEstimator):
             if mine and theirs:
                 mine.check(shape[0])
                 theirs.check(shape[1], like=mine)
+
+
+def _ending_in(new: tuple, usual: tuple) -> tuple[np.ndarray, np.ndarray]:
+    """The ``usual`` items and scores, with the ``new`` ones in the last places."""
+    n = usual[0].shape[1]
+    room = n - (new[0] >= 0).sum(axis=1, keepdims=True)
+    items = np.hstack([np.where(np.arange(n) < room, usual[0], -1), new[0]])
+    order = np.argsort(items < 0, axis=1, kind="stable")[:, :n]
+    scores = np.hstack([usual[1], new[1]])
+    return np.take_along_axis(items, order, 1), np.take_along_axis(scores, order, 1)

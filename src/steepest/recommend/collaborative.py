@@ -117,7 +117,7 @@ class CollaborativeFilter(Recommender):
     def fit(
         self,
         frame: Any,
-        y: None = None,
+        y: Any = None,
         *,
         item_features: Any = None,
         user_features: Any = None,
@@ -125,14 +125,15 @@ class CollaborativeFilter(Recommender):
     ) -> Self:
         """Learn from ``user``, ``item``, ``rating`` (unless implicit) and, if any, ``timestamp``.
 
-        ``frame`` may also be a path or a sparse matrix. With ``item_features``, a table with an
-        ``item`` column, x is those features, and only the users' side is learned.
+        ``frame`` may also be a path or a sparse matrix, and ``y`` the ratings. With
+        ``item_features``, a table with an ``item`` column, x is those features, and only the
+        users' side is learned.
         """
         self._check_parameters()
         if user_features is not None:
             raise SteepestError("CollaborativeFilter learns no user features. Use TwoTower.")
         report = on_progress or (lambda fraction, text: None)
-        log = read_log(frame, self.feedback)
+        log = read_log(frame, self.feedback, y)
         item_ids, features = log.items, None
         if item_features is not None:
             table = FeatureTable.read(item_features, "item", log.items)

@@ -79,11 +79,10 @@ class Deriver:
         if scale.feedback != "implicit":
             shift = _shrunk_mean(events.column_sums() - counts * scale.mean, counts, scale)
         features = _joined(content, audience, _activity(counts), shift / score_unit(scale))
-        return Inputs(features, (_start(scale) + shift).astype(np.float32), self.log_shares(events))
-
-    def log_shares(self, events: Events) -> np.ndarray:
-        liking = self.scale.liking(events).column_sums()
-        return np.log((liking + 0.5) / self.total_liking).astype(np.float32)
+        log_shares = np.log((scale.liking(events).column_sums() + 0.5) / self.total_liking)
+        return Inputs(
+            features, *(one.astype(np.float32) for one in (_start(scale) + shift, log_shares))
+        )
 
     def users(
         self, events: Events, own: np.ndarray, summaries: np.ndarray, item_bias: np.ndarray
@@ -140,13 +139,11 @@ class InputSource:
         """From the ``usable`` events, less all those of a few items and of a few users.
 
         Otherwise the only items without events would be obscure ones, and a new item need not be.
+        This way the towers learn from its features how popular it is likely to be.
         """
         train = self.train
         users, items = (rng.random(size) >= _HIDDEN_SHARE for size in train.shape)
         shown = usable & items[train.others]
         if self.own.shape[1]:
             shown &= users.repeat(train.counts)
-        of_users, of_items, _ = self.given(train.kept(shown))
-        return of_users, of_items._replace(
-            interest_bias=self.deriver.log_shares(train.kept(usable))
-        )
+        return self.given(train.kept(shown))[:2]

@@ -54,8 +54,18 @@ def cells_of(source: Any, wanted: tuple[str, ...] = ()) -> pl.DataFrame:
     return read_source(source, ReadOptions(), None, (), True).cells
 
 
-def read_log(source: Any, feedback: str) -> Log:
-    """``source`` is a frame, a path, or a sparse matrix with a row for each user."""
+def read_history(source: Any, feedback: str) -> Log | None:
+    """As ``read_log``, but that there may be no events."""
+    if source is None or (hasattr(source, "columns") and not len(source)):
+        return None
+    return read_log(source, feedback)
+
+
+def read_log(source: Any, feedback: str, ratings: Any = None) -> Log:
+    """``source`` is a frame, a path, or a sparse matrix with a row for each user.
+
+    ``ratings`` stand in for the column ``rating``, as scikit-learn's ``y``.
+    """
     if isinstance(source, Log):
         return source
     if scipy.sparse.issparse(source):
@@ -63,6 +73,11 @@ def read_log(source: Any, feedback: str) -> Log:
         source = {"user": entries.row, "item": entries.col, "rating": entries.data}
         source = pl.DataFrame(source)
     frame = cells_of(source, COLUMNS)
+    if ratings is not None:
+        if np.shape(ratings) != (frame.height,):
+            raise SteepestError(f"y must hold a rating for each of the {frame.height:,} rows.")
+        given = pl.Series("rating", np.asarray(ratings).tolist(), strict=False)
+        frame = pl.DataFrame([*(one for one in frame if one.name != "rating"), given])
     needed = COLUMNS[: 2 if feedback == "implicit" else 3]
     if absent := [name for name in needed if name not in frame.columns]:
         remedy = ', or use feedback="implicit" for clicks' if absent == ["rating"] else ""

@@ -1,6 +1,5 @@
 """Two stages for large catalogues: retrieve a few candidates, then rank them with the model."""
 
-import copy
 import time
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,13 +11,13 @@ import polars as pl
 from steepest.core.errors import SteepestError, require_extra
 from steepest.core.nearest import Best
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.approximate import FEWEST_ITEMS, ApproximateIndex
+from steepest.recommend.approximate import FEWEST_ITEMS, ApproximateIndex, Cells
 from steepest.recommend.base import Recommender, Request
 from steepest.recommend.events import Events
 from steepest.recommend.features import FeatureTable
 from steepest.recommend.log import Log, read_log
 from steepest.recommend.metrics import ndcg, recall, relevant
-from steepest.recommend.sides import blended
+from steepest.recommend.sides import Side, blended
 from steepest.report import Lines
 from steepest.report.retrieval import retrieval_chart
 
@@ -62,6 +61,12 @@ class TwoStage:
         Search vectors with faiss (the ``index`` extra), and not exactly.
     recall : float
         The share of the exact top 10 that the index is set to find, on a sample of the users.
+
+    Attributes
+    ----------
+    cells_, recall_ : with an index, the cells that a search scans, and the share that it finds.
+
+    ``steepest.save`` keeps it with its model and its index.
     """
 
     def __init__(
@@ -95,9 +100,8 @@ class TwoStage:
             check_choice("sources", source, SOURCES)
         if "categories" in self.sources and not self.categories:
             raise SteepestError('The source "categories" needs a table of them: give categories=.')
-        self._neighbours_of: dict[int, np.ndarray] = {}
-        self._user_index: ApproximateIndex | None = None
-        self._item_index: ApproximateIndex | None = None
+        self.list_cells_: Cells | None = None
+        self.similar_cells_: Cells | None = None
         if approximate and len(self.items.ids) >= FEWEST_ITEMS:
             self._build_indexes(recall, np.random.default_rng(random_state))
 
@@ -107,21 +111,50 @@ class TwoStage:
         queries = blended(users.interest.take(rows), users.rating and users.rating.take(rows))[0]
         if "neighbours" in self.sources:
             vectors = self.items.for_similarity
-            lengths = np.einsum("ij,ij->i", vectors, vectors)
             sample = vectors[:: len(vectors) // 5000 + 1]
-            self._item_index = ApproximateIndex(vectors, -0.5 * lengths, sample, rng)
+            self.similar_cells_ = Cells.fit(self._by_distance(), sample, rng)
         if "index" not in self.sources:
             return
-        self._user_index = ApproximateIndex(*self.items.for_lists, queries, rng)
+        self.list_cells_ = Cells.fit(self.items.for_lists, queries, rng)
+        most = len(self.list_cells_.centres)
         rows = rows[:_CALIBRATION_USERS]
         request = Request(queries[: len(rows)], users.history.of_rows(rows), 10, None)
         exact, self.cells_ = self.model.search(request).items, 1
         while True:
             found = self.search(request).items
             self.recall_ = float((exact[:, :, None] == found[:, None]).any(axis=2).mean())
-            if self.recall_ >= recall or self.cells_ == self._user_index.cells:
+            if self.recall_ >= recall or self.cells_ == most:
                 return
-            self.cells_ = min(int(1.3 * self.cells_) + 1, self._user_index.cells)
+            self.cells_ = min(int(1.3 * self.cells_) + 1, most)
+
+    def _by_distance(self) -> Side:
+        vectors = self.items.for_similarity
+        return Side(vectors, -0.5 * np.einsum("ij,ij->i", vectors, vectors))
+
+    @cached_property
+    def _user_index(self) -> ApproximateIndex | None:
+        cells = self.list_cells_
+        return ApproximateIndex(cells, self.items.for_lists) if cells else None
+
+    @cached_property
+    def _item_index(self) -> ApproximateIndex | None:
+        cells = self.similar_cells_
+        return ApproximateIndex(cells, self._by_distance()) if cells else None
+
+    @cached_property
+    def _neighbours_of(self) -> dict[int, np.ndarray]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def _check_loaded(self) -> None:
+        sizes = {len(one.labels) for one in (self.list_cells_, self.similar_cells_) if one}
+        if self.items is not self.model.items_ or sizes - {len(self.items.ids)}:
+            raise SteepestError("its index does not fit its model")
+
+    def describe(self) -> dict[str, Any]:
+        return self.model.describe() | {"candidates": self.candidates, "sources": self.sources}
 
     def recommend(
         self,
@@ -131,6 +164,7 @@ class TwoStage:
         only: Any = None,
         exclude: Any = None,
         history: Any = None,
+        unrated: int = 0,
         explain: bool = False,
     ) -> pl.DataFrame:
         """As the model's ``recommend``. A user left with too few candidates gets exact search."""
@@ -138,7 +172,7 @@ class TwoStage:
             raise SteepestError(
                 "The model has changed since this TwoStage was made. Make it again."
             )
-        return self.model._lists(users, n, only, exclude, history, explain, self.search)
+        return self.model._lists(users, n, only, exclude, history, unrated, explain, self.search)
 
     def search(self, request: Request) -> Best:
         vectors, seen, n, allowed = request
@@ -282,7 +316,10 @@ class TwoStage:
 
         size, results = len(self.items.ids), {}
         for count in sorted({int(count) for count in candidates if n <= count < size}):
-            stage = copy.copy(self)
+            stage = object.__new__(TwoStage)
+            vars(stage).update(
+                vars(self), _user_index=self._user_index, _item_index=self._item_index
+            )
             stage.candidates, stage._neighbours_of = count, {}
             results[count] = run(stage.search)
         exact = (results.setdefault(size, run(model.search)))[0]

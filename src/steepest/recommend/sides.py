@@ -88,6 +88,11 @@ class Users(Frozen):
     def sums(self) -> np.ndarray:
         return self.history.row_sums()
 
+    @cached_property
+    def unrated(self) -> np.ndarray:
+        """A mask of the items that nobody has met."""
+        return self.history.with_values(None).column_sums() == 0
+
 
 @dataclass(frozen=True)
 class Items(Frozen):

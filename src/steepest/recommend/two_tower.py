@@ -79,7 +79,7 @@ class TwoTower(Recommender):
     def fit(
         self,
         frame: Any,
-        y: None = None,
+        y: Any = None,
         *,
         item_features: Any = None,
         user_features: Any = None,
@@ -97,7 +97,7 @@ class TwoTower(Recommender):
         check_number("batch_size", self.batch_size, 2, 16_384, whole=True)
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("n_iter_no_change", self.n_iter_no_change, 1, whole=True)
-        log = read_log(frame, self.feedback)
+        log = read_log(frame, self.feedback, y)
         user_ids, user_encoder, own = _described(user_features, "user", log.users)
         item_ids, item_encoder, content = _described(item_features, "item", log.items)
         events = log.within(user_ids, item_ids)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
@@ -33,7 +34,7 @@ def load_recommender(path: Any) -> tuple[Recommender, TwoStage | None]:
 
 
 def _words(title: str) -> list[str]:
-    return sorted(re.findall(r"\w+", title.casefold()))
+    return sorted(word for word in re.findall(r"\w+", title.casefold()) if word != "the")
 
 
 def find_item(model: Recommender, name: str) -> Any:
@@ -76,6 +77,11 @@ def rated_history(model: Recommender, user: str, pairs: Sequence[str]) -> pl.Dat
             raise SteepestError(f"--rated takes ITEM=RATING, with a number; got {pair!r}.")
         items.append(find_item(model, parts[1] if parts else pair))
         values.append(float(parts[2]) if parts else 1.0)
+        if scale.feedback == "ratings" and not scale.low <= np.float32(values[-1]) <= scale.high:
+            raise SteepestError(
+                f"--rated {pair!r} is off the model's scale. Rate from {scale.low:g} to "
+                f"{scale.high:g}."
+            )
     return pl.DataFrame({"user": [user] * len(items), "item": items, "rating": values})
 
 

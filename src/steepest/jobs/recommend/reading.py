@@ -125,7 +125,7 @@ def read_events(
 
     ``wide`` says that the table is a matrix with a row for each of the "users" or the "items".
     """
-    options = options or ReadOptions()
+    options, source = options or ReadOptions(), _with_index(source)
     table = load_table(source, options=options, use=(), echo=False)
     if wide or not (given.rating or given.time or (given.user and given.item)):
         side = wide or ("items" if given.item else "users" if given.user else None)
@@ -164,6 +164,15 @@ def read_events(
             notes.append(Note("missing-rating", (columns.rating,), message))
     notes = [note for note in notes if note.code not in ("id-column", "constant-column")]
     return EventFile(frame, feedback or "implicit", columns, table.frame.height, notes)
+
+
+def _with_index(source: Any) -> Any:
+    """A pandas pivot keeps the ids of its rows in its index."""
+    if not hasattr(source, "iloc") or any(name in source.columns for name in source.index.names):
+        return source
+    if all(source.index.names):
+        return source.reset_index()
+    return source if source.index.dtype.kind == "i" else source.rename_axis("id").reset_index()
 
 
 def _read_matrix(

@@ -77,10 +77,12 @@ def _score_blocks(scores: dict[str, dict[str, float]], split: dict[str, Any]) ->
     blocks: list[Block] = []
     error = next((name for name in ("log_loss", "rmse") if name in own), None)
     judged = "ndcg_liked" if "ndcg_liked" in own else "ndcg"
+    shown = [error, judged, *["recall"] * (judged == "ndcg"), "coverage"]
     stats = [
         Stat(_HEADINGS[name], str(_cell(name, own[name])), f"{rival}: {_cell(name, value)}")
-        for name, (rival, value) in trivial.items()
-        if name in (error, judged, "recall", "coverage")
+        for name in shown
+        if name in trivial
+        for rival, value in [trivial[name]]
     ]
     if error and own[error] >= trivial[error][1]:
         best = trivial[error][0]

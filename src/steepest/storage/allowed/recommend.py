@@ -1,6 +1,7 @@
 """Recommenders and their parts."""
 
-from steepest.recommend import CollaborativeFilter, TwoTower
+from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower
+from steepest.recommend.approximate import Cells
 from steepest.recommend.events import Events, Scale
 from steepest.recommend.factorisation import Settings
 from steepest.recommend.features import FeatureEncoder
@@ -12,5 +13,6 @@ from steepest.recommend.sides import Catalogue, Items, Side, Users
 CLASSES = (
     *(CollaborativeFilter, InterestRule, Settings, Weighting),
     *(TwoTower, Deriver, FeatureEncoder),
+    *(TwoStage, Cells),
     *(Catalogue, Events, Ids, Items, Scale, Side, Users),
 )
