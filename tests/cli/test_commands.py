@@ -68,6 +68,59 @@ print(sorted({{"numpy", "polars", "numba", "sklearn", "rich", "jax"}} & set(sys.
     assert printed.count("Example") >= 1 + len(COMMANDS)
 
 
+def test_a_command_imports_only_what_it_uses_and_leaves_the_libraries_whole(houses, tmp_path):
+    script = """
+import contextlib, sys
+from steepest.cli.main import main
+with contextlib.suppress(SystemExit):
+    main()
+print(sorted({"pandas", "scipy.stats", "matplotlib", "jax"} & set(sys.modules)))
+from sklearn import metrics, preprocessing
+column = [[1.0], [2.0], [4.0]]
+print(
+    metrics.roc_auc_score([0, 0, 1], [1, 3, 2]),
+    metrics.label_ranking_average_precision_score([[1, 0]], [[0.2, 0.7]]),
+    preprocessing.QuantileTransformer(n_quantiles=3).fit_transform(column).sum(),
+    preprocessing.SplineTransformer().fit_transform(column).sum().round(9),
+)
+"""
+    arguments = ["predict", *houses, "--out", tmp_path / "new.csv"]
+    printed = subprocess.check_output([sys.executable, "-c", script, *arguments])
+    assert printed.splitlines()[-2:] == [b"[]", b"0.5 0.5 1.5 3.0"]
+
+
+def test_help_sets_the_reading_options_apart(run):
+    own, reading = run("help", "cluster").split("Reading the table:")
+    assert "--max-k" in own and "--encoding" not in own and "--encoding" in reading
+
+
+def test_a_forgotten_target_and_an_unquoted_name(run, examples):
+    file = examples / "winequality-red.csv"
+    assert "'alcohol' and 'quality'" in run("train", file, fails=True)
+    assert "Put quotes" in run("train", file, "--target", "fixed", "acidity", fails=True)
+
+
+def test_shares_may_be_given_in_per_cent(run, houses):
+    arguments = ("train", houses[1], "--target", "区", "--json", *QUICK)
+    assert json.loads(run(*arguments, "--threshold", "30%"))["threshold"] == 0.3
+    printed = [run("predict", *houses, "--out", "-", "--interval", one) for one in ("80%", "0.8")]
+    assert printed[0] == printed[1]
+
+
+@pytest.mark.parametrize("job", ["train", "cluster", "pca", "detect"])
+def test_every_job_writes_alike(job, run, houses, tmp_path):
+    options = ("--target", "价格", *QUICK) if job == "train" else ()
+    printed = json.loads(run(job, houses[1], *options, "--json", "--seed", "7"))
+    folder = tmp_path / printed.pop("out")
+    assert folder.name == f"houses-{job}-1"
+    assert printed == json.loads((folder / "result.json").read_text("utf-8"))
+    assert (printed["job"], printed["file"], printed["seed"]) == (job, str(houses[1]), 7)
+    assert printed["rows_read"] == 60 and printed["seconds"] > 0 and printed["notes"] == []
+    assert "decimal-comma" in [note["code"] for note in printed["reading"]]
+    if job != "train":  # Our numbers must open in the same spreadsheet as the user's.
+        assert "." not in (folder / "rows.csv").read_text("utf-8").splitlines()[1]
+
+
 def test_an_unknown_command(run):
     assert "Did you mean 'train'" in run("trian", fails=True)
 

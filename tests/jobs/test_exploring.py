@@ -12,9 +12,9 @@ from sklearn.preprocessing import scale
 import steepest
 from steepest.cli.main import main
 from steepest.core.errors import SteepestError
-from steepest.jobs.cluster import cluster
-from steepest.jobs.detect import detect
-from steepest.jobs.pca import pca
+from steepest.jobs.cluster import find_clusters
+from steepest.jobs.detect import find_anomalies
+from steepest.jobs.pca import find_components
 
 
 def run(*arguments):
@@ -98,17 +98,17 @@ def test_clusters_are_found_whatever_the_units_and_described_in_them():
         }
     )
     frame[[3, 160], "income"] = None
-    result = cluster(frame)
+    result = find_clusters(frame)
     assert result.rows["cluster"].to_list() == (truth + 1).tolist()
     assert "has an elbow" in repr(result)
     smallest = result.to_dict()["clusters"][2]
     assert smallest["columns"]["height"]["value"] == pytest.approx(frame["height"][250:].mean())
     assert smallest["traits"][0] == "town = c (100% against 17%)"
-    assert adjusted_rand_score(truth, cluster(frame, 3, scale=False).rows["cluster"]) < 0.9
+    assert adjusted_rand_score(truth, find_clusters(frame, 3, scale=False).rows["cluster"]) < 0.9
 
 
 def test_one_cloud_is_said_to_have_no_elbow():
-    text = repr(cluster(np.random.default_rng(0).normal(size=(300, 6))))
+    text = repr(find_clusters(np.random.default_rng(0).normal(size=(300, 6))))
     assert "no elbow" in text
     assert "The clusters overlap" in text
 
@@ -117,21 +117,25 @@ def test_one_cloud_is_said_to_have_no_elbow():
 def test_components_agree_with_scikit_learn_and_rebuild_the_numbers(scaled):
     frame = servers(200)
     X = frame.drop("site").to_numpy()
-    result = pca(frame, 3, color="site", scale=scaled, reconstruct=True)
+    result = find_components(frame, 3, color="site", scale=scaled, reconstruct=True)
     expected = PCA().fit_transform(scale(X) if scaled else X)
     np.testing.assert_allclose(np.abs(result.model.transform(frame)), np.abs(expected), atol=1e-8)
     np.testing.assert_allclose(result.rows["load_reconstructed"], frame["load"])
-    assert pca(frame, 0.9, drop="site").loadings.columns == ["feature", "PC1", "PC2"]
+    assert find_components(frame, 0.9, drop="site").loadings.columns == ["feature", "PC1", "PC2"]
 
 
 def test_one_column_still_gets_its_pictures():
     frame = servers(60).select("load", "wait")
-    for result in (pca(frame, color="wait"), cluster(frame[:, :1], 2), detect(frame[:, :1])):
+    for result in (
+        find_components(frame, color="wait"),
+        find_clusters(frame[:, :1], 2),
+        find_anomalies(frame[:, :1]),
+    ):
         assert "<svg" in result.report().to_html()
 
 
 def test_flagged_rows_say_why_and_gaps_are_no_anomaly():
-    model = detect(servers()).model
+    model = find_anomalies(servers()).model
     new = {
         "traffic": [500.0, 380, 500, 620],
         "load": [50.0, 60, 50, None],
@@ -152,22 +156,23 @@ def test_the_false_alarm_rate_holds_for_a_mixed_table_with_gaps():
     def gappy(rows, seed):
         return servers(rows, seed).with_columns(pl.when(pl.int_range(rows) % 9 > 0).then("load"))
 
-    flags = detect(gappy(3000, 0), false_alarm_rate=0.05).model.predict(gappy(6000, 1))
+    flags = find_anomalies(gappy(3000, 0), false_alarm_rate=0.05).model.predict(gappy(6000, 1))
     assert 0.03 < np.mean(flags == -1) < 0.062
 
 
 def test_a_ratio_lets_the_per_feature_model_see_a_combination(tmp_path):
     odd = {"traffic": [380.0, 0.0], "load": [60.0, 50.0], "wait": [1.0, 1.0], "site": ["north"] * 2}
-    assert detect(servers(), model="per-feature").model.predict(odd)[0] == 1
+    assert find_anomalies(servers(), model="per-feature").model.predict(odd)[0] == 1
     steepest.save(
-        detect(servers(), model="per-feature", ratios=["load/traffic"]).model, tmp_path / "m"
+        find_anomalies(servers(), model="per-feature", ratios=["load/traffic"]).model,
+        tmp_path / "m",
     )
     assert steepest.predict(tmp_path / "m", odd)["reason"].str.starts_with("load/traffic =").all()
 
 
 @pytest.mark.parametrize("names", [(0, 1), (1, -1), ("ok", "broken")])
 def test_epsilon_is_chosen_and_scored_on_separate_rows(names):
-    result = detect(labelled(30, names), "fault")
+    result = find_anomalies(labelled(30, names), "fault")
     rows = result.rows.with_columns(odd=pl.col("fault") == names[1])
     facts, test = result.to_dict(), rows.filter(used_for="test")
     assert not rows.filter(used_for="training")["odd"].any()
@@ -183,22 +188,22 @@ def test_epsilon_is_chosen_and_scored_on_separate_rows(names):
 
 
 def test_few_anomalies_are_cross_validated_and_one_is_refused():
-    facts = detect(labelled(6), "fault").to_dict()
+    facts = find_anomalies(labelled(6), "fault").to_dict()
     assert facts["cross_validated"]
     assert facts["test"]["anomalies"] == 6
     with pytest.raises(SteepestError, match="at least 2"):
-        detect(labelled(1), "fault")
+        find_anomalies(labelled(1), "fault")
 
 
 def test_a_classifier_is_advised_when_it_does_better(examples):
-    page = detect(examples / "thyroid.csv.gz", "anomaly").report().to_html()
+    page = find_anomalies(examples / "thyroid.csv.gz", "anomaly").report().to_html()
     for part in ("A classifier does better", "Anomalies that were missed", "As log(x + "):
         assert part in page
 
 
 def test_blatant_anomalies_beyond_the_rate_are_all_flagged():
     frame = labelled(30).with_columns(pl.col("load") + 100 * pl.col("fault")).drop("fault")
-    flagged = detect(frame).rows["flagged"]
+    flagged = find_anomalies(frame).rows["flagged"]
     assert flagged[:30].sum() == 30
     assert flagged[30:].mean() < 0.02
 
@@ -206,5 +211,5 @@ def test_blatant_anomalies_beyond_the_rate_are_all_flagged():
 def test_without_trimming_the_rows_let_through_are_pointed_out():
     frame = labelled(12).select("traffic", pl.col("load") + 300 * pl.col("fault"))
     options = {"model": "per-feature", "false_alarm_rate": 0.002}
-    assert "12 rows far from the rest" in repr(detect(frame, **options))
-    assert "far from the rest" not in repr(detect(frame[12:], **options))
+    assert "12 rows far from the rest" in repr(find_anomalies(frame, **options))
+    assert "far from the rest" not in repr(find_anomalies(frame[12:], **options))

@@ -243,6 +243,20 @@ def test_several_targets():
     assert [target.fitted_rows for target in result.targets] == [300, 150]
 
 
+def test_of_several_targets_the_weakest_is_diagnosed_at_the_top():
+    frame = people().with_columns(noise=np.random.default_rng(5).normal(size=300))
+    result = train(frame, ["mass", "noise"], diagnose=True)
+    facts = result.to_dict()
+    assert facts["diagnosis"]["target"] == "noise"
+    assert facts["diagnosis"]["errors"] == facts["targets"][1]["diagnosis"]["errors"]
+    assert result.diagnosis.verdict == facts["diagnosis"]["verdict"]
+
+
+def test_scoring_the_training_rows_is_pointed_out(mass):
+    assert codes(steepest.evaluate(mass.model, people().reverse().to_pandas())) == ["test-overlap"]
+    assert codes(steepest.evaluate(mass.model, people(seed=1))) == []
+
+
 def test_a_class_that_training_lacked_counts_as_a_mistake():
     frame = pl.DataFrame(
         {"x": np.arange(90) // 30 + np.arange(90) * 1e-3, "y": np.repeat(list("abc"), 30)}
@@ -274,6 +288,7 @@ def test_ctrl_c_keeps_a_model_for_every_target(stage):
     [
         (np.repeat([3, 4, 5, 6, 7, 8], [2, 10, 130, 120, 34, 4]), "regression"),
         (np.random.default_rng(0).poisson(1.5, 300), "regression"),
+        (np.repeat([0, 1, 2, 3, 7, 12], [225, 17, 8, 10, 21, 19]), "regression"),
         (np.arange(300) % 10, "classification"),
         (np.arange(300) % 2 * 7.5, "classification"),
         (np.arange(300) % 3 / 2, "regression"),

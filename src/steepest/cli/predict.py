@@ -84,11 +84,9 @@ def command(
 def _summarise(added: Any, rows: int, out: Path) -> None:
     from steepest.report import Report, Table, count
 
-    shown = added[:5, [name for name in added.columns if "effect_" not in name][:6]]
-    more = (
-        f"And {count(added.width - shown.width, 'more column')}."
-        if added.width > shown.width
-        else ""
-    )
-    Report("The first rows' new columns", [Table(shown.columns, shown.rows(), note=more)]).print()
+    wordy = ("effect_", "main_reasons", "usual_prediction")
+    names = [name for name in added.columns if not any(part in name for part in wordy)][:5]
+    more = added.width - len(names)
+    remark = f"And {count(more, 'more column')}." if more else ""
+    Report("The first rows' new columns", [Table(names, added[names].rows(), note=remark)]).print()
     say(f"\nWrote {count(rows, 'row')} to {out}")

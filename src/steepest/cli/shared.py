@@ -2,12 +2,14 @@
 
 import ast
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from steepest.cli.startup import import_libraries
 from steepest.core.errors import SteepestError
@@ -71,8 +73,10 @@ ModelFile = Annotated[
 
 def share_or_number(flag: str, text: str | None) -> Any:
     """``3``, ``0.9`` or ``90%`` as a float, and ``None`` for an option that was not given."""
+    if text is None:
+        return None
     try:
-        return text and float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         raise SteepestError(
             f"{flag} takes a number, or a share such as 5%; got {text!r}."
@@ -95,15 +99,40 @@ def pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
     return found
 
 
+class _Command(TyperCommand):
+    allow_extra_args = True  # So that the refusal below can give a remedy.
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if extra := super().parse_args(ctx, args):
+            raise SteepestError(
+                f"{extra[0]!r} belongs to no option. Put quotes round a name with spaces or a "
+                f"pattern such as '*.csv', or see: {ctx.command_path} --help"
+            )
+        return []
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """The many options for reading get a heading of their own."""
+        parts: dict[str, list[Any]] = {"Arguments": [], "Options": [], "Reading the table": []}
+        for one in self.get_params(ctx):
+            title = "Arguments" if one.param_type_name == "argument" else "Options"
+            title = "Reading the table" if str(one.name).startswith("read_") else title
+            parts[title] += filter(None, [one.get_help_record(ctx)])
+        for title in filter(parts.get, parts):
+            with formatter.section(title):
+                formatter.write_dl(parts[title])
+
+
 def command_group(**settings: Any) -> typer.Typer:
     """A Typer application with plain help, which starts several times sooner than Rich's."""
-    return typer.Typer(
+    app = typer.Typer(
         **settings,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
+    app.command = functools.partial(app.command, cls=_Command)  # type: ignore[method-assign]
+    return app
 
 
 def say(text: object = "") -> None:

@@ -21,6 +21,12 @@ _USES = {
     "detect": ("metrics",),
     "recommend": ("base",),
 }
+_NOT_CALLED = {
+    "scipy.stats": ("gmean", "rankdata"),
+    "scipy.integrate": ("trapezoid",),
+    "scipy.interpolate": ("BSpline",),
+    "scipy.optimize": ("linear_sum_assignment",),
+}
 _pending: list[tuple[str, ...]] = []
 
 
@@ -45,8 +51,10 @@ def import_libraries() -> None:
 
 
 def _import_scikit_learn(parts: tuple[str, ...]) -> None:
-    """It loads pandas and ``scipy.stats`` at once, which no command is likely to use."""
-    stand_ins: dict[str, Any] = {"pandas": None, "scipy.stats": _StatsOnFirstUse("scipy.stats")}
+    """It would load pandas and much of SciPy at once, for functions that no command calls."""
+    stand_ins: dict[str, Any] = {"pandas": None}
+    for name in ["scipy.stats"] if "compose" in parts else _NOT_CALLED:
+        stand_ins[name] = _OnFirstUse(name)
     absent = {name: module for name, module in stand_ins.items() if name not in sys.modules}
     sys.modules.update(absent)
     try:
@@ -59,15 +67,25 @@ def _import_scikit_learn(parts: tuple[str, ...]) -> None:
                 del sys.modules[name]
 
 
-class _StatsOnFirstUse(ModuleType):
+class _OnFirstUse(ModuleType):
+    """Stands for a module, or for a ``member`` of it, and imports the real one if it is used."""
+
+    def __init__(self, module: str, member: str = "") -> None:
+        super().__init__(module)
+        self._member = member
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if name in ("gmean", "rankdata"):
-            return lambda *arguments, **options: self._real(name)(*arguments, **options)
-        return self._real(name)
+        if not self._member and name in _NOT_CALLED[self.__name__]:
+            return _OnFirstUse(self.__name__, name)
+        return getattr(self._real(), name)
 
-    def _real(self, name: str) -> Any:
-        if sys.modules.get(self.__name__) is self:
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._real()(*arguments, **options)
+
+    def _real(self) -> Any:
+        if isinstance(sys.modules.get(self.__name__), _OnFirstUse):
             del sys.modules[self.__name__]
-        return getattr(importlib.import_module(self.__name__), name)
+        module = importlib.import_module(self.__name__)
+        return getattr(module, self._member) if self._member else module

@@ -84,7 +84,7 @@ def command(
         str | None, option("FP:FN", "Set it by the costs of a false yes and a missed yes.")
     ] = None,
     baseline: Annotated[
-        float | None, option("SCORE", "The score thought achievable, such as a person's.")
+        str | None, option("SCORE", "The score thought achievable, such as a person's.")
     ] = None,
     no_diagnose: Annotated[bool, typer.Option("--no-diagnose", help="Skip the diagnosis.")] = False,
     seed: Seed = 0,
@@ -130,7 +130,7 @@ def command(
             min_recall=share_or_number("--min-recall", min_recall),
             cost=cost,
             diagnose=not no_diagnose,
-            baseline=baseline,
+            baseline=share_or_number("--baseline", baseline),
             seed=seed,
             memory=memory,
             cluster=cluster,

@@ -24,17 +24,33 @@ _ELSEWHERE = {
 
 
 def predict(
-    model: Any, data: Any, *, options: ReadOptions | None = None, **asked: Any
+    model: Any,
+    data: Any,
+    *,
+    interval: float | None = None,
+    explain: bool = False,
+    options: ReadOptions | None = None,
 ) -> pl.DataFrame:
-    """``data`` (a path or a frame) in its own order, with the model's columns added at the right.
+    """The rows of ``data`` in their own order, with a model's columns added at the right.
 
-    ``model`` is any table model, or the path of a saved one. ``asked`` are the model's own
-    options, such as ``interval=0.9``. No column of ``data`` is replaced.
+    Parameters
+    ----------
+    model
+        A model from ``train``, ``cluster``, ``pca`` or ``detect``, or the path of a saved one.
+    data
+        A file, folder or glob; a pandas or Polars frame; or a dict. Columns are matched by name,
+        and none is replaced.
+    interval
+        For numbers: add ranges that cover this share of rows, such as 0.9.
+    explain
+        Add each row's main reasons, and each column's effect.
+    options
+        Overrides for reading the table.
     """
     model = table_model(model)
     table = load_table(data, model.schema, options)
-    warn_of_surprises(table)
-    return table.cells.hstack(added_columns(model, table, **asked))
+    warn_of_surprises(table.notes)
+    return table.cells.hstack(added_columns(model, table, interval=interval, explain=explain))
 
 
 @table_job
@@ -44,16 +60,19 @@ def predict_to_file(
     out: PathLike,
     *,
     force: bool = False,
+    interval: float | None = None,
+    explain: bool = False,
     memory: str | float | None = None,
     cluster: str | None = None,
     options: ReadOptions | None = None,
-    **asked: Any,
 ) -> "Predictions":
     """Write what ``predict`` gives to ``out``, a block at a time if ``memory`` demands it."""
     check_output_file(out, force, inputs=[data, model])
     check_table_path(out)
+    asked = {"interval": interval, "explain": explain}
     predictions = Predictions.of(model, data, options, memory, asked)
     write_table(predictions, out, predictions.decimal)
+    warn_of_surprises(predictions.notes)
     return predictions
 
 

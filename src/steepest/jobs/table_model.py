@@ -2,11 +2,12 @@
 
 import reprlib
 import warnings
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import polars as pl
 
-from steepest.tables import Schema, Table, load_table
+from steepest.tables import Note, Schema, load_table
 
 
 class TableModel:
@@ -24,7 +25,7 @@ class TableModel:
     def read(self, rows: Any) -> pl.DataFrame:
         """A path, or a pandas or Polars frame, matched by name and typed as in training."""
         table = load_table(rows, self.schema, echo=False)
-        warn_of_surprises(table)
+        warn_of_surprises(table.notes)
         return table.features
 
     def describe(self) -> dict[str, Any]:
@@ -37,9 +38,9 @@ class TableModel:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def warn_of_surprises(table: Table) -> None:
+def warn_of_surprises(notes: Iterable[Note]) -> None:
     """In Python, where no notes are printed, count the cells that a model cannot use."""
-    for note in table.notes:
+    for note in notes:
         if note.code in ("unseen-category", "unreadable-cells"):
             warnings.warn(note.message, stacklevel=4)
 

@@ -1,5 +1,6 @@
 """``cluster``: group a table's rows, and describe each group in the table's own terms."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -51,9 +52,21 @@ class ClusterResult(Exploration):
     job = "cluster"
     model: ClusterModel
     candidates: list[Candidate]
-    choice: KChoice | None
-    k_was_given: bool
     points: np.ndarray
+    max_k: int
+    suggestion: KChoice | None  # None if k was given.
+
+    @property
+    def k_was_given(self) -> bool:
+        return self.suggestion is None
+
+    @functools.cached_property
+    def choice(self) -> KChoice | None:
+        """Beside a given k, the curves are only a second opinion, so few rows will do."""
+        if self.suggestion or max(one.k for one in self.candidates) > self.max_k:
+            return self.suggestion
+        some = self.points[_sample(len(self.points), self.seed)]
+        return choose_k(some, self.max_k, n_init=3, random_state=self.seed)
 
     def facts(self) -> dict[str, Any]:
         each = [asdict(candidate) for candidate in self.candidates]
@@ -121,12 +134,12 @@ def find_clusters(
         all_points = rows.points(space.points, points.shape[1])
 
     choice = None
-    if max(ks, default=0) <= max_k:
+    if not ks:
         choice = choose_k(
             points, max_k, random_state=seed, on_progress=lambda done: tell(0.4 * done, "Trying k")
         )
     clusterings, candidates = [], []
-    sample = np.random.default_rng(seed).permutation(len(points))[:2000]
+    sample = _sample(len(points), seed)
     silhouette, variance = Silhouette(points[sample]), points.var(axis=0).sum()
     for done, one in enumerate(wanted := ks or [choice.suggested if choice else 2]):
         tell(0.4 + 0.5 * done / len(wanted), f"Clustering for k = {one}")
@@ -156,8 +169,12 @@ def find_clusters(
     model = ClusterModel(source.schema, space, clusterings)
     return ClusterResult(
         source=source, model=model, added=model.columns_for(points), points=points,
-        candidates=candidates, choice=choice, k_was_given=bool(ks),
+        candidates=candidates, max_k=max_k, suggestion=choice,
     )  # fmt: skip
+
+
+def _sample(rows: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(rows)[:2000]
 
 
 def _check_enough_rows(points: np.ndarray, k: int) -> None:

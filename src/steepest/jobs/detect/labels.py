@@ -54,7 +54,7 @@ class Labels:
                 f"Use --drop {column} in place of --label."
             )
         rows = source.table.features.select(source.schema.names)[known]
-        plan = plan_split(rows, truth.astype(int), "classification", time=False)
+        plan = plan_split(rows, truth.astype(int), "classification", group=False, time=False)
         tenth = np.empty(len(known), int)
         for number, (_, held) in enumerate(plan.folds(10, seed)):
             tenth[held] = number

@@ -91,7 +91,8 @@ class Usual:
 
 
 def _figure(value: float, digits: int) -> str:
-    return number(int(value) if value % 1 == 0 and abs(value) < 1e12 else value, digits)
+    text = number(int(value) if value % 1 == 0 and abs(value) < 1e12 else value, digits)
+    return text.replace(",", "") if abs(value) < 10_000 else text  # It may be a year.
 
 
 @dataclass(eq=False, repr=False)
@@ -121,10 +122,11 @@ class DetectModel(TableModel):
         self, frame: pl.DataFrame, points: np.ndarray, scores: np.ndarray
     ) -> pl.DataFrame:
         flagged = scores < self.detector.offset_
-        reasons = pl.Series(dtype=pl.String).clear(len(scores))
+        reasons = np.full(len(scores), None)
         if len(rows := np.flatnonzero(flagged)):
-            reasons = reasons.scatter(rows, self.reasons(frame[rows], points[rows]))
-        columns = {"flagged": flagged.astype(np.int8), "log_density": scores, "reason": reasons}
+            reasons[rows] = self.reasons(frame, points, rows)
+        reason = pl.Series(reasons.tolist(), dtype=pl.String)
+        columns = {"flagged": flagged.astype(np.int8), "log_density": scores, "reason": reason}
         return pl.DataFrame(columns)
 
     def blame(self, points: np.ndarray) -> np.ndarray:
@@ -133,13 +135,14 @@ class DetectModel(TableModel):
         starts = [at for at, name in enumerate(sources) if not at or name != sources[at - 1]]
         return np.add.reduceat(self.detector.explain(points), starts, axis=1)
 
-    def reasons(self, frame: pl.DataFrame, points: np.ndarray) -> list[str]:
-        """For each row, the columns that bear most of the blame, beside their usual values."""
-        names, schema, blame = list(self.usual), self.space.encoder.schema_, self.blame(points)
+    def reasons(self, frame: pl.DataFrame, points: np.ndarray, rows: np.ndarray) -> list[str]:
+        """For each of ``rows``, the columns that are most to blame, beside their usual values."""
+        names, schema = list(self.usual), self.space.encoder.schema_
+        blame = self.blame(points[rows])
         cells = [
-            numbers_in(frame[name], schema[name].markers).tolist()
+            numbers_in(frame[name][rows], schema[name].markers).tolist()
             if schema[name].kind == "number"
-            else frame[name].cast(pl.String).to_list()
+            else frame[name][rows].cast(pl.String).to_list()
             for name in names
         ]
         order = np.argsort(-blame, axis=1, kind="stable")[:, :_MOST_REASONS]

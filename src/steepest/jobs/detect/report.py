@@ -125,7 +125,7 @@ def _advice(result: DetectResult, verdict: Verdict) -> Items:
 
 def _described(result: DetectResult, rows: np.ndarray) -> list[tuple]:
     shown = rows[:_MOST_ROWS]
-    reasons = result.model.reasons(result.frame[shown], result.points[shown])
+    reasons = result.model.reasons(result.frame, result.points, shown)
     scores = result.added["log_density"].gather(shown)
     return list(zip(result.source.row_numbers(shown).tolist(), scores, reasons, strict=True))
 

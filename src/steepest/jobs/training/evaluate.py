@@ -86,6 +86,9 @@ def evaluate(
         )
     table = read_labelled(data, model.labelled_schema, model.schema.names, model.targets, options)
     tests, notes = [], list[Note]()
+    if model.training_digest == model.digest(table.frame):
+        message = "These are the rows that the model learnt from, so the scores are too good."
+        notes.append(Note("test-overlap", (), f"{message} Score it on new rows."))
     for predictor in model.predictors:
         rows = labelled_rows(table, predictor.target, model.weight, notes)
         task = predictor.target.task

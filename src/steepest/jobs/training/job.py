@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.diagnosis.metrics import find_metric
 from steepest.jobs.columns import Mentioned, Names, assign_roles
@@ -17,6 +18,7 @@ from steepest.jobs.training.result import TargetResult, TrainResult
 from steepest.jobs.training.scoring import read_labelled
 from steepest.jobs.training.target import FAMILIES, Problem, Settings, pose, solve
 from steepest.jobs.training.thresholds import Rule
+from steepest.report import listed
 from steepest.tables import Note, ReadOptions, Schema, load_table
 from steepest.tables.stream import open_stream
 
@@ -107,6 +109,9 @@ def train(
         table = stream.sample(seed, CURVES, use=use, drop=Mentioned(drop))
     else:
         table = load_table(data, options=options, use=use, drop=Mentioned(drop), echo=False)
+    if target is None:
+        names = listed(map(repr, table.schema.names), 30)
+        raise SteepestError(f"Name the column to predict, with --target. The columns are {names}.")
     roles = assign_roles(table.schema, target, features, drop, weight, group, time)
     if stream:
         settings = replace(settings, large=LargeTable(stream, table.schema, roles.weight))
@@ -133,7 +138,7 @@ def train(
     used = {name for result in results for name in result.predictor.features}
     inputs = [name for name in roles.features if name in used]
     plan = problems[0].plan
-    time_column = plan.columns[0] if plan.kind == "time" else None
+    time_column = plan.columns[0] if plan.kind == "time" and plan.columns else None
     group_column = plan.columns[0] if plan.kind == "groups" and plan.columns else None
     group_column = roles.group if isinstance(roles.group, str) else group_column
     others = [*roles.targets, *filter(None, [roles.weight, group_column, time_column])]
@@ -145,6 +150,7 @@ def train(
         group_column,
         time_column,
     )
+    fitted.training_digest = None if stream else fitted.digest(table.frame)
     return TrainResult(
         model=fitted,
         targets=results,

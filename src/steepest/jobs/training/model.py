@@ -32,7 +32,8 @@ class Predictor:
         """Numbers (m,), or probabilities (m, K)."""
         if frame.is_empty():
             return np.empty((0, *np.shape(self.trivial)))
-        rows = frame[self.features]  # Unlike select, this works in a forked process.
+        # Unlike select, indexing works in a forked process.
+        rows = frame if frame.columns == self.features else frame[self.features]
         if self.target.task == "regression":
             return np.asarray(self.estimator.predict(rows), np.float64)
         return np.asarray(self.estimator.predict_proba(rows), np.float64)
@@ -82,6 +83,7 @@ class SupervisedModel(TableModel):
     weight: str | None = None
     group: str | None = None
     time: str | None = None
+    training_digest: int | None = None  # See ``digest``.
 
     job = "train"
     options: ClassVar[tuple[str, ...]] = ("interval", "explain")
@@ -143,7 +145,7 @@ class SupervisedModel(TableModel):
                 for label, probabilities in zip(target.classes, outputs.T, strict=True):
                     add(f"probability_{whose}{label}", probabilities)
             elif level is not None and predictor.spread is not None:
-                low, high = predictor.spread.around(outputs, level)
+                low, high = predictor.spread.around(outputs, level, frame)
                 add(f"predicted_{target.name}_low", low)
                 add(f"predicted_{target.name}_high", high)
             if options.get("explain"):
@@ -153,6 +155,10 @@ class SupervisedModel(TableModel):
                 for column in reason_columns(predictor, frame, outputs, prefix):
                     add(column.name, column.to_numpy())
         return pl.DataFrame(columns)
+
+    def digest(self, frame: pl.DataFrame) -> int:
+        """One number for a whole table, in any order, by which the training rows are recognised."""
+        return int(frame[self.schema.names].hash_rows().to_numpy().sum() >> 12)
 
     def describe(self) -> dict[str, Any]:
         each = [predictor.describe() for predictor in self.predictors]

@@ -130,8 +130,8 @@ def independent_units(
     rows: Labelled, task: str, features: list[str], group: str | None, time: str | None
 ) -> np.ndarray | None:
     """The groups, stretches of time or twins among rows that came apart from the training rows."""
-    group, time = (name if name and name in rows.frame else None for name in (group, time))
-    plan = plan_split(rows.frame, rows.y, task, group=group, time=time or False, features=features)
+    by_group, by_time = (name if name and name in rows.frame else False for name in (group, time))
+    plan = plan_split(rows.frame, rows.y, task, group=by_group, time=by_time, features=features)
     return plan.units()
 
 

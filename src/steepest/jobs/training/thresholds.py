@@ -44,9 +44,10 @@ class Rule:
         if str(threshold).lower() == "f1":
             return cls("f1")
         try:
-            if 0 < float(threshold) < 1:
-                return cls("fixed", float(threshold))
-        except (TypeError, ValueError):
+            text = str(threshold)
+            if 0 < (value := float(text.removesuffix("%")) / (100 if "%" in text else 1)) < 1:
+                return cls("fixed", value)
+        except ValueError:
             pass
         raise SteepestError(f"--threshold is f1 or a number between 0 and 1; got {threshold!r}.")
 
