@@ -10,11 +10,11 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import MultinomialNB
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -74,3 +74,16 @@ def test_weights_reach_the_fits_and_the_scores():
         make_pipeline(StandardScaler(), Ridge(1e-6)), X, spoiled, sample_weight=weights
     )
     assert found.errors.validation < 1e-4
+
+
+def test_repeated_texts_and_sparse_rows_stay_with_their_twins():
+    random = np.random.default_rng(0)
+    texts = [" ".join(f"w{word}" for word in random.integers(50, size=6)) for _ in range(100)] * 2
+    y = np.tile(random.random(100), 2)
+    vectoriser, nearest = CountVectorizer(), KNeighborsRegressor(1)
+    for model, X in (
+        (make_pipeline(vectoriser, nearest), texts),
+        (nearest, vectoriser.fit_transform(texts)),
+    ):
+        errors = diagnose(model, X, y, parts="forecast").errors
+        assert errors.validation > errors.trivial

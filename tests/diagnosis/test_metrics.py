@@ -119,3 +119,11 @@ def test_few_rows_with_a_long_tail_are_still_covered():
     errors = random.laplace(size=(200, 25))  # The true RMSE is √2.
     found = [METRICS["rmse"].interval(one, np.zeros(25)) for one in errors]
     assert np.mean([low <= 2**0.5 <= high for _, low, high in found]) > 0.9
+
+
+def test_scikit_learns_functions_name_their_metrics():
+    y, probabilities, _ = classes(3)
+    expected = peer.f1_score(y, probabilities.argmax(axis=1), average="weighted")
+    assert METRICS["f1_weighted"].score(y, probabilities) == pytest.approx(expected)
+    assert get_metric(peer.roc_auc_score, "classification").name == "roc_auc"
+    assert get_metric(peer.mean_absolute_error, "regression").name == "mae"

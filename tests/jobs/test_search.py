@@ -8,7 +8,8 @@ from sklearn.model_selection import KFold
 import steepest
 from steepest import SteepestError
 from steepest.diagnosis.metrics import get_metric
-from steepest.jobs.search import blend, choose_model
+from steepest.jobs.search import blend
+from steepest.jobs.search.choice import choose_model
 from steepest.jobs.search.expansions import Curves, LevelMeans
 from steepest.tables import load_table
 

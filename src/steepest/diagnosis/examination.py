@@ -14,6 +14,7 @@ from steepest.diagnosis.bins import Bins, bin_table
 from steepest.diagnosis.checks import Checks
 from steepest.diagnosis.columns import mix_rows, spread_over, take_rows
 from steepest.diagnosis.explain import importances
+from steepest.diagnosis.gains import Candidate, measure
 from steepest.diagnosis.knobs import family_of, learner_of
 from steepest.diagnosis.likeness_checks import LikenessChecks
 from steepest.diagnosis.metrics import METRICS, Estimate
@@ -22,7 +23,7 @@ from steepest.diagnosis.references import References
 from steepest.diagnosis.results import Diagnosis, Errors, Finding, Skipped
 from steepest.diagnosis.segments import find_segments, segment_finding
 from steepest.diagnosis.splits import Fold
-from steepest.diagnosis.steps import Candidate, Search, measure, switches, without_needless_switch
+from steepest.diagnosis.steps import Search, switches, without_needless_switch
 from steepest.diagnosis.trials import Fit, Lab, Trial, foreign_code
 from steepest.diagnosis.verdict import GIVEN, NO_BETTER_MODEL, Evidence, judge, sizeable
 
@@ -83,7 +84,9 @@ class Examination:
         if not self.folds:
             raise Skipped("there are too few rows to hold some out")
         lab = self.lab = Lab(self.problem, self.folds, self.seed, self.n_jobs)
-        main = self.main = self.final = Trial(self.estimator, keep_models=True, same_head=True)
+        main = self.main = self.final = Trial(
+            self.estimator, keep_models=True, same_head=True, for_a_curve=True
+        )
         rivals = "verdict" in self.parts and not self.is_tuned
         self.references = References(lab, self.estimator, rivals)
         needed = self.references.trials.values() if set(self.parts) - {"forecast"} else ()
@@ -156,7 +159,7 @@ class Examination:
             self._attempt("Forecast", lambda: self._forecast(smaller))
         if "verdict" in self.parts:
             candidates = [one for one in outcomes if isinstance(one, Candidate)]
-            self._advise(candidates + switches(self.references))
+            self._advise(candidates + switches(self.references), search.suspected)
             result.curves += search.curves()
         self._attempt("Charts of the predictions", self._look_at_predictions)
         for part in (part for part in PARTS if part not in self.parts):
@@ -177,9 +180,9 @@ class Examination:
             ("Importance", self._importances),
         ]
 
-    def _advise(self, candidates: list[Candidate]) -> None:
+    def _advise(self, candidates: list[Candidate], suspected: set[str]) -> None:
         result = self.result
-        result.next_steps = measure(self.lab, candidates, self.main, self.final)
+        result.next_steps = measure(self.lab, candidates, self.main, self.final, suspected)
         self._judge()
         result.next_steps = without_needless_switch(result.next_steps, family_of(self.estimator))
         for place, step in enumerate(result.next_steps):

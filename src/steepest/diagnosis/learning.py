@@ -24,7 +24,10 @@ def smaller_trials(lab: Lab, main: Trial) -> list[Trial]:
     parts = parts_of(main.estimator[:-1]) if _has_head(main.estimator) else {}
     same_head = all(_ignores_target(part) for part in parts.values())
     shares = tuple(share for share in shares if share * rows >= _FEWEST_ROWS)
-    return [Trial(main.estimator, share=share, same_head=same_head) for share in shares]
+    return [
+        Trial(main.estimator, share=share, same_head=same_head, for_a_curve=True)
+        for share in shares
+    ]
 
 
 def _has_head(estimator: Any) -> bool:
@@ -75,7 +78,9 @@ def forecast(curve: Curve, noise: np.ndarray, now: Estimate, rows: int) -> list[
         return [Forecast(times, times * rows, *now, saving=0.0) for times in TIMES]
     gap = np.clip(1 - curve.training[-1] / errors[-1], 0, 1)
     b, f = np.geomspace(0.2, 1.8, 9)[:, None], np.geomspace(0.003, 0.99, 60)
-    log_weight = -2 * np.log(b / 0.6) ** 2 - 4 * np.log1p(np.log(f / (0.02 + 0.6 * gap)) ** 2 / 1.5)
+    early = np.clip(np.log(2000 / curve.values[-1]) / np.log(5), 0, 1)  # Curves begin steeply.
+    usual_b, usual_f = 0.6 + 0.25 * early, 0.02 + (0.6 + 0.15 * early) * gap
+    log_weight = -2 * np.log(b / usual_b) ** 2 - 4 * np.log1p(np.log(f / usual_f) ** 2 / 1.5)
 
     def log_error(training_rows: float) -> np.ndarray:
         return np.log(1 - f + f * (training_rows / curve.values[-1]) ** -b)

@@ -8,6 +8,8 @@ of each independent unit, at a cost that hardly depends on the number of rows.
 """
 
 import dataclasses
+import functools
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from steepest.core.errors import SteepestError, did_you_mean
 SMALLEST_PROBABILITY = 1e-15
 # Pooling independent units into this many leaves a bootstrap as it is, and bounds its cost.
 _MOST_UNITS = 400
+_MOST_RANKS = 1000  # That a bootstrap of the ROC AUC tells apart.
 _LARGEST_T = 12  # A resample of a few equal losses has no spread, and would have no bound.
 
 
@@ -151,12 +154,12 @@ class Metric:
         return draws.interval(fall, errors[0] - errors[1], level)
 
     def _resampled(self, y: np.ndarray, predictions: np.ndarray, draws: "_Draws") -> np.ndarray:
-        by_unit = draws.membership @ self._terms(y, predictions)
+        by_unit = draws.membership @ self._terms(y, predictions, roughly=True)
         counts = draws.counts[:300] if self.kind == "ranking" else draws.counts
         batches = np.array_split(counts, 1 + len(counts) * by_unit.shape[1] // 1_000_000)
         return np.concatenate([self._formula(batch @ by_unit) for batch in batches])
 
-    def _terms(self, y: np.ndarray, predictions: np.ndarray) -> Any:
+    def _terms(self, y: np.ndarray, predictions: np.ndarray, roughly: bool = False) -> Any:
         """The per-row terms, (m, terms): losses, or the cells of a table in which a row counts."""
         ones = np.ones(len(y))
         losses = self.row_losses(y, predictions)
@@ -165,6 +168,8 @@ class Metric:
             return np.column_stack([ones, losses, *spread])
         if self.kind == "ranking":
             _, rank = np.unique(-predictions[:, self.positive], return_inverse=True)
+            if roughly and self.name == "roc_auc" and rank.max() > _MOST_RANKS:
+                rank = rank * _MOST_RANKS // rank.max()
             return _cells([2 * rank + (y == self.positive)], 2 * (rank.max() + 1))
         # For each class: its true rows, its predicted rows, and those that are both.
         classes, labels = predictions.shape[1], self.labels(predictions)
@@ -195,6 +200,8 @@ class Metric:
         true, predicted, hits = np.split(totals[:, :-1], 3, axis=1)
         if self.name == "balanced_accuracy":
             return share(hits, true).sum(axis=1) / (true > 0).sum(axis=1)
+        if self.name == "f1_weighted":
+            return (true * share(2 * hits, true + predicted)).sum(axis=1) / true.sum(axis=1)
         among = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}[self.name]
         if true.shape[1] == 2:
             return share(hits, among)[:, self.positive]
@@ -217,15 +224,15 @@ METRICS = {
         Metric("accuracy", "accuracy", "labels", True),
         Metric("balanced_accuracy", "balanced accuracy", "labels", True),
         Metric("f1", "F1", "labels", True),
+        Metric("f1_weighted", "weighted F1", "labels", True),
         Metric("precision", "precision", "labels", True),
         Metric("recall", "recall", "labels", True),
     )
 }
 _OTHER_NAMES = {
     "auc": "roc_auc",
-    "brier_score": "brier",
+    "brier_score_loss": "brier",
     "cross_entropy": "log_loss",
-    "f1_macro": "f1",
     "logloss": "log_loss",
     "mean_absolute_error": "mae",
     "mean_absolute_percentage_error": "mape",
@@ -236,9 +243,10 @@ _OTHER_NAMES = {
 }
 
 
-def find_metric(name: str) -> Metric:
-    """The metric called ``name``, here or in scikit-learn."""
-    key = str(name).lower().replace("-", "_").replace(" ", "_").removeprefix("neg_")
+def find_metric(name: Any) -> Metric:
+    """The metric called ``name``, here or in scikit-learn, whose own function will do too."""
+    name = getattr(name, "__name__", name)
+    key = re.sub(r"^neg_|_(score|macro)$", "", re.sub("[- ]", "_", str(name).lower()))
     key = _OTHER_NAMES.get(key, key)
     if key not in METRICS:
         raise SteepestError(f"There is no metric {name!r}. {did_you_mean(name, METRICS)}")
@@ -285,6 +293,13 @@ def _cells(columns: list[np.ndarray], width: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(cells.size), cells.ravel(), starts), (len(cells), width))
 
 
+@functools.lru_cache(4)
+def _bootstrap_counts(units: int, seed: int) -> np.ndarray:
+    picks = np.random.default_rng([seed, 1]).integers(units, size=(1000, units))
+    picks += units * np.arange(1000)[:, None]
+    return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape) * 1.0
+
+
 class _Draws:
     """How often each unit is drawn, in each bootstrap sample."""
 
@@ -295,9 +310,7 @@ class _Draws:
         unit = random.permutation(unit.max() + 1)[unit] % self.units
         weights = np.ones(rows) if weights is None else weights
         self.membership = sparse.csr_array((weights, (unit, np.arange(rows))), (self.units, rows))
-        picks = random.integers(self.units, size=(1000, self.units))
-        picks += self.units * np.arange(1000)[:, None]
-        self.counts = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape) * 1.0
+        self.counts = _bootstrap_counts(self.units, seed)
 
     @np.errstate(divide="ignore", invalid="ignore")
     def highest_mean(self, losses: Any, level: float) -> float:

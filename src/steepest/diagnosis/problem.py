@@ -150,12 +150,25 @@ def prepare(
             "Choose accuracy, f1 or roc_auc."
         )
     frame, schema, notes = _typed(X)
-    plan = plan_split(frame, codes, task, group=groups, time=time)
+    plan = plan_split(
+        _fingerprints(X) if frame is None else frame, codes, task, group=groups, time=time
+    )
     weights = row_weights(sample_weight, rows)
     return Problem(
         X, frame, codes, labels, classes, chosen, plan, weights, schema, notes,
         has_probabilities=has_probabilities,
     )  # fmt: skip
+
+
+def _fingerprints(X: Any) -> pl.DataFrame | None:
+    """Two columns that stand for each text or sparse row, so that copies can be found."""
+    if sparse.issparse(X):
+        halves = np.random.default_rng(0).random((X.shape[1], 2))
+        halves[::2, 0] = halves[1::2, 1] = 0
+        return pl.from_numpy(X @ halves, orient="row")
+    if np.ndim(X[:1]) == 1 and all(isinstance(one, str) for one in X):
+        return pl.DataFrame([(one[::2], one[1::2]) for one in X], ["even", "odd"], orient="row")
+    return None
 
 
 def _indexable(X: Any) -> Any:

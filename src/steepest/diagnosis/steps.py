@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,29 +9,22 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from steepest.diagnosis.columns import AddColumns, Formula, WithoutColumns, spread_over
 from steepest.diagnosis.engineering import choose_formulas
+from steepest.diagnosis.gains import SMALLEST_GAIN, Candidate
 from steepest.diagnosis.knobs import Knob, family_of, find_knobs, learner_of, parts_of
 from steepest.diagnosis.references import NAMES, References
 from steepest.diagnosis.results import Curve, Skipped, Step
 from steepest.diagnosis.trials import Lab, Trial
 from steepest.report import count, listed
 
-SMALLEST_GAIN = 0.005  # As a share of the error; less is not worth a user's time.
+_GAIN_TO_GO_ON = 0.02  # Of the error, in a direction that the errors do not call for.
 _LONGEST_WALK = 8
-_MOST_TO_CONFIRM = 4
 _MOST_COLUMNS_TO_SQUARE = 20
 _ROWS_TO_DROWN_LUCK = 2000
-
-
-@dataclass
-class Candidate:
-    step: Step
-    trial: Trial
 
 
 def without(estimator: Any, places: Iterable[int]) -> Any:
@@ -122,7 +114,8 @@ class Search:
                 break
             tried.append((error, candidate))
             is_flat = lowest > start * 0.95 and error < start * 1.02
-            if error > lowest * (1 - SMALLEST_GAIN) and not (persistent and is_flat):
+            enough = SMALLEST_GAIN if persistent else _GAIN_TO_GO_ON
+            if error > lowest * (1 - enough) and not (persistent and is_flat):
                 setbacks += 1
             lowest = min(lowest, error)
             if setbacks > persistent or len(tried) == _LONGEST_WALK:
@@ -154,7 +147,7 @@ class Search:
         in_last_step = isinstance(changed, Pipeline) and path.startswith(
             f"{changed.steps[-1][0]}__"
         )
-        return Candidate(step, Trial(changed, same_head=in_last_step))
+        return Candidate(step, Trial(changed, same_head=in_last_step, for_a_curve=True))
 
     def _fewer_columns(self) -> Candidate | None:
         """Each fold ranks the columns on its own training rows, so the gain is honest."""
@@ -215,6 +208,8 @@ class Search:
         parts = parts_of(model).values()
         if not (isinstance(model, Pipeline) and any(hasattr(part, "remainder") for part in parts)):
             return make_pipeline(AddColumns(formulas), model)
+        from sklearn.impute import SimpleImputer  # It loads scipy.stats, which is slow.
+
         # A column transformer would ignore the new columns, so they go around it.
         new = make_pipeline(AddColumns(formulas, alone=True), SimpleImputer(), StandardScaler())
         return make_pipeline(make_union(model[:-1], new), model[-1])
@@ -339,47 +334,3 @@ def without_needless_switch(steps: list[Step], family: str) -> list[Step]:
         return others
     own[0].action += ", with other settings"
     return steps
-
-
-def measure(lab: Lab, candidates: list[Candidate], main: Trial, final: Trial) -> list[Step]:
-    """The steps with their gains, best first.
-
-    ``final`` is the model that the user has, which may be a blend that ``main`` only stands for.
-    A change of columns carries over to a blend; any other step replaces it, and so must beat it.
-    """
-
-    def before(candidate: Candidate) -> Trial:
-        return main if candidate.step.kind in ("drop", "add") else final
-
-    def promise(candidate: Candidate) -> float:
-        now = lab.error(before(candidate), lab.screening)
-        return (now - lab.error(candidate.trial, lab.screening)) / (now or 1)
-
-    ranked = sorted(
-        (one for one in candidates if one.step.kind != "switch"), key=promise, reverse=True
-    )
-    # The best of each direction is evidence for the verdict, so it always gets a full trial.
-    best_of_kind = [
-        next((one for one in ranked if one.step.kind == kind), None)
-        for kind in ("restrain", "free")
-    ]
-    promising = [
-        one
-        for one in (*ranked[:_MOST_TO_CONFIRM], *best_of_kind)
-        if one and promise(one) > SMALLEST_GAIN
-    ]
-    lab.run(dict.fromkeys(one.trial for one in promising), lab.every)
-    steps = []
-    for candidate in candidates:
-        step, trial = candidate.step, candidate.trial
-        is_full = all(fold in trial.fits for fold in lab.every)
-        folds = lab.every if is_full else lab.screening
-        step.gain, step.low, step.high = lab.gain(before(candidate), trial, folds)
-        step.rows = len(lab.rows(folds))
-        enough = max(
-            SMALLEST_GAIN * lab.error(final, folds), 1e-9 * lab.error(lab.trivial(), folds)
-        )
-        step.helped = bool(step.low > 0 and step.gain > enough and not trial.failures)
-        if np.isfinite(step.gain):
-            steps.append(step)
-    return sorted(steps, key=lambda step: -step.gain)

@@ -109,9 +109,12 @@ def change(error: float, now: float) -> str:
 
 def against_a_guess(metric: Metric, error: float, trivial: float) -> str:
     """Such as "31% less error than always guessing the average"."""
-    guess = {"values": "the average", "probabilities": "the share of each class"}.get(
-        metric.kind, "the most common class"
-    )
+    guess = {
+        "values": "the average",
+        "probabilities": "the share of each class",
+        "ranking": "at random",
+        "labels": "the most common class",
+    }[metric.kind]
     words = change(error, trivial)
     joint = "of" if "times" in words else "as" if "same" in words else "than"
     return f"{words} {joint} always guessing {guess}"

@@ -48,6 +48,7 @@ class Trial:
     share: float = 1.0  # Of each fold's training rows.
     keep_models: bool = False
     same_head: bool = False
+    for_a_curve: bool = False  # Its error on the training rows is wanted too.
     fits: dict[int, Fit] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
 
@@ -169,13 +170,16 @@ class Lab:
             table = take_rows(made, np.flatnonzero(np.isin(all_training, training)))
         else:
             table, held = take_rows(X, training), take_rows(X, validation)
-        scored = spread_over(np.arange(len(training)), _MOST_TRAINING_ROWS_SCORED)
-        seen, weights = take_rows(table, scored), problem.weights_of(training)
+        weights = problem.weights_of(training)
         options = {} if weights is None else {_weight_key(model): weights}
+        scored = spread_over(np.arange(len(training)), _MOST_TRAINING_ROWS_SCORED)
+        seen = (
+            take_rows(table, scored) if trial.for_a_curve else None
+        )  # A fit may change its table.
         model.fit(table, problem.labels[training], **options)
         return Fit(
             problem.predict(model, held),
-            (training[scored], problem.predict(model, seen)),
+            () if seen is None else (training[scored], problem.predict(model, seen)),
             len(training),
             whole if trial.keep_models else None,
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import optimize, special
+from scipy import special
 
 from steepest.diagnosis.metrics import Metric
 from steepest.jobs.search.pipeline import TablePipeline, outputs
@@ -90,6 +90,8 @@ def recalibrated(probabilities: np.ndarray, calibration: np.ndarray | None) -> n
 
 def fit_calibration(probabilities: np.ndarray, y: np.ndarray, weights: Any) -> np.ndarray | None:
     """Platt scaling for two classes, a temperature for more; ``None`` if it gains only noise."""
+    from scipy import optimize  # Prediction needs this module, but not that one.
+
     logs, rows = np.log(floored(probabilities)), np.arange(len(y))
     weights = np.ones(len(y)) if weights is None else weights / weights.mean()
     is_binary = logs.shape[1] == 2

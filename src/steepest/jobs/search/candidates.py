@@ -66,10 +66,11 @@ def _opening(menu: Menu, family: str | None) -> Iterator[Candidate]:
             "boosting, random cuts",
             splitter="random", max_leaf_nodes=leaves * 3 // 4, min_samples_leaf=3, max_features=0.7,
         )  # fmt: skip
-        yield menu.boosting(
-            f"boosting, {leaves} leaves",
-            max_leaf_nodes=leaves, min_samples_leaf=5, max_features=0.35, l2_regularization=3.0,
-        )  # fmt: skip
+        if not (menu.lean and menu.size < _SMALL):
+            yield menu.boosting(
+                f"boosting, {leaves} leaves",
+                max_leaf_nodes=leaves, min_samples_leaf=5, max_features=0.35, l2_regularization=3.0,
+            )  # fmt: skip
         if menu.size < _LARGE:
             yield _plain(menu, "boosting")
         if menu.has_categories:
@@ -92,13 +93,14 @@ def _follow_ups(
     leaders = {one.family: (one, error) for one, error in reversed(standings)}
 
     def is_near(name: str, margin: float) -> bool:
+        margin = 0 if menu.lean and margin < 0.3 else margin
         return name in leaders and leaders[name][1] <= (1 + margin) * standings[0][1]
 
     found: list[Candidate] = []
     if "boosting" in leaders:
         best = leaders["boosting"][0]
         found += menu.on_log_scale(best)
-        if menu.size < _SMALL:  # The blend bags the two if that helps.
+        if menu.size < _SMALL and not menu.lean:  # The blend bags the two if that helps.
             again = clone(best.pipeline).set_params(learn__subsample=0.7)
             found.append(dataclasses.replace(best, name=f"{best.name}, bagged", pipeline=again))
     if family == "linear" or (is_near("linear", 0.3) and menu.size < _LARGE):

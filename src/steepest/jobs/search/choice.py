@@ -73,17 +73,19 @@ def choose_model(
     on_progress: Progress | None = None,
     in_blocks: bool = False,
     in_time: bool = False,
+    lean: bool = False,
 ) -> Choice:
     """Choose a model for ``y`` (floats, or class codes) on the validation ``folds``.
 
     Without a ``budget`` in seconds the clock plays no part, so a seed always gives the same model.
-    ``in_blocks`` keeps to candidates that ``refit_in_blocks`` can fit.
+    ``in_blocks`` keeps to candidates that ``refit_in_blocks`` can fit. ``lean`` tries only the
+    likeliest, on fewer folds.
     """
     n_classes = n_classes if task == "classification" else None
     y = y if n_classes else np.asarray(y, np.float64)
-    rows = Rows(frame, y, weights, n_classes, _needed(folds, y, n_classes), in_time)
+    rows = Rows(frame, y, weights, n_classes, _needed(folds, y, n_classes, lean), in_time)
     menu = Menu(rows, schema, seed, n_jobs, effort=float(np.clip((budget or 5) / 5, 0.1, 1)))
-    menu.in_blocks = in_blocks
+    menu.in_blocks, menu.lean = in_blocks, lean
     # Right and wrong labels are too coarse to tell candidates apart; a threshold serves them later.
     guide = get_metric(None, task, n_classes) if metric.kind == "labels" else metric
     search = _Search(rows, guide, budget, n_jobs, on_progress or (lambda *_: None))
@@ -102,12 +104,12 @@ def choose_model(
         return _choice(search, metric, hurried=True)
 
 
-def _needed(folds: list[Fold], y: np.ndarray, n_classes: int | None) -> list[Fold]:
+def _needed(folds: list[Fold], y: np.ndarray, n_classes: int | None, lean: bool) -> list[Fold]:
     """The last few folds (of a time series, the latest) that hold enough validation rows."""
     for count in range(2, len(folds)):
         held = np.concatenate([rows for _, rows in folds[-count:]])
         rarest = np.bincount(y[held], minlength=n_classes).min() if n_classes else len(held)
-        if len(held) >= _ENOUGH_ROWS and rarest >= _ENOUGH_OF_RAREST:
+        if min(len(held) / _ENOUGH_ROWS, rarest / _ENOUGH_OF_RAREST) >= (0.1 if lean else 1):
             return folds[-count:]
     return folds
 

@@ -27,6 +27,7 @@ class Menu:
     n_jobs: int | None = None
     effort: float = 1.0  # Scales the work of each candidate.
     in_blocks: bool = False  # Whether the final fit must take its rows a block at a time.
+    lean: bool = False  # Whether to leave out the candidates that seldom add much.
 
     def __post_init__(self) -> None:
         self.size, classes = len(self.rows.y), self.rows.n_classes or 0

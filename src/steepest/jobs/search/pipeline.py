@@ -19,16 +19,18 @@ class TablePipeline(Pipeline):
 
     def prepare(self, frame: Any, y: np.ndarray) -> np.ndarray:
         """Fit all but the learner, and return the learner's matrix."""
-        encoder, expander, learner = (step for _, step in self.steps)
+        encoder = self.steps[0][1]
         schema = encoder.schema
         if isinstance(frame, pl.DataFrame) and (new := set(frame.columns) - set(schema.names)):
             added = load_table(frame.select(sorted(new))).schema.columns
             encoder.schema = dataclasses.replace(schema, columns=(*schema.columns, *added))
-        X = expander.fit_transform(
-            encoder.fit_transform(frame), y, categorical=encoder.categorical_
-        )
-        if hasattr(learner, "categorical_features"):
-            learner.categorical_features = np.flatnonzero(expander.categorical_).tolist()
+        return self.expand(encoder.fit_transform(frame), y, encoder.categorical_)
+
+    def expand(self, encoded: np.ndarray, y: np.ndarray, categorical: np.ndarray) -> np.ndarray:
+        expander = self.steps[1][1]
+        X = expander.fit_transform(encoded, y, categorical=categorical)
+        if hasattr(self.learner, "categorical_features"):
+            self.learner.categorical_features = np.flatnonzero(expander.categorical_).tolist()
         return X
 
     def matrix(self, frame: Any) -> np.ndarray:

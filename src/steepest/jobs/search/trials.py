@@ -19,6 +19,7 @@ from steepest.linear import logistic_path, ridge_path
 _PENALTIES = 10.0 ** np.arange(3.5, -3.1, -0.5)
 _FAINT = 1e-3  # of the rows' total weight
 _ROUNDS_AT_A_TIME = 10
+_MOST_CELLS_KEPT = 1_000_000
 _FAINTEST_EVIDENCE = 0.1  # In log likelihood, over all the validation rows.
 
 
@@ -32,6 +33,7 @@ class Rows:
     n_classes: int | None
     folds: list[tuple[np.ndarray, np.ndarray]]
     in_time: bool = False  # Whether each fold is validated on later rows.
+    _encoded: dict[tuple[Any, ...], tuple[np.ndarray, ...]] = field(default_factory=dict)
 
     @property
     def validation(self) -> np.ndarray:
@@ -39,6 +41,18 @@ class Rows:
 
     def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.weights is None else self.weights[rows]
+
+    def encoded(self, encoder: Any, fold: int, learn: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The rows ``learn`` and the fold's validation rows as matrices, and which features are
+        categories. Candidates share them, unless they are too large to keep.
+        """
+        key = encoder.style, fold, len(learn)
+        if not (found := self._encoded.get(key)):
+            X = encoder.fit_transform(self.frame[learn])
+            found = X, encoder.transform(self.frame[self.folds[fold][1]]), encoder.categorical_
+            if X.size <= _MOST_CELLS_KEPT:
+                self._encoded[key] = found
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +94,14 @@ def run_trial(candidate: Candidate, rows: Rows, metric: Metric, stop: Callable[[
     y = candidate.scale.forward(rows.y) if candidate.scale else rows.y
 
     def folds() -> Any:
-        for learn, held in rows.folds:
+        for fold, (learn, held) in enumerate(rows.folds):
             if stop():
                 raise StoppedError
             learn = sample_of(learn, candidate.most_rows)
             pipeline = clone(candidate.pipeline)
-            X = pipeline.prepare(rows.frame[learn], y[learn])
-            X_val = pipeline.matrix(rows.frame[held])
+            X, X_val, categorical = rows.encoded(pipeline.steps[0][1], fold, learn)
+            X = pipeline.expand(X, y[learn], categorical)
+            X_val = pipeline.steps[1][1].transform(X_val)
             weights = rows.weights_of(learn), rows.weights_of(held)
             yield _Fold(pipeline.learner, X, y[learn], weights[0], X_val, y[held], weights[1])
 

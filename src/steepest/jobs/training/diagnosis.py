@@ -12,7 +12,7 @@ from steepest.diagnosis.knobs import family_of
 from steepest.diagnosis.metrics import Metric
 from steepest.diagnosis.references import NAMES
 from steepest.diagnosis.results import Diagnosis, Finding, Step
-from steepest.jobs.search import Choice
+from steepest.jobs.search.choice import Choice
 from steepest.tables import Note
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def diagnose_training(
         final_predictions=final,
         rows_given=len(problem.everything or rows),
         is_tuned=settings.family is None and not settings.params,
-        most_knobs=4 if settings.params else 2,
+        most_knobs=4 if settings.params else 1 if problem.is_one_of_many else 2,
         may_rebuild=False,
         seed=settings.seed,
         n_jobs=settings.n_jobs,

@@ -14,7 +14,7 @@ from steepest.diagnosis.metrics import Metric, find_metric, get_metric
 from steepest.diagnosis.splits import Fold, SplitPlan, plan_split
 from steepest.diagnosis.verdict import check_baseline, score_of
 from steepest.jobs.columns import Roles
-from steepest.jobs.search import choose_model
+from steepest.jobs.search.choice import choose_model
 from steepest.jobs.targets import Target, read_target
 from steepest.jobs.training.diagnosis import diagnose_training
 from steepest.jobs.training.large import LargeTable
@@ -37,6 +37,7 @@ from steepest.tables import Note, Schema, Table
 FAMILIES = ("linear", "tree", "forest", "boosting", "neural")
 FEWEST_ROWS = 10
 TEST_SHARE = 0.2
+_FEW_TARGETS = 3
 _NO_TIME = 1e-3  # A budget within which the search makes just its first model.
 
 
@@ -72,6 +73,7 @@ class Problem:
     test_units: np.ndarray | None
     everything: Labelled | None  # The rows of the final fit; None if the test rows came apart.
     notes: list[Note]
+    is_one_of_many: bool = False  # Many targets share the time of a few.
 
 
 def pose(
@@ -127,6 +129,7 @@ def pose(
     return Problem(
         target, metric, table.schema.select(features), features, learning, plan,
         plan.folds(seed=settings.seed), test, units, rows if test_table is None else None, notes,
+        len(roles.targets) > _FEW_TARGETS,
     )  # fmt: skip
 
 
@@ -203,6 +206,7 @@ def solve(
         n_jobs=settings.n_jobs,
         on_progress=lambda fraction, text: on_progress(search_share * fraction, text),
         in_blocks=large is not None,
+        lean=problem.is_one_of_many and budget is None,
     )
     hurry = hurry or choice.interrupted
     try:
