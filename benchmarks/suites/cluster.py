@@ -6,8 +6,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfTransformer
 
 from benchmarks.harness import OURS, extra_memory, race, ratio_row
+from benchmarks.shapes import Subject, shape_cases
 from steepest.cluster import KMeans
 from steepest.core.nearest import ItemIndex
 
@@ -26,6 +29,19 @@ def blobs(rows: int, features: int, k: int, apart: float = 1.0) -> np.ndarray:
     X = rng.standard_normal((rows, features), np.float32)
     X += (apart * rng.standard_normal((k, features), np.float32))[rng.integers(k, size=rows)]
     return X
+
+
+def documents(rows: int = 20_000, words: int = 40_000) -> tuple[sparse.csr_matrix, np.ndarray]:
+    """TF-IDF, and each row's topic of 20. Words grow rarer as 1/rank; 3 in 10 are topical."""
+    rng, shares = np.random.default_rng(0), 1 / np.arange(1, words + 1)
+    topics, used = (
+        rng.integers(20, size=rows),
+        rng.choice(words, (rows, 80), p=shares / shares.sum()),
+    )
+    used = (used + (rng.random(used.shape) < 0.3) * (topics[:, None] + 1) * 911) % words
+    cells = np.repeat(np.arange(rows), 80), used.ravel()
+    counts = sparse.csr_matrix((np.ones(used.size), cells), (rows, words))
+    return TfidfTransformer().fit_transform(counts), topics
 
 
 SHAPES = {
@@ -90,13 +106,22 @@ def whole_fit(name: str, X: np.ndarray, k: int, rounds: int, **options):
         peer: lambda kind=kind: kind(k, random_state=0, **options).fit(X)
         for peer, kind in estimators().items()
     }
-    return ratio_row(name, race(contenders, rounds), lambda model: model.inertia_ / len(X))
+    return ratio_row(name, race(contenders, rounds), lambda model: model.inertia_ / X.shape[0])
 
 
 def whole_fits():
     for name, (make, k) in SHAPES.items():
         if k < 1000:  # The peers would take minutes.
             yield whole_fit(f"k-means++, {name}", make(), k, rounds=1)
+
+
+def text():
+    X = documents()[0]
+    fits = {
+        name: partial(estimators()[name](20, random_state=0).fit, X)
+        for name in (OURS, "scikit-learn")
+    }
+    yield ratio_row("TF-IDF 20k x 40k, k=20", race(fits, 2), lambda model: model.inertia_ / 20_000)
 
 
 def restarts():
@@ -136,11 +161,22 @@ def top_ten():
     yield ratio_row("Top 10 of 20k items for 20k users", timings, np.mean)
 
 
+def subject(name: str, method: str) -> Subject:
+    makers = {
+        library: lambda library=library: estimators()[library](8, random_state=0)
+        for library in (OURS, "scikit-learn", "intelex")
+    }
+    return Subject(name, makers, None, method, lambda model, X, _: -model.score(X) / len(X))
+
+
 CASES = {
     "same-start": partial(same_start, SHAPES),
     "hard": partial(same_start, HARD_SHAPES),
     "whole": whole_fits,
+    "text": text,
     "restarts": restarts,
     "memory": memory,
     "top-ten": top_ten,
+    **shape_cases(subject("kmeans", "predict")),
+    **shape_cases(subject("distances", "transform")),
 }

@@ -5,6 +5,7 @@ penalised cost lies above the lowest that any contender reached, as a share of i
 """
 
 import functools
+import importlib
 import warnings
 
 import numpy as np
@@ -12,6 +13,8 @@ from scipy import sparse, special
 from sklearn import linear_model
 
 from benchmarks.harness import DATA, OURS, duration, extra_memory, race, ratio_row
+from benchmarks.shapes import Subject, log_loss, rmse, shape_cases
+from benchmarks.suites.cluster import documents
 from steepest.linear import LinearRegression, LogisticRegression, logistic_path, ridge_path
 
 ROUNDS = 2
@@ -83,8 +86,7 @@ def logistic(work, make, calls=1, newton=True):
         fits = {name: functools.partial(model.fit, X, y) for name, model in models.items()}
         timings = race(fits, ROUNDS, calls)
     costs = {id(model): logistic_cost(model, X, y) for model in models.values()}
-    lowest = min(costs.values())
-    return [ratio_row(work, timings, lambda model: float(f"{costs[id(model)] / lowest - 1:.0e}"))]
+    return [_cost_row(work, timings, costs)]
 
 
 def regression_table(rows, columns, order="C", dtype=np.float64):
@@ -108,6 +110,23 @@ def least_squares(work, *table, calls=1):
     product = timings.pop("product").seconds
     row = ratio_row(work, timings, lambda model: np.sqrt(np.mean((model.predict(X) - y) ** 2)))
     return [row | {"Our time / X.T @ X": f"{timings[OURS].seconds / product:.2f}"}]
+
+
+def sparse_squares(work, make, alpha):
+    X, y = make()
+    peer = linear_model.Ridge(alpha) if alpha else linear_model.LinearRegression()
+    models = {OURS: LinearRegression(alpha), "scikit-learn": peer}
+    timings = race({name: functools.partial(model.fit, X, y) for name, model in models.items()})
+    costs = {
+        id(model): ((model.predict(X) - y) ** 2).sum() + alpha * model.coef_ @ model.coef_
+        for model in models.values()
+    }
+    return [_cost_row(work, timings, costs)]
+
+
+def _cost_row(work, timings, costs):
+    lowest = min(costs.values())
+    return ratio_row(work, timings, lambda model: float(f"{costs[id(model)] / lowest - 1:.0e}"))
 
 
 def prepared_fit(order):
@@ -139,6 +158,34 @@ def paths():
         cells = {"One fit": duration(one), "20 λ": duration(every), "Ratio": f"{every / one:.1f}"}
         rows.append({"Path": work} | cells)
     return rows
+
+
+def _peer(library, kind, **options):
+    return lambda: getattr(importlib.import_module(f"{library}.linear_model"), kind)(**options)
+
+
+def _shapes(name, target, method, quality, ours, tall, wide):
+    """``tall`` and ``wide`` are the peers, each with its best solver for such a table."""
+    tall, wide = (
+        shape_cases(Subject(name, {OURS: ours, **peers}, target, method, quality))
+        for peers in (tall, wide)
+    )
+    return tall | {case: run for case, run in wide.items() if case.endswith("wide")}
+
+
+def _squares_shapes(name, alpha):
+    # Ridge with a faint penalty is many times faster than scikit-learn's LinearRegression.
+    wide = {"scikit-learn": _peer("sklearn", "Ridge", alpha=alpha or 1e-9)}
+    intelex = _peer("sklearnex", "Ridge" if alpha else "LinearRegression")
+    ours = functools.partial(LinearRegression, alpha)
+    return _shapes(name, "numbers", "predict", rmse, ours, wide | {"intelex": intelex}, wide)
+
+
+def _logistic_shapes():
+    theirs = functools.partial(_peer, kind="LogisticRegression", max_iter=2000)
+    wide = {"scikit-learn": theirs("sklearn"), "intelex": theirs("sklearnex")}
+    tall = wide | {"scikit-learn": theirs("sklearn", solver="newton-cholesky")}
+    return _shapes("logistic", "classes", "predict_proba", log_loss, LogisticRegression, tall, wide)
 
 
 def _logistic_case(work, make, *shape, **options):
@@ -173,12 +220,28 @@ CASES = {
     "logistic-wide": _logistic_case(
         "500 x 20,000, independent", dense_table, 500, 20_000, 2, False, newton=False
     ),
+    "logistic-square": _logistic_case(
+        "200 x 300, independent", dense_table, 200, 300, 2, False, newton=False
+    ),
     "logistic-adult": _logistic_case("Adult, 32,561 x 108, z-scored", adult),
     "squares-large": functools.partial(least_squares, "500k x 50", 500_000, 50),
     "squares-float32": functools.partial(
         least_squares, "500k x 50, float32", 500_000, 50, "C", np.float32
     ),
     "squares-small": functools.partial(least_squares, "5k x 20", 5000, 20, calls=20),
+    **{
+        f"squares-sparse-{levels}": functools.partial(
+            sparse_squares,
+            f"100k x {10 * levels:,}, sparse one-hot",
+            functools.partial(one_hot_table, 100_000, 10, levels),
+            0.0,
+        )
+        for levels in (30, 500)
+    },
+    "squares-text": functools.partial(sparse_squares, "Ridge, TF-IDF 20k x 40k", documents, 1.0),
     "memory": memory,
     "paths": paths,
+    **_squares_shapes("squares", 0.0),
+    **_squares_shapes("ridge", 1.0),
+    **_logistic_shapes(),
 }

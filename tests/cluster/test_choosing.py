@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.datasets import make_blobs
 from sklearn.metrics import silhouette_score
 
@@ -24,6 +25,11 @@ def test_one_cloud_has_no_elbow(features, cloud):
 def test_few_distinct_rows_end_the_search():
     choice = choose_k(np.repeat(np.eye(3), 20, axis=0))
     assert (choice.ks, choice.suggested) == ([1, 2, 3], 3)
+
+
+def test_sparse_rows_are_taken():
+    X = np.random.default_rng(0).random((90, 30)) < 0.9 * np.kron(np.eye(3), np.ones((30, 10)))
+    assert choose_k(sparse.csr_array(X), 5).suggested == 3
 
 
 def test_silhouette_agrees_with_scikit_learn():

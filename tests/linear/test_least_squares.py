@@ -164,12 +164,20 @@ def test_iteration_misses_no_column_for_its_units(most_columns, monkeypatch):
     assert_allclose(found, LinearRegression().fit(X, y).predict(X), atol=1e-3)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("rows", [50, 20_000])
-def test_a_float32_total_of_other_columns_is_a_dependency(rows):
+def test_a_float32_total_of_other_columns_is_a_dependency(rows, dtype):
     X, y, _ = table(rows, 3)
     X = np.column_stack([X, X.sum(axis=1)])
-    found = LinearRegression().fit(X.astype(np.float32), y).coef_
+    found = LinearRegression().fit(X.astype(np.float32).astype(dtype), y).coef_
     assert_allclose(found, least_norm(X, y), atol=1e-5)
+
+
+def test_large_counts_that_differ_by_one_are_no_dependency():
+    rng = np.random.default_rng(0)
+    start, gap = rng.integers(0, 16_000_000, 300), rng.integers(0, 2, 300)
+    X = np.column_stack([start, start + gap]).astype(np.float32)
+    assert_allclose(LinearRegression().fit(X, gap).coef_, [-1, 1], atol=1e-6)
 
 
 def test_a_faint_direction_among_dependencies_is_kept():

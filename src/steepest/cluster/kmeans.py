@@ -156,7 +156,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """The distance from each row to each centre: (rows, clusters)."""
         X, points = self._new_rows(X)
         if isinstance(X, SparseTable):
-            return np.sqrt(X.distances(points))
+            return np.sqrt(X.distances(points), dtype=X.dtype)
         return all_distances(X, points, self.n_jobs)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -21,6 +21,7 @@ from steepest.core.validation import read_only
 class SparseTable(SparseRows):
     def __init__(self, X: Any, weights: np.ndarray | None, n_jobs: int | None) -> None:
         super().__init__(X, True, n_jobs)
+        self.dtype = X.dtype
         self.weights = np.ones(self.rows) if weights is None else weights
         self.norms = refuse_non_finite(row_norms(self.X, squared=True))
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.validation import assert_all_finite
 
 from steepest.cluster.screening import FRAME_POINTS, Frame, Part, frame_around, split
 from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
 from steepest.core.partition_inputs import check_total_weight
 from steepest.core.partitions import Partition, Partitions, Rows
+from steepest.core.projection import refuse_non_finite
 from steepest.core.threads import sum_blocks
 
 
@@ -105,8 +105,7 @@ def _survey(
     origin, weights, parts = cut.frame.origin, partition.weights, cut.parts(partition)
     sums, squares = sum_blocks(lambda p: _shifted_sums(p.rows, p.weights, origin), parts, n_jobs)
     if not np.isfinite(squares):
-        for values in (origin, partition.X):
-            assert_all_finite(values, estimator_name="KMeans", input_name="X")
+        refuse_non_finite(np.append(origin, [partition.X.min(), partition.X.max()]))
         raise SteepestError("The values of X are too large to square. Scale them down first.")
     if weights is None:
         return partition.rows, sums, squares, [0.0]

@@ -119,12 +119,7 @@ class _Problem:
     def _scale_and_noise(self) -> tuple[np.ndarray, np.ndarray]:
         """The length of each column that varies, and the share of that which may be rounding."""
         scale = np.sqrt(self.spread[self.varies])
-        stretch = self.size[self.varies] / scale
-        # In float32 a column that is the sum of two others is so to seven digits only.
-        is_single = getattr(self.shards.partitions.head.X, "dtype", None) == np.float32
-        return scale, np.maximum(
-            _ROUNDING * stretch, is_single * np.minimum(2**-24 * stretch, 1e-5)
-        )
+        return scale, _ROUNDING * self.size[self.varies] / scale
 
     def _pinned(self, gram: np.ndarray) -> np.ndarray:
         """X'X with the least norm's equations added, if its weak directions are exact dependencies.
@@ -146,16 +141,19 @@ class _Problem:
         probes[self.varies] = null @ mixtures / scale[:, None]
         if self.shards.sum(_squares_along, probes, self.x_mean).sum() >= 20 * (n - rank):
             return gram
-        equations = _least_norm_equations(null, scale, noise) * scale
+        equations = _least_norm_equations(null, scale) * scale
         return gram + equations.T @ equations
 
     def _reduced(self) -> "_Reduced":
         (scale, noise), triangle = self._scale_and_noise(), self._triangle()
+        # Where a column has float32's digits, the sum of two others equals it to those digits only.
+        is_single = self.shards.sum(_single_precision)[self.varies]
+        noise = np.maximum(noise, is_single * np.minimum(noise / _ROUNDING * 2**-24, 1e-5))
         left, values, right = linalg.svd(triangle[:, : len(scale)] / scale)
         rank = np.count_nonzero(values > abs(right[: len(values)]) @ noise)
         rows = [
             right[:rank] * values[:rank, None],
-            _least_norm_equations(right[rank:].T, scale, noise),
+            _least_norm_equations(right[rank:].T, scale),
         ]
         return _Reduced(np.vstack(rows), left[:, :rank].T @ triangle[:, len(scale) :], scale)
 
@@ -257,6 +255,16 @@ def _centred(
     return x if varies.all() else x.compress(varies, axis=1), y
 
 
+def _single_precision(shard: Shard) -> np.ndarray:
+    """Which columns were rounded to float32, also before an export, to judge by some rows."""
+    design = shard.design
+    x = abs(design.dense_rows(slice(None, None, design.rows // 64 + 1)) + design.shift)
+    with np.errstate(over="ignore"):
+        fits = abs(x - x.astype(np.float32)) <= 1e-14 * x
+    is_exact = (x * 256 % 1 == 0) & (x < 2**24)  # Counts, halves and quarters lose nothing.
+    return fits.all(axis=0) & ~is_exact.all(axis=0)
+
+
 def _squares_along(shard: Shard, directions: np.ndarray, x_mean: np.ndarray) -> np.ndarray:
     along = shard.design.times(directions) - x_mean @ directions
     along *= along
@@ -298,13 +306,13 @@ class _Triangle:
         return _Triangle(np.vstack([self.r, other.r]))
 
 
-def _least_norm_equations(null: np.ndarray, scale: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _least_norm_equations(null: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """The least norm has no part in the directions that change no prediction. These rows say so.
 
     They and ``null``, whose columns are those directions, refer to X's columns over ``scale``.
     """
     # Rounding in a small column's entry would pass for a large move once it is unscaled.
-    null = np.where(abs(null) > noise.min(), null, 0.0) / scale[:, None]
+    null = np.where(abs(null) > _ROUNDING, null, 0.0) / scale[:, None]
     equations = np.linalg.qr(null)[0].T / scale
     return equations / np.linalg.norm(equations, axis=1, keepdims=True)
 
