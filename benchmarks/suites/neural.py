@@ -74,6 +74,12 @@ NETWORKS = {
         lambda: synthetic(2_560, 32, 32, 3, classes=10),
         64,
     ),
+    "stacked": (
+        "3x3 of 32, 32 and 64, batch norm, pooled twice",
+        [nn.Conv2D(32, 3, "linear", padding="same"), nn.BatchNorm("relu"), *normalised(32, 64)],
+        lambda: synthetic(1_280, 32, 32, 3, classes=10),
+        64,
+    ),
     "signal": (
         "1-D, 9 wide, of 32 and 32, pooled by 4",
         pooled(32, 32, size=9, conv=nn.Conv1D, pool=nn.MaxPool1D(4)),
@@ -184,6 +190,53 @@ def epoch(name):
     return [ratio_row(f"{title}; {len(X):,} rows, batch {batch}", timings, float)]
 
 
+def torch_resnet():
+    """ResNet-18's shapes, with its batch norms folded into the convolutions."""
+    from torch import nn as tn
+
+    class Block(tn.Module):
+        def __init__(self, channels, filters):
+            super().__init__()
+            stride = filters // channels
+            first = tn.Conv2d(channels, filters, 3, stride, 1)
+            self.branch = tn.Sequential(first, tn.ReLU(True), tn.Conv2d(filters, filters, 3, 1, 1))
+            self.shortcut = tn.Conv2d(channels, filters, 1, 2) if stride > 1 else tn.Identity()
+
+        def forward(self, x):
+            return self.branch(x).add_(self.shortcut(x)).relu_()
+
+    widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
+    stem = tn.Conv2d(3, 64, 7, 2, 3), tn.MaxPool2d(3, 2, 1), tn.ReLU(True)
+    head = tn.AdaptiveAvgPool2d(1), tn.Flatten(), tn.Linear(512, 1000)
+    return tn.Sequential(*stem, *map(Block, widths, widths[1:]), *head)
+
+
+def predicting(name):
+    """PyTorch has its batch norms folded away, and takes batches of a size that suits it."""
+    import torch
+
+    torch.set_num_threads(THREADS)
+    if name == "resnet":
+        title, model, theirs, batch = "ResNet-18, 224 x 224", nn.pretrained(), torch_resnet(), 8
+        X = 255 * np.random.default_rng(0).random((16, 224, 224, 3), np.float32)
+    else:
+        title, layers, load, _ = NETWORKS[name]
+        X, batch = load()[0][:2560], 2560 if name in ("small", "wide") else 64
+        model = nn.Sequential(layers, input_shape=X.shape[1:])
+        parts = torch_network(layers, X.shape[1:])
+        theirs = torch.nn.Sequential(*(one for one in parts if not hasattr(one, "running_mean")))
+    theirs = theirs.to(memory_format=torch.channels_last).eval()
+
+    @torch.inference_mode()
+    def with_torch(X):
+        return [theirs(x.movedim(-1, 1)).softmax(1) for x in torch.from_numpy(X).split(batch)]
+
+    for rows, calls in ((X, 1), (X[:1], 3 if name == "resnet" else 50)):
+        contenders = {OURS: model.predict, "PyTorch": with_torch}
+        timings = race({k: functools.partial(f, rows) for k, f in contenders.items()}, 3, calls)
+        yield ratio_row(f"{title}; predict {len(rows):,}", timings)
+
+
 def _cold_fit(name, library):
     _, layers, load, batch = NETWORKS[name]
     X, y = load()
@@ -288,6 +341,7 @@ def memory():
 
 CASES = {
     **{f"epoch-{name}": functools.partial(epoch, name) for name in NETWORKS},
+    **{f"predict-{name}": functools.partial(predicting, name) for name in (*NETWORKS, "resnet")},
     **{f"fit-{name}": functools.partial(whole_fit, name) for name in ("small", "wide")},
     **{f"accuracy-{name}": functools.partial(accuracy, name) for name in ("dense", "conv")},
     "transfer": transfer,

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits, make_friedman1, make_multilabel_classification
+from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import steepest
@@ -80,3 +81,21 @@ def test_given_validation_rows_choose_the_epoch():
     model = MLPRegressor().fit(X, y, X_val=X, y_val=-y)
     assert model.n_iter_ == model.history_.kept_epoch + 20
     assert model.score(X, y) < 0.5
+
+
+def test_a_small_noisy_table_is_not_learnt_by_heart_and_a_tiny_clean_one_is():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2200, 20))
+    y = X[:, 0] + 2 * rng.normal(size=2200) > 0
+    assert log_loss(y[200:], MLPClassifier().fit(X[:200], y[:200]).predict_proba(X[200:])) < 0.72
+    corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    assert MLPClassifier().fit(corners, [0, 1, 1, 0]).predict(corners).tolist() == [0, 1, 1, 0]
+
+
+def test_a_rows_prediction_ignores_its_neighbours_and_follows_edited_weights():
+    X, y = make_friedman1(100, random_state=0)
+    model = pickle.loads(pickle.dumps(MLPRegressor(max_iter=2).fit(X, y)))
+    assert model.predict(X[77:78]) == model.predict(X)[77]
+    assert np.isfinite(model.predict(X * 1e200)).all()
+    model.coefs_[-1][:] = model.intercepts_[-1][:] = 0
+    np.testing.assert_allclose(model.predict(X), y.mean())

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits, make_moons
 import steepest
 from steepest import SteepestError
 from steepest import neural as nn
-from steepest.neural import Conv1D, Conv2D, Dense, Flatten, Sequential, cpu_convolution
+from steepest.neural import Conv1D, Conv2D, Dense, Flatten, Sequential, cpu_windows
 
 MOONS = make_moons(200, noise=0.15, random_state=0)
 
@@ -134,10 +134,10 @@ def test_a_convolutional_network_learns_digits_is_saved_and_transfers(tmp_path, 
     np.testing.assert_array_equal(loaded.predict(X[1::2]), model.predict(X[1::2]))
 
     parity = loaded.transfer(Dense(1, "sigmoid"), learning_rate=0.02)
-    calls, call = [], cpu_convolution.map_threads
-    monkeypatch.setattr(cpu_convolution, "map_threads", lambda *a: calls.append(call(*a)))
+    calls, call = [], cpu_windows.call
+    monkeypatch.setattr(cpu_windows, "call", lambda *a: calls.append(len(a[2])) or call(*a))
     parity.fit(X[:256], y[:256] % 2, epochs=30)
-    assert len(calls) == 2  # One convolution and one pooling, for all 30 epochs.
+    assert sum(calls) == 256  # Each image is convolved once, for all 30 epochs.
     assert (parity.predict_classes(X[1::2]) == y[1::2] % 2).mean() > 0.85
     np.testing.assert_array_equal(parity.get_weights(1)[0], model.get_weights(1)[0])
     parity.unfreeze().fit(X[:256], y[:256] % 2, epochs=1)
@@ -146,7 +146,7 @@ def test_a_convolutional_network_learns_digits_is_saved_and_transfers(tmp_path, 
 
     # Ctrl-C arrives inside a kernel's callback, which XLA turns into an error of its own.
     monkeypatch.setattr(
-        cpu_convolution, "map_threads", lambda *_: signal.default_int_handler(signal.SIGINT, None)
+        cpu_windows, "sum_blocks", lambda *_: signal.default_int_handler(signal.SIGINT, None)
     )
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[::2], y[::2], epochs=1)

@@ -13,10 +13,10 @@ import numpy as np
 
 from steepest.core.kernels import inlined, kernel
 from steepest.core.losses import exp, logistic_loss, sigmoid
+from steepest.core.team import claim, finish, offer
 from steepest.core.vectors import LANES, WIDE_LANES, filled, filled_wide
 from steepest.neural.batches import Steps
 from steepest.neural.window_kernels import tiles
-from steepest.trees.team import claim, finish, offer
 
 ACTIVATIONS = ("linear", "relu", "sigmoid", "tanh", "softmax")
 LINEAR, RELU, SIGMOID, TANH, SOFTMAX = range(5)

@@ -7,7 +7,7 @@ first axis, which counts rows. JAX is imported only where its arrays arrive.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import scipy.special
@@ -54,7 +54,6 @@ class Layer:
 
     name: str | None = field(default=None, kw_only=True)
     trainable: bool = field(default=True, kw_only=True)
-    runs_on_numpy: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         """Refuse bad settings."""
@@ -74,6 +73,10 @@ class Layer:
         A layer that keeps running statistics then replaces them in ``weights``.
         """
         raise NotImplementedError
+
+    def prepared(self, weights: Weights, shape: Shape) -> Callable[[np.ndarray], np.ndarray]:
+        """``apply`` for predictions from NumPy arrays, with what they share worked out once."""
+        return lambda x: self.apply(weights, x, None)
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,12 @@ class Dense(Layer):
         return {"kernel": (shape[0], self.units), "bias": (self.units,)}
 
     def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
-        z = x @ weights["kernel"]
+        if isinstance(x, np.ndarray) or len(x) <= 64:
+            z = x @ weights["kernel"]
+        else:
+            from steepest.neural.step import product
+
+            z = product(x, weights["kernel"])
         z += weights["bias"]
         return activate(self.activation, z)
 
@@ -171,20 +179,20 @@ class BatchNorm(Layer):
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         return dict.fromkeys(("scale", "shift", "mean", "variance"), shape[-1:])
 
-    def apply(self, weights: Weights, x: Any, seed: Any, max_pool: Any = None) -> Any:
-        """``max_pool`` is a pooling that follows. Done first, it leaves fewer values to scale."""
-        mean, variance, scale = weights["mean"], weights["variance"], weights["scale"]
-        if seed is not None and self.momentum < 1:
-            import jax
+    def measures(self, seed: Any) -> bool:
+        """Whether this batch's own mean and variance are used."""
+        return seed is not None and self.momentum < 1
 
-            values = x.reshape(-1, x.shape[-1])
-            mean = values.mean(0)
-            # Deviations sum to zero, so no gradient passes through this mean.
-            variance = ((values - jax.lax.stop_gradient(mean)) ** 2).mean(0)
+    def line(self, weights: Weights, moments: Any = None) -> tuple[Any, Any]:
+        """The mean to take away and the factor that follows. A batch's ``moments`` are noted."""
+        mean, variance = (weights["mean"], weights["variance"]) if moments is None else moments
+        if moments is not None:
             weights["mean"] += (1 - self.momentum) * (mean - weights["mean"])
             weights["variance"] += (1 - self.momentum) * (variance - weights["variance"])
-        if max_pool:  # Where the scale is negative, the smallest input gives the largest output.
-            sign = 1 - 2 * (scale < 0)
-            x = sign * max_pool(sign * x)
-        z = (x - mean) * (scale * (variance + self.epsilon) ** -0.5) + weights["shift"]
-        return activate(self.activation, z)
+        return mean, weights["scale"] * (variance + self.epsilon) ** -0.5
+
+    def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
+        values = x.reshape(-1, x.shape[-1])
+        moments = (values.mean(0), values.var(0)) if self.measures(seed) else None
+        mean, factor = self.line(weights, moments)
+        return activate(self.activation, (x - mean) * factor + weights["shift"])

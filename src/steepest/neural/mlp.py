@@ -1,6 +1,7 @@
 """Dense networks as scikit-learn estimators, which scale their own inputs and targets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d
 
 from steepest.core.errors import SteepestError
-from steepest.core.validation import (
-    encode_classes,
-    row_weights,
-)
+from steepest.core.validation import encode_classes, row_weights
 from steepest.neural.layers import Dense
 from steepest.neural.mlp_base import BaseMLP, mean_and_scale, merge_repeats
 
@@ -84,48 +82,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return (chances >= 0.5).astype(self._label_dtype)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MLPRegressor(RegressorMixin, BaseMLP):
     __doc__ = f"""A dense network for one number or several.
 
     When no training target is below zero, ``non_negative=True`` gives it a ReLU output.
     {BaseMLP.__doc__}"""
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] = (128, 64),
-        activation: str = "relu",
-        *,
-        non_negative: bool = False,
-        solver: str = "adam",
-        alpha: float = 0.01,
-        dropout: float = 0.1,
-        batch_size: int = 128,
-        learning_rate_init: float = 0.003,
-        max_iter: int | None = None,
-        n_iter_no_change: int | None = None,
-        tol: float = 1e-4,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        super().__init__(
-            hidden_layer_sizes,
-            activation,
-            solver=solver,
-            alpha=alpha,
-            dropout=dropout,
-            batch_size=batch_size,
-            learning_rate_init=learning_rate_init,
-            max_iter=max_iter,
-            n_iter_no_change=n_iter_no_change,
-            tol=tol,
-            early_stopping=early_stopping,
-            validation_fraction=validation_fraction,
-            random_state=random_state,
-            verbose=verbose,
-        )
-        self.non_negative = non_negative
+    non_negative: bool = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -29,7 +30,7 @@ from steepest.neural.network import MOST_VALUES, Network, changed, starting_weig
 from steepest.neural.sequential import Sequential, start_alive
 
 _ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": "linear"}
-_FEWEST_TO_HOLD_OUT = 500
+_FEWEST_TO_HOLD_OUT, _MANY_ROWS = 50, 2000
 
 
 def mean_and_scale(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -46,6 +47,7 @@ def merge_repeats(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> t
     return X[first[total > 0]], y[first[total > 0]], total[total > 0]
 
 
+@dataclass(eq=False, repr=False)
 class BaseMLP(BaseEstimator):
     """
     Parameters
@@ -55,7 +57,8 @@ class BaseMLP(BaseEstimator):
     solver
         "adam", or "sgd" for plain descent.
     alpha
-        The L2 penalty: alpha / 2 · Σw², divided by the rows in a batch.
+        The L2 penalty: alpha / 2 · Σw², divided by the rows in a batch. The default is
+        Σw² / 4 divided by all the rows, or by 200 if they are fewer.
     dropout
         The share of each hidden layer's outputs that is zeroed in training.
     learning_rate_init
@@ -64,8 +67,9 @@ class BaseMLP(BaseEstimator):
         The most epochs, and how many may pass without the loss falling by ``tol``. By default
         they are 200 and 10, or more when an epoch has few steps.
     early_stopping, validation_fraction
-        Watch the loss on held-out rows, and keep the best epoch. "auto" does so from 500 rows on,
-        or when ``fit`` is given ``X_val`` and ``y_val``.
+        Watch the loss on held-out rows, and keep the best epoch. "auto" does so from 50 rows on,
+        or when ``fit`` is given ``X_val`` and ``y_val``. It holds out a tenth; of under 2,000 rows
+        a fifth, and then trains again on all rows for the best number of epochs.
     verbose
         Show a progress bar on a terminal.
 
@@ -77,38 +81,21 @@ class BaseMLP(BaseEstimator):
         The losses, which ``history_.plot()`` draws; the last of them; the number of epochs.
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] = (128, 64),
-        activation: str = "relu",
-        *,
-        solver: str = "adam",
-        alpha: float = 0.01,
-        dropout: float = 0.1,
-        batch_size: int = 128,
-        learning_rate_init: float = 0.003,
-        max_iter: int | None = None,
-        n_iter_no_change: int | None = None,
-        tol: float = 1e-4,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.solver = solver
-        self.alpha = alpha
-        self.dropout = dropout
-        self.batch_size = batch_size
-        self.learning_rate_init = learning_rate_init
-        self.max_iter = max_iter
-        self.n_iter_no_change = n_iter_no_change
-        self.tol = tol
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.random_state = random_state
-        self.verbose = verbose
+    hidden_layer_sizes: Sequence[int] = (128, 64)
+    activation: str = "relu"
+    _: KW_ONLY
+    solver: str = "adam"
+    alpha: float | None = None
+    dropout: float = 0.1
+    batch_size: int = 128
+    learning_rate_init: float = 0.003
+    max_iter: int | None = None
+    n_iter_no_change: int | None = None
+    tol: float = 1e-4
+    early_stopping: bool | str = "auto"
+    validation_fraction: float | None = None
+    random_state: Any = 0
+    verbose: bool = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -134,7 +121,7 @@ class BaseMLP(BaseEstimator):
         steps = -(-rows // self.batch_size)
         return Settings(
             self.max_iter or max(200, 1000 // steps),
-            self.batch_size if self.batch_size <= 256 else min(self.batch_size, rows),
+            min(self.batch_size, max(rows, 256)),
             self.learning_rate_init,
             self.solver,
             "plateau",
@@ -143,10 +130,11 @@ class BaseMLP(BaseEstimator):
         )
 
     def _checked(self, X: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
-        check_number("alpha", self.alpha, 0)
+        check_number("alpha", self.alpha, 0, optional=True)
         check_number("batch_size", self.batch_size, 1, whole=True)
         check_choice("early_stopping", self.early_stopping, ("auto", True, False))
-        check_number("validation_fraction", self.validation_fraction, 0, 0.9, above=True)
+        fraction = self.validation_fraction
+        check_number("validation_fraction", fraction, 0, 0.9, above=True, optional=True)
         X, y = labelled_rows(self, X, y, accept_sparse="csr", multi_output=True, **checks)
         if scipy.sparse.issparse(X) and math.prod(X.shape) > MOST_VALUES:
             raise SteepestError(
@@ -167,38 +155,54 @@ class BaseMLP(BaseEstimator):
         seed = int(check_random_state(self.random_state).randint(2**31))
         rng = np.random.default_rng(seed)
 
-        train = Examples.of(self._scaled(X), y, weights)
-        validation = None
-        stops_early = self.early_stopping
-        if stops_early == "auto":
-            stops_early = given is not None or len(train.rows) >= _FEWEST_TO_HOLD_OUT
-        if stops_early and given is not None:
-            X_val = rows_to_predict(self, given[0], accept_sparse="csr")
-            validation = Examples.of(self._scaled(X_val), *given[1:])
-        elif stops_early:
-            train, validation = train.split(self.validation_fraction, rng)
-            if not (len(train.rows) and len(validation.rows)):
-                raise SteepestError(
-                    f"{len(X)} rows are too few to hold some out for early_stopping."
-                )
-
-        settings = self._settings(len(train.rows))
-        l2 = self.alpha / 2 / min(self.batch_size, len(train.rows))
+        everything = Examples.of(self._scaled(X), y, weights)
+        train, validation = self._split(everything, given, rng)
+        l2 = 0.25 / max(len(everything.rows), 200)
+        if self.alpha is not None:
+            l2 = self.alpha / 2 / min(self.batch_size, len(train.rows))
         layers = tuple(changed(layer, l2=l2) for layer in (*self._hidden_layers(), output))
         loss, loss_layers = settle_loss("auto", layers)
         network = Network(loss_layers, starting_weights(layers, X.shape[1:], rng), X.shape[1:])
+        if len(network.layers) > 1:  # With no bias, every unit would bend at the mean row.
+            bias = network.weights[0]["bias"]
+            bias[:] = rng.uniform(-1, 1, len(bias)) * np.abs(network.weights[0]["kernel"]).max()
         if output.activation == "relu":
             start_alive(network, y)
 
-        fit = Fit(network, loss, train, validation, settings, seed)
+        settings = self._settings(len(train.rows))
+        first = fit = Fit(network, loss, train, validation, settings, seed)
         try:
             with progress_bar(self.verbose) as report:
                 fit.run(progress=report)
+                too_few_to_spare = self.early_stopping == "auto" and len(X) < _MANY_ROWS
+                if too_few_to_spare and train is not everything:
+                    settings = replace(settings, epochs=first.history.kept_epoch)
+                    fit = Fit(network, loss, everything, None, settings, seed)
+                    fit.run(progress=report)
         finally:
-            self.network_, self.history_ = fit.network._replace(layers=layers), fit.history
-            self.n_iter_ = len(fit.history.loss)
+            self.network_, self.history_ = fit.network._replace(layers=layers), first.history
+            self.n_iter_ = len(first.history.loss)
             self._pack()
         return self
+
+    def _split(
+        self, examples: Examples, given: tuple | None, rng: np.random.Generator
+    ) -> tuple[Examples, Examples | None]:
+        """The rows to train on, and those to stop by."""
+        rows, stops_early = len(examples.rows), self.early_stopping
+        if stops_early == "auto":
+            stops_early = given is not None or rows >= _FEWEST_TO_HOLD_OUT
+        if not stops_early:
+            return examples, None
+        if given is not None:
+            X_val = rows_to_predict(self, given[0], accept_sparse="csr")
+            return examples, Examples.of(self._scaled(X_val), *given[1:])
+        train, held = examples.split(self.validation_fraction or (0.1, 0.2)[rows < _MANY_ROWS], rng)
+        if len(train.rows) and len(held.rows):
+            return train, held
+        if self.early_stopping == "auto":  # Each row is the only one of its class.
+            return examples, None
+        raise SteepestError(f"{rows} rows are too few to hold some out. Set early_stopping=False.")
 
     def _scaled(self, X: Any) -> np.ndarray:
         out = np.empty(X.shape, np.float32)

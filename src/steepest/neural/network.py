@@ -1,8 +1,9 @@
 """Layers in sequence with their weights: shapes, starting values and the forward pass."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.neural.dense import Packed, is_dense
-from steepest.neural.layers import BatchNorm, Layer, Normalize, Shape, Weights, WrongShapeError
-from steepest.neural.runtime import compiled, has_accelerator, interruptible
-from steepest.neural.spatial import Conv2D, MaxPool2D
+from steepest.neural.layers import Layer, Normalize, Shape, Weights, WrongShapeError
+from steepest.neural.runtime import compiled, has_accelerator, require_own_threads
+from steepest.neural.spatial import Conv2D, Stage
 
 MOST_VALUES = 2**30  # In the weights of a network, or in one row's activations in one layer.
 BATCH_VALUES = 2**22  # Activations of one layer that are computed at a time, to predict.
 Layers = tuple[Layer, ...]
+OnRows = Callable[[int], None] | None
 
 
 def changed(layer: Layer, **settings: Any) -> Layer:
@@ -83,31 +85,32 @@ def starting_weights(layers: Layers, input_shape: Shape, rng: np.random.Generato
     ]
 
 
+def _steps(layers: Layers, weights: Sequence[Weights], shape: Shape) -> Iterator[tuple[Any, ...]]:
+    """Each layer, or ``Stage`` of layers, with its weights, its input's shape and its position.
+
+    A stage has the position of its batch norm, since that alone differs in training.
+    """
+    index = 0
+    while index < len(layers):
+        used = layers[index : index + 1]
+        if isinstance(layers[index], Conv2D):
+            stage = Stage.leading(layers[index:], shape)
+            used = tuple(filter(None, stage))
+            yield stage, weights[index : index + 2], shape, index + bool(stage.norm)
+        else:
+            yield layers[index], weights[index], shape, index
+        for layer in used:
+            shape, index = layer.output_shape(shape), index + 1
+
+
 def forward(layers: Layers, weights: Sequence[Weights], x: Any, seed: Any = None) -> Any:
     """The last layer's outputs. A ``seed`` marks training."""
     if seed is not None:
         from steepest.neural.chance import branch
-    index = 0
-    while index < len(layers):
-        layer = layers[index]
-        training = seed is not None and layer.trainable
-        pooling = _pooling_within(x.ndim, *layers[index : index + 2])
-        x = layer.apply(weights[index], x, branch(seed, index) if training else None, *pooling)
-        index += 1 + len(pooling)
+    for step, own, _, index in _steps(layers, weights, x.shape[1:]):
+        trains = seed is not None and layers[index].trainable
+        x = step.apply(own, x, branch(seed, index) if trains else None)
     return x
-
-
-def _pooling_within(x_axes: int, layer: Layer, following: Layer | None = None) -> tuple:
-    """The argument with which ``layer`` does the work of a max pooling that follows, if it can."""
-    # Activations other than softmax never fall, so the largest value stays the largest.
-    if not isinstance(following, MaxPool2D) or getattr(layer, "activation", None) == "softmax":
-        return ()
-    if isinstance(layer, BatchNorm) and x_axes == following.axes + 2:
-        return (lambda x: following.apply({}, x, None),)
-    tiles = following.strides in (None, following.pool_size) and following.padding == "valid"
-    if isinstance(layer, Conv2D) and layer.axes == following.axes and tiles:
-        return (following.pool_size,)
-    return ()
 
 
 def _forward_any_type(layers: Layers, weights: Sequence[Weights], x: Any) -> Any:
@@ -139,43 +142,59 @@ class Network(NamedTuple):
     def part(self, start: int, stop: int | None = None) -> "Network":
         return Network(self.layers[start:stop], self.weights[start:stop], self.shapes[:-1][start])
 
-    def outputs(
-        self, X: Any, dtype: Any = np.float32, on_rows: Callable[[int], None] | None = None
-    ) -> np.ndarray:
-        """The last layer's outputs, for an array or anything else that can be sliced into arrays.
+    def outputs(self, X: Any, dtype: Any = np.float32, on_rows: OnRows = None) -> np.ndarray:
+        """The last layer's outputs, for an array or anything else that is sliced into arrays."""
+        # For a few rows, packing dense weights would cost more than it saves.
+        return self.predictor(packs=len(X) >= 32)(X, dtype, on_rows)
 
-        Without a GPU, only layers that slide a window need JAX.
-        """
-        # For a few rows, packing the weights would cost more than it saves.
-        if len(X) >= 32 and is_dense(self.layers) and not has_accelerator():
-            return Packed(*self).outputs(X, dtype)
+    def predictor(self, packs: bool = True) -> Callable[[Any, Any, OnRows], np.ndarray]:
+        """``outputs`` as a function, with the weights laid out once. On a CPU it needs no JAX."""
+        if has_accelerator():
+            return self._on_device()
+        if packs and is_dense(self.layers):
+            packed = Packed(*self)
+            return lambda X, dtype, _: packed.outputs(X, dtype)
         shapes = self.shapes
-        out = np.empty((len(X), *shapes[-1]), dtype)
-        fitting = max(1, BATCH_VALUES // max(map(math.prod, shapes)))
-        if all(layer.runs_on_numpy for layer in self.layers) and not has_accelerator():
+        steps = [step.prepared(own, shape) for step, own, shape, _ in _steps(*self)]
+        # Blocks whose values stay in the cache; or enough large images to share each weight's read.
+        block_rows = _power_of_four(min(max(BATCH_VALUES // 8 // _widest(shapes), 4), 256))
+
+        def outputs(X: Any, dtype: Any, on_rows: OnRows) -> np.ndarray:
+            out = np.empty((len(X), *shapes[-1]), dtype)
 
             def run(block: slice) -> None:
                 with np.errstate(all="ignore"):
-                    out[block] = forward(self.layers, self.weights, np.asarray(X[block], dtype))
+                    x = np.asarray(X[block], dtype)
+                    out[block] = functools.reduce(lambda x, step: step(x), steps, x)
+                if on_rows:
+                    on_rows(block.stop)
 
-            blocks = row_blocks(len(X), min(fitting, 512))
             with serial_blas():  # Idle BLAS threads would spin, and slow the training that follows.
-                map_threads(run, blocks)
+                map_threads(run, row_blocks(len(X), block_rows))
             return out
 
+        return outputs
+
+    def _on_device(self) -> Callable[[Any, Any, OnRows], np.ndarray]:
         import jax
 
-        run_batch = compiled(_forward_any_type, (0,))
+        run_batch, shapes = compiled(_forward_any_type, (0,)), self.shapes
         layers, weights = for_compiling(self.layers), jax.device_put(self.weights)
-        for block in row_blocks(len(X), _power_of_four(min(max(fitting, 16), 256))):
-            rows = np.asarray(X[block])
-            padded = np.zeros((_power_of_four(4 * len(rows) - 1), *shapes[0]), rows.dtype)
-            padded[: len(rows)] = rows
-            with interruptible():
+        block_rows = _power_of_four(min(max(BATCH_VALUES // _widest(shapes), 16), 256))
+
+        def outputs(X: Any, dtype: Any, on_rows: OnRows) -> np.ndarray:
+            require_own_threads()
+            out = np.empty((len(X), *shapes[-1]), dtype)
+            for block in row_blocks(len(X), block_rows):
+                rows = np.asarray(X[block])
+                padded = np.zeros((_power_of_four(4 * len(rows) - 1), *shapes[0]), rows.dtype)
+                padded[: len(rows)] = rows
                 out[block] = np.asarray(run_batch(layers, weights, padded))[: len(rows)]
-            if on_rows:
-                on_rows(block.stop)
-        return out
+                if on_rows:
+                    on_rows(block.stop)
+            return out
+
+        return outputs
 
     def measure_normalization(self, X: Any, rows: np.ndarray, index: int) -> None:
         """Set the mean and variance of the ``Normalize`` layer at ``index``, from ``rows`` of X."""
@@ -194,6 +213,10 @@ class Network(NamedTuple):
             "mean": (origin + sums / count).astype(np.float32),
             "variance": np.where(variance > 0, variance, np.float32(1)),
         }
+
+
+def _widest(shapes: list[Shape]) -> int:
+    return max(map(math.prod, shapes))
 
 
 def _power_of_four(limit: int) -> int:

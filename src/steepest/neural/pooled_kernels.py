@@ -1,15 +1,15 @@
-"""Two savings for a convolution that is followed by max pooling, over whole vectors of channels.
+"""Two savings for convolutions over whole vectors of channels.
 
 Forward, the 2x2 outputs of a 3x3 kernel need 16 products, not 36 (Lavin and Gray's use of
-Winograd's minimal filtering). Backward, only a window's winner has a gradient, and only if it
-passed the ReLU: about one value in seven. So both gradients are sums over lists of the winners.
+Winograd's minimal filtering). Backward, only a pooling window's winner has a gradient, and only if
+it passed the ReLU: about one value in seven. So both gradients are sums over lists of the winners.
 """
 
 import numpy as np
 
 from steepest.core.kernels import kernel
 from steepest.core.vectors import LANES, filled, first_lane, load, multiply_add, store
-from steepest.neural.window_kernels import frame, pool, products
+from steepest.neural.window_kernels import finish_strip, frame, products
 from steepest.neural.windows import Tables
 
 TILES = 32  # Pooling windows transformed at a time.
@@ -93,20 +93,23 @@ def convolve_3x3(
     groups: np.ndarray,
     tables: Tables,
     panels: np.ndarray,
-    lines: np.ndarray,
     lanes: int,
     bias: np.ndarray,
     floor: float,
-    plane_rows: np.ndarray,
+    cells: int,
+    lines: np.ndarray,
     strip_rows: np.ndarray,
+    plane_rows: np.ndarray,
     padded: np.ndarray,
     strip: np.ndarray,
     mixed: np.ndarray,
     summed: np.ndarray,
     out: np.ndarray,
     masks: np.ndarray,
+    kept: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """``window_kernels.convolve`` for a 2x2 pool. ``panels`` has the 16 transformed kernels."""
+    """``window_kernels.convolve`` by squares of 2x2. ``panels`` has the 16 transformed kernels."""
     width, channels, adds = len(bias), len(lines), np.bool_(False)
     taps, row, step = tables.taps[:channels], np.int64(tables.taps[3 * channels]), channels * lanes
     for group in range(len(groups)):
@@ -120,8 +123,8 @@ def convolve_3x3(
                     mixed[k], rows, taps, panels[k], lines, lanes, step, summed[k], width, adds
                 )
             _transform_output(summed, len(rows), width, strip)
-            pooled, won = out[group][first // 4 * width :], masks[group][first * width // LANES :]
-            pool(strip, strip_rows[: len(starts)], np.int64(4), bias, floor, pooled, won)
+            results = (out[group], masks[group], kept[group], sums)
+            finish_strip(strip, strip_rows[: len(starts)], first, cells, bias, floor, *results)
 
 
 @kernel(inline=True, allocates=False)

@@ -54,6 +54,8 @@ class Sequential:
         The label of each class, after a fit to labels.
     """
 
+    _ready: tuple[Network, Any] | None = None  # The network that last predicted, laid out for it.
+
     def __init__(
         self,
         layers: Sequence[Layer],
@@ -194,7 +196,10 @@ class Sequential:
 
     def predict(self, X: Any) -> np.ndarray:
         """The last layer's outputs, (rows, units): probabilities after a sigmoid or softmax."""
-        return self.network.outputs(inputs.input_rows(X, self.network))
+        network, ready = self.network, self._ready
+        if ready is None or ready[0] is not network:
+            ready = self._ready = (network, network.predictor())
+        return ready[1](inputs.input_rows(X, network), np.float32, None)
 
     def predict_classes(self, X: Any, threshold: float = 0.5) -> np.ndarray:
         """The likeliest class; or, for each sigmoid, whether it reaches ``threshold``."""
@@ -341,6 +346,9 @@ class Sequential:
 
     def __repr__(self) -> str:
         return f"Sequential({list(self.layers)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_ready"}
 
     def _check_loaded(self) -> None:
         if self._network and self._network.layers != self.layers:

@@ -4,12 +4,15 @@ An input without a channel axis has one channel. Inside, a signal is an image on
 """
 
 import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.neural.convolution import average_pool, convolve, max_pool
+from steepest.neural.cpu_windows import Convolution, prepared
 from steepest.neural.layers import (
     BatchNorm,
     Layer,
@@ -27,7 +30,6 @@ Size = int | tuple[int, ...]
 @dataclass(frozen=True)
 class _Sliding(Layer):
     axes: ClassVar[int] = 2
-    runs_on_numpy: ClassVar[bool] = False
 
     def _settings(self) -> tuple[Size, Size, str | int]:
         """The window's size, its stride and its padding."""
@@ -120,13 +122,6 @@ class Conv2D(_Sliding):
         size, channels = self._pair(self.kernel_size), self._image_shape(shape)[-1]
         return {"kernel": (*size[-self.axes :], channels, self.filters), "bias": (self.filters,)}
 
-    def apply(self, weights: Weights, x: Any, seed: Any, pool_size: Size = 1) -> Any:
-        images, window = self._images(x)
-        kernel = weights["kernel"].reshape(*window.size, -1, self.filters)
-        relu = self.activation == "relu"
-        out = convolve(images, kernel, weights["bias"], window, self._pair(pool_size), relu)
-        return self._rows(out if relu else activate(self.activation, out))
-
 
 @dataclass(frozen=True)
 class Conv1D(Conv2D):
@@ -192,6 +187,72 @@ class GlobalAveragePool(Layer):
         return x.reshape(len(x), math.prod(x.shape[1:-1]), -1).mean(1)
 
 
+class Stage(NamedTuple):
+    """A convolution with the batch norm and the max pooling that follow it, if they do. Together
+    they take fewer passes over the images. It is used as a layer is, with a list of weights.
+    """
+
+    convolution: Conv2D
+    norm: BatchNorm | None = None
+    pooling: MaxPool2D | None = None
+
+    @classmethod
+    def leading(cls, layers: Sequence[Any], shape: Shape) -> "Stage":
+        """The longest at the start of ``layers``, for rows of ``shape``."""
+        convolution, *rest = *layers[:3], None, None
+        is_normalised = isinstance(rest[0], BatchNorm) and convolution.activation == "linear"
+        stage, after = cls(convolution, rest[0] if is_normalised else None), rest[is_normalised]
+        # Activations other than softmax never fall, so the largest value stays the largest.
+        pools = isinstance(after, MaxPool2D) and after.axes == convolution.axes
+        if not pools or stage.activation == "softmax":
+            return stage
+        height, width, _ = after._image_shape(convolution.output_shape(shape))
+        window = after._window(height, width)
+        # A batch's moments include the pixels that are left over at the edges.
+        spares = is_normalised and (height % window.size[0] or width % window.size[1])
+        tiles = window == Window(window.size, window.size) and not spares
+        return stage._replace(pooling=after) if tiles else stage
+
+    @property
+    def activation(self) -> str:
+        return (self.norm or self.convolution).activation
+
+    def _parts(self, weights: Sequence[Weights], shape: Shape, folds: bool) -> tuple[Any, ...]:
+        """How to convolve, the kernel and the bias. Stored moments can be folded into these."""
+        layer, shape = self.convolution, self.convolution._image_shape(shape)
+        window = layer._window(*shape[:2])
+        pool = layer._pair(self.pooling.pool_size if self.pooling else 1)
+        kernel, bias = (
+            weights[0]["kernel"].reshape(*window.size, -1, layer.filters),
+            weights[0]["bias"],
+        )
+        if self.norm and folds:
+            mean, factor = self.norm.line(weights[1])
+            kernel, bias = kernel * factor, (bias - mean) * factor + weights[1]["shift"]
+        relu = folds and self.activation == "relu"
+        return Convolution(shape, layer.filters, window, pool, relu, not folds), kernel, bias
+
+    def _finished(self, out: Any, how: Convolution) -> Any:
+        return self.convolution._rows(out if how.relu else activate(self.activation, out))
+
+    def apply(self, weights: Sequence[Weights], x: Any, seed: Any) -> Any:
+        norm = self.norm if self.norm and self.norm.measures(seed) else None
+        how, kernel, bias = self._parts(weights, x.shape[1:], folds=norm is None)
+        images = x.reshape(len(x), *how.shape)
+        if norm is None:
+            return self._finished(convolve(images, kernel, bias, how)[0], how)
+        # Where the scale is negative, the smallest value gives the largest output.
+        sign = 1 - 2 * (weights[1]["scale"] < 0)
+        out, (mean, variance) = convolve(images, sign * kernel, 0 * bias, how)
+        _, factor = norm.line(weights[1], (sign * mean + bias, variance))
+        return self._finished((out - mean) * (sign * factor) + weights[1]["shift"], how)
+
+    def prepared(self, weights: Sequence[Weights], shape: Shape) -> Callable[[Any], Any]:
+        how, kernel, bias = self._parts(weights, shape, folds=True)
+        run = prepared(how, kernel, bias)
+        return lambda x: self._finished(run(x.reshape(len(x), *how.shape)), how)
+
+
 @dataclass(frozen=True)
 class Residual(Layer):
     """ResNet's basic block: ReLU of the input plus two normalised 3x3 convolutions of it.
@@ -202,46 +263,63 @@ class Residual(Layer):
     filters: int
     strides: int = 1
     momentum: float = 0.9
-    runs_on_numpy: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        self._parts(0)
+        self._stages(0)
 
-    def _parts(self, channels: int) -> dict[str, Layer]:
-        parts = {
-            "conv1": Conv2D(self.filters, 3, "linear", self.strides, padding=1),
-            "norm1": BatchNorm("relu", self.momentum),
-            "conv2": Conv2D(self.filters, 3, "linear", padding=1),
-            "norm2": BatchNorm("linear", self.momentum),
+    def _stages(self, channels: int) -> dict[tuple[str, str], Stage]:
+        """By the names of their convolution and their batch norm."""
+
+        def stage(size: int, strides: int, activation: str) -> Stage:
+            convolution = Conv2D(self.filters, size, "linear", strides, size // 2)
+            return Stage(convolution, BatchNorm(activation, self.momentum))
+
+        stages = {
+            ("conv1", "norm1"): stage(3, self.strides, "relu"),
+            ("conv2", "norm2"): stage(3, 1, "linear"),
         }
         if self.strides != 1 or channels != self.filters:
-            parts["shortcut_conv"] = Conv2D(self.filters, 1, "linear", self.strides)
-            parts["shortcut_norm"] = BatchNorm("linear", self.momentum)
-        return parts
+            stages["shortcut_conv", "shortcut_norm"] = stage(1, self.strides, "linear")
+        return stages
 
     def output_shape(self, shape: Shape) -> Shape:
         if len(shape) != 3:
             raise WrongShapeError("(height, width, channels). Put it after a Conv2D")
-        return self._parts(shape[-1])["conv1"].output_shape(shape)
+        return self._stages(shape[-1])["conv1", "norm1"].convolution.output_shape(shape)
+
+    def _parts(self, shape: Shape) -> Iterator[tuple[tuple[str, str], Stage, Shape]]:
+        for names, stage in self._stages(shape[-1]).items():
+            yield names, stage, self.output_shape(shape) if names[0] == "conv2" else shape
 
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {}
-        for part, layer in self._parts(shape[-1]).items():
-            given = shape if part in ("conv1", "shortcut_conv") else self.output_shape(shape)
-            shapes |= {f"{part}.{name}": one for name, one in layer.weight_shapes(given).items()}
+        for (convolution, norm), stage, given in self._parts(shape):
+            own = stage.convolution.weight_shapes(given)
+            shapes |= {f"{convolution}.{name}": one for name, one in own.items()}
+            shapes |= {f"{norm}.{name}": (self.filters,) for name in BatchNorm().weight_shapes(())}
         return shapes
 
     def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
-        parts = self._parts(x.shape[-1])
-
-        def through(x: Any, *names: str) -> Any:
-            for part in filter(parts.__contains__, names):
-                own = {
-                    name: weights[f"{part}.{name}"] for name in parts[part].weight_shapes((1, 1))
-                }
-                x = parts[part].apply(own, x, seed)
-                weights.update({f"{part}.{name}": value for name, value in own.items()})
+        def through(names: tuple[str, str], stage: Stage, x: Any) -> Any:
+            own = _weights_of(names, weights)
+            x = stage.apply(own, x, seed)
+            weights.update({f"{names[1]}.{name}": value for name, value in own[1].items()})
             return x
 
-        branch = through(x, "conv1", "norm1", "conv2", "norm2")
-        return activate("relu", branch + through(x, "shortcut_conv", "shortcut_norm"))
+        return _joined(x, *(partial(through, *part) for part in self._stages(x.shape[-1]).items()))
+
+    def prepared(self, weights: Weights, shape: Shape) -> Callable[[Any], Any]:
+        parts = self._parts(shape)
+        steps = [
+            stage.prepared(_weights_of(names, weights), given) for names, stage, given in parts
+        ]
+        return lambda x: _joined(x, *steps)
+
+
+def _weights_of(parts: tuple[str, str], weights: Weights) -> list[Weights]:
+    split = [(*name.split("."), value) for name, value in weights.items()]
+    return [{name: value for owner, name, value in split if owner == part} for part in parts]
+
+
+def _joined(x: Any, first: Any, second: Any, shortcut: Any = lambda x: x) -> Any:
+    return activate("relu", second(first(x)) + shortcut(x))

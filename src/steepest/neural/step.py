@@ -128,6 +128,21 @@ def _run(
     return jax.lax.fori_loop(0, used, one_step, (arrays, jnp.zeros_like(rates)))
 
 
+@jax.custom_vjp
+def product(x: Any, kernel: Any) -> Any:
+    """``x @ kernel``, with a gradient that does not depend on the number of cores.
+
+    XLA would split the long sums of ``x.T @ gradient`` between its threads, unless x.T is a copy.
+    """
+    return x @ kernel
+
+
+product.defvjp(
+    lambda x, kernel: (x @ kernel, (x, kernel)),
+    lambda given, out: (out @ given[1].T, jax.lax.optimization_barrier(given[0].T) @ out),
+)
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def _start_optimizer(optimizer: optax.GradientTransformation, weights: Any) -> Any:
     return optimizer.init(weights)

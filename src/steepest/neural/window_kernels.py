@@ -165,33 +165,70 @@ def frame(images: np.ndarray, image_rows: np.ndarray, padded: np.ndarray) -> Non
 
 
 @kernel(allocates=False)
+def finish_strip(
+    strip: np.ndarray,
+    strip_rows: np.ndarray,
+    first: int,
+    cells: int,
+    bias: np.ndarray,
+    floor: float,
+    out: np.ndarray,
+    masks: np.ndarray,
+    kept: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Pool a group's pixels from ``first`` on. With room in ``kept``, also keep them there, and
+    add them and their squares to ``sums``.
+    """
+    width = len(bias)
+    pooled, won = out[first // cells * width :], masks[first * width // LANES :]
+    pool(strip, strip_rows, cells, bias, floor, pooled, won)
+    for at in range(0, width * (len(kept) > 0), LANES):
+        # Sums about the first pixel stay small, so float32 loses nothing to a large mean.
+        origin = load(strip, at, filled(0.0))
+        total = squares = filled(0.0)
+        for row in strip_rows:
+            value = load(strip, row + at, origin)
+            store(kept, first * width + row + at, value)
+            gap = multiply_add(-1.0, origin, value)
+            total, squares = multiply_add(1.0, gap, total), multiply_add(gap, gap, squares)
+        store(strip, at, total)
+        for f in range(at, at + LANES):
+            z = np.float64(kept[first * width + f])
+            sums[0, f] += strip[f] + z * len(strip_rows)
+            sums[1, f] += z * (2.0 * strip[f] + z * len(strip_rows))
+        store(strip, at, squares)
+        for f in range(at, at + LANES):
+            sums[1, f] += strip[f]
+
+
+@kernel(allocates=False)
 def convolve(
     groups: np.ndarray,
     tables: Tables,
     panels: np.ndarray,
-    lines: np.ndarray,
     lanes: int,
     bias: np.ndarray,
     floor: float,
     cells: int,
+    lines: np.ndarray,
     strip_rows: np.ndarray,
     padded: np.ndarray,
     strip: np.ndarray,
     out: np.ndarray,
     masks: np.ndarray,
+    kept: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     """Convolve and pool each of ``groups``. ``padded`` (zeros) and ``strip`` are scratch."""
     width, step, adds = len(bias), len(lines) * lanes, np.bool_(False)
     for group in range(len(groups)):
         frame(groups[group], tables.image_rows, padded)
+        results = (out[group], masks[group], kept[group], sums)
         for first in range(0, len(tables.starts), len(strip_rows)):
             starts = tables.starts[first : first + len(strip_rows)]
             products(padded, starts, tables.taps, panels, lines, lanes, step, strip, width, adds)
-            pooled, won = (
-                out[group][first // cells * width :],
-                masks[group][first * width // LANES :],
-            )
-            pool(strip, strip_rows[: len(starts)], cells, bias, floor, pooled, won)
+            finish_strip(strip, strip_rows[: len(starts)], first, cells, bias, floor, *results)
 
 
 @kernel(allocates=False)
@@ -199,6 +236,8 @@ def convolve_back(
     groups: np.ndarray,
     gradient: np.ndarray,
     masks: np.ndarray,
+    kept: np.ndarray,
+    line: np.ndarray,
     tables: Tables,
     cells: int,
     lanes: int,
@@ -211,12 +250,20 @@ def convolve_back(
     bias_gradient: np.ndarray,
     input_gradient: np.ndarray,
 ) -> None:
-    """Add to the gradients of kernel and bias, and write the input's unless it has no columns."""
+    """Add to the gradients of kernel and bias, and write the input's unless it has no columns.
+
+    A value z that was ``kept`` has the further gradient ``line[0] + line[1] · z``.
+    """
     width, depth = len(bias_gradient), input_gradient.shape[1] // len(tables.back_starts)
     sets, adds = np.bool_(False), np.bool_(True)
     for group in range(len(groups)):
         frame(groups[group], tables.image_rows, padded)
         unpool(gradient[group], masks[group], tables.slots, cells, sets, spread, bias_gradient)
+        for at in range(0, width * (kept.shape[1] > 0), LANES):
+            a, b = load(line, at, filled(0.0)), load(line, width + at, filled(0.0))
+            for pixel, slot in enumerate(tables.slots):
+                further = multiply_add(b, load(kept[group], pixel * width + at, a), a)
+                store(spread, slot + at, multiply_add(1.0, further, load(spread, slot + at, a)))
         for first in range(0, len(tables.starts), 256):  # These lines of `spread` stay in cache.
             starts, slots = tables.starts[first : first + 256], tables.slots[first : first + 256]
             products(
