@@ -339,7 +339,7 @@ def test_a_dropped_column_may_be_unreadable():
     [
         ("AirQualityUCI.csv", "CO(GT)", "time", "Left out 1,683 rows"),
         ("winequality-white.csv", "quality", "twins", "repeated rows (937)"),
-        ("penguins-raw.csv", "Species", "strata", "3 classes"),
+        ("penguins-raw.csv", "Species", "groups", "3 classes"),
     ],
 )
 def test_real_tables(shared_data, name, target, split, noted):

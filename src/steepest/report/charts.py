@@ -237,7 +237,7 @@ class HeatMap(Chart):
         if values.shape[1] <= 10 and values.size <= 200:
             for (row, column), value in np.ndenumerate(values):
                 ink = "white" if strength[row][column] > 0.6 else INK
-                text = number(value) if values.dtype.kind in "iu" else f"{value:.2f}"
+                text = number(value) if values.dtype.kind in "iu" else f"{value:z.2f}"
                 place = (column + 0.5, row + 0.5)
                 axes.text(*place, text, ha="center", va="center", color=ink, size=9)
         names, turned = self._column_names()

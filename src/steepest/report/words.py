@@ -23,6 +23,12 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - 1 - magnitude)}f}"
 
 
+def column_value(value: float, digits: int = 3) -> str:
+    """A value of a user's column. It may be a year, so four digits get no comma."""
+    text = number(value, digits)
+    return text.replace(",", "") if abs(value) < 10_000 else text
+
+
 def score_number(value: float) -> str:
     """A score that ends at 1: three decimals, or as many as keep it from rounding up to 1."""
     if not abs(value) <= 1:

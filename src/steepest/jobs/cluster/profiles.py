@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from steepest.jobs.exploration import Source
-from steepest.report import number, percent
+from steepest.report import percent
+from steepest.report.words import column_value
 
 _NOTABLE = 0.3  # in standard deviations
 _MOST_TRAITS = 3
@@ -24,7 +25,9 @@ class Typical:
     def __str__(self) -> str:
         if self.share is not None:
             return f"{self.value} ({percent(self.share)})"
-        return number(self.value, 4) if isinstance(self.value, float) else str(self.value or "–")
+        if isinstance(self.value, float):
+            return column_value(self.value, 4)
+        return str(self.value or "–")
 
 
 @dataclass

@@ -10,7 +10,8 @@ from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
 from steepest.jobs.space import Space, numbers_in
 from steepest.jobs.table_model import TableModel, free_name
-from steepest.report import listed, number, percent
+from steepest.report import listed, percent
+from steepest.report.words import column_value
 from steepest.tables import Column, Schema
 
 _MOST_REASONS = 3
@@ -91,8 +92,7 @@ class Usual:
 
 
 def _figure(value: float, digits: int) -> str:
-    text = number(int(value) if value % 1 == 0 and abs(value) < 1e12 else value, digits)
-    return text.replace(",", "") if abs(value) < 10_000 else text  # It may be a year.
+    return column_value(int(value) if value % 1 == 0 and abs(value) < 1e12 else value, digits)
 
 
 @dataclass(eq=False, repr=False)

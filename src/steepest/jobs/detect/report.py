@@ -201,7 +201,8 @@ def _corrections(result: DetectResult) -> list[Block]:
     unskew, names = result.model.detector.unskew_, result.model.space.names
     if unskew is None or not len(unskew.columns):
         return []
-    points = result.points[:: len(result.points) // 20_000 + 1]
+    points = result.points[result.verdict.labels.training] if result.verdict else result.points
+    points = points[:: len(points) // 20_000 + 1]
     before, after = (rows[:, unskew.columns].T for rows in (points, unskew.apply(points)[0]))
     was, now, blocks = skewness(before), skewness(after), list[Block]()
     for at in np.argsort(-np.abs(was), kind="stable")[:_MOST_SKEWED]:
