@@ -4,15 +4,15 @@ import datetime
 import gzip
 import io
 import json
-import zipfile
 
 import polars as pl
 import pytest
-import xlsxwriter
 from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
-from steepest.tables import load_table, read_table, sources
+from steepest.tables import load_table, memory, read_table, sources
+
+from .packing import workbook, zipped
 
 ROWS = [
     ("北京市朝阳区", 1234.5, 3, datetime.date(2024, 1, 31)),
@@ -25,23 +25,6 @@ TRUE = pl.DataFrame(ROWS, NAMES, orient="row")
 CLEAN = TRUE.write_csv()
 HEADER, BODY = CLEAN.split("\n", 1)
 RECORDS = [dict(zip(NAMES, row, strict=True)) for row in ROWS]
-
-
-def zipped(text):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("table.csv", text)
-    return buffer.getvalue()
-
-
-def workbook(sheets):
-    buffer = io.BytesIO()
-    with xlsxwriter.Workbook(buffer, {"default_date_format": "yyyy-mm-dd"}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for at, row in enumerate(rows):
-                sheet.write_row(at, 1, row)
-    return buffer.getvalue()
 
 
 def parquet():
@@ -222,7 +205,7 @@ def test_a_bad_path_gets_its_cause(saved, tmp_path):
 
 
 def test_the_size_limit_applies_once_unpacked(load, monkeypatch):
-    monkeypatch.setattr(sources, "most_bytes", lambda: 100_000)
+    monkeypatch.setattr(memory, "most_bytes", lambda: 100_000)
     for packed in (gzip.compress(b"1,2\n" * 50_000), zipped("1,2\n" * 50_000)):
         with pytest.raises(SteepestError, match="memory"):
             load(packed)

@@ -82,6 +82,11 @@ def test_unseen_categories_are_counted_and_cells_are_echoed(load, schema):
     assert table.cells.rows() == [("X", "1.50"), ("X", None), ("M.", "007")]
 
 
+def test_a_word_for_a_gap_is_no_new_category(load, schema):
+    table = load("sex,n\nNA,1\nM,2\nnull,3\n", schema.select(["sex"]))
+    assert (table.frame["sex"].to_list(), table.unseen) == ([None, "M", None], {})
+
+
 def test_files_with_no_header_go_by_position(load):
     schema = load("39, Private, <=50K\n50, ?, >50K\n38, Private, <=50K\n").schema
     test = "|junk line\n25, Private, <=50K.\n44, ?, >50K.\n"
@@ -95,7 +100,6 @@ def test_files_with_no_header_go_by_position(load):
 FORKED = """
 import faulthandler, os, sys
 import numpy as np, polars as pl
-from steepest.core.errors import SteepestError
 from steepest.tables import TableEncoder, load_table, read_table
 
 rows = 2500
@@ -106,6 +110,7 @@ columns = {
     "town": [" a", "b", "?", None, "c"] * 500,
     "when": [f"2024-01-{at % 28 + 1:02} 10:{at % 60:02}:00" for at in range(rows)],
     "day": ["31/01/2024", "01/02/2023", None, "NA", "05/06/2024"] * 500,
+    "zoned": ["2024-01-31T10:00:00+02:00", "2024-02-01T10:00:00Z"] * 1250,
     "clock": ["7:30", "18:00"] * 1250,
     "flag": ["true", "false"] * 1250,
     "words": [f"it broke after {at} days" for at in range(rows)],
@@ -120,10 +125,8 @@ if os.fork() == 0:
     assert np.array_equal(encoder.transform(first), expected[:1])
     for source in (frame, typed, sys.argv[1]):
         assert np.array_equal(encoder.transform(source), expected)
-    try:
-        assert read_table(frame).height == rows
-    except SteepestError as error:
-        assert "forked" in str(error)
+    assert load_table(typed.row(0, named=True), encoder.schema_, echo=False).frame.height == 1
+    assert read_table(frame).height == rows
     os._exit(0)
 sys.exit(os.wait()[1] != 0)
 """

@@ -10,7 +10,6 @@ from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
 from steepest.tables import load_table, read_table
-from steepest.tables.inference import infer_schema
 
 JAN31, FEB1 = date(2024, 1, 31), date(2024, 2, 1)
 
@@ -37,7 +36,31 @@ def rng():
         (["12345678901234567890", "12345678901234567891", "1"],) * 2,
         (["1", "2", "3", "4+"] * 3,) * 2,
         (["3G", "4G", "5G"],) * 2,
-        (["1.2 k", "900", "3 k"],) * 2,
+        (["1.2 k", "900", "3 k"], [1200, 900, 3000]),
+        (["$1.5M", "$250K", "$900"], [1_500_000, 250_000, 900]),
+        (["1.2万", "5000", "3亿"], [12_000, 5000, 300_000_000]),
+        (["3M", "6M", "12"],) * 2,
+        ([" $ (1,234.50)", " $ -   ", "$ 7.00 "], [-1234.5, 0, 7]),
+        (["1,200.00 CR", "35.10 DR", "4.00Dr"], [1200, -35.1, -4]),
+        (["(3,50) €", "12,- €", "1.200,00-"], [-3.5, 12, -1200]),
+        (["12.5*", "7 [1]", "3†"], [12.5, 7, 3]),
+        (["1 year", "2.5 years", "7 Years"], [1, 2.5, 7]),
+        (["70.5 KG", "80kg", "65Kg"], [70.5, 80, 65]),
+        (["12%", "15", "7.5 %"], [12, 15, 7.5]),
+        (["12%", "0.15", "7.5 %"], [0.12, 0.15, 0.075]),
+        (["1", ".", ".a", "2.5"], [1, None, None, 2.5]),
+        (["Yes", "Yes", "yes", "YES ", "Y", "No", "No", "n"], ["Yes"] * 5 + ["No"] * 3),
+        (["M", "M", "m", "F", "F", "f", "female"], ["M"] * 3 + ["F"] * 4),
+        (
+            ["El Paso", "El Paso", "EL  PASO", "Type 1", "Type 1", "type 1"],
+            ["El Paso"] * 3 + ["Type 1"] * 3,
+        ),
+        (["McDonald", "McDonald", "MCDONALD", "mW", "MW"], ["McDonald"] * 3 + ["mW", "MW"]),
+        (["US"] * 9 + ["us", "DE"], ["US"] * 10 + ["DE"]),
+        (["a", "A", "b", "B", "m", "M", "n", "N"],) * 2,
+        (["45322", "2024-02-01", "45323"], [JAN31, FEB1, FEB1]),
+        (["2024Q1", "Q2 2024", "2024m2"], [date(2024, 1, 1), date(2024, 4, 1), FEB1]),
+        (["31/01/55", "31/01/24", "31jan2024"], [date(1955, 1, 31), JAN31, JAN31]),
         (["1.2.10", "1.3.11", "2.1.10"],) * 2,
         (["TRUE", "false", "NA"], [True, False, None]),
         (["Male", "Male", "male ", "MALE", "Aa", "aa"], ["Male"] * 4 + ["Aa", "aa"]),
@@ -55,6 +78,12 @@ def rng():
             ["2024-01-31T10:00:00.5+02:00", "2024-01-31T08:00:00.5Z", ""],
             [datetime(2024, 1, 31, 8, 0, 0, 500_000, UTC)] * 2 + [None],
         ),
+        (["Jan-24", "31. Januar 2024", "1 févr. 2024"], [date(2024, 1, 1), JAN31, FEB1]),
+        (
+            ["31JAN2024:10:00:00", "2024/01/31 10:00:00 AM EST", "Jan 31, 2024 at 10:00"],
+            [datetime(2024, 1, 31, 10)] * 3,
+        ),
+        (["2024/01/31 9:00:00 AM GMT+1"] * 3, [datetime(2024, 1, 31, 8, tzinfo=UTC)] * 3),
         (["18.00.00", "7:30", "12:15 am"], [time(18), time(7, 30), time(0, 15)]),
     ],
 )
@@ -108,6 +137,10 @@ def test_numbers_named_as_dates(load):
         JAN31,
         45322,
     )
+    frame = load(
+        "joined,created_at,salary,sent\n45322,45322.5,45322,12000\n45323,45323,45323,15000\n"
+    ).frame
+    assert frame.row(0) == (JAN31, datetime(2024, 1, 31, 12), 45322, 12000)
     assert load("t,n\n1706659200,1\n", types={"t": "date"}).frame["t"][0] == datetime(2024, 1, 31)
 
 
@@ -247,39 +280,15 @@ def test_pandas_extension_types(repeats):
     assert typed.row(1) == (None,) * 7
 
 
-@pytest.mark.parametrize("block_rows", [333, 1000])
-def test_blocks_give_the_schema_of_the_whole(block_rows):
+def test_the_last_rows_count_as_much_as_the_first():
     late = np.arange(2000) >= 1990
-    whole = pl.DataFrame(
+    schema = load_table(
         {
-            "first": np.arange(2000),
-            "order_id": rng().permutation(2000),
             "sensor": np.where(late, -200, SENSOR),
             "code": np.where(late, "0150", "2750"),
             "size": np.where(late, "0,5", "1,234"),
             "day": np.where(late, "31/01/2024", "01/02/2024"),
-            "half": np.where(late, "0.5", "1"),
-            "level": [f"v{at // 50}" for at in range(2000)],
-            "steps": np.arange(2000) // 1000,
         }
-    )
-    schema = infer_schema(list(whole.iter_slices(block_rows)))
-    assert schema == load_table(whole).schema
-    assert (schema["sensor"].markers, schema["size"].decimal, schema["day"].date_order) == (
-        (-200,),
-        ",",
-        "dmy",
-    )
-
-
-def test_many_distinct_values_merge_approximately():
-    frame = pl.DataFrame(
-        {
-            "ref": [f"r{at}" for at in range(40_000)],
-            "shop": [f"s{at % 20_000}" for at in range(40_000)],
-        }
-    )
-    assert [column.kind for column in infer_schema(list(frame.iter_slices(10_000)))] == [
-        "id",
-        "category",
-    ]
+    ).schema
+    assert (schema["sensor"].markers, schema["code"].holds) == ((-200,), "label")
+    assert (schema["size"].decimal, schema["day"].date_order) == (",", "dmy")

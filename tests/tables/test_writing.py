@@ -3,12 +3,13 @@ import zipfile
 from datetime import date, datetime
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
-from steepest.tables import read_table, write_table, writing
+from steepest.tables import load_table, read_table, write_table, writing
 
 FRAME = pl.DataFrame(
     {
@@ -38,6 +39,17 @@ def test_csv_opens_right_in_a_spreadsheet(tmp_path):
     write_table(RISKY, path)
     cells = [row[0] for row in csv.reader(path.read_text("utf-8-sig").splitlines())]
     assert cells == ["'=name", "'=1+1", "'@SUM(A1)", "'-2+3", "' +cmd", "-5", "-1,5", "-3%", "-"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx"])
+@pytest.mark.parametrize("repeats", [1, 500])
+def test_text_that_was_kept_from_running_reads_back(tmp_path, suffix, repeats):
+    cells = ["=1+1", "'=1+1", "\t=A1", "@x", "+1 555 123 4567", '="a"', "＝1", "'tis", "-5", "a"]
+    frame = pl.DataFrame(
+        {"=a": cells * repeats, "'=a": ["x"] * 10 * repeats, "@b": np.arange(10 * repeats) % 7}
+    )
+    write_table(frame, path := tmp_path / f"out{suffix}")
+    assert_frame_equal(load_table(path).cells, frame.cast(pl.String))
 
 
 def test_a_workbook_has_no_formula_and_true_numbers(tmp_path):

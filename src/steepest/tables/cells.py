@@ -13,7 +13,7 @@ from steepest.tables.series import counts, distinct, respell, spaced_sample
 from steepest.tables.words import looks_missing, tidy
 
 Reading = TypeVar("Reading")
-_NATIVE = {
+_NATIVE: dict[type, str] = {
     pl.Int64: "number",
     pl.Float64: "number",
     pl.Boolean: "boolean",
@@ -27,15 +27,22 @@ _SIMPLE = {pl.String, *_NATIVE}
 class Cells:
     """``raw`` is text, or else ``native`` is the kind of value that the source already gave it."""
 
-    def __init__(self, raw: pl.Series, missing: Collection[str] = (), parsed: bool = False) -> None:
+    def __init__(self, raw: pl.Series, missing: tuple[str, ...] = (), parsed: bool = False) -> None:
         dtype = raw.dtype
-        self.raw = raw if dtype.base_type() in _SIMPLE else _simplified(raw)
+        self.declared_category = type(dtype) in (pl.Categorical, pl.Enum)
         # The CSV parser makes floats only of cells that prove a decimal point.
-        self.shows_point = parsed and dtype == pl.Float64
-        self.native = _NATIVE.get(self.raw.dtype.base_type())
-        self.declared_category = isinstance(dtype, pl.Categorical | pl.Enum)
-        self.missing = missing
+        self.shows_point = parsed and type(dtype) is pl.Float64
+        if type(dtype) not in _SIMPLE:
+            raw = _simplified(raw)
+            dtype = raw.dtype
+        self.raw, self.dtype, self.missing = raw, dtype, missing
+        self.native = _NATIVE.get(type(dtype))
         self._readings: dict[str, Any] = {}
+
+    @property
+    def has_fractions(self) -> bool:
+        """A quick look at the first cell, which settles most columns of floats."""
+        return type(self.dtype) is pl.Float64 and (self.raw[0] or 0) % 1 > 0
 
     def _once(self, name: str, read: Callable[[], Reading]) -> Reading:
         # functools.cached_property would make all columns share one lock in Python 3.11.
@@ -58,7 +65,7 @@ class Cells:
             ]
 
         def draw() -> list[str]:
-            cells = spaced_sample(self.text, 12)
+            cells = list(dict.fromkeys(spaced_sample(self.text, 10)))
             found = filled(cells)
             return found if 2 * len(found) > len(cells) else filled(self.distinct[:100])
 

@@ -9,27 +9,16 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.tables.cells import Cells
-from steepest.tables.dates import DAY, instants_of_dates, instants_of_numbers
-from steepest.tables.schema import Column
+from steepest.tables.dates import instants_of_dates, instants_of_numbers
+from steepest.tables.schema import DTYPES, Column
 from steepest.tables.series import counts, nulls, spread
 from steepest.tables.words import LOOSE_TRUTH, fold, looks_missing, tidy
 
-DTYPES: dict[str, pl.DataType] = {
-    "integer": pl.Int64(),
-    "float": pl.Float64(),
-    "label": pl.String(),
-    "boolean": pl.Boolean(),
-    "date": pl.Date(),
-    "datetime": pl.Datetime("us"),
-    "utc": pl.Datetime("us", "UTC"),
-    "time": pl.Time(),
-}
 
-
-@dataclass
+@dataclass(slots=True)
 class Converted:
     values: pl.Series  # Missing markers are still in place.
-    unreadable: Counter[str] = field(default_factory=Counter)
+    unreadable: dict[str, int] = field(default_factory=dict)  # With the rows of each.
     respelled: dict[str, str | None] = field(default_factory=dict)
 
 
@@ -38,7 +27,7 @@ def convert(cells: Cells, column: Column) -> Converted:
     if column.holds == "label":
         values, changes = cells.labels(column.label)
         return Converted(values, respelled=changes)
-    if not cells.raw.count():
+    if cells.raw.null_count() == len(cells.raw):
         return Converted(pl.Series(cells.raw.name, [None] * len(cells.raw), DTYPES[column.holds]))
     if column.holds in ("integer", "float"):
         values = _numbers(cells, column)
@@ -50,6 +39,8 @@ def convert(cells: Cells, column: Column) -> Converted:
         )
     else:
         values = _dates(cells, column)
+    if values.null_count() == cells.raw.null_count():
+        return Converted(values)
     return Converted(values, _unreadable(cells, values, column))
 
 
@@ -58,7 +49,7 @@ def _numbers(cells: Cells, column: Column) -> pl.Series:
         values = cells.raw.cast(pl.Int64) if cells.native == "boolean" else cells.raw
     else:
         values = cells.numbers.settled(column.decimal, column.unit)
-    if values.dtype == pl.Int64:
+    if type(values.dtype) is pl.Int64:
         return values if column.holds == "integer" else values.cast(pl.Float64)
     if not math.isfinite(values.sum()):  # One pass finds NaN and infinities.
         array = values.to_numpy()
@@ -78,7 +69,7 @@ def infinity_error(name: str, infinite: np.ndarray) -> SteepestError:
 
 
 def _all_whole(values: pl.Series) -> bool:
-    if any(value is not None and not value.is_integer() for value in values[:4].to_list()):
+    if any(value is not None and not value.is_integer() for value in values.head(4).to_list()):
         return False
     array = values.to_numpy()
     return not ((array > np.floor(array)) | (np.abs(array) > 2**53)).any()
@@ -101,20 +92,14 @@ def _dates(cells: Cells, column: Column) -> pl.Series:
         readings = cells.dates.instants
         instants = readings[column.date_order or "dmy"]
         if instants.null_count() > raw.null_count():
-            numbers = instants_of_numbers(raw.cast(pl.Float64, strict=False))
+            numbers = instants_of_numbers(cells.numbers.settled(None, ""))
             instants = numbers.zip_with(pl.Series(nulls(instants)), instants)
-    return (
-        (instants // DAY).cast(pl.Int32).cast(dtype)
-        if column.holds == "date"
-        else instants.cast(dtype)
-    )
+    return instants.cast(pl.Datetime("us") if column.holds == "date" else dtype).cast(dtype)
 
 
 def _unreadable(cells: Cells, values: pl.Series, column: Column) -> Counter[str]:
     lost: Counter[str] = Counter()
-    if values.null_count() > cells.raw.null_count() and not (
-        cells.native == "number" and values.dtype.is_numeric()
-    ):
+    if not (cells.native == "number" and values.dtype.is_numeric()):
         failed = cells.text[np.flatnonzero(nulls(values) & ~nulls(cells.text))]
         for cell, rows in counts(failed).items():
             word = tidy(cell)

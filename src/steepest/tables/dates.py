@@ -9,37 +9,52 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from steepest.tables.forks import engine_works
 from steepest.tables.options import DATE_ORDERS
-from steepest.tables.series import distinct, engine_works, is_short, present, spread
+from steepest.tables.series import distinct, is_short, present, spread
 from steepest.tables.words import tidy
 
 DAY = 86_400_000_000  # Instants are microseconds since 1970.
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
-_ENGLISH = "january february march april may june july august september october november december"
+_LANGUAGES = (
+    "january february march april may june july august september october november december",
+    "januar februar märz april mai juni juli august september oktober november dezember",
+    "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+    "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+)
 _MONTHS = {
     name[:length]: number
-    for number, name in enumerate(_ENGLISH.split(), 1)
+    for names in _LANGUAGES
+    for number, name in enumerate(names.split(), 1)
     for length in (3, 4, None)
+    if name[:length] != "jui"
 }
+_TWO_DIGITS = re.compile("[0-9]{2}")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
+_QUARTER = re.compile(r"([12][0-9]{3})[- ]?q([1-4])|q([1-4])[- /]?([12][0-9]{3})")
 _NUMERIC = re.compile(r"([0-9]{1,4})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{1,4})")
 _YEAR_MONTH = re.compile(
-    r"([12][0-9]{3})(?:[-/]([0-9]{2})|年([0-9]{1,2})月)|([0-9]{1,2})/([12][0-9]{3})"
+    r"([12][0-9]{3})(?:[-/]([0-9]{2})|[年m]([0-9]{1,2})月?)|([0-9]{1,2})/([12][0-9]{3})"
 )
 _YEAR_FIRST = re.compile(
     r"([0-9]{4})(?:年 ?|[- /])([0-9]{1,2}|[a-z]{3,9})(?:月 ?|[- /])([0-9]{1,2})[日号]?"
 )
 _DAY_FIRST = re.compile(
-    r"(?:([0-9]{1,2})(?:st|nd|rd|th|\.)?[- /]?)?([a-z]{3,9})\.?[- /,]*([0-9]{4}|[0-9]{2})"
+    r"(?:([0-9]{1,2})(?:st|nd|rd|th|\.)?[- /]?)?([a-zäéû]{3,10})\.?[- /,]*([0-9]{4}|[0-9]{2})"
 )
 _MONTH_FIRST = re.compile(
     r"([a-z]{3,9})\.?[- /]([0-9]{1,2})(?:st|nd|rd|th)?[- /,]+([0-9]{4}|[0-9]{2})"
 )
 _CLOCK = re.compile(
     r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]{1,9}))?)?|\.([0-9]{2})\.([0-9]{2}))"
-    r" ?(?:([ap])\.?m\.?)? ?(z|utc|gmt|(?:utc|gmt)?[+-][0-9]{2}(?::?[0-9]{2})?)?"
+    r" ?(?:([ap])\.?m\.?)? ?(z|utc|gmt"
+    r"|(?:utc|gmt)?[+-][0-9]{2}(?::?[0-9]{2})?|(?:utc|gmt)[+-][0-9])?"
+    r"(?:[ecmp][sd]t|ces?t|[bij]st)?"  # Ambiguous names: the time stays local.
 )
-_DAY_AND_CLOCK = r"^\s*(.{6,}?)(?:T|,? +)([0-9]{1,2}(?::[0-9]{2}|\.[0-9]{2}\.[0-9]{2}).*)$"
+_DAY_AND_CLOCK = (
+    r"^\s*(.{6,}?)(?:[T:]|,? +(?:at +)?)([0-9]{1,2}(?::[0-9]{2}|\.[0-9]{2}\.[0-9]{2}).*)$"
+)
+_HALVES = re.compile(_DAY_AND_CLOCK)
 _ISO_FORMATS = {
     "%Y-%m-%d %H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}(\.[0-9]+)?",
     "%Y-%m-%dT%H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?",
@@ -50,7 +65,7 @@ _ISO_FORMATS = {
 def _instant(year: str, month: str, day: str) -> int | None:
     if len(year) not in (2, 4) or len(day) > 2:
         return None
-    full_year = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100  # As POSIX does.
+    full_year = int(year) if len(year) == 4 else 1950 + (int(year) - 50) % 100
     number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
     try:
         days = datetime.date(full_year, number, int(day)).toordinal() - _EPOCH
@@ -61,6 +76,12 @@ def _instant(year: str, month: str, day: str) -> int | None:
 
 def parse_day(cell: str) -> tuple[int | None, ...]:
     """The start of the day that the cell names, under each of ``DATE_ORDERS``."""
+    if len(cell) == 10 and cell[4] == cell[7] == "-" and cell[0] != "0":
+        try:  # The commonest spelling, in a tenth of the time.
+            day = (datetime.date.fromisoformat(cell).toordinal() - _EPOCH) * DAY
+        except ValueError:
+            day = None
+        return day, day, day
     cell, day = _WEEKDAY.sub("", tidy(cell).casefold()), None
     if parts := _NUMERIC.fullmatch(cell):
         first, mark, second, third = parts.groups()
@@ -76,10 +97,14 @@ def parse_day(cell: str) -> tuple[int | None, ...]:
         day = _instant(*parts.groups())
     elif parts := _MONTH_FIRST.fullmatch(cell):
         day = _instant(parts[3], parts[1], parts[2])
-    elif (parts := _DAY_FIRST.fullmatch(cell)) and (parts[1] or len(parts[3]) == 4):
+    elif (parts := _DAY_FIRST.fullmatch(cell)) and (
+        parts[1] or len(parts[3]) == 4 or cell[3] == "-"  # Jan-24 is how Excel shows a month.
+    ):
         day = _instant(parts[3], parts[2], parts[1] or "1")
     elif parts := _YEAR_MONTH.fullmatch(cell):
         day = _instant(parts[1] or parts[5], parts[2] or parts[3] or parts[4], "1")
+    elif parts := _QUARTER.fullmatch(cell):
+        day = _instant(parts[1] or parts[4], str(3 * int(parts[2] or parts[3]) - 2), "1")
     return day, day, day
 
 
@@ -100,16 +125,16 @@ def parse_clock(cell: str) -> tuple[int, bool] | None:
 
 
 def _split(cell: str) -> tuple[str, str]:
-    parts = re.match(_DAY_AND_CLOCK, cell)
+    parts = len(cell) > 10 and _HALVES.match(cell)
     return (parts[1], parts[2]) if parts else (cell, "0:00")
 
 
 def _any_clock(cells: list[str]) -> bool:
-    return any(map(re.compile(_DAY_AND_CLOCK).match, cells))
+    return any(map(_HALVES.match, cells))
 
 
 def looks_like_date(cell: str) -> bool:
-    if not 6 <= len(cell) <= 60:
+    if not 6 <= len(cell) <= 60 or not _TWO_DIGITS.search(cell):
         return False
     day, clock = _split(cell)
     return parse_day(day) != (None, None, None) and parse_clock(clock) is not None
@@ -132,23 +157,23 @@ def read_dates(cells: pl.Series, sample: list[str], unique: Callable[[], list[st
     """Days and clock times repeat far more than instants do, so Python reads them apart."""
     if standard := _read_standard(cells, sample):
         return standard
-    if is_short(cells):
+    if not (_any_clock(sample) or _any_clock([cell for cell in unique() if len(cell) > 10])):
+        days, clocks = cells, pl.Series(["0:00"])
+    elif is_short(cells):
         halves = [(None, None) if cell is None else _split(cell) for cell in cells.to_list()]
         days, clocks = (
             pl.Series([pair[side] for pair in halves], dtype=pl.String) for side in (0, 1)
         )
-    elif _any_clock(sample) or _any_clock(unique()):
+    else:
         days, clocks = cells.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
         days, clocks = days.fill_null(cells), clocks.fill_null("0:00")
-    else:
-        days, clocks = cells, pl.Series(["0:00"])
     readings = {day: parse_day(day) for day in (unique() if days is cells else distinct(days))}
     times = {clock: read for clock in distinct(clocks) if (read := parse_clock(clock))}
     time_of_day = spread(clocks, {clock: read[0] for clock, read in times.items()}, pl.Int64)
     dates = Dates(
         {}, any(read[1] for read in times.values()), any(read[0] for read in times.values())
     )
-    varying = [day for day, read in readings.items() if len(set(read)) > 1]
+    varying = [day for day, read in readings.items() if not read[0] == read[1] == read[2]]
     for position, order in enumerate(DATE_ORDERS):
         if varying or not position:
             starts = spread(days, {day: read[position] for day, read in readings.items()}, pl.Int64)

@@ -12,19 +12,25 @@ from collections.abc import Container, Iterator
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.layout import HEAD_ROWS, Layout, find_layout
+from steepest.tables.layout import HEAD_ROWS, Layout, find_layout, is_value
+from steepest.tables.memory import check_cells, most_cells
 from steepest.tables.options import DELIMITER_NAMES, ReadOptions
-from steepest.tables.regular import parse_regular, plain_types
+from steepest.tables.regular import count_lines, parse_regular, plain_types, short_lines
+from steepest.tables.remarks import FOOTNOTE
 from steepest.tables.schema import Note, Schema
-from steepest.tables.series import engine_works, forked
-from steepest.tables.words import column_names, fold_name
+from steepest.tables.separators import (
+    find_delimiter,
+    in_standard_marks,
+    spaces_as_tabs,
+    without_decoration,
+)
+from steepest.tables.words import FORMULA, column_names, fold_name
 
 MOST_COLUMNS = 100_000
-_DELIMITERS = ",;\t|"
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
-_DECIMAL_COMMA = re.compile(r"\s*-?[0-9.]+(,[0-9]+)?\s*")
-_SPACED_NUMBERS = re.compile(r" *([-+.0-9eE]+ +){2,}\S+\s*")
-_QUOTED = re.compile(r'(?<![^\n,;\t|])"(?:[^"]++|"")*+"(?![^\r\n,;\t|])')
+# How exporters, this one too, keep a spreadsheet from running a cell or dropping its zeros.
+_ESCAPED = f'^\'(\'*{FORMULA}[\\s\\S]*)$|^="([^"]*)"$'
+_MAY_BE_ESCAPED = re.compile(rb"'\s*(?:[=+\-@\t\r]|\xef\xbc)")
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
@@ -37,7 +43,7 @@ def to_utf8(data: bytes, encoding: str | None) -> tuple[bytes, list[Note]]:
             notes.append(Note("encoding", (), f"The text is in {encoding} (--encoding)."))
     if len(_CONTROLS.findall(data, 0, 4096)) > 0.1 * min(len(data), 4096):
         raise _not_text()
-    if re.search(rb"\r[^\n]", data[:65536]):
+    if data.find(b"\r", 0, 65536) >= 0 and re.search(rb"\r[^\n]", data[:65536]):
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data.removesuffix(b"\x1a"), notes
 
@@ -74,32 +80,45 @@ def read_delimited(
     data: bytes, options: ReadOptions, schema: Schema | None, echo: bool
 ) -> tuple[pl.DataFrame, Layout, str]:
     """The rows below the header, their layout, and the delimiter. ``echo`` keeps all as text."""
-    wanted = HEAD_ROWS + int(options.header or 0)
+    data, comments = (data, 0) if options.header else without_decoration(data)
+    wanted = HEAD_ROWS + comments + int(options.header or 0)
     lines = _first_lines(data, wanted)
-    whole = sum(len(line.encode()) for line in lines) == len(data)
+    if (standard := in_standard_marks(data, lines, options.delimiter)) is not data:
+        data, lines = standard, _first_lines(standard, wanted)
     hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])
-    delimiter = options.delimiter or (hint[1] if hint and hint[1].isascii() else _sniff(lines))
+    mark = delimiter = options.delimiter or (
+        hint[1] if hint and hint[1].isascii() else find_delimiter(lines)
+    )
+    if delimiter == " ":
+        data, mark = spaces_as_tabs(data, lines), "\t"
+        lines = _first_lines(data, wanted)
+    whole = len(data) < 2**21 and len("".join(lines).encode()) == len(data)
     rows, starts = [], [0]
-    for row, line in _rows(lines, delimiter, whole):
+    for row, line in _rows(lines, mark, whole):
         rows.append(row)
         starts.append(line)
-    if not any(cell.strip() for row in rows for cell in row):
-        raise SteepestError("it is empty. Save the table again, with a header and some rows.")
-    width = max(map(len, rows))
+    width = max(map(len, rows), default=0)
     if width > MOST_COLUMNS:
         raise SteepestError(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
     layout = find_layout(rows, options, schema)
-    width = _width(layout, rows[layout.first_row :])
+    width = _width(layout, rows[layout.first_row :], mark == "," and '"' not in lines[0]) or 1
+    shortest = min((len(line) for line in lines[-10:] if line.strip()), default=1)
+    if len(data) / shortest * width > most_cells() / 4:
+        check_cells(count_lines(data), width)
     skipped = starts[layout.first_row]
     cells = None
-    spaced = delimiter == " " or any(f'{delimiter} "' in line for line in lines)
-    if not spaced and (len(data) > 50_000 or not (whole or forked())):
+    spaced = any(f'{mark} "' in line for line in lines)
+    if not spaced and (len(data) > 50_000 or not whole):
         text = _text_columns(layout, options, schema, width) if not echo else range(width)
-        if engine_works():
-            types = plain_types(data, delimiter, rows[layout.first_row :], text)
-            cells = parse_regular(data, delimiter, width, skipped, types)
+        types = plain_types(data, mark, rows[layout.first_row :], text)
+        cells = parse_regular(data, mark, width, skipped, types)
     if cells is None:
-        cells = _parse_irregular(data, delimiter, width, skipped)
+        cells = _parse_irregular(data, mark, width, skipped, layout.short_lines)
+    else:
+        layout.short_lines = short_lines(data, mark, skipped, cells)
+    if (b"'" in data and _MAY_BE_ESCAPED.search(data)) or (b"=" in data and b'="' in data):
+        cells = pl.DataFrame(list(map(_unescaped, cells)))
+        layout.header = layout.header and _unescaped(pl.Series(layout.header)).to_list()
     if delimiter != "," and width > 1:
         name = {mark: name for name, mark in DELIMITER_NAMES.items()}.get(
             delimiter, repr(delimiter)
@@ -115,7 +134,7 @@ def _first_lines(data: bytes, wanted: int) -> list[str]:
         size += len(line)
         if size > 500_000 and len(lines) >= 20 + wanted - HEAD_ROWS:  # The table is very wide.
             break
-    return lines
+    return lines or [""]
 
 
 def _text_columns(
@@ -132,24 +151,8 @@ def _text_columns(
     return {position for position, name in enumerate(header) if fold_name(name) in names}
 
 
-def _sniff(lines: list[str]) -> str:
-    text = _QUOTED.sub(lambda cell: re.sub("\r?\n", " ", cell[0]), "".join(lines))
-    lines = [line for line in io.StringIO(text) if line.strip()] or [""]
-    # Titles and footnotes mislead the sniffer, so it chooses among the marks that most lines have.
-    counts = {mark: sum(mark in line for line in lines) for mark in _DELIMITERS}
-    most = max(counts.values())
-    common = [mark for mark in _DELIMITERS if counts[mark] > 0.8 * most]
-    if not most and all(_SPACED_NUMBERS.fullmatch(line) for line in lines[1:] or lines):
-        return " "
-    if "," not in lines[0] and all(map(_DECIMAL_COMMA.fullmatch, lines[1:])) and common == [","]:
-        return ";"  # A name above one column of numbers such as 2,5.
-    if len(common) < 2:
-        return common[0] if common else ","
-    import clevercsv
-
-    sample = "".join([line for line in lines if any(mark in line for mark in common)][:20])
-    dialect = clevercsv.Sniffer().sniff(sample[:65536].replace("\0", ""), delimiters=common)
-    return dialect.delimiter if dialect and dialect.delimiter else common[-1]
+def _unescaped(cells: pl.Series) -> pl.Series:
+    return cells.str.replace(_ESCAPED, "${1}${2}") if cells.dtype == pl.String else cells
 
 
 def _rows(lines: list[str], delimiter: str, whole: bool = True) -> Iterator[tuple[list[str], int]]:
@@ -167,42 +170,57 @@ def _rows(lines: list[str], delimiter: str, whole: bool = True) -> Iterator[tupl
             if "end of data" in str(error) and not whole and done:
                 return
             line = lines[done].rstrip("\r\n")
-            cell = rf' *"((?:[^"]|"")*)" *(?={re.escape(delimiter)}|$)|([^{re.escape(delimiter)}]*)'
+            mark = re.escape(delimiter)
+            cell = rf' *+"((?:[^"]++|"")*+)" *+(?={mark}|$)|([^{mark}]*)'
             cells = re.findall(
-                f"(?:^|{re.escape(delimiter)})(?:{cell})",
+                f"(?:^|{mark})(?:{cell})",
                 line if line[:1] != delimiter else " " + line,
             )
             done += 1
             yield [inside.replace('""', '"') or bare for inside, bare in cells], done
 
 
-def _width(layout: Layout, rows: list[list[str]]) -> int:
+def _width(layout: Layout, rows: list[list[str]], bare_commas: bool) -> int:
     usual = Counter(len(row) for row in rows if any(row)).most_common(1)
     width, header = usual[0][0] if usual else 1, layout.header
     if header is None:
         return width
     if width == len(header) + 1 and all(len(row) == width and row[-1] for row in rows if any(row)):
+        thousands = all(re.fullmatch(r"[0-9]{3}(\.[0-9]+)?", row[-1]) for row in rows if any(row))
         firsts = [row[0] for row in rows if any(row)]
-        if len(set(firsts)) == len(firsts) > 1 and len(header) > 1:
+        if (
+            len(set(firsts)) == len(firsts) > 1
+            and len(header) > 1
+            and not (bare_commas and thousands)
+        ):
             header.insert(0, "")  # R writes row names under no name.
     if not any(any(row[len(header) :]) for row in rows):
         return max(width, len(header))
     return len(header)
 
 
-def _parse_irregular(data: bytes, delimiter: str, width: int, skipped: int) -> pl.DataFrame:
+def _parse_irregular(
+    data: bytes, delimiter: str, width: int, skipped: int, short: dict[int, int]
+) -> pl.DataFrame:
+    """The cells below the first ``skipped`` lines. Rows that lack some are added to ``short``."""
     lines = [line.decode() for line in itertools.islice(io.BytesIO(data), skipped, None)]
-    parts, rows = [], _rows(lines, delimiter)
+    parts, rows, done = [], _rows(lines, delimiter), 0
     schema = {str(position): pl.String for position in range(width)}
-    while block := list(itertools.islice(rows, 50_000)):
-        for row, line in block:
-            if len(row) > width and any(cell.strip() for cell in row[width:]):
-                raise SteepestError(
-                    f"line {skipped + line:,} has {len(row)} cells where the table has {width} "
-                    f"columns. Put quotes around cells that contain {delimiter!r}, or give "
-                    "--delimiter or --header-row."
-                )
-            row += [""] * (width - len(row))
+    while block := list(itertools.islice(rows, max(1_000_000 // width, 10))):
+        for number, (row, line) in enumerate(block, done):
+            if len(row) < width:
+                short[number] = skipped + line
+                row += [""] * (width - len(row))
+            elif len(row) > width and any(cell.strip() for cell in row[width:]):
+                is_prose = not any(map(is_value, row[:2])) and not lines[line - 2].strip()
+                if line < len(lines) - 20 or not (is_prose or FOOTNOTE.match(row[0])):
+                    raise SteepestError(
+                        f"line {skipped + line:,} has {len(row)} cells where the table has {width} "
+                        f"columns. Put quotes around cells that contain {delimiter!r}, or give "
+                        "--delimiter or --header-row."
+                    )
+                row[:] = [delimiter.join(row), *[""] * (width - 1)]  # A remark below the table.
+        done += len(block)
         columns = zip(*(row for row, _ in block), strict=False)
         parts.append(
             pl.DataFrame(

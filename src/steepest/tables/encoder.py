@@ -10,11 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.tables.conversion import DTYPES
 from steepest.tables.features import CategoryPart, DatePart, NumberPart, Part, TextPart
 from steepest.tables.inference import for_columns
 from steepest.tables.loading import load_table
-from steepest.tables.schema import Column, Schema
+from steepest.tables.rows import plain_rows
+from steepest.tables.schema import DTYPES, Column, Schema
 from steepest.tables.words import column_names
 
 
@@ -64,10 +64,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         """Shape (rows, features), in column order. Input columns are matched by name."""
+        if "schema_" not in vars(self):
+            check_is_fitted(self)
+        if rows := plain_rows(X, self.schema_):
+            return np.array(list(map(self._encoded_row, rows)), np.float64, order="F")
         return self._encoded(self._typed(X))
 
     def count_unseen(self, X: Any) -> dict[str, int]:
         """By column, the number of rows with a category that ``fit`` did not see."""
+        check_is_fitted(self)
         counts = {
             column.name: int((part.codes(values, column) == -2).sum())
             for values, column, part in zip(self._typed(X), self.schema_, self.parts_, strict=True)
@@ -142,13 +147,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def _typed(self, X: Any) -> list[pl.Series]:
         """The schema's columns. A frame that is typed already skips the reader."""
-        if "schema_" not in vars(self):
-            check_is_fitted(self)
         if isinstance(X, pl.DataFrame):
             columns = [X.get_column(column.name, default=None) for column in self.schema_]
             if all(map(_is_typed, columns, self.schema_)):
                 return columns
         return load_table(X, self.schema_).features.get_columns()
+
+    def _encoded_row(self, row: list[Any]) -> list[float]:
+        features: list[float] = []
+        for part, value, column in zip(self.parts_, row, self.schema_.columns, strict=True):
+            features += part.of_value(value, column)
+        return features
 
     def _encoded(self, columns: list[pl.Series]) -> np.ndarray:
         starts, rows = self._starts, len(columns[0])

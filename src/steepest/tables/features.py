@@ -1,14 +1,20 @@
 """How one column becomes features. Each part is fitted to a column and writes its own features.
 
-``numeric`` parts serve linear models, distances and networks; the others serve trees.
+``numeric`` parts serve linear models, distances and networks; the others serve trees. ``write``
+encodes a column, and ``of_value`` gives the same for one value, in a hundredth of the time.
 """
 
+import datetime
+import functools
 import itertools
+import math
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -79,6 +85,15 @@ class NumberPart(Frozen):
             *[" is missing"] * self.gaps,
         ]
 
+    def of_value(self, value: float | None, column: Column) -> list[float]:
+        if value is None or value in column.markers:
+            number, missing = 0.0 if self.numeric else math.nan, True
+        else:
+            number, missing = (value - self.centre) / self.scale, False
+        if not (self.flagged or self.gaps):
+            return [number]
+        return [number, *(value == marker for marker in self.flagged), *[missing] * self.gaps]
+
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         raw = _floats(values)
         clean = self._clean(raw, column)
@@ -140,16 +155,16 @@ class CategoryPart(Frozen):
     def _position(self) -> dict[str | None, int]:
         return {level: position for position, level in enumerate(self.levels)}
 
+    def _code(self, cell: str | None, column: Column) -> int:
+        """The position among the levels; -1 for missing and -2 for unseen."""
+        if cell in self._position:
+            return self._position[cell]
+        label = cell and column.label(cell)
+        return self._position.get(label, -2) if label else -1
+
     def codes(self, values: pl.Series, column: Column) -> np.ndarray:
         """Each row's position among the levels; -1 for missing and -2 for unseen."""
-        position = self._position
-
-        def code(cell: str | None) -> int:
-            if cell in position:
-                return position[cell]
-            label = cell and column.label(cell)
-            return position.get(label, -2) if label else -1
-
+        code = functools.partial(self._code, column=column)
         if is_short(values):
             return np.array(list(map(code, values.to_list())), np.intp)
         known = values.cast(self._dtype, strict=False)
@@ -168,6 +183,19 @@ class CategoryPart(Frozen):
             return [""]
         shown = [f"={level}" for level in self.levels[: self.shown]]
         return [*shown, *[" is rare"] * self.pooled, *[" is missing"] * self.gaps]
+
+    def of_value(self, value: str | None, column: Column) -> Sequence[float]:
+        code = self._code(value, column)
+        if not self.numeric:
+            return [code if code >= 0 else math.nan]
+        if (code == -2 and not self.pooled) or (code == -1 and not self.gaps):
+            return self.shares
+        features = [0.0] * len(self.shares)
+        if 0 <= code < self.shown or code == -1:
+            features[code] = 1.0
+        elif self.pooled:
+            features[self.shown] = 1.0
+        return features
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         codes = self.codes(values, column)
@@ -231,43 +259,61 @@ class DatePart(Frozen):
                 names += [f" {cycle} {wave}{turns}" for turns in (1, 2) for wave in ("sin", "cos")]
         return names + [" is missing"] * self.gaps
 
-    def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
-        days = _floats(values)
+    def _features(self, days: Any) -> list[Any]:
+        """Of one instant, or of an array of them with no gaps."""
         features = []
         if self.ends:
-            elapsed = np.clip(days, self.ends[0], self.ends[1])
+            elapsed = np.minimum(np.maximum(days, self.ends[0]), self.ends[1])
             features.append((elapsed - self.centre) / self.scale if self.numeric else elapsed)
         for cycle in self.cycles:
             place = _place(days, cycle)
             if not self.numeric:
-                features.append(place * _CYCLE_LENGTH[cycle])
+                features.append(np.rint(place * _CYCLE_LENGTH[cycle] * 1e6) / 1e6)
             elif cycle == "weekday":
-                features += [np.round(place * 7) == day for day in range(7)]
+                weekday = np.rint(place * 7)
+                features += [weekday == day for day in range(7)]
             else:
                 features += [
                     wave(2 * np.pi * turns * place) for turns in (1, 2) for wave in (np.sin, np.cos)
                 ]
-        for position, feature in enumerate(features):
+        return features
+
+    def of_value(self, value: Any, column: Column) -> list[float]:
+        if value is None:
+            width = len(self.suffixes()) - self.gaps
+            return [0.0 if self.numeric else math.nan] * width + [1.0] * self.gaps
+        if column.holds == "time":
+            value = datetime.datetime.combine(_START["date"], value)
+        days = (value - _START[column.holds]) / datetime.timedelta(days=1)
+        return self._features(days) + [0.0] * self.gaps
+
+    def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
+        days = _floats(values)
+        missing = np.isnan(days)
+        for position, feature in enumerate(self._features(np.where(missing, 0.0, days))):
             out[:, position] = feature
-        if self.numeric:
-            out[np.isnan(days)] = 0.0
-        else:
-            np.round(out[:, bool(self.ends) :], 6, out=out[:, bool(self.ends) :])
+        out[missing] = 0.0 if self.numeric else np.nan
         if self.gaps:
-            out[:, -1] = np.isnan(days)
+            out[:, -1] = missing
 
 
+_START: dict[str, Any] = {
+    "date": datetime.date(1970, 1, 1),
+    "datetime": datetime.datetime(1970, 1, 1),
+    "time": datetime.datetime(1970, 1, 1),
+    "utc": datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC),
+}
 _CYCLE_LENGTH = {"hour": 24, "weekday": 7, "day": 31, "season": 366}
 
 
-def _place(days: np.ndarray, cycle: str) -> np.ndarray:
+def _place(days: Any, cycle: str) -> Any:
     """How far through the cycle each instant is, from 0 to 1."""
     whole = np.floor(days)
     if cycle == "hour":
-        return np.round((days - whole) * 86_400) / 86_400
+        return np.rint((days - whole) * 86_400) / 86_400
     if cycle == "weekday":
         return (whole + 3) % 7 / 7  # 1 January 1970 was a Thursday.
-    dates = np.nan_to_num(whole).astype(np.int64).astype("datetime64[D]")
+    dates = whole.astype(np.int64).astype("datetime64[D]")
     start = dates.astype("datetime64[M]" if cycle == "day" else "datetime64[Y]").astype(dates.dtype)
     return (whole - start.astype(np.int64)) / _CYCLE_LENGTH[cycle]
 
@@ -307,6 +353,13 @@ class TextPart(Frozen):
 
     def suffixes(self) -> list[str]:
         return [" length", *(f" has {word}" for word in self.words)]
+
+    def of_value(self, value: str | None, column: Column) -> list[float]:
+        features = [0.0] * (1 + len(self.words))
+        features[0] = (np.log1p(len(value or "")) - self.centre) / self.scale
+        for word in _tokens(value or "") & self._position.keys():
+            features[self._position[word]] = 1.0
+        return features
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         cells = distinct(values)

@@ -16,7 +16,9 @@ from steepest.core.errors import SteepestError
 from steepest.tables.schema import Note
 from steepest.tables.words import quoted
 
-_TABLE = re.compile(r"(?i).*\.(parquet|pq|xlsx|(csv|tsv|jsonl|ndjson)(\.(gz|bz2|xz|zip))?)")
+TABLE_NAME = re.compile(
+    r"(?i).*\.(parquet|pq|feather|xlsx?|(csv|tsv|jsonl|ndjson)(\.(gz|bz2|xz|zip))?)"
+)
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _PATTERN = re.compile(r"[*?]|\[.+\]")
 
@@ -51,7 +53,9 @@ def find_files(source: Any) -> Files:
         # Spark and Delta Lake keep their own records under names such as _SUCCESS.
         found.update(match / name for name in below if not re.search(r"(^|[/\\])(_|~\$)", name))
     files = sorted((file for file in found if file.is_file() and file.stat().st_size), key=_natural)
-    tables = [file for file in files if _TABLE.fullmatch(file.name)] or ([] if is_folder else files)
+    tables = [file for file in files if TABLE_NAME.fullmatch(file.name)] or (
+        [] if is_folder else files
+    )
     if not tables:
         raise SteepestError(
             "it is a folder with no CSV, TSV, xlsx, Parquet or JSON Lines file. Give a table."

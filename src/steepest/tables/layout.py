@@ -1,7 +1,7 @@
-"""Find the table in a sheet: below any titles, above any totals and footnotes."""
+"""Find the table in a sheet: its names, below any titles, and its first row of data."""
 
+import functools
 import itertools
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -16,13 +16,7 @@ from steepest.tables.schema import Note, Schema
 from steepest.tables.words import TRUTH, column_names, fold_name, looks_missing, quoted, tidy
 
 HEAD_ROWS = 100  # The header is looked for among this many rows.
-_TOTAL = re.compile(
-    r"(grand |sub-?)?totals?( général)?|sum|summe|gesamt|average|mean"
-    r"|[合总小共] ?计|總計|合計|平均值?"
-)
-_FOOTNOTE = re.compile(
-    r"(sources?|notes?|数据来源|来源|备注|注) ?[:：]|[*#©]|```|\(?[0-9]+ rows?\b"
-)
+SHOWN_COLUMNS = 60  # A wide table shows its layout in its first columns.
 Row = Sequence[str | None]
 
 
@@ -30,11 +24,15 @@ Row = Sequence[str | None]
 class Layout:
     header: list[str] | None  # The header's cells, if there is one.
     first_row: int  # Of the data, counted from 0.
+    used: list[int]  # The columns that hold something,
+    typed: list[int]  # and those that hold values.
     notes: list[Note] = field(default_factory=list)
+    short_lines: dict[int, int] = field(default_factory=dict)  # By row of data, the line's number.
 
 
-def _is_value(cell: str) -> bool:
-    """Whether the cell is a number, date, time or truth value, and so hardly a name."""
+@functools.lru_cache(4096)
+def is_value(cell: str) -> bool:
+    """Whether a tidy cell is a number, date, time or truth value, and so hardly a name."""
     if cell[:1].isalpha() and cell[-1].isalpha() and " " not in cell:
         return cell.casefold() in TRUTH
     number = parse_number(cell)
@@ -43,25 +41,26 @@ def _is_value(cell: str) -> bool:
     )
 
 
+def is_word(cell: str) -> bool:
+    return not (looks_missing(cell) or is_value(cell))
+
+
 class _Head:
     """The first rows of a sheet. A column is *typed* if its lower cells are values, not words."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self.cells = rows
-        self.filled = [
-            index for index, row in enumerate(rows) if any(cell and tidy(cell) for cell in row)
-        ]
+        self.filled = [index for index, row in enumerate(rows) if any(map(tidy, filter(None, row)))]
         lower = self.filled[(len(self.filled) + 1) // 2 :] or self.filled
         self.width = max(map(len, rows))
         self._rows: dict[int, list[str]] = {}
-        # Very wide tables show their layout in their first columns.
-        self.shown = min(self.width, 200)
+        self.shown = min(self.width, SHOWN_COLUMNS)
         body = [self.row(index) for index in lower[:: len(lower) // 6 + 1]]
         self.used = [at for at in range(self.shown) if any(row[at] for row in body)]
         self.typed = []
         for at in self.used:
             cells = [row[at] for row in body if not looks_missing(row[at])]
-            if cells and 2 * sum(map(_is_value, cells)) > len(cells):
+            if cells and 2 * sum(map(is_value, cells)) > len(cells):
                 self.typed.append(at)
         self.body = body
 
@@ -70,6 +69,14 @@ class _Head:
             cells = [tidy(cell or "") for cell in self.cells[index][: self.shown]]
             self._rows[index] = cells + [""] * (self.shown - len(cells))
         return self._rows[index]
+
+    def whole_row(self, index: int) -> list[str]:
+        cells = [(cell or "").strip() for cell in self.cells[index]]
+        return cells + [""] * (self.width - len(cells))
+
+    def has_value(self, index: int) -> bool:
+        cells = self.cells[index]
+        return any(is_value(tidy(cells[at] or "")) for at in self.typed if at < len(cells))
 
     def is_full(self, index: int) -> bool:
         row = self.row(index)
@@ -80,7 +87,7 @@ class _Head:
     def words_and_values(self, index: int) -> tuple[int, int]:
         """How many typed columns hold a word in this row, and how many a value."""
         cells = [cell for at in self.typed if not looks_missing(cell := self.row(index)[at])]
-        values = sum(map(_is_value, cells))
+        values = sum(map(is_value, cells))
         return len(cells) - values, values
 
     def is_names(self, index: int) -> bool:
@@ -119,41 +126,101 @@ class _Head:
         )
 
 
+def split_sheet(
+    cells: pl.DataFrame, options: ReadOptions, schema: Schema | None
+) -> tuple[pl.DataFrame, Layout]:
+    """The rows of data in a sheet of text, and their layout."""
+    cells = cells.cast(pl.String)
+    layout = find_layout(cells.head(HEAD_ROWS + int(options.header or 0)).rows(), options, schema)
+    return cells.slice(layout.first_row), layout
+
+
 def find_layout(rows: Sequence[Row], options: ReadOptions, schema: Schema | None) -> Layout:
     """Where the names and the data begin, given the sheet's first rows."""
+    if not any(tidy(cell) for row in rows for cell in row if cell):
+        raise SteepestError(
+            f"it is empty in its first {HEAD_ROWS} rows. Save the table with its names on top."
+        )
     if options.header:
         if options.header > len(rows):
             raise SteepestError(
                 f"The header cannot be row {options.header}: there are {len(rows)} rows."
             )
-        return Layout([cell or "" for cell in rows[options.header - 1]], int(options.header))
+        head = _Head(rows[options.header - 1 :])
+        names = [cell or "" for cell in rows[options.header - 1]]
+        return Layout(names, int(options.header), head.used, head.typed)
     head = _Head(rows)
-    header = None
-    if options.header is None:
-        header = _known_header(head, schema) if schema else None
-        header = _guessed_header(head) if header is None else header
-    layout = Layout(None, 0)
+    if options.header is not None:
+        return _layout(head, None, options)
+    known = _known_header(head, schema) if schema else None
+    if schema is None or known is None:
+        return _layout(head, _guessed_header(head), options)
+    layout, wanted = _layout(head, known, options), set(map(fold_name, schema.names))
+
+    def matches(one: Layout) -> int:
+        return len(wanted.intersection(map(fold_name, one.header or ())))
+
+    if wanted <= set(layout.header or ()) or matches(layout) == len(wanted):
+        return layout
+    # Names that were joined from two rows may match the wrong one of them best.
+    return max(layout, _layout(head, _guessed_header(head), options), key=matches)
+
+
+def _layout(head: _Head, header: int | None, options: ReadOptions) -> Layout:
+    layout = Layout(None, 0, head.used, head.typed)
     if header is None:
         data = (at for at in head.filled if head.is_full(at) or head.words_and_values(at)[1])
         top = layout.first_row = next(data, head.filled[0])
         message = "No row of column names was found (--header-row names one; --names gives names)."
         layout.notes += [Note("no-header", (), message)] if options.names is None else []
     else:
-        top, layout.header, layout.first_row = (
-            header,
-            [cell or "" for cell in rows[header]],
-            header + 1,
-        )
-        if not options.keep_rows and _is_units(head, header + 1):
+        top, layout.first_row = header, header + 1
+        names = head.whole_row(header)
+        if header - 1 in head.filled and (
+            joined := _joined(head.whole_row(header - 1), names, names)
+        ):
+            top, names = header - 1, joined
+        while (
+            not options.keep_rows
+            and layout.first_row < header + 4
+            and _is_units(head, layout.first_row)
+        ):
+            below = head.whole_row(layout.first_row)
             layout.first_row += 1
-            cells = quoted(filter(None, head.row(header + 1)))
-            layout.notes.append(
-                Note("units-row", (), f"Skipped a row of units: {cells} (--keep-rows).")
-            )
+            if joined := _joined(names, below, names):
+                names = joined
+            else:
+                message = f"Skipped a row of units: {quoted(filter(None, below))} (--keep-rows)."
+                layout.notes.append(Note("units-row", (), message))
+        named = max((at + 1 for at, name in enumerate(names) if name), default=0)
+        layout.header = names[: max(named, len(head.cells[header]))]
+        if names != head.whole_row(header):
+            message = "The names are joined from several rows (--header-row names one)."
+            layout.notes.append(Note("joined-names", (), message))
     if titles := [next(filter(None, head.row(at)), "") for at in head.filled if at < top]:
         message = f"Skipped what stands above row {top + 1}: {quoted(titles, 2)} (--header-row)."
         layout.notes.insert(0, Note("title-rows", (), message))
     return layout
+
+
+def _joined(upper: list[str], lower: list[str], own: list[str]) -> list[str] | None:
+    """The names ``own``, with the empty and the repeated ones completed from the other row.
+
+    An upper cell stands for the empty ones to its right too, as a merged cell does.
+    """
+    if own is lower and not any(upper[1:]):  # It is a title.
+        return None
+    spread = list(upper)
+    for at in range(1, len(upper)):
+        if lower[at] and lower[at - 1] and not upper[at]:
+            spread[at] = spread[at - 1]
+    primary = lower if own is lower else spread
+    repeats = Counter(primary)
+    names = [
+        name if name and repeats[name] == 1 else " ".join(filter(None, (above, below)))
+        for name, above, below in zip(primary, spread, lower, strict=True)
+    ]
+    return names if len(set(names) - {""}) > len(set(own) - {""}) else None
 
 
 def _known_header(head: _Head, schema: Schema) -> int | None:
@@ -170,14 +237,18 @@ def _known_header(head: _Head, schema: Schema) -> int | None:
 
 
 def _guessed_header(head: _Head) -> int | None:
-    full = (index for index in head.filled if head.is_full(index))
-    first = next(full, head.filled[0])
+    first = next(filter(head.is_full, head.filled), head.filled[0])
     if not head.typed:
         return None if head.recurs(first) else first
     # Details of an export can be as wide as a narrow table, but a gap or the names set them apart.
-    for index in itertools.takewhile(lambda at: at < first + 15, full):
-        words, values = head.words_and_values(index)
-        if words and not values and head.row(index) != head.row(first):
+    for index in (at for at in head.filled[:60] if first < at < first + 15):
+        # A row that is longer than those below it is data with a stray delimiter.
+        is_long = any(head.cells[index][len(head.cells[head.filled[-1]]) :]) and len(
+            head.cells[first]
+        ) == len(head.cells[head.filled[-1]])
+        if head.has_value(index) or is_long or not head.is_full(index):
+            continue
+        if head.words_and_values(index)[0] and head.row(index) != head.row(first):
             after_gap = index - 1 not in head.filled
             fuller = len(set(head.row(index)) - {""}) > len(set(head.row(first)) - {""})
             if (fuller or after_gap) and _only_words_above(head, first, index):
@@ -208,10 +279,15 @@ def _is_units(head: _Head, index: int) -> bool:
     words, values = head.words_and_values(index)
     row = head.row(index)
     labels = [row[at] for at in head.used if at not in head.typed and not looks_missing(row[at])]
+    if values or not (words or labels):
+        return not values and len(head.used) > 1 and set(row) <= {"", "-", "–", "—"}
+    lower = [head.row(at) for at in head.filled if index < at < index + 30]
+    if any(row[at] == other[at] for at in head.used if is_word(row[at]) for other in lower):
+        return False  # It is data, though it has words such as "refused".
+    if not words:  # pandas gives the name of its index a row of its own.
+        return len(head.used) > 2 and not any(row[1:]) and not head.row(index - 1)[0]
     bracketed = any(cell[:1] in ("(", "[") for cell in row)
-    return bool(
-        words and not values and (words > 1 or bracketed or (len(head.used) > 1 and not labels))
-    )
+    return words > 1 or bracketed or (len(head.used) > 1 and not labels)
 
 
 def name_columns(
@@ -242,122 +318,3 @@ def name_columns(
         f"The table has no row of column names, and {width} columns where the training file had "
         f"{len(order)}. Add the names ({quoted(schema.names)}) as its first row, or give --names."
     )
-
-
-def trim(
-    cells: pl.DataFrame, header: list[str] | None, options: ReadOptions, ends: bool = True
-) -> tuple[pl.DataFrame, list[Note]]:
-    """Drop empty rows, repeated headers, and totals and footnotes if the file ``ends`` here."""
-    notes: list[Note] = []
-    cells = _without_empty_rows(cells)
-    if options.keep_rows:
-        return cells, notes
-    # A repeated header stops the parser from making numbers, so all cells are then text.
-    all_text = set(cells.dtypes) == {pl.String}
-    if (
-        header
-        and all_text
-        and cells.width > 1
-        and (repeats := cells.to_series(0).eq_missing(header[0] or None)).any()
-    ):
-        for position in range(1, min(len(header), cells.width, 8)):
-            repeats &= cells.to_series(position).eq_missing(header[position] or None)
-        if repeats.any() and not any(_is_value(name) for name in header[:2] if name):
-            cells = _without(cells, repeats)
-            notes.append(
-                Note(
-                    "repeated-header",
-                    (),
-                    f"Skipped {repeats.sum():,} repeats of the header (--keep-rows).",
-                )
-            )
-    footer: list[str] = []
-    while (
-        ends
-        and cells.height > 1
-        and cells.width > 1
-        and len(footer) < 10
-        and (label := _footer_label(cells))
-    ):
-        footer.append(label)
-        cells = cells.head(-1)
-    if footer:
-        message = (
-            f"Skipped totals or remarks below the data: {quoted(reversed(footer))} (--keep-rows)."
-        )
-        notes.append(Note("footer-rows", (), message))
-    return cells, notes
-
-
-def _without(cells: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
-    return pl.DataFrame([column.filter(~rows) for column in cells])
-
-
-def _text(cell: object) -> str:
-    return "" if cell is None else tidy(str(cell))
-
-
-def _without_empty_rows(cells: pl.DataFrame) -> pl.DataFrame:
-    if not cells.height or (
-        cells.width > 1 and not all(column.null_count() for column in cells.get_columns()[1:])
-    ):
-        return cells
-    first = cells.to_series(0)
-    empty = first.is_null() | (first < "!") if first.dtype == pl.String else first.is_null()
-    for column in cells.get_columns()[1:]:
-        if not empty.any():
-            return cells
-        empty &= column.is_null()
-    rows = empty.arg_true()
-    blank = [not _text(cell) for cell in first[rows].to_list()]
-    return _without(cells, empty.scatter(rows, blank)) if any(blank) else cells
-
-
-def _footer_label(cells: pl.DataFrame) -> str | None:
-    """The label of the last row, if that row is no data."""
-    last = [_text(cell) for cell in cells.row(-1)[:200]]
-    filled = [at for at, cell in enumerate(last) if cell]
-    if not filled:
-        return None
-    label = last[filled[0]]
-    if filled == [0]:
-        above = [_text(cell) for cell in cells.to_series(0).head(20).to_list()[:-1] if cell]
-        among_values = (
-            above
-            and all(map(_is_value, above))
-            and not _is_value(label)
-            and not looks_missing(label)
-        )
-        if _FOOTNOTE.match(label.casefold()) and not any(
-            _FOOTNOTE.match(cell.casefold()) for cell in above[:1]
-        ):
-            return label
-        if among_values:
-            return label
-    words = [at for at in filled if not looks_missing(last[at]) and parse_number(last[at]) is None]
-    if len(words) == 1 and _TOTAL.fullmatch(last[words[0]].casefold().rstrip(":： ")):
-        column = cells.to_series(words[0])
-        is_level = (column == column[-1]).sum() > 1
-        sure = last[words[0]].casefold() not in ("average", "mean", "sum") or _adds_up(cells, last)
-        return last[words[0]] if sure and not is_level else None
-    return (
-        label
-        if not words and not last[0] and cells.height > 3 and _adds_up(cells, last, mean=False)
-        else None
-    )
-
-
-def _adds_up(cells: pl.DataFrame, last: list[str], mean: bool = True) -> bool:
-    """Whether the numbers in the last row are the sums (or means) of those above."""
-    agree: Counter[bool] = Counter()
-    for at, cell in enumerate(last):
-        if (read := parse_number(cell)) and read[0]:
-            above = cells.to_series(at).head(-1).cast(pl.Float64, strict=False).drop_nulls()
-            if len(above) > 1:
-                total, digits = float(above.sum()), len(cell.partition(".")[2])
-                close = [
-                    abs(value - read[0]) <= 0.51 * 10.0**-digits
-                    for value in (total, total / len(above))
-                ]
-                agree[close[0] or (mean and close[1])] += 1
-    return agree[True] > agree[False]

@@ -1,6 +1,7 @@
 """From a file or a frame to a typed table, with a record of what was decided."""
 
 import dataclasses
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,11 +11,17 @@ import polars as pl
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.tables.cells import Cells
 from steepest.tables.conversion import Converted, convert, without_markers
+from steepest.tables.forks import needs_engine
 from steepest.tables.inference import for_columns, given_markers, infer_columns
-from steepest.tables.notes import notes_on_new_rows, notes_on_typing, notes_on_values
+from steepest.tables.notes import (
+    notes_on_markers,
+    notes_on_new_rows,
+    notes_on_typing,
+    notes_on_unreadable,
+)
 from steepest.tables.options import ReadOptions
+from steepest.tables.rows import plain_rows
 from steepest.tables.schema import Column, Note, Schema
-from steepest.tables.series import require_engine
 from steepest.tables.sources import RawTable, read_source
 from steepest.tables.spelling import Conventions, describe_strays, value_kind
 from steepest.tables.statistics import survey
@@ -66,7 +73,9 @@ def read_table(path: Any, schema: Schema | None = None, **overrides: Any) -> pl.
     known = [option.name for option in dataclasses.fields(ReadOptions)]
     for name in overrides.keys() - known:
         raise SteepestError(f"There is no reading option {name!r}. {did_you_mean(name, known)}")
-    return load_table(path, schema, ReadOptions(**overrides), echo=False).frame
+    return load_table(
+        path, schema, ReadOptions(**overrides) if overrides else None, echo=False
+    ).frame
 
 
 def load_table(
@@ -83,10 +92,56 @@ def load_table(
 
     A column that is ambiguous or infinite stops the reading, unless it is in ``drop`` or outside
     ``use``: then it stays text. With a ``schema``, only the schema's columns are typed, and the
-    source may lack its ids, its constants and the ``optional`` ones. ``echo=False`` is faster on a
-    large CSV file, but ``Table.cells`` may then hold numbers in place of their text.
+    source may lack its ids, its constants and the ``optional`` ones. ``echo=False`` is faster, but
+    ``Table.cells`` may then hold typed values, and only the schema's columns.
     """
     options = options or _AUTOMATIC
+    if schema is None or isinstance(source, str | os.PathLike):
+        return _load_with_engine(source, schema, options, use, drop, optional, echo)
+    if options is _AUTOMATIC and not echo and (rows := plain_rows(source, schema)):
+        return _table_of_rows(rows, source, schema)
+    return _load(source, schema, options, use, drop, optional, echo)
+
+
+def _table_of_rows(rows: list[list[Any]], source: Any, schema: Schema) -> Table:
+    dtypes = schema.dtypes
+    is_typed = isinstance(source, pl.DataFrame) and source.columns == list(dtypes)
+    is_typed = is_typed and source.dtypes == list(dtypes.values())
+    if is_typed and list(map(list, source.rows())) == rows:
+        cells = source
+    else:
+        cells = pl.DataFrame(rows, dtypes, orient="row")
+    marked = {
+        column.name: count
+        for at, column in enumerate(schema.columns)
+        if column.markers and (count := sum(row[at] in column.markers for row in rows))
+    }
+    frame = features = cells
+    if marked:
+        frame, features = cells.clone(), cells.clone()
+        for name in marked:
+            at, column = cells.get_column_index(name), schema[name]
+            values = [None if row[at] in column.markers else row[at] for row in rows]
+            for target in (frame,) if column.marker_indicators else (frame, features):
+                target.replace_column(at, pl.Series(name, values, dtypes[name]))
+    notes = tuple(notes_on_markers(schema, marked))
+    return Table(frame, schema, notes, cells, features, marked, {}, {})
+
+
+@needs_engine
+def _load_with_engine(*arguments: Any) -> Table:
+    return _load(*arguments)
+
+
+def _load(
+    source: Any,
+    schema: Schema | None,
+    options: ReadOptions,
+    use: Collection[str] | None,
+    drop: Collection[str],
+    optional: Collection[str],
+    echo: bool,
+) -> Table:
     raw = read_source(source, options, schema, optional, echo)
     for name in options.named_columns():
         if name not in raw.cells.columns and not (schema and name in schema):
@@ -96,14 +151,16 @@ def load_table(
     unseen: dict[str, int] = {}
     if schema is None:
         parsed = raw.delimiter is not None
-        require_engine("Typing a new table")
-        cells = {one.name: Cells(one, options.missing_in(one.name), parsed) for one in raw.cells}
-        inferred = infer_columns([cells], options, raw.delimiter)
-        for found in inferred:
-            if found.problem and found.name not in drop and (use is None or found.name in use):
+        cells = {
+            name: Cells(values, options.missing_in(name), parsed)
+            for name, values in zip(raw.cells.columns, raw.cells.get_columns(), strict=True)
+        }
+        inferred = infer_columns(cells, options, raw.delimiter)
+        for name, found in zip(cells, inferred, strict=True):
+            if found.problem and name not in drop and (use is None or name in use):
                 raise found.problem
         schema = Schema(tuple(found.column for found in inferred), tuple(cells))
-        read = [(found.column, found.converted[0]) for found in inferred]
+        read = [(found.column, found.converted) for found in inferred]
         notes = notes_on_typing(inferred)
     else:
         read, cells = _read_as_trained(raw, schema, options, optional)
@@ -115,8 +172,9 @@ def load_table(
     frame = features = pl.DataFrame([values for values, _ in typed])
     if kept := {column.name: one.values for column, one in read if column.marker_indicators}:
         features = pl.DataFrame([kept.get(values.name, values) for values in frame])
-    notes = [*raw.notes, *notes, *notes_on_values(read, marked)]
-    lost = {column.name: one.unreadable.total() for column, one in read if one.unreadable}
+    used = Schema(tuple(column for column, _ in read))
+    notes = [*raw.notes, *notes, *notes_on_unreadable(read), *notes_on_markers(used, marked)]
+    lost = {column.name: sum(one.unreadable.values()) for column, one in read if one.unreadable}
     marks = [
         column.decimal
         for column, _ in read

@@ -21,15 +21,18 @@ def _spelled(value: float) -> str:
 
 
 def could_be_marker(value: float) -> bool:
+    fraction = abs(value) % 1
+    if -1 < value < 97 or (fraction and (fraction < 0.89 or -9 < value < 0)):
+        return False
     if value in _TYPE_LIMITS:
         return True
-    if -1 < value < 97 or (-9 < value < 0 and value % 1):
-        return False
     return bool(_NINES.fullmatch(_spelled(value)) or _ROUND_NEGATIVE.fullmatch(_spelled(value)))
 
 
 def find_markers(column: "NumberSummary", elsewhere: Collection[float] = ()) -> tuple[float, ...]:
     """The column's markers. Those found ``elsewhere`` in the table need less evidence."""
+    if not column.outliers:
+        return ()
     below = sorted(value for value in column.outliers if value < column.low)
     above = sorted((value for value in column.outliers if value > column.high), reverse=True)
     if column.low > column.high:  # It holds nothing else.
@@ -52,7 +55,7 @@ def _stands_apart(
     value: float, low: float, high: float, column: "NumberSummary", known: bool
 ) -> bool:
     gap, width, rows = max(low - value, value - high), high - low, column.outliers[value]
-    others = column.count - column.outliers.total()
+    others = column.count - sum(column.outliers.values())
     nines = abs(value) >= 97 and not _ROUND_NEGATIVE.fullmatch(_spelled(value))
     impossible_sign = value < 0 <= low
     if known and abs(value) >= 97:

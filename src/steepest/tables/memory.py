@@ -1,6 +1,7 @@
 """How much memory a job may use, and how much of that is left for rows."""
 
 import contextlib
+import functools
 import os
 import re
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from steepest.core.errors import SteepestError
 from steepest.core.threads import thread_count
 
 _PROGRAM_BYTES = 500e6  # Python, the libraries, and the compiler on a first run.
+_RESERVED_BYTES = 2**30
+_CELL_BYTES = 48  # A cell as text, as a value, and in a copy on the way.
 _SIZE = re.compile(r"(?i)\s*([0-9]+(?:\.[0-9]+)?)\s*([kmgt])(i?)b?\s*")
 
 
@@ -58,13 +61,53 @@ class Memory:
         return size_text(self.cap)
 
 
+@functools.cache
 def machine_memory() -> int:
-    """The machine's bytes of memory, or its container's."""
+    """The bytes of memory that this process may have: the machine's, a container's or ulimit's."""
     sizes = []
     with contextlib.suppress(AttributeError, ValueError, OSError):
         sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(ValueError, OSError):
+            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
+    with contextlib.suppress(ImportError):
+        import resource
+
+        limits = [
+            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+        ]
+        # These count addresses, of which libraries and threads reserve many that they never use.
+        sizes += [max(limit - _RESERVED_BYTES, limit // 8) for limit in limits if limit > 0]
     return min(sizes, default=16 * 2**30)
+
+
+def most_bytes() -> int:
+    """The largest file, once unpacked. Its cells need the rest of the memory."""
+    return machine_memory() // 4
+
+
+def most_cells() -> int:
+    return machine_memory() // _CELL_BYTES
+
+
+def check_bytes(size: int) -> None:
+    if size > most_bytes():
+        raise _too_large(f"it holds more than {size_text(most_bytes())}, a quarter of the memory")
+
+
+def check_cells(rows: int, columns: int) -> None:
+    if rows * columns > most_cells():
+        raise _too_large(
+            f"it spans {rows:,} rows and {columns:,} columns, and the memory has room for "
+            f"{most_cells():,} cells"
+        )
+
+
+def _too_large(cause: str) -> SteepestError:
+    return SteepestError(
+        f"{cause}. Give fewer rows; train, cluster, pca, detect and predict read Parquet and plain "
+        "CSV files of any size."
+    )
 
 
 def size_text(size: float) -> str:

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping
 from steepest.tables.cells import Cells
 from steepest.tables.conversion import Converted
 from steepest.tables.inference import Inferred
-from steepest.tables.schema import Column, Note
+from steepest.tables.numbers import PER_CENT, SCALED
+from steepest.tables.schema import Column, Note, Schema
 from steepest.tables.spelling import describe_strays
 from steepest.tables.words import quoted, tidy
 
 _ORDERS = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
+_UNITS = {"%": "12% is 0.12", PER_CENT: "12% is 12", SCALED: "1.2k is 1200"}
 Read = list[tuple[Column, Converted]]
 
 
@@ -26,7 +28,9 @@ def _grouped(decisions: Iterable[tuple[str, str, str]]) -> list[Note]:
 
 
 def notes_on_typing(columns: list[Inferred]) -> list[Note]:
-    return _grouped((found.name, *decision) for found in columns for decision in _decisions(found))
+    return _grouped(
+        (found.column.name, *decision) for found in columns for decision in _decisions(found)
+    )
 
 
 def _decisions(found: Inferred) -> Iterable[tuple[str, str]]:
@@ -54,9 +58,7 @@ def _decisions(found: Inferred) -> Iterable[tuple[str, str]]:
     elif "," in cells.doubtful_numbers and column.decimal:
         yield "thousands-comma", "commas separate thousands (--decimal)."
     if column.unit:
-        meaning = (
-            "12% is 0.12" if column.unit == "%" else f"the {column.unit!r} beside them is dropped"
-        )
+        meaning = _UNITS.get(column.unit, f"the {column.unit!r} beside them is dropped")
         yield "unit", f"read as numbers; {meaning} (--type COLUMN=category keeps the text)."
     if column.date_order and cells.doubtful_date:
         yield "date-order", f"dates with {_ORDERS[column.date_order]} (--date-order)."
@@ -84,17 +86,21 @@ def _decisions(found: Inferred) -> Iterable[tuple[str, str]]:
             )
 
 
-def notes_on_values(read: Read, marked: Mapping[str, int]) -> list[Note]:
+def notes_on_unreadable(read: Read) -> list[Note]:
     notes = []
-    by_markers = defaultdict(list)
     for column, converted in read:
         if converted.unreadable:
             kind = "number" if column.holds in ("integer", "float") else column.kind
             message = describe_strays(column.name, converted.unreadable, kind)
             remedy = "read as missing (--type COLUMN=category keeps the text)"
             notes.append(Note("unreadable-cells", (column.name,), f"{message}: {remedy}."))
-        if column.name in marked:
-            by_markers[column.markers].append(column.name)
+    return notes
+
+
+def notes_on_markers(schema: Schema, marked: Mapping[str, int]) -> list[Note]:
+    notes, by_markers = [], defaultdict(list)
+    for name in marked:
+        by_markers[schema[name].markers].append(name)
     for markers, names in by_markers.items():
         spelled = [f"{marker:.15g}" for marker in markers]
         message = (

@@ -13,19 +13,35 @@ from steepest.tables.series import counts, distinct, is_short, matches, nulls, s
 from steepest.tables.words import looks_missing, tidy
 
 _ASCII = str.maketrans("０１２３４５６７８９．，＋－−–％￥（）’\u2009", "0123456789.,+---%¥()' ")
-_CURRENCY = r"(?:[A-Z]{1,2}\$|[$€£¥₹₩₽₺₫฿]|USD|EUR|GBP|CHF|CNY|RMB|JPY|INR|Rs\.?)"
-_DRESSED = re.compile(
-    rf"(?P<sign>[+-]?) ?(?P<before>{_CURRENCY})? ?(?P<inner>[+-]?)"
-    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?)(?P<power>[eE][+-]?[0-9]{1,3})?"
-    r"(?P<minus>-?)(?P<gap> ?)(?P<after>[^0-9 .,:;/()+|-][^0-9 ,:;()|]{0,11})?"
+_CURRENCY = (
+    r"(?:[A-Z]{1,2}\$|[$€£¥₹₩₽₺₫฿₪₦₱]|USD|EUR|GBP|CHF|CNY|RMB|JPY|INR|AUD|CAD|SEK|NOK|DKK|PLN"
+    r"|Rs\.?|kr\.?)"
 )
+_DRESSED = re.compile(
+    rf"(?P<sign>[+-]?) ?(?P<before>{_CURRENCY})? *(?P<inner>[+-]?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?)(?:[.,]--?)?(?P<power>[eE][+-]?[0-9]{1,3})?"
+    r"(?P<minus>-?)(?P<gap> *)(?P<after>[^0-9 .,:;/()+|-][^0-9 ,:;()|]{0,11})?"
+)
+# An accountant's minus signs, (3.00) and 3.00 DR, and zero, $ -; and a mark for a footnote.
+_BRACKETED = re.compile(rf"({_CURRENCY} *)?\(([^()]+)\)( *\S*)")
+_ENDING = re.compile(r"(?i)(.*[0-9%])(?: ?(dr|cr)\.?| ?[*†‡¹²³]+| ?\[[0-9a-z]{1,2}\])")
+_NOTHING_OWED = re.compile(rf"({_CURRENCY}) *-|- *({_CURRENCY})")
 # Only these may touch the digits, since 3G, 12A and 5th are labels.
 _TIGHT_UNIT = re.compile(
     rf"{_CURRENCY}|%|‰|°[CF]?|℃|[kmµc]?[gm][²³]?|m?[lL]|lbs?|oz|ft|m?s|min|h|km/h|mph|kWh?|[KMGT]B"
-    "|元|岁|米|天|个|人|次|件|克|公斤|千克|厘米|公里|平米|平方米|㎡|万|万元"
+    r"|(?i:kgs?|[kc]m|lbs?|hrs?|yrs?|years?)"
+    "|元|岁|米|天|个|人|次|件|克|公斤|千克|厘米|公里|平米|平方米|㎡|[万亿]元?"
 )
 # "1.2 k" beside "900" is no unit: dropping it would change the value.
-MULTIPLIERS = re.compile(r"[kKMB]|[bm]n|mio\.?|[mb]illion|thousand|[万亿千百].?")
+MULTIPLES = {
+    **dict.fromkeys(("k", "K", "thousand", "千"), 1e3),
+    **dict.fromkeys(("万", "万元"), 1e4),
+    **dict.fromkeys(("M", "mn", "Mio", "Mio.", "million"), 1e6),
+    **dict.fromkeys(("亿", "亿元"), 1e8),
+    **dict.fromkeys(("B", "bn", "billion"), 1e9),
+}
+# Two units that no cell spells: each cell has its own multiple; and 12% is 12 like the bare 12.
+SCALED, PER_CENT = "multiples", "per cent"
 _GROUPED = {
     mark: re.compile(
         rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}' ][0-9]{{2,3}})*[{other}' ][0-9]{{3}})"
@@ -42,6 +58,7 @@ _PROOF = {
     rf"|[{mark}][0-9]+[eE][+-]?[0-9]|[{other}][0-9]{{2,3}}[{other}][0-9]{{3}}"
     for mark, other in (".,", ",.")
 }
+_DIGIT, _NOT_FINITE = re.compile("[0-9]"), re.compile(r"[+-]?(?i:nan|inf|infinity)", re.ASCII)
 _OF_POINTS = (_DOUBTFUL["."], _PROOF["."])
 
 
@@ -49,18 +66,33 @@ def parse_number(cell: str) -> tuple[float, str] | None:
     """A tidy cell's value and unit. A doubtful mark is read as the decimal one."""
     if not cell.isascii():
         cell = cell.translate(_ASCII)
+    if not _DIGIT.search(cell):
+        if nothing := _NOTHING_OWED.fullmatch(cell):
+            return 0.0, nothing[1] or nothing[2]
+        return (float(cell), "") if _NOT_FINITE.fullmatch(cell) else None
     if "_" not in cell:
         try:
             return float(cell), ""
         except ValueError:
             pass
-    bracketed = cell[:1] == "(" and cell[-1:] == ")"  # An accountant's minus sign.
-    parts = _DRESSED.fullmatch(cell[1:-1] if bracketed else cell) if len(cell) < 64 else None
-    if not parts or (parts["before"] and parts["after"]):
+    if len(cell) >= 64 or (cell[0].islower() and cell[:2] != "kr"):
         return None
-    signs = parts["sign"] + parts["inner"] + parts["minus"] + "-" * bracketed
-    after, digits = parts["after"], parts["digits"]
-    if len(signs) > 1 or (after and not parts["gap"] and not _TIGHT_UNIT.fullmatch(after)):
+    signs = ""
+    if ending := _ENDING.fullmatch(cell):
+        cell, signs = ending[1], "-" * ((ending[2] or "").lower() == "dr")
+    if bracketed := _BRACKETED.fullmatch(cell):
+        cell, signs = "".join(bracketed.groups("")), signs + "-"
+    parts = _DRESSED.fullmatch(cell)
+    if not parts:
+        return None
+    signs += parts["sign"] + parts["inner"] + parts["minus"]
+    before, after, digits = parts["before"], parts["after"], parts["digits"]
+    if after in MULTIPLES:
+        if not (before or parts["gap"] or after > "z" or len(digits.partition(".")[0]) <= 3):
+            return None
+    elif after and (before or not (parts["gap"] or _TIGHT_UNIT.fullmatch(after))):
+        return None
+    if len(signs) > 1:
         return None
     for mark, grouping in (",.", ".,") if digits.rfind(",") > digits.rfind(".") else (".,", ",."):
         if _GROUPED[mark].fullmatch(digits):
@@ -68,8 +100,17 @@ def parse_number(cell: str) -> tuple[float, str] | None:
                 digits.replace(grouping, "").replace(" ", "").replace("'", "").replace(mark, ".")
             )
             value = float(plain + (parts["power"] or ""))
-            return -value if signs == "-" else value, parts["before"] or after or ""
+            return -value if signs == "-" else value, after or before or ""
     return None
+
+
+def unit_key(unit: str) -> str:
+    """One key for KG and kg, and for year and years."""
+    return unit if len(unit) < 2 else unit.lower().removesuffix("s" * (len(unit) > 2))
+
+
+def is_currency(unit: str) -> bool:
+    return unit == "元" or bool(re.fullmatch(_CURRENCY, unit))
 
 
 @dataclass
@@ -117,9 +158,17 @@ class Numbers:
                 rows = self.units.eq_missing(found).to_numpy()
                 if found == "%" and unit in ("", "%"):
                     values[rows] /= 100  # As a spreadsheet stores it.
-                elif found and found != unit and (unit or not re.fullmatch(_CURRENCY, found)):
+                elif found in MULTIPLES and unit == SCALED:
+                    values[rows] = np.round(values[rows] * MULTIPLES[found], 4)
+                elif not _suits(found, unit):
                     values[rows] = np.nan
         return pl.Series(self.text.name, values, nan_to_null=True)
+
+
+def _suits(found: str, unit: str) -> bool:
+    if unit in ("", SCALED):
+        return not found or is_currency(found)
+    return not found or unit_key(found) == unit_key("%" if unit == PER_CENT else unit)
 
 
 def read_numbers(cells: pl.Series, sample: list[str], missing: Collection[str]) -> Numbers:

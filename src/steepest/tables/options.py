@@ -89,6 +89,8 @@ def _check(option: str, value: str | None, choices: tuple[str, ...]) -> None:
 
 
 def _values_for(values: Any, column: str) -> tuple[str, ...]:
+    if type(values) is tuple and not values:
+        return ()
     if isinstance(values, Mapping):  # The key None stands for every column.
         return _values_for(values.get(None, ()), column) + _values_for(
             values.get(column, ()), column

@@ -1,8 +1,6 @@
 """Cut large files into pieces that can each be read alone, in any order and on any machine."""
 
 import contextlib
-import csv
-import io
 import itertools
 import math
 import re
@@ -82,7 +80,10 @@ class TextPiece(Piece):
             data, options = self.header + data, replace(options, header=1)
         cells = read_delimited(data, options, schema, echo)
         table = tabled(*cells, options, schema, optional, ends)
-        return replace(table, notes=notes + table.notes)
+        for note in table.notes:
+            is_relative = self.start and note.code == "short-lines"
+            notes.append(replace(note, message=f"{self}: {note.message}") if is_relative else note)
+        return replace(table, notes=notes)
 
     def __str__(self) -> str:
         return f"{self.path}, counting from line {max(self.first_line, 1):,}"
@@ -138,12 +139,12 @@ def cut(
     encoding = options.encoding if head.isascii() else decoded(head, options.encoding)[1]
     head, _ = to_utf8(head, encoding)
     first = tabled(*read_delimited(head, options, schema, True), options, schema, optional)
-    header, delimiter = io.StringIO(), first.delimiter or ","
-    writer = csv.writer(header, delimiter=delimiter, lineterminator="\n")
-    writer.writerow(first.header or first.cells.columns)
+    delimiter = first.delimiter or ","
+    names = ('"' + name.replace('"', '""') + '"' for name in first.header or first.cells.columns)
+    header = (delimiter * (1 + (delimiter == " "))).join(names) + "\n"
     ends = _row_ends(path, math.ceil(1.01 * path.stat().st_size / count), delimiter)
     return [
-        TextPiece(path, start, stop, line, header.getvalue().encode(), delimiter, encoding)
+        TextPiece(path, start, stop, line, header.encode(), delimiter, encoding)
         for (start, line), (stop, _) in itertools.pairwise(ends)
     ]
 

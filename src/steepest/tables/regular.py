@@ -1,4 +1,4 @@
-"""Polars' CSV parser, for files in which every row is one line with proper quotes.
+"""Polars' CSV parser, for files whose quotes are proper.
 
 Typing starts from text cells. Where the first rows show that the text could only be read as plain
 numbers or truth values, the parser makes those directly, in half the time and memory.
@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.threads import map_threads
+from steepest.tables.series import nulls
 
 # These match a column's cells, joined by line feeds.
 _INTEGERS = re.compile(r"[-0-9\n]*")
@@ -64,7 +65,7 @@ def _has_leading_zero(data: bytes, delimiter: str) -> bool:
     )
 
 
-def _count_lines(data: bytes) -> int:
+def count_lines(data: bytes) -> int:
     codes = np.frombuffer(data, np.uint8)  # Several times faster than bytes.count.
     blocks = (codes[start : start + _BLOCK] for start in range(0, len(codes), _BLOCK))
     return sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks) + (data[-1:] != b"\n")
@@ -87,4 +88,38 @@ def parse_regular(
         )
     except pl.exceptions.PolarsError:
         return parse_regular(data, delimiter, width, skipped, {}) if types else None
-    return None if has_quotes and cells.height != _count_lines(data) - skipped else cells
+    if has_quotes and cells.height != count_lines(data) - skipped:
+        return cells if _has_proper_quotes(data, delimiter) else None
+    return cells
+
+
+def _places(codes: np.ndarray, mark: str) -> np.ndarray:
+    starts = range(0, len(codes), _BLOCK)
+    return np.concatenate(
+        [at + np.flatnonzero(codes[at : at + _BLOCK] == ord(mark)) for at in starts]
+    )
+
+
+def _has_proper_quotes(data: bytes, delimiter: str) -> bool:
+    """Whether each quote opens a cell, closes one or is doubled, unlike that of 5" pipe."""
+    codes = np.frombuffer(data, np.uint8)
+    quotes, edges = _places(codes, '"'), list(f'{delimiter}\r\n"'.encode())
+    outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
+    return len(quotes) % 2 == 0 and bool(np.isin(codes.take(outside, mode="clip"), edges).all())
+
+
+def short_lines(data: bytes, delimiter: str, skipped: int, cells: pl.DataFrame) -> dict[int, int]:
+    """By row, the number of each line whose last cell is absent, and not merely empty."""
+    last = cells.to_series(-1)
+    if cells.width < 2 or not last.null_count():
+        return {}
+    codes = np.frombuffer(data, np.uint8)
+    feeds = np.append(_places(codes, "\n"), len(codes))
+    lines = np.arange(skipped, len(feeds))
+    if len(lines) > cells.height + 1:  # Line feeds within quotes end no row.
+        lines = lines[np.searchsorted(_places(codes, '"'), feeds[lines]) % 2 == 0]
+    rows = np.flatnonzero(nulls(last)[: len(lines)])
+    ends = feeds[lines[rows]] - 1
+    ends -= codes[ends] == ord("\r")
+    is_empty = np.isin(codes[ends], [ord(delimiter), ord("\n")]) | (codes[ends - 1] == ord('"'))
+    return dict(zip(rows[~is_empty].tolist(), (lines[rows[~is_empty]] + 1).tolist(), strict=True))

@@ -6,8 +6,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import polars as pl
+
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.tables.words import fold, tidy
+from steepest.tables.words import GAPS, fold, tidy
+
+DTYPES: dict[str, pl.DataType] = {
+    "integer": pl.Int64(),
+    "float": pl.Float64(),
+    "label": pl.String(),
+    "boolean": pl.Boolean(),
+    "date": pl.Date(),
+    "datetime": pl.Datetime("us"),
+    "utc": pl.Datetime("us", "UTC"),
+    "time": pl.Time(),
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +93,8 @@ class Column(Frozen):
             return None
         if not self.levels or cell in self.known:
             return cell
-        return self._level_of_key.get(fold(cell)) or cell
+        key = fold(cell)
+        return self._level_of_key.get(key) or (None if key in GAPS else cell)
 
 
 @dataclass(frozen=True)
@@ -97,6 +111,10 @@ class Schema(Frozen):
     @property
     def names(self) -> list[str]:
         return list(self._by_name)
+
+    @cached_property
+    def dtypes(self) -> dict[str, pl.DataType]:
+        return {column.name: DTYPES[column.holds] for column in self.columns}
 
     @property
     def features(self) -> list[str]:

@@ -1,13 +1,9 @@
 """Operations on a column that use Python when it is short, and Polars' query engine when long.
 
-A query costs some hundred microseconds at any size. The engine also waits for ever in a process
-that was forked after using it, so there the Python way serves every length.
+A query costs tens of microseconds at any size, and cannot run in a forked process.
 """
 
-import functools
-import os
 import re
-import threading
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -15,34 +11,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steepest.core.errors import SteepestError
+from steepest.tables.forks import engine_works
 
-_SHORT = 2000
-_FIRST_PROCESS = os.getpid()
-
-
-def forked() -> bool:
-    return os.getpid() != _FIRST_PROCESS
-
-
-@functools.cache
-def _engine_answers(process: int) -> bool:
-    probe = threading.Thread(target=pl.read_csv, args=(b"a\n1\n",), daemon=True)
-    probe.start()
-    probe.join(3)
-    return not probe.is_alive()
-
-
-def engine_works() -> bool:
-    return not forked() or _engine_answers(os.getpid())
-
-
-def require_engine(purpose: str) -> None:
-    if not engine_works():
-        raise SteepestError(
-            f"{purpose} needs Polars' threads, which a forked process does not inherit. Start "
-            'processes with multiprocessing.get_context("spawn") or joblib, or use threads.'
-        )
+_SHORT = 1000
 
 
 def is_short(cells: pl.Series) -> bool:
@@ -114,8 +85,8 @@ def present(values: pl.Series) -> np.ndarray:
 def spaced_sample(cells: pl.Series, size: int) -> list[Any]:
     """About ``size`` values other than null, from all parts of the column."""
     step = cells.count() // size | 1  # An odd step meets both sides of alternating rows.
-    if len(cells) > 50 * size and not cells.null_count():
-        return cells[np.arange(0, len(cells), step)].to_list()
+    if not cells.null_count():
+        return [cells[row] for row in range(0, len(cells), step)]
     if is_short(cells):
         return [cell for cell in cells.to_list() if cell is not None][::step]
     return cells.drop_nulls().gather_every(step).to_list()

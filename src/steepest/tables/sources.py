@@ -1,15 +1,17 @@
 """Any source as a frame of its own cells, before they are typed."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
 import os
 import re
+import struct
 import sys
 import zipfile
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -21,25 +23,32 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.threads import map_threads
 from steepest.tables.cells import Cells
 from steepest.tables.delimited import read_delimited, to_utf8
-from steepest.tables.folders import Files, check_names, common_types, find_files
-from steepest.tables.layout import Layout, name_columns, trim
-from steepest.tables.memory import machine_memory
+from steepest.tables.folders import TABLE_NAME, Files, check_names, common_types, find_files
+from steepest.tables.layout import Layout, name_columns, split_sheet
+from steepest.tables.memory import check_bytes, check_cells
 from steepest.tables.options import ReadOptions
 from steepest.tables.records import from_pandas, from_records, from_values, read_json
+from steepest.tables.remarks import trim
 from steepest.tables.schema import Note, Schema
-from steepest.tables.series import require_engine
-from steepest.tables.words import column_names
+from steepest.tables.short_lines import check_short_lines
+from steepest.tables.words import column_names, quoted
 from steepest.tables.workbooks import read_workbook
 
 _PIECE = 2**22
 _PACKED = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
-_JSON = re.compile(rb'\s*(?:(?://|```).*\s*)*(?:\[\s*)?\{\s*"(?:[^"\\\n]|\\.)*"\s*:')
+_JSON = re.compile(rb'\s*+(?:(?://|```).*+\s*+)*+(?:\[\s*+)?\{\s*+"(?:[^"\\\n]|\\.)*+"\s*:')
 _OTHER_FORMATS = {
-    b"%PDF": "a PDF document",
+    b"%pdf": "a PDF document",
     b"<!doctype html": "a web page",
     b"<html": "a web page",
     b"<?xml": "an XML document",
+    b"<table": "a web page",
     b"version https://git-lfs": "a Git LFS pointer",
+    b"$fl2@(#)": "an SPSS file",
+    b"$fl3@(#)": "an SPSS file",
+    b"<stata_dta>": "a Stata file",
+    b"sqlite format 3": "an SQLite database",
+    b"rdx3\n": "an R data file",
 }
 
 
@@ -49,11 +58,6 @@ class RawTable:
     notes: list[Note] = field(default_factory=list)
     delimiter: str | None = None
     header: list[str] | None = None  # As a text file spells it, margins included.
-
-
-def most_bytes() -> int:
-    """The largest file, once unpacked: a quarter of the memory, since its cells need the rest."""
-    return machine_memory() // 4
 
 
 def read_source(
@@ -144,7 +148,7 @@ def _read_files(
     paths = files.paths
     if files.root is None:
         return read_file(paths[0], options, schema, optional, echo)
-    _check_size(sum(path.stat().st_size for path in paths))
+    check_bytes(sum(path.stat().st_size for path in paths))
     tables: dict[Path, RawTable] = {}
     for path in paths:
         try:
@@ -181,27 +185,53 @@ def read_file(
 ) -> RawTable:
     data, is_workbook = _bytes_of(path)
     if data.startswith(b"PAR1") and (path.suffix.lower() == ".parquet" or data.endswith(b"PAR1")):
-        require_engine("Parquet")
-        try:
-            return RawTable(renamed(pl.read_parquet(data), options))
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            raise SteepestError(
-                f"it is a damaged Parquet file ({error}). Copy or export it again."
-            ) from error
+        return RawTable(renamed(_read_columns(pl.scan_parquet, data, "Parquet"), options))
+    if data.startswith(b"ARROW1\0"):
+        return RawTable(renamed(_read_columns(pl.scan_ipc, data, "Feather"), options))
     if is_workbook:
-        require_engine("a workbook")
         return tabled(*read_workbook(data, options, schema), None, options, schema, optional)
+    beginning = data[:100].removeprefix(codecs.BOM_UTF8).lstrip().lower()
     for start, what in _OTHER_FORMATS.items():
-        if data[:100].lstrip().lower().startswith(start.lower()):
-            raise SteepestError(f"it is {what}. Give a CSV, TSV, xlsx, Parquet or JSON Lines file.")
+        if beginning.startswith(start):
+            raise SteepestError(f"it is {what}. Export the table as CSV, xlsx or Parquet.")
     data, notes = to_utf8(data, options.encoding)
     if not re.search(rb"[!-\xff]", data):
         raise SteepestError("it is empty. Save the table again, with a header and some rows.")
     if _JSON.match(data[:65536]) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        return RawTable(renamed(read_json(data), options), notes)
+        cells, has_names = read_json(data, schema)
+        if has_names:
+            return RawTable(renamed(cells, options), notes)
+        return tabled(*split_sheet(cells, options, schema), None, options, schema, optional)
+    if b"@" in data[:20_000] and re.search(rb"(?im)^@relation\s", data[:20_000]):
+        raise SteepestError("it is an ARFF file. Export the table as CSV, xlsx or Parquet.")
     table = tabled(*read_delimited(data, options, schema, echo), options, schema, optional)
+    if lines := _lines_in_cells(table, options):
+        table = tabled(*read_delimited(lines, options, schema, echo), options, schema, optional)
     table.notes[:0] = notes
     return table
+
+
+def _lines_in_cells(table: RawTable, options: ReadOptions) -> bytes | None:
+    """A spreadsheet that expected another delimiter has saved each line as one cell."""
+    if table.cells.dtypes != [pl.String] or not table.header or options.delimiter:
+        return None
+    name, column = table.header[0], table.cells.to_series().drop_nulls()
+    for mark in ",;\t":
+        marks = name.count(mark)
+        if marks and len(column) and all(cell.count(mark) >= marks for cell in column.head(100)):
+            return "\n".join([name, *column]).encode()
+    return None
+
+
+def _read_columns(scan: Callable[[bytes], pl.LazyFrame], data: bytes, what: str) -> pl.DataFrame:
+    try:
+        rows = scan(data)
+        check_cells(rows.select(pl.len()).collect().item(), rows.collect_schema().len())
+        return rows.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise SteepestError(
+            f"it is a damaged {what} file ({error}). Copy or export it again."
+        ) from error
 
 
 def tabled(
@@ -214,11 +244,15 @@ def tabled(
     ends: bool = True,
 ) -> RawTable:
     header = layout.header and layout.header + [""] * (cells.width - len(layout.header))
-    cells, notes = trim(cells, header, options, ends)
+    dropped, notes = trim(cells, layout, options.keep_rows, ends)
+    if not options.keep_rows:
+        notes += check_short_lines(cells, layout, dropped)
+    if dropped.any():
+        cells = cells.filter(~dropped)
     columns = cells.get_columns()
     # An empty column without a name is a margin, or a delimiter at the end of each line.
     kept = [
-        at for at, column in enumerate(columns) if column.count() or (header and header[at].strip())
+        at for at, column in enumerate(columns) if (header and header[at].strip()) or column.count()
     ]
     if header is None and kept:
         expected = len(options.names or (schema.order if schema else ()))
@@ -228,12 +262,10 @@ def tabled(
         if kept
         else []
     )
-    return RawTable(
-        pl.DataFrame([columns[at].alias(name) for at, name in zip(kept, names, strict=True)]),
-        layout.notes + notes,
-        delimiter,
-        header,
-    )
+    if len(kept) < len(columns):
+        cells = pl.DataFrame([columns[at] for at in kept])
+    cells.columns = names
+    return RawTable(cells, layout.notes + notes, delimiter, header)
 
 
 def _bytes_of(path: Path) -> tuple[bytes, bool]:
@@ -245,14 +277,21 @@ def _bytes_of(path: Path) -> tuple[bytes, bool]:
                 data = _unpacked(opener(io.BytesIO(data)))  # type: ignore[operator]
         if data.startswith(b"PK\x03\x04"):
             archive = zipfile.ZipFile(io.BytesIO(data))
-            _check_size(sum(member.file_size for member in archive.infolist()))
+            check_bytes(sum(member.file_size for member in archive.infolist()))
             members = [
                 name
                 for name in archive.namelist()
                 if not name.endswith("/") and not name.startswith("__MACOSX")
             ]
-            if len(members) > 1:
+            if {"[Content_Types].xml", "mimetype"} & {*members}:
                 return data, True
+            tables = [name for name in members if TABLE_NAME.fullmatch(name)]
+            members = tables or members
+            if len(members) > 1:
+                raise SteepestError(
+                    f"it holds several files ({quoted(members)}). Unpack it, and give one of them "
+                    "or their folder."
+                )
             data = archive.read(members[0]) if members else b""
     except FileNotFoundError:
         near = [other.name for other in path.parent.glob("*.*")] if path.parent.is_dir() else []
@@ -260,6 +299,8 @@ def _bytes_of(path: Path) -> tuple[bytes, bool]:
         raise SteepestError(
             f"there is no such file. {hint if hint.startswith('Did') else 'Check the path.'}"
         ) from None
+    except SteepestError:
+        raise
     except (
         EOFError,
         zlib.error,
@@ -267,6 +308,8 @@ def _bytes_of(path: Path) -> tuple[bytes, bool]:
         gzip.BadGzipFile,
         zipfile.BadZipFile,
         RuntimeError,
+        struct.error,
+        ValueError,
     ) as error:
         raise SteepestError(
             f"it is cut short or damaged ({error}). Copy or export it again."
@@ -281,7 +324,7 @@ def _bytes_of(path: Path) -> tuple[bytes, bool]:
 def _content(path: Path) -> bytes:
     """A large file is read in pieces on all cores, since touching new memory is the slow part."""
     size = path.stat().st_size
-    _check_size(size)
+    check_bytes(size)
     if size <= 2 * _PIECE:
         return path.read_bytes()
     buffer = io.BytesIO(bytes(size))
@@ -302,14 +345,5 @@ def _unpacked(stream: IO[bytes]) -> bytes:
     buffer = io.BytesIO()
     while piece := stream.read(_PIECE):
         buffer.write(piece)
-        _check_size(buffer.tell())
+        check_bytes(buffer.tell())
     return buffer.getvalue()
-
-
-def _check_size(size: int) -> None:
-    if size > most_bytes():
-        raise SteepestError(
-            f"it holds more than {most_bytes() / 2**30:.3g} GiB, a quarter of this machine's "
-            "memory. Give a sample of its rows; train, cluster, pca, detect and predict read "
-            "Parquet and CSV files of any size."
-        )

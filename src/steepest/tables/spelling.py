@@ -5,17 +5,23 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from steepest.core.errors import SteepestError
-from steepest.tables.numbers import MULTIPLIERS
+from steepest.tables.cells import Cells
+from steepest.tables.numbers import MULTIPLES, PER_CENT, SCALED, is_currency, unit_key
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
 from steepest.tables.statistics import Survey
 from steepest.tables.words import ALWAYS_MISSING, name_words, quoted
 
-_ID_WORDS = "id ids uid uuid guid pid key idx index no nr number serial row rownames order sku #"
+_ID_WORD = re.compile(
+    "ids?|uu?id|guid|pid|key|idx|index|no|nr|number|serial|row|rownames|order|sku|#"
+)
 _ID_NAME = re.compile(
     r".*(user|customer|client|item|order|product|patient|member|account|record|case|row)id"
-    r"|.*(编号|序号|编码|代码|单号|学号|工号|卡号)|unnamed\W*0|.*[^a-z]id"
+    r"|.*(编号|序号|编码|代码|单号|学号|工号|卡号)|unnamed\W*0(\.[0-9])?"
+    r"|.*[^a-z]id|\.\.\.1|level_0|__index_level_0__"
 )
 _CODE_NAME = re.compile(r"(?i)code|zip|邮编")
 _CODE = re.compile(r"(?=.*[0-9])[A-Za-z0-9][A-Za-z0-9/-]*")
@@ -26,7 +32,7 @@ def named_like_id(name: str) -> bool:
     if not words:
         return False
     return (
-        words[-1] in _ID_WORDS.split()
+        bool(_ID_WORD.fullmatch(words[-1]))
         or words[0] == "id"
         or bool(_ID_NAME.fullmatch(name.casefold()))
     )
@@ -44,23 +50,49 @@ def value_kind(name: str, found: Survey) -> str:
         return "time"
     if found.any_dates >= 0.8 * found.filled:
         return "date"
+    if found.any_dates and found.any_dates + found.day_counts >= 0.98 * found.filled:
+        return "date"
     return "number" if _are_numbers(name, found) else "label"
+
+
+def _main_unit(found: Survey) -> tuple[str, int]:
+    """The column's unit, and the number of cells that have it."""
+    units = found.units
+    if not units:
+        return "", 0
+    multiples = {unit: rows for unit, rows in units.items() if unit in MULTIPLES}
+    if multiples and max(multiples.values()) < found.numbers:
+        # A lone 221B among house numbers, or 3M among months, is no multiple.
+        if found.decimal_marks or multiples.keys() - {"M", "B"}:
+            return SCALED, sum(units[one] for one in units if one in multiples or is_currency(one))
+        return "", 0
+    usual = units.most_common(1)[0][0]
+    return usual, sum(units[unit] for unit in units if unit_key(unit) == unit_key(usual))
+
+
+def unit_of(found: Survey, cells: Cells) -> str:
+    unit, rows = _main_unit(found)
+    if unit == "%" and rows < found.numbers and cells.numbers.units is not None:
+        # Is a bare 15 beside 12% meant as 15%, or is it a share, as a bare 0.15 would be?
+        sizes = np.abs(cells.numbers.values.to_numpy())
+        signed = cells.numbers.units.eq_missing("%").to_numpy()
+        if np.nanmax(sizes[~signed]) > max(1, np.nanmax(sizes[signed]) / 10):
+            return PER_CENT
+    return unit
 
 
 def _are_numbers(name: str, found: Survey) -> bool:
     if found.codes or not found.numbers:
         return False
-    unit, with_unit = (found.units.most_common(1) or [("", 0)])[0]
+    unit, with_unit = _main_unit(found)
     strays = found.filled - found.numbers + found.units.total() - with_unit
     repeated = found.few_numbers is not None and found.numbers >= 3 * len(found.few_numbers)
-    all_alike = repeated and with_unit == found.numbers and not found.fractions
+    all_alike = repeated and with_unit == found.numbers and not found.decimal_marks
     if unit[-1:].isalpha() and (all_alike or named_like_id(name)):
         return False  # "36 months" and "60 months" are labels.
-    if MULTIPLIERS.fullmatch(unit) and with_unit < found.numbers:
-        return False
     if not strays:
         return True
-    if not found.fractions:
+    if not found.decimal_marks:
         coded = sum(bool(_CODE.fullmatch(cell)) for cell in found.strays)
         if named_like_id(name) or _CODE_NAME.search(name) or coded >= 3:
             return False  # 85123A among 85123 and 85124.
@@ -94,7 +126,8 @@ class Conventions:
         orders = {best[0] for found in dated if len(best := _best_orders(found)) == 1}
         words: Counter[str] = Counter()
         for found in numeric + dated:
-            words.update(found.missing_words)
+            if found.missing_words:
+                words.update(found.missing_words)
         word = next((word for word, _ in words.most_common() if word not in ALWAYS_MISSING), None)
         return cls(options, delimiter, _only(marks), _only(orders), word)
 
@@ -166,7 +199,7 @@ def _best_orders(found: Survey) -> list[str]:
     """The orders that read the most cells."""
     most = max(found.dates.values(), default=0)
     best = [order for order in ("dmy", "mdy", "ymd") if found.dates[order] == most]
-    spans = {order: last - first for order, (first, last) in found.date_ends.items()}
+    spans = found.date_spans
     # 31/01/24 can be 24 January 2031. That counts only if it brings the dates closer together.
     if (
         len(best) > 1
@@ -178,8 +211,8 @@ def _best_orders(found: Survey) -> list[str]:
     return best
 
 
-def describe_strays(name: str, cells: Counter[str], kind: str) -> str:
-    rows = cells.total()
-    examples = quoted((cell for cell, _ in cells.most_common(3)), 3)
+def describe_strays(name: str, cells: Mapping[str, int], kind: str) -> str:
+    rows = sum(cells.values())
+    examples = quoted((cell for cell, _ in Counter(cells).most_common(3)), 3)
     counted = "1 cell" if rows == 1 else f"{rows:,} cells"
     return f"Column {name!r} has {counted} that cannot be read as a {kind} ({examples})"

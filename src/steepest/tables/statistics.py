@@ -1,17 +1,15 @@
-"""What is known about a column, in forms that add up across blocks of rows.
+"""What is known about a column.
 
 A ``Survey`` settles how the cells are spelled. The values so read give a ``NumberSummary`` or a
 ``LabelSummary``, which settles their use.
 """
 
-import dataclasses
-import itertools
-import operator
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -24,113 +22,55 @@ from steepest.tables.series import counts, distinct, matches, nulls, present, sp
 from steepest.tables.words import TRUTH, UNSPACED, looks_missing, tidy
 
 FEW = 20  # Distinct numbers are listed up to this many.
-MOST_LEVELS = 20_000  # Categories are listed up to this many.
-_SKETCH = 16_384
 _CODE = r"^\s*(?:0[0-9]+|[0-9]{17,})\s*$"
 _WORD = re.compile(f"[{UNSPACED}]{{1,2}}|[^\\s|{UNSPACED}]+")
 
 
-def _merge(how: Callable[[Any, Any], Any]) -> dict[str, Any]:
-    return {"merge": how}
-
-
-def _widest(left: dict[str, Any], right: dict[str, Any]) -> dict[str, tuple[int, int]]:
-    ends = {order: left.get(order, ()) + right.get(order, ()) for order in left | right}
-    return {order: (min(both), max(both)) for order, both in ends.items()}
-
-
-def _joined(left: list | None, right: list | None) -> list | None:
-    return None if left is None or right is None else left + right
-
-
-def _either(left: Any, right: Any) -> Any:
-    return left or right
-
-
-def _commonest(left: Counter[str], right: Counter[str]) -> Counter[str]:
-    return Counter(dict((left + right).most_common(100)))
-
-
-def _union_up_to(most: int) -> Callable[[Any, Any], Any]:
-    def union(left: set | None, right: set | None) -> set | None:
-        return None if left is None or right is None or len(left | right) > most else left | right
-
-    return union
-
-
-class _Mergeable:
-    """Fields are added, unless they name another way to merge."""
-
-    def __add__(self, other: Self) -> Self:
-        merged = {
-            part.name: part.metadata.get("merge", operator.add)(
-                getattr(self, part.name), getattr(other, part.name)
-            )
-            for part in dataclasses.fields(self)  # type: ignore[arg-type]
-        }
-        return type(self)(**merged)
-
-
 @dataclass
-class DistinctCount:
-    """Exact for one block. Blocks merge by their smallest hashes, to within about 1%."""
-
-    count: int = 0
-    kept: pl.Series | None = None  # The values of one block, or the smallest hashes of several.
-
-    def _hashes(self) -> np.ndarray:
-        if self.kept is None:
-            return np.empty(0, np.uint64)
-        return (self.kept if self.kept.dtype == pl.UInt64 else self.kept.hash()).to_numpy()
-
-    def __add__(self, other: "DistinctCount") -> "DistinctCount":
-        smallest = np.union1d(self._hashes(), other._hashes())[:_SKETCH]
-        count = len(smallest)
-        if count == _SKETCH:  # Hashes are uniform, so the k-th smallest of n is near k / n.
-            count = round((count - 1) * 2.0**64 / float(smallest[-1]))
-        return DistinctCount(count, pl.Series(smallest))
-
-
-@dataclass
-class Survey(_Mergeable):
+class Survey:
     """How many cells each reading understands."""
 
-    rows: int = 0
     blanks: int = 0
-    missing_words: Counter[str] = field(default_factory=Counter, metadata=_merge(_commonest))
+    missing_words: Counter[str] = field(default_factory=Counter)
     filled: int = 0
-    native: str | None = field(default=None, metadata=_merge(_either))
+    native: str | None = None
     booleans: int = 0
     times: int = 0
 
     numbers: int = 0
-    few_numbers: set[float] | None = field(default_factory=set, metadata=_merge(_union_up_to(FEW)))
-    fractions: bool = field(default=False, metadata=_merge(_either))
-    # Leading zeros, or more digits than a number holds.
-    codes: bool = field(default=False, metadata=_merge(_either))
-    strays: Counter[str] = field(default_factory=Counter, metadata=_merge(_commonest))
-    units: Counter[str] = field(default_factory=Counter, metadata=_merge(_commonest))
-    decimal_marks: set[str] = field(default_factory=set, metadata=_merge(operator.or_))
-    doubtful_numbers: dict[str, str] = field(default_factory=dict, metadata=_merge(operator.or_))
+    few_numbers: set[float] | None = None
+    codes: bool = False  # Leading zeros, or more digits than a number holds.
+    strays: Counter[str] = field(default_factory=Counter)
+    units: Counter[str] = field(default_factory=Counter)
+    decimal_marks: set[str] = field(default_factory=set)
+    doubtful_numbers: dict[str, str] = field(default_factory=dict)
 
     dates: Counter[str] = field(default_factory=Counter)  # By the order of day, month and year.
     any_dates: int = 0
-    date_ends: dict[str, tuple[int, int]] = field(default_factory=dict, metadata=_merge(_widest))
-    doubtful_date: str | None = field(default=None, metadata=_merge(_either))
-    clocks: bool = field(default=False, metadata=_merge(_either))
-    zoned: bool = field(default=False, metadata=_merge(_either))
+    day_counts: int = 0  # Numbers that a spreadsheet may have made of dates.
+    date_spans: dict[str, int] = field(default_factory=dict)
+    doubtful_date: str | None = None
+    clocks: bool = False
+    zoned: bool = False
+
+
+@functools.cache
+def _native_survey(kind: str, shows_point: bool, zoned: bool, clocks: bool) -> Survey:
+    """Shared, since a wide table has thousands of columns with nothing to survey."""
+    return Survey(
+        native=kind, decimal_marks={"."} if shows_point else set(), zoned=zoned, clocks=clocks
+    )
 
 
 def survey(cells: Cells, wanted: str | None = None) -> Survey:
     """Try the ``wanted`` reading, or else those that a sample of the cells suggests."""
     raw = cells.raw
-    found = Survey(rows=len(raw), blanks=raw.null_count(), filled=raw.count())
     if cells.native:
-        found.native, found.decimal_marks = cells.native, {"."} if cells.shows_point else set()
-        if isinstance(raw.dtype, pl.Datetime):
-            found.zoned = raw.dtype.time_zone is not None
-            found.clocks = has_clocks(instants_of_dates(raw))
-        return found
+        instants = cells.dtype if isinstance(cells.dtype, pl.Datetime) else None
+        zoned = instants is not None and instants.time_zone is not None
+        clocks = instants is not None and has_clocks(instants_of_dates(raw))
+        return _native_survey(cells.native, cells.shows_point, zoned, clocks)
+    found = Survey(blanks=raw.null_count(), filled=raw.count())
     sample = [] if wanted or cells.declared_category else [tidy(cell) for cell in cells.sample]
 
     def suggests(kind: str, reads: Callable[[str], Any]) -> bool:
@@ -140,8 +80,14 @@ def survey(cells: Cells, wanted: str | None = None) -> Survey:
         _survey_numbers(cells, found)
         if not found.strays:
             return found
+        # A spreadsheet may have turned most of a column's dates into day counts.
+        sample = [] if wanted else list(found.strays)[:12]
     else:
-        short = {cell: tidy(cell) for cell in cells.distinct if len(cell) < 16}
+        short = {
+            cell: tidy(cell)
+            for cell in cells.distinct
+            if len(cell) < 16 and (cells.missing or not cell[-1:].isdigit())
+        }
         for cell, word in short.items():
             if looks_missing(word) or word in cells.missing:
                 found.missing_words[word] += cells.rows_of([cell])
@@ -167,24 +113,24 @@ def _a_fifth_of(sample: list[str], reads: Callable[[str], Any]) -> bool:
 
 
 def _count_missing(found: Survey) -> None:
+    found.filled -= found.missing_words.total()
     found.blanks += found.missing_words.pop("", 0)
-    found.filled = found.rows - found.blanks - found.missing_words.total()
 
 
 def _survey_numbers(cells: Cells, found: Survey) -> None:
     numbers = cells.numbers
     found.missing_words = numbers.missing_words.copy()
     _count_missing(found)
-    found.numbers, found.strays = numbers.values.count(), _commonest(numbers.strays, Counter())
+    found.numbers, found.strays = numbers.values.count(), numbers.strays
     if numbers.units is not None:
         found.units = Counter({unit: rows for unit, rows in counts(numbers.units).items() if unit})
     found.decimal_marks = set(filter(numbers.proves, ".,"))
     for mark in {".", ","} - (found.decimal_marks if len(found.decimal_marks) == 1 else set()):
         if cell := numbers.doubtful_cell(mark):
             found.doubtful_numbers[mark] = cell
-    found.fractions = bool(found.decimal_marks)
-    found.few_numbers = _few_distinct(numbers.values)
-    if not found.fractions and found.numbers:
+    if found.strays or found.units:
+        found.few_numbers = _few_distinct(numbers.values)
+    if not found.decimal_marks and found.numbers:
         if numbers.values.dtype == pl.Int64:  # Comparing is several times faster than matching.
             padded = (numbers.text >= "00") & (numbers.text < "0:")
             found.codes = padded.any() and bool((matches(numbers.text, _CODE)).any())
@@ -196,66 +142,53 @@ def _survey_dates(cells: Cells, found: Survey) -> None:
     dates = cells.dates
     found.dates, found.doubtful_date, found.zoned = dates.counts(), dates.doubtful_cell, dates.zoned
     found.clocks = dates.clocks
+    if found.numbers:
+        values = present(cells.numbers.values)
+        found.day_counts = int(((values >= 10_000) & (values < 80_000)).sum())
     if dates.instants["dmy"] is dates.instants["ymd"]:  # The order makes no difference.
         found.any_dates = found.dates["dmy"]
-    else:
-        unread = np.logical_and.reduce(list(map(nulls, dates.instants.values())))
-        found.any_dates = int((~unread).sum())
+        return
+    unread = np.logical_and.reduce(list(map(nulls, dates.instants.values())))
+    found.any_dates = int((~unread).sum())
     for order, instants in dates.instants.items():
         if instants.count():
-            found.date_ends[order] = instants.min(), instants.max()  # type: ignore[assignment]
+            found.date_spans[order] = instants.max() - instants.min()  # type: ignore[assignment, operator]
 
 
 def _few_distinct(values: pl.Series) -> set[float] | None:
     found = set(values.slice(0, 3 * FEW).to_list()) - {None}
     if len(found) <= FEW and len(values) > 3 * FEW:
-        if found and values.dtype == pl.Int64 and values.max() - values.min() < len(found):  # type: ignore[operator]
-            return found  # No other whole number fits between its ends.
         found = set(distinct(values, FEW + 1))
     return found if len(found) <= FEW else None
 
 
-@dataclass
-class NumberSummary(_Mergeable):
+@dataclass(slots=True)
+class NumberSummary:
     """``low`` and ``high`` bound all values but the ``outliers``, which may be missing markers."""
 
-    rows: int = 0
-    count: int = 0
-    low: float = field(default=np.inf, metadata=_merge(min))
-    high: float = field(default=-np.inf, metadata=_merge(max))
-    outliers: Counter[float] = field(default_factory=Counter)
-    few: set[float] | None = field(default_factory=set, metadata=_merge(_union_up_to(FEW)))
-    fractions: bool = field(default=False, metadata=_merge(_either))
-    # The first and last value of each block, if every block holds consecutive numbers.
-    runs: list[tuple[int, int]] | None = field(default_factory=list, metadata=_merge(_joined))
-    distinct: DistinctCount = field(default_factory=DistinctCount)
+    rows: int
+    count: int
+    fractions: bool
+    low: float
+    high: float
+    outliers: dict[float, int]  # With the rows of each.
+    few: set[float] | None = None  # The distinct values, if they are few and some are outliers.
 
-    def counts_up(self) -> bool:
-        """Whether the rows hold consecutive whole numbers."""
-        runs = self.runs or []
-        joined = all(first == last + 1 for (_, last), (first, _) in itertools.pairwise(runs))
-        return bool(runs) and joined and self.count == self.rows
+    @property
+    def is_constant(self) -> bool:
+        one_value = len(self.few or ()) == 1 if self.outliers else self.low == self.high
+        return not self.count or (one_value and self.count == self.rows)
 
 
-def summarise_numbers(
-    column: pl.Series, count_distinct: bool, markers: Sequence[float] = ()
-) -> NumberSummary:
+def summarise_numbers(column: pl.Series, markers: Sequence[float] = ()) -> NumberSummary:
     """``column`` has no NaN, and is Int64 if all its values are whole."""
-    found = NumberSummary(rows=len(column), count=column.count())
-    if not found.count:
+    rows, low, high = len(column), column.min(), column.max()
+    if not isinstance(low, int | float) or not isinstance(high, int | float):
+        return NumberSummary(rows, 0, False, np.inf, -np.inf, {})
+    found = NumberSummary(rows, rows - column.null_count(), type(low) is float, low, high, {})
+    if not (markers or could_be_marker(low) or could_be_marker(high)):
         return found
-    found.few, found.fractions = _few_distinct(column), column.dtype == pl.Float64
-    found.low, found.high = column.min(), column.max()  # type: ignore[assignment]
-    found.runs = None
-    if not found.fractions and found.high - found.low + 1 == found.count == found.rows:
-        rising = (np.diff(column.to_numpy()) == 1).all()
-        found.runs = [(int(found.low), int(found.high))] if rising else None
-    if count_distinct and not found.fractions:
-        unique = column if found.runs else column.unique().drop_nulls()
-        found.distinct = DistinctCount(len(unique), unique)
-    if not (markers or could_be_marker(found.low) or could_be_marker(found.high)):
-        return found
-    values = present(column)
+    found.few, values = _few_distinct(column), present(column)
     for marker in markers:
         found.outliers[marker] = int((values == marker).sum())
         values = values[values != marker]
@@ -272,25 +205,19 @@ def summarise_numbers(
 
 
 @dataclass
-class LabelSummary(_Mergeable):
-    rows: int = 0
-    count: int = 0
-    levels: set[str] | None = field(default_factory=set, metadata=_merge(_union_up_to(MOST_LEVELS)))
-    distinct: DistinctCount = field(default_factory=DistinctCount)
-    sampled: int = 0
-    words: int = 0  # In the sampled cells, as the next two counts are.
-    phrases: int = 0
-    lists: int = 0
+class LabelSummary:
+    """Of a sample of the cells: their mean number of words, and the shares of two sorts."""
+
+    words: float
+    phrases: float
+    lists: float
 
 
-def summarise_labels(labels: pl.Series, levels: list[str]) -> LabelSummary:
-    found = LabelSummary(rows=len(labels), count=labels.count())
-    found.levels = set(levels) if len(levels) <= MOST_LEVELS else None
-    found.distinct = DistinctCount(len(levels), pl.Series(levels, dtype=pl.String))
-    for cell in spaced_sample(labels, 100 if len(levels) > 10 else 10):
-        words = len(_WORD.findall(cell, 0, 500))
-        found.sampled += 1
-        found.words += words
-        found.phrases += words > 1
-        found.lists += "|" in cell
-    return found
+def summarise_labels(labels: pl.Series) -> LabelSummary:
+    sample = spaced_sample(labels, 100 if len(labels) > 1000 else 30)
+    words = [
+        1 if cell.isalnum() and cell.isascii() else len(_WORD.findall(cell, 0, 500))
+        for cell in sample
+    ]
+    totals = sum(words), sum(count > 1 for count in words), sum("|" in cell for cell in sample)
+    return LabelSummary(*(total / len(sample) for total in totals))

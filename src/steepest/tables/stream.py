@@ -17,14 +17,14 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.tables.cells import Cells
 from steepest.tables.folders import Files, check_names, common_types, find_files
+from steepest.tables.forks import engine_works
 from steepest.tables.loading import Table, load_table
-from steepest.tables.memory import Memory, size_text
+from steepest.tables.memory import Memory, most_bytes, size_text
 from steepest.tables.options import ReadOptions
 from steepest.tables.pieces import ParquetPiece, Piece, cut, weight_of
 from steepest.tables.sampling import Reservoir
 from steepest.tables.schema import Note, Schema
-from steepest.tables.series import require_engine
-from steepest.tables.sources import RawTable, most_bytes
+from steepest.tables.sources import RawTable
 
 _COPIES = 10  # A job in memory holds its table about this often: as cells, folds and matrices.
 _MOST_GROWTH = 200  # No likely file grows more than this when read, so small ones need no look.
@@ -48,7 +48,8 @@ def open_stream(
     size = sum(os.path.getsize(path) for path in files.paths if os.path.isfile(path))
     if size * _MOST_GROWTH * _COPIES <= cap.room:
         return None
-    require_engine("Reading a large table")
+    if not engine_works():  # A forked process; the jobs themselves go to a helper before this.
+        return None
     weights = {}
     for path in files.paths:
         with _reading(path):
@@ -180,12 +181,14 @@ class Stream:
         """As many rows as a job can work on in memory, typed by ``load_table(**typing)``."""
         names = Schema((), tuple(self._reader.types))
         reservoir = Reservoir(self._sample_size(8 * _COPIES * len(names.order)), seed)
-        notes, delimiter, done = dict.fromkeys(self.notes), None, 0.0
+        notes, delimiter, done = {note.code: note for note in self.notes}, None, 0.0
         for piece, weight in self._pieces.items():
             with _reading(piece):
                 raw = self._reader.cells(piece, self._options, names, True)
             reservoir.add(raw.cells)
-            notes, delimiter = notes | dict.fromkeys(raw.notes), delimiter or raw.delimiter
+            for note in raw.notes:  # Those of later pieces would count lines from their own start.
+                notes.setdefault(note.code, note)
+            delimiter = delimiter or raw.delimiter
             done += weight
             if reservoir.rows > _FEWEST_SAMPLED:  # Long text makes rows heavier than was assumed.
                 size = self._sample_size(_COPIES * done / reservoir.rows)
@@ -195,7 +198,7 @@ class Stream:
         def typed(size: int) -> Table:
             cells, self.sampled = reservoir.sample(size)
             return load_table(
-                RawTable(cells, list(notes), delimiter), None, self._options, **typing
+                RawTable(cells, list(notes.values()), delimiter), None, self._options, **typing
             )
 
         table = typed(reservoir.size)

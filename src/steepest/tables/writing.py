@@ -17,7 +17,7 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.core.files import written_atomically
 from steepest.tables.cells import cell_text
-from steepest.tables.series import require_engine
+from steepest.tables.forks import engine_works, needs_engine
 from steepest.tables.words import FORMULA
 
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet", ".jsonl")
@@ -63,11 +63,17 @@ def write_table(
         The decimal mark, such as the ``Table.decimal`` of the cells that are written again. With
         ``","`` a CSV file has semicolons.
     """
-    suffix = check_table_path(path)
-    require_engine("Writing a table")
+    blocks = _blocks(frame)
+    _write(blocks if engine_works() else list(blocks), path, check_table_path(path), decimal)
+
+
+@needs_engine
+def _write(
+    frames: Iterable[pl.DataFrame], path: str | os.PathLike[str], suffix: str, decimal: str
+) -> None:
     with written_atomically(path) as temporary:
         try:
-            blocks = _blocks(frame)
+            blocks = iter(frames)
             if suffix == ".parquet":
                 _sink_parquet(blocks, temporary)
             elif suffix == ".xlsx":
