@@ -1,6 +1,7 @@
 """A table's rows as points, for the jobs that have no target: cluster, pca and detect."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.moments import moments
-from steepest.core.threads import serial_blas
+from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.tables import Schema, TableEncoder
 from steepest.tables.features import CategoryPart, NumberPart
 
@@ -82,9 +83,13 @@ class Space:
         self._fill(encoded, gaps, rng)
         for rows, at in new:
             encoded[rows, at] = -2.0  # Far from 0 and from 1, and so from every known category.
-        points = np.ascontiguousarray(encoded if self.kept.all() else encoded[:, self.kept])
-        points *= self.factor
-        points += self.offset
+        points = np.empty((len(encoded), len(self.factor)))
+
+        def place(rows: slice) -> None:
+            np.multiply(encoded[rows][:, self.kept], self.factor, out=points[rows])
+            points[rows] += self.offset
+
+        map_threads(place, _blocks(encoded))
         return points
 
     def numbers(self, points: np.ndarray) -> dict[str, np.ndarray]:
@@ -127,6 +132,22 @@ def numbers_in(values: pl.Series, markers: tuple[float, ...] = ()) -> np.ndarray
     for marker in markers:
         missing |= numbers == marker
     return np.where(missing, np.nan, numbers)
+
+
+def distances(points: np.ndarray, others: Callable[[slice], np.ndarray]) -> np.ndarray:
+    """How far each point is from its counterpart, which ``others(rows)`` gives."""
+
+    def of_block(rows: slice) -> np.ndarray:
+        away = points[rows] - others(rows)
+        return np.sqrt(np.einsum("ij,ij->i", away, away))
+
+    with serial_blas():
+        return np.concatenate([[], *map_threads(of_block, _blocks(points))])
+
+
+def _blocks(points: np.ndarray) -> list[slice]:
+    """Blocks that stay in the cache, and need no second copy of the table."""
+    return row_blocks(len(points), 100_000 // points.shape[1] + 16)
 
 
 def _parts(encoder: TableEncoder) -> zip:

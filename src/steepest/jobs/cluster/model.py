@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from steepest.cluster import KMeans
-from steepest.jobs.space import Space
+from steepest.jobs.space import Space, distances
 from steepest.jobs.table_model import TableModel
 from steepest.tables import Schema
 
@@ -31,12 +31,14 @@ class ClusterModel(TableModel):
     def columns_for(self, points: np.ndarray) -> pl.DataFrame:
         columns = {}
         for clustering in self.clusterings:
-            centres, labels = clustering.cluster_centers_, clustering.predict(points)
-            suffix = f"_k{len(centres)}" if len(self.clusterings) > 1 else ""
-            away = points - centres[labels]
-            columns[f"cluster{suffix}"] = labels + 1
-            columns[f"distance{suffix}"] = np.sqrt(np.einsum("ij,ij->i", away, away))
+            suffix = f"_k{clustering.n_clusters}" if len(self.clusterings) > 1 else ""
+            columns[f"cluster{suffix}"], columns[f"distance{suffix}"] = _placed(clustering, points)
         return pl.DataFrame(columns)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"k": [one.n_clusters for one in self.clusterings]}
+
+
+def _placed(clustering: KMeans, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    labels = clustering.predict(points)
+    return labels + 1, distances(points, lambda rows: clustering.cluster_centers_[labels[rows]])

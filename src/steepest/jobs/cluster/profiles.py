@@ -79,29 +79,22 @@ def _means(values: pl.Series, labels: np.ndarray, k: int) -> list[tuple[Typical,
 
 
 def _levels(values: pl.Series, labels: np.ndarray, k: int) -> list[tuple[Typical, str]]:
-    cells = pl.DataFrame({"level": values.cast(pl.String).fill_null("missing"), "cluster": labels})
-    share = pl.col("len") / pl.col("len").sum().over("cluster")
-    overall = pl.col("len").sum().over("level") / len(labels)
+    texts = values.cast(pl.String).fill_null("missing")
+    levels = texts.unique().sort()
+    codes = texts.cast(pl.Enum(levels)).to_physical().to_numpy()
+    counts = np.bincount(labels.astype(np.int64) * len(levels) + codes, minlength=k * len(levels))
+    counts = counts.reshape(k, -1)
+    overall, found = counts.sum(axis=0) / len(labels), []
     # Only a level that much of the cluster has can stand for it.
-    departure = (share - overall) / (overall * (1 - overall)).sqrt().clip(0.25)
-    counted = (
-        cells.group_by("cluster", "level")
-        .len()
-        .with_columns(share=share, overall=overall, departure=departure)
-    )
-
-    def best(by: str) -> dict[int, dict[str, Any]]:
-        ranked = counted.sort(by, "level", descending=[True, False])
-        rows = ranked.unique("cluster", keep="first").to_dicts()
-        return {row["cluster"]: row for row in rows}
-
-    commonest, telling, found = best("share"), best("departure"), []
-    for j in range(k):
-        if j not in commonest:  # A sample may have no row of a tiny cluster.
+    spread = np.sqrt(overall * (1 - overall)).clip(0.25)
+    for own in counts:
+        if not own.any():  # A sample may have no row of a tiny cluster.
             found.append((Typical(None, None, 0.0), ""))
             continue
-        usual, trait = commonest[j], telling[j]
-        shares = f"{percent(trait['share'])} against {percent(trait['overall'])}"
-        typical = Typical(usual["level"], usual["share"], trait["departure"])
-        found.append((typical, f"{values.name} = {trait['level']} ({shares})"))
+        shares = own / own.sum()
+        departures = (shares - overall) / spread
+        usual, telling = int(shares.argmax()), int(np.where(own, departures, -np.inf).argmax())
+        typical = Typical(levels[usual], float(shares[usual]), float(departures[telling]))
+        against = f"{percent(shares[telling])} against {percent(overall[telling])}"
+        found.append((typical, f"{values.name} = {levels[telling]} ({against})"))
     return found

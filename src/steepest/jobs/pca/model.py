@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from steepest.decomposition import PCA
-from steepest.jobs.space import Space
+from steepest.jobs.space import Space, distances
 from steepest.jobs.table_model import TableModel
 from steepest.tables import Schema
 
@@ -29,11 +29,11 @@ class PCAModel(TableModel):
 
     def columns_for(self, points: np.ndarray) -> pl.DataFrame:
         positions = self.pca.transform(points)
-        rebuilt = self.pca.inverse_transform(positions)
+        rebuild = self.pca.inverse_transform
         columns = dict(zip(self.names, positions.T, strict=True))
-        columns["reconstruction_error"] = np.linalg.norm(rebuilt - points, axis=1)
+        columns["reconstruction_error"] = distances(points, lambda rows: rebuild(positions[rows]))
         if self.reconstruct:
-            numbers = self.space.numbers(rebuilt)
+            numbers = self.space.numbers(rebuild(positions))
             columns |= {f"{name}_reconstructed": values for name, values in numbers.items()}
         return pl.DataFrame(columns)
 
