@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 
 import steepest
-from benchmarks.harness import OURS, THREADS
-from benchmarks.public_tables import PACKAGED, SHARED, UNSEEN, Problem
+from benchmarks.harness import OURS, THREADS, duration, extra_memory
+from benchmarks.public_tables import PACKAGED, SERIES, SHARED, TABULAR, UNSEEN, Problem, r_tables
 
 
 def error(problem: Problem, found: np.ndarray, classes) -> float:
@@ -96,8 +96,69 @@ def compare(tables: dict):
     return rows
 
 
+def intervals():
+    """The share of a series' last third that lies inside ``interval=0.9``."""
+    air = SHARED["air quality"](0)
+    series = [("air quality", pd.concat([air.learn, air.score]), air.target, ["when"])]
+    for name, frame, target, clock in [*series, *r_tables(SERIES)]:
+        when = frame[clock[0]] if clock else pd.Series(frame.index)
+        late = (when.rank(pct=True) > 2 / 3).to_numpy()
+        model = steepest.train(
+            frame[~late], target, time=next(iter(clock), None), diagnose=False
+        ).model
+        found = steepest.predict(model, frame[late], interval=0.9)
+        low, high = (found[f"predicted_{target}_{end}"].to_numpy() for end in ("low", "high"))
+        yield {"Series": name, "Covered": f"{frame[late][target].between(low, high).mean():.2f}"}
+
+
+def _made_up(rows: int, columns: int) -> Problem:
+    X = np.random.default_rng(0).normal(size=(rows + 2000, columns))
+    y = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + X[:, 3:8].sum(axis=1) / 2 + X[:, -1] / 2
+    frame = pd.DataFrame(X[:, :-1]).add_prefix("x").assign(y=y)
+    return Problem(frame[:rows], frame[rows:], "y", True)
+
+
+def _ready_to_train(rows: int, columns: int):
+    ours(_made_up(100, 21), diagnose=True)
+    return partial(steepest.train, _made_up(rows, columns + 1).learn, "y")
+
+
+SIZES = [(200, 20), (5000, 20), (50_000, 20), (500_000, 20), (200, 200), (200, 2000)]
+
+
+def sizes():
+    ours(_made_up(100, 21), diagnose=True)
+    for rows, columns in SIZES:
+        problem = _made_up(rows, columns + 1)
+        (loss, seconds), (_, with_diagnosis) = ours(problem), ours(problem, diagnose=True)
+        peer = "{:.3f} in {:.1f} s".format(*catboost(problem)) if columns <= 200 else "not run"
+        yield {
+            "Table": f"{rows:,} x {columns:,}",
+            OURS: f"{loss:.3f} in {seconds:.1f} s",
+            "With diagnosis": duration(with_diagnosis),
+            "CatBoost": peer,
+        }
+
+
+def memory():
+    for rows, columns in SIZES[2:4]:
+        extra = extra_memory(_ready_to_train, rows, columns)
+        yield {"Table": f"{rows:,} x {columns:,}", "Extra memory": f"{extra:.0f} MB"}
+
+
+def labels():
+    ours(SHARED["penguins"](1), diagnose=True)
+    result = steepest.train(TABULAR / "yeast_multilabel.csv.gz", "Class*")
+    loss = result.scores["log_loss"].value
+    yield {"Table": "yeast, 14 labels", OURS: f"{loss:.4f} in {result.seconds:.1f} s"}
+
+
 CASES = {
     "shared": partial(compare, SHARED),
     "packaged": partial(compare, PACKAGED),
     "unseen": partial(compare, UNSEEN),
+    "intervals": intervals,
+    "sizes": sizes,
+    "memory": memory,
+    "labels": labels,
 }

@@ -1,6 +1,6 @@
 """Changes to the columns of an array, a pandas frame or a Polars frame, in its own type."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,15 +35,19 @@ def spread_over(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
 
 
-def mix_rows(X: Any, rows_for: Callable[[int], np.ndarray]) -> Any:
-    """A table like ``X`` whose column j comes from the rows ``rows_for(j)``."""
-    places = range(X.shape[1])
+def mix_rows(X: Any, rows: np.ndarray, instead: Mapping[int, np.ndarray]) -> Any:
+    """The ``rows`` of ``X``, except that each column j in ``instead`` has the rows given there."""
+    mixed = take_rows(X, rows)
     if isinstance(X, pl.DataFrame):
-        return pl.DataFrame([X.to_series(j).gather(rows_for(j)) for j in places])
+        return mixed.with_columns(X.to_series(j).gather(its) for j, its in instead.items())
     if is_pandas(X):
-        columns = {j: X.iloc[rows_for(j), j].reset_index(drop=True) for j in places}
-        return type(X)(columns).set_axis(X.columns, axis=1)
-    return np.column_stack([X[rows_for(j), j] for j in places])
+        mixed = mixed.reset_index(drop=True)
+    for j, its in instead.items():
+        if is_pandas(X):
+            mixed.isetitem(j, X.iloc[its, j].reset_index(drop=True))
+        else:
+            mixed[:, j] = X[its, j]
+    return mixed
 
 
 def numbers_in(X: Any, place: int) -> np.ndarray:
@@ -110,7 +114,8 @@ class WithoutColumns(TransformerMixin, BaseEstimator):
         X = X if hasattr(X, "columns") else np.asarray(X)
         self.n_features_in_ = X.shape[1]
         if self.blank:
-            self.filler_ = mix_rows(X, lambda place: np.array([_first_known(X, place)]))
+            known = {place: np.array([_first_known(X, place)]) for place in self.places}
+            self.filler_ = mix_rows(X, np.array([0]), known)
         return self
 
     def transform(self, X: Any) -> Any:

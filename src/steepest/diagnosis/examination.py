@@ -12,7 +12,7 @@ from steepest.core.threads import serial_blas
 from steepest.diagnosis import learning, views
 from steepest.diagnosis.bins import Bins, bin_table
 from steepest.diagnosis.checks import Checks
-from steepest.diagnosis.columns import mix_rows, spread_over, take_rows
+from steepest.diagnosis.columns import mix_rows, spread_over
 from steepest.diagnosis.explain import importances
 from steepest.diagnosis.gains import Candidate, measure
 from steepest.diagnosis.knobs import family_of, learner_of
@@ -230,16 +230,11 @@ class Examination:
             parts = []
             for fold in lab.every:
                 own = rows[np.isin(rows, lab.folds[fold][1])]
-                table, last = take_rows(problem.X, np.r_[own, rows[example]]), len(own)
-                sources = np.where(
-                    np.isin(np.arange(table.shape[1]), places)[:, None], last, np.arange(last + 1)
-                )
-                with foreign_code():
-                    parts.append(
-                        problem.predict(
-                            self.main.fits[fold].model, mix_rows(table, sources.__getitem__)
-                        )[:-1]
-                    )
+                instead = dict.fromkeys(places, np.full(len(own), rows[example]))
+                if len(own):
+                    with foreign_code():
+                        table = mix_rows(problem.X, own, instead)
+                        parts.append(problem.predict(self.main.fits[fold].model, table))
             return np.concatenate(parts)
 
         predictions = self.predictions[searched]

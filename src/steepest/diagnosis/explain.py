@@ -10,7 +10,7 @@ from steepest.core.threads import row_blocks
 from steepest.diagnosis.columns import mix_rows, spread_over, take_rows
 from steepest.diagnosis.trials import Lab, Trial, foreign_code
 
-_CELLS_AT_ONCE = 2_000_000
+_CELLS_AT_ONCE = 4_000_000
 _SHUFFLED_ROWS = 20_000  # Predicted in all, to measure importance.
 _MOST_COLUMNS = 40
 _TYPICAL_ROWS = 16
@@ -48,10 +48,12 @@ def _predict_shuffled(
 ) -> np.ndarray:
     """Predictions for a copy of ``table`` for each of ``places``, with that column shuffled."""
     in_order = np.arange(len(shuffled))
+    instead = {
+        int(j): np.where(places[:, None] == j, shuffled, in_order).ravel()
+        for j in places[places >= 0]
+    }
     with foreign_code():
-        copies = mix_rows(
-            table, lambda j: np.where(places[:, None] == j, shuffled, in_order).ravel()
-        )
+        copies = mix_rows(table, np.tile(in_order, len(places)), instead)
         return lab.problem.predict(model, copies)
 
 

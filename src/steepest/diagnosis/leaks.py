@@ -41,7 +41,7 @@ def find_suspects(lab: Lab, references: References, bins: Bins, rows: np.ndarray
     if lab.problem.classes is None:  # The tail of a skewed target would hide a grade made from it.
         alone = np.maximum(alone, bins.explained(signal_of(outcomes[:, 0], "regression")[:, None]))
     is_flag = np.count_nonzero(bins.totals(np.arange(len(rows))), axis=1) <= 4
-    inquiry = _Inquiry(lab, references, alone, is_flag & (lab.problem.n_classes == 2))
+    inquiry = _Inquiry(lab, references, alone, is_flag)
     return inquiry.single() or inquiry.stand_ins() or Suspects([], "")
 
 
@@ -87,16 +87,21 @@ class _Inquiry:
         if not (its_part > max(0.4 * without, 0.01) or stands_alone):
             return False
         by_itself = self.unexplained_by(places)
+        if their_part > 0.1 and own > 0.45 and by_itself - with_all < 0.3 * their_part:
+            return True
         if their_part > 0.1:
-            return by_itself - with_all < 0.3 * their_part or (by_itself < 0.02 and width > 2)
-        # Where the others have nothing to lose, only a nearly perfect column is in doubt.
-        nearly = 0.02 if width <= 5 else 0.4 if self.is_flag[places].all() else 0.12
-        return by_itself < nearly and width > 2
+            return by_itself < 0.02 and width > 2
+        # Where the others have nothing to lose, only a nearly perfect column is in doubt. One true
+        # cause may well settle a number, but seldom a yes or no.
+        nearly = 0.12 if width > 5 else 0.02
+        if self.lab.problem.n_classes == 2:
+            nearly = 0.4 if self.is_flag[places].all() and width > 5 else 0.2
+        return min(by_itself, 1 - own) < nearly and width > 2
 
     def _dominates(self, place: int) -> bool:
         with_all, without = self.unexplained(), self.unexplained([place])
         its_part, explained = without - with_all, 1 - with_all
-        if not (its_part > max(0.35 * explained, 0.05) and 1 - without > 0.2 * explained):
+        if not (its_part > max(0.35 * explained, 0.15) and 1 - without > 0.2 * explained):
             return False
         rivals = [one for one in np.argsort(-self.references.shares())[:3] if one != place][:2]
         return all(6 * (self.unexplained([one]) - with_all) < its_part for one in rivals)
@@ -114,6 +119,8 @@ class _Inquiry:
         most = min(_MOST_STAND_INS, len(self.alone) // 3)
         places = [int(self.references.shares().argmax())]
         if most < 2 or self.alone[places[0]] < 0.5 or (with_all := self.unexplained()) > 0.3:
+            return None
+        if self.unexplained(places) - with_all > 0.4:  # Nothing stands in for it.
             return None
         while len(places) < most:
             places.append(int(self.references.shares(hidden=places).argmax()))

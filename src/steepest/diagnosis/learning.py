@@ -3,13 +3,12 @@
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from steepest.diagnosis.knobs import parts_of
 from steepest.diagnosis.metrics import Estimate
 from steepest.diagnosis.results import Curve, Forecast, Skipped
-from steepest.diagnosis.trials import Lab, Trial
+from steepest.diagnosis.trials import Lab, Trial, has_head
 
 TIMES = (2, 4, 10)
 _FEWEST_ROWS = 15
@@ -21,17 +20,13 @@ def smaller_trials(lab: Lab, main: Trial) -> list[Trial]:
     rows = min(len(lab.folds[fold][0]) for fold in lab.drawing)
     shares: tuple[float, ...] = (1 / 2, 1 / 4, 1 / 8) if rows >= 240 else (0.7, 0.5, 0.35, 0.25)
     # Preprocessing is shared with the full fit, unless it would pass on the other rows' targets.
-    parts = parts_of(main.estimator[:-1]) if _has_head(main.estimator) else {}
+    parts = parts_of(main.estimator[:-1]) if has_head(main.estimator) else {}
     same_head = all(_ignores_target(part) for part in parts.values())
     shares = tuple(share for share in shares if share * rows >= _FEWEST_ROWS)
     return [
         Trial(main.estimator, share=share, same_head=same_head, for_a_curve=True)
         for share in shares
     ]
-
-
-def _has_head(estimator: Any) -> bool:
-    return type(estimator) is Pipeline and len(estimator) > 1
 
 
 def _ignores_target(part: Any) -> bool:

@@ -150,6 +150,17 @@ class Lab:
         except Skipped as failure:
             trial.failures[fold] = str(failure)
 
+    def _fitted_head(self, model: Any, X: Any, fold: int) -> tuple[Any, Any, Any]:
+        """The pipeline, fitted but for its last step, and what that makes of the fold's rows."""
+        table, held = (take_rows(X, rows) for rows in self.folds[fold])
+        labels = self.problem.labels[self.folds[fold][0]]
+        if hasattr(model, "prepare"):  # As train makes them.
+            return model, model.prepare(table, labels), model.matrix(held)
+        head = model[:-1]
+        made = head.fit_transform(table, labels)
+        whole = Pipeline([*head.steps, model.steps[-1]])
+        return whole, made.tocsr() if sparse.issparse(made) else made, head.transform(held)
+
     def _fit(self, trial: Trial, fold: int) -> Fit:
         problem, (all_training, validation) = self.problem, self.folds[fold]
         training = all_training
@@ -158,15 +169,14 @@ class Lab:
         X = problem.X if trial.X is None else trial.X
         estimator = trial.estimator[fold] if isinstance(trial.estimator, list) else trial.estimator
         model = whole = clone(estimator)
-        if trial.same_head and type(model) is Pipeline and len(model) > 1:
+        if trial.same_head and has_head(model):
             # Preprocessing often costs more than learning, so it is done once a fold.
             if fold not in self._heads:
-                head = model[:-1]
-                made = head.fit_transform(take_rows(X, all_training), problem.labels[all_training])
-                made = made.tocsr() if sparse.issparse(made) else made
-                self._heads[fold] = (head, made, head.transform(take_rows(X, validation)))
+                self._heads[fold] = self._fitted_head(model, X, fold)
             head, made, held = self._heads[fold]
-            model, whole = model[-1], Pipeline([*head.steps, model.steps[-1]])
+            if hasattr(head, "prepare") and hasattr(model[-1], "categorical_features"):
+                model[-1].categorical_features = head[-1].categorical_features
+            model, whole = model[-1], type(model)([*head.steps[:-1], model.steps[-1]])
             table = take_rows(made, np.flatnonzero(np.isin(all_training, training)))
         else:
             table, held = take_rows(X, training), take_rows(X, validation)
@@ -183,6 +193,13 @@ class Lab:
             len(training),
             whole if trial.keep_models else None,
         )
+
+
+def has_head(estimator: Any) -> bool:
+    """Whether it is a pipeline whose last step can be fitted apart from the others."""
+    if isinstance(estimator, Pipeline) and hasattr(estimator, "prepare"):
+        return True
+    return type(estimator) is Pipeline and len(estimator) > 1
 
 
 @contextmanager

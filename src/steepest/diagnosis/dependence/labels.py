@@ -45,6 +45,11 @@ def label_columns(frame: pl.DataFrame) -> list[pl.Series]:
 
 def codes_of(column: pl.Series) -> np.ndarray:
     """A number from 0 for each value, in order. Each missing value has a number of its own."""
+    if column.dtype.is_integer() and len(column) and not column.has_nulls():
+        values = column.to_numpy()
+        if int(values.max()) - int(values.min()) < 4 * len(values):  # Then counting beats sorting.
+            values = values.astype(np.int64) - values.min().astype(np.int64)
+            return (np.cumsum(np.bincount(values) > 0) - 1)[values]
     ranks = column.rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
     return np.where(ranks > 0, ranks - 1, ranks.max(initial=0) + np.cumsum(ranks == 0) - 1)
 

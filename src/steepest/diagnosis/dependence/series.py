@@ -82,7 +82,9 @@ def find_time(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str, str] 
     A date alone is not enough: the target must drift with it, or be alike in neighbouring rows.
     """
     best, found = 0.0, None
-    for column in filter(is_calendar, frame[:, : 10 * labels.MOST_COLUMNS]):
+    clocks = list(filter(is_calendar, frame))[: labels.MOST_COLUMNS]
+    whole = labels.signal_of(y, task) if clocks else y
+    for column in clocks:
         is_date = column.dtype in (pl.Date, pl.Datetime)
         if _BIRTH.search(labels.words_of(column.name)) or not (
             is_date or column.dtype.is_numeric()
@@ -92,8 +94,8 @@ def find_time(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str, str] 
         known = np.isfinite(time)
         if known.sum() < max(_FEWEST_ROWS, 0.9 * len(time)):
             continue
-        time, signal = time[known], labels.signal_of(y[known], task)
-        is_dated = is_date or _is_year(column)
+        time, signal = time[known], whole[known]
+        is_dated = is_date or _is_year(column) or labels.words_of(column.name) == "date"
         serial, drift = _as_one_series(time, signal, is_date, is_dated, frame.width)
         if not serial + drift:
             serial, drift = _as_a_panel(
@@ -120,6 +122,10 @@ def runs_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> bool:
         rises, falls = (np.diff(values) > 0).sum(), (np.diff(values) < 0).sum()
         return bool(min(rises, falls) >= max(5, 0.25 * max(rises, falls)))
 
+    def trends(values: np.ndarray) -> bool:
+        turns = np.diff(values).min() < 0 < np.diff(values).max()
+        return bool(turns and abs(np.corrcoef(values, np.arange(len(values)))[0, 1]) > 0.9)
+
     signal = labels.signal_of(y[:_MOST_ROWS], task)
     if not (len(signal) >= 50 and wanders(signal) and smoothness(signal) > 0.9):
         return False
@@ -128,7 +134,7 @@ def runs_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> bool:
         for column in head
         if column.dtype.is_numeric() and column.n_unique() > 10 and not (column.diff() == 1).all()
     ]
-    if len(measures) < 2 or not all(map(wanders, measures)):
+    if len(measures) < 2 or not all(wanders(one) or trends(one) for one in measures):
         return False
     return bool(np.median([smoothness(one) for one in measures]) > 0.8)
 
@@ -200,7 +206,7 @@ def _members(frame: pl.DataFrame, moment: np.ndarray) -> tuple[np.ndarray, list[
         for name, codes in options.items():
             finer = labels.joint(member, codes)
             if (finer.max() + 1) * count <= 2 * rows:
-                cells = np.count_nonzero(np.bincount(finer * count + moment))
+                cells = int(np.count_nonzero(np.bincount(finer * count + moment)))
                 if cells > filled:
                     filled, best = cells, (name, finer)
         if best is None:

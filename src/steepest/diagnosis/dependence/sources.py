@@ -45,8 +45,7 @@ def find_source(
     named = [source for source in found if source]
     if not any(source.is_new for source in named) and (described := _described(frame, signal)):
         named.append(described)
-    if any(set(source.columns) <= set(known) and len(source.columns) == 1 for source in named):
-        return None
+    named = [one for one in named if len(one.columns) > 1 or one.columns[0] not in known]
     return max(named, key=lambda source: (source.is_new, source.likeness), default=None)
 
 
@@ -163,6 +162,8 @@ def _described(frame: pl.DataFrame, signal: np.ndarray) -> Source | None:
 def _by_its_label(source: Source, frame: pl.DataFrame) -> Source:
     """The source under the name of a column that only labels it, if there is one."""
     for column in labels.label_columns(frame):
+        if not 0.8 < column.n_unique() / (source.unit.max() + 1) < 1.25:
+            continue
         name, unit = column.name, labels.codes_of(column)
         is_standing = labels.names_standing_things(name)
         if labels.joint(unit, source.unit).max() > 1.25 * min(unit.max(), source.unit.max()):

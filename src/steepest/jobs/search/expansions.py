@@ -23,7 +23,14 @@ def _indicators(y: np.ndarray) -> np.ndarray:
     return (y[:, None] == (commonest if len(classes) != 2 else classes[1:])).astype(np.float64)
 
 
-class Curves(TransformerMixin, BaseEstimator):
+class _Expansion(TransformerMixin, BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True  # So nobody shares a fit between different rows.
+        return tags
+
+
+class Curves(_Expansion):
     """Append features that let a linear model bend. The input is standardised and has no NaN.
 
     Parameters
@@ -105,7 +112,7 @@ class Curves(TransformerMixin, BaseEstimator):
         return np.hstack(made)
 
 
-class LevelMeans(TransformerMixin, BaseEstimator):
+class LevelMeans(_Expansion):
     """Replace each category of more than ``most_levels`` levels by its levels' mean target, shrunk
     toward the overall mean, and their counts.
 

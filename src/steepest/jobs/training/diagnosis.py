@@ -53,7 +53,7 @@ def diagnose_training(
         final_predictions=final,
         rows_given=len(problem.everything or rows),
         is_tuned=settings.family is None and not settings.params,
-        most_knobs=4 if settings.params else 1 if problem.is_one_of_many else 2,
+        most_knobs=4 if settings.params else 1 if problem.is_heavy else 2,
         may_rebuild=False,
         seed=settings.seed,
         n_jobs=settings.n_jobs,

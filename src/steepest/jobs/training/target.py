@@ -37,7 +37,7 @@ from steepest.tables import Note, Schema, Table
 FAMILIES = ("linear", "tree", "forest", "boosting", "neural")
 FEWEST_ROWS = 10
 TEST_SHARE = 0.2
-_FEW_TARGETS = 3
+_FEW_TARGETS, _MANY_COLUMNS = 3, 1000
 _NO_TIME = 1e-3  # A budget within which the search makes just its first model.
 
 
@@ -73,7 +73,7 @@ class Problem:
     test_units: np.ndarray | None
     everything: Labelled | None  # The rows of the final fit; None if the test rows came apart.
     notes: list[Note]
-    is_one_of_many: bool = False  # Many targets share the time of a few.
+    is_heavy: bool = False  # With many targets or columns, only the likeliest models are tried.
 
 
 def pose(
@@ -129,7 +129,7 @@ def pose(
     return Problem(
         target, metric, table.schema.select(features), features, learning, plan,
         plan.folds(seed=settings.seed), test, units, rows if test_table is None else None, notes,
-        len(roles.targets) > _FEW_TARGETS,
+        len(roles.targets) > _FEW_TARGETS or len(features) > _MANY_COLUMNS,
     )  # fmt: skip
 
 
@@ -206,7 +206,7 @@ def solve(
         n_jobs=settings.n_jobs,
         on_progress=lambda fraction, text: on_progress(search_share * fraction, text),
         in_blocks=large is not None,
-        lean=problem.is_one_of_many and budget is None,
+        lean=problem.is_heavy and budget is None,
     )
     hurry = hurry or choice.interrupted
     try:
