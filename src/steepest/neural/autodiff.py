@@ -24,8 +24,9 @@ from steepest.neural.network import Layers, Network, for_compiling, forward
 from steepest.neural.runtime import compiled, interruptible
 from steepest.neural.step import OPTIMIZERS, Trainer, to_device, to_numpy
 
-CHUNK_BYTES = 4_000_000
-MOST_STEPS = 1024
+CHUNK_BYTES, MOST_STEPS = 4_000_000, 1024
+# Each call gets fresh memory for its activations, and touching that costs as much as a step or two.
+MOST_BYTES, AMPLE_STEPS = 16_000_000, 20
 
 
 class Batch(NamedTuple):
@@ -109,7 +110,8 @@ class JaxLearner:
         self._state, self._examples = self._trainer.start(trained, context), examples
         X, y, _, _ = examples
         batch_bytes = batch_size * math.prod(X.shape[1:]) * np.dtype(X.dtype).itemsize
-        steps = min(max(CHUNK_BYTES // batch_bytes, 1), MOST_STEPS)
+        steps = min(max(CHUNK_BYTES // batch_bytes, AMPLE_STEPS), MOST_STEPS)
+        steps = max(1, min(steps, MOST_BYTES // batch_bytes))
         # One is filled while the other is in use.
         self._chunks = [
             Batch(

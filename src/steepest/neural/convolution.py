@@ -53,7 +53,7 @@ def max_pool(images: Any, window: Window) -> Any:
     channels = images.shape[-1]
     if isinstance(images, np.ndarray):
         wide = cpu_windows.widened(images)
-        return cpu_windows.call(*cpu_windows.pooling(wide.shape, window), wide)[0][..., :channels]
+        return cpu_windows.call(*cpu_windows.pooling(wide.shape, window), wide)[..., :channels]
     if _suits_our_kernels(images):
         wide = cpu_windows.widened(images)
         return _callbacks().max_pool(wide, window, wide.shape)[..., :channels]

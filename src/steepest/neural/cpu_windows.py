@@ -136,8 +136,11 @@ def forward(how: Convolution, count: int) -> tuple[Callable[..., None], Outputs]
             convolver(given, *shared, *spare, out, masks, kept, sums)
             return sums
 
-        mean, mean_square = sum_blocks(of_block, blocks) / pixels
-        outputs[3][:] = mean, np.maximum(mean_square - mean**2, 0)
+        sums = sum_blocks(of_block, blocks) if len(blocks) > 1 else of_block(blocks[0])
+        outputs[3][:] = sums
+        if how.measures:
+            mean, mean_square = sums / pixels
+            outputs[3][:] = mean, np.maximum(mean_square - mean**2, 0)
 
     down, across = how.window.places(*how.shape[:2])
     return run, [
@@ -159,15 +162,17 @@ def prepared(how: Convolution, kernel: np.ndarray, bias: np.ndarray) -> Callable
 
     def convolve(images: np.ndarray) -> np.ndarray:
         images = widened(images) if widens else images
-        return how.as_images(call(*forward(how, len(images)), images, packed, bias)[0])
+        return how.as_images(call(*forward(how, len(images)), images, packed, bias))
 
     return convolve
 
 
-def call(function: Callable[..., None], outputs: Outputs, *inputs: np.ndarray) -> list[np.ndarray]:
+def call(function: Callable[..., None], outputs: Outputs, images: Any, *weights: Any) -> np.ndarray:
+    """The first output of ``forward`` or ``pooling``."""
     written = [np.empty(*output) for output in outputs]
-    function(*(np.require(one, np.float32, "CW") for one in inputs), *written)
-    return written
+    copy = None if images.flags.writeable else True  # The kernels are compiled for writable arrays.
+    function(np.array(images, np.float32, copy=copy, order="C"), *weights, *written)
+    return written[0]
 
 
 def each_image(work: Callable[[int], None], images: np.ndarray) -> None:
