@@ -1,8 +1,9 @@
 """Reading, encoding and writing tables.
 
-Our side reads and types every column, and looks for ids and missing markers. pandas is told the
-delimiter and the decimal mark, and leaves dates as text unless the case says otherwise. The figure
-in brackets is the sum of all numbers read, which must agree.
+Our side reads and types every column, and looks for ids and missing markers. "pandas" is told the
+delimiter and the decimal mark, and leaves dates as text unless the case says otherwise. "Typed" is
+the same call and what a user must then add: dates parsed, categories made, and each column's range.
+The figure in brackets is the sum of all numbers read, which must agree.
 """
 
 import functools
@@ -67,14 +68,34 @@ def _total(frame):
     return frame.select_dtypes("number").sum().sum()
 
 
-def _reading(work, path, peers, calls=1):
-    contenders = {OURS: lambda: read_table(path)}
-    contenders |= {name: functools.partial(read, path) for name, read in peers.items()}
-    return [ratio_row(work, race(contenders, calls=calls), _total)]
+def _typed(read, path):
+    frame = read(path)
+    if "day" in frame:
+        frame["day"] = pd.to_datetime(frame["day"])
+    for name in frame.select_dtypes("str"):
+        frame[name] = frame[name].astype("category")
+    numbers = frame.select_dtypes("number")
+    numbers.min(), numbers.max()
+    return frame
 
 
-def _csv(work, make, calls=1, name="table.csv"):
-    return lambda: _reading(work, _saved(make(), name), {"pandas": pd.read_csv}, calls)
+def _reading(work, path, read, calls=1):
+    contenders = {
+        OURS: lambda: read_table(path),
+        "pandas": lambda: read(path),
+        "typed": lambda: _typed(read, path),
+    }
+    timings = race(contenders, calls=calls)
+    like_for_like = f"{timings['typed'].seconds / timings[OURS].seconds:.2f}x"
+    return [ratio_row(work, timings, _total) | {"Ratio to typed": like_for_like}]
+
+
+def _csv(work, make, calls=1, name="table.csv", **settings):
+    return lambda: _reading(work, _saved(make(), name, **settings), pd.read_csv, calls)
+
+
+def _with_line_breaks(rows):
+    return mixed(rows).with_columns(pl.col("of3000").str.replace("level", "two,\nlines "))
 
 
 def european():
@@ -83,11 +104,11 @@ def european():
     )
     settings = {"sep": ";", "decimal": ",", "parse_dates": ["day"], "dayfirst": True}
     peer = functools.partial(pd.read_csv, **settings)
-    return _reading("CSV, decimal commas and dates, 300k x 20", path, {"pandas": peer})
+    return _reading("CSV, decimal commas and dates, 300k x 20", path, peer)
 
 
 def _other(work, rows, name, read):
-    return lambda: _reading(work, _saved(mixed(rows), name), {"pandas": read})
+    return lambda: _reading(work, _saved(mixed(rows), name), read)
 
 
 def _peer_encoder(style):
@@ -121,11 +142,15 @@ def encoding():
         results.append(ratio_row(f"Fit and encode, {style}, {rows:,} x 17", timings))
         if rows == 2000:
             row = peer_frame.head(1)
-            contenders = {
-                OURS: functools.partial(ours.transform, row),
-                "scikit-learn": functools.partial(peer.transform, row),
-            }
-            results.append(ratio_row(f"Encode one pandas row, {style}", race(contenders, calls=50)))
+            sources = {"pandas": row, "Polars": frame.head(1), "dict": frame.row(0, named=True)}
+            for name, source in sources.items():
+                contenders = {
+                    OURS: functools.partial(ours.transform, source),
+                    "scikit-learn": functools.partial(peer.transform, row),
+                }
+                results.append(
+                    ratio_row(f"Encode one {name} row, {style}", race(contenders, calls=30))
+                )
     return results
 
 
@@ -155,6 +180,16 @@ def memory():
 CASES = {
     "csv-mixed": _csv("CSV, mixed, 1M x 20", lambda: mixed(1_000_000)),
     "csv-floats": _csv("CSV, decimals, 1M x 20", lambda: floats(1_000_000, 20)),
+    "csv-r": _csv(
+        "CSV as R writes it, 300k x 20",
+        lambda: mixed(300_000),
+        null_value="NA",
+        quote_style="non_numeric",
+    ),
+    "csv-breaks": _csv(
+        "CSV with line breaks in cells, 300k x 20", lambda: _with_line_breaks(300_000)
+    ),
+    "csv-usual": _csv("CSV, mixed, 10k x 20", lambda: mixed(10_000), calls=3),
     "european": european,
     "gzip": _csv("CSV, gzipped, 300k x 20", lambda: mixed(300_000), name="table.csv.gz"),
     "wide": _csv("CSV, 10k x 500", lambda: floats(10_000, 500)),

@@ -111,6 +111,15 @@ def test_a_last_row_of_data_stays(load, last):
     assert load(CLEAN + last).frame.height == 7
 
 
+def test_a_sparse_last_row_is_no_total(load):
+    assert (
+        load(
+            "name,a,b\nx,1,1\n" + "".join(f"p{at},0,0\n" for at in range(9)) + "z,1,1\n"
+        ).frame.height
+        == 11
+    )
+
+
 def test_a_first_row_of_data_stays(load):
     assert (
         load(f"{HEADER}Rome,red,refused,refused\n{BODY * 5}Bern,red,refused,3\n").frame.height == 32

@@ -31,7 +31,7 @@ _OPTIONS: tuple[tuple[str, Any, str, str | None, str], ...] = (
     ),
     ("missing", list[str] | None, "--missing", "[COL=]VALUE", "Read this value as missing."),
     ("keep", list[str] | None, "--keep", "[COL=]VALUE", "Keep a value that looks missing."),
-    ("keep_rows", bool, "--keep-rows", None, "Keep rows that look like totals or units."),
+    ("keep_rows", bool, "--keep-rows", None, "Keep rows that look like totals, units or remarks."),
 )
 
 

@@ -176,6 +176,5 @@ def _is_typed(values: pl.Series | None, column: Column) -> bool:
     if values is None:
         return False
     dtype = values.dtype
-    return dtype == DTYPES[column.holds] or (
-        column.kind == "number" and dtype in (pl.Float64, pl.Int64)
-    )
+    is_number = column.kind == "number" and type(dtype) in (pl.Float64, pl.Int64)
+    return is_number or dtype == DTYPES[column.holds]

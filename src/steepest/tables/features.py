@@ -33,7 +33,7 @@ _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday",
 def _floats(values: pl.Series) -> np.ndarray:
     """Float64 with NaN for missing; instants and times of day are in days."""
     dtype = values.dtype
-    if dtype == pl.Float64 or dtype == pl.Int64:
+    if type(dtype) in (pl.Float64, pl.Int64):
         return values.to_numpy().astype(np.float64, copy=False)
     per_day = DAY * 1000 if dtype == pl.Time else DAY if dtype == pl.Datetime else 1
     return values.to_physical().cast(pl.Float64).to_numpy() / per_day
@@ -41,13 +41,22 @@ def _floats(values: pl.Series) -> np.ndarray:
 
 def _centre_and_scale(values: np.ndarray) -> tuple[float, float]:
     """Mean and standard deviation once gaps hold the mean. Rounding noise is not scaled up."""
-    present = values[~np.isnan(values)]
-    if not len(present):
+    present, size = values, float(np.maximum.reduce(np.abs(values), initial=0.0))
+    if math.isnan(size):
+        present = values[~np.isnan(values)]
+        size = float(np.abs(present).max(initial=0.0))
+    if not size:
         return 0.0, 1.0
-    size = float(np.abs(present).max()) or 1.0  # Squares of very large values would overflow.
-    present = present / size
-    spread = float(present.std()) * (len(present) / len(values)) ** 0.5
-    return float(present.mean()) * size, spread * size if spread > 1e-14 else max(size, 1.0)
+    present = present / size  # Squares of very large values would overflow.
+    mean = float(np.add.reduce(present)) / len(present)
+    present -= mean
+    spread = math.sqrt(np.add.reduce(np.square(present, out=present)) / len(values))
+    return mean * size, spread * size if spread > 1e-14 else max(size, 1.0)
+
+
+def _is_complete(values: pl.Series, column: Column) -> bool:
+    """Whether all are ordinary numbers. In a wide table this saves most of the calls."""
+    return not (column.markers or values.null_count()) and math.isfinite(values.sum())
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,8 @@ class NumberPart(Frozen):
         flagged = column.markers if column.marker_indicators else ()
         if not numeric:
             return cls(numeric, flagged=flagged)
+        if _is_complete(values, column):
+            return cls(numeric, *_centre_and_scale(_floats(values)))
         clean = cls._clean(_floats(values), column)
         return cls(numeric, *_centre_and_scale(clean), flagged, bool(np.isnan(clean).any()))
 
@@ -96,6 +107,9 @@ class NumberPart(Frozen):
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         raw = _floats(values)
+        if _is_complete(values, column):
+            out[:, 0] = (raw - self.centre) / self.scale if self.numeric else raw
+            return
         clean = self._clean(raw, column)
         for position, marker in enumerate(self.flagged, 1):
             out[:, position] = raw == marker

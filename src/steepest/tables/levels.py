@@ -1,6 +1,7 @@
 """Which spellings in a column of labels are one category, as different people type it."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
@@ -8,6 +9,7 @@ from steepest.tables.words import fold
 
 # Keys under ``fold``, for which F is "female" even where it stands for false.
 _ANSWERS = ({"yes", "no"}, {"male", "female"}, {"t", "female"})
+_FEW_ANSWERS = 6
 _WORDS = re.compile(
     r"[^\W\d]{3,}\D*|.*[^\W\d]{3}.*[ _].*|.*[ _].*[^\W\d]{3}.*|[^\W\d_]*[^\x00-\x7f].*"
 )
@@ -15,14 +17,17 @@ _WORDS = re.compile(
 
 def respellings(levels: list[str], rows: Callable[[], Mapping[str, int]]) -> list[str]:
     """The rarer spellings of each level, such as ``male``, ``MALE`` and ``M`` beside ``Male``."""
-    keys = list(map(fold, levels))
-    if len(set(keys)) == len(keys):
+    # One look at the whole shows that most columns have nothing to join.
+    rough = unicodedata.normalize("NFKC", "\0".join(levels)).casefold().replace(".", "")
+    if len(levels) > _FEW_ANSWERS and len(set("".join(rough.split()).split("\0"))) == len(levels):
         return []
     groups = defaultdict(list)
-    for key, level in zip(keys, levels, strict=True):
-        groups[key].append(level)
+    for level in levels:
+        groups[fold(level)].append(level)
+    if len(groups) == len(levels):
+        return []
     counted, rarer = rows(), []
-    are_answers = len(groups) <= 6 and any(pair <= groups.keys() for pair in _ANSWERS)
+    are_answers = len(groups) <= _FEW_ANSWERS and any(pair <= groups.keys() for pair in _ANSWERS)
     for key, spellings in groups.items():
         if len(spellings) == 1:
             continue

@@ -41,14 +41,18 @@ _SPELLED = {
 class Table:
     """A table as it was read.
 
-    frame: the typed values; missing is null.
-    features: the frame for ``TableEncoder``. It differs only in a column that is missing in
-        several ways, where the markers stay so that each can have its own indicator.
-    cells: the source's own cells and columns, row for row.
-    marked: by column, how many missing markers were met.
-    unseen: by column, how many rows hold a category that the given schema lacks.
-    unreadable: by column, how many cells are missing because they could not be read.
-    decimal: the source's decimal mark, for ``write_table``.
+    Attributes
+    ----------
+    frame : polars.DataFrame of the typed values; missing is null.
+    schema : Schema, which reads new rows in the same way.
+    notes : each decision of the reader, with its override.
+    cells : polars.DataFrame of the source's own cells and columns, row for row.
+    features : the frame for ``TableEncoder``. It differs from ``frame`` only in a column that is
+        missing in several ways, where the markers stay so that each can have its own indicator.
+    marked : by column, how many missing markers were met.
+    unseen : by column, how many rows hold a category that the given schema lacks.
+    unreadable : by column, how many cells are missing because they could not be read.
+    decimal : the source's decimal mark, for ``write_table``.
     """
 
     frame: pl.DataFrame

@@ -17,17 +17,30 @@ DECIMAL_NAMES = {"point": ".", "comma": ","}
 class ReadOptions:
     """How to read a table. Whatever is left out is worked out from the table itself.
 
-    encoding: a Python codec name, such as ``"shift_jis"``.
-    delimiter: one character, or its name (``"tab"``).
-    decimal: ``"."`` or ``","``; it settles cells such as ``1,234``.
-    date_order: ``"dmy"``, ``"mdy"`` or ``"ymd"``; it settles cells such as ``01/02/2024``.
-    header: the row of column names, counted from 1, or ``False`` when there is none.
-    names: column names, in the file's order, in place of the file's own.
-    sheet: a worksheet's name, or its position counted from 1.
-    types: a column's name to one of ``TYPES``.
-    missing: values to read as missing: a list for all columns, or a column's name to its values.
-    keep: values to keep although they look missing, in the same form.
-    keep_rows: keep rows that look like totals, units, footnotes or repeated headers.
+    Parameters
+    ----------
+    encoding
+        A Python codec name, such as ``"shift_jis"``.
+    delimiter
+        One character, or its name (``"tab"``). A space stands for any run of spaces and tabs.
+    decimal
+        ``"."`` or ``","``; it settles cells such as ``1,234``.
+    date_order
+        ``"dmy"``, ``"mdy"`` or ``"ymd"``; it settles cells such as ``01/02/2024``.
+    header
+        The row of column names, counted from 1, or ``False`` when there is none.
+    names
+        Column names, in the file's order, in place of the file's own.
+    sheet
+        A worksheet's name, or its position counted from 1.
+    types
+        A column's name to "number", "category", "boolean", "date", "time", "text" or "id".
+    missing
+        Values to read as missing: a list for all columns, or a column's name to its values.
+    keep
+        Values to keep although they look missing, in the same form.
+    keep_rows
+        Keep rows that look like totals, units, remarks or repeated names, and all short lines.
     """
 
     encoding: str | None = None

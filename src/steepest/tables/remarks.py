@@ -1,7 +1,6 @@
 """Rows that are no data: gaps, repeated headers, subtotals, and what stands below the table."""
 
 import re
-from collections import Counter
 
 import numpy as np
 import polars as pl
@@ -213,33 +212,29 @@ class _Sheet:
 
     def _adds_up(self, row: list[str], index: int, mean: bool = False) -> int:
         """How many more of the row's numbers are the sums (or means) of those above than not."""
-        agree: Counter[bool] = Counter()
+        lead = 0
         for at in self.typed[:8]:
-            if (
-                agree[False] > agree[True] + mean
-                or not (read := parse_number(row[at]))
-                or not read[0]
-            ):
-                continue
-            column = self.cells.to_series(at).head(index + 1)
-            before = parse_number(str(column[index - 1]))
-            if (
-                not mean
-                and (not before or before[0] >= read[0] > 0)
-                and "," not in row[at]
-                and before
-            ):
-                agree[False] += 1
-                continue
-            cells = Cells(column)
-            if not cells.native:
-                mark = "," if cells.numbers.proves(",") else "."
-                column = cells.numbers.settled(mark, read[1])
-            values = column.cast(pl.Float64).to_numpy()
-            above = values[:-1][~self.dropped[:index] & (np.abs(values[:-1]) < 1e100)]
-            if len(above) > 1:
-                digits = re.search(r"[.,]([0-9]{1,2}|[0-9]{4,})\D*$|$", row[at])
-                rounding = 0.51 * 10.0 ** -len((digits and digits[1]) or "")
-                totals = [above.sum(), above.mean()][: 1 + mean]
-                agree[any(abs(total - values[-1]) <= rounding for total in totals)] += 1
-        return agree[True] - agree[False]
+            if lead >= -mean and (read := parse_number(row[at])):
+                lead += self._agreement(at, index, row[at], read, mean)
+        return lead
+
+    def _agreement(
+        self, at: int, index: int, cell: str, read: tuple[float, str], mean: bool
+    ) -> int:
+        """1 if the cell is its column's sum (or mean), -1 if not, and 0 if that says nothing."""
+        column = self.cells.to_series(at).head(index + 1)
+        before = parse_number(str(column[index - 1]))
+        if not mean and before and before[0] > read[0] >= 0 and "," not in cell + str(column[-2]):
+            return -1  # Most rows end here, with no pass over the column.
+        if not (cells := Cells(column)).native:
+            column = cells.numbers.settled("," if cells.numbers.proves(",") else ".", read[1])
+        values = column.cast(pl.Float64).to_numpy()
+        above = values[:-1][~self.dropped[:index] & (np.abs(values[:-1]) < 1e100)]
+        if np.count_nonzero(above) < 2:
+            return 0
+        decimals = re.search(r"[.,]([0-9]{1,2}|[0-9]{4,})\D*$", cell)
+        rounding = 0.51 * 10.0 ** -(len(decimals[1]) if decimals else 0)
+        if read[1] == "%":
+            rounding /= 100
+        totals = [above.sum(), above.mean()][: 1 + mean]
+        return 1 if any(abs(total - values[-1]) <= rounding for total in totals) else -1
