@@ -108,8 +108,9 @@ def plain(model: str, **settings):
 
 
 FOREST = {"isolation forest": partial(IsolationForest, random_state=0)}
-# KNN is the faster peer only on few rows.
+# KNN's time grows with the square of the rows, so it races only once on many.
 WITH_KNN = shapes("detector", GaussianDetector, FOREST | {"KNN": Neighbours})
+KNN_CASES = ("200", "usual", "wide", "saved")
 CASES = {
     "quality-shared": partial(quality, "Nine from ADBench", anomaly_sets.shared_sets, 3),
     "quality-wider": partial(quality, "Twenty wider", anomaly_sets.wider_sets, 1),
@@ -119,7 +120,7 @@ CASES = {
     "speed-5k": partial(speed, 5000, 10),
     "speed-wide": partial(speed, 20_000, 200),
     **shapes("detector", GaussianDetector, FOREST),
-    **{name: case for name, case in WITH_KNN.items() if name.endswith(("200", "wide", "saved"))},
+    **{name: case for name, case in WITH_KNN.items() if name.endswith(KNN_CASES)},
     **shapes(
         "per-feature",
         plain("per-feature"),

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import steepest
 from benchmarks import recommend_shapes
-from benchmarks.harness import DATA, OURS, THREADS, duration, extra_memory, race, ratio_row
+from benchmarks.harness import DATA, OURS, THREADS, Timing, duration, extra_memory, race, ratio_row
 from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
 from steepest.recommend.events import Events
 from steepest.recommend.log import read_log
@@ -64,24 +64,35 @@ def peer_als(matrix, **settings):
 
 
 def rating_error(name: str):
-    """Surprise is timed once, without its loading: SVD++ takes long."""
+    """Surprise's time is without its loading. SVD++ takes long, so it is timed once, on one set."""
     import surprise
 
     train, test, *_ = split(ratings(name))
     scale = surprise.Reader(rating_scale=(train["rating"].min(), train["rating"].max()))
     loaded = surprise.Dataset.load_from_df(train.to_pandas(), scale).build_full_trainset()
-    ours = race({OURS: lambda: CollaborativeFilter().fit(train)})[OURS]
-    scores = evaluate(ours.result, test)
-    row = {"Data": name, OURS: f"{scores['model']['rmse']:.4f} in {duration(ours.seconds)}"}
-    for label, kind in {"SVD": surprise.SVD, "SVD++": surprise.SVDpp}.items():
+    fits = race(
+        {
+            OURS: lambda: CollaborativeFilter().fit(train),
+            "SVD": lambda: surprise.SVD(random_state=0).fit(loaded),
+        },
+        rounds=1,
+    )
+    if name == "movielens":
         start = time.perf_counter()
-        peer = kind(random_state=0).fit(loaded)
-        seconds = time.perf_counter() - start
-        errors = [peer.predict(user, item).est - truth for user, item, truth in test.rows()]
-        row[label] = f"{np.sqrt(np.mean(np.square(errors))):.4f} in {duration(seconds)}"
-    row["Ratio to SVD++"] = f"{seconds / ours.seconds:.3g}x"
-    row["nDCG@10"] = f"{scores['model']['ndcg']:.3f}"
-    yield row | {"Most popular": f"{scores['most popular']['ndcg']:.3f}"}
+        slow = surprise.SVDpp(random_state=0).fit(loaded)
+        fits["SVD++"] = Timing(0, time.perf_counter() - start, slow)
+    scores = evaluate(fits[OURS].result, test)
+
+    def rmse(model) -> float:
+        if isinstance(model, CollaborativeFilter):
+            return scores["model"]["rmse"]
+        errors = [model.predict(user, item).est - truth for user, item, truth in test.rows()]
+        return np.sqrt(np.mean(np.square(errors)))
+
+    yield ratio_row(name, fits, rmse) | {
+        label: f"{scores['model'][measure]:.3f}; {scores['most popular'][measure]:.3f}"
+        for measure, label in (("ndcg", "nDCG@10; popular"), ("ndcg_liked", "Liked; popular"))
+    }
 
 
 def implicit_lists(name: str):
@@ -263,6 +274,25 @@ def two_towers(kind: str):
     }
 
 
+def tower_sizes():
+    """Processor time, of all threads together. No peer trains two towers on a table."""
+
+    def cell(work, calls: int = 1) -> str:
+        start = time.process_time()
+        for _ in range(calls):
+            work()
+        return duration((time.process_time() - start) / calls)
+
+    for count in (200, 10_000, 100_000):
+        frame, model = recommend_shapes.events(count, with_ratings=True), TwoTower()
+        row = {"Events": f"{count:,}", "Fit, with compiling": cell(partial(model.fit, frame))}
+        row["Fit again"] = cell(partial(model.fit, frame))
+        model.recommend()
+        row["Predict all events"] = cell(partial(model.predict, frame["user"], frame["item"]), 5)
+        row["All lists"] = cell(model.recommend, 5)
+        yield row | {"One user": cell(partial(model.recommend, frame["user"][0]), 20)}
+
+
 SETS = ("movielens", "jester", "restaurants")
 CASES = {
     **{f"ratings-{name}": partial(rating_error, name) for name in SETS},
@@ -274,5 +304,6 @@ CASES = {
     "memory-lists": list_memory,
     **{f"million-{kind}": partial(one_user, kind) for kind in ("fitted", "clustered")},
     **{f"towers-{kind}": partial(two_towers, kind) for kind in ("unrated", "random")},
+    "towers-sizes": tower_sizes,
     **recommend_shapes.CASES,
 }

@@ -98,12 +98,15 @@ class ApproximateIndex:
 
     def __init__(self, cells: Cells, items: Side) -> None:
         self.cells = len(cells.centres)
-        padding = ((0, 0), (0, -len(cells.for_items) % 16))  # faiss has vector code for sixteens.
-        for_items, self.for_queries, centres = (
-            np.pad(one, padding) for one in (cells.for_items, cells.for_queries, cells.centres)
+        # faiss has vector code for sixteens. The last spare lane leads every query to one more
+        # cell, which holds the outermost items.
+        padding = ((0, 0), (0, 16 - len(cells.for_items) % 16))
+        for_items, self.for_queries = (
+            np.pad(one, padding) for one in (cells.for_items, cells.for_queries)
         )
-        self.outermost = np.flatnonzero(cells.labels < 0)
-        self.exact = ItemIndex(_mapped(items, self.outermost, for_items))
+        centres = np.pad(cells.centres, ((0, 1), padding[1]))
+        centres[-1, -1], self.for_queries[-1, -1] = 1e30, 1
+        labels = np.where(cells.labels < 0, self.cells, cells.labels.astype(np.int64))
         with _faiss_on_one_thread() as faiss:
             from faiss.contrib.ivf_tools import add_preassigned
 
@@ -111,22 +114,18 @@ class ApproximateIndex:
             self.centres.add(centres)
             halves, by_product = faiss.ScalarQuantizer.QT_fp16, faiss.METRIC_INNER_PRODUCT
             self.index = faiss.IndexIVFScalarQuantizer(
-                self.centres, centres.shape[1], self.cells, halves, by_product, False
+                self.centres, centres.shape[1], len(centres), halves, by_product, False
             )
             self.index.is_trained = True  # Halving floats takes no training.
-            for block in row_blocks(len(cells.labels), _BLOCK):
-                rows = block.start + np.flatnonzero(cells.labels[block] >= 0)
-                labels = cells.labels[rows].astype(np.int64)
-                add_preassigned(self.index, _mapped(items, rows, for_items), labels, rows)
+            for block in row_blocks(len(labels), _BLOCK):
+                rows = np.arange(block.start, block.stop)
+                add_preassigned(self.index, _mapped(items, block, for_items), labels[block], rows)
 
     def best(self, query: np.ndarray, k: int, cells: int) -> np.ndarray:
         """At most ``k`` items from the best ``cells`` cells, and the outermost, best first."""
         placed = query[None] @ self.for_queries[:-1] + self.for_queries[-1]
         with _faiss_on_one_thread() as faiss:
             settings = faiss.SearchParametersIVF()
-            settings.nprobe = cells
-            scores, found = self.index.search(placed, k, params=settings)
-        outer = self.exact.best(placed, k)
-        items = np.append(found, self.outermost[outer.items])
-        items = items[(-np.append(scores, outer.scores)).argsort(kind="stable")[:k]]
-        return items[items >= 0]
+            settings.nprobe = cells + 1
+            found = self.index.search(placed, k, params=settings)[1][0]
+        return found[found >= 0]
