@@ -36,9 +36,9 @@ def servers(rows=1500, seed=0):
     )
 
 
-def labelled(anomalies, names=(0, 1)):
+def labelled(anomalies, names=(0, 1), seed=0):
     odd = pl.int_range(pl.len()) < anomalies
-    return servers().with_columns(
+    return servers(seed=seed).with_columns(
         load=pl.col("load") + 7 * odd,
         fault=pl.when(odd).then(pl.lit(names[1])).otherwise(pl.lit(names[0])),
     )
@@ -185,6 +185,19 @@ def test_epsilon_is_chosen_and_scored_on_separate_rows(names):
     missed = rows.with_row_index(offset=1).filter(used_for="test", odd=True, flagged=0)["index"]
     assert sorted(facts["missed_rows"]) == missed.to_list()
     assert "too few to learn from" in " ".join(repr(result).split())
+
+
+def test_a_saved_detector_is_scored_on_new_labelled_rows(tmp_path):
+    names = ("ok", "broken")
+    folder = find_anomalies(labelled(30, names), "fault", ratios="load/traffic").save(tmp_path)
+    new = labelled(50, names, seed=1)
+    found, flagged = steepest.evaluate(folder, new), steepest.load(folder).predict(new) == -1
+    assert found.scores["f1"].value == pytest.approx(f1_score(new["fault"] == "broken", flagged))
+    assert f"caught {flagged[:50].sum()} of 50 anomalies" in repr(found) and not found.notes
+    assert steepest.evaluate(folder, new[50:]).to_dict()["false_alarms"] == flagged[50:].sum()
+    assert "too good" in repr(steepest.evaluate(folder, labelled(30, names)))
+    with pytest.raises(SteepestError, match="with --label"):
+        steepest.evaluate(find_anomalies(servers(50)).model, new)
 
 
 def test_few_anomalies_are_cross_validated_and_one_is_refused():

@@ -303,6 +303,7 @@ def test_the_task_of_a_numeric_target(values, task):
     ("change", "options", "message"),
     [
         ({}, {"target": "mas"}, "Did you mean 'mass'"),
+        ({}, {"target": people()["mass"]}, "not its values"),
         ({"mass": pl.lit("a")}, {}, "only one value"),
         ({"mass": pl.lit(None, pl.Float64)}, {}, "Every value .* is missing"),
         ({"mass": pl.when(pl.int_range(300) < 5).then("mass")}, {}, "only 5 rows"),
@@ -327,6 +328,34 @@ def test_the_task_of_a_numeric_target(values, task):
 def test_bad_input(change, options, message):
     with pytest.raises(SteepestError, match=message):
         train(people().with_columns(**change), **{"target": "mass"} | options)
+
+
+def test_names_may_differ_in_case_where_only_one_column_fits():
+    assert train(people(), "Mass", drop="SEX").model.schema.names == ["height"]
+    twins = people().with_columns(MASS=pl.col("height") ** 2)
+    with pytest.raises(SteepestError, match="no column 'Mass'"):
+        train(twins, "Mass")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Categorical([10, 20]),
+        pd.Categorical(["low", "high"], ["low", "high", "unused"]),
+        pd.array([True, False], "boolean"),
+        np.array(["01", "02"]),
+        np.array(["1", "2"]),
+        np.array(["no", "yes"]),
+        np.array(["TRUE", "FALSE"]),
+        np.array([0.5, 1.5]),
+    ],
+)
+def test_a_frames_labels_come_back_as_they_were(labels):
+    frame = pd.DataFrame({"x": np.arange(40) % 2 + np.arange(40) / 400})
+    frame["y"] = labels.take(np.arange(40) % 2)
+    model = train(frame, "y").model
+    assert model.predict(frame).tolist() == frame["y"].tolist()
+    assert steepest.evaluate(model, frame).scores["accuracy"].value == 1
 
 
 def test_a_dropped_column_may_be_unreadable():

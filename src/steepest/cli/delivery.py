@@ -7,14 +7,24 @@ from typing import Any
 
 from steepest.cli.shared import note, print_json, progress, say
 from steepest.core.errors import SteepestError
-from steepest.jobs.outputs import MODEL, REPORT, ROWS, OutputFolder, check_output_file, run_name
+from steepest.jobs.outputs import (
+    MODEL,
+    REPORT,
+    RESULT,
+    ROWS,
+    OutputFolder,
+    check_output_file,
+    run_name,
+)
 
 
 def run_job(
     job: str, source: Any, out: Path | None, force: bool, as_json: bool, work: Callable[..., Any]
 ) -> None:
     """Check ``out``, then save and show the ``Result`` of ``work(on_progress)``."""
-    folder = OutputFolder(out, run_name(source, job), force, inputs=[source])
+    folder = OutputFolder(
+        out, run_name(source, job), force, [*_files(job).values(), RESULT], [source]
+    )
     with progress("Starting") as on_progress:
         result = work(on_progress)
         on_progress(1.0, "Saving")
@@ -34,11 +44,13 @@ def show(result: Any, as_json: bool, folder: Path | None = None) -> None:
     result.report().print()
     if folder:
         say()
-        files = {"Model:": MODEL, "Report:": REPORT}
-        for label, name in (
-            {"Rows:": ROWS} | files if hasattr(result, "row_blocks") else files
-        ).items():
+        for label, name in _files(result.job).items():
             say(f"{label:<7} {folder / name}")
+
+
+def _files(job: str) -> dict[str, str]:
+    rows = {"Rows:": ROWS} if job in ("cluster", "pca", "detect") else {}
+    return rows | {"Model:": MODEL, "Report:": REPORT}
 
 
 class RowsOut:

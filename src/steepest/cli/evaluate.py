@@ -28,8 +28,8 @@ def command(
 ) -> None:
     """Score a saved model on new labelled rows, beside the trivial model.
 
-    Rows that the model was trained on give a score that is too good. For images, see: steepest
-    evaluate MODEL FOLDER --help.
+    It takes a model from train, or from detect with --label. Rows that the model was trained on
+    give a score that is too good. For images, see: steepest evaluate MODEL FOLDER --help.
 
     \b
     Example:

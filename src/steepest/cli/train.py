@@ -65,7 +65,7 @@ def command(
         option(
             "NAME",
             "rmse (default), mse, mae, mape, rmsle, r2; log_loss (default), brier, roc_auc, "
-            "average_precision, accuracy, balanced_accuracy, f1, precision, recall.",
+            "average_precision, accuracy, balanced_accuracy, f1, f1_weighted, precision, recall.",
         ),
     ] = None,
     budget: Annotated[

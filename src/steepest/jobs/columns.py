@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.tables import Schema
+from steepest.tables.words import fold_name
 
 Names: TypeAlias = str | Sequence[str] | None
 
@@ -86,6 +87,9 @@ def _parts(item: str) -> list[str]:
 def _matches(part: str, names: list[str]) -> list[str]:
     if part in names:
         return [part]
+    folded = fold_name(part)
+    if len(alike := [name for name in names if fold_name(name) == folded]) == 1:
+        return alike
     # Brackets are no pattern here, as they are common in names such as "mass [g]".
     return fnmatch.filter(names, part.replace("[", "[[]")) if "*" in part else []
 

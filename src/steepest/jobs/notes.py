@@ -21,7 +21,7 @@ _MOST_NOTES = 12
 
 
 def surprising(notes: Iterable[Note]) -> list[Note]:
-    return [note for note in notes if note.code not in _ROUTINE]
+    return [note for note in dict.fromkeys(notes) if note.code not in _ROUTINE]
 
 
 def note_items(notes: Iterable[Note], title: str = "Notes") -> list[Block]:

@@ -28,6 +28,10 @@ class TableModel:
         warn_of_surprises(table.notes)
         return table.features
 
+    def digest(self, frame: pl.DataFrame) -> int:
+        """One number for a whole table, in any order, by which the training rows are recognised."""
+        return int(frame[self.schema.names].hash_rows().to_numpy().sum() >> 12)
+
     def describe(self) -> dict[str, Any]:
         """Plain facts for ``steepest inspect``."""
         return {"columns": {column.name: column.kind for column in self.schema.columns}}

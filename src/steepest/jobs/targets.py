@@ -1,7 +1,7 @@
 """What a target column asks for: the task, the classes, and which class is "yes"."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -82,6 +82,23 @@ def read_target(
     classes = np.array(labels, dtype=object if values.dtype == pl.String else None)
     positive = _positive(column, labels, positive)
     return Target(name, "classification", classes, positive, _spellings(table, name))
+
+
+def with_own_labels(target: Target, data: Any) -> Target:
+    """Reading turns a frame's "1" into 1, and its category 1 into "1". Predictions must not."""
+    is_frame = hasattr(data, "shape") and hasattr(data, "columns")
+    if target.classes is None or not is_frame or target.name not in data.columns:
+        return target
+    own = list(data[target.name].unique()) if data[target.name].shape[1:] == () else []
+    own = [value for value in own if isinstance(value, str | int | np.integer)]
+    places = [_position(label, own) for label in target.classes.tolist()]
+    labels = [own[place] for place in places if place is not None]
+    are_text = {isinstance(label, str) for label in labels}
+    if len(labels) < len(places) or are_text != {target.classes.dtype != object}:
+        return target
+    return replace(
+        target, classes=np.array(labels, object if True in are_text else None), spellings=()
+    )
 
 
 def _is_small(values: pl.Series) -> bool:

@@ -197,7 +197,7 @@ def find_anomalies(
         missed = np.flatnonzero(labels.scored & labels.is_anomaly & ~flags)
         verdict = Verdict(
             labels,
-            *detect_labels.judged(labels, scores, flags),
+            *detect_labels.judged(labels, scores, flags, seed),
             missed[np.argsort(scores[missed], kind="stable")],
             detect_labels.classifier_trial(labels, points, scores, seed),
         )
@@ -206,6 +206,9 @@ def find_anomalies(
     added = fitted.columns_for(frame, points, scores)
     if labels:
         added = added.with_columns(used_for=labels.roles())
+        fitted.label = labels.target
+        fitted.labelled_schema = table.schema.select([*inputs.names, labels.column])
+        fitted.training_digest = None if source.stream else fitted.digest(table.frame)
     flagged, oddest = oddest_in_blocks(source.stream, fitted) if source.stream else oddest_of(added)
     return DetectResult(
         source=source, model=fitted, added=added, verdict=verdict, frame=frame, points=points,

@@ -1,6 +1,6 @@
 """With labelled anomalies: which rows fit the density, which choose ε, and which are scored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from steepest.diagnosis.metrics import get_metric
 from steepest.diagnosis.splits import plan_split
 from steepest.jobs.exploration import Source
 from steepest.jobs.results import Score
-from steepest.jobs.targets import read_target
+from steepest.jobs.targets import Target, read_target
 from steepest.report import count, listed
 
 _ENOUGH_TO_SPLIT = 20
@@ -26,8 +26,7 @@ class Labels:
     (validation) or 1 (test); or with few anomalies in four folds, each scored by the others' ε.
     """
 
-    column: str
-    anomaly: Any
+    target: Target  # Its positive class marks an anomaly.
     is_anomaly: np.ndarray
     fold: np.ndarray
     unit: np.ndarray  # shared by repeated rows
@@ -66,13 +65,21 @@ class Labels:
         )
         is_anomaly = np.zeros(len(values), bool)
         is_anomaly[known] = truth
-        labels = cls(column, np.asarray(target.classes).tolist()[anomaly], is_anomaly, fold, unit)
+        labels = cls(replace(target, positive=anomaly), is_anomaly, fold, unit)
         if len(set(fold[is_anomaly])) < 2 or not (~is_anomaly[labels.scored]).any():
             raise SteepestError(
                 "There are too few distinct rows to choose ε on some and score it on others. "
                 f"Use --drop {column} in place of --label."
             )
         return labels
+
+    @property
+    def column(self) -> str:
+        return self.target.name
+
+    @property
+    def anomaly(self) -> Any:
+        return np.asarray(self.target.classes).tolist()[self.target.positive]
 
     @property
     def cross_validated(self) -> bool:
@@ -104,28 +111,33 @@ class Labels:
 
 
 def judged(
-    labels: Labels, densities: np.ndarray, flags: np.ndarray
+    labels: Labels, densities: np.ndarray, flags: np.ndarray, seed: int
 ) -> tuple[dict[str, Score], dict[str, Any]]:
-    """Scores and counts on the rows that took no part in choosing their own ε.
-
-    The trivial detector flags every row.
-    """
+    """Scores and counts on the rows that took no part in choosing their own ε."""
     rows = labels.scored
-    truth, flagged, units = labels.is_anomaly[rows], flags[rows], labels.unit[rows]
-    y, scores = truth.astype(int), {}
-    for name in ("f1", "precision", "recall", "roc_auc"):
-        answers = _ranks(densities[rows]) if name == "roc_auc" else _two_columns(flagged)
-        trivial = _metric(name).score(y, _two_columns(np.ones(len(y))))
-        scores[name] = Score(*_metric(name).interval(y, answers, None, units), trivial)
+    truth, flagged = labels.is_anomaly[rows], flags[rows]
+    scores, counts = flag_scores(truth, flagged, densities[rows], labels.unit[rows], seed)
     # No anomaly is spent on training, so they are commoner here than in the file.
     share = labels.is_anomaly[labels.fold != _UNLABELLED].mean()
     caught, false_alarms = share * flagged[truth].mean(), (1 - share) * flagged[~truth].mean()
+    return scores, counts | {"precision_at_file_share": caught and caught / (caught + false_alarms)}
+
+
+def flag_scores(
+    truth: np.ndarray, flagged: np.ndarray, densities: np.ndarray, units: Any, seed: int
+) -> tuple[dict[str, Score], dict[str, Any]]:
+    """Scores, beside those of flagging every row, and the counts behind them."""
+    y, scores = truth.astype(int), {}
+    for name in ("f1", "precision", "recall", "roc_auc"):
+        answers = _ranks(densities) if name == "roc_auc" else _two_columns(flagged)
+        trivial = _metric(name).score(y, _two_columns(np.ones(len(y))))
+        value, low, high = _metric(name).interval(y, answers, None, units, seed=seed)
+        scores[name] = Score(value, low, high, trivial)
     return scores, {
-        "rows": int(rows.sum()),
+        "rows": len(y),
         "anomalies": int(truth.sum()),
         "caught": int((truth & flagged).sum()),
         "false_alarms": int((~truth & flagged).sum()),
-        "precision_at_file_share": caught and caught / (caught + false_alarms),
     }
 
 

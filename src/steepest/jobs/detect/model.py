@@ -10,6 +10,7 @@ from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
 from steepest.jobs.space import Space, numbers_in
 from steepest.jobs.table_model import TableModel, free_name
+from steepest.jobs.targets import Target
 from steepest.report import listed, percent
 from steepest.report.words import column_value
 from steepest.tables import Column, Schema
@@ -103,6 +104,9 @@ class DetectModel(TableModel):
     space: Space
     detector: GaussianDetector
     usual: dict[str, Usual]
+    label: Target | None = None  # These three are for ``evaluate``.
+    labelled_schema: Schema | None = None
+    training_digest: int | None = None
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
         frame = with_ratios(frame, self.schema, self.ratios)
@@ -115,7 +119,10 @@ class DetectModel(TableModel):
 
     def score_samples(self, rows: Any) -> np.ndarray:
         """Each row's log density: higher is more normal."""
-        frame = with_ratios(self.read(rows), self.schema, self.ratios)
+        return self.densities(self.read(rows))
+
+    def densities(self, frame: pl.DataFrame) -> np.ndarray:
+        frame = with_ratios(frame, self.schema, self.ratios)
         return self.detector.score_samples(self.space.points(frame))
 
     def columns_for(

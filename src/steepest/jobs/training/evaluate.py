@@ -1,7 +1,7 @@
 """``evaluate``: score a saved model on new labelled rows."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_number
@@ -28,6 +28,9 @@ from steepest.jobs.training.scoring import (
 from steepest.report import Block, Report, listed
 from steepest.tables import Note, ReadOptions
 from steepest.tables.forks import needs_engine
+
+if TYPE_CHECKING:
+    from steepest.jobs.detect.evaluation import DetectorEvaluation
 
 
 @dataclass(eq=False, repr=False)
@@ -71,24 +74,41 @@ def evaluate(
     metric: str | None = None,
     seed: int = 0,
     options: ReadOptions | None = None,
-) -> Evaluation:
-    """Score a model from ``train``, or its path, on ``data``: a path or a frame with the target.
+) -> "Evaluation | DetectorEvaluation":
+    """Score a saved model on new labelled rows, beside the trivial model.
 
-    The trivial model and the threshold are those of training. The weight, group and time columns
-    of training are used if ``data`` has them. ``seed`` is for the intervals.
+    Parameters
+    ----------
+    model
+        A model from ``train``, or from ``detect`` with a label; or the path of a saved one.
+    data
+        A path or a frame that has the target. The weight, group and time columns of training are
+        used if it has them. The threshold and the trivial model are those of training.
+    metric
+        For a model from ``train``, the score to put first.
+    seed, options
+        The seed of the intervals, and overrides for reading the table.
     """
     check_number("--seed", seed, 0, 2**31 - 1, whole=True)
     model = table_model(model)
-    if not isinstance(model, SupervisedModel):
+    if getattr(model, "labelled_schema", None) is None:
         raise SteepestError(
             f"This model is from {model.job}, and has no target to score. Apply it with "
-            "steepest predict, or give a model from train."
+            "steepest predict, or give a model from train, or from detect with --label."
         )
-    table = read_labelled(data, model.labelled_schema, model.schema.names, model.targets, options)
+    is_supervised = isinstance(model, SupervisedModel)
+    if metric and not is_supervised:
+        raise SteepestError("--metric does not apply to a model from detect. Leave it out.")
+    targets = model.targets if is_supervised else [model.label.name]
+    table = read_labelled(data, model.labelled_schema, model.schema.names, targets, options)
     tests, notes = [], list[Note]()
     if model.training_digest == model.digest(table.frame):
         message = "These are the rows that the model learnt from, so the scores are too good."
         notes.append(Note("test-overlap", (), f"{message} Score it on new rows."))
+    if not is_supervised:
+        from steepest.jobs.detect.evaluation import DetectorEvaluation
+
+        return DetectorEvaluation.of(model, model.label, table, notes, seed)
     for predictor in model.predictors:
         rows = labelled_rows(table, predictor.target, model.weight, notes)
         task = predictor.target.task

@@ -10,7 +10,7 @@ from steepest.diagnosis.metrics import find_metric
 from steepest.jobs.columns import Mentioned, Names, assign_roles
 from steepest.jobs.results import path_of
 from steepest.jobs.running import OnProgress, table_job, unreported
-from steepest.jobs.targets import TASKS
+from steepest.jobs.targets import TASKS, with_own_labels
 from steepest.jobs.training.diagnosis import findings_in
 from steepest.jobs.training.large import CURVES, LargeTable
 from steepest.jobs.training.model import SupervisedModel
@@ -96,6 +96,11 @@ def train(
     check_number("--budget", budget, 0, above=True, optional=True)
     check_number("--baseline", baseline, optional=True)
     check_number("--seed", seed, 0, 2**31 - 1, whole=True)
+    if getattr(target, "shape", (-1,))[:1] == getattr(data, "shape", (-2,))[:1]:
+        raise SteepestError(
+            "target is the name of a column, not its values. Put them in the table first, as in "
+            "train(X.assign(y=y), 'y')."
+        )
     rule = Rule.from_options(threshold, min_precision, min_recall, cost)
     settings = Settings(
         task, positive, metric and find_metric(metric).name, rule, model, dict(params or {}),
@@ -132,6 +137,7 @@ def train(
     problems = [pose(table, test_table, name, roles, settings) for name in roles.targets]
     results = _solve_all(problems, settings, budget, on_progress)
     for result in results:
+        result.predictor.target = with_own_labels(result.predictor.target, data)
         if result.diagnosis:
             result.diagnosis.findings += findings_in([*result.notes, *notes])
 

@@ -156,10 +156,6 @@ class SupervisedModel(TableModel):
                     add(column.name, column.to_numpy())
         return pl.DataFrame(columns)
 
-    def digest(self, frame: pl.DataFrame) -> int:
-        """One number for a whole table, in any order, by which the training rows are recognised."""
-        return int(frame[self.schema.names].hash_rows().to_numpy().sum() >> 12)
-
     def describe(self) -> dict[str, Any]:
         each = [predictor.describe() for predictor in self.predictors]
         return (each[0] if len(each) == 1 else {"targets": each}) | super().describe()
