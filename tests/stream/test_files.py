@@ -50,7 +50,9 @@ def test_a_folder_and_a_glob_are_one_table(frame, tmp_path, suffix):
     assert "Passed over 'README.md'" in load_table(tmp_path).notes[0].message
 
 
-@pytest.mark.parametrize("kind", ["parquet", "plain", "excel", "headless", "stray quotes"])
+@pytest.mark.parametrize(
+    "kind", ["parquet", "plain", "excel", "headless", "stray quotes", "colons", "spaces"]
+)
 def test_one_file_in_blocks_equals_it_whole(frame, tmp_path, kind):
     path = tmp_path / ("table.parquet" if kind == "parquet" else "table.csv")
     write_table(frame, path)
@@ -61,7 +63,11 @@ def test_one_file_in_blocks_equals_it_whole(frame, tmp_path, kind):
         frame.write_csv(path, include_header=False)
     elif kind == "stray quotes":
         path.write_text(frame.write_csv().replace("Oslo", '5" pipe'), encoding="utf-8")
+    elif kind in ("colons", "spaces"):
+        text = frame.with_columns(pl.col("town").str.head(1)).write_csv()
+        path.write_text(text.replace(",", "::" if kind == "colons" else "  "), encoding="utf-8")
     whole = read_table(path)
+    assert whole.width == 3
     assert whole.height == ROWS
     assert_frame_equal(streamed(path), whole)
 

@@ -20,7 +20,6 @@ from steepest.tables.remarks import FOOTNOTE
 from steepest.tables.schema import Note, Schema
 from steepest.tables.separators import (
     find_delimiter,
-    in_standard_marks,
     spaces_as_tabs,
     without_decoration,
 )
@@ -83,8 +82,6 @@ def read_delimited(
     data, comments = (data, 0) if options.header else without_decoration(data)
     wanted = HEAD_ROWS + comments + int(options.header or 0)
     lines = _first_lines(data, wanted)
-    if (standard := in_standard_marks(data, lines, options.delimiter)) is not data:
-        data, lines = standard, _first_lines(standard, wanted)
     hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])
     mark = delimiter = options.delimiter or (
         hint[1] if hint and hint[1].isascii() else find_delimiter(lines)

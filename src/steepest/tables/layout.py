@@ -174,33 +174,32 @@ def _layout(head: _Head, header: int | None, options: ReadOptions) -> Layout:
         message = "No row of column names was found (--header-row names one; --names gives names)."
         layout.notes += [Note("no-header", (), message)] if options.names is None else []
     else:
-        top, layout.first_row = header, header + 1
-        names = head.whole_row(header)
-        if header - 1 in head.filled and (
-            joined := _joined(head.whole_row(header - 1), names, names)
-        ):
-            top, names = header - 1, joined
-        while (
-            not options.keep_rows
-            and layout.first_row < header + 4
-            and _is_units(head, layout.first_row)
-        ):
-            below = head.whole_row(layout.first_row)
-            layout.first_row += 1
-            if joined := _joined(names, below, names):
-                names = joined
-            else:
-                message = f"Skipped a row of units: {quoted(filter(None, below))} (--keep-rows)."
-                layout.notes.append(Note("units-row", (), message))
-        named = max((at + 1 for at, name in enumerate(names) if name), default=0)
-        layout.header = names[: max(named, len(head.cells[header]))]
-        if names != head.whole_row(header):
-            message = "The names are joined from several rows (--header-row names one)."
-            layout.notes.append(Note("joined-names", (), message))
+        top = _read_names(head, header, layout, options.keep_rows)
     if titles := [next(filter(None, head.row(at)), "") for at in head.filled if at < top]:
         message = f"Skipped what stands above row {top + 1}: {quoted(titles, 2)} (--header-row)."
         layout.notes.insert(0, Note("title-rows", (), message))
     return layout
+
+
+def _read_names(head: _Head, header: int, layout: Layout, keep_rows: bool) -> int:
+    """Fill in the layout from the header and its neighbours, and return the first of these rows."""
+    top, names = header, head.whole_row(header)
+    if header - 1 in head.filled and (joined := _joined(head.whole_row(header - 1), names, names)):
+        top, names = header - 1, joined
+    row = header + 1
+    while not keep_rows and row < header + 4 and _is_units(head, row):
+        below, row = head.whole_row(row), row + 1
+        if joined := _joined(names, below, names):
+            names = joined
+        else:
+            message = f"Skipped a row of units: {quoted(filter(None, below))} (--keep-rows)."
+            layout.notes.append(Note("units-row", (), message))
+    if names != head.whole_row(header):
+        message = "The names are joined from several rows (--header-row names one)."
+        layout.notes.append(Note("joined-names", (), message))
+    named = max((at + 1 for at, name in enumerate(names) if name), default=0)
+    layout.header, layout.first_row = names[: max(named, len(head.cells[header]))], row
+    return top
 
 
 def _joined(upper: list[str], lower: list[str], own: list[str]) -> list[str] | None:

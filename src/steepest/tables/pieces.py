@@ -14,11 +14,14 @@ from steepest.core.errors import SteepestError
 from steepest.tables.delimited import decoded, read_delimited, to_utf8
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Schema
+from steepest.tables.separators import in_standard_marks
 from steepest.tables.sources import RawTable, is_parquet, read_file, renamed, tabled
 
 _HEAD_BYTES = 2**20
 _PACKING = 10  # About how much a packed file or a workbook grows when it is read.
-_NOT_PLAIN = re.compile(rb"\x1f\x8b|BZh9|\xfd7zXZ|PK\x03\x04|\xd0\xcf|\s*(\[\s*)?\{\s*\"|.?.?.?\0")
+_NOT_PLAIN = re.compile(
+    rb"\x1f\x8b|BZh9|\xfd7zXZ|PK\x03\x04|\xd0\xcf|ARROW1|\s*+(\[\s*+)?\{\s*\"|\s*+\[\s*\[|.?.?.?\0"
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class TextPiece(Piece):
             file.seek(self.start)
             data, notes = to_utf8(file.read(self.stop - self.start), self.encoding)
             ends = not file.read(1)
+        data = in_standard_marks(data, options.delimiter)
         options = replace(options, delimiter=self.delimiter)
         if self.start:
             data, options = self.header + data, replace(options, header=1)
@@ -137,8 +141,10 @@ def cut(
     if count == 1 or (head := _head(path)) is None:
         return [Piece(path)]
     encoding = options.encoding if head.isascii() else decoded(head, options.encoding)[1]
-    head, _ = to_utf8(head, encoding)
+    head = in_standard_marks(to_utf8(head, encoding)[0], options.delimiter)
     first = tabled(*read_delimited(head, options, schema, True), options, schema, optional)
+    if first.cells.width == 1 and re.search("[,;\t]", first.cells.columns[0]):
+        return [Piece(path)]  # Its cells may be whole lines, which only ``read_file`` parts.
     delimiter = first.delimiter or ","
     names = ('"' + name.replace('"', '""') + '"' for name in first.header or first.cells.columns)
     header = (delimiter * (1 + (delimiter == " "))).join(names) + "\n"

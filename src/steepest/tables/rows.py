@@ -76,7 +76,7 @@ def _gap(value: Any) -> Any:
 def _float(value: Any, column: Column) -> float | None:
     if type(value) is float and value - value == 0:
         return value
-    if isinstance(value, int | float | np.integer | np.floating) and abs(value) <= 2**53:
+    if isinstance(value, int | float | np.integer | np.floating) and -(2**53) <= value <= 2**53:
         return float(value)
     return _gap(value)
 

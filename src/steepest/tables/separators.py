@@ -1,6 +1,7 @@
 """What parts a text table's cells: a mark, or spaces that line its columns up."""
 
 import io
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -21,7 +22,7 @@ _WIDELY_SPACED = re.compile(r"\S+(?: \S+)*")
 _RULE = re.compile(
     rb"(?m)^(?=.*(?:---|===).*[-=]{3})[-=+|:,; \t]+\r?$|^[| :]+-+(?:[| :]+-+)+[| :]*\r?$"
 )
-_BACKSLASHED = re.compile(r'(?:^|[,;\t|])"[^"]*\\"[^"\\\r\n,;\t|][^"]*\\"')
+_BACKSLASHED = re.compile(rb'[\n,;\t|]"[^"\n]*+(?<=\\)"[^"\r\n,;\t|][^"\n]*+(?<=\\)"')
 _RESAVED = re.compile(r"[^;,]*+,[^;]*+;++\s*")  # With commas, by a program that wanted semicolons.
 _COMMENTS = re.compile(rb"(?:#+(?:[ \t\r].*)?\n)+(?=#)")
 
@@ -43,16 +44,20 @@ def without_decoration(data: bytes) -> tuple[bytes, int]:
     return data, comments
 
 
-def in_standard_marks(data: bytes, lines: list[str], delimiter: str | None) -> bytes:
+def in_standard_marks(data: bytes, delimiter: str | None) -> bytes:
     """The text with doubled quotes for Spark's \\", and tabs for delimiters of several bytes."""
-    if any(_BACKSLASHED.search(line) for line in lines if "\\" in line):
-        return data.replace(b'\\"', b'""')
-    if not delimiter and _RESAVED.fullmatch(lines[0]):
+    first = data.find(b'\\"') if b"\\" in data else -1
+    if first >= 0 and _BACKSLASHED.search(data, max(first - 10_000, 0), first + 100_000):
+        data = data.replace(b'\\"', b'""')
+    lines = [line.decode() for line in itertools.islice(io.BytesIO(data), 20) if line.strip()]
+    if delimiter or len(lines) < 2:
+        return data
+    if all(map(_RESAVED.fullmatch, lines)):
         return re.sub(rb"(?m);++(\r?)$", rb"\1", data)
-    for mark in () if delimiter else ("::", "，"):
+    for mark in ("::", "，"):
         count = lines[0].count(mark)
-        may_part = count and len(lines) > 1 and not re.search("[,;\t]", lines[0])
-        if may_part and all(line.count(mark) == count for line in lines if line.strip()):
+        may_part = count and not re.search("[,;\t]", lines[0])
+        if may_part and all(line.count(mark) == count for line in lines):
             return data.replace(mark.encode(), b"\t")
     return data
 

@@ -30,6 +30,7 @@ from steepest.tables.options import ReadOptions
 from steepest.tables.records import from_pandas, from_records, from_values, read_json
 from steepest.tables.remarks import trim
 from steepest.tables.schema import Note, Schema
+from steepest.tables.separators import in_standard_marks
 from steepest.tables.short_lines import check_short_lines
 from steepest.tables.words import column_names, quoted
 from steepest.tables.workbooks import read_workbook
@@ -204,6 +205,7 @@ def read_file(
         return tabled(*split_sheet(cells, options, schema), None, options, schema, optional)
     if b"@" in data[:20_000] and re.search(rb"(?im)^@relation\s", data[:20_000]):
         raise SteepestError("it is an ARFF file. Export the table as CSV, xlsx or Parquet.")
+    data = in_standard_marks(data, options.delimiter)
     table = tabled(*read_delimited(data, options, schema, echo), options, schema, optional)
     if lines := _lines_in_cells(table, options):
         table = tabled(*read_delimited(lines, options, schema, echo), options, schema, optional)
