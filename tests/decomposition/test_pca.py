@@ -66,6 +66,12 @@ def test_a_share_keeps_the_fewest_axes_that_reach_it():
     assert shares[:-1].sum() <= 0.95 < shares.sum()
 
 
+def test_many_float32_columns_far_from_the_origin():
+    X = (fading(10_000, 110) + 10_000).astype(np.float32)
+    ours, truth = PCA(3).fit(X), PCA(3).fit(X.astype(np.float64))
+    np.testing.assert_allclose(ours.explained_variance_, truth.explained_variance_, rtol=1e-6)
+
+
 @pytest.mark.parametrize("last_scale", [1, 1e-4])
 def test_many_float32_rows_far_from_the_origin(last_scale):
     steps = np.random.default_rng(0).integers(0, 2, (500_000, 3)) @ np.triu(np.ones((3, 3)))

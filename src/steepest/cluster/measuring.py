@@ -6,7 +6,7 @@ import numpy as np
 
 from steepest.cluster.assignment import grouped_centres, label_rows
 from steepest.cluster.screening import exact_distance, frame_around
-from steepest.core.blas import AS_IS, TRANSPOSED, blas
+from steepest.core.blas import AS_IS, blas
 from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
 from steepest.core.moments import even_blocks
@@ -28,8 +28,8 @@ def all_distances(X: np.ndarray, points: np.ndarray, n_jobs: int | None) -> np.n
     """(rows, k), in the type of X."""
     (k, features), origin = points.shape, points.mean(axis=0)
     # With a row as (x, 1, |x|²), its product with this is |x|² - 2x·c + |c|².
-    sides, shifted = np.ones((k, features + 2)), points - origin
-    sides[:, :-2], sides[:, -2] = -2 * shifted, np.einsum("ij,ij->i", shifted, shifted)
+    sides, shifted = np.ones((features + 2, k)), points - origin
+    sides[:-2], sides[-2] = -2 * shifted.T, np.einsum("ij,ij->i", shifted, shifted)
     distances = np.empty((len(X), k), X.dtype)
     size = min(len(X), max(4096 // (features + k), min(4 * k, 256), 16))
 
@@ -69,13 +69,13 @@ def _distances(
     squares: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    k, width = sides.shape
+    width, k = sides.shape
     for first in range(0, len(rows), len(tile)):
         count = min(len(tile), len(rows) - first)
         some, some_out = rows[first:], out[first * k :]
         for i in range(count):
             tile[i, width - 2], tile[i, width - 1] = 1.0, _shift_row(some, i, origin, tile)
-        product = (TRANSPOSED, AS_IS, k, count, width, 1.0, sides, width, tile, width, 0.0)
+        product = (AS_IS, AS_IS, k, count, width, 1.0, sides, k, tile, width, 0.0)
         blas("dgemm", (*product, squares, k))
         for i in range(count):
             for j in range(k):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.kernels import kernel
-from steepest.core.threads import row_blocks
+from steepest.core.moments import even_blocks
 from steepest.core.validation import read_only
 from steepest.core.vectors import WIDE_LANES, aligned_zeros, filled_wide, load, multiply_add, store
 
@@ -57,8 +57,8 @@ class Part:
 
 def split(X: np.ndarray, weights: np.ndarray | None, frame: Frame, k: int) -> list[Part]:
     """Enough parts to share between threads, yet each large beside its sums, (k, features)."""
-    rows = max(min(-(-len(X) // 16), 2**17), 12 * k, 2**19 // (X.shape[1] + 16))
-    blocks = row_blocks(len(X), rows)
+    rows = max(min(-(-len(X) // 16), 2**17), 12 * k, 2**20 // (X.shape[1] + 16))
+    blocks = even_blocks(len(X), rows)
     return [Part(X[block], None if weights is None else weights[block], frame) for block in blocks]
 
 

@@ -26,7 +26,7 @@ def project(
     cells, (rows, columns) = Cells.of(X), X.shape
     given = (
         read_only(np.ascontiguousarray(origin, np.float64)),
-        read_only(np.array(matrix, order="C")),
+        read_only(np.array(matrix.T, order="C")),
     )
     if origin.shape != (columns,) or matrix.shape[1:] != (columns,):
         raise SteepestError(f"The model's arrays do not fit its {columns} features.")
@@ -63,14 +63,14 @@ def _project(
     tile: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    outputs, n = matrix.shape
+    n, outputs = matrix.shape
     size, one, zero = len(tile) // n, tile.dtype.type(1), tile.dtype.type(0)
     for first in range(start, stop, size):
         rows = stop - first if stop - first < size else size
         shift_tile(values, stride, by_rows, origin, first, rows, tile)
-        # BLAS counts by columns, so to it these are out' = matrix tile'.
+        # BLAS counts by columns, so to it these are out' = matrix' tile'.
         layout, step = (AS_IS, n) if by_rows else (TRANSPOSED, rows)
-        product = (TRANSPOSED, layout, outputs, rows, n, one, matrix, n, tile, step, zero)
+        product = (AS_IS, layout, outputs, rows, n, one, matrix, outputs, tile, step, zero)
         if tile.itemsize == 4:
             blas("sgemm", (*product, out[first:], outputs))
         elif outputs == 1:

@@ -47,8 +47,8 @@ def from_moments(sums: Moments, count: int, standardise: bool) -> Axes:
 
 def by_covariance(X: np.ndarray, count: int, standardise: bool, n_jobs: int | None) -> Axes:
     """For more rows than features."""
-    if X.dtype == np.float32 and X.size > 2**20:
-        # float32 products take half the time, and leave an error near 1e-7 of the first axis.
+    if X.dtype == np.float32 and X.size > 2**20 and X.shape[1] > 100:
+        # Wide float32 products take half the time, with an error near 1e-7 of the first axis.
         with np.errstate(all="ignore"):
             sums = _float32_moments(X, n_jobs)
         variances = sums.scatter.diagonal() / len(X)
@@ -60,8 +60,7 @@ def by_covariance(X: np.ndarray, count: int, standardise: bool, n_jobs: int | No
 
 
 def _float32_moments(X: np.ndarray, n_jobs: int | None) -> Moments:
-    features = X.shape[1]
-    tile_rows = 4096 if features > 128 else 1024
+    features, tile_rows = X.shape[1], 4096
     origin = X[:: -(-len(X) // 256)].mean(axis=0, dtype=np.float64).astype(np.float32)
 
     def of_block(block: slice) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dpotrf
 
 from steepest.core.moments import Moments, add_products, new_tile
 from steepest.core.threads import row_blocks, sum_blocks
@@ -226,6 +227,6 @@ def _solver(hessian: np.ndarray, penalty: float | np.ndarray) -> Solve:
             matrix = hessian.copy()
             matrix.reshape(-1)[:: len(matrix) + 1] = diagonal * (1 + nudge)
             factor, failed = dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
-            if not failed:
-                return lambda vector: dpotrs(factor, vector, lower=True)[0]
+            if not failed:  # For one vector, this takes half the time of dpotrs.
+                return lambda v: dtrsv(factor, dtrsv(factor, v, lower=True), lower=True, trans=1)
     return lambda vector: vector / diagonal
