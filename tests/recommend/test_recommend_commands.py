@@ -7,6 +7,7 @@ import steepest
 from steepest import SteepestError
 from steepest.cli.main import main
 from steepest.jobs.recommend.reading import Columns, read_events
+from steepest.recommend import TwoStage
 from steepest.tables import ReadOptions
 
 
@@ -76,6 +77,11 @@ def test_history_and_retrieval(films, run, tmp_path):
     printed = run("user", films, "--history", tmp_path / "new.csv", "--candidates", 30, "--json")
     rows = pl.DataFrame(json.loads(printed)["recommendations"])
     assert (rows["item"] % 3 == 2).sum() >= 8
+    stages = TwoStage(steepest.load(films), 10, sources="popular")
+    steepest.save(stages, tmp_path / "stages.steepest")
+    rows = json.loads(run("user", tmp_path / "stages.steepest", 3, "--json"))["recommendations"]
+    assert [row["item"] for row in rows] == stages.recommend(3)["item"].to_list()
+    assert "has been rated" in run("user", films, 3, "--unrated", 1, status=2)
 
 
 def test_items_are_found_by_name(films, run):
@@ -159,6 +165,21 @@ def test_a_matrix_is_read_as_its_ratings(tmp_path, text):
     (tmp_path / "f.csv").write_text(text)
     file = read_events(tmp_path / "f.csv", Columns())
     assert (file.feedback, {*file.frame.rows()}) == ("ratings", MATRIX)
+
+
+@pytest.mark.parametrize(
+    ("text", "feedback", "first"),
+    [
+        ("respondent,a,b,c\n1,5,,1\n2,,2,\n3,3,4,4\n", "ratings", (1, "a", 5)),
+        ("Name,1917,2012,300\nAnn,5,,1\nBob,,2,\nCy,3,4,4\n", "ratings", ("Ann", "1917", 5)),
+        ("user,a,b,c\nA,yes,no,\nB,,yes,yes\nC,no,,no\n", "binary", ("A", "a", 1)),
+        ("user,a,b,c\nA,x,x,\nB,,x,x\nC,x,,x\n", "implicit", ("A", "a", 1)),
+    ],
+)
+def test_other_matrices(tmp_path, text, feedback, first):
+    (tmp_path / "f.csv").write_text(text)
+    file = read_events(tmp_path / "f.csv", Columns())
+    assert (file.feedback, file.frame.height, file.frame.row(0)) == (feedback, 6, first)
 
 
 def test_a_matrix_can_be_turned_and_its_zeros_kept():

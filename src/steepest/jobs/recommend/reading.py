@@ -9,7 +9,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.jobs.recommend.names import AMOUNTS, id_column, is_unnamed, recognise
-from steepest.jobs.recommend.wide import Matrix, filler_of, find_matrix
+from steepest.jobs.recommend.wide import Matrix, filler_of, find_matrix, hides_its_header
 from steepest.recommend.features import FeatureTable
 from steepest.recommend.ids import Ids, id_series
 from steepest.recommend.log import checked_values
@@ -127,6 +127,8 @@ def read_events(
     """
     options, source = options or ReadOptions(), _with_index(source)
     table = load_table(source, options=options, use=(), echo=False)
+    if options.header is None and not hasattr(source, "columns") and hides_its_header(table):
+        return read_events(source, given, feedback, replace(options, header=1), wide)
     if wide or not (given.rating or given.time or (given.user and given.item)):
         side = wide or ("items" if given.item else "users" if given.user else None)
         if matrix := find_matrix(table, side, given.user or given.item, is_certain=bool(wide)):

@@ -11,10 +11,11 @@ from steepest.core.errors import SteepestError
 from steepest.jobs.recommend.names import id_column, is_unnamed, recognise
 from steepest.recommend.ids import Ids, id_series
 from steepest.tables import Note, Table
-from steepest.tables.words import fold_name, quoted
+from steepest.tables.words import LOOSE_TRUTH, fold_name, quoted
 
 _SUMMARIES = {"total", "sum", "average", "avg", "mean", "count", "合计", "总计", "平均", "平均分"}
 _NINES = (9, 99, 999)
+_TICKS = {"x", "X", "✓", "✔", "√"}
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Matrix:
         by_name = {one.name: one for one in cells}
         texts = pl.concat([by_name[name].cast(pl.String) for name in self.columns]).rechunk()
         filled = np.flatnonzero(texts.is_not_null().to_numpy())
+        if {*texts.gather(filled[:1000])} <= _TICKS:  # Among numbers, an x may mean "not seen".
+            texts = texts.replace(list(_TICKS), "1")
         column, row = np.divmod(filled, cells.height)
         stack = pl.DataFrame({"row": row, "column": column, "rating": texts.gather(filled)})
         return stack.filter(np.isin(row, self.rows))
@@ -70,7 +73,9 @@ def find_matrix(
     ):
         return None
     if not columns:
-        raise SteepestError("No column holds ratings. With --wide, they must be numbers or yes/no.")
+        raise SteepestError(
+            "No column holds ratings. With --wide, they must be numbers, yes/no or ticks."
+        )
     noun = side[:-1] if side else "item" if label and recognise("item", [label]) else "user"
     rows, ids = np.arange(table.frame.height), np.arange(1, table.frame.height + 1)
     row_ids = pl.Series(noun, ids)
@@ -88,6 +93,14 @@ def find_matrix(
     return Matrix(noun, label, row_ids, rows, columns, [Note("wide-matrix", (), message)])
 
 
+def hides_its_header(table: Table) -> bool:
+    """Items that are called by numbers make a header look like a row, but for its first cell."""
+    corner = table.cells[0, 0] if all(map(is_unnamed, table.schema.names)) else None
+    return isinstance(corner, str) and any(
+        recognise(role, [corner]) for role in ("user", "item", "title")
+    )
+
+
 def _label(table: Table) -> str | None:
     """One of the first columns: with a usual name, or of text, or of numbers that all differ."""
     first = [one for one in table.frame[:, :3] if not one.dtype.is_temporal()]
@@ -99,22 +112,32 @@ def _label(table: Table) -> str | None:
         is_plain = fold_name(one.name) in ("id", "no", "#", "编号") or is_unnamed(one.name)
         if one.dtype.is_integer() and one.n_unique() == one.count() == len(one):
             is_corner = is_plain and not is_unnamed(first[-1].name)
-            return one.name if is_corner or len(one) > 20 else None
+            is_run = len(one) > 2 and bool((one.diff() == 1).all())
+            return one.name if is_corner or is_run or len(one) > 20 else None
     return None
 
 
 def _holds_ratings(values: pl.Series) -> bool:
     """Text counts if most of it is numbers, so that a stray word is named and not passed over."""
     if values.dtype == pl.String and values.count():
-        return 2 * values.str.contains(r"^[-+]?[\d.,]+$").sum() >= values.count()
+        return (
+            _are_answers(values)
+            or 2 * values.str.contains(r"^[-+]?[\d.,]+$").sum() >= values.count()
+        )
     return not values.dtype.is_temporal()
+
+
+def _are_answers(values: pl.Series) -> bool:
+    words = values.drop_nulls().unique() if values.dtype == pl.String else ["?"]
+    return all(word in _TICKS or word.casefold() in LOOSE_TRUTH for word in words)
 
 
 def _numbers(columns: list[pl.Series], rows: int) -> np.ndarray:
     """(columns, rows), with NaN for what is not a rating."""
     numbers = np.empty((len(columns), rows), np.float32)
     for line, column in zip(numbers, columns, strict=True):
-        line[:] = column.cast(pl.Float32, strict=False).to_numpy()
+        values = column.str.len_chars().sign() if _are_answers(column) else column
+        line[:] = values.cast(pl.Float32, strict=False).to_numpy()
     numbers[np.isin(np.abs(numbers), _NINES[1:])] = np.nan
     return numbers
 
