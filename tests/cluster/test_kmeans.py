@@ -173,12 +173,13 @@ def test_sparse_starts_find_the_topics_and_notice_twins(init):
 
 
 @pytest.mark.parametrize("form", [np.array, np.asfortranarray, np.float32, sparse.csr_array])
-def test_new_rows_are_measured_in_any_form_and_must_be_finite(form):
-    X = np.random.default_rng(0).integers(10_000, 10_009, (9000, 9)).astype(float)
+@pytest.mark.parametrize("features", [6, 9])
+def test_new_rows_are_measured_in_any_form_and_must_be_finite(form, features):
+    X = np.random.default_rng(0).integers(10_000, 10_009, (9000, features)).astype(float)
     model = KMeans(20, max_iter=2, algorithm="elkan", copy_x=False, verbose=0, random_state=0).fit(
         X
     )
-    model.cluster_centers_[0] = X[0] + 1e-7
+    model.cluster_centers_[0] = X[0] + 3e-7 / features**0.5
     truth = cdist(X, model.cluster_centers_)
     np.testing.assert_array_equal(model.predict(form(X)), truth.argmin(axis=1))
     np.testing.assert_allclose(model.transform(form(X))[1:], truth[1:], rtol=1e-6)

@@ -71,7 +71,9 @@ def test_many_rows_give_one_answer_on_any_number_of_threads(classes, form):
     X[:, 0] = np.arange(len(X)) % 6500 == 7  # A column that a sample of the rows misses.
     ours = LogisticRegression(n_jobs=3).fit(form(X), y, weights)
     assert_array_equal(ours.coef_, LogisticRegression(n_jobs=1).fit(form(X), y, weights).coef_)
-    assert_same_fit(ours, tight().fit(X, y, weights), atol=2e-4)
+    peer = tight().fit(X, y, weights)
+    assert_same_fit(ours, peer, atol=2e-4)
+    assert_allclose(ours.predict_proba(form(X)), peer.predict_proba(X), atol=2e-4)
 
 
 @pytest.mark.parametrize("classes", [2, 4])

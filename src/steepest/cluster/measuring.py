@@ -5,12 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from steepest.cluster.assignment import grouped_centres, label_rows
-from steepest.cluster.screening import exact_distance, frame_around
+from steepest.cluster.lloyd import Block
+from steepest.cluster.screening import Part, exact_distance, frame_around
 from steepest.core.blas import AS_IS, blas
 from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
 from steepest.core.moments import even_blocks
-from steepest.core.projection import NOT_FINITE, refuse_non_finite
+from steepest.core.projection import FEW_CELLS, NOT_FINITE, refuse_non_finite
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import read_only
 
@@ -18,7 +19,17 @@ from steepest.core.validation import read_only
 def nearest_centres(X: np.ndarray, points: np.ndarray, n_jobs: int | None) -> np.ndarray:
     frame = frame_around(points, X.dtype)
     centres, labels = grouped_centres(points, frame), np.empty(len(X), np.int32)
-    _by_block(X, len(points), lambda rows, at: label_rows(rows, frame, centres, labels[at]), n_jobs)
+
+    def label(rows: np.ndarray, at: slice) -> None:
+        if X.shape[1] <= 8 and len(points) <= 64 and X.size > FEW_CELLS:
+            # Such short rows fill a vector only side by side.
+            block = Block(Part(refuse_non_finite(rows), None, frame), centres)
+            block.reassign(centres, add=False)
+            labels[at] = block.labels
+        else:
+            label_rows(rows, frame, centres, labels[at])
+
+    _by_block(X, len(points), label, n_jobs)
     if labels.min() < 0:
         raise SteepestError(NOT_FINITE)
     return labels

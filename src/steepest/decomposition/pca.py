@@ -139,9 +139,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         X = check_array(X, dtype=FLOATS)
         if X.shape[1] != self.n_components_:
             raise SteepestError(f"X has {X.shape[1]} components; expected {self.n_components_}.")
-        rows = X @ (self._spreads()[:, None] * self.components_ * self.scale_)
-        rows += self.mean_
-        return rows.astype(X.dtype, copy=False)
+        # A column of ones adds the mean within the same product.
+        axes = np.vstack([self._spreads()[:, None] * self.components_ * self.scale_, self.mean_])
+        positions = np.column_stack([X, np.ones(len(X), X.dtype)])
+        return project(positions, np.zeros(len(axes)), axes.T.astype(X.dtype), self.n_jobs)
 
     @by_partition
     def score_samples(self, X: Any) -> np.ndarray:

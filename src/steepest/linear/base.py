@@ -100,7 +100,7 @@ class LinearModel(BaseEstimator):
         X = rows_to_predict(self, X, accept_sparse="csr", ensure_all_finite=False)
         coef, is_dense = self.coef_, isinstance(X, np.ndarray)
         with np.errstate(invalid="ignore", over="ignore"):
-            if is_dense and X.dtype == np.float32 and X.size > FEW_CELLS:
+            if is_dense and X.size > FEW_CELLS and (X.dtype == np.float32 or coef.size > len(X.T)):
                 scores = project(
                     X, np.zeros(X.shape[1]), np.array(coef, float, ndmin=2), self.n_jobs
                 )
