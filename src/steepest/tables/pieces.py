@@ -126,7 +126,8 @@ def weight_of(path: Path) -> float:
         return max(size, row * _parquet_rows(path))
     if (head := _head(path)) is None:
         return _PACKING * size
-    cells = head.count(b"\n") + max(map(head.count, (b",", b";", b"\t", b"|")))
+    marks = max(head.count(mark.encode()) for mark in (*",;\t|，", "::"))
+    cells = head.count(b"\n") + marks if marks else len(head.split())
     return size * (1 + 8 * cells / len(head))
 
 
