@@ -1,4 +1,4 @@
-"""Large sparse decision processes of three shapes, as the arguments of ``MDP``."""
+"""Decision processes of four shapes, as the arguments of ``MDP``."""
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +18,12 @@ def scattered(states, gamma):
     rng = np.random.default_rng(0)
     successors = rng.integers(states, size=(states, 4, 3))
     return _rows(successors, [0.6, 0.3, 0.1]), rng.random((states, 4)), gamma
+
+
+def dense(states, gamma):
+    """Each of 4 actions can lead to any state."""
+    rng = np.random.default_rng(0)
+    return rng.dirichlet(np.full(states, 0.2), (states, 4)), rng.random((states, 4)), gamma
 
 
 def grid(states, gamma):

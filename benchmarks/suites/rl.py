@@ -1,10 +1,15 @@
 """Deep Q-learning against Stable-Baselines3 and SBX, its returns, and large decision processes."""
 
 import functools
+import tempfile
 import time
 
+import numpy as np
+from scipy import sparse
+
+import steepest
 from benchmarks import decision_processes
-from benchmarks.harness import OURS, duration, extra_memory, race
+from benchmarks.harness import OURS, duration, extra_memory, race, ratio_row
 from steepest.rl import MDP
 
 STEPS = 3072
@@ -50,11 +55,7 @@ def speed(env):
     torch.set_num_threads(1)  # A second thread costs more than it gives on so small a network.
     same = {"hidden_layer_sizes": (64, 64), "batch_size": 64, "update_every": 4, "eval_episodes": 0}
     same |= {"learning_starts": 128, "exploration_steps": 1, "final_epsilon": EPSILON}
-    plain = DQN(env, double=False, dueling=False, n_steps=1, **same)
-    contenders = {
-        OURS: functools.partial(plain.learn, STEPS),
-        f"{OURS}, with its default options": functools.partial(DQN(env, **same).learn, STEPS),
-    }
+    contenders = {OURS: functools.partial(DQN(env, **same).learn, STEPS)}
     for name, library in (("Stable-Baselines3", stable_baselines3), ("SBX", sbx)):
         contenders[f"{name}, 1 environment"] = _peer(library, env, 1)
         contenders[f"{name}, 8 environments"] = _peer(library, env, 8)
@@ -73,6 +74,27 @@ def speed(env):
         }
         for name, timing in timings.items()
     ]
+
+
+def acting(env="LunarLander-v3"):
+    """Save an agent with layers of 128 and 128, load it, and ask it for one action."""
+    import stable_baselines3 as peer
+
+    from steepest.rl import DQN
+
+    ours = DQN(env, eval_episodes=0).learn(8)
+    theirs = peer.DQN("MlpPolicy", env, policy_kwargs={"net_arch": [128, 128]}, buffer_size=1000)
+    with tempfile.TemporaryDirectory() as folder:
+        a, b, name = f"{folder}/a.steepest", f"{folder}/b.zip", "Stable-Baselines3"
+        saves = race({OURS: lambda: steepest.save(ours, a), name: lambda: theirs.save(b)})
+        loads = race({OURS: lambda: steepest.load(a), name: lambda: peer.DQN.load(b)})
+    seen, _ = ours.make_env().reset(seed=0)
+    acts = {
+        OURS: functools.partial(loads[OURS].result.act, seen),
+        name: functools.partial(loads[name].result.predict, seen, deterministic=True),
+    }
+    timings = {"Save": saves, "Load": loads, "One action": race(acts, 3, 200)}
+    return [ratio_row(*pair) for pair in timings.items()]
 
 
 def returns(env, seed):
@@ -96,13 +118,42 @@ def returns(env, seed):
 
 
 def options():
-    """The lander after 100,000 steps, with each of the three options turned off in turn."""
+    """The lander after 100,000 steps, with each of the three options changed in turn."""
     from steepest.rl import DQN
 
-    for change in ({}, {"double": False}, {"dueling": False}, {"n_steps": 1}):
+    for change in ({}, {"double": True}, {"dueling": True}, {"n_steps": 1}):
         agents = (DQN("LunarLander-v3", seed, **change).learn(100_000) for seed in range(3))
         means = ", ".join(f"{agent.evaluate(30, 0).mean:.0f}" for agent in agents)
         yield {"Change": str(change or "none"), "Mean return, seeds 0 to 2": means}
+
+
+def against_quantecon(shape, states, gamma, methods):
+    """Build and solve. In brackets is the Bellman equation's largest error."""
+    from quantecon.markov import DiscreteDP
+
+    arguments = getattr(decision_processes, shape)(states, gamma)
+    moves, rewards = arguments[0], arguments[1].copy()
+    pairs = ()
+    if sparse.issparse(moves):  # There, a terminal state is one that stays put and pays nothing.
+        pairs = np.divmod(np.arange(rewards.size), rewards.shape[1])
+        ended = np.isin(pairs[0], arguments[3:])
+        stays = sparse.csr_array((1.0 * ended, (np.arange(rewards.size), pairs[0])), moves.shape)
+        moves = sparse.csr_matrix(sparse.diags_array(1.0 * ~ended) @ moves + stays)
+        rewards = rewards.ravel() * ~ended
+
+    def theirs(method):
+        process = DiscreteDP(rewards, moves, gamma, *pairs)
+        return process.solve(method, epsilon=1e-8, max_iter=10**5).v
+
+    def error(values):
+        return np.abs(
+            (rewards + gamma * (moves @ values)).reshape(states, -1).max(1) - values
+        ).max()
+
+    contenders = {OURS: lambda: MDP(*arguments).solve().values}
+    contenders |= {f"QuantEcon {one}": functools.partial(theirs, one) for one in methods}
+    timings = race(contenders, *((3, 10) if states <= 100 else (1,)))
+    return [ratio_row(f"{shape}, {states:,} states, γ = {gamma}", timings, error)]
 
 
 def _solver(shape, states, gamma):
@@ -141,6 +192,19 @@ CASES = {
         for seed in range(5)
     },
     "options": options,
+    "acting": acting,
+    **{
+        f"solve-{process[0]}-{process[1]}": functools.partial(against_quantecon, *process)
+        for process in (
+            ("dense", 20, 0.95, ("pi", "mpi")),
+            ("dense", 1000, 0.95, ("pi", "mpi")),
+            ("grid", 100, 0.99, ("mpi",)),
+            ("grid", 40_000, 0.99, ("mpi",)),
+            ("chain", 2000, 0.999, ("mpi",)),
+            ("scattered", 100, 0.99, ("pi", "mpi")),
+            ("scattered", 100_000, 0.99, ("mpi",)),
+        )
+    },
     "mdp-scattered": functools.partial(solving, "scattered", 0.99),
     "mdp-grid": functools.partial(solving, "grid", 0.99),
     "mdp-chain": functools.partial(solving, "chain", 1),

@@ -1,3 +1,9 @@
+import functools
+import multiprocessing
+import os
+import subprocess
+import sys
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -5,6 +11,7 @@ import numpy as np
 import optax
 import pytest
 
+from steepest import SteepestError
 from steepest.neural import DivergedError, minimize
 from steepest.neural.chance import branch, normal, uniform
 from steepest.neural.step import DESCENT, Trainer
@@ -48,6 +55,27 @@ def test_minimize_a_cost_that_the_user_writes():
     assert found.history.loss[:2] == pytest.approx([14, 14 * 0.8**2])
     with pytest.raises(DivergedError, match="learning rate"):
         minimize(lambda w: w**2, 1.0, learning_rate=5, optimizer="sgd")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_is_refused_rather_than_left_to_hang():
+    minimize(jnp.square, 1.0, steps=1)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        answer = pool.apply_async(minimize, [abs, 1.0])
+        with pytest.raises(SteepestError, match="forked"):
+            answer.get(60)
+
+
+def test_gradients_do_not_depend_on_xlas_threads():
+    script = """
+import numpy as np
+from steepest.neural import Dense, Sequential
+X = np.random.default_rng(0).normal(size=(512, 500))
+print(hash(tuple(Sequential([Dense(10)], input_shape=500).gradients(X, X[:, :10])[0].flat)))
+"""
+    run = functools.partial(subprocess.check_output, [sys.executable, "-c", script])
+    assert run(env=os.environ | {"NPROC": "1"}) == run(env=os.environ | {"NPROC": "7"})
 
 
 def test_random_numbers_are_even_and_unrelated():

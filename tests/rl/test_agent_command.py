@@ -60,10 +60,12 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_train_then_play_in_ones_own_environment(run, tmp_path):
-    result = json.loads(run("train", "lamps:Lamp-v0", "--steps", "3000", *QUICK, "--json"))
-    folder = tmp_path / result["folder"]
-    assert (result["mean_return"], result["steps"], result["goal"]) == (10, 3000, 9)
-    assert result["random_return"] < 8
+    train = ("train", "lamps:Lamp-v0", "--steps", "3000", "--set", "gamma=0.5", *QUICK)
+    result = json.loads(run(*train, "--json"))
+    folder = tmp_path / result["out"]
+    score = result["scores"]["mean_return"]
+    assert (score["value"], result["steps"], result["goal"]) == (10, 3000, 9)
+    assert score["trivial"] < 8
     assert json.loads((folder / "result.json").read_text())["returns"] == [10] * 5
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert all(part in page for part in ("Learning curve", "data:image/gif", "Solved"))
@@ -71,7 +73,7 @@ def test_train_then_play_in_ones_own_environment(run, tmp_path):
     assert "MODULE:ID" in run("play", str(folder), status=2)
     play = ("play", str(folder), "--env", "lamps:Lamp-v0", "--gif", "lamp.gif")
     played = json.loads(run(*play, "--env-option", "prize=3", "--json"))
-    assert (played["low"], played["mean_return"], played["episodes"]) == (30, 30, 100)
+    assert (played["scores"]["mean_return"]["low"], played["episodes"]) == (30, 100)
     assert (tmp_path / "lamp.gif").read_bytes().startswith(b"GIF8")
     assert "--force" in run(*play, status=2)
     assert "95% interval" in run(*play, "--force")

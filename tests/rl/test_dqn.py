@@ -64,7 +64,7 @@ def test_it_learns_to_balance_the_pole(balancer):
 
 
 @pytest.mark.parametrize(
-    ("slip", "options"), [(0.1, {}), (0, {"double": False, "dueling": False, "n_steps": 1})]
+    ("slip", "options"), [(0.1, {}), (0, {"double": True, "dueling": True, "n_steps": 1})]
 )
 def test_the_learned_q_is_near_the_rovers_exact_one(rover, slip, options):
     mdp = rover(0.5, slip)

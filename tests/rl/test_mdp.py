@@ -76,6 +76,19 @@ def test_no_policy_beats_the_solution(seed, gamma):
     assert_allclose(mdp.policy_values(solution.policy), best, rtol=1e-8, atol=1e-9)
 
 
+@given(st.integers(0, 10_000), st.sampled_from([0, 0.9, 0.99999]), st.sampled_from([0, 0.01, 1]))
+def test_no_policy_beats_the_solution_of_a_process_with_no_end(seed, gamma, mixing):
+    rng = np.random.default_rng(seed)  # With no mixing, it has cycles and traps.
+    chances = np.eye(4)[rng.integers(4, size=(4, 2))] + mixing * rng.random((4, 2, 4))
+    chances /= chances.sum(2, keepdims=True)
+    rewards, best = rng.normal(size=(4, 2)), np.full(4, -np.inf)
+    for policy in itertools.product(range(2), repeat=4):
+        taken = (np.arange(4), policy)
+        best = np.maximum(best, np.linalg.solve(np.eye(4) - gamma * chances[taken], rewards[taken]))
+    values = MDP(chances, rewards, gamma).solve().values
+    assert_allclose(values, best, atol=1e-12 / (1 - gamma) * np.abs(best).max())
+
+
 def test_every_form_of_input_gives_the_same_q():
     chances, rewards = random_tables(1, states=5)
     kept = chances.copy()
@@ -196,6 +209,7 @@ LOOP = [("a", "stay", "a", 1, 1), ("a", "leave", "b", 1, 0)]
         (lambda: MDP.from_transitions(LOOP, 1, ["b"]).policy_values("stay"), "under this policy"),
         (lambda: MDP.from_transitions(LOOP, 1, ["b"]).policy_values("leav"), "mean 'leave'"),
         (lambda: MDP.from_transitions({"rewards": [1]}, 1), "mean 'reward'"),
+        (lambda: MDP.from_transitions([(0, 0, 0, 1, 5, "False")], 0.5), "true or false"),
         (lambda: MDP.from_transitions([], 1), "Each transition needs"),
         (lambda: MDP(STAY, [0, 1], 0.5).policy_values([[0.5], [1]]), "sum to 1"),
     ],

@@ -1,8 +1,8 @@
 """``steepest agent``: train a DQN in a Gymnasium environment, and play a saved one."""
 
-import ast
 import contextlib
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -19,13 +19,14 @@ from steepest.cli.shared import (
     Seed,
     command_group,
     note,
+    option,
+    pairs,
     print_json,
     progress,
     say,
 )
 from steepest.core.errors import SteepestError, require_extra
 
-DEFAULT_STEPS = 300_000
 app = command_group(
     no_args_is_help=True,
     help="""Train and run a reinforcement-learning agent.
@@ -37,14 +38,11 @@ app = command_group(
     """,
 )
 Episodes = Annotated[
-    int,
-    typer.Option(min=1, max=1_000_000, metavar="N", help="Fresh episodes to score the agent on."),
+    int, option("N", "Fresh episodes to score the agent on. Default: 100.", min=1, max=1_000_000)
 ]
 EnvOptions = Annotated[
     list[str] | None,
-    typer.Option(
-        "--env-option", metavar="NAME=VALUE", help="A keyword for the environment. Repeatable."
-    ),
+    option("NAME=VALUE", "A keyword for the environment. Repeatable.", "--env-option"),
 ]
 
 
@@ -58,20 +56,14 @@ def train(
     ] = None,
     steps: Annotated[
         int | None,
-        typer.Option(
-            min=1,
-            metavar="N",
-            help=f"Steps to take. Default: {DEFAULT_STEPS:,}, or what a stopped run has left.",
-        ),
+        option("N", "Steps to take. Default: 300,000, or what a stopped run has left.", min=1),
     ] = None,
     resume: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Go on from a stopped or finished agent.")
+        Path | None, option("MODEL", "Go on from a stopped or finished agent.")
     ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option(
-            "--set", metavar="NAME=VALUE", help="A parameter of DQN, such as gamma=0.9. Repeatable."
-        ),
+        option("NAME=VALUE", "A parameter of DQN, such as gamma=0.9. Repeatable.", "--set"),
     ] = None,
     env_options: EnvOptions = None,
     episodes: Episodes = 100,
@@ -93,56 +85,61 @@ def train(
         raise SteepestError(
             "A resumed agent keeps its parameters and seed. Leave out --set and --seed."
         )
-    options, parameters = _pairs("--env-option", env_options), _pairs("--set", settings)
+    options, parameters = pairs("--env-option", env_options), pairs("--set", settings)
     with _working("Starting", env) as on_progress:
+        from steepest.cli.delivery import show
         from steepest.jobs import agent as job
-        from steepest.jobs.outputs import MODEL, REPORT, OutputFolder
+        from steepest.jobs.outputs import MODEL, REPORT, RESULT, OutputFolder
+        from steepest.neural import DivergedError
 
+        finished = (REPORT, RESULT, job.GIF)
         if resume:
             agent = job.load_agent(resume, env, options)
             home = resume if resume.is_dir() else resume.parent
             # A stopped run's folder holds only its agent, and is finished in place.
             is_stopped = agent.steps_ < agent.planned_steps_ and not any(
-                (home / name).exists() for name in job.FILES[1:]
+                (home / name).exists() for name in finished
             )
             if is_stopped and resume in (home, home / MODEL) and out in (None, home):
                 out, force = home, True
         else:
-            agent = job.new_agent(str(env), seed, options, parameters)
-        if steps is None and agent.steps_ >= agent.planned_steps_:
-            steps = DEFAULT_STEPS
-        folder = OutputFolder(out, job.folder_name(agent), force, job.FILES)
+            agent = job.new_agent(env, seed, options, parameters)
+        name = re.sub(r"[^\w-]+", "-", str(agent.env).rpartition(":")[2])[:60] + "-agent"
+        folder, updates = OutputFolder(out, name, force, (MODEL, *finished)), agent.updates_
+        try:
+            result = job.train_agent(agent, steps=steps, episodes=episodes, on_progress=on_progress)
+            path = result.save(folder)
+        except BaseException as error:
+            if agent.updates_ > updates and not isinstance(error, DivergedError):
+                # Even --force replaces a whole result only with another.
+                is_taken = (folder.path / REPORT).exists()
+                _save_early(agent, OutputFolder(None, name) if is_taken else folder, env)
+            raise
+    show(result, as_json, path)
 
-        def on_saved_early(path: Path) -> None:
-            saved, own = shlex.quote(str(path)), shlex.quote(env) if env and ":" in env else ""
-            if agent.steps_ < agent.planned_steps_:
-                going_on = f"train {own and own + ' '}--resume {saved}"
-            else:
-                going_on = f"play {saved}{own and ' --env ' + own}"
-            note(f"Saved the agent at step {agent.steps_:,}. To go on: steepest agent {going_on}")
 
-        played = job.train(agent, steps, episodes, folder, on_progress, on_saved_early)
-    if as_json:
-        print_json(played.to_dict() | {"folder": str(folder.path)})
+def _save_early(agent: Any, folder: Any, env: str | None) -> None:
+    from steepest.jobs.outputs import MODEL
+    from steepest.storage import save
+
+    with folder.writing() as stage:
+        save(agent, stage / MODEL)
+    saved, own = shlex.quote(str(folder.path)), shlex.quote(env) if env and ":" in env else ""
+    if agent.steps_ < agent.planned_steps_:
+        going_on = f"train {own and own + ' '}--resume {saved}"
     else:
-        played.report().print()
-        say(f"\nModel:  {folder.path / MODEL}\nReport: {folder.path / REPORT}")
+        going_on = f"play {saved}{own and ' --env ' + own}"
+    note(f"Saved the agent at step {agent.steps_:,}. To go on: steepest agent {going_on}")
 
 
 @app.command()
 def play(
     model: ModelFile,
     episodes: Episodes = 100,
-    gif: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a typical episode to this GIF file.")
-    ] = None,
+    gif: Annotated[Path | None, option("FILE", "Write a typical episode to this GIF file.")] = None,
     env: Annotated[
         str | None,
-        typer.Option(
-            "--env",
-            metavar="ENV",
-            help="Play in this environment: an id, or MODULE:ID for your own.",
-        ),
+        option("ENV", "Play in this environment: an id, or MODULE:ID for your own.", "--env"),
     ] = None,
     env_options: EnvOptions = None,
     force: Force = False,
@@ -166,7 +163,7 @@ def play(
                 f"{gif} exists. Choose another --gif, or add --force to replace it."
             )
         check_output_file(gif, force, [model])
-    options = _pairs("--env-option", env_options)
+    options = pairs("--env-option", env_options)
     with _working("Playing", env) as on_progress:
         from steepest.jobs import agent as job
 
@@ -191,18 +188,3 @@ def _working(title: str, env: str | None) -> Iterator[Callable[..., None]]:
         sys.path.append(os.getcwd())
     with progress(title) as on_progress, contextlib.redirect_stdout(sys.stderr):
         yield on_progress
-
-
-def _pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
-    words = {"true": True, "false": False, "none": None}
-    pairs = {}
-    for text in texts or ():
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not (name and equals):
-            raise SteepestError(f"{flag} takes NAME=VALUE; got {text!r}.")
-        try:
-            parsed = ast.literal_eval(value)
-        except (ValueError, SyntaxError):
-            parsed = words.get(value.lower(), value)
-        pairs[name.replace("-", "_")] = parsed
-    return pairs

@@ -1,6 +1,5 @@
 """``steepest train``, ``predict`` and ``evaluate`` on images, which have options of their own."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,15 +14,14 @@ from steepest.cli.shared import (
     OutFile,
     Seed,
     note,
+    option,
     print_json,
     progress,
     say,
 )
-from steepest.core.errors import SteepestError
 from steepest.jobs.images.finding import holds_images, is_image_name
 
 _FLAGS = ("--json", "--force", "--flip", "--help", "-h", "--")
-_DEFAULT_NAME = "predictions.csv"
 ImageFolder = Annotated[
     Path, typer.Argument(metavar="FOLDER", help="Images, in a subfolder for each class.")
 ]
@@ -44,17 +42,13 @@ def command_for(name: str, arguments: list[str]) -> Callable[..., None] | None:
     return None
 
 
-def _option(metavar: str, text: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, show_default=False)
-
-
 def train(
     folder: ImageFolder,
     out: OutDir = None,
     force: Force = False,
     base: Annotated[
         str | None,
-        _option(
+        option(
             "BASE",
             "The network to start from: a saved model, a timm ResNet's name or folder, or none. "
             "Default: timm/resnet18.a1_in1k (a 47 MB download), unless images are many and tiny.",
@@ -62,18 +56,18 @@ def train(
         ),
     ] = None,
     layers: Annotated[
-        str, _option("output|all", "Train the new output layer alone (default), or all layers.")
+        str, option("output|all", "Train the new output layer alone, or all. Default: output.")
     ] = "output",
     test: Annotated[
-        Path | None, _option("FOLDER", "Score on these images, instead of a fifth of FOLDER.")
+        Path | None, option("FOLDER", "Score on these images, instead of a fifth of FOLDER.")
     ] = None,
-    image_size: Annotated[int | None, _option("PIXELS", "Stretch images to this square.")] = None,
-    epochs: Annotated[int | None, _option("N", "Passes over the images, for all layers.")] = None,
+    image_size: Annotated[int | None, option("PIXELS", "Stretch images to this square.")] = None,
+    epochs: Annotated[int | None, option("N", "Passes over the images, for all layers.")] = None,
     flip: Annotated[
         bool, typer.Option("--flip", help="Train on mirrored images too. Not for text or digits.")
     ] = False,
     checkpoint: Annotated[
-        Path | None, _option("FILE", "Written each epoch; the same command resumes from it.")
+        Path | None, option("FILE", "Written each epoch; the same command resumes from it.")
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -87,13 +81,12 @@ def train(
       steepest train pets --out pets-model
       steepest train pets --layers all --flip
     """
-    from steepest.jobs.outputs import MODEL, REPORT, OutputFolder, run_name
+    from steepest.cli.delivery import run_job
 
-    output = OutputFolder(out, run_name(folder.resolve()), force)
-    with progress("Starting") as on_progress:
+    def work(on_progress: Any) -> Any:
         from steepest.jobs.images import train_images
 
-        result = train_images(
+        return train_images(
             folder,
             base=base,
             layers=layers,
@@ -105,13 +98,8 @@ def train(
             seed=seed,
             on_progress=on_progress,
         )
-        on_progress(1.0, "Saving")
-        result.save(output)
-    if as_json:
-        print_json(result.to_dict() | {"out": output.path})
-        return
-    result.report().print()
-    say(f"\nModel:  {output.path / MODEL}\nReport: {output.path / REPORT}")
+
+    run_job("train", folder, out, force, as_json, work)
 
 
 def predict(
@@ -125,25 +113,16 @@ def predict(
 ) -> None:
     """Write a row for each image, with its likeliest class and each class's probability.
 
-    "--out -" prints the CSV.
-
     \b
     Example:
       steepest predict pets-model/model.steepest new/*.jpg --out predicted.csv
     """
-    from steepest.jobs.outputs import OutputFolder, check_output_file, run_name
+    from steepest.cli.delivery import RowsOut
+    from steepest.jobs.outputs import run_name
     from steepest.report import Report, Table, count, percent
-    from steepest.tables import check_table_path, write_table
-    from steepest.tables.writing import csv_bytes
 
-    to_stdout = out == Path("-")
-    if to_stdout and as_json:
-        raise SteepestError("--json and '--out -' both need standard output. Give one of them.")
-    if out is None:
-        folder = OutputFolder(None, run_name(images[0].resolve(), "predict"))
-    elif not to_stdout:
-        check_output_file(out, force, inputs=[model_file, *images])
-        check_table_path(out)
+    default = (run_name(images[0], "predict"), "predictions.csv")
+    target = RowsOut(out, force, as_json, [model_file, *images], default)
     with progress("Starting") as on_progress:
         from steepest.jobs.images import predict_images
 
@@ -151,15 +130,9 @@ def predict(
     unreadable = rows.select("file", "problem").drop_nulls().rows() if "problem" in rows else []
     for file, problem in unreadable:
         note(f"Could not read {file}: {problem}.")
-    if to_stdout:
-        sys.stdout.buffer.write(csv_bytes(rows))
+    out = target.write(rows)
+    if target.is_printed:
         return
-    if out is None:
-        with folder.writing() as stage:
-            write_table(rows, stage / _DEFAULT_NAME)
-        out = folder.path / _DEFAULT_NAME
-    else:
-        write_table(rows, out)
     if as_json:
         failures = [{"file": file, "reason": problem} for file, problem in unreadable]
         print_json({"out": out, "rows": rows.height, "unreadable": failures})
@@ -180,11 +153,10 @@ def evaluate(
     Example:
       steepest evaluate pets-model/model.steepest new-pets
     """
+    from steepest.cli.delivery import show
+
     with progress("Starting") as on_progress:
         from steepest.jobs.images import evaluate_images
 
         result = evaluate_images(model_file, folder, seed=seed, on_progress=on_progress)
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        result.report().print()
+    show(result, as_json)

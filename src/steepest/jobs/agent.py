@@ -1,7 +1,6 @@
 """Train an agent and score it on fresh episodes; or score a saved one."""
 
 import dataclasses
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.jobs.outputs import MODEL, REPORT, RESULT, OutputFolder, write_json
-from steepest.neural.fitting import DivergedError
+from steepest.core.validation import check_number
+from steepest.jobs.results import Reported, Result, Score
 from steepest.report import (
     Callout,
     Histogram,
@@ -26,21 +25,18 @@ from steepest.report import (
     number,
 )
 from steepest.rl import DQN
+from steepest.rl.agent import MOST_EPISODES
 from steepest.rl.animation import Animation
 from steepest.rl.episodes import Evaluation
-from steepest.storage import load, save
+from steepest.storage import load
 
 GIF = "episode.gif"
-FILES = (MODEL, REPORT, RESULT, GIF)
+DEFAULT_STEPS = 300_000
 OnProgress = Callable[[float, str], None]
 
 
-def new_agent(env: str, seed: int, options: dict[str, Any], settings: dict[str, Any]) -> DQN:
-    names = {field.name for field in dataclasses.fields(DQN)} - {
-        "env",
-        "env_options",
-        "random_state",
-    }
+def new_agent(env: Any, seed: int, options: dict[str, Any], settings: dict[str, Any]) -> DQN:
+    names = {one.name for one in dataclasses.fields(DQN)} - {"env", "env_options", "random_state"}
     for name in settings.keys() - names:
         raise SteepestError(f"DQN has no parameter {name!r}. {did_you_mean(name, sorted(names))}")
     return DQN(env, seed, env_options=options, **settings)
@@ -60,8 +56,8 @@ def load_agent(path: Path, env: str | None = None, options: dict[str, Any] | Non
     return agent
 
 
-@dataclass
-class Played:
+@dataclass(eq=False, repr=False)
+class Played(Reported):
     """An agent's fresh episodes, beside those of random actions from the same starts.
 
     ``goal`` is the return at which Gymnasium counts the environment as solved.
@@ -73,7 +69,6 @@ class Played:
     goal: float | None
     animation: Animation | None = None
     no_animation: str = ""
-    seconds: float | None = None
 
     def animate(self) -> Animation:
         """The episode with the median return: a typical one, not the best."""
@@ -82,12 +77,9 @@ class Played:
         return self.animation
 
     def to_dict(self) -> dict[str, Any]:
-        facts = self.agent.describe() | self.score.to_dict()
-        facts |= {"random_return": self.random.mean, "goal": self.goal}
-        if self.seconds is not None:
-            evaluations = [one._asdict() for one in self.agent.history_.evaluations]
-            facts |= {"seconds": self.seconds, "evaluations": evaluations}
-        return facts
+        mean = Score(self.score.mean, *self.score.interval, trivial=self.random.mean)
+        facts = {"scores": {"mean_return": dataclasses.asdict(mean)}, "goal": self.goal}
+        return self.agent.describe() | facts | self.score.to_dict()
 
     def report(self) -> Report:
         agent, score = self.agent, self.score
@@ -132,7 +124,8 @@ class Played:
             charts.append(f"There is no animation. {self.no_animation}")
         settings = Table(["Parameter", "Value"], [[k, str(v)] for k, v in agent.settings().items()])
         sections = [Section("Learning", charts), Section("Settings", [settings], folded=True)]
-        return Report(f"An agent for {agent.env}", summary, sections, f"DQN, with {agent.spaces_}")
+        name = getattr(agent.env, "__name__", agent.env)
+        return Report(f"An agent for {name}", summary, sections, f"DQN, with {agent.spaces_}")
 
     def _verdict(self) -> list[Callout]:
         score, goal = self.score, self.goal
@@ -164,48 +157,65 @@ def play(agent: DQN, episodes: int, seed: int, on_progress: OnProgress) -> Playe
     return Played(agent, score, agent.evaluate(episodes, seed, at_random=True), goal)
 
 
-def train(
-    agent: DQN,
-    steps: int | None,
-    episodes: int,
-    folder: OutputFolder,
-    on_progress: OnProgress,
-    on_saved_early: Callable[[Path], None],
-) -> Played:
-    """Learn, score and write the folder. After Ctrl-C or an error, save the agent so far."""
-    start, updates_before = time.perf_counter(), agent.updates_
+@dataclass(eq=False, repr=False, kw_only=True)
+class AgentResult(Result):
+    """``model`` is the ``DQN``, and ``played`` its fresh episodes. It saves episode.gif too."""
+
+    job = "agent"
+    played: Played
+
+    def facts(self) -> dict[str, Any]:
+        evaluations = [one._asdict() for one in self.model.history_.evaluations]
+        return self.played.to_dict() | {"evaluations": evaluations}
+
+    def report(self) -> Report:
+        return self.played.report()
+
+    def write_more(self, folder: Path) -> None:
+        if self.played.animation:
+            self.played.animation.save(folder / GIF)
+
+    def save(self, out: Any = None, *, force: bool = False) -> Path:
+        folder = super().save(out, force=force)
+        if not self.played.animation:  # An earlier agent's must not pass for this one's.
+            (folder / GIF).unlink(missing_ok=True)
+        return folder
+
+
+def train_agent(
+    env: Any,
+    *,
+    steps: int | None = None,
+    params: dict[str, Any] | None = None,
+    env_options: dict[str, Any] | None = None,
+    episodes: int = 100,
+    seed: int = 0,
+    on_progress: OnProgress | None = None,
+) -> AgentResult:
+    """Train an agent by deep Q-learning, and score it on fresh ``episodes`` beside random actions.
+
+    Parameters
+    ----------
+    env, env_options
+        A Gymnasium id or a function that makes an environment, and keywords for it. Or a ``DQN``
+        to go on with, which keeps its own parameters, options and seed.
+    steps
+        Environment steps to take. Default: 300,000, or what a stopped agent has left.
+    params
+        Parameters of ``DQN``.
+    """
+    started, on_progress = time.perf_counter(), on_progress or (lambda fraction, text: None)
+    check_number("episodes", episodes, 1, MOST_EPISODES, whole=True)
+    if isinstance(env, DQN) and (params or env_options or seed):
+        raise SteepestError("An agent keeps its params, env_options and seed. Leave them out.")
+    agent = env if isinstance(env, DQN) else new_agent(env, seed, env_options or {}, params or {})
+    if steps is None and agent.steps_ >= agent.planned_steps_:
+        steps = DEFAULT_STEPS
+    played = play(agent.learn(steps, on_progress), episodes, agent.random_state, on_progress)
+    on_progress(1, "Drawing an episode")
     try:
-        agent.learn(steps, on_progress)
-        seconds = time.perf_counter() - start
-        played = play(agent, episodes, agent.random_state, on_progress)
-        played.seconds = seconds
-        on_progress(1, "Drawing an episode")
-        try:
-            played.animate()
-        except SteepestError as error:
-            played.no_animation = str(error)
-        _write(folder, played)
-    except BaseException as error:
-        if agent.updates_ > updates_before and not isinstance(error, DivergedError):
-            if (folder.path / REPORT).exists():  # Even --force replaces only with a whole result.
-                folder = OutputFolder(None, folder_name(agent))
-            with folder.writing() as stage:
-                save(agent, stage / MODEL)
-            on_saved_early(folder.path)
-        raise
-    return played
-
-
-def folder_name(agent: DQN) -> str:
-    return re.sub(r"[^\w-]+", "-", str(agent.env).rpartition(":")[2])[:60] + "-agent"
-
-
-def _write(folder: OutputFolder, played: Played) -> None:
-    with folder.writing() as stage:
-        save(played.agent, stage / MODEL)
-        played.report().save(stage / REPORT)
-        write_json(played.to_dict(), stage / RESULT)
-        if played.animation:
-            played.animation.save(stage / GIF)
-    if not played.animation:  # With --force, an earlier agent's must not pass for this one's.
-        (folder.path / GIF).unlink(missing_ok=True)
+        played.animate()
+    except SteepestError as error:
+        played.no_animation = str(error)
+    seconds = time.perf_counter() - started
+    return AgentResult(model=agent, played=played, seed=agent.random_state, seconds=seconds)

@@ -3,7 +3,10 @@
 import contextlib
 import functools
 import importlib.util
+import multiprocessing
 import os
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,16 +21,16 @@ _CPU_OPTIONS = {
 }
 
 
-@functools.cache
-def _started() -> tuple[int, str]:
-    """The process in which JAX's threads run, and its kind of device."""
-    import jax
-
-    return os.getpid(), jax.default_backend()
+_PID_AT_IMPORT = os.getpid()
+_PROBE_SECONDS = 20.0
+_users: list[int] = []  # The process in which we first used JAX.
 
 
 def on_cpu() -> bool:
-    return _started()[1] == "cpu"
+    require_own_threads()
+    import jax
+
+    return jax.default_backend() == "cpu"
 
 
 @functools.cache
@@ -38,11 +41,29 @@ def has_accelerator() -> bool:
 
 def require_own_threads() -> None:
     """A forked process inherits none of JAX's threads, and would wait for them for ever."""
-    if _started()[0] != os.getpid():
+    if not _users:
+        _users.append(os.getpid() if _answers() else -1)
+    if _users[0] != os.getpid():
         raise SteepestError(
             "This process was forked after JAX had started, so JAX cannot run in it. Use threads, "
             "joblib, or multiprocessing.get_context('spawn')."
         )
+
+
+def _answers() -> bool:
+    """Other code may have started JAX before a fork, and only trying it shows that."""
+    is_child = os.getpid() != _PID_AT_IMPORT or multiprocessing.parent_process()
+    if not (is_child and "jax" in sys.modules):
+        return True
+    import jax
+
+    def multiply() -> None:  # Large enough to go to its threads.
+        jax.jit(lambda x: x @ x)(np.eye(256, dtype=np.float32)).block_until_ready()
+
+    trial = threading.Thread(target=multiply, daemon=True)
+    trial.start()
+    trial.join(_PROBE_SECONDS)
+    return not trial.is_alive()
 
 
 @functools.cache

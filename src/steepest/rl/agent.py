@@ -48,24 +48,7 @@ def greedy(weights: list[Weights]) -> Policy:
 
 @dataclass(eq=False, repr=False)
 class Agent:
-    """A policy for an environment, with the record of how it was learned.
-
-    Parameters
-    ----------
-    env, env_options
-        A Gymnasium id, or a function that makes a new environment; and keywords for either.
-    max_episode_steps
-        A time limit. By default it is the environment's registered one, or else 10,000.
-    eval_every, eval_episodes
-        Steps between evaluations of the greedy policy, and the fewest episodes in each. The best
-        policy is kept; with ``eval_episodes=0``, the latest is.
-
-    Attributes
-    ----------
-    network_ : the kept policy, from a flat observation to Q for each action.
-    steps_, planned_steps_ : environment steps taken and asked for, not counting evaluations.
-    history_ : the returns of training episodes and evaluations, with ``chart()``.
-    """
+    """A policy for an environment, with the record of how it was learned. See ``DQN``."""
 
     env: str | Callable[..., gymnasium.Env] | None
     random_state: int = 0

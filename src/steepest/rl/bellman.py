@@ -1,8 +1,8 @@
 """Solve the Bellman equation Q(s, a) = R(s, a) + γ E[max Q(s′, a′)] on sparse tables.
 
 Sweeps of value iteration do the work. Where they crawl (γ near 1, long ways to an end), the greedy
-policy's values are solved for directly, as in policy iteration. Nothing here holds more than a
-fixed multiple of the transitions.
+policy's values are solved for directly, as in policy iteration. A process with no end first gets
+MacQueen's extrapolation. Nothing here holds more than a fixed multiple of the transitions.
 """
 
 from typing import NamedTuple
@@ -12,13 +12,14 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
-from steepest.core.threads import serial_blas
+from steepest.core.kernels import inlined, kernel
+from steepest.core.threads import map_threads, row_blocks, serial_blas
 
 TOLERANCE = 1e-13  # The Bellman equation's largest error, as a share of the largest value.
 SWEEPS = 20
 MOST_ROUNDS = 1000
 DIRECT_STATES = 1000
+BLOCK_MOVES = 200_000
 
 
 class Tables(NamedTuple):
@@ -41,10 +42,12 @@ class Tables(NamedTuple):
 
 def best_values(tables: Tables) -> np.ndarray:
     """The values of the best policy. They start too low and rise, which spreads news fastest."""
-    moves, rewards, _, gamma = tables
+    moves, rewards, ends, gamma = tables
     arrays = (moves.indptr, moves.indices, moves.data, rewards)
     if gamma < 1:
         values = np.full(len(rewards), min(rewards.max(1).min(), 0) / (1 - gamma))
+        if not ends.any():
+            values = _extrapolated(tables, values)
     else:
         values = policy_values(tables, towards_an_end(tables, rewards > -np.inf))
     change, solved = np.inf, gamma == 1
@@ -55,7 +58,7 @@ def best_values(tables: Tables) -> np.ndarray:
                 return values
         # At the present pace, would ten more rounds fall short? A direct solution costs as much.
         if turn % 2 and change * min(change / before, 1) ** 10 > TOLERANCE:
-            policy = best_policy(tables, values)
+            policy = best_policy(tables, tables.q(values))
             if not solved:  # States that no news has reached have only ties to choose from.
                 homeward = towards_an_end(tables, rewards > -np.inf)
                 policy, solved = np.where(homeward >= 0, homeward, policy), True
@@ -63,6 +66,80 @@ def best_values(tables: Tables) -> np.ndarray:
     raise SteepestError(
         f"The values did not settle in {MOST_ROUNDS * SWEEPS:,} sweeps. Use a lower gamma."
     )
+
+
+def _extrapolated(tables: Tables, values: np.ndarray) -> np.ndarray:
+    """Raise values that are too low, for as long as that goes fast.
+
+    If a sweep adds at least c to every value, the later ones will add γc + γ²c + …, and that can
+    be added at once. What is left fades as the states mix, however near to 1 γ is. Between sweeps
+    over all actions come cheaper ones over the greedy policy's, as in modified policy iteration.
+    """
+    moves, rewards, _, gamma = tables
+    policy, later, lift = np.zeros(len(values), np.intp), np.empty_like(values), 0.0
+    blocks = row_blocks(len(values), max(1, len(values) * BLOCK_MOVES // moves.nnz))
+
+    def sweep(improves: bool) -> tuple[float, float]:
+        """The spread of the gains, and the spread that is as good as none."""
+        nonlocal values, later, lift
+        given = (moves.indptr, moves.indices, moves.data, rewards, gamma, values, lift, policy)
+        found = map_threads(lambda b: _backup(*given, improves, b.start, b.stop, later), blocks)
+        least, most, largest = zip(*found, strict=True)
+        values, later, lift = later, values, min(least) * gamma / (1 - gamma)
+        return max(most) - min(least), 0.1 * TOLERANCE * max(largest)
+
+    for _ in range(MOST_ROUNDS):
+        spread, none = sweep(improves=True)
+        if spread <= none:
+            break
+        for _ in range(SWEEPS):
+            if (left := sweep(improves=False)[0]) <= max(0.001 * spread, none):
+                break
+        if left > 0.25 * spread:
+            break
+    return values + lift
+
+
+@inlined
+def _expected(
+    starts: np.ndarray, successors: np.ndarray, chances: np.ndarray, row: int, values: np.ndarray
+) -> float:
+    total = 0.0
+    for move in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+        total += chances[move] * values[np.uintp(successors[move])]
+    return total
+
+
+@kernel(allocates=False)
+def _backup(
+    starts: np.ndarray,
+    successors: np.ndarray,
+    chances: np.ndarray,
+    rewards: np.ndarray,
+    gamma: float,
+    values: np.ndarray,
+    lift: float,
+    policy: np.ndarray,
+    improves: bool,
+    first: int,
+    last: int,
+    out: np.ndarray,
+) -> tuple[float, float, float]:
+    """Q of the policy's action, or of the best, for V = ``values + lift``.
+
+    Gives the least and the most that a state gains, and the largest value.
+    """
+    actions, least, most, largest = rewards.shape[1], np.inf, -np.inf, 0.0
+    for state in range(first, last):
+        best, kept = -np.inf, policy[state]
+        for action in range(0 if improves else kept, actions if improves else kept + 1):
+            expected = _expected(starts, successors, chances, state * actions + action, values)
+            q = rewards[state, action] + gamma * (expected + lift)
+            if q > best:
+                best, kept = q, action
+        out[state], policy[state], gain = best, kept, best - (values[state] + lift)
+        least, most, largest = min(least, gain), max(most, gain), max(largest, abs(best))
+    return least, most, largest
 
 
 @kernel(allocates=False)
@@ -82,22 +159,20 @@ def _sweep(
         state = states - 1 - at if backwards else at
         best = -np.inf
         for action in range(actions):
-            row, expected = state * actions + action, 0.0
-            for move in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-                expected += chances[move] * values[np.uintp(successors[move])]
+            expected = _expected(starts, successors, chances, state * actions + action, values)
             best = max(best, rewards[state, action] + gamma * expected)
         change, largest = max(change, abs(best - values[state])), max(largest, abs(best))
         values[state] = best if abs(best) > 1e-290 else 0.0  # Subnormal numbers are very slow.
     return change / largest
 
 
-def best_policy(tables: Tables, values: np.ndarray) -> np.ndarray:
+def best_policy(tables: Tables, q: np.ndarray) -> np.ndarray:
     """The greedy policy. With γ = 1, waiting can tie with winning: ties go towards an end."""
-    q = tables.q(values)
     if tables.gamma < 1:
         return q.argmax(1)
     for rounding in (1e-12, 1e-8):
-        ties = q >= q.max(1, keepdims=True) - rounding * np.abs(values).max()
+        values = q.max(1, keepdims=True)
+        ties = q >= values - rounding * np.abs(values).max()
         if (policy := towards_an_end(tables, ties)).min() >= 0:
             return policy
     raise SteepestError(

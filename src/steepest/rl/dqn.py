@@ -88,10 +88,15 @@ def _trainer(double: bool, dueling: bool) -> Trainer:
 class DQN(Agent):
     """An agent that learns Q for a Gymnasium environment with discrete actions.
 
-    ``Agent`` has the parameters for the environment and the evaluations, and ``act``.
-
     Parameters
     ----------
+    env, env_options
+        A Gymnasium id, or a function that makes a new environment; and keywords for either.
+    max_episode_steps
+        A time limit. By default it is the environment's registered one, or else 10,000.
+    eval_every, eval_episodes
+        Steps between evaluations of the greedy policy, and the fewest episodes in each. The best
+        policy is kept; with ``eval_episodes=0``, the latest is.
     hidden_layer_sizes, dueling
         The ReLU layers, and whether the last layer splits Q into a value and advantages.
     gamma, tau
@@ -108,6 +113,15 @@ class DQN(Agent):
         Double Q-learning, and the most rewards that are summed before Q takes over in a target.
     n_envs
         How many copies of the environment step together.
+
+    Attributes
+    ----------
+    network_
+        The kept policy, from a flat observation to Q for each action.
+    steps_, planned_steps_, updates_
+        Environment steps taken and asked for, not counting evaluations; and updates made.
+    history_
+        The returns of training episodes and evaluations, with ``chart()``.
     """
 
     hidden_layer_sizes: tuple[int, ...] = (128, 128)
@@ -121,8 +135,8 @@ class DQN(Agent):
     exploration_steps: int = 30_000
     final_epsilon: float = 0.01
     longest_hold: int = 8
-    double: bool = True
-    dueling: bool = True
+    double: bool = False
+    dueling: bool = False
     n_steps: int = 3
     n_envs: int = 8
 

@@ -44,9 +44,6 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         return {
             "episodes": len(self.returns),
-            "mean_return": self.mean,
-            "low": self.interval[0],
-            "high": self.interval[1],
             "mean_length": float(self.lengths.mean()),
             "cut_off": int(self.cut_off.sum()),
             "returns": self.returns.tolist(),

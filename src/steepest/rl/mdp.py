@@ -179,11 +179,13 @@ class MDP:
                 f"is {rewards[state, action]}. Rewards must be finite; allowed= forbids actions."
             )
         used = allowed & ~self.terminal[:, None]
-        moves.data[np.repeat(~used.ravel(), np.diff(moves.indptr))] = 0
+        if not used.all():
+            moves.data[np.repeat(~used.ravel(), np.diff(moves.indptr))] = 0
         moves.eliminate_zeros()
         totals = check_chances(moves, ending, used, self.states, self.actions)
         # Rounded chances, such as 0.3333333, would otherwise act as a discount or as interest.
-        moves.data /= np.repeat(totals.ravel(), np.diff(moves.indptr))
+        if (np.abs(totals - 1)[used] > 1e-14).any():
+            moves.data /= np.repeat(totals.ravel(), np.diff(moves.indptr))
         rewards[~allowed] = -np.inf
         ends = allowed & ((ending > 0) | self.terminal[:, None])
         self._tables = bellman.Tables(moves, rewards, ends, float(gamma))
@@ -198,7 +200,8 @@ class MDP:
     def solve(self) -> Solution:
         """Q, the values and the best policy."""
         values = bellman.best_values(self._tables)
-        policy, q = bellman.best_policy(self._tables, values), self._tables.q(values)
+        q = self._tables.q(values)
+        policy = bellman.best_policy(self._tables, q)
         if not isinstance(self.actions, range):
             policy = np.fromiter(self.actions, object)[policy]
         return Solution(q, q.max(1), policy, self.terminal, self.states, self.actions)

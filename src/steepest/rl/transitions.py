@@ -8,6 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.kernels import kernel
+from steepest.core.validation import read_only
 
 Names = Sequence[Any]
 TOLERANCE = 1e-6  # How far from 1 probabilities may sum: float32 ones are that far off.
@@ -74,7 +76,10 @@ def as_rows(name: str, values: Any) -> sparse.csr_array:
         order = np.arange(len(values) * states).reshape(len(values), states).T.ravel()
         rows = sparse.csr_array(sparse.vstack(values, "csr", np.float64))[order]
     elif values.ndim == 3 and values.shape[0] == values.shape[2] and min(values.shape):
-        rows = sparse.csr_array(values.reshape(-1, values.shape[2]), dtype=np.float64, copy=True)
+        flat = values.reshape(-1, values.shape[2])
+        rows = (
+            sparse.csr_array(flat, dtype=np.float64, copy=True) if _is_sparse(flat) else _of(flat)
+        )
     elif values.ndim == 2 and min(values.shape) and values.shape[0] % values.shape[1] == 0:
         rows = sparse.csr_array(values, dtype=np.float64, copy=True)
     else:
@@ -84,6 +89,27 @@ def as_rows(name: str, values: Any) -> sparse.csr_array:
             f"(states · actions, states).{hint}"
         )
     return _compact(rows)
+
+
+def _of(matrix: np.ndarray) -> sparse.csr_array:
+    """``csr_array(matrix)``, which SciPy takes ten times as long over."""
+    count = np.count_nonzero(matrix)
+    index = np.int32 if count < 2**31 - 1 else np.int64
+    parts = np.empty(count + 1), np.empty(count + 1, index), np.zeros(len(matrix) + 1, index)
+    _list_nonzeros(read_only(np.ascontiguousarray(matrix)), *parts)
+    return sparse.csr_array((parts[0][:-1], parts[1][:-1], parts[2]), matrix.shape)
+
+
+@kernel(allocates=False)
+def _list_nonzeros(
+    matrix: np.ndarray, values: np.ndarray, columns: np.ndarray, starts: np.ndarray
+) -> None:
+    count = 0
+    for row in range(len(matrix)):
+        for column in range(matrix.shape[1]):
+            values[np.uintp(count)], columns[np.uintp(count)] = matrix[row, column], column
+            count += matrix[row, column] != 0
+        starts[row + 1] = count
 
 
 def _compact(rows: sparse.csr_array) -> sparse.csr_array:
@@ -150,7 +176,9 @@ def from_table(table: Any) -> tuple[Names, Names, sparse.csr_array, np.ndarray, 
     row, chance = state * len(actions) + action, floats("probability", columns["probability"])
     if (chance < 0).any():
         raise SteepestError(f"Row {(chance < 0).argmax()} of the table has a negative probability.")
-    ended = np.asarray(columns.get("terminated", np.zeros(len(row), bool)), bool)
+    flags = np.asarray(columns.get("terminated", np.zeros(len(row), bool)))
+    if not ((ended := flags == 1) | (flags == 0)).all():  # The text "False" would count as true.
+        raise SteepestError("The column terminated must hold true or false, and no text or gaps.")
     paid = chance * floats("reward", columns.get("reward", 0))
     ending, rewards, listed = (
         np.bincount(row, weights, pairs).reshape(shape) for weights in (chance * ended, paid, None)

@@ -15,6 +15,7 @@ from steepest.core.threads import map_threads, row_blocks
 from steepest.jobs.images.finding import PathLike, files_within, is_image_name
 from steepest.neural.image_files import UnreadableImageError, upright_image
 from steepest.report import count, listed
+from steepest.tables import Note
 
 Progress = Callable[[float, str], None]
 _PARTS = {"train", "training", "test", "testing", "val", "valid", "validation"}
@@ -32,7 +33,7 @@ class Folder:
     side: int  # The median of √(width · height).
     is_grey: bool
     unreadable: dict[str, str]  # Why, by name.
-    notes: list[str]
+    notes: list[Note]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -70,7 +71,8 @@ def survey(source: PathLike, on_progress: Progress) -> Folder:
         raise SteepestError(f"No image in {root} can be read. The first is {first}: {reason}.")
     labels = np.array([_label(name) for name in names])
     if lost := sorted({_label(name) for name in reasons} - set(labels.tolist())):
-        notes.append(f"No image of {listed(map(repr, lost))} can be read, so it is no class.")
+        text = f"No image of {listed(map(repr, lost))} can be read, so it is no class."
+        notes.append(Note("unreadable-class", (), text))
     notes += _notes_on_copies(names, labels, facts[:, 0])
     side = int(np.median(facts[:, 1]))
     return Folder(root, names, labels, facts[:, 0], side, not facts[:, 2].any(), reasons, notes)
@@ -80,7 +82,7 @@ def _label(name: str) -> str:
     return unicodedata.normalize("NFC", name.partition("/")[0])  # macOS stores accents apart.
 
 
-def _image_names(root: Path) -> tuple[list[str], list[str]]:
+def _image_names(root: Path) -> tuple[list[str], list[Note]]:
     if not root.is_dir():
         raise SteepestError(f"There is no folder at {root}. Check the path.")
     unlisted: list[OSError] = []
@@ -111,13 +113,13 @@ def _image_names(root: Path) -> tuple[list[str], list[str]]:
         "not named as an image": [one for one in files if not is_image_name(one)],
     }
     return names, [
-        f"Left out {count(len(some), 'file')} {why}: {listed(some, 3)}."
+        Note("other-files", (), f"Left out {count(len(some), 'file')} {why}: {listed(some, 3)}.")
         for why, some in left_out.items()
         if some
     ]
 
 
-def _notes_on_copies(names: list[str], labels: np.ndarray, digests: np.ndarray) -> list[str]:
+def _notes_on_copies(names: list[str], labels: np.ndarray, digests: np.ndarray) -> list[Note]:
     _, picture, copies = np.unique(digests, return_inverse=True, return_counts=True)
     repeated = defaultdict(list)
     for row in np.flatnonzero(copies[picture] > 1):
@@ -129,4 +131,4 @@ def _notes_on_copies(names: list[str], labels: np.ndarray, digests: np.ndarray) 
     if torn := [rows for rows in repeated.values() if len(set(labels[rows])) > 1]:
         example = listed((names[row] for row in torn[0]), 3)
         notes.append(f"Found {count(len(torn), 'picture')} in several classes, such as {example}.")
-    return notes
+    return [Note("duplicate-images", (), text) for text in notes]

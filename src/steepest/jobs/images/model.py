@@ -80,7 +80,7 @@ def image_paths(images: Images) -> list[str]:
 def predict_images(
     model: Any, images: Images, on_progress: Callable[[float, str], None] | None = None
 ) -> pl.DataFrame:
-    """A row for each file: ``file``, ``prediction`` and each class's probability.
+    """A row for each file: ``file``, ``predicted_class`` and each class's probability.
 
     A file that cannot be read keeps its row, with the reason in the column ``problem``.
     """
@@ -108,13 +108,12 @@ def predict_images(
     likeliest = zip(chances.argmax(1), problems, strict=True)
     columns = {
         "file": [_text(path) for path in paths],
-        "prediction": [None if problem else classes[code] for code, problem in likeliest],
+        "predicted_class": [None if problem else classes[code] for code, problem in likeliest],
         **{f"probability_{label}": chances[:, at] for at, label in enumerate(classes)},
     }
-    frame = pl.DataFrame(columns, nan_to_null=True)
-    return (
-        frame.with_columns(problem=pl.Series(problems, dtype=pl.String)) if any(problems) else frame
-    )
+    if any(problems):
+        columns["problem"] = pl.Series(problems, dtype=pl.String)
+    return pl.DataFrame(columns, nan_to_null=True)
 
 
 def _text(name: str) -> str:

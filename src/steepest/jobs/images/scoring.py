@@ -12,8 +12,8 @@ from steepest.jobs.images.finding import PathLike
 from steepest.jobs.images.folder import Folder, Progress, survey
 from steepest.jobs.images.model import ImageModel, image_model
 from steepest.jobs.outputs import plain
+from steepest.jobs.results import Reported, Score
 from steepest.jobs.training.score_blocks import scores_table
-from steepest.jobs.training.scoring import Score
 from steepest.neural.image_files import ImageFiles, UnreadableImageError, upright_image
 from steepest.report import (
     Bars,
@@ -36,7 +36,7 @@ _THUMBNAIL = (112, 112)
 
 
 @dataclass(eq=False, repr=False)
-class ImageScores:
+class ImageScores(Reported):
     """How a model did on ``rows`` of ``folder``: their ``codes``, and the ``chances`` it gave."""
 
     folder: Folder
@@ -74,7 +74,7 @@ class ImageScores:
             {
                 "file": self.folder.names[self.rows[at]],
                 "label": self.classes[self.codes[at]],
-                "prediction": self.classes[said[at]],
+                "predicted_class": self.classes[said[at]],
                 "probability": float(sure[at]),
             }
             for at in np.argsort(-sure, kind="stable")
@@ -88,7 +88,8 @@ class ImageScores:
                 "scores": {name: asdict(score) for name, score in self.scores.items()},
                 "confusion": self.confusion,
                 "mistakes": self.mistakes,
-                **left_out([self.folder]),
+                "unreadable": unreadable_in([self.folder]),
+                "notes": list(map(asdict, self.folder.notes)),
             }
         )
 
@@ -130,7 +131,7 @@ class ImageScores:
             image.thumbnail(_THUMBNAIL)
             pictures.append(np.asarray(image.convert("RGB")))
             detail = f"{one['probability']:.0%}, {one['file'].rpartition('/')[2]}"
-            captions.append((f"is {one['label']}", f"said {one['prediction']}", detail))
+            captions.append((f"is {one['label']}", f"said {one['predicted_class']}", detail))
         blocks: list[Block] = [
             f"The model got {count(len(mistakes), 'image')} wrong. Its surest mistakes come "
             "first: look among them for images that are in the wrong folder."
@@ -139,7 +140,7 @@ class ImageScores:
             shown = slice(first, first + _PICTURES_A_CHART)
             title = f"Mistakes {first + 1} to {first + len(pictures[shown])}"
             blocks.append(Gallery(title, pictures[shown], captions[shown]))
-        kinds = Counter(f"{one['label']} taken for {one['prediction']}" for one in mistakes)
+        kinds = Counter(f"{one['label']} taken for {one['predicted_class']}" for one in mistakes)
         names, counts = zip(*kinds.most_common(8), strict=True)
         advice = "More images of the classes at the top would help most."
         return [*blocks, Bars("The commonest mistakes", names, counts, note=advice)]
@@ -148,30 +149,24 @@ class ImageScores:
         summary = self.summary("image") + left_out_blocks([self.folder])
         return Report(f"Scores on {self.folder.root}", summary, self.sections())
 
-    def __repr__(self) -> str:
-        return self.report().to_text()
 
-
-def left_out(folders: list[Folder]) -> dict[str, list]:
-    return {
-        "unreadable": [
-            {"file": str(folder.root / name), "reason": reason}
-            for folder in folders
-            for name, reason in folder.unreadable.items()
-        ],
-        "notes": [note for folder in folders for note in folder.notes],
-    }
+def unreadable_in(folders: list[Folder]) -> list[dict[str, str]]:
+    return [
+        {"file": str(folder.root / name), "reason": reason}
+        for folder in folders
+        for name, reason in folder.unreadable.items()
+    ]
 
 
 def left_out_blocks(folders: list[Folder], most: int = 8) -> list[Block]:
-    facts, blocks = left_out(folders), list[Block]()
-    if unreadable := facts["unreadable"]:
+    blocks: list[Block] = []
+    if unreadable := unreadable_in(folders):
         items = [Item(f"{one['file']}: {one['reason']}.") for one in unreadable[:most]]
         if len(unreadable) > most:
             items.append(Item(f"{len(unreadable) - most:,} more are named in the JSON result."))
         blocks.append(Items(items, f"Left out {count(len(unreadable), 'unreadable image')}"))
-    if facts["notes"]:
-        blocks.append(Items([Item(note) for note in facts["notes"]], "Notes"))
+    if notes := [Item(note.message) for folder in folders for note in folder.notes]:
+        blocks.append(Items(notes, "Notes"))
     return blocks
 
 

@@ -3,12 +3,10 @@
 import os
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import steepest
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.diagnosis.splits import SplitPlan
@@ -18,45 +16,39 @@ from steepest.jobs.images.folder import Folder, Progress, survey
 from steepest.jobs.images.model import ImageModel
 from steepest.jobs.images.scoring import (
     ImageScores,
-    left_out,
     left_out_blocks,
     require_known_classes,
     score_rows,
+    unreadable_in,
 )
-from steepest.jobs.outputs import MODEL, REPORT, RESULT, OutputFolder, plain, run_name, write_json
-from steepest.jobs.training.scoring import Score
+from steepest.jobs.results import Result, Score
 from steepest.neural.image_files import ImageFiles
 from steepest.report import Block, Code, Report, Section, count, listed
-from steepest.storage import save
+from steepest.tables import Note
 
 
-@dataclass(eq=False, repr=False)
-class ImageResult:
-    """``test`` is how the model did on images that it had not seen."""
+@dataclass(eq=False, repr=False, kw_only=True)
+class ImageResult(Result):
+    """``model`` is an ``ImageModel``, and ``test`` how it did on images that it had not seen."""
 
-    model: ImageModel
+    job = "train"
     test: ImageScores
     folders: list[Folder]
     fitted_images: int
     refitted: bool
-    seed: int
-    seconds: float
 
     @property
     def scores(self) -> dict[str, Score]:
         return self.test.scores
 
-    def to_dict(self) -> dict[str, Any]:
-        """The contents of result.json."""
-        folder = self.folders[0]
-        images = {"read": len(folder), "test": len(self.test.rows), "final": self.fitted_images}
-        return plain(
-            {"steepest": steepest.__version__, "folder": folder.root, "images": images}
+    def facts(self) -> dict[str, Any]:
+        read, tested = len(self.folders[0]), len(self.test.rows)
+        return (
+            {"images": {"read": read, "test": tested, "final": self.fitted_images}}
             | self.model.describe()
             | self.test.to_dict()
-            | left_out(self.folders)
+            | {"unreadable": unreadable_in(self.folders)}
             | {"history": vars(self.model.network.history_)}
-            | {"seed": self.seed, "seconds": self.seconds}
         )
 
     def report(self) -> Report:
@@ -73,24 +65,8 @@ class ImageResult:
             f"Classes of {folder.root.resolve().name}",
             [*self.test.summary("test image"), how, *left_out_blocks(self.folders)],
             [*self.test.sections(), Section("The network", [*about, Code(network.summary())])],
-            f"{count(len(folder), 'image')} in {len(self.model.classes_):,} classes",
+            self.about(f"{count(len(folder), 'image')} in {len(self.model.classes_):,} classes"),
         )
-
-    def save(self, out: PathLike | OutputFolder | None = None, *, force: bool = False) -> Path:
-        """Write the model, report.html and result.json, and return their folder."""
-        if not isinstance(out, OutputFolder):
-            out = OutputFolder(out, run_name(self.folders[0].root.resolve()), force)
-        with out.writing() as stage:
-            save(self.model, stage / MODEL)
-            write_json(self.to_dict(), stage / RESULT)
-            self.report().save(stage / REPORT)
-        return out.path
-
-    def __repr__(self) -> str:
-        return self.report().to_text()
-
-    def _repr_html_(self) -> str:
-        return self.report()._repr_html_()
 
 
 def train_images(
@@ -177,8 +153,17 @@ def train_images(
         scores = score_rows(model, scored, test_rows, seed, stage(0.9, 1))
     network.classes_ = classes
     folders = [found] if test is None else [found, scored]
-    seconds = time.perf_counter() - started
-    return ImageResult(model, scores, folders, fitted, refits, seed, seconds)
+    return ImageResult(
+        model=model,
+        file=os.fspath(folder),
+        seed=seed,
+        seconds=time.perf_counter() - started,
+        notes=[note for one in folders for note in one.notes],
+        test=scores,
+        folders=folders,
+        fitted_images=fitted,
+        refitted=refits,
+    )
 
 
 def _split(
@@ -193,7 +178,8 @@ def _split(
     plan = SplitPlan("twins", first_copies[units], codes, True, "copies on one side")
     sizes = np.bincount(codes[first_copies], minlength=len(classes))
     if rare := classes[sizes < 5].tolist():
-        found.notes.append(f"Classes with under 5 images to learn from: {listed(map(repr, rare))}.")
+        text = f"Classes with under 5 images to learn from: {listed(map(repr, rare))}."
+        found.notes.append(Note("rare-class", (), text))
     if scored is found:
         if sizes.max() < 2:
             raise SteepestError(
@@ -205,7 +191,6 @@ def _split(
     if not len(unseen):
         raise SteepestError(f"Every image in {scored.root} is in {found.root} too. Test on others.")
     if seen := len(scored) - len(unseen):
-        scored.notes.append(
-            f"Not scored, being in the training folder too: {count(seen, 'image')}."
-        )
+        text = f"Not scored, being in the training folder too: {count(seen, 'image')}."
+        scored.notes.append(Note("duplicate-images", (), text))
     return plan, np.arange(len(found)), unseen
