@@ -20,6 +20,7 @@ _HOMES = {
     "read_table": "steepest.tables",
     "save": "steepest.storage",
     "train": "steepest.jobs.training.job",
+    "train_recommender": "steepest.jobs.recommend",
 }
 _PACKAGES = (
     "anomaly",

@@ -64,7 +64,8 @@ print(len(compiled.buffer))
     assert run(script) == "0"
 
 
-def test_kernels_run_where_no_folder_can_be_written(tmp_path):
+@pytest.mark.skipif(not hasattr(os, "getuid"), reason="the folder is named by a user id")
+def test_a_read_only_install_caches_in_a_temporary_folder_only_if_it_is_private(tmp_path):
     package = tmp_path / "steepest"
     ignore = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(steepest.__file__).parent, package, ignore=ignore)
@@ -76,7 +77,13 @@ def test_kernels_run_where_no_folder_can_be_written(tmp_path):
     script = """
 import steepest.trees
 from steepest.core.losses import sigmoid
-print(steepest.__file__, sigmoid(0.0), sigmoid.stats.cache_path)
+print(steepest.__file__, sigmoid(0.0), sigmoid.stats.cache_path, len(sigmoid.stats.cache_hits))
 """
-    output = run(script, cwd=tmp_path, env=os.environ | dict.fromkeys(names, blocked))
-    assert output == f"{package / '__init__.py'} 0.5 None"
+    environment = os.environ | dict.fromkeys(names, blocked) | {"TMPDIR": str(tmp_path)}
+    folder = tmp_path / f"steepest-{os.getuid()}"
+    for hits in "01":
+        source, value, cache, found = run(script, cwd=tmp_path, env=environment).split()
+        assert (source, value, found) == (str(package / "__init__.py"), "0.5", hits)
+        assert Path(cache).parent == folder
+    folder.chmod(0o777)  # Cached code is a pickle, which anyone could now replace.
+    assert run(script, cwd=tmp_path, env=environment).endswith(" 0.5 None 0")

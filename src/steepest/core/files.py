@@ -1,8 +1,10 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and find a place for caches."""
 
 import contextlib
 import os
 import secrets
+import stat
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,3 +30,14 @@ def written_atomically(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def private_temporary_folder() -> str | None:
+    """A lasting folder for a user with no writable home, unless someone else could write in it."""
+    with contextlib.suppress(OSError, AttributeError):  # Windows has no getuid.
+        folder = Path(tempfile.gettempdir(), f"steepest-{os.getuid()}")
+        folder.mkdir(0o700, exist_ok=True)
+        found = folder.lstat()
+        if found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700:
+            return str(folder)
+    return None

@@ -14,6 +14,8 @@ from typing import Any
 
 import numba
 
+from steepest.core.files import private_temporary_folder
+
 _checked: set[str] = set()
 _jit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
@@ -48,11 +50,26 @@ def kernel(
     )
     try:
         compiled = compile_with(cache=True)(function)
-    except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return compile_with(cache=False)(function)
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        compiled = _cached_in_temporary_folder(compile_with, function)
+        if compiled is None:
+            return compile_with(cache=False)(function)
     if compiled is not function and function.__module__ not in _checked:
         _drop_stale_code(function.__module__, Path(str(compiled.stats.cache_path)))
     return compiled
+
+
+def _cached_in_temporary_folder(compile_with: Any, function: Callable[..., Any]) -> Any:
+    if (folder := private_temporary_folder()) is None:
+        return None
+    config: Any = numba.config
+    usual, config.CACHE_DIR = config.CACHE_DIR, folder
+    try:
+        return compile_with(cache=True)(function)
+    except RuntimeError:
+        return None
+    finally:
+        config.CACHE_DIR = usual
 
 
 def inlined(function: Callable[..., Any]) -> Any:
