@@ -127,11 +127,6 @@ def _for_csv(column: pl.Series) -> pl.Series:
     return column.alias("'" + name if is_formula else name)
 
 
-def csv_bytes(frame: pl.DataFrame, header: bool = True) -> bytes:
-    write_csv(frame, buffer := io.BytesIO())
-    return buffer.getvalue() if header else buffer.getvalue().partition(b"\n")[2]
-
-
 def _sink_parquet(blocks: Iterator[pl.DataFrame], path: Path) -> None:
     """Polars cannot append to a Parquet file, but it can join files without holding them."""
     first = next(blocks)
