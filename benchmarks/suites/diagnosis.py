@@ -65,8 +65,18 @@ def fresh_error(model: Any, metric: Any, X: Any, y: np.ndarray, rows: int) -> fl
     return metric.error(y[rows:], scores)
 
 
+def _fresh_gain(found: Any, model: Any, X: Any, y: np.ndarray, step: Any = None) -> float:
+    """What share of the fresh error a step removes; by default, the best with no new column."""
+    step = step or next(one for one in found.next_steps if one.kind != "add")
+    after, before = (
+        fresh_error(one, found.metric, X, y, found.rows) for one in (step.estimator, model)
+    )
+    return 1 - after / before
+
+
 def verdicts(sizes: tuple[int, ...] = (300, 1000, 1000, 1500)) -> list[Row]:
     right, alarms, unclear, offered, helped, wrong, useless = [], [], [], [], [], [], []
+    needless = []
     for at, case in enumerate(planted.verdict_cases()):
         for repeat, rows in enumerate(sizes):
             X, y = case.source.draw(rows + FRESH_ROWS, SEED + 10 * at + repeat)
@@ -78,17 +88,17 @@ def verdicts(sizes: tuple[int, ...] = (300, 1000, 1000, 1500)) -> list[Row]:
                 wrong.append(f"{case.name}, {rows} rows: {found.verdict}")
             if case.verdict == "good":
                 alarms.append(found.verdict in ("underfit", "overfit", "both"))
+                needless.append(alarms[-1] and _fresh_gain(found, case.model, X, y) < 0.05)
                 continue
             step = found.next_steps[0]
             offered.append(step.helped)
             if step.helped:
-                pair = (step.estimator, case.model)
-                after, before = (fresh_error(one, found.metric, X, y, rows) for one in pair)
-                helped.append(after < before)
+                helped.append(_fresh_gain(found, case.model, X, y, step) > 0)
             useless += [case.name] * (not (step.helped and helped[-1]))
     return [
         _row("Right verdict", _share(right), "95%", wrong),
         _row("Alarms on healthy cases", _share(alarms), "at most 5%"),
+        _row("Alarms where other settings or models gain under 5% on fresh rows", _share(needless)),
         _row("Unclear, on 300 rows (not counted above)", _share(unclear)),
         _row("A first step is offered for a fault", _share(offered), "90%", useless),
         _row("It helps on fresh rows", _share(helped), "90%"),

@@ -123,7 +123,7 @@ def _ready_to_train(rows: int, columns: int):
     return partial(steepest.train, _made_up(rows, columns + 1).learn, "y")
 
 
-SIZES = [(200, 20), (5000, 20), (50_000, 20), (500_000, 20), (200, 200), (200, 2000)]
+SIZES = [(200, 20), (2000, 20), (20_000, 20), (200_000, 20), (200, 200), (200, 2000)]
 
 
 def sizes():
