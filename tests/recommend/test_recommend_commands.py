@@ -156,6 +156,7 @@ MATRIX |= {("Cy", "Heat", 4), ("Cy", "Jaws", 4)}
         "user,Up,Heat,Jaws\nAnn,5,99,1.5\nBob,99,2,99\nCy,3,4,4\n",
         "user,Up,Heat,Jaws\nAnn,5,0,1.5\nBob,0,2,0\nCy,3,4,4\n",
         "user,Up,Heat,Jaws\nAnn,5,-1,1.5\nBob,-1,2,-1\nCy,3,4,4\n",
+        "Up,Heat,Jaws,Name\n5,,1.5,Ann\n,2,,Bob\n3,4,4,Cy\n",
         "Movie,Ann,Bob,Cy\nUp,5,,3\nHeat,,2,4\nJaws,1.5,,4\n",
         "Name,Up,Heat,Jaws,Average\nAnn,5,,1.5,3.25\nBob,,2,,2\nCy,3,4,4,3.7\nAverage,4,3,2.75,\n",
         "Timestamp,Name,Up,Heat,Jaws\n2024-01-13,Ann,5,,1.5\n2024-01-14,Bob,,2,\n2024-01-15,Cy,3,4,4",

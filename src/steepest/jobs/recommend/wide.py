@@ -102,9 +102,9 @@ def hides_its_header(table: Table) -> bool:
 
 
 def _label(table: Table) -> str | None:
-    """One of the first columns: with a usual name, or of text, or of numbers that all differ."""
+    """The column with a usual name, or one of text, or a first one of numbers that all differ."""
     first = [one for one in table.frame[:, :3] if not one.dtype.is_temporal()]
-    texts = [one.name for one in first if not _holds_ratings(one)]
+    texts = [one.name for one in table.frame if one.dtype == pl.String and not _holds_ratings(one)]
     usable = [one.name for one in first[:1]] + texts
     if name := recognise("user", usable) or recognise("item", usable) or next(iter(texts), None):
         return name
@@ -138,7 +138,7 @@ def _numbers(columns: list[pl.Series], rows: int) -> np.ndarray:
     for line, column in zip(numbers, columns, strict=True):
         values = column.str.len_chars().sign() if _are_answers(column) else column
         line[:] = values.cast(pl.Float32, strict=False).to_numpy()
-    numbers[np.isin(np.abs(numbers), _NINES[1:])] = np.nan
+    numbers[np.isin(np.abs(numbers), (*_NINES[1:], np.inf))] = np.nan
     return numbers
 
 
