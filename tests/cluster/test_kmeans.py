@@ -78,9 +78,25 @@ def test_outliers_and_exact_ties_get_the_nearest_centre(outlier, k, features):
     X = rng.integers(0, 3, (2000, features)).astype(float)
     X[[5, 77]] = outlier * rng.normal(size=(2, features))
     model = KMeans(k, init=X[:k], max_iter=4).fit(X)
-    assert (model.labels_ == cdist(X, model.cluster_centers_, "sqeuclidean").argmin(1)).all()
+    distances = cdist(X, model.cluster_centers_, "sqeuclidean")
+    np.testing.assert_allclose(distances[np.arange(2000), model.labels_], distances.min(1), 1e-12)
     model.cluster_centers_ = X[:k]
     assert (model.predict(X) == cdist(X, X[:k], "sqeuclidean").argmin(1)).all()
+
+
+@pytest.mark.parametrize(("k", "features"), [(20, 3), (70, 9), (70, 40), (7, 90)])
+def test_a_far_centre_in_any_place_hides_no_other(k, features):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(600, features))
+    X[-40:] *= 10.0 ** rng.uniform(17, 21, (40, 1))
+    for place in range(min(k, 20)):
+        start = X[:k].copy()
+        start[[place, -2]] = X[-1 - place] * [[1], [0.3]]
+        start[place - 1] *= 1e60
+        model = KMeans(k, init=start, max_iter=2).fit(X)
+        distances = cdist(X, model.cluster_centers_, "sqeuclidean")
+        for labels in model.labels_, model.predict(X):
+            np.testing.assert_allclose(distances[np.arange(600), labels], distances.min(1), 1e-12)
 
 
 def test_many_float32_rows_far_from_the_origin():

@@ -25,7 +25,8 @@ from steepest.core.vectors import prefetch
 
 # Every bound is rounded outwards.
 _UP, _DOWN = np.float32(1 + 2.0**-21), np.float32(1 - 2.0**-21)
-_TINY, _HUGE, _ZERO = np.float32(1e-34), np.float32(1e36), np.float32(0)
+_TINY, _ZERO = np.float32(1e-34), np.float32(0)
+FAR = np.float32(1e36)  # A squared length in the frame, beyond which products may overflow.
 
 
 class Centres(NamedTuple):
@@ -131,7 +132,7 @@ def label_rows(rows: np.ndarray, frame: Frame, centres: Centres, labels: np.ndar
             column, best, second = best_two(scores, t, width)
             j, norm = np.uint32(min(column, len(centres.offsets) - 1)), norms[t]
             upper = _at_most(norm, best, centres.offsets[j], frame.rounding)
-            is_sure = norm < _HUGE and upper < _below(norm - (second + second))
+            is_sure = norm < FAR and upper < _below(norm - (second + second))
             labels[first + t] = j if is_sure else exact_nearest(rows, first + t, centres.exact)
 
 
@@ -140,7 +141,7 @@ def _loosen(start: int, size: int, centres: Centres, bounds: Bounds, doubtful: D
     """Apply the triangle inequality, and list the rows whose bounds cross."""
     least, labels, upper = doubtful.own, bounds.labels[start:], bounds.upper[start:]
     for i in range(size):
-        least[i] = _HUGE
+        least[i] = FAR
     for group in range(len(centres.group_drift)):
         lower, drift = bounds.lower[group][start:], centres.group_drift[group]
         for i in range(size):
@@ -173,8 +174,9 @@ def _tighten(
         doubtful.own[kept] = _below(np.float32(squared))
         kept = np.uint32(kept + (not upper < doubtful.rival[d]))
     for d in range(np.intp(kept)):
-        doubtful.norms[d] = norm = into_frame(rows, doubtful.rows[d], frame, doubtful.local, d)
-        doubtful.rival[d] = _HUGE if norm < _HUGE else _ZERO
+        norm = into_frame(rows, doubtful.rows[d], frame, doubtful.local, d)
+        doubtful.norms[d] = norm if norm < FAR else np.nan  # NaN gives lower bounds of 0.
+        doubtful.rival[d] = FAR if norm < FAR else _ZERO
     return np.intp(kept)
 
 
@@ -231,7 +233,7 @@ def _search_all(
             column, best, second = best_two(doubtful.scores, t, doubtful.scores.shape[1])
             labels[i] = j = min(column, len(lower) - 1)
             upper[i] = _at_most(norm, best, centres.offsets[j], rounding)
-            doubtful.own[d], lower[j, i] = lower[j, i], _HUGE
+            doubtful.own[d], lower[j, i] = lower[j, i], FAR
             doubtful.rival[d] = min(doubtful.rival[d], _below(norm - (second + second)))
 
 
@@ -269,7 +271,7 @@ def _above(squared: np.float32) -> np.float32:
 def _below(squared: np.float32) -> np.float32:
     """Also when ``squared`` has underflowed, overflowed or is NaN."""
     squared = squared - _TINY if squared > _TINY else _ZERO
-    return np.sqrt(squared if squared < _HUGE else _HUGE) * _DOWN
+    return np.sqrt(squared if squared < FAR else FAR) * _DOWN
 
 
 @kernel(allocates=False)
@@ -278,12 +280,18 @@ def note_drift(squared_shifts: np.ndarray, frame: Frame, centres: Centres) -> No
     frame_points(centres.exact, frame, centres.local, centres.offsets)
     features, lanes = centres.local.shape[1], centres.panels.shape[2]
     for j in range(len(centres.local)):
+        # Products with so far a centre could be NaN, which would hide its neighbours' scores. It
+        # is beyond the greatest bound from all rows but the far ones, which are measured exactly.
+        if not centres.offsets[j] > -3 * FAR:
+            centres.offsets[j] = -np.inf
+            for f in range(features):
+                centres.local[j, f] = 0
         for f in range(features):
             centres.panels[j // lanes, f, j % lanes] = centres.local[j, f]
         centres.panels[j // lanes, features, j % lanes] = centres.offsets[j]
     for group in range(len(centres.group_drift)):
         centres.group_drift[group] = 0
     for j in range(len(squared_shifts)):
-        centres.drift[j] = min(np.sqrt(squared_shifts[j]) * frame.scale * _UP, _HUGE)
+        centres.drift[j] = min(np.sqrt(squared_shifts[j]) * frame.scale * _UP, FAR)
         group = j // centres.group_size
         centres.group_drift[group] = max(centres.group_drift[group], centres.drift[j])

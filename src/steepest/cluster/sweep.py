@@ -5,7 +5,7 @@ With few centres and few features this takes a few cycles a row: less than keepi
 
 import numpy as np
 
-from steepest.cluster.assignment import Centres
+from steepest.cluster.assignment import FAR, Centres
 from steepest.cluster.moves import add_moves
 from steepest.cluster.screening import Frame, exact_nearest
 from steepest.core.kernels import kernel
@@ -83,6 +83,7 @@ def _sweep(
         offsets = load(panels[p], features * WIDE_LANES, zero)
         shortfall = multiply_add(-1.0 - 5.0 * rounding, best, second)
         near_ties = lanes_not_below(multiply_add(-7.5 * rounding, offsets, shortfall), -1e-34)
+        near_ties |= lanes_not_below(multiply_add(-2.0, offsets, zero), FAR)
         change = multiply_add(-1.0, load(labels, p * WIDE_LANES, zero), winner)
         listed = -1 if first else near_ties | lanes_not_below(multiply_add(change, change, zero), 1)
         listed &= (1 << min(WIDE_LANES, len(rows) - p * WIDE_LANES)) - 1
