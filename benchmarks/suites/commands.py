@@ -4,6 +4,7 @@ They are timed as whole processes, as functions in a warm process, and as saved 
 """
 
 import functools
+import os
 import pickle
 import subprocess
 import sys
@@ -71,12 +72,12 @@ def _cell(timings: dict[str, Timing]) -> str:
     return f"{duration(ours)}, {theirs / ours:.2f}x"
 
 
-def _process(*arguments: str) -> None:
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+def _process(*arguments: str, environment: dict[str, str] | None = None) -> None:
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=environment)
 
 
-def command(job: str, *options: str, name: str = "") -> Iterator[Row]:
-    row = {"Command": name or job}
+def command(job: str, *options: str) -> Iterator[Row]:
+    row = {"Command": job}
     ours, theirs = ([path] for path in _saved()) if job in ("predict", "evaluate") else ([], [])
     out = {"evaluate": [], "predict": ["--force", "--out", _path("rows.csv")]}.get(
         job, ["--force", "--out", _path(job)]
@@ -87,28 +88,27 @@ def command(job: str, *options: str, name: str = "") -> Iterator[Row]:
             PEER: [peer_scripts.__file__, job, _file(rows), _path("peer"), *theirs],
         }
         runs = {who: functools.partial(_process, *words) for who, words in arguments.items()}
-        row[f"{rows:,} rows"] = _cell(race(runs, rounds=1))
+        row[f"{rows:,} rows"] = _cell(race(runs, rounds=2))
     yield row
 
 
-def function(job: str, name: str = "") -> Iterator[Row]:
+def function(job: str) -> Iterator[Row]:
     ours, theirs = steepest.load(_saved()[0]), pickle.loads(Path(_saved()[1]).read_bytes())
     ours_by_name = {
         "train": _one_model,
-        "train, by default": lambda file: steepest.train(file, TARGET),
         "predict": lambda file: steepest.predict(ours, file),
         "evaluate": lambda file: steepest.evaluate(ours, file),
         "cluster": lambda file: steepest.find_clusters(file, 5, restarts=10, drop=TARGET).rows,
         "pca": lambda file: steepest.find_components(file, 3, drop=TARGET).rows,
         "detect": lambda file: steepest.find_anomalies(file, drop=TARGET).rows,
     }
-    row, models = {"Function": name or job}, [theirs] * (job in ("predict", "evaluate"))
+    row, models = {"Function": job}, [theirs] * (job in ("predict", "evaluate"))
     for rows in SIZES:
         runs = {
-            OURS: functools.partial(ours_by_name[name or job], _file(rows)),
+            OURS: functools.partial(ours_by_name[job], _file(rows)),
             PEER: functools.partial(getattr(peer_scripts, job), _file(rows), *models),
         }
-        timings = race(runs, rounds=1 if name else 3)
+        timings = race(runs)
         row[f"{rows:,} rows"] = _cell(timings)
         if job == "train":
             new = customers(20_000, seed=1).to_pandas()
@@ -146,9 +146,22 @@ def saved_model() -> Iterator[Row]:
 
 
 def start_up() -> Iterator[Row]:
-    runs = {"python": ["-c", "pass"], "--help": ["-m", "steepest", "--help"]}
+    runs = {"python -c pass": ["-c", "pass"], "steepest --help": ["-m", "steepest", "--help"]}
     timings = race({name: functools.partial(_process, *words) for name, words in runs.items()}, 9)
-    yield {name: duration(timing.seconds) for name, timing in timings.items()}
+    row = {name: duration(timing.seconds) for name, timing in timings.items()}
+    bank = Path(__file__).resolve().parents[2] / "examples/bank-additional.csv.gz"
+    words = (
+        "-m",
+        "steepest",
+        "train",
+        str(bank),
+        "--target=y",
+        "--force",
+        f"--out={_path('bank')}",
+    )
+    no_cache = os.environ | {"NUMBA_CACHE_DIR": _path("kernels")}
+    training = race({OURS: functools.partial(_process, *words, environment=no_cache)})[OURS]
+    yield row | {"First train": duration(training.first), "Later": duration(training.seconds)}
 
 
 _UNLABELLED = ("--drop", TARGET)
@@ -163,7 +176,6 @@ CASES = {
         f"function-{job}": functools.partial(function, job)
         for job in ("train", "predict", "evaluate", "cluster", "pca", "detect")
     },
-    "default-train": lambda: function("train", "train, by default"),
     "saved": saved_model,
     "start-up": start_up,
 }

@@ -221,7 +221,7 @@ CASES = {
         "500 x 20,000, independent", dense_table, 500, 20_000, 2, False, newton=False
     ),
     "logistic-square": _logistic_case(
-        "200 x 300, independent", dense_table, 200, 300, 2, False, newton=False
+        "200 x 300, independent", dense_table, 200, 300, 2, False, newton=False, calls=5
     ),
     "logistic-adult": _logistic_case("Adult, 32,561 x 108, z-scored", adult),
     "squares-large": functools.partial(least_squares, "500k x 50", 500_000, 50),

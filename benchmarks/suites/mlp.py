@@ -66,7 +66,7 @@ class TorchMLP:
 def subject(name, kind):
     same = {"batch_size": BATCH, "learning_rate_init": RATE, "max_iter": EPOCHS, "alpha": 1e-4}
     same |= {"early_stopping": False, "random_state": 0}
-    theirs = partial(getattr(neural_network, kind), HIDDEN, **same)
+    theirs = partial(getattr(neural_network, kind), hidden_layer_sizes=HIDDEN, **same)
     makers = {
         OURS: partial(getattr(neural, kind), HIDDEN, dropout=0, **same),
         "scikit-learn": lambda: make_pipeline(StandardScaler(), theirs()),

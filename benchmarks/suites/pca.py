@@ -48,7 +48,7 @@ def compare(name: str, make, components: int | None):
             contenders["product"] = lambda X=X: X.T @ X
         else:
             del contenders["intelex"]  # It takes a full SVD.
-        timings = race(contenders, rounds=3 if X.size < 3e7 else 1)
+        timings = race(contenders, rounds=3 if X.size < 3e7 else 1, calls=20 if X.size < 1e6 else 1)
         product = timings.pop("product", None)
         row = ratio_row(
             f"{name}, {X.dtype}", timings, lambda model: model.explained_variance_ratio_[:50].sum()

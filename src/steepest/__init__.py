@@ -22,6 +22,9 @@ _HOMES = {
     "train": "steepest.jobs.training.job",
     "train_recommender": "steepest.jobs.recommend",
 }
+__all__ = list(_HOMES)
+# These need the neural extra, so `import *` leaves them out.
+_HOMES |= {"train_agent": "steepest.jobs.agent", "train_images": "steepest.jobs.images"}
 _PACKAGES = (
     "anomaly",
     "cluster",
@@ -33,7 +36,6 @@ _PACKAGES = (
     "tables",
     "trees",
 )
-__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits, make_moons
 import steepest
 from steepest import SteepestError
 from steepest import neural as nn
-from steepest.neural import Conv1D, Conv2D, Dense, Flatten, Sequential, cpu_windows
+from steepest.neural import Conv1D, Conv2D, Dense, Flatten, Sequential, cpu_gradients, cpu_windows
 
 MOONS = make_moons(200, noise=0.15, random_state=0)
 
@@ -146,7 +146,7 @@ def test_a_convolutional_network_learns_digits_is_saved_and_transfers(tmp_path, 
 
     # Ctrl-C arrives inside a kernel's callback, which XLA turns into an error of its own.
     monkeypatch.setattr(
-        cpu_windows, "sum_blocks", lambda *_: signal.default_int_handler(signal.SIGINT, None)
+        cpu_gradients, "sum_blocks", lambda *_: signal.default_int_handler(signal.SIGINT, None)
     )
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[::2], y[::2], epochs=1)

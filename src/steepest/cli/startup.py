@@ -1,4 +1,4 @@
-"""A command on a small table spends most of its time importing. These steps halve that.
+"""A command on a small table spends most of its time importing. These steps shorten that.
 
 They change the whole process, so they are taken only when the process is the command's own.
 """
@@ -7,9 +7,12 @@ import atexit
 import contextlib
 import gc
 import importlib
+import os
 import sys
 from types import ModuleType
 from typing import Any
+
+from steepest.core.files import private_temporary_folder
 
 # The parts of scikit-learn that each command will import. A stale entry costs only time.
 _USES = {
@@ -35,6 +38,8 @@ def begin(command: str) -> None:
     _pending.append(_USES.get(command, ()))
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
+    if not os.access(os.path.expanduser("~"), os.W_OK) and (folder := private_temporary_folder()):
+        os.environ.setdefault("MPLCONFIGDIR", folder)  # Or it would list the fonts on every run.
 
 
 def import_libraries() -> None:

@@ -35,7 +35,7 @@ def _call(function: Callable[..., None], outputs: Outputs, *inputs: Any) -> Any:
 
 def try_callback() -> None:
     """Raise an error unless a callback writes to its output in place."""
-    given = np.float32([1, 2])
+    given = np.array([1, 2], np.float32)
     negate = jax.jit(functools.partial(_call, np.negative, [((2,), np.float32)]))
     np.testing.assert_array_equal(negate.lower(given).compile()(given)[0], -given)
 

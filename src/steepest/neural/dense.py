@@ -23,7 +23,7 @@ from steepest.neural.layers import Dense, Dropout, Flatten, Layer, Normalize, Sh
 
 # In products of a value and a weight, going forward.
 WORK_FOR_A_TASK = 150_000  # Of a training step: less does not repay the threads' meeting.
-WORK_FOR_A_THREAD = 2_000_000  # Repays waking it.
+WORK_FOR_A_THREAD = 4_000_000  # Repays waking it.
 WORK_FOR_A_CALL = 1_000_000_000  # Between calls, Ctrl-C is heard and progress is shown.
 
 
@@ -111,7 +111,7 @@ class Packed:
             out[block] = found
 
         least = max(WORK_FOR_A_THREAD // len(self.model.weights), kernels.ROWS)
-        map_threads(run, row_blocks(rows, min(max(least, rows // 8), 8 * least)))
+        map_threads(run, row_blocks(rows, min(max(least, rows // 8), 8 * least) // 8 * 8))
         return out
 
 

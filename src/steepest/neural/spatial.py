@@ -199,19 +199,18 @@ class Stage(NamedTuple):
     @classmethod
     def leading(cls, layers: Sequence[Any], shape: Shape) -> "Stage":
         """The longest at the start of ``layers``, for rows of ``shape``."""
-        convolution, *rest = *layers[:3], None, None
+        convolution, rest = layers[0], [*layers[1:3], None, None]
         is_normalised = isinstance(rest[0], BatchNorm) and convolution.activation == "linear"
         stage, after = cls(convolution, rest[0] if is_normalised else None), rest[is_normalised]
         # Activations other than softmax never fall, so the largest value stays the largest.
-        pools = isinstance(after, MaxPool2D) and after.axes == convolution.axes
-        if not pools or stage.activation == "softmax":
+        if not isinstance(after, MaxPool2D) or stage.activation == "softmax":
             return stage
         height, width, _ = after._image_shape(convolution.output_shape(shape))
         window = after._window(height, width)
         # A batch's moments include the pixels that are left over at the edges.
         spares = is_normalised and (height % window.size[0] or width % window.size[1])
-        tiles = window == Window(window.size, window.size) and not spares
-        return stage._replace(pooling=after) if tiles else stage
+        tiles = window == Window(window.size, window.size) and after.axes == convolution.axes
+        return stage._replace(pooling=after) if tiles and not spares else stage
 
     @property
     def activation(self) -> str:

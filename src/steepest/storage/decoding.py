@@ -145,7 +145,7 @@ class Decoder:
 
 
 def _restore(instance: Any, state: Any) -> None:
-    kind = type(instance)
+    kind: Any = type(instance)
     if isinstance(state, dict):
         for name in state:
             if str(name).startswith("__") or inspect.isfunction(getattr(kind, str(name), None)):
@@ -166,7 +166,7 @@ def _restore(instance: Any, state: Any) -> None:
             if field.default_factory is not dataclasses.MISSING:
                 object.__setattr__(instance, field.name, field.default_factory())
             elif field.init:
-                raise SteepestError(f"its {kind.__name__} has no {field.name!r}")
+                raise SteepestError(f"its {type(instance).__name__} has no {field.name!r}")
 
 
 @functools.cache

@@ -159,7 +159,7 @@ def bin_rows(parts: list[Any], bins: Bins, n_jobs: int | None) -> Binned:
 
 
 @inlined
-def _advance(table: np.ndarray, position: int, step: int, value: float) -> int:
+def _advance(table: np.ndarray, position: int, step: int, value: float) -> Any:
     """One step of a binary search for the entries below ``value``.
 
     It uses the sign of a difference, since a comparison compiles to a branch that mispredicts.

@@ -109,7 +109,7 @@ def _load_tile(
     for feature in range(features):
         for i in range(count):
             tile[feature, i] = element(X, (first + i) * features + feature)
-        bits, infinite = 0, False
+        bits, infinite = np.int64(0), False
         for i in range(0 if all_finite else count):
             bits |= np.int64(np.isnan(tile[feature, i])) << i
             infinite |= np.isinf(tile[feature, i])
