@@ -18,10 +18,9 @@ from numba.extending import models, register_model
 intrinsic: Any = extending.intrinsic  # Its annotation wants the typing context from callers.
 # The target's features, not the host's: they name the cached code, which has the lanes built in.
 _FEATURES = getattr(config, "CPU_FEATURES", None)
-_HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
-LANES = 16 if _HAS_AVX512 else 8
-# Eight sums of this many lanes take half of the registers.
-WIDE_LANES = 32 if _HAS_AVX512 else 8
+HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
+LANES = 16 if HAS_AVX512 else 8
+WIDE_LANES = 2 * LANES
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -76,6 +75,15 @@ def _filler(lanes: int, dtype: Any = types.float32) -> Any:
 filled = _filler(LANES)
 filled_wide = _filler(WIDE_LANES)
 filled_doubles = _filler(8, types.float64)  # One cache line.
+
+
+@intrinsic
+def has_room_for_eight(_: Any, like: Any) -> Any:
+    """Whether eight sums like this leave registers for their terms. It is known when compiling,
+    so the sums that a kernel does not then store cost nothing.
+    """
+    fits = HAS_AVX512 or like.lanes * like.dtype.bitwidth <= 32 * LANES
+    return types.boolean(like), lambda *_: ir.IntType(1)(fits)
 
 
 @intrinsic

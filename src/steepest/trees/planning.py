@@ -10,6 +10,7 @@ from steepest.trees.chance import draw_below, scramble
 from steepest.trees.rows import all_equal
 from steepest.trees.splitting import POSITION
 from steepest.trees.steps import node_rows, row_count
+from steepest.trees.whole_numbers import SMALL_BITS
 from steepest.trees.workspace import NO_LIMIT, Sample, Workspace
 
 START, PREPARE, PARTITION, BUILD, SEARCH, SCORE = range(6)
@@ -79,7 +80,7 @@ def start_tree(sample: Sample, work: Workspace, seed: int) -> None:
     state, features = work.state[0], work.features
     state.count_bits = max(1, math.frexp(sample.totals[2])[1])
     state.gradient_scale = _scale_to(61, sample.totals[0])
-    state.curvature_scale = _scale_to(62 - state.count_bits, sample.totals[1])
+    state.curvature_scale = _scale_to(min(62 - state.count_bits, SMALL_BITS), sample.totals[1])
     state.node_count, state.waiting, state.free_count = 1, 0, state.slots
     state.parent = -1
     state.smaller = state.larger = state.drawn = 0

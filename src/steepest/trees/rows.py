@@ -6,8 +6,9 @@ import numpy as np
 
 from steepest.core.intrinsics import deal_sixteen, element
 from steepest.core.kernels import inlined, kernel
-from steepest.core.vectors import LANES
+from steepest.core.vectors import HAS_AVX512
 from steepest.trees.binning import Binned
+from steepest.trees.whole_numbers import round_any, round_small
 from steepest.trees.workspace import Sample
 
 
@@ -40,8 +41,8 @@ def quantise(
         # Rows that are not used took no part in the scale, and could overflow it.
         count = np.int64(copies[i])
         used = 1.0 if count else 0.0
-        curvature = np.int64(np.rint(curvatures[i] * used * curvature_scale))
-        gradient = np.int64(np.rint(gradients[i] * used * gradient_scale)) * count
+        curvature = round_small(curvatures[i] * used * curvature_scale)
+        gradient = round_any(gradients[i] * used * gradient_scale) * count
         packed = ((curvature + (curvature == 0)) * count << bits) + min(count, most_counted)
         pairs[np.uint64(2 * i)], pairs[np.uint64(2 * i + 1)] = packed, gradient
         total_packed += packed
@@ -78,7 +79,7 @@ def _goes_left(test: _Test, categorical: bool, row: int) -> Any:
 def _deal(test: _Test, categorical: bool, source: np.ndarray, target: np.ndarray) -> int:
     """Fill ``target`` from both ends, with no branch on the data. Returns the rows on the left."""
     rows, lefts, done = len(source), 0, 0
-    while LANES == 16 and rows - done >= 32:  # Only AVX-512 deals in one instruction.
+    while HAS_AVX512 and rows - done >= 32:  # Nothing else deals in one instruction.
         mask = 0
         for k in range(16):
             mask |= _goes_left(test, categorical, element(source, done + k)) << k

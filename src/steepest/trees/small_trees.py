@@ -12,7 +12,7 @@ from numba import extending, types
 
 from steepest.core.intrinsics import address, element, intrinsic
 from steepest.core.kernels import inlined, kernel
-from steepest.core.vectors import LANES, aligned_zeros, spread
+from steepest.core.vectors import HAS_AVX512, aligned_zeros, spread
 
 _LEVEL_COST = 170  # Comparisons that take as long as walking 64 rows down one level.
 _MOST_NODES = 255  # A row's node is one byte.
@@ -31,7 +31,7 @@ class Splits(NamedTuple):
 
 def are_quicker(trees: Any, X: Any) -> bool:
     """Whether these trees can be taken so, and it is likely to beat the walk on ``X``."""
-    if LANES < 16:
+    if not HAS_AVX512:
         return False  # Without AVX-512's mask registers, the walk is quicker.
     rows, features = X.shape
     if rows < 256 or features > 4 * len(trees.depths) or len(trees.level_sets):

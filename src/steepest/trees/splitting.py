@@ -16,6 +16,7 @@ from steepest.core.intrinsics import element
 from steepest.core.kernels import inlined
 from steepest.core.losses import log
 from steepest.trees.chance import draw_below
+from steepest.trees.whole_numbers import small_to_float, to_float, upper_bits
 from steepest.trees.workspace import Scratch
 
 # A cut's position is kept in the low bits of its gain, so one vectorised maximum finds both.
@@ -38,9 +39,9 @@ def _information(left: float, right: float) -> float:
 
 
 @inlined
-def _allowed(packed: int, total: int, bits: int, min_rows: int, min_weight: int) -> bool:
-    mask, other = (1 << bits) - 1, total - packed
-    return (min(packed & mask, other & mask) >= min_rows) & (min(packed, other) >= min_weight)
+def _is_a_leaf(packed: int, state: Any, min_weight: int) -> bool:
+    """Whether these sums are enough for a leaf."""
+    return (packed & ((1 << state.count_bits) - 1) >= state.min_leaf_rows) & (packed >= min_weight)
 
 
 @inlined
@@ -60,10 +61,9 @@ def _best_cut(
     state: Any,
     scratch: Scratch,
 ) -> int:
-    """The key of the best cut after one of the positions ``first`` to ``last`` - 1; or -1."""
+    """The key of the best cut after one of the positions ``first`` to ``last`` - 1, or below 0."""
     lanes, bits, all_packed = len(total), state.count_bits, total[0]
     weight, l2 = float(all_packed >> bits), state.l2 * state.curvature_scale
-    min_rows = state.min_leaf_rows
     min_weight = np.int64(min(state.min_leaf_weight * state.curvature_scale, weight)) << bits
     packs, sums = scratch.running[0], scratch.running[1]
     packed = gradient = 0
@@ -81,18 +81,22 @@ def _best_cut(
             packed += element(histogram, sequence[i] * lanes)
             gradient += element(histogram, sequence[i] * lanes + 1)
             packs[i], sums[i] = packed, gradient
+    # The left side only grows, so the cuts that leave enough on both sides lie together.
+    while first < last and not _is_a_leaf(element(packs, first), state, min_weight):
+        first += 1
+    while first < last and not _is_a_leaf(all_packed - element(packs, last - 1), state, min_weight):
+        last -= 1
     packs, best = packs[first:last], -1
 
     if lanes == 2:
-        whole, all_gradient = weight + 2 * l2, total[1]
+        whole, all_gradient, lefts = weight + 2 * l2, total[1], sums[first:]
         for i in range(len(packs)):
-            left, left_weight = element(sums, first + i), float(packs[i] >> bits) + l2
-            right_weight = float((all_packed - packs[i]) >> bits) + l2
-            gain = _separation(float(left), float(all_gradient - left), left_weight, right_weight)
-            key = _keyed(gain / (left_weight * right_weight * whole), first + i)
-            allowed = _allowed(packs[i], all_packed, bits, min_rows, min_weight)
-            best = max(best, key if allowed else -1)
-        return best
+            left, own_weight = lefts[i], small_to_float(upper_bits(packs[i], bits))
+            left_weight, right_weight = own_weight + l2, (weight - own_weight) + l2
+            right = to_float(all_gradient - left)
+            gain = _separation(to_float(left), right, left_weight, right_weight)
+            best = max(best, _keyed(gain / (left_weight * right_weight * whole), i))
+        return best - first
 
     gains, entropy = scratch.gains, state.entropy
     for i in range(len(packs)):
@@ -106,19 +110,19 @@ def _best_cut(
             left += element(histogram, sequence[i] * lanes + lane)
             sums[i] = left
         for i in range(len(packs)):
-            share, left_weight = float(element(sums, first + i)), float(packs[i] >> bits)
+            share = small_to_float(element(sums, first + i))
+            left_weight = small_to_float(upper_bits(packs[i], bits))
             if entropy:
                 gains[i] += _information(share, of_class - share)
             else:
                 gains[i] += _separation(share, of_class - share, left_weight, weight - left_weight)
     for i in range(len(packs)):
-        left_weight = float(packs[i] >> bits)
+        left_weight = small_to_float(upper_bits(packs[i], bits))
         if entropy:  # Information gain is symmetric: what the class tells about the side.
             gain = max(_information(left_weight, weight - left_weight) - gains[i], 0.0) / np.log(2)
         else:
             gain = gains[i] / (left_weight * (weight - left_weight) * weight)
-        allowed = _allowed(packs[i], all_packed, bits, min_rows, min_weight)
-        best = max(best, _keyed(gain, first + i) if allowed else -1)
+        best = max(best, _keyed(gain, first + i))
     return best
 
 
