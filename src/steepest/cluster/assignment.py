@@ -43,8 +43,11 @@ def grouped_centres(points: np.ndarray, frame: Frame) -> Centres:
     k, features = points.shape
     panels = empty_panels(k, features)
     # A group for every four features: the bounds then take far less room and time than the rows.
-    panels_per_group = -(-len(panels) // max(features // 4, 1))
-    group_size = panels_per_group * panels.shape[2]
+    # But a group of under 32 centres takes longer to bound than to measure.
+    lanes = panels.shape[2]
+    group_size = lanes * max(
+        -(-len(panels) // max(features // 4, 1)), min(32 // lanes, len(panels))
+    )
     if len(panels) == 1 and features >= 4 * k:  # There is room for a bound on each, as Elkan has.
         group_size = 1
     centres = Centres(

@@ -16,7 +16,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
 from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
 from steepest.core.validation import FLOATS, read_only
-from steepest.core.vectors import prefetch
+from steepest.core.vectors import HAS_AVX512, prefetch
 
 _NO_WEIGHTS = read_only(np.empty(0))
 _TILE_ROWS = 256
@@ -230,10 +230,12 @@ def add_products(tile: np.ndarray, rows: int, sums: np.ndarray) -> None:
     if size > _NARROW:
         blas("dsyrk", (UPPER, TRANSPOSED, size, rows, 1.0, tile, tile.shape[1], 1.0, sums, size))
         return
-    # Sixteen dot products at once stay in registers, and take only eight loads a step.
-    for j in range(0, size, 4):
-        for k in range(0, j + 4, 4):
-            a, b, c, d = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
+    # Sixteen dot products at once stay in AVX-512's registers, and take only eight loads a step.
+    # With half the registers, the compiler drops the eight that are not added to the sums.
+    lines = 4 if HAS_AVX512 else 2
+    for j in range(0, size, lines):
+        for k in range(0, j + lines, 4):
+            a, b, c, d = tile[j], tile[j + 1], tile[j + lines - 2], tile[j + lines - 1]
             e, f, g, h = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
             ae = af = ag = ah = be = bf = bg = bh = ce = cf = cg = ch = de = df = dg = dh = 0.0
             for i in range(rows):
@@ -243,7 +245,7 @@ def add_products(tile: np.ndarray, rows: int, sums: np.ndarray) -> None:
                 ce, cf, cg, ch = ce + r * w, cf + r * x, cg + r * y, ch + r * z
                 de, df, dg, dh = de + s * w, df + s * x, dg + s * y, dh + s * z
             found = (ae, af, ag, ah, be, bf, bg, bh, ce, cf, cg, ch, de, df, dg, dh)
-            for cell in range(16):
+            for cell in range(4 * lines):
                 sums[j + cell // 4, k + cell % 4] += found[cell]
 
 

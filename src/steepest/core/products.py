@@ -14,6 +14,7 @@ from steepest.core.vectors import (
     aligned_zeros,
     filled,
     filled_wide,
+    has_room_for_eight,
     load,
     multiply_add,
     store,
@@ -46,7 +47,8 @@ def score_tile(
     if panels.shape[2] == LANES:
         _multiply(rows, picked, panels, scores, filled(0.0))
     else:
-        _multiply(rows, picked, panels, scores, filled_wide(0.0))
+        for first in range(0, TILE, TILE if has_room_for_eight(filled_wide(0.0)) else 4):
+            _multiply(rows, picked[first:], panels, scores[first:], filled_wide(0.0))
 
 
 @kernel(inline=True, allocates=False)
@@ -55,7 +57,8 @@ def _multiply(
 ) -> None:
     features, lanes, width = rows.shape[1], panels.shape[2], scores.shape[1]
     r0, r1, r2, r3 = picked[0], picked[1], picked[2], picked[3]
-    r4, r5, r6, r7 = picked[4], picked[5], picked[6], picked[7]
+    more = picked[4 * has_room_for_eight(like) :]
+    r4, r5, r6, r7 = more[0], more[1], more[2], more[3]
     for p in range(len(panels)):
         start = p * (features + 1) * lanes
         s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = load(panels, start + features * lanes, like)
@@ -73,7 +76,8 @@ def _multiply(
         store(scores, p * lanes + width, s1)
         store(scores, p * lanes + 2 * width, s2)
         store(scores, p * lanes + 3 * width, s3)
-        store(scores, p * lanes + 4 * width, s4)
-        store(scores, p * lanes + 5 * width, s5)
-        store(scores, p * lanes + 6 * width, s6)
-        store(scores, p * lanes + 7 * width, s7)
+        if has_room_for_eight(like):
+            store(scores, p * lanes + 4 * width, s4)
+            store(scores, p * lanes + 5 * width, s5)
+            store(scores, p * lanes + 6 * width, s6)
+            store(scores, p * lanes + 7 * width, s7)

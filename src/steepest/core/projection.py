@@ -4,7 +4,8 @@ import numpy as np
 
 from steepest.core.blas import AS_IS, TRANSPOSED, blas
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
+from steepest.core.intrinsics import element
+from steepest.core.kernels import inlined, kernel
 from steepest.core.moments import Cells, even_blocks, shift_tile
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import read_only
@@ -36,8 +37,11 @@ def project(
     most_rows = max(128, 4_000_000 // (columns * (4 + len(matrix))), rows // 64)
 
     def of_block(block: slice) -> None:
-        tile = np.empty(tile_rows * columns, matrix.dtype)
-        _project(*cells, *given, block.start, block.stop, tile, out)
+        if len(matrix) == 1 and cells.by_rows:
+            _dot_rows(cells.values, cells.stride, *given, block.start, block.stop, out)
+        else:
+            tile = np.empty(tile_rows * columns, matrix.dtype)
+            _project(*cells, *given, block.start, block.stop, tile, out)
 
     with serial_blas():
         map_threads(of_block, even_blocks(rows, most_rows), n_jobs)
@@ -49,6 +53,30 @@ def refuse_non_finite(results: np.ndarray) -> np.ndarray:
     if not np.isfinite(results).all():
         raise SteepestError(NOT_FINITE)
     return results
+
+
+@kernel(allocates=False, reorder=True)
+def _dot_rows(
+    values: np.ndarray,
+    stride: int,
+    origin: np.ndarray,
+    matrix: np.ndarray,
+    start: int,
+    stop: int,
+    out: np.ndarray,
+) -> None:
+    """For one output, writing a tile would take longer than the product."""
+    for i in range(start, stop):
+        total = 0.0
+        for j in range(len(origin)):
+            total += _gap(element(values, i * stride + j), origin[j]) * element(matrix, j)
+        out[i, 0] = total
+
+
+@inlined
+def _gap(value: float, origin: float) -> float:
+    """Apart, so that the compiler may not reorder it."""
+    return value - origin
 
 
 @kernel(allocates=False)
@@ -74,7 +102,6 @@ def _project(
         if tile.itemsize == 4:
             blas("sgemm", (*product, out[first:], outputs))
         elif outputs == 1:
-            shape = (TRANSPOSED, n, rows) if by_rows else (AS_IS, rows, n)
-            blas("dgemv", (*shape, one, tile, step, matrix, 1, zero, out[first:], 1))
+            blas("dgemv", (AS_IS, rows, n, one, tile, step, matrix, 1, zero, out[first:], 1))
         else:
             blas("dgemm", (*product, out[first:], outputs))

@@ -138,12 +138,10 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             shares -= shares.max(axis=0)
             np.exp(shares, out=shares)
             return np.divide(shares.T, shares.sum(axis=0)[:, None], out=scores)
-        shares = np.empty((len(scores), 2))  # First the odds against each class.
-        shares[:, 0], shares[:, 1] = scores[:, 0], -scores[:, 0]
-        with np.errstate(over="ignore"):
-            np.exp(shares, out=shares)
-        shares += 1
-        return np.reciprocal(shares, out=shares)[:, : len(self.classes_)]
+        shares, odds_against = np.empty((len(scores), 2)), np.exp(np.minimum(-scores[:, 0], 708))
+        np.reciprocal(1 + odds_against, out=shares[:, 1])
+        np.multiply(odds_against, shares[:, 1], out=shares[:, 0])
+        return shares[:, : len(self.classes_)]
 
     @by_partition
     def predict_log_proba(self, X: Any) -> np.ndarray:

@@ -122,7 +122,7 @@ def forward(how: Convolution, count: int) -> tuple[Callable[..., None], Outputs]
         scratch = [(16, tiles * channels + LANES), (16, tiles * width + LANES)]
     else:
         convolver = kernels.convolve
-        layout = [steps(len(tables.taps), lanes), steps(-(-64 // cells) * cells, width)]
+        layout = [steps(len(tables.taps), lanes), steps(-(-72 // cells) * cells, width)]
     scratch = [(tables.input_size,), (len(layout[1]) * width,), *scratch]
     pixels, floor = groups * len(tables.starts), 0.0 if how.relu else -np.inf
 

@@ -111,7 +111,7 @@ class Packed:
             out[block] = found
 
         least = max(WORK_FOR_A_THREAD // len(self.model.weights), kernels.ROWS)
-        map_threads(run, row_blocks(rows, min(max(least, rows // 8), 8 * least) // 8 * 8))
+        map_threads(run, row_blocks(rows, min(max(least, rows // 8), 8 * least) // 24 * 24))
         return out
 
 

@@ -14,15 +14,15 @@ import numpy as np
 from steepest.core.kernels import inlined, kernel
 from steepest.core.losses import exp, logistic_loss, sigmoid
 from steepest.core.team import claim, finish, offer
-from steepest.core.vectors import LANES, WIDE_LANES, filled, filled_wide
+from steepest.core.vectors import LANES, WIDE_LANES, filled, filled_wide, larger, load, store
 from steepest.neural.batches import Steps
 from steepest.neural.window_kernels import tiles
 
 ACTIVATIONS = ("linear", "relu", "sigmoid", "tanh", "softmax")
 LINEAR, RELU, SIGMOID, TANH, SOFTMAX = range(5)
 SQUARED_ERROR, BINARY_CROSS_ENTROPY, CROSS_ENTROPY = range(3)
-ROWS = 64  # Go through all layers together, in the cache.
-SUMMED_ROWS, KERNEL_ROWS = 256, 32  # Of the batch and of a kernel, in one product for a gradient.
+ROWS = 72  # Go through all layers together, in the cache.
+SUMMED_ROWS, KERNEL_ROWS = 256, 48  # Of the batch and of a kernel, in one product for a gradient.
 # Arithmetic on numbers near the smallest float is many times slower, so these count as zero.
 _TINY, _SMALLEST = np.float32(1e-15), np.float32(1e-34)
 _ZERO, _ONE = np.float32(0), np.float32(1)
@@ -93,8 +93,9 @@ def _enter(row: np.ndarray, model: Model, out: np.ndarray) -> None:
 @kernel(allocates=False)
 def _activate(activation: int, z: np.ndarray) -> None:
     if activation == RELU:
-        for i in range(len(z)):
-            z[i] = _ZERO if z[i] < _ZERO else z[i]
+        zero = filled(0)  # As a plain loop this becomes a masked store, which is slow in AVX2.
+        for at in range(0, len(z), LANES):
+            store(z, at, larger(zero, load(z, at, zero)))
     elif activation in (SIGMOID, TANH):
         wide = 1.0 + (activation == TANH)  # tanh z = 2 σ(2z) - 1
         for i in range(len(z)):

@@ -12,7 +12,7 @@ from steepest.core.vectors import LANES, filled, first_lane, load, multiply_add,
 from steepest.neural.window_kernels import finish_strip, frame, products
 from steepest.neural.windows import Tables
 
-TILES = 32  # Pooling windows transformed at a time.
+TILES = 24  # Pooling windows transformed at a time.
 LISTED = 64  # Pooling windows whose winners are listed at a time.
 SUMS = 9  # Vectors summed at a time. A 3x3 window has a multiple of them.
 _G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)

@@ -13,6 +13,7 @@ from steepest.core.vectors import (
     blend,
     filled,
     filled_wide,
+    has_room_for_eight,
     lanes_not_below,
     larger,
     load,
@@ -34,9 +35,9 @@ def tiles(
     adds: bool,
     zero: object,
 ) -> None:
-    """One vector of columns of ``products``, with the sums of eight rows kept in registers."""
-    last = len(starts) - 1
-    for i0 in range(0, len(starts), 8):
+    """One vector of columns of ``products``, with the sums of six or eight rows in registers."""
+    last, takes_eight = len(starts) - 1, has_room_for_eight(zero)
+    for i0 in range(0, len(starts), 8 if takes_eight else 6):
         # Past the end the last row is repeated, and stores the same sum again.
         i1, i2, i3, i4 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last), min(i0 + 4, last)
         i5, i6, i7 = min(i0 + 5, last), min(i0 + 6, last), min(i0 + 7, last)
@@ -64,8 +65,9 @@ def tiles(
         store(out, i3 * width, s3)
         store(out, i4 * width, s4)
         store(out, i5 * width, s5)
-        store(out, i6 * width, s6)
-        store(out, i7 * width, s7)
+        if takes_eight:
+            store(out, i6 * width, s6)
+            store(out, i7 * width, s7)
 
 
 @kernel(allocates=False)
