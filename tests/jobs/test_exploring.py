@@ -226,3 +226,13 @@ def test_without_trimming_the_rows_let_through_are_pointed_out():
     options = {"model": "per-feature", "false_alarm_rate": 0.002}
     assert "12 rows far from the rest" in repr(find_anomalies(frame, **options))
     assert "far from the rest" not in repr(find_anomalies(frame[12:], **options))
+
+
+def test_the_order_of_columns_changes_no_score(examples):
+    rows = steepest.read_table(examples / "penguins.csv")
+    orders = rows, rows.select(reversed(rows.columns))
+    for job, column in (
+        (steepest.find_anomalies, "log_density"),
+        (steepest.find_clusters, "distance"),
+    ):
+        np.testing.assert_allclose(*(job(frame).rows[column] for frame in orders), atol=1e-9)

@@ -226,6 +226,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             # Drawn in an order of their values, shuffled or repeated rows give the same starts.
             X, _, weights = rows.whole.data if rows.whole else rows.take(np.arange(rows.rows))
             keys = X.T if rows.features <= 32 else [np.einsum("ij,j", X, np.cos(range(len(X.T))))]
+            # The last key leads. It treats all columns alike, so their order matters only in ties.
+            keys = [*keys, np.einsum("ij,ij->i", X, X, dtype=float) + np.pi * X.sum(1, dtype=float)]
             return table, table.reordered(Rows(X, None, weights).take(np.lexsort(keys)))
         is_drawn = isinstance(self.init, str) or callable(self.init)
         if rows.whole or not is_drawn or (is_greedy and rows.resident):

@@ -74,7 +74,9 @@ class Space:
     def points(self, frame: pl.DataFrame, rng: np.random.Generator | None = None) -> np.ndarray:
         """With ``rng``, filled gaps vary as real values do, lest a density fit too tightly."""
         encoded, gaps, new = self.encoder.transform(frame), {}, []
-        for (column, part), at in zip(_parts(self.encoder), _spans(self.encoder), strict=True):
+        # Gaps are filled in order of name, so that the file's order of columns changes nothing.
+        parts = zip(_parts(self.encoder), _spans(self.encoder), strict=True)
+        for (column, part), at in sorted(parts, key=lambda one: one[0][0].name):
             values = frame[column.name]
             if isinstance(part, NumberPart) and (values.null_count() or column.markers):
                 gaps[at.start] = np.isnan(numbers_in(values, column.markers))
