@@ -51,6 +51,15 @@ def test_defaults_learn_from_a_handful_of_ratings():
     assert likes > dislikes + 1.5
 
 
+@pytest.mark.parametrize("spread", [0.25, 0.5, 1.5])
+def test_biases_are_shrunk_by_the_ratio_of_noise_to_their_variance(spread):
+    rng = np.random.default_rng(0)
+    users, items = np.nonzero(rng.random((3000, 60)) < rng.uniform(0.05, 0.3, (3000, 1)))
+    ratings = 100 + rng.normal(0, spread, 3000)[users] + rng.normal(0, 1, len(users))
+    model = CollaborativeFilter().fit({"user": users, "item": items, "rating": ratings})
+    assert model.bias_shrinkage_ == pytest.approx(1 / spread**2, rel=0.2)
+
+
 def test_means_of_few_ratings_are_shrunk(world):
     frame = pl.concat([world.train(), pl.DataFrame({"user": [0], "item": [7], "rating": [5.0]})])
     assert frame["rating"].mean() < CollaborativeFilter().fit(frame).predict("new", 7)[0] < 4.5

@@ -11,6 +11,7 @@ from steepest.recommend.base import Progress, Recommender
 from steepest.recommend.events import FEEDBACKS, Events, Scale
 from steepest.recommend.factorisation import (
     USERS,
+    USUAL_SHRINKAGE,
     Factorisation,
     InterestFactorisation,
     RatingFactorisation,
@@ -73,6 +74,7 @@ class CollaborativeFilter(Recommender):
     user_factors_, item_factors_ : w and x, (users, factors) and (items, factors).
     user_bias_, item_means_ : b and μ.
     regularization_, confidence_ : the values used.
+    bias_shrinkage_ : at most this many ratings at the mean are added to each user's, to shrink b.
     validation_ : list of dicts, one for each setting tried.
     """
 
@@ -205,6 +207,7 @@ class CollaborativeFilter(Recommender):
             rating.use(events)
             self._finish(rating, rng, is_warm=bool(folds), is_main=True)
             rated_users, rated_items = rating.sides()
+            self.bias_shrinkage_ = rating.shrinkage[USERS]
         self.regularization_ = (rating or interest).settings.regularization
         self.confidence_ = interest.settings.confidence
         self.normalization_ = self.normalization
@@ -265,6 +268,8 @@ class CollaborativeFilter(Recommender):
         )
         fit.fix_means(theirs.bias)
         fit.settings = Settings(self.regularization_)
+        if self.scale_.feedback == "ratings":
+            fit.shrinkage[USERS] = getattr(self, "bias_shrinkage_", USUAL_SHRINKAGE)
         for _ in range(8 if self.scale_.feedback == "binary" else 1):  # Newton's steps.
             fit.solve(USERS, 0.0, NEW_USER_STEPS)
         return interest, fit.sides()[USERS]

@@ -21,6 +21,7 @@ from steepest.recommend.solver import IMPLICIT, LOGISTIC, SQUARED, Terms, improv
 
 USERS, ITEMS = 0, 1
 _BLOCK = 4096
+USUAL_SHRINKAGE = 4.0  # Where ratings are too few to measure it.
 _LEAST_PENALTY = 1e-6  # Keeps a row without events solvable.
 
 
@@ -187,6 +188,7 @@ class RatingFactorisation(Factorisation):
 
     def use(self, events: Events) -> None:
         super().use(events)
+        self.shrinkage = [1.5 if self.loss == LOGISTIC else _shrinkage(one) for one in self.events]
         items, counts, k = self.vectors[ITEMS], self.events[ITEMS].counts, self.factors
         if self.has_fame:
             fame = np.log1p(counts)
@@ -202,8 +204,8 @@ class RatingFactorisation(Factorisation):
 
     def penalties(self, side: int) -> np.ndarray:
         penalties, k = super().penalties(side), self.factors
-        # As if each bias had up to four more ratings at the mean: data with little noise need less.
-        shrinking = min(penalties[0] / self.unit, 4.0 if self.loss == SQUARED else 1.5)
+        # As if each bias had so many more ratings at the mean. A small λ says that noise is slight.
+        shrinking = np.minimum(penalties[0] / self.unit, self.shrinkage)
         penalties[k + 1 : k + 3] = shrinking if self.normalization == "shrunk" else _LEAST_PENALTY
         if self.loss == LOGISTIC:  # A user who always engages has no finite bias otherwise.
             penalties[k + 1] = max(penalties[k + 1], 0.01)
@@ -224,6 +226,21 @@ class RatingFactorisation(Factorisation):
 
     def fix_means(self, means: np.ndarray) -> None:
         self.vectors[ITEMS][:, self.factors + 3] = means
+
+
+def _shrinkage(events: Events) -> float:
+    """The variance of ratings within a row over that between the rows' true means, by one-way
+    analysis of variance. It is the penalty that gives each mean the least expected error.
+    """
+    counts = events.counts[events.counts > 0].astype(np.float64)
+    ratings, rows = len(events), len(counts)
+    if min(rows, ratings - rows) < 20:
+        return USUAL_SHRINKAGE
+    centred = events.amounts - events.amounts.mean(dtype=np.float64)
+    explained = (events.with_values(centred).row_sums()[events.counts > 0] ** 2 / counts).sum()
+    within = (np.einsum("i,i", centred, centred, dtype=np.float64) - explained) / (ratings - rows)
+    between = (explained - (rows - 1) * within) / (ratings - (counts**2).sum() / ratings)
+    return max(float(within / max(between, within / 50, 1e-300)), 0.01)
 
 
 class InterestFactorisation(Factorisation):
