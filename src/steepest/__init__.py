@@ -47,4 +47,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_PACKAGES])
+    # help() fetches every name, so these are the ones that need no extra.
+    return sorted({*__all__, *_PACKAGES} - {"neural"})

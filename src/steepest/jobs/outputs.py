@@ -94,7 +94,9 @@ def check_output_file(path: PathLike, force: bool = False, inputs: Sequence[Any]
         if isinstance(source, str | os.PathLike) and any(map(path.samefile, _files_of(source))):
             raise SteepestError(f"{path} is the input. Write the result to another file.")
     if not force:
-        raise SteepestError(f"{path} exists. Choose another --out, or add --force to replace it.")
+        raise SteepestError(
+            f"{path} exists. Choose another --out, or add --force (force=True) to replace it."
+        )
 
 
 def _files_of(source: PathLike) -> list[Path]:

@@ -1,6 +1,6 @@
 """Reinforcement learning: exact solutions of Markov decision processes, and deep Q-learning."""
 
-import importlib
+import importlib.util
 from typing import Any
 
 # Names are imported on first use, because only the agent needs the `neural` extra.
@@ -19,4 +19,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    # help() fetches every name that is listed.
+    return [name for name in __all__ if name != "DQN" or importlib.util.find_spec("gymnasium")]
