@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from steepest import diagnose, read_table
 from steepest.diagnosis.copies import find_copies
@@ -58,6 +59,23 @@ def test_a_leak_is_scored_with_and_without(table, random):
     assert leak.columns == ["paid"]
     assert leak.evidence["with"] == pytest.approx(0.1**0.5, rel=0.1)
     assert leak.evidence["without"] == pytest.approx(1, rel=0.1)
+
+
+def test_a_leak_that_the_model_does_better_without_promises_no_better_score(table, random):
+    y = signal(table) + random.normal(size=ROWS)
+    leaky = table.with_columns(paid=3 * y + random.normal(size=ROWS))
+    model = make_pipeline(FunctionTransformer(drowned), KNeighborsRegressor())
+    leak = by_code(diagnose(model, leaky, y, parts="findings"))["target-leak"]
+    assert leak.evidence["without"] < leak.evidence["with"]
+    assert "better score" not in leak.message
+
+
+def drowned(frame):
+    """The numbers, with the leak scrambled into noise that swamps the others."""
+    numbers = frame.select(pl.selectors.numeric())
+    if "paid" in numbers.columns:
+        numbers = numbers.with_columns(paid=100 * (1e4 * pl.col("paid")).sin().fill_null(0))
+    return numbers.fill_null(0).to_numpy()
 
 
 def test_a_strong_cause_is_no_leak(table, random):

@@ -37,9 +37,13 @@ class Checks:
         subject, it = listed(map(repr, names)), "it" if len(names) == 1 else "they"
         verb = "Is" if len(names) == 1 else "Are"
         evidence, scores = self._with_and_without(places)
+        if evidence.get("without", np.inf) > evidence.get("with", 0):
+            outlook = f"If {it} can be known only later, the better score will not hold in use."
+        else:
+            outlook = "So other columns can take over, and may give the target away too."
         message = (
             f"{verb} {subject} known at the moment you need a prediction? {SIGNS[why]} {scores} "
-            f"If {it} can be known only afterwards, the better score will not hold in use."
+            + outlook
         )
         if heirs:
             others = listed(repr(frame.columns[place]) for place in heirs)

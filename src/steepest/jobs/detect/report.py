@@ -161,7 +161,7 @@ def _map(result: DetectResult) -> list[Block]:
     if result.points.shape[1] < 2:
         return []
     x, y = PCA(2, scale=True).fit_transform(result.points).T
-    groups = np.where(result.added["flagged"].to_numpy(), "unusual", "as usual")
+    groups = np.where(result.added["flagged"].to_numpy(), "flagged", "usual")
     note = "Flagged rows may lie inside the cloud, when they are odd in another direction."
     return [Scatter("On two principal axes", x, y, groups, note=note)]
 
@@ -207,8 +207,8 @@ def _corrections(result: DetectResult) -> list[Block]:
     was, now, blocks = skewness(before), skewness(after), list[Block]()
     for at in np.argsort(-np.abs(was), kind="stable")[:_MOST_SKEWED]:
         name = names[unskew.columns[at]]
-        blocks.append(Histogram(f"{name}: skew {was[at]:.1f}", before[at]))
-        blocks.append(Histogram(f"As {unskew.formula(at)}: skew {now[at]:.1f}", after[at]))
+        blocks.append(Histogram(f"{name}: skew {was[at]:z.1f}", before[at]))
+        blocks.append(Histogram(f"As {unskew.formula(at)}: skew {now[at]:z.1f}", after[at]))
     if len(was) > _MOST_SKEWED:
         blocks.append(f"result.json lists all {len(was):,} corrections.")
     return blocks
