@@ -8,6 +8,8 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.base import clone, is_classifier
+from sklearn.datasets import load_iris
+from sklearn.tree import DecisionTreeClassifier as SklearnTree
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import steepest
@@ -174,3 +176,12 @@ def test_a_date_column_is_named(kind):
     X = kind({"day": np.arange(3).astype("M8[ms]"), "size": [1.0, 2.0, 3.0]})
     with pytest.raises(SteepestError, match="Column 'day' holds Datetime"):
         trees.DecisionTreeRegressor().fit(X, [1, 2, 3])
+
+
+def test_sizes_and_stages_are_those_of_scikit_learn_and_of_shorter_fits():
+    X, y = load_iris(return_X_y=True)
+    ours, theirs = trees.DecisionTreeClassifier().fit(X, y), SklearnTree(random_state=0).fit(X, y)
+    assert (ours.get_depth(), ours.get_n_leaves()) == (theirs.get_depth(), theirs.get_n_leaves())
+    stages = list(trees.GradientBoostingClassifier(5).fit(X, y).staged_predict_proba(X))
+    shorter = trees.GradientBoostingClassifier(3).fit(X, y)
+    np.testing.assert_allclose(stages[2], shorter.predict_proba(X))

@@ -3,8 +3,7 @@
 Every answer comes from an experiment, so any scikit-learn estimator can be judged.
 """
 
-import importlib
-from typing import Any
+from steepest.core.exports import on_first_use
 
 # Imported on first use, so that scoring a saved model does not load the experiments.
 _HOMES = {
@@ -14,9 +13,4 @@ _HOMES = {
     "diagnose": "run",
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = on_first_use(__name__, _HOMES)

@@ -1,9 +1,7 @@
 """Dense and convolutional networks on JAX, with transfer learning and augmentation."""
 
-import importlib
-from typing import Any
-
 from steepest.core.errors import require_extra
+from steepest.core.exports import on_first_use
 
 require_extra("neural", "A neural network", "jax", "optax", "equinox")
 
@@ -24,12 +22,7 @@ _NAMES = {
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 __all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

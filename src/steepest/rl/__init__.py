@@ -3,19 +3,18 @@
 import importlib.util
 from typing import Any
 
+from steepest.core.errors import require_extra
+from steepest.core.exports import on_first_use
+
 # Names are imported on first use, because only the agent needs the `neural` extra.
 _HOMES = {"DQN": "dqn", "MDP": "mdp", "Solution": "mdp", "discounted_return": "mdp"}
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "DQN":
-        from steepest.core.errors import require_extra
-
         require_extra("neural", "An agent", "gymnasium", "jax", "optax", "equinox")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return on_first_use(__name__, _HOMES)(name)
 
 
 def __dir__() -> list[str]:

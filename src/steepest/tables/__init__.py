@@ -1,7 +1,8 @@
 """Files to typed frames, and frames to feature matrices."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from steepest.core.exports import on_first_use
 from steepest.tables.loading import Table, load_table, read_table
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column, Note, Schema
@@ -22,11 +23,5 @@ __all__ = [
     "read_table",
     "write_table",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "TableEncoder":  # It needs scikit-learn, which takes a second to import.
-        from steepest.tables.encoder import TableEncoder
-
-        return TableEncoder
-    raise AttributeError(f"module 'steepest.tables' has no attribute {name!r}")
+# It needs scikit-learn, which takes a second to import.
+__getattr__ = on_first_use(__name__, {"TableEncoder": "encoder"})

@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from steepest.core.exports import on_first_use
+
 # Imported on first use: the command line looks for images before it knows that it needs JAX.
 _HOMES = {
     "ImageModel": "model",
@@ -14,7 +16,6 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    importlib.import_module("steepest.neural")  # Without the extra, this gives the install command.
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _HOMES:
+        importlib.import_module("steepest.neural")  # Without the extra, it says what to install.
+    return on_first_use(__name__, _HOMES)(name)
