@@ -180,7 +180,7 @@ class CollaborativeFilter(Recommender):
             interest.settings = starting_settings(events, *given)
             if given[0] is None:
                 interest.settings = _for_toy(interest.settings)
-        rating = None
+        rating: Any = None
         if not is_implicit:
             report(0.4, "Choosing settings")
             if folds:
