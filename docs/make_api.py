@@ -20,8 +20,9 @@ PAGES = {
 OPENING = """\
 # The Python API
 
-These are the public names; all others may change. `help(name)` explains each parameter and fitted
-attribute. Estimators also have scikit-learn's own methods, such as `get_params` and `score`.
+These names are public, as are those that the manual's examples import; all others may change.
+`help(name)` explains each parameter and fitted attribute. Estimators also have scikit-learn's own
+methods, such as `get_params` and `score`.
 """
 
 
