@@ -173,3 +173,11 @@ def test_a_time_series_never_gets_a_faint_penalty():
     linear = {"family": "linear", "params": {"degree": 1}}
     assert search(x, y, **linear).settings["alpha"] < 0.01
     assert search(x, y, in_time=True, **linear).settings["alpha"] > 2
+
+
+def test_a_product_is_found_though_a_line_is_far_behind():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1400, 5))
+    frame = pl.DataFrame(X).with_columns(y=X[:, 0] * X[:, 1] + rng.normal(0, 0.05, 1400))
+    model = steepest.train(frame[:400], "y", diagnose=False).model
+    assert np.std(model.predict(frame[400:]) - frame["y"][400:].to_numpy()) < 0.12

@@ -108,6 +108,10 @@ def _follow_ups(
         found += [kernel, *menu.on_log_scale(kernel)]
     if family == "linear" or (is_near("linear", 0.08) and menu.size < 3 * _LARGE):
         found += [menu.linear("linear, degree 2", degree=2), menu.linear("linear, hinges", knots=4)]
+    elif not (family or menu.lean or menu.rows.in_time or menu.outputs > 1 or menu.size >= _LARGE):
+        # A product of two columns leaves a line far behind, and trees learn it slowly. In a series,
+        # products also magnify any drift.
+        found.append(menu.linear("linear, degree 2", degree=2))
     if family == "linear":
         found += [
             menu.linear("linear, degree 3", degree=3),
