@@ -176,6 +176,12 @@ def test_more_rows_are_promised_to_help_only_where_they_can():
     assert (tree.next_steps, list(tree.skipped)) == ([], ["Verdict", "Findings"])
 
 
+def test_the_validation_error_is_shown_with_the_rows_that_its_fits_had():
+    page = diagnose(Ridge(), *friedman(800), cv=4, parts="forecast").report().to_html()
+    assert "600 rows (as validated)" in page
+    assert "a fit to all 800 rows" in page
+
+
 class Picky(RegressorMixin, BaseEstimator):
     def __init__(self, fewest=0):
         self.fewest = fewest

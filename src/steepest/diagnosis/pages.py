@@ -76,7 +76,7 @@ def _rows_blocks(diagnosis: Diagnosis) -> list[Block]:
         "The model was refitted on fewer rows, and the trend extended. If the two errors have "
         "met, more rows cannot help."
     )
-    table = [["validation now", diagnosis.rows, score_of(diagnosis.metric, errors.validation), ""]]
+    table = [["as validated", round(rows[0]), score_of(diagnosis.metric, errors.validation), ""]]
     table += [
         [
             f"{one.times} times",
@@ -94,7 +94,8 @@ def _rows_blocks(diagnosis: Diagnosis) -> list[Block]:
         high,
         texts=[f"{row[2]} ({row[3]})" if row[3] else str(row[2]) for row in table],
         shades=[0] + [2] * len(forecast),
-        note="With 80% ranges, if the new rows are like the present ones.",
+        note="With 80% ranges, if the new rows are like the present ones. The gains are counted "
+        f"from a fit to all {diagnosis.rows:,} rows.",
     )
     chart = Lines(
         "Learning curve",
