@@ -345,7 +345,11 @@ def _folder_job(folder, few, settings):
 
 def memory():
     """The peak above that of a warmed-up process."""
-    jobs = {"From scratch": {"base": "none", "epochs": 1}, "ResNet-18, output layer": {}}
+    jobs = {
+        "From scratch": {"base": "none", "epochs": 1},
+        # Named, since the default for this many tiny images is a new network.
+        "ResNet-18, output layer": {"base": "timm/resnet18.a1_in1k"},
+    }
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         few = write_folder(Path(scratch, "few"), range(100))

@@ -118,13 +118,17 @@ def returns(env, seed):
 
 
 def options():
-    """The lander after 100,000 steps, with each of the three options changed in turn."""
+    """The lander after 100,000 steps, with its options changed in turn."""
     from steepest.rl import DQN
 
-    for change in ({}, {"double": True}, {"dueling": True}, {"n_steps": 1}):
-        agents = (DQN("LunarLander-v3", seed, **change).learn(100_000) for seed in range(3))
-        means = ", ".join(f"{agent.evaluate(30, 0).mean:.0f}" for agent in agents)
-        yield {"Change": str(change or "none"), "Mean return, seeds 0 to 2": means}
+    for change in ({}, {"double": True}, {"double": True, "dueling": True}, {"n_steps": 1}):
+        agents = (DQN("LunarLander-v3", seed, **change).learn(100_000) for seed in range(10, 30))
+        means = np.array([agent.evaluate(30, 0).mean for agent in agents])
+        yield {
+            "Change": str(change or "none"),
+            "Mean return of 20 seeds": f"{means.mean():.0f}",
+            "Standard error": f"{means.std(ddof=1) / np.sqrt(len(means)):.0f}",
+        }
 
 
 def against_quantecon(shape, states, gamma, methods):

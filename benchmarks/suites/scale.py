@@ -146,7 +146,7 @@ def traffic():
         partitions = as_partitions(X, y)
         for name, model in models.items():
             fits = {"here": partial(model.fit, rows, labels), "there": partial(model.fit, X, y)}
-            timings = race(fits, rounds=1)
+            timings = race(fits, rounds=5)
             partitions.traffic = counted = Traffic()
             model.fit(partitions)
             yield {
