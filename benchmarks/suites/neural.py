@@ -345,10 +345,12 @@ def _folder_job(folder, few, settings):
 
 def memory():
     """The peak above that of a warmed-up process."""
+    from steepest.neural.resnet import DEFAULT
+
     jobs = {
         "From scratch": {"base": "none", "epochs": 1},
         # Named, since the default for this many tiny images is a new network.
-        "ResNet-18, output layer": {"base": "timm/resnet18.a1_in1k"},
+        "ResNet-18, output layer": {"base": DEFAULT},
     }
     rows = []
     with tempfile.TemporaryDirectory() as scratch:

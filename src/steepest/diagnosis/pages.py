@@ -76,23 +76,18 @@ def _rows_blocks(diagnosis: Diagnosis) -> list[Block]:
         "The model was refitted on fewer rows, and the trend extended. If the two errors have "
         "met, more rows cannot help."
     )
-    table = [["as validated", round(rows[0]), score_of(diagnosis.metric, errors.validation), ""]]
-    table += [
-        [
-            f"{one.times} times",
-            one.rows,
-            score_of(diagnosis.metric, one.error),
-            span(diagnosis, one.low, one.high),
-        ]
-        for one in forecast
+    names = ["as validated", *(f"{one.times} times" for one in forecast)]
+    texts = [score_of(metric, errors.validation)]
+    texts += [
+        f"{score_of(metric, one.error)} ({span(diagnosis, one.low, one.high)})" for one in forecast
     ]
     bars = Bars(
         f"Expected {metric.label} with more rows",
-        [f"{row[1]:,} rows ({row[0]})" for row in table],
+        [f"{count:,} rows ({name})" for count, name in zip(rows, names, strict=True)],
         scores,
         low,
         high,
-        texts=[f"{row[2]} ({row[3]})" if row[3] else str(row[2]) for row in table],
+        texts=texts,
         shades=[0] + [2] * len(forecast),
         note="With 80% ranges, if the new rows are like the present ones. The gains are counted "
         f"from a fit to all {diagnosis.rows:,} rows.",
