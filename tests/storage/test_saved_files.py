@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import runpy
 from functools import partial
 from pathlib import Path
 
@@ -62,6 +63,15 @@ def test_format_1_of_every_method_answers_as_when_it_was_saved():
     models = steepest.load(METHODS)
     for name, expected in json.loads(METHODS.with_suffix(".json").read_text()).items():
         assert np.ravel(answers(name, models[name])) == pytest.approx(expected, 1e-4, 1e-6), name
+
+
+def test_format_1_of_the_rarer_classes_answers_as_when_it_was_saved():
+    pytest.importorskip("jax", reason="networks need the neural extra")
+    recorded = runpy.run_path(str(SAVED.with_name("saved_models.py")))["answers"]
+    path = SAVED.with_stem("format-1-rarer")
+    models = steepest.load(path)
+    for name, expected in json.loads(path.with_suffix(".json").read_text()).items():
+        assert recorded(name, models[name]) == pytest.approx(expected, 1e-4, 1e-6), name
 
 
 def test_a_parameter_that_is_newer_than_the_file_takes_its_default(tmp_path):
