@@ -22,3 +22,7 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the public data sets in ../shared/data, which are not shipped")
     return folder
+
+
+def pytest_addoption(parser):
+    parser.addoption("--alterations", type=int, default=40, help="of each saved model, to load")

@@ -15,7 +15,7 @@ from sklearn import compose, impute, preprocessing
 from sklearn.pipeline import make_pipeline
 
 from steepest import SteepestError, load, save
-from steepest.storage import describe, is_model_file, model_file
+from steepest.storage import FORMAT, describe, is_model_file, model_file
 
 
 @pytest.fixture
@@ -173,15 +173,15 @@ def test_other_files_are_named_as_such(tmp_path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    forge(path, None, format=2)
-    with pytest.raises(SteepestError, match=r"format 2.*Upgrade"):
+    forge(path, None, format=FORMAT + 1)
+    with pytest.raises(SteepestError, match=rf"format {FORMAT + 1}.*Upgrade"):
         load(path)
 
 
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        ({"object": ["os.getcwd", None]}, "does not load"),
+        ({"object": ["os.getcwd", {"dict": [[], []]}]}, "does not load"),
         ({"function": "numpy.load"}, "does not load"),
         ({"object": ["numpy.log", {"dict": [[], []]}]}, "damaged"),
         ({"object": ["sklearn.Pipeline", {"dict": [["fit"], [1]]}]}, "replaces the method"),

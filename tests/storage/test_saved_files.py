@@ -1,9 +1,8 @@
-"""A file saved by an earlier release, as it is and with its contents altered at random."""
+"""The files of every released format, as they are and with their contents altered at random."""
 
-import contextlib
 import json
+import re
 import runpy
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,75 +10,47 @@ import pytest
 import safetensors.numpy
 
 import steepest
-from steepest.storage import model_file
+from steepest.storage import FORMAT, model_file, registry
 
-SAVED = Path(__file__).with_name("format-1.steepest")
-METHODS = SAVED.with_stem("format-1-methods")
-WRONG = [
-    None,
-    -1,
-    0,
-    2**40,
-    1.5,
-    "",
-    "x",
-    [],
-    [[]],
-    {},
-    {"same": 0},
-    {"float": "nan"},
-    {"tuple": []},
-]
+pytest.importorskip("jax", reason="the files hold networks, which need the neural extra")
+pytest.importorskip("faiss", reason="the files hold an index, which needs the index extra")
+
+HERE = Path(__file__).parent
+FILES = sorted(HERE.glob("format-*.steepest"))
+answers = runpy.run_path(str(HERE / "saved_models.py"))["answers"]
+WRONG = [None, -1, 0, 2**40, 1.5, "", "x", [], [[]], {}]
+WRONG += [{"same": 0}, {"float": "nan"}, {"tuple": []}]
+# An altered name or type can leave a sound model, which wants other rows than these and says so.
+OTHER_INPUT = "The table lacks|feature names should match|it held in training"
 
 
-# scikit-learn's own objects warn when its version has changed.
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_format_1_predicts_as_when_it_was_saved(examples):
-    models = steepest.load(SAVED)
-    for name, columns in json.loads(SAVED.with_suffix(".json").read_text()).items():
-        predicted = steepest.predict(models[name], examples / "penguins.csv")[::40]
-        for column, values in columns.items():
-            assert predicted[column].to_list() == pytest.approx(values)
+def recorded(path):
+    return json.loads(path.with_suffix(".json").read_text())
 
 
-ROWS = np.sin(np.arange(60 * 16.0) ** 2).reshape(60, 16)
+def models_in(paths):
+    pairs = [(path, name) for path in paths for name in recorded(path)]
+    ids = [f"{path.stem}-{re.sub('[ ,]+', '_', name)}" for path, name in pairs]
+    return pytest.mark.parametrize(("path", "name"), pairs, ids=ids)
 
 
-def answers(name, model):
-    """Numbers that depend on all of a model in the file of methods."""
-    if name == "process":
-        return model.solve().q
-    if name == "agent":
-        return model.q_values(ROWS[0, :4])
-    if name.startswith("recommender"):
-        return model.recommend(["u1", "new"], n=3)["score"]
-    rows = {"signals": ROWS[:3], "images": ROWS[:3].reshape(-1, 4, 4)}.get(name, ROWS[:3])
-    use = next(filter(partial(hasattr, model), ["transform", "predict_proba", "predict"]))
-    return model.score_samples(rows) if name == "detector" else getattr(model, use)(rows)
+@pytest.fixture(scope="module")
+def loaded():
+    return {path: steepest.load(path) for path in FILES}
 
 
-def test_format_1_of_every_method_answers_as_when_it_was_saved():
-    pytest.importorskip("jax", reason="networks need the neural extra")
-    models = steepest.load(METHODS)
-    for name, expected in json.loads(METHODS.with_suffix(".json").read_text()).items():
-        assert np.ravel(answers(name, models[name])) == pytest.approx(expected, 1e-4, 1e-6), name
+def opened(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        arrays = [file.get_tensor(str(number)) for number in range(len(file.keys()) - 1)]
+        return json.loads(file.metadata()["steepest"]), arrays
 
 
-def test_format_1_of_the_rarer_classes_answers_as_when_it_was_saved():
-    pytest.importorskip("jax", reason="networks need the neural extra")
-    recorded = runpy.run_path(str(SAVED.with_name("saved_models.py")))["answers"]
-    path = SAVED.with_stem("format-1-rarer")
-    models = steepest.load(path)
-    for name, expected in json.loads(path.with_suffix(".json").read_text()).items():
-        assert recorded(name, models[name]) == pytest.approx(expected, 1e-4, 1e-6), name
-
-
-def test_a_parameter_that_is_newer_than_the_file_takes_its_default(tmp_path):
-    model = steepest.trees.DecisionTreeRegressor(max_depth=2)
-    del model.max_bins
-    steepest.save(model, tmp_path / "older.steepest")
-    parameters = steepest.load(tmp_path / "older.steepest").get_params()
-    assert (parameters["max_depth"], parameters["max_bins"]) == (2, 10_000)
+def write(path, contents, arrays):
+    """Any contents, with a right checksum."""
+    description = json.dumps(contents)
+    tensors = {str(number): array for number, array in enumerate(arrays)}
+    tensors["checksum"] = np.array([model_file._checksum(description, arrays)], np.uint32)
+    safetensors.numpy.save_file(tensors, path, {"steepest": description})
 
 
 def places(node):
@@ -89,39 +60,95 @@ def places(node):
             yield from places(node[key])
 
 
-def altered_files(source, path, count, seed=0):
-    """Write one altered file after another, each with a right checksum."""
-    random = np.random.default_rng(seed)
-    with safetensors.safe_open(source, "numpy") as file:
-        contents = json.loads(file.metadata()["steepest"])
-        arrays = [file.get_tensor(str(number)) for number in range(len(file.keys()) - 1)]
-    spots = list(places(contents))
-    for _ in range(count):
-        node, key = spots[random.integers(len(spots))]
-        kept, changed = node[key], list(arrays)
-        if random.random() < 0.5:
-            node[key] = WRONG[random.integers(len(WRONG))]
-        else:
-            at = random.integers(len(arrays))
-            array = arrays[at]
-            noise = np.frombuffer(random.bytes(array.nbytes), array.dtype).reshape(array.shape)
-            flat = array.ravel()
-            choices = [noise, flat[:-1], flat[:0], np.tile(flat, 2), array[None], (flat > 0) * 1.0]
-            changed[at] = choices[random.integers(len(choices))]
-        description, node[key] = json.dumps(contents), kept
-        tensors = {str(number): array for number, array in enumerate(changed)}
-        tensors["checksum"] = np.array([model_file._checksum(description, changed)], np.uint32)
-        safetensors.numpy.save_file(tensors, path, {"steepest": description})
-        yield path
+def objects_in(contents):
+    """The name, the field names and the field values of each saved object."""
+    bodies = (node[key] for node, key in places(contents) if key == "object")
+    return [(name, *state["dict"]) for name, state in bodies]
+
+
+@models_in(FILES)
+def test_a_saved_model_answers_as_when_it_was_saved(path, name, loaded, tmp_path):
+    expected = recorded(path)[name]
+    if isinstance(expected, dict):  # The first file has its answers by column.
+        expected = [cell for column in expected.values() for cell in column]
+    # Networks compute in float32, whose rounding depends on the processor.
+    expected = [pytest.approx(one, 1e-4, 1e-6) if type(one) is float else one for one in expected]
+    assert answers(name, loaded[path][name]) == expected
+    steepest.save(loaded[path][name], tmp_path / "again.steepest")
+    again = steepest.load(tmp_path / "again.steepest")
+    assert answers(name, again) == expected
+
+
+def test_every_class_that_can_be_saved_is_in_a_fixture(loaded, tmp_path):
+    steepest.save(list(loaded.values()), tmp_path / "all.steepest")
+    held = {name for name, *_ in objects_in(opened(tmp_path / "all.steepest")[0])}
+    assert held == set(registry.CLASSES) | {"sklearn.PolynomialFeatures"}
+
+
+def test_each_format_has_its_fixtures():
+    assert {opened(path)[0]["format"] for path in FILES} == set(range(1, FORMAT))
+
+
+def test_a_field_that_is_renamed_or_lost_is_an_error(tmp_path):
+    path, X = tmp_path / "model.steepest", np.arange(8.0)[:, None]
+    steepest.save(steepest.linear.LogisticRegression(threshold=0.17).fit(X, X[:, 0] > 3), path)
+    contents, arrays = opened(path)
+    [(_, names, values)] = objects_in(contents)
+    at = names.index("threshold")
+    names[at] = "cutoff"
+    write(path, contents, arrays)
+    with pytest.raises(steepest.SteepestError, match="unknown field, 'cutoff'"):
+        steepest.load(path)
+    del names[at], values[at]
+    write(path, contents, arrays)
+    with pytest.raises(steepest.SteepestError, match="lacks the field 'threshold'"):
+        steepest.load(path)
+
+
+def test_a_model_that_would_not_load_is_not_saved(tmp_path):
+    model = steepest.linear.LinearRegression().fit([[0], [1]], [0, 1])
+    del model.coef_
+    with pytest.raises(steepest.SteepestError, match="lacks the field 'coef_'"):
+        steepest.save(model, tmp_path / "model.steepest")
+
+
+def altered(contents, arrays, random):
+    """A copy with one change: to a value, to a list's length, or to an array."""
+    contents, arrays = json.loads(json.dumps(contents)), list(arrays)
+    if arrays and random.random() < 0.4:
+        at = random.integers(len(arrays))
+        array, flat = arrays[at], arrays[at].ravel()
+        noise = np.frombuffer(random.bytes(array.nbytes), array.dtype).reshape(array.shape)
+        shorter = np.atleast_1d(array)[..., :-1].copy()
+        choices = [noise, shorter, flat[:0], np.tile(flat, 2), array[None], (array > 0) * 1.0]
+        arrays[at] = np.asarray(choices[random.integers(len(choices))])
+        return contents, arrays
+    spots = list(places(contents["model"]))
+    node, key = spots[random.integers(len(spots))]
+    if random.random() < 0.1:
+        del node[key]
+    else:
+        node[key] = WRONG[random.integers(len(WRONG))]
+    return contents, arrays
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("source", [SAVED, METHODS], ids=["tables", "methods"])
-def test_an_altered_file_fails_only_with_our_error(source, tmp_path):
-    refused = 0
-    for path in altered_files(source, tmp_path / "altered.steepest", 200):
-        refused += 1
-        with contextlib.suppress(steepest.SteepestError):
-            steepest.load(path)
-            refused -= 1
-    assert 20 < refused < 200
+@models_in([path for path in FILES if path.name.startswith("format-1")])
+def test_an_altered_model_is_refused_or_predicts(path, name, loaded, tmp_path, request):
+    copy = tmp_path / "altered.steepest"
+    steepest.save(loaded[path][name], copy)
+    contents, arrays = opened(copy)
+    refused, count = 0, request.config.getoption("alterations")
+    for seed in range(count):
+        write(copy, *altered(contents, arrays, np.random.default_rng(seed)))
+        try:
+            model = steepest.load(copy)
+        except steepest.SteepestError:
+            refused += 1
+            continue
+        try:
+            answers(name, model)
+        except Exception as error:
+            if not (isinstance(error, ValueError) and re.search(OTHER_INPUT, str(error))):
+                raise AssertionError(f"Alteration {seed} loads, but cannot predict.") from error
+    assert refused > count / 5

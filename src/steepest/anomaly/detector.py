@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from steepest.anomaly import density, epsilon
+from steepest.anomaly.density import View
 from steepest.anomaly.ensemble import covariance_count, fit_ensemble
 from steepest.anomaly.fitting import Recipe, fit_gaussian, fit_mixture
 from steepest.anomaly.skew import SAMPLE_ROWS, Unskew
@@ -17,6 +18,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.lazy import by_partition, computed
 from steepest.core.partition_inputs import partition_moments, unlabelled_rows
 from steepest.core.partitions import Partitions
+from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import check_choice, check_number, rows_to_predict
 
@@ -58,6 +60,13 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
     n_components_ : the number of Gaussians, in all members together
     unskew_ : the corrections of skew, or ``None``
     """
+
+    n_features_in_: int
+    views_: list[View]
+    n_components_: int
+    offset_: float
+    mean_: IfSet[np.ndarray]
+    var_: IfSet[np.ndarray]
 
     def __init__(
         self,

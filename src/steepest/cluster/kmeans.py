@@ -34,6 +34,7 @@ from steepest.core.partitions import (
     despite_losses,
     is_partitioned,
 )
+from steepest.core.saved import IfSet
 from steepest.core.threads import sum_blocks
 from steepest.core.validation import (
     check_choice,
@@ -87,6 +88,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     restart_distortions_ : (starts,) where each start ended
     n_iter_ : the steps that the best start took
     """
+
+    n_features_in_: int
+    cluster_centers_: np.ndarray
+    labels_: IfSet[Any]
+    n_iter_: int
+    inertia_: float
+    distortion_: float
+    distortion_history_: np.ndarray
+    restart_distortions_: np.ndarray
 
     def __init__(
         self,

@@ -71,6 +71,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     noise_variance_ : the mean variance along the axes that were left out
     """
 
+    n_features_in_: int
+    n_samples_: int
+    n_components_: int
+    mean_: np.ndarray
+    scale_: np.ndarray
+    components_: np.ndarray
+    explained_variance_: np.ndarray
+    explained_variance_ratio_: np.ndarray
+    singular_values_: np.ndarray
+    noise_variance_: float
+
     def __init__(
         self,
         n_components: float | None = None,

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from steepest.tables import Note, Schema, load_table
+from steepest.tables.digest import table_digest
 
 
 class TableModel:
@@ -28,9 +29,18 @@ class TableModel:
         warn_of_surprises(table.notes)
         return table.features
 
-    def digest(self, frame: pl.DataFrame) -> int:
-        """One number for a whole table, in any order, by which the training rows are recognised."""
-        return int(frame[self.schema.names].hash_rows().to_numpy().sum() >> 12)
+    def digest(self, frame: pl.DataFrame) -> str:
+        """What a model keeps as its ``training_digest``."""
+        return table_digest(frame[self.schema.names])
+
+    def has_digest(self, frame: pl.DataFrame, digest: str | int | None) -> bool:
+        if isinstance(digest, int):  # From format 1, which kept a hash that Polars may change.
+            return digest == int(frame[self.schema.names].hash_rows().to_numpy().sum() >> 12)
+        return digest == self.digest(frame)
+
+    def _try_out(self) -> None:
+        self.describe()
+        self.predict_table(self.schema.example())
 
     def describe(self) -> dict[str, Any]:
         """Plain facts for ``steepest inspect``."""

@@ -13,6 +13,7 @@ from steepest.core.moments import even_blocks
 from steepest.core.partition_inputs import float_partitions
 from steepest.core.partitions import Partitions
 from steepest.core.projection import FEW_CELLS, project, refuse_non_finite
+from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import (
     check_choice,
@@ -37,6 +38,11 @@ class LinearModel(BaseEstimator):
     max_iter: int
     n_jobs: int | None
     _exact_solvers: ClassVar[tuple[str, ...]]  # scikit-learn's names, which all stand for "auto".
+    n_features_in_: int
+    n_iter_: Any
+    cost_history_: IfSet[np.ndarray]
+    parameter_history_: IfSet[np.ndarray | None]
+    learning_rate_: IfSet[float]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -67,6 +67,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
     """
 
     _exact_solvers = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+    classes_: np.ndarray
 
     def __init__(
         self,

@@ -17,6 +17,10 @@ Column = int | str
 class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """(x - mean) / (max - min) for each column. A constant column becomes zero; NaN stays NaN."""
 
+    n_features_in_: int
+    mean_: np.ndarray
+    scale_: np.ndarray
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
@@ -56,6 +60,9 @@ class EngineeredFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     log_offset
         c in log(x + c). Use 1 for counts.
     """
+
+    n_features_in_: int
+    recipes_: list[tuple[Any, ...]]
 
     def __init__(
         self,

@@ -27,6 +27,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     __doc__ = f"""A dense network for classes; or, when y is a 0/1 matrix, one sigmoid a label.
     {BaseMLP.__doc__}"""
 
+    classes_: np.ndarray
+    _label_dtype: np.dtype | None
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -90,6 +93,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     {BaseMLP.__doc__}"""
 
     non_negative: bool = False
+    target_mean_: Any
+    target_scale_: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -24,6 +24,7 @@ from steepest.core.validation import (
 from steepest.neural.batches import Examples
 from steepest.neural.dense import Packed, is_dense
 from steepest.neural.fitting import Fit, Settings, progress_bar
+from steepest.neural.history import History
 from steepest.neural.layers import Dense, Dropout, Layer, Normalize
 from steepest.neural.losses import settle_loss
 from steepest.neural.network import MOST_VALUES, Network, changed, starting_weights
@@ -96,6 +97,12 @@ class BaseMLP(BaseEstimator):
     validation_fraction: float | None = None
     random_state: Any = 0
     verbose: bool = False
+    n_features_in_: int
+    mean_: np.ndarray
+    scale_: np.ndarray
+    network_: Network
+    history_: History
+    n_iter_: int
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.saved import Transient
 from steepest.core.validation import check_choice, check_number, row_weights
 from steepest.neural import inputs
 from steepest.neural.batches import Examples
@@ -54,7 +55,18 @@ class Sequential:
         The label of each class, after a fit to labels.
     """
 
-    _ready: tuple[Network, Any] | None = None  # The network that last predicted, laid out for it.
+    layers: Layers
+    loss: Any
+    optimizer: Any
+    learning_rate: float
+    random_state: Any
+    history_: History
+    classes_: np.ndarray | None
+    _network: Network | None
+    _unmeasured: list[int]
+    _fits: int
+    # The network that last predicted, laid out for it.
+    _ready: Transient[tuple[Network, Any] | None] = None
 
     def __init__(
         self,
@@ -71,13 +83,13 @@ class Sequential:
             raise SteepestError(
                 "Sequential needs a list of layers, such as [Dense(25, 'relu'), Dense(1)]."
             )
-        self.layers: Layers = with_activations_settled(layers)
+        self.layers = with_activations_settled(layers)
         self.loss, self.optimizer, self.learning_rate = loss, optimizer, learning_rate
         self.random_state = random_state
         settle_loss(loss, self.layers)
         self.history_ = History()
-        self.classes_: np.ndarray | None = None
-        self._network: Network | None = None
+        self.classes_ = None
+        self._network = None
         # The layers whose starting weights come from the rows of the first fit.
         self._unmeasured = [i for i, one in enumerate(layers) if isinstance(one, Normalize)]
         if getattr(self.layers[-1], "activation", None) == "relu":

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError
+from steepest.core.saved import IfSet
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.base import Progress, Recommender
 from steepest.recommend.events import FEEDBACKS, Events, Scale
@@ -77,6 +78,14 @@ class CollaborativeFilter(Recommender):
     bias_shrinkage_ : at most this many ratings at the mean are added to each user's, to shrink b.
     validation_ : list of dicts, one for each setting tried.
     """
+
+    validation_: list[dict[str, Any]]
+    regularization_: float
+    confidence_: float
+    normalization_: str | None
+    interest_rule_: InterestRule
+    bias_shrinkage_: IfSet[float]
+    cost_history_: IfSet[Any]
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError, require_extra
 from steepest.core.nearest import Best
+from steepest.core.saved import IfSet
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.approximate import FEWEST_ITEMS, ApproximateIndex, Cells
 from steepest.recommend.base import Recommender, Request
@@ -17,7 +18,7 @@ from steepest.recommend.events import Events
 from steepest.recommend.features import FeatureTable
 from steepest.recommend.log import Log, read_log
 from steepest.recommend.metrics import ndcg, recall, relevant
-from steepest.recommend.sides import Side, blended
+from steepest.recommend.sides import Items, Side, blended
 from steepest.report import Lines
 from steepest.report.retrieval import retrieval_chart
 
@@ -69,6 +70,16 @@ class TwoStage:
     ``steepest.save`` keeps it with its model and its index.
     """
 
+    model: Recommender
+    items: Items
+    candidates: int
+    categories: Events | None
+    sources: tuple[str, ...]
+    list_cells_: Cells | None
+    similar_cells_: Cells | None
+    cells_: IfSet[int]
+    recall_: IfSet[float]
+
     def __init__(
         self,
         model: Recommender,
@@ -100,8 +111,8 @@ class TwoStage:
             check_choice("sources", source, SOURCES)
         if "categories" in self.sources and not self.categories:
             raise SteepestError('The source "categories" needs a table of them: give categories=.')
-        self.list_cells_: Cells | None = None
-        self.similar_cells_: Cells | None = None
+        self.list_cells_ = None
+        self.similar_cells_ = None
         if approximate and len(self.items.ids) >= FEWEST_ITEMS:
             self._build_indexes(recall, np.random.default_rng(random_state))
 

@@ -12,7 +12,7 @@ from steepest.core.validation import check_choice, check_number
 from steepest.recommend.base import Progress, Recommender
 from steepest.recommend.events import FEEDBACKS, Events, Scale
 from steepest.recommend.features import FeatureEncoder, FeatureTable
-from steepest.recommend.histories import AUDIENCE_FACTORS, Inputs, InputSource, score_unit
+from steepest.recommend.histories import AUDIENCE_FACTORS, Deriver, Inputs, InputSource, score_unit
 from steepest.recommend.ids import Ids
 from steepest.recommend.interest import list_judges
 from steepest.recommend.log import Log, read_log
@@ -52,6 +52,14 @@ class TwoTower(Recommender):
     user_ids_, item_ids_ : the ids of the events and of the feature tables.
     validation_ : list of dicts, one for each epoch.
     """
+
+    validation_: list[dict[str, Any]]
+    n_iter_: int
+    encoders_: tuple[Any, ...]
+    user_features_: np.ndarray
+    item_summaries_: np.ndarray
+    towers_: dict[str, Any]
+    deriver_: Deriver
 
     def __init__(
         self,

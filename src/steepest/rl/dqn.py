@@ -9,7 +9,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,14 @@ from steepest.core.threads import serial_blas
 from steepest.core.validation import check_choice, check_number
 from steepest.neural.fitting import DivergedError
 from steepest.neural.layers import Dense, Weights
-from steepest.neural.network import starting_weights
+from steepest.neural.network import Network, starting_weights
 from steepest.neural.step import ADAM, Trainer, TrainState, to_numpy
 from steepest.rl.agent import Agent, greedy, q_network
 from steepest.rl.environments import Environments
 from steepest.rl.episodes import TRAINING, episode_seeds
+from steepest.rl.history import Progress
 from steepest.rl.replay import Batch, Replay, step_type
+from steepest.rl.spaces import Spaces
 
 ROUND = 128
 
@@ -82,6 +84,18 @@ def soft_update(weights: list[Weights], context: Context) -> Context:
 @functools.cache
 def _trainer(double: bool, dueling: bool) -> Trainer:
     return Trainer(functools.partial(td_loss, double=double, dueling=dueling), after=soft_update)
+
+
+class _SavedLearning(TypedDict):
+    spaces_: Spaces
+    steps_: int
+    planned_steps_: int
+    history_: Progress
+    network_: Network | None
+    next_evaluation_: int
+    updates_: int
+    learner: NotRequired[dict[str, Any]]
+    replay: NotRequired[tuple[int, Any]]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -276,7 +290,7 @@ class DQN(Agent):
         for name in ("double", "dueling"):
             check_choice(name, getattr(self, name), (True, False))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> _SavedLearning:  # type: ignore[override]
         """The replay buffer is large, so it is saved only while there are planned steps left."""
         state = super().__getstate__()
         if self._state is not None:
@@ -287,7 +301,7 @@ class DQN(Agent):
             }
         if self._replay is not None and self.steps_ < self.planned_steps_:
             state["replay"] = (self._replay.n_envs, self._replay.steps())
-        return state
+        return cast(_SavedLearning, state)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         learner, replay = state.pop("learner", None), state.pop("replay", None)

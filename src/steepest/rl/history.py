@@ -1,7 +1,7 @@
 """What happened during learning: each training episode, and each evaluation."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -18,6 +18,13 @@ class Score(NamedTuple):
     mean: float
     low: float
     high: float
+
+
+class _SavedProgress(TypedDict):
+    steps: np.ndarray
+    returns: np.ndarray
+    evaluations: list[Score]
+    best: Score | None
 
 
 @dataclass(repr=False)
@@ -56,9 +63,12 @@ class Progress:
         labels: dict[str, Any] = {"x_label": "environment steps", "y_label": "return"}
         return Lines("Learning curve", lines, levels=levels or {}, marks=marks, **labels)
 
-    def __getstate__(self) -> dict:
+    def __getstate__(self) -> _SavedProgress:
         returns = np.array(self.returns[: len(self.steps)])
-        return vars(self) | {"steps": np.array(self.steps, np.int64), "returns": returns}
+        steps = np.array(self.steps, np.int64)
+        return _SavedProgress(
+            steps=steps, returns=returns, evaluations=self.evaluations, best=self.best
+        )
 
     def __setstate__(self, state: dict) -> None:
         self.steps, self.returns = state["steps"].tolist(), state["returns"].tolist()

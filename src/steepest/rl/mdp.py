@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 from scipy import sparse
@@ -71,6 +71,16 @@ class Solution:
 
     def _best(self) -> np.ndarray:
         return positions("action", self.policy, self.actions)
+
+
+class _SavedMDP(TypedDict):
+    states: list[Any] | None
+    actions: list[Any] | None
+    terminal: np.ndarray
+    moves: sparse.csr_array
+    rewards: np.ndarray
+    ends: np.ndarray
+    gamma: float
 
 
 class MDP:
@@ -284,10 +294,10 @@ class MDP:
                 f"{remedy}, or use a gamma below 1."
             )
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> _SavedMDP:
         names = {"states": self.states, "actions": self.actions}
         listed = {key: None if isinstance(one, range) else list(one) for key, one in names.items()}
-        return listed | {"terminal": self.terminal} | self._tables._asdict()
+        return cast(_SavedMDP, listed | {"terminal": self.terminal} | self._tables._asdict())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         moves, rewards, ends, gamma = (state[name] for name in bellman.Tables._fields)

@@ -1,18 +1,14 @@
-"""JSON values and arrays back to a model. The input is untrusted.
+"""JSON values and arrays back to Python values, with a record for each object.
 
-Malformed input may raise any exception here; ``model_file`` turns them all into one.
+The input is untrusted, and may raise any exception here; ``model_file`` turns them all into one.
 """
 
-import dataclasses
-import enum
-import functools
-import inspect
 from typing import Any
 
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.storage import allowed
+from steepest.storage import registry
 from steepest.storage.encoding import (
     BUILT_IN_TYPES,
     COLLECTIONS,
@@ -22,15 +18,20 @@ from steepest.storage.encoding import (
     PLAIN,
     TEXT_COLUMNS,
 )
+from steepest.storage.records import Record
 
 # A shared part counts each time it is used, or a small file could describe a vast model.
 MAX_PARTS = 50_000_000
 
 
 class Decoder:
-    """Decodes one model, whose description cites ``arrays`` by number, each of them once."""
+    """Decodes one model, whose description cites ``arrays`` by number, each of them once.
+
+    ``records`` gathers the objects, each after those that it holds.
+    """
 
     def __init__(self, arrays: list[np.ndarray]) -> None:
+        self.records: list[Record] = []
         self._arrays = dict(enumerate(arrays))
         self._shared: dict[int, tuple[Any, int]] = {}
         self._parts = 0
@@ -90,8 +91,9 @@ class Decoder:
             case "random_state":
                 return _random_state(self.decode(body))
             case "object":
-                return self._instance(*body)
-            case "function" if not isinstance(function := allowed.named(body), type):
+                self.records.append(Record(body[0], dict(self.decode(body[1]))))
+                return self.records[-1]
+            case "function" if not isinstance(function := registry.find(body), type):
                 return function
             case "frame":
                 import polars as pl
@@ -101,20 +103,7 @@ class Decoder:
                 return self._series(body)
             case "csr_array" | "csr_matrix":
                 return _sparse_rows(tag, *self._each(body))
-        raise allowed.UnknownNameError(tag[:80])
-
-    def _instance(self, name: str, state_node: Any) -> Any:
-        kind = allowed.named(name)
-        state = self.decode(state_node)
-        if issubclass(kind, enum.Enum):
-            return kind(state)
-        if issubclass(kind, tuple):
-            instance = kind(**state)
-        else:
-            instance = kind.__new__(kind)
-            _restore(instance, state)
-        allowed.check(name, instance)
-        return instance
+        raise registry.UnknownNameError(tag[:80])
 
     def _array(self, node: dict[str, Any]) -> np.ndarray:
         if "items" in node:
@@ -133,7 +122,7 @@ class Decoder:
             texts = pl.Series(node["name"], [*node["items"]], pl.String)
             return texts.cast(getattr(pl, node["dtype"]))
         if node["dtype"] not in NUMBER_COLUMNS:
-            raise allowed.UnknownNameError(str(node["dtype"])[:80])
+            raise registry.UnknownNameError(str(node["dtype"])[:80])
         dtype = getattr(pl, node["dtype"])(*node["arguments"])
         if "items" in node:
             physical = pl.Series(dtype=dtype).to_physical().dtype
@@ -142,37 +131,6 @@ class Decoder:
         if values.ndim != 1 or values.dtype.kind not in "biuf":
             raise SteepestError("a column does not hold numbers")
         return pl.Series(node["name"], values).cast(dtype)
-
-
-def _restore(instance: Any, state: Any) -> None:
-    kind: Any = type(instance)
-    if isinstance(state, dict):
-        for name in state:
-            if str(name).startswith("__") or inspect.isfunction(getattr(kind, str(name), None)):
-                raise SteepestError(f"it replaces the method {name!r} of {kind.__name__}")
-    if hasattr(kind, "__setstate__"):
-        instance.__setstate__(state)
-    else:
-        for name, value in state.items():
-            object.__setattr__(instance, name, value)  # This reaches frozen dataclasses too.
-    # A parameter or field that is newer than the file takes its default.
-    if hasattr(kind, "get_params"):
-        for name, default in _defaults(kind).items():
-            vars(instance).setdefault(name, default)
-    if dataclasses.is_dataclass(kind):
-        for field in dataclasses.fields(kind):
-            if hasattr(instance, field.name):
-                continue
-            if field.default_factory is not dataclasses.MISSING:
-                object.__setattr__(instance, field.name, field.default_factory())
-            elif field.init:
-                raise SteepestError(f"its {type(instance).__name__} has no {field.name!r}")
-
-
-@functools.cache
-def _defaults(kind: type) -> dict[str, Any]:
-    parameters = inspect.signature(kind).parameters.values()
-    return {one.name: one.default for one in parameters if one.default is not one.empty}
 
 
 def _random_state(state: tuple[Any, ...]) -> np.random.RandomState:

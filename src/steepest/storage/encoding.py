@@ -4,7 +4,6 @@ JSON's own values stand for themselves. Anything else is an object with one key,
 """
 
 import datetime
-import enum
 import math
 import sys
 from typing import Any
@@ -12,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.storage import allowed
+from steepest.storage import registry
+from steepest.storage.fields import check_state, fields_of
 
 MAX_DEPTH = 100
 PLAIN = frozenset({type(None), bool, int, str})
@@ -84,21 +84,28 @@ class Encoder:
             return {"scalar_type": np.dtype(value).str}
         if kind is np.random.RandomState:
             return {"random_state": self.encode(value.get_state())}
-        if name := allowed.name_of(kind):
+        if name := registry.name_of(kind):
             return {"object": [name, self._state(value)]}
-        if not isinstance(value, type) and (name := allowed.name_of(value)):
+        if not isinstance(value, type) and (name := registry.name_of(value)):
             return {"function": name}
         return self._library_node(value)
 
     def _state(self, instance: Any) -> Any:
-        if isinstance(instance, enum.Enum):
-            return self.encode(instance.value)
-        if isinstance(instance, tuple):
-            return self.encode(instance._asdict())  # type: ignore[attr-defined]
-        state = instance.__getstate__()
-        if not hasattr(instance, "__setstate__") and isinstance(state, tuple):  # It has slots.
-            state = (state[0] or {}) | state[1]
-        return self.encode({} if state is None else state, type(instance).__name__)
+        kind: Any = type(instance)
+        state = instance._asdict() if hasattr(kind, "_asdict") else instance.__getstate__() or {}
+        if registry.is_ours(kind):
+            transient = fields_of(kind).transient
+            state = {name: value for name, value in state.items() if name not in transient}
+        node = self.encode(state, kind.__name__)
+        if registry.is_ours(kind):
+            try:
+                check_state(kind, state)
+            except SteepestError as error:
+                raise SteepestError(
+                    f"Cannot save this model: {error}. Undo any change to its attributes, or fit "
+                    "it again if a fit was cut short."
+                ) from None
+        return node
 
     def _array(self, array: np.ndarray) -> dict[str, Any]:
         if array.dtype.kind == "O":

@@ -11,13 +11,14 @@ import safetensors
 import safetensors.numpy
 
 import steepest
-from steepest.core.errors import MissingExtraError, SteepestError
+from steepest.core.errors import SteepestError
 from steepest.core.files import written_atomically
-from steepest.storage import allowed
+from steepest.storage import registry
+from steepest.storage.building import build
 from steepest.storage.decoding import Decoder
 from steepest.storage.encoding import Encoder
+from steepest.storage.migrations import FORMAT, migrate
 
-FORMAT = 1
 SUFFIX = ".steepest"
 # safetensors opens no header above 100 MB, and quoting the description makes it longer.
 MAX_DESCRIPTION_BYTES = 64_000_000
@@ -115,15 +116,18 @@ def _open(path: Path) -> tuple[dict[str, Any], Any]:
             arrays = [file.get_tensor(str(number)) for number in range(len(file.keys()) - 1)]
             if file.get_tensor(_CHECKSUM).tolist() != [_checksum(description, arrays)]:
                 raise SteepestError("its checksum does not match")
-        return contents, Decoder(arrays).decode(contents["model"])
-    except MissingExtraError:
+        decoder = Decoder(arrays)
+        saved = decoder.decode(contents["model"])
+        migrate(decoder.records, contents["format"])
+        return contents, build(saved)
+    except ImportError:  # The model needs an extra.
         raise
     except _NewerFormatError:
         raise SteepestError(
             f"{path} was saved by a newer steepest, in format {contents['format']}; this one "
             f"reads up to format {FORMAT}. Upgrade steepest to open it."
         ) from None
-    except allowed.UnknownNameError as error:
+    except registry.UnknownNameError as error:
         raise SteepestError(
             f"{path} holds a {str(error)!r}, which this version of steepest does not load. "
             "If a newer steepest saved it, upgrade."

@@ -42,6 +42,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     source_columns_ : list with the input column of each feature.
     """
 
+    n_features_in_: int
+    schema_: Schema
+    parts_: list[Any]
+
     def __init__(
         self,
         style: str = "trees",
@@ -107,6 +111,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+
+    def _try_out(self) -> None:
+        if "schema_" in vars(self):
+            self.transform(self.schema_.example())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

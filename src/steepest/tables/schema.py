@@ -135,3 +135,11 @@ class Schema(Frozen):
     def select(self, names: Iterable[str]) -> "Schema":
         """The schema of these columns, in this order."""
         return Schema(tuple(self[name] for name in dict.fromkeys(names)), self.order)
+
+    def example(self) -> pl.DataFrame:
+        """Two typed rows, one of values and one of gaps, on which a loaded model is tried."""
+        columns = []
+        for column in self.columns:
+            value = (column.levels or ("a",))[0] if column.holds == "label" else 1
+            columns.append(pl.Series(column.name, [value, None]).cast(DTYPES[column.holds]))
+        return pl.DataFrame(columns)

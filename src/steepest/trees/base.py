@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from steepest.core.saved import IfSet
 from steepest.core.validation import (
     check_number,
     encode_classes,
@@ -34,6 +35,11 @@ class TreeEstimator(BaseEstimator):
     n_jobs: int | None
     random_state: Any
     trees_: Trees
+    n_features_in_: int
+    category_labels_: dict[int, Any]
+    is_categorical_: np.ndarray
+    feature_importances_: np.ndarray
+    classes_: IfSet[np.ndarray]
 
     def _training_data(self, X: Any, y: Any, labels: Any = None) -> tuple[Any, np.ndarray]:
         """A float matrix, and the targets as float64: for a classifier, class numbers.

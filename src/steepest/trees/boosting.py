@@ -70,6 +70,9 @@ class _GradientBoosting(TreeEstimator):
     validation_fraction: float
     n_iter_no_change: int
     tol: float
+    n_iter_: int
+    validation_score_: np.ndarray
+    baseline_: np.ndarray
 
     def __init__(
         self,

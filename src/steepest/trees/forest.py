@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from steepest.core.errors import SteepestError
 from steepest.core.kernels import kernel
+from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, thread_count
 from steepest.core.validation import check_number
 from steepest.trees.averaging import AveragingClassifier, AveragingRegressor, AveragingTrees
@@ -44,6 +45,9 @@ class _RandomForest(AveragingTrees):
     max_samples: Any
     oob_score: Any
     max_bins: int
+    oob_score_: IfSet[float]
+    oob_prediction_: IfSet[np.ndarray]
+    oob_decision_function_: IfSet[np.ndarray]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""

@@ -35,6 +35,10 @@ class _DecisionTree(AveragingTrees):
     """
 
     max_bins: int
+    node_weights_: np.ndarray
+    node_gains_: np.ndarray
+    node_impurities_: np.ndarray
+    has_missing_: np.ndarray
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""

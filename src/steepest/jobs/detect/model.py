@@ -106,7 +106,7 @@ class DetectModel(TableModel):
     usual: dict[str, Usual]
     label: Target | None = None  # These three are for ``evaluate``.
     labelled_schema: Schema | None = None
-    training_digest: int | None = None
+    training_digest: str | int | None = None
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
         frame = with_ratios(frame, self.schema, self.ratios)

@@ -8,6 +8,7 @@ from scipy import linalg
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import PolynomialFeatures
 
+from steepest.core.saved import IfSet
 from steepest.core.validation import check_number
 
 _MOST_TERMS = 250
@@ -41,6 +42,16 @@ class Curves(_Expansion):
 
     They are made from values held near the training range, so only straight terms run on far.
     """
+
+    low_: np.ndarray
+    high_: np.ndarray
+    multiplied_: IfSet[np.ndarray]
+    hinges_: IfSet[np.ndarray]
+    scales_: IfSet[np.ndarray]
+    stretch_: IfSet[np.ndarray]
+    centres_: IfSet[np.ndarray]
+    whitening_: IfSet[np.ndarray]
+    products_: IfSet[Any]
 
     def __init__(self, degree: int = 1, knots: int = 0, landmarks: int = 0) -> None:
         self.degree = degree
@@ -118,6 +129,10 @@ class LevelMeans(_Expansion):
 
     A training row's mean comes from other rows only, so a tree cannot read its target from it.
     """
+
+    replaced_: np.ndarray
+    categorical_: np.ndarray
+    tables_: list[np.ndarray]
 
     def __init__(self, most_levels: int = 0) -> None:
         self.most_levels = most_levels

@@ -102,7 +102,7 @@ def evaluate(
     targets = model.targets if is_supervised else [model.label.name]
     table = read_labelled(data, model.labelled_schema, model.schema.names, targets, options)
     tests, notes = [], list[Note]()
-    if model.training_digest == model.digest(table.frame):
+    if model.has_digest(table.frame, model.training_digest):
         message = "These are the rows that the model learnt from, so the scores are too good."
         notes.append(Note("test-overlap", (), f"{message} Score it on new rows."))
     if not is_supervised:

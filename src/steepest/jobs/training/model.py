@@ -83,7 +83,7 @@ class SupervisedModel(TableModel):
     weight: str | None = None
     group: str | None = None
     time: str | None = None
-    training_digest: int | None = None  # See ``digest``.
+    training_digest: str | int | None = None  # See ``digest``.
 
     job = "train"
     options: ClassVar[tuple[str, ...]] = ("interval", "explain")

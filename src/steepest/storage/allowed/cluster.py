@@ -1,3 +1,0 @@
-from steepest.cluster import KMeans
-
-CLASSES = (KMeans,)

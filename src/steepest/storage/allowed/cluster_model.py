@@ -1,3 +1,0 @@
-from steepest.jobs.cluster.model import ClusterModel
-
-CLASSES = (ClusterModel,)

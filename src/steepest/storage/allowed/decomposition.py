@@ -1,3 +1,0 @@
-from steepest.decomposition import PCA
-
-CLASSES = (PCA,)

@@ -1,5 +1,0 @@
-"""The model of an image folder."""
-
-from steepest.jobs.images import ImageModel
-
-CLASSES = (ImageModel,)

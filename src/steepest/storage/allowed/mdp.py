@@ -1,5 +1,0 @@
-"""Decision processes. They are apart from the agents, because they need no extra."""
-
-from steepest.rl.mdp import MDP
-
-CLASSES = (MDP,)

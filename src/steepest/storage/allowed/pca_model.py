@@ -1,3 +1,0 @@
-from steepest.jobs.pca.model import PCAModel
-
-CLASSES = (PCAModel,)

@@ -1,3 +1,0 @@
-from steepest.jobs.space import Space
-
-CLASSES = (Space,)

@@ -1,0 +1,38 @@
+from steepest.storage.records import Upgrade
+
+CLASSES = {
+    "Catalogue": "steepest.recommend.sides.Catalogue",
+    "Cells": "steepest.recommend.approximate.Cells",
+    "CollaborativeFilter": "steepest.recommend.collaborative.CollaborativeFilter",
+    "Deriver": "steepest.recommend.histories.Deriver",
+    "Events": "steepest.recommend.events.Events",
+    "FeatureEncoder": "steepest.recommend.features.FeatureEncoder",
+    "Ids": "steepest.recommend.ids.Ids",
+    "InterestRule": "steepest.recommend.interest.InterestRule",
+    "Items": "steepest.recommend.sides.Items",
+    "Scale": "steepest.recommend.events.Scale",
+    "Settings": "steepest.recommend.factorisation.Settings",
+    "Side": "steepest.recommend.sides.Side",
+    "TwoStage": "steepest.recommend.retrieval.TwoStage",
+    "TwoTower": "steepest.recommend.two_tower.TwoTower",
+    "Users": "steepest.recommend.sides.Users",
+    "Weighting": "steepest.recommend.interest.Weighting",
+}
+FROM_FORMAT_1 = {
+    "recommend.Catalogue": Upgrade("Catalogue"),
+    "recommend.Cells": Upgrade("Cells"),
+    "recommend.CollaborativeFilter": Upgrade("CollaborativeFilter"),
+    "recommend.Deriver": Upgrade("Deriver"),
+    "recommend.Events": Upgrade("Events"),
+    "recommend.FeatureEncoder": Upgrade("FeatureEncoder"),
+    "recommend.Ids": Upgrade("Ids"),
+    "recommend.InterestRule": Upgrade("InterestRule"),
+    "recommend.Items": Upgrade("Items"),
+    "recommend.Scale": Upgrade("Scale"),
+    "recommend.Settings": Upgrade("Settings"),
+    "recommend.Side": Upgrade("Side"),
+    "recommend.TwoStage": Upgrade("TwoStage"),
+    "recommend.TwoTower": Upgrade("TwoTower"),
+    "recommend.Users": Upgrade("Users"),
+    "recommend.Weighting": Upgrade("Weighting"),
+}

@@ -1,0 +1,18 @@
+"""What changed between formats. A released table of changes is never edited."""
+
+from steepest.core.errors import SteepestError
+from steepest.storage.families import FROM_FORMAT_1
+from steepest.storage.records import Record
+
+_UPGRADES = {1: FROM_FORMAT_1}  # By the format that they start from.
+FORMAT = max(_UPGRADES) + 1
+
+
+def migrate(records: list[Record], saved_format: int) -> None:
+    """Bring ``records`` up to the current format, in place. Each follows those that it holds."""
+    if type(saved_format) is not int or saved_format < 1:
+        raise SteepestError("it has no format number")
+    for number in range(saved_format, FORMAT):
+        for record in records:
+            if upgrade := _UPGRADES[number].get(record.name):
+                upgrade.apply(record)
