@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from benchmarks.harness import OURS, extra_memory, race, ratio_row
 from benchmarks.shapes import Subject, shape_cases
 from steepest.cluster import KMeans
-from steepest.core.nearest import ItemIndex
+from steepest.core.linalg.nearest import ItemIndex
 
 FASHION = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
 STEPS = 30

@@ -21,7 +21,7 @@ import steepest
 from benchmarks import planted, public_tables
 from benchmarks.harness import OURS, Row, Timing, duration, race, ratio_row
 from steepest import linear, trees
-from steepest.diagnosis.splits import plan_split
+from steepest.model_selection.splits import plan_split
 from steepest.tables import TableEncoder
 
 SEED = int(os.environ.get("DIAGNOSIS_SEED", 2400))

@@ -345,7 +345,7 @@ def _folder_job(folder, few, settings):
 
 def memory():
     """The peak above that of a warmed-up process."""
-    from steepest.neural.resnet import DEFAULT
+    from steepest.neural.vision.resnet import DEFAULT
 
     jobs = {
         "From scratch": {"base": "none", "epochs": 1},

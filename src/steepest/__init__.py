@@ -1,6 +1,6 @@
 """A data file in; a trained model, an honest score and tested advice out."""
 
-from steepest.core.exports import on_first_use
+from steepest.core.lazy_imports import lazy_getattr
 
 __version__ = "0.1.0"
 
@@ -9,21 +9,21 @@ _HOMES = {
     "Diagnosis": "diagnosis",
     "SteepestError": "core.errors",
     "diagnose": "diagnosis",
-    "evaluate": "jobs.training.evaluate",
-    "find_anomalies": "jobs.detect",
-    "find_clusters": "jobs.cluster",
-    "find_components": "jobs.pca",
+    "evaluate": "jobs.evaluate.run",
+    "find_anomalies": "jobs.detect.run",
+    "find_clusters": "jobs.cluster.run",
+    "find_components": "jobs.pca.run",
     "load": "storage",
-    "predict": "jobs.predict",
-    "predict_to_file": "jobs.predict",
+    "predict": "jobs.predict.run",
+    "predict_to_file": "jobs.predict.run",
     "read_table": "tables",
     "save": "storage",
-    "train": "jobs.training.job",
+    "train": "jobs.train.run",
     "train_recommender": "jobs.recommend",
 }
 __all__ = list(_HOMES)
 # These need the neural extra, so `import *` leaves them out.
-_HOMES |= {"train_agent": "jobs.agent", "train_images": "jobs.images"}
+_HOMES |= {"train_agent": "jobs.agent.run", "train_images": "jobs.images"}
 _PACKAGES = (
     "anomaly",
     "cluster",
@@ -35,7 +35,7 @@ _PACKAGES = (
     "tables",
     "trees",
 )
-__getattr__ = on_first_use(__name__, _HOMES | {name: name for name in _PACKAGES})
+__getattr__ = lazy_getattr(__name__, _HOMES | {name: name for name in _PACKAGES})
 
 
 def __dir__() -> list[str]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from steepest.core.errors import SteepestError
-from steepest.core.moments import moments
+from steepest.core.linalg.moments import moments
 
 LAYOUTS = {
     "rows": np.ascontiguousarray,

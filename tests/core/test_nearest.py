@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from steepest.core.errors import SteepestError
-from steepest.core.nearest import ItemIndex
+from steepest.core.linalg.nearest import ItemIndex
 
 
 @given(st.integers(1, 700), st.integers(1, 20), st.integers(1, 9), st.integers(1, 40))

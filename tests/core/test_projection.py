@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from steepest.core.moments import WideRows, moments
-from steepest.core.projection import project
-from steepest.core.sparse_rows import SparseRows
+from steepest.core.linalg.moments import WideRows, moments
+from steepest.core.linalg.projection import project
+from steepest.core.linalg.sparse_rows import SparseRows
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

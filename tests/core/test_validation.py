@@ -71,7 +71,7 @@ def outcome(check, model):
 @pytest.mark.parametrize("checks", [{}, {"ensure_all_finite": False}])
 def test_rows_are_checked_as_scikit_learn_checks_them(name, fitted_on, checks):
     X, theirs = INPUTS[name], {"dtype": validation.FLOATS, **checks}
-    for ours, reset in ((validation.rows_to_fit, True), (validation.rows_to_predict, False)):
+    for ours, reset in ((validation.check_fit_X, True), (validation.check_predict_X, False)):
         found, expected = (
             outcome(check, Model().fit(INPUTS[fitted_on]))
             for check in (
@@ -95,7 +95,7 @@ def test_rows_are_checked_as_scikit_learn_checks_them(name, fitted_on, checks):
     ],
 )
 def test_targets_are_checked_as_scikit_learn_checks_them(y, y_numeric):
-    ours = outcome(lambda m: validation.labelled_rows(m, ARRAY, y, y_numeric=y_numeric), Model())
+    ours = outcome(lambda m: validation.check_fit_X_y(m, ARRAY, y, y_numeric=y_numeric), Model())
     assert ours == outcome(lambda m: validate_data(m, ARRAY, y, y_numeric=y_numeric), Model())
 
 

@@ -16,8 +16,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from steepest import SteepestError, diagnose
 from steepest.diagnosis.learning import forecast
-from steepest.diagnosis.metrics import Estimate
 from steepest.diagnosis.results import Curve
+from steepest.model_selection.metrics import Estimate
 from steepest.trees import RandomForestRegressor
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from steepest.diagnosis.explain import explain, typical_rows
+from steepest.models.shapley import explain, typical_rows
 
 random = np.random.default_rng(0)
 frame = pl.DataFrame(random.normal(size=(200, 3)), schema=["a", "b", "c"])

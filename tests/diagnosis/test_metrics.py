@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics as peer
 
 from steepest import SteepestError
-from steepest.diagnosis.metrics import METRICS, get_metric
+from steepest.model_selection.metrics import METRICS, get_metric
 
 
 def classes(count, rows=300, seed=0):

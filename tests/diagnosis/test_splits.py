@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steepest import SteepestError
-from steepest.diagnosis.splits import plan_split
+from steepest.model_selection.splits import plan_split
 
 
 def dates(days):

@@ -10,11 +10,8 @@ import polars as pl
 import pytest
 
 import steepest
-from steepest import SteepestError
-from steepest.jobs.cluster import find_clusters
-from steepest.jobs.detect import find_anomalies
-from steepest.jobs.pca import find_components
-from steepest.jobs.predict import predict_to_file
+from steepest import SteepestError, find_anomalies, find_clusters, find_components
+from steepest.jobs.predict.run import predict_to_file
 from steepest.tables.forks import engine_works
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")

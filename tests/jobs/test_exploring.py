@@ -10,11 +10,9 @@ from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 from sklearn.preprocessing import scale
 
 import steepest
+from steepest import find_anomalies, find_clusters, find_components
 from steepest.cli.main import main
 from steepest.core.errors import SteepestError
-from steepest.jobs.cluster import find_clusters
-from steepest.jobs.detect import find_anomalies
-from steepest.jobs.pca import find_components
 
 
 def run(*arguments):

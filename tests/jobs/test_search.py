@@ -7,10 +7,10 @@ from sklearn.model_selection import KFold
 
 import steepest
 from steepest import SteepestError
-from steepest.diagnosis.metrics import get_metric
-from steepest.jobs.search import blend
-from steepest.jobs.search.choice import choose_model
-from steepest.jobs.search.expansions import Curves, LevelMeans
+from steepest.automl.choice import choose_model
+from steepest.model_selection.metrics import get_metric
+from steepest.models import blend
+from steepest.models.expansions import Curves, LevelMeans
 from steepest.tables import load_table
 
 

@@ -3,8 +3,8 @@ import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score
 
 from steepest import SteepestError
-from steepest.jobs.training.ranges import ErrorSpread
-from steepest.jobs.training.thresholds import Rule, choose_threshold
+from steepest.jobs.train.thresholds import Rule, choose_threshold
+from steepest.models.conformal import ErrorSpread
 
 
 def calibrated(rows, shift, seed=0, strength=1.5):

@@ -12,7 +12,7 @@ import pytest
 
 import steepest
 from steepest import SteepestError
-from steepest.jobs.training import target as train_target
+from steepest.jobs.train import target as train_target
 
 train = functools.partial(steepest.train, model="linear", diagnose=False)
 

@@ -12,7 +12,7 @@ from steepest import SteepestError
 from steepest.cli import images as commands
 from steepest.jobs.images import evaluate_images, predict_images, train_images
 from steepest.neural import Dense, Flatten, ImageFiles, Sequential
-from steepest.neural.image_files import read_image
+from steepest.neural.vision.image_files import read_image
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "<b>蓝": (40, 40, 200)}
 

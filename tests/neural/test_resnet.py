@@ -7,7 +7,8 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from steepest import SteepestError
-from steepest.neural import pretrained, resnet
+from steepest.neural import pretrained
+from steepest.neural.vision import resnet
 
 
 def plain_resnet(file, image):

@@ -14,7 +14,7 @@ import pytest
 from steepest import SteepestError
 from steepest.neural import DivergedError, minimize
 from steepest.neural.chance import branch, normal, uniform
-from steepest.neural.step import DESCENT, Trainer
+from steepest.neural.training.step import DESCENT, Trainer
 
 
 class Line(eqx.Module):

@@ -12,7 +12,7 @@ assert command_for("train", ["table.csv"]) is None
 for request in (
     "from steepest.neural import MLPClassifier",
     "from steepest.jobs.images import train_images",
-    "from steepest.jobs.agent import train_agent",
+    "from steepest.jobs.agent.run import train_agent",
     "from steepest.rl import DQN",
     "steepest.load(sys.argv[1])",
 ):

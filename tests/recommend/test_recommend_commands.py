@@ -34,7 +34,7 @@ def films(world, tmp_path_factory):
     items.write_csv(folder / "m.csv")
     arguments = ["fit", folder / "r.csv", "--items", folder / "m.csv", "--out", folder / "out"]
     with pytest.raises(SystemExit, match="0"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("steepest.jobs.recommend.fit._FEWEST_TO_RETRIEVE", 50)
+        patch.setattr("steepest.jobs.recommend.run._FEWEST_TO_RETRIEVE", 50)
         main(["recommend", *map(str, arguments)])
     return folder / "out"
 
@@ -97,7 +97,7 @@ def test_items_are_found_by_name(films, run):
 
 def test_two_tower_on_the_example_files(examples, run, tmp_path, monkeypatch):
     monkeypatch.setattr("steepest.recommend.two_tower._FEWEST_STEPS_OF_PATIENCE", 0)
-    monkeypatch.setattr("steepest.jobs.recommend.fit._FEWEST_TO_SCORE", 10**6)
+    monkeypatch.setattr("steepest.jobs.recommend.run._FEWEST_TO_SCORE", 10**6)
     folder = examples / "restaurants"
     tables = ["--items", folder / "geoplaces2.csv", "--items", folder / "chefmozcuisine.csv"]
     tables += ["--users", folder / "usercuisine.csv"]

@@ -43,7 +43,7 @@ def blocks(text):
         report.Stats([report.Stat(text, text, text)]),
         report.Callout(text, text),
         report.Items([report.Item(text, text, text, text)], text),
-        report.Table([text], [[text]], text, text),
+        report.ReportTable([text], [[text]], text, text),
         report.Code(text),
         report.Picture(b"GIF89a", text, text, "gif"),
     ]

@@ -16,7 +16,7 @@ from PIL import Image  # noqa: E402
 import steepest  # noqa: E402
 from steepest import SteepestError  # noqa: E402
 from steepest.rl import DQN, dqn  # noqa: E402
-from steepest.rl.episodes import CHOOSING, SCORING, TRAINING, Evaluation, episode_seeds  # noqa: E402
+from steepest.rl.episodes import CHOOSING, SCORING, TRAINING, EpisodeReturns, episode_seeds  # noqa: E402
 from steepest.rl.replay import Batch, Replay, step_type  # noqa: E402
 from steepest.rl.spaces import Spaces  # noqa: E402
 
@@ -154,7 +154,7 @@ def test_a_score_from_an_easier_environment_is_not_held_against_later_policies(b
 def test_final_episodes_are_fresh_and_their_interval_is_students():
     used = {*episode_seeds(0, TRAINING, 500), *episode_seeds(0, CHOOSING, 500)}
     assert used.isdisjoint(episode_seeds(0, SCORING, 500))
-    played = Evaluation(None, np.array([1.0, 2, 3, 4, 5]), None, None)
+    played = EpisodeReturns(None, np.array([1.0, 2, 3, 4, 5]), None, None)
     assert played.interval == pytest.approx((1.03676, 4.96324), abs=1e-5)
 
 

@@ -11,7 +11,7 @@ from steepest.core.errors import SteepestError
 from steepest.tables import load_table, read_table, write_table
 from steepest.tables.memory import Memory
 from steepest.tables.sampling import Reservoir
-from steepest.tables.stream import open_stream
+from steepest.tables.streaming.stream import open_stream
 
 ROWS = 6000
 

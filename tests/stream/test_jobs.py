@@ -7,13 +7,11 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from steepest import find_anomalies, find_clusters, find_components
 from steepest.cli.main import main
 from steepest.core.errors import SteepestError
-from steepest.jobs.cluster import cluster
-from steepest.jobs.detect import detect
-from steepest.jobs.pca import pca
-from steepest.jobs.predict import predict, predict_to_file
-from steepest.jobs.training.job import train
+from steepest.jobs.predict.run import predict, predict_to_file
+from steepest.jobs.train.run import train
 
 ROWS, CAP = 12_000, "4MB"
 NUMBERS = ["a", "b", "c"]
@@ -107,18 +105,18 @@ def test_predictions_in_blocks_are_those_in_memory(frame, folder, line, tmp_path
 
 def test_clusters_are_those_of_every_row(frame, folder, tmp_path):
     options = {"k": 3, "features": NUMBERS, "scale": False, "max_k": 2, "restarts": 3}
-    result, whole = cluster(folder, memory=CAP, **options), cluster(frame, **options)
+    result, whole = find_clusters(folder, memory=CAP, **options), find_clusters(frame, **options)
     assert [one.rows for one in result.candidates[0].clusters] == [6000, 4000, 2000]
     for name in ("distortion", "variance_explained"):
         assert result.to_dict()[name] == pytest.approx(whole.to_dict()[name], rel=1e-6)
     assert_frame_equal(pl.concat(result.row_blocks()), whole.rows, abs_tol=1e-5)
     pl.concat([frame[NUMBERS]] * 2).write_parquet(tmp_path / "twice.parquet")
     with pytest.raises(SteepestError, match=r"k-means would hold .* needs --memory"):
-        cluster(tmp_path, memory="1MB", **options)
+        find_clusters(tmp_path, memory="1MB", **options)
 
 
 def test_axes_are_those_of_every_row(frame, folder):
-    result = pca(folder, 2, features=NUMBERS, scale=False, memory=CAP)
+    result = find_components(folder, 2, features=NUMBERS, scale=False, memory=CAP)
     variances = np.linalg.eigvalsh(np.cov(frame[NUMBERS].to_numpy().T))[::-1]
     np.testing.assert_allclose(result.model.pca.explained_variance_, variances[:2])
     assert result.to_dict()["reading"][0]["code"] == "sample"
@@ -129,7 +127,7 @@ def test_the_oddest_row_is_found_outside_the_sample(frame, tmp_path):
     odd = odd.with_columns(pl.col("a") + 30 * pl.col("bad"))
     odd[10_007, "a"] = 500.0
     odd.write_csv(path := tmp_path / "odd.csv")
-    result = detect(path, "bad", memory=CAP)
+    result = find_anomalies(path, "bad", memory=CAP)
     assert 10_007 not in result.source.stream.sampled
     assert result.to_dict()["oddest"][0]["row"] == 10_008
     rows = pl.concat(result.row_blocks())

@@ -10,7 +10,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
-from steepest.tables import load_table, memory, read_table, sources
+from steepest.tables import load_table, memory, read_table
+from steepest.tables.formats import sources
 
 from .packing import workbook, zipped
 

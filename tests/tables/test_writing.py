@@ -9,7 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
-from steepest.tables import load_table, read_table, write_table, writing
+from steepest.tables import load_table, read_table, write_table
+from steepest.tables.formats import writing
 
 FRAME = pl.DataFrame(
     {

@@ -1,6 +1,6 @@
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
 from steepest.trees.whole_numbers import round_any, round_small, small_to_float, to_float
 
 SIZES = np.random.default_rng(0).integers(0, 63, 5_000)

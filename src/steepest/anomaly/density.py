@@ -8,8 +8,8 @@ import numpy as np
 
 from steepest.anomaly.mixture import Mixture
 from steepest.anomaly.skew import Unskew
-from steepest.core.kernels import kernel
-from steepest.core.moments import Cells
+from steepest.core.jit.kernels import kernel
+from steepest.core.linalg.moments import MatrixView
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 
 _FARTHEST = 1e100  # In standard deviations. Squares of this are still finite.
@@ -79,7 +79,7 @@ def _mean_over_members(
 def weighted_squares(X: np.ndarray, mean: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Σ ((x - mean) · factor)² for each row."""
     sums = np.zeros(len(X))
-    _add_squares(*Cells.of(X), np.array([mean, factors], np.float64), sums)
+    _add_squares(*MatrixView.of(X), np.array([mean, factors], np.float64), sums)
     return sums
 
 

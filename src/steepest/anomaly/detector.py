@@ -14,13 +14,13 @@ from steepest.anomaly.ensemble import covariance_count, fit_ensemble
 from steepest.anomaly.fitting import Recipe, fit_gaussian, fit_mixture
 from steepest.anomaly.skew import SAMPLE_ROWS, Unskew
 from steepest.anomaly.trimming import Trimmed
+from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
-from steepest.core.lazy import by_partition, computed
 from steepest.core.partition_inputs import partition_moments, unlabelled_rows
 from steepest.core.partitions import Partitions
 from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, serial_blas
-from steepest.core.validation import check_choice, check_number, rows_to_predict
+from steepest.core.validation import check_choice, check_number, check_predict_X
 
 MODELS = ("ensemble", "per-feature", "full", "mixture")
 _FOLDS = 5
@@ -131,7 +131,7 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
     @by_partition
     def score_samples(self, X: Any) -> np.ndarray:
         """log p(x): higher is more normal."""
-        X = rows_to_predict(self, X)
+        X = check_predict_X(self, X)
         return density.log_density(self.views_, X, self.n_jobs)
 
     @by_partition
@@ -147,7 +147,7 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
     @by_partition
     def explain(self, X: Any) -> np.ndarray:
         """How much each feature lowers each row's score: (rows, features)."""
-        X = rows_to_predict(self, X)
+        X = check_predict_X(self, X)
         return density.blame(self.views_, X, self.n_jobs)
 
     def choose_epsilon(self, X: Any, y: Any) -> "GaussianDetector":

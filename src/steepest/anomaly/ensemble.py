@@ -14,8 +14,8 @@ from steepest.anomaly.fitting import Recipe, clusters_of, view_of
 from steepest.anomaly.mixture import Mixture, Smoothing, cluster_moments, from_moments
 from steepest.anomaly.skew import Unskew
 from steepest.anomaly.trimming import Trimmed
-from steepest.core.kernels import kernel
-from steepest.core.moments import moments
+from steepest.core.jit.kernels import kernel
+from steepest.core.linalg.moments import moments
 
 _FIRMLY = Smoothing(prior_rows=30, ridge=0.0, floor=0.03)
 _SHARPLY = Smoothing(prior_rows=100, ridge=0.003, floor=1e-5, is_round=False)

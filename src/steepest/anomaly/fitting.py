@@ -8,7 +8,7 @@ from steepest.anomaly.density import View
 from steepest.anomaly.mixture import Mixture, Smoothing, cluster_moments, from_moments, refined
 from steepest.anomaly.skew import Unskew
 from steepest.cluster import KMeans
-from steepest.core.moments import Moments, moments
+from steepest.core.linalg.moments import Moments, moments
 from steepest.core.partitions import Partition, Partitions
 
 _BARELY = Smoothing(prior_rows=0, ridge=0, floor=1e-6)

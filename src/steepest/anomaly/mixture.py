@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
+from steepest.core.linalg.moments import Moments, moments
 from steepest.core.losses import exp, log
-from steepest.core.moments import Moments, moments
 from steepest.core.threads import map_threads, row_blocks, sum_blocks
 from steepest.tables.schema import Frozen
 

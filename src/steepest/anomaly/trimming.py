@@ -3,7 +3,7 @@
 import numpy as np
 
 from steepest.anomaly.density import weighted_squares
-from steepest.core.moments import moments
+from steepest.core.linalg.moments import moments
 
 
 class Trimmed:

@@ -88,7 +88,7 @@ def train(
     options, parameters = pairs("--env-option", env_options), pairs("--set", settings)
     with _working("Starting", env) as on_progress:
         from steepest.cli.delivery import show
-        from steepest.jobs import agent as job
+        from steepest.jobs.agent import run as job
         from steepest.jobs.outputs import MODEL, REPORT, RESULT, OutputFolder
         from steepest.neural import DivergedError
 
@@ -165,7 +165,7 @@ def play(
         check_output_file(gif, force, [model])
     options = pairs("--env-option", env_options)
     with _working("Playing", env) as on_progress:
-        from steepest.jobs import agent as job
+        from steepest.jobs.agent import run as job
 
         played = job.play(job.load_agent(model, env, options), episodes, seed, on_progress)
         if gif:

@@ -60,7 +60,7 @@ def command(
     ks = [one for text in k for part in text.split(",") for one in _span(part)] if k else None
 
     def work(on_progress: Any) -> Any:
-        from steepest.jobs.cluster import find_clusters
+        from steepest.jobs.cluster.run import find_clusters
 
         return find_clusters(
             file,

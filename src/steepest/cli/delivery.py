@@ -82,7 +82,7 @@ class RowsOut:
     def write(self, rows: Any, decimal: str = ".") -> Path:
         """Write a frame or blocks of rows, and return the file. ``decimal`` is the input's mark."""
         from steepest.tables import write_table
-        from steepest.tables.writing import write_csv
+        from steepest.tables.formats.writing import write_csv
 
         if self._out is None:
             with self._folder.writing() as stage:

@@ -80,7 +80,7 @@ def command(
     trimmed = share_or_number("--trim", trim)
 
     def work(on_progress: Any) -> Any:
-        from steepest.jobs.detect import find_anomalies
+        from steepest.jobs.detect.run import find_anomalies
 
         return find_anomalies(
             file,

@@ -36,7 +36,7 @@ def command(
       steepest evaluate penguins/model.steepest this-year.csv
     """
     with progress("Scoring"):
-        from steepest.jobs.training.evaluate import evaluate
+        from steepest.jobs.evaluate.run import evaluate
 
         result = evaluate(model_file, file, metric=metric, seed=seed, options=reading)
     show(result, as_json)

@@ -19,7 +19,7 @@ from steepest.cli.shared import (
     progress,
     say,
 )
-from steepest.jobs.images.finding import holds_images, is_image_name
+from steepest.models.image_paths import holds_images, is_image_name
 
 _FLAGS = ("--json", "--force", "--flip", "--help", "-h", "--")
 ImageFolder = Annotated[
@@ -119,7 +119,7 @@ def predict(
     """
     from steepest.cli.delivery import RowsOut
     from steepest.jobs.outputs import run_name
-    from steepest.report import Report, Table, count, percent
+    from steepest.report import Report, ReportTable, count, percent
 
     default = (run_name(images[0], "predict"), "predictions.csv")
     target = RowsOut(out, force, as_json, [model_file, *images], default)
@@ -139,7 +139,7 @@ def predict(
         return
     first = rows.drop("problem", strict=False).drop_nulls().head(10).rows()
     shown = [[file, label, percent(max(chances))] for file, label, *chances in first]
-    Report("Predictions", [Table(["File", "Prediction", "Probability"], shown)]).print()
+    Report("Predictions", [ReportTable(["File", "Prediction", "Probability"], shown)]).print()
     failed = f", of which {len(unreadable):,} could not be read," if unreadable else ""
     say(f"\nWrote {count(rows.height, 'image')}{failed} to {out}")
 

@@ -40,7 +40,7 @@ def command(
 
 
 def _table_report(title: str, facts: dict[str, Any]) -> Any:
-    from steepest.report import Item, Items, Report, Table, count
+    from steepest.report import Item, Items, Report, ReportTable, count
 
     rows = [
         [column["name"], column["kind"], column["missing"], column["distinct"], _values(column)]
@@ -48,7 +48,7 @@ def _table_report(title: str, facts: dict[str, Any]) -> Any:
     ]
     summary: list[Any] = [
         f"{count(facts['rows'], 'row')} and {count(len(rows), 'column')}.",
-        Table(["Column", "Kind", "Missing", "Distinct", "Values"], rows),
+        ReportTable(["Column", "Kind", "Missing", "Distinct", "Values"], rows),
     ]
     if facts["notes"]:
         summary.append(Items([Item(note["message"]) for note in facts["notes"]], "Decisions"))
@@ -65,7 +65,7 @@ def _values(column: dict[str, Any]) -> str:
 
 
 def _model_report(title: str, facts: dict[str, Any]) -> Any:
-    from steepest.report import Report, Table
+    from steepest.report import Report, ReportTable
 
     rows, tables = [], []
     for name, fact in facts.items():
@@ -73,10 +73,10 @@ def _model_report(title: str, facts: dict[str, Any]) -> Any:
         if isinstance(fact, list) and fact and all(isinstance(row, dict) for row in fact):
             heads = list(fact[0])
             cells = [[_in_words(row.get(head)) for head in heads] for row in fact]
-            tables.append(Table([head.capitalize() for head in heads], cells, label))
+            tables.append(ReportTable([head.capitalize() for head in heads], cells, label))
         elif fact not in (None, [], {}):
             rows.append([label, _in_words(fact)])
-    return Report(title, [Table(["Fact", "Value"], rows), *tables])
+    return Report(title, [ReportTable(["Fact", "Value"], rows), *tables])
 
 
 def _in_words(fact: Any) -> str:

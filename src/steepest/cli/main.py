@@ -72,7 +72,10 @@ def _run(name: str, arguments: list[str], owns_process: bool) -> None:
 
     if owns_process:
         startup.begin(name)
+    import typer
+
     from steepest.cli.images import command_for
+    from steepest.cli.messages import with_options
     from steepest.cli.shared import command_group, note
 
     def show_warning(message: Any, *_details: Any, **_more: Any) -> None:
@@ -85,7 +88,16 @@ def _run(name: str, arguments: list[str], owns_process: bool) -> None:
         app.command()(command_for(name, arguments) or module.command)
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
-        app(arguments, prog_name=f"steepest {name}")
+        try:
+            app(arguments, prog_name=f"steepest {name}")
+        except SteepestError as error:
+            options = _options_of(typer.main.get_command(app))
+            raise SteepestError(with_options(str(error), options)) from error
+
+
+def _options_of(command: Any) -> set[str]:
+    own = {name for one in command.params for name in (*one.opts, *one.secondary_opts)}
+    return own.union(*map(_options_of, getattr(command, "commands", {}).values()))
 
 
 def _stop(message: str, status: int) -> None:

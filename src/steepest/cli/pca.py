@@ -63,7 +63,7 @@ def command(
         wanted = 1 - 1e-12
 
     def work(on_progress: Any) -> Any:
-        from steepest.jobs.pca import find_components
+        from steepest.jobs.pca.run import find_components
 
         return find_components(
             file,

@@ -63,7 +63,7 @@ def command(
     with progress("Reading") as on_progress:
         from steepest.core.workers import open_cluster
         from steepest.jobs.notes import surprising
-        from steepest.jobs.predict import Predictions
+        from steepest.jobs.predict.run import Predictions
 
         with open_cluster(cluster) if cluster else contextlib.nullcontext():
             rows = Predictions.of(model_file, file, reading, memory, asked)
@@ -82,11 +82,13 @@ def command(
 
 
 def _summarise(added: Any, rows: int, out: Path) -> None:
-    from steepest.report import Report, Table, count
+    from steepest.report import Report, ReportTable, count
 
     wordy = ("effect_", "main_reasons", "usual_prediction")
     names = [name for name in added.columns if not any(part in name for part in wordy)][:5]
     more = added.width - len(names)
     remark = f"And {count(more, 'more column')}." if more else ""
-    Report("The first rows' new columns", [Table(names, added[names].rows(), note=remark)]).print()
+    Report(
+        "The first rows' new columns", [ReportTable(names, added[names].rows(), note=remark)]
+    ).print()
     say(f"\nWrote {count(rows, 'row')} to {out}")

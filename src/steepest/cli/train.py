@@ -108,7 +108,7 @@ def command(
     params = pairs("--set", parameters)
 
     def work(on_progress: Any) -> Any:
-        from steepest.jobs.training.job import train
+        from steepest.jobs.train.run import train
 
         return train(
             file,

@@ -18,10 +18,10 @@ from steepest.cluster.screening import (
     frame_points,
     into_frame,
 )
-from steepest.core.kernels import kernel
-from steepest.core.nearest import best_two
-from steepest.core.products import TILE, empty_panels, score_tile
-from steepest.core.vectors import prefetch
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import prefetch
+from steepest.core.linalg.nearest import best_two
+from steepest.core.linalg.tiles import TILE, empty_panels, score_tile
 
 # Every bound is rounded outwards.
 _UP, _DOWN = np.float32(1 + 2.0**-21), np.float32(1 - 2.0**-21)

@@ -23,8 +23,8 @@ from steepest.cluster.seeding import kmeans_plus_plus
 from steepest.cluster.sparse import SparseTable
 from steepest.cluster.sweep import sweep_is_quicker
 from steepest.cluster.table import Table
+from steepest.core.dask_predictions import by_partition
 from steepest.core.errors import SteepestError
-from steepest.core.lazy import by_partition
 from steepest.core.partition_inputs import float_partitions, partition_weights
 from steepest.core.partitions import (
     Partition,
@@ -38,11 +38,11 @@ from steepest.core.saved import IfSet
 from steepest.core.threads import sum_blocks
 from steepest.core.validation import (
     check_choice,
+    check_fit_X,
     check_number,
+    check_predict_X,
+    check_sample_weight,
     read_only,
-    row_weights,
-    rows_to_fit,
-    rows_to_predict,
 )
 from steepest.core.workers import map_workers
 
@@ -129,10 +129,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if is_partitioned(X):
             rows = float_partitions(self, X, None, sample_weight, order="C")
         else:
-            X = rows_to_fit(self, X, accept_sparse="csr", order="C", ensure_all_finite=False)
+            X = check_fit_X(self, X, accept_sparse="csr", order="C", ensure_all_finite=False)
             if sparse.issparse(X) and X.shape[0] * X.shape[1] <= max(2**17, 4 * X.nnz):
                 X = X.toarray()
-            rows = Partitions.of(X, None, row_weights(sample_weight, X.shape[0]))
+            rows = Partitions.of(X, None, check_sample_weight(sample_weight, X.shape[0]))
         starts = self._check_parameters(rows.rows)
         seed = check_random_state(self.random_state).randint(2**31)
         fit = self._fit_sparse if sparse.issparse(X) else self._fit_dense
@@ -179,12 +179,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         else:
             X = read_only(np.ascontiguousarray(X))
             distances = own_distances(X, nearest_centres(X, points, self.n_jobs), points)
-        weights = row_weights(sample_weight, len(distances))
+        weights = check_sample_weight(sample_weight, len(distances))
         return -float((distances if weights is None else distances * weights).sum())
 
     def _new_rows(self, X: Any) -> tuple[Any, np.ndarray]:
         """An array and the centres, or a ``SparseTable`` and the centres as its columns."""
-        X = rows_to_predict(self, X, accept_sparse="csr", ensure_all_finite=False)
+        X = check_predict_X(self, X, accept_sparse="csr", ensure_all_finite=False)
         points = np.array(self.cluster_centers_, np.float64, order="C")
         self._check_loaded()
         if isinstance(X, np.ndarray):

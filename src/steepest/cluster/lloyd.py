@@ -22,9 +22,9 @@ from steepest.cluster.moves import ARRIVALS, FALL, MEMBERS, WEIGHT
 from steepest.cluster.screening import Frame, Part, exact_distance
 from steepest.cluster.sweep import reassign_by_sweep, sweep_is_quicker
 from steepest.cluster.table import Crew, Table
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import WIDE_LANES
 from steepest.core.threads import sum_blocks
-from steepest.core.vectors import WIDE_LANES
 
 _MOVE, _EMPTY, _DONE = range(3)  # What a step's sum calls for.
 _STEPS, _MOVES, _SETTLED = range(3)

@@ -7,11 +7,11 @@ import numpy as np
 from steepest.cluster.assignment import grouped_centres, label_rows
 from steepest.cluster.lloyd import Block
 from steepest.cluster.screening import Part, exact_distance, frame_around
-from steepest.core.blas import AS_IS, blas
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
-from steepest.core.moments import even_blocks
-from steepest.core.projection import FEW_CELLS, NOT_FINITE, refuse_non_finite
+from steepest.core.jit.kernels import kernel
+from steepest.core.linalg.blas import AS_IS, blas
+from steepest.core.linalg.moments import even_blocks
+from steepest.core.linalg.projection import FEW_CELLS, NOT_FINITE, refuse_non_finite
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import read_only
 

@@ -6,7 +6,7 @@ is (k, features + 4): each centre's pull, Σ ±w (x - centre), and then the four
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
 
 # The change in weight and in rows, the rows that have joined, and the fall in inertia.
 WEIGHT, MEMBERS, ARRIVALS, FALL = range(-4, 0)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steepest.core.kernels import kernel
-from steepest.core.moments import even_blocks
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import WIDE_LANES, aligned_zeros, filled_wide, load, multiply_add, store
+from steepest.core.linalg.moments import even_blocks
 from steepest.core.validation import read_only
-from steepest.core.vectors import WIDE_LANES, aligned_zeros, filled_wide, load, multiply_add, store
 
 FRAME_POINTS = 31
 _NO_WEIGHTS = read_only(np.zeros(0))

@@ -9,10 +9,8 @@ import numpy as np
 
 from steepest.cluster.screening import Frame, Part, exact_distance, frame_points
 from steepest.cluster.table import Crew, Table
-from steepest.core.kernels import kernel
-from steepest.core.products import TILE, score_tile
-from steepest.core.threads import map_threads, sum_blocks
-from steepest.core.vectors import (
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import (
     WIDE_LANES,
     filled_wide,
     first_lane,
@@ -23,6 +21,8 @@ from steepest.core.vectors import (
     store,
     sum_of_lanes,
 )
+from steepest.core.linalg.tiles import TILE, score_tile
+from steepest.core.threads import map_threads, sum_blocks
 
 CANDIDATES = TILE  # They share one pass over the rows, so eight cost little more than two.
 

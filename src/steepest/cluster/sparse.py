@@ -12,9 +12,9 @@ from sklearn.utils.extmath import row_norms
 
 from steepest.cluster.lloyd import Run
 from steepest.cluster.seeding import CANDIDATES
-from steepest.core.kernels import kernel
-from steepest.core.projection import refuse_non_finite
-from steepest.core.sparse_rows import SparseRows
+from steepest.core.jit.kernels import kernel
+from steepest.core.linalg.projection import refuse_non_finite
+from steepest.core.linalg.sparse_rows import SparseRows
 from steepest.core.validation import read_only
 
 

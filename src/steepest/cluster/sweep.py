@@ -8,9 +8,8 @@ import numpy as np
 from steepest.cluster.assignment import FAR, Centres
 from steepest.cluster.moves import add_moves
 from steepest.cluster.screening import Frame, exact_nearest
-from steepest.core.kernels import kernel
-from steepest.core.products import TILE, score_tile
-from steepest.core.vectors import (
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import (
     WIDE_LANES,
     filled_wide,
     first_lane,
@@ -22,6 +21,7 @@ from steepest.core.vectors import (
     store,
     where_greater,
 )
+from steepest.core.linalg.tiles import TILE, score_tile
 
 _PANELS_PER_TILE = 512 // WIDE_LANES
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from steepest.cluster.screening import FRAME_POINTS, Frame, Part, frame_around, split
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
+from steepest.core.linalg.projection import refuse_non_finite
 from steepest.core.partition_inputs import check_total_weight
 from steepest.core.partitions import Partition, Partitions, Rows
-from steepest.core.projection import refuse_non_finite
 from steepest.core.threads import sum_blocks
 
 

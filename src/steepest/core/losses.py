@@ -6,7 +6,7 @@ library function, so a loop over rows that uses them compiles to vector code.
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # Adding this to a float leaves its nearest integer in the low bits.

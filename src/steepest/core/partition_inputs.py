@@ -6,14 +6,14 @@ import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from steepest.core.errors import SteepestError
-from steepest.core.moments import Moments, moments
+from steepest.core.linalg.moments import Moments, moments
 from steepest.core.partitions import Partition, Partitions, Rows, as_partitions, is_partitioned
 from steepest.core.validation import (
     FLOATS,
+    check_fit_X,
+    check_sample_weight,
     class_factors,
     encode_classes,
-    row_weights,
-    rows_to_fit,
     with_class_weights,
 )
 
@@ -36,7 +36,7 @@ def unlabelled_rows(estimator: Any, X: Any) -> Partitions:
     """Two or more rows of floats, which may still hold NaN. An array becomes one partition."""
     if not is_partitioned(X):
         checks = {"ensure_all_finite": False, "ensure_min_samples": 2}
-        return Partitions.of(rows_to_fit(estimator, X, **checks))
+        return Partitions.of(check_fit_X(estimator, X, **checks))
     rows = float_partitions(estimator, X)
     if rows.rows < 2:
         raise SteepestError("X has 1 row (n_samples=1), and at least 2 are needed.")
@@ -61,10 +61,10 @@ def encode_partitions(rows: Partitions, class_weight: Any = None) -> tuple[np.nd
 
 
 def partition_weights(part: Partition) -> np.ndarray | None:
-    """As ``row_weights``, but that all of one partition's may be zero."""
+    """As ``check_sample_weight``, but that all of one partition's may be zero."""
     if part.weights is not None and not np.any(part.weights != 0):
         return np.zeros(part.rows)
-    return row_weights(part.weights, part.rows)
+    return check_sample_weight(part.weights, part.rows)
 
 
 def partition_moments(part: Partition, diagonal: bool, n_jobs: int | None) -> Moments:

@@ -21,7 +21,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def rows_to_fit(estimator: Any, X: Any, **checks: Any) -> Any:
+def check_fit_X(estimator: Any, X: Any, **checks: Any) -> Any:
     """``X`` as floats. ``estimator`` notes its columns; ``checks`` are those of ``check_array``."""
     values, names = _plain_numbers(X, checks)
     if values is None:
@@ -30,8 +30,8 @@ def rows_to_fit(estimator: Any, X: Any, **checks: Any) -> Any:
     return values
 
 
-def labelled_rows(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
-    """As ``rows_to_fit``, with ``y`` and the checks of ``check_X_y``. ``estimator`` may be None."""
+def check_fit_X_y(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
+    """As ``check_fit_X``, with ``y`` and the checks of ``check_X_y``. ``estimator`` may be None."""
     targets = np.asarray(y) if hasattr(y, "to_numpy") else y
     if _are_plain_targets(targets, may_be_text=not checks.get("y_numeric")):
         values, names = _plain_numbers(X, checks)
@@ -44,7 +44,7 @@ def labelled_rows(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, n
     return validate_data(estimator, X, y, dtype=FLOATS, **checks)
 
 
-def rows_to_predict(estimator: Any, X: Any, **checks: Any) -> Any:
+def check_predict_X(estimator: Any, X: Any, **checks: Any) -> Any:
     """``X`` as floats with the fitted columns. ``checks`` are those of ``check_array``."""
     values, names = _plain_numbers(X, checks)
     if values is not None and has_fitted_columns(estimator, values.shape[1], names):
@@ -130,7 +130,7 @@ def _note_columns(estimator: Any, values: np.ndarray, names: list[str] | None) -
         estimator.feature_names_in_ = np.array(names, object)
 
 
-def row_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+def check_sample_weight(sample_weight: Any, rows: int) -> np.ndarray | None:
     """Weights as a float64 vector, or ``None`` when none were given."""
     if sample_weight is None:
         return None

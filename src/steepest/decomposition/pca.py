@@ -9,24 +9,24 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from steepest.core.dask_predictions import by_partition
 from steepest.core.errors import SteepestError
-from steepest.core.lazy import by_partition
-from steepest.core.moments import moments
+from steepest.core.linalg.moments import moments
+from steepest.core.linalg.projection import project, refuse_non_finite
+from steepest.core.linalg.sparse_rows import SparseRows
 from steepest.core.partition_inputs import (
     check_squared_features,
     partition_moments,
     unlabelled_rows,
 )
 from steepest.core.partitions import Partitions
-from steepest.core.projection import project, refuse_non_finite
-from steepest.core.sparse_rows import SparseRows
 from steepest.core.threads import serial_blas
 from steepest.core.validation import (
     FLOATS,
     check_choice,
+    check_fit_X,
     check_number,
-    rows_to_fit,
-    rows_to_predict,
+    check_predict_X,
 )
 from steepest.decomposition import solvers
 
@@ -107,7 +107,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> "PCA":
         if sparse.issparse(X):
-            table = Partitions.of(rows_to_fit(self, X, accept_sparse="csr", ensure_min_samples=2))
+            table = Partitions.of(check_fit_X(self, X, accept_sparse="csr", ensure_min_samples=2))
         else:
             table = unlabelled_rows(self, X)
         rows, rank = table.rows, min(table.rows, table.features)
@@ -131,7 +131,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     @by_partition
     def transform(self, X: Any) -> np.ndarray:
         """Each row's position along each axis: (rows, components)."""
-        X = rows_to_predict(self, X, accept_sparse="csr", ensure_all_finite=False)
+        X = check_predict_X(self, X, accept_sparse="csr", ensure_all_finite=False)
         axes = self.components_ / self.scale_
         if self.whiten:
             axes /= self._spreads()[:, None]
@@ -158,7 +158,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     @by_partition
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log density under probabilistic PCA (Tipping and Bishop)."""
-        C = (rows_to_predict(self, X) - self.mean_) / self.scale_
+        C = (check_predict_X(self, X) - self.mean_) / self.scale_
         along = C @ self.components_.T
         floor = max(1e-15 * self.explained_variance_[0], 1e-300)
         variances = np.maximum(self.explained_variance_, floor)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dsyevr
 
-from steepest.core.moments import Moments, WideRows, moments
-from steepest.core.sparse_rows import SparseRows
+from steepest.core.linalg.moments import Moments, WideRows, moments
+from steepest.core.linalg.sparse_rows import SparseRows
 from steepest.core.threads import map_threads, row_blocks, sum_blocks
 
 

@@ -3,7 +3,7 @@
 Every answer comes from an experiment, so any scikit-learn estimator can be judged.
 """
 
-from steepest.core.exports import on_first_use
+from steepest.core.lazy_imports import lazy_getattr
 
 # Imported on first use, so that scoring a saved model does not load the experiments.
 _HOMES = {
@@ -13,4 +13,4 @@ _HOMES = {
     "diagnose": "run",
 }
 __all__ = list(_HOMES)
-__getattr__ = on_first_use(__name__, _HOMES)
+__getattr__ = lazy_getattr(__name__, _HOMES)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from steepest.diagnosis.bins import Bins
 from steepest.diagnosis.copies import find_copies
 from steepest.diagnosis.leaks import SIGNS, Suspects, find_suspects
 from steepest.diagnosis.references import References
@@ -14,6 +13,7 @@ from steepest.diagnosis.results import Finding, Skipped
 from steepest.diagnosis.steps import without
 from steepest.diagnosis.trials import Lab, Trial
 from steepest.diagnosis.verdict import score_of
+from steepest.model_selection.bins import Bins
 from steepest.report import count, listed
 
 

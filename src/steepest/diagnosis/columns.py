@@ -28,13 +28,6 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
     return X.iloc[rows] if is_pandas(X) else X[rows]
 
 
-def spread_over(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most ``most`` of ``rows``, the same each time and in their order."""
-    if len(rows) <= most:
-        return rows
-    return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
-
-
 def mix_rows(X: Any, rows: np.ndarray, instead: Mapping[int, np.ndarray]) -> Any:
     """The ``rows`` of ``X``, except that each column j in ``instead`` has the rows given there."""
     mixed = take_rows(X, rows)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from steepest.diagnosis.columns import spread_over
+from steepest.model_selection.sampling import subsample
 
 _FEWEST_ROWS = 20
 
@@ -13,7 +13,7 @@ def find_copies(frame: pl.DataFrame, y: np.ndarray, task: str) -> list[str]:
 
     If every column does, none is named: that is an exact relation, which the user means to learn.
     """
-    rows = spread_over(np.arange(len(y)), 20_000)
+    rows = subsample(np.arange(len(y)), 20_000)
     is_copy = _is_relabelled if task == "classification" else _is_rescaled
     copies = []
     for column in frame[rows] if frame.width else ():

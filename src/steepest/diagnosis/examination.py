@@ -10,22 +10,23 @@ import numpy as np
 
 from steepest.core.threads import serial_blas
 from steepest.diagnosis import learning, views
-from steepest.diagnosis.bins import Bins, bin_table
 from steepest.diagnosis.checks import Checks
-from steepest.diagnosis.columns import mix_rows, spread_over
-from steepest.diagnosis.explain import importances
+from steepest.diagnosis.columns import mix_rows
 from steepest.diagnosis.gains import Candidate, measure
+from steepest.diagnosis.importances import importances
 from steepest.diagnosis.knobs import family_of, learner_of
 from steepest.diagnosis.likeness_checks import LikenessChecks
-from steepest.diagnosis.metrics import METRICS, Estimate
 from steepest.diagnosis.problem import Problem
 from steepest.diagnosis.references import References
 from steepest.diagnosis.results import Diagnosis, Errors, Finding, Skipped
 from steepest.diagnosis.segments import find_segments, segment_finding
-from steepest.diagnosis.splits import Fold
 from steepest.diagnosis.steps import Search, switches, without_needless_switch
 from steepest.diagnosis.trials import Fit, Lab, Trial, foreign_code
 from steepest.diagnosis.verdict import GIVEN, NO_BETTER_MODEL, Evidence, judge, sizeable
+from steepest.model_selection.bins import Bins, bin_table
+from steepest.model_selection.metrics import METRICS, Estimate
+from steepest.model_selection.sampling import subsample
+from steepest.model_selection.splits import Fold
 
 PARTS = ("verdict", "forecast", "findings")
 _MOST_ROWS_SEARCHED = 10_000
@@ -216,7 +217,7 @@ class Examination:
     def _searched(self) -> np.ndarray:
         """Which of the validation rows are searched for leaks and segments."""
         most = np.clip(_CELLS_SEARCHED // self.problem.table().width, 2000, _MOST_ROWS_SEARCHED)
-        return spread_over(np.arange(len(self.rows)), int(most))
+        return subsample(np.arange(len(self.rows)), int(most))
 
     @functools.cached_property
     def _bins(self) -> Bins:

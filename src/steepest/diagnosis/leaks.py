@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steepest.diagnosis.bins import Bins
-from steepest.diagnosis.dependence.labels import signal_of
 from steepest.diagnosis.references import References
 from steepest.diagnosis.trials import Lab, Trial
+from steepest.model_selection.bins import Bins
+from steepest.model_selection.dependence.labels import signal_of
 
 SIGNS = {
     "copies": "The target is repeated there.",

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.utils import get_tags
 
 from steepest.diagnosis.knobs import parts_of
-from steepest.diagnosis.metrics import Estimate
 from steepest.diagnosis.results import Curve, Forecast, Skipped
 from steepest.diagnosis.trials import Lab, Trial, has_head
+from steepest.model_selection.metrics import Estimate
 
 TIMES = (2, 4, 10)
 _FEWEST_ROWS = 15

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steepest.diagnosis.bins import bin_table
-from steepest.diagnosis.columns import spread_over
-from steepest.diagnosis.dependence import find_twins, is_calendar
 from steepest.diagnosis.references import References
 from steepest.diagnosis.results import Finding, Skipped
-from steepest.diagnosis.splits import SplitPlan
 from steepest.diagnosis.trials import Lab, Trial
 from steepest.diagnosis.verdict import score_of
+from steepest.model_selection.bins import bin_table
+from steepest.model_selection.dependence import find_twins, is_calendar
+from steepest.model_selection.sampling import subsample
+from steepest.model_selection.splits import SplitPlan
 from steepest.report import count, listed, percent
 
 _FLATTERS = 1.1  # A split that gives this many times the error is worth asking about.
@@ -148,7 +148,7 @@ class LikenessChecks:
     def _drift(self) -> list[Finding]:
         """Columns whose values in the last quarter of the time differ from those before."""
         problem = self.lab.problem
-        rows = spread_over(np.arange(len(problem.y)), 20_000)
+        rows = subsample(np.arange(len(problem.y)), 20_000)
         frame, when = problem.table()[rows], problem.plan.unit[rows]
         late = when > np.quantile(when, 0.75)
         names = [

@@ -23,8 +23,8 @@ from steepest.report import (
     Line,
     Lines,
     Report,
+    ReportTable,
     Section,
-    Table,
     count,
     listed,
     number,
@@ -135,7 +135,7 @@ def _steps_blocks(diagnosis: Diagnosis) -> list[Block]:
     if diagnosis.stands_in:
         note += " Settings were tried on the best single candidate, and had to beat the blend."
     marked = [at for at, step in enumerate(steps) if step.helped]
-    table = Table(
+    table = ReportTable(
         ["Change", "Result", "Gain", "Of the error", "95% interval", "Rows"],
         rows,
         note=note,
@@ -185,7 +185,7 @@ def _error_blocks(diagnosis: Diagnosis) -> list[Block]:
             "loss with that of other rows, on the other half."
         )
         blocks.append(
-            Table(
+            ReportTable(
                 ["Segment", "Rows", "Share of rows", "Share of error", "Confirmed"], rows, note=note
             )
         )
@@ -201,7 +201,9 @@ def _error_blocks(diagnosis: Diagnosis) -> list[Block]:
             ]
             for one in diagnosis.classes[:50]
         ]
-        blocks.append(Table(["Class", "Rows", "Precision", "Recall", "F1"], rows, "Each class"))
+        blocks.append(
+            ReportTable(["Class", "Rows", "Precision", "Recall", "F1"], rows, "Each class")
+        )
     if worst := diagnosis.worst_rows:
         spell = str if diagnosis.classes else _short
         chance = "probability_of_actual" in worst[0]
@@ -225,7 +227,7 @@ def _error_blocks(diagnosis: Diagnosis) -> list[Block]:
             *worst[0]["values"],
         ]
         note = f"Rows are counted from {diagnosis.first_row}. Check them for mistakes in the data."
-        blocks.append(Table(columns, rows, "The worst rows", note))
+        blocks.append(ReportTable(columns, rows, "The worst rows", note))
     return blocks
 
 

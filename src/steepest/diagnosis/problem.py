@@ -13,11 +13,11 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.multiclass import type_of_target
 
 from steepest.core.errors import SteepestError
-from steepest.core.validation import row_weights
+from steepest.core.validation import check_sample_weight
 from steepest.diagnosis.columns import is_pandas
-from steepest.diagnosis.metrics import Metric, find_metric, get_metric
 from steepest.diagnosis.results import Skipped
-from steepest.diagnosis.splits import SplitPlan, plan_split
+from steepest.model_selection.metrics import Metric, find_metric, get_metric
+from steepest.model_selection.splits import SplitPlan, plan_split
 from steepest.tables import Schema, load_table
 
 
@@ -153,7 +153,7 @@ def prepare(
     plan = plan_split(
         _fingerprints(X) if frame is None else frame, codes, task, group=groups, time=time
     )
-    weights = row_weights(sample_weight, rows)
+    weights = check_sample_weight(sample_weight, rows)
     return Problem(
         X, frame, codes, labels, classes, chosen, plan, weights, schema, notes,
         has_probabilities=has_probabilities,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from steepest.diagnosis.metrics import Metric
+from steepest.model_selection.metrics import Metric
 
 if TYPE_CHECKING:
     from steepest.report import Chart, Report

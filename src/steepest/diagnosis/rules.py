@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steepest.diagnosis.bins import MISSING, OTHER, SLOTS, Bins
+from steepest.model_selection.bins import MISSING, OTHER, SLOTS, Bins
 
 LARGEST_SHARE = 0.35  # Of the rows; more is no segment.
 _BEAM = 5

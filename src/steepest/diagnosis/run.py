@@ -15,8 +15,8 @@ from steepest.diagnosis.examination import PARTS, Examination
 from steepest.diagnosis.knobs import parts_of
 from steepest.diagnosis.problem import Problem, prepare
 from steepest.diagnosis.results import Diagnosis
-from steepest.diagnosis.splits import Fold
 from steepest.diagnosis.verdict import check_baseline
+from steepest.model_selection.splits import Fold
 from steepest.tables.forks import needs_engine
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from steepest.diagnosis.bins import Bins
 from steepest.diagnosis.problem import Problem
 from steepest.diagnosis.results import Finding, Segment, Skipped
 from steepest.diagnosis.rules import LARGEST_SHARE, Rule, best_rule
+from steepest.model_selection.bins import Bins
 from steepest.report import number, percent
 
 _FEWEST_ROWS = 100

@@ -12,13 +12,14 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-from steepest.diagnosis.columns import AddColumns, Formula, WithoutColumns, spread_over
+from steepest.diagnosis.columns import AddColumns, Formula, WithoutColumns
 from steepest.diagnosis.engineering import choose_formulas
 from steepest.diagnosis.gains import SMALLEST_GAIN, Candidate
 from steepest.diagnosis.knobs import Knob, family_of, find_knobs, learner_of, parts_of
 from steepest.diagnosis.references import NAMES, References
 from steepest.diagnosis.results import Curve, Skipped, Step
 from steepest.diagnosis.trials import Lab, Trial
+from steepest.model_selection.sampling import subsample
 from steepest.report import count, listed
 
 _GAIN_TO_GO_ON = 0.02  # Of the error, in a direction that the errors do not call for.
@@ -188,7 +189,7 @@ class Search:
 
         def formulas_from(folds: Sequence[int]) -> list[Formula]:
             rows, predictions = lab.rows(folds), lab.predictions(self.main, folds)
-            some, shares = spread_over(np.arange(len(rows)), 3000), self.references.shares()
+            some, shares = subsample(np.arange(len(rows)), 3000), self.references.shares()
             return choose_formulas(problem, rows[some], predictions[some], shares, for_trees)
 
         formulas = formulas_from(lab.every)

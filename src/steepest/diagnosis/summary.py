@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from steepest.diagnosis.metrics import Metric
 from steepest.diagnosis.results import Diagnosis, Errors, Finding, Step
 from steepest.diagnosis.verdict import GIVEN, learnt_nothing, score_of
+from steepest.model_selection.metrics import Metric
 from steepest.report import (
     Block,
     Callout,

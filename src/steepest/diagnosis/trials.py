@@ -15,11 +15,12 @@ from sklearn.pipeline import Pipeline
 from threadpoolctl import ThreadpoolController
 
 from steepest.core.threads import map_threads, thread_count
-from steepest.diagnosis.columns import spread_over, take_rows
-from steepest.diagnosis.metrics import Estimate
+from steepest.diagnosis.columns import take_rows
 from steepest.diagnosis.problem import Problem
 from steepest.diagnosis.results import Skipped
-from steepest.diagnosis.splits import Fold
+from steepest.model_selection.metrics import Estimate
+from steepest.model_selection.sampling import subsample
+from steepest.model_selection.splits import Fold
 
 Folds = Sequence[int]
 # Validation rows that are enough to screen a change, to draw a curve, and to measure an error.
@@ -182,7 +183,7 @@ class Lab:
             table, held = take_rows(X, training), take_rows(X, validation)
         weights = problem.weights_of(training)
         options = {} if weights is None else {_weight_key(model): weights}
-        scored = spread_over(np.arange(len(training)), _MOST_TRAINING_ROWS_SCORED)
+        scored = subsample(np.arange(len(training)), _MOST_TRAINING_ROWS_SCORED)
         seen = (
             take_rows(table, scored) if trial.for_a_curve else None
         )  # A fit may change its table.

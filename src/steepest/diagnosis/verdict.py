@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_number
-from steepest.diagnosis.metrics import Estimate, Metric
 from steepest.diagnosis.results import Errors, Step
+from steepest.model_selection.metrics import Estimate, Metric
 from steepest.report import number
 from steepest.report.words import score_number
 

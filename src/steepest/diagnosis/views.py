@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import precision_recall_curve
 
-from steepest.diagnosis.columns import is_pandas, numbers_in, spread_over
-from steepest.diagnosis.metrics import share
+from steepest.diagnosis.columns import is_pandas, numbers_in
 from steepest.diagnosis.problem import Problem
 from steepest.diagnosis.segments import row_losses
 from steepest.diagnosis.trials import foreign_code
+from steepest.model_selection.metrics import share
+from steepest.model_selection.sampling import subsample
 from steepest.report import Boundary, Chart, HeatMap, Line, Lines, Scatter, percent
 
 _WORST_ROWS = 10
@@ -184,7 +185,7 @@ def decision_boundary(problem: Problem, model: Any, rows: np.ndarray) -> list[Ch
         or not all(one.is_numeric() for one in frame.dtypes)
     ):
         return []
-    rows = spread_over(rows, 5000)
+    rows = subsample(rows, 5000)
     points = np.column_stack([numbers_in(frame, place)[rows] for place in (0, 1)])
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
     across, up = np.linspace(low - 0.05 * (high - low), high + 0.05 * (high - low), _GRID).T

@@ -10,7 +10,7 @@ import polars as pl
 from steepest.core.partitions import Partitions, Rows
 from steepest.core.workers import current_client
 from steepest.tables import Note, Schema, Table
-from steepest.tables.stream import Block, Stream, Tally
+from steepest.tables.streaming.stream import Stream, TableBlock, Tally
 
 # A block and the number of its first row, to the rows that count, with a frame for X.
 Select = Callable[[Table, int], Rows]
@@ -45,7 +45,7 @@ class AllRows:
         notes: list[Note] | None = None,
     ) -> None:
         self._stream, self._select = stream, select
-        self._blocks: list[tuple[Block, int]] = []
+        self._blocks: list[tuple[TableBlock, int]] = []
         self._counts: list[int] = []
         self.summaries, tally = [], Tally()
         for block in stream.blocks(schema, extra_features):
@@ -75,5 +75,5 @@ class AllRows:
         return self.partitions(lambda rows: make(rows.X), features)
 
 
-def _load(block: Block, first_row: int, select: Select, encode: Callable[[Rows], Any]) -> Any:
+def _load(block: TableBlock, first_row: int, select: Select, encode: Callable[[Rows], Any]) -> Any:
     return encode(select(block.read(), first_row))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.tables import Schema
-from steepest.tables.words import fold_name
+from steepest.tables.typing.words import fold_name
 
 Names: TypeAlias = str | Sequence[str] | None
 

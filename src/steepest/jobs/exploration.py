@@ -14,12 +14,12 @@ from steepest.jobs.blocks import AllRows, Select, every_row
 from steepest.jobs.columns import Mentioned, Names, find_columns
 from steepest.jobs.notes import note_items, reading_section
 from steepest.jobs.outputs import ROWS
-from steepest.jobs.predict import Predictions
+from steepest.jobs.predict.run import Predictions
 from steepest.jobs.results import Result, path_of
-from steepest.jobs.table_model import renamed
+from steepest.models.table_model import renamed
 from steepest.report import Block, Report, Section, count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table, write_table
-from steepest.tables.stream import Stream, open_stream
+from steepest.tables.streaming.stream import Stream, open_stream
 
 _ONLY_ON_REQUEST = ("text", "date", "time")
 

@@ -100,7 +100,7 @@ def check_output_file(path: PathLike, force: bool = False, inputs: Sequence[Any]
 
 
 def _files_of(source: PathLike) -> list[Path]:
-    from steepest.tables.folders import find_files
+    from steepest.tables.formats.folders import find_files
 
     try:
         return [file for file in find_files(source).paths if os.path.exists(file)]

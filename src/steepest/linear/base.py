@@ -9,17 +9,17 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
-from steepest.core.moments import even_blocks
+from steepest.core.linalg.moments import even_blocks
+from steepest.core.linalg.projection import FEW_CELLS, project, refuse_non_finite
 from steepest.core.partition_inputs import float_partitions
 from steepest.core.partitions import Partitions
-from steepest.core.projection import FEW_CELLS, project, refuse_non_finite
 from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import (
     check_choice,
     check_number,
-    row_weights,
-    rows_to_predict,
+    check_predict_X,
+    check_sample_weight,
 )
 from steepest.linear.descent import METHODS
 from steepest.linear.inputs import training_rows
@@ -62,7 +62,7 @@ class LinearModel(BaseEstimator):
         X, y = training_rows(None, X, y, multi_output=True)
         if X.shape[1] != self.n_features_in_:
             raise SteepestError(f"X has {X.shape[1]} features; give the rows that were fitted.")
-        cost, rows = self._cost(X, y, row_weights(sample_weight, len(y))), np.arange(len(y))
+        cost, rows = self._cost(X, y, check_sample_weight(sample_weight, len(y))), np.arange(len(y))
         path = getattr(self, "parameter_history_", None)
         return plot_contours(lambda parameters: cost(parameters, rows)[0], path, ("w", "b"))
 
@@ -103,7 +103,7 @@ class LinearModel(BaseEstimator):
 
     def _scores(self, X: Any) -> np.ndarray:
         """w·x + b in float64."""
-        X = rows_to_predict(self, X, accept_sparse="csr", ensure_all_finite=False)
+        X = check_predict_X(self, X, accept_sparse="csr", ensure_all_finite=False)
         coef, is_dense = self.coef_, isinstance(X, np.ndarray)
         with np.errstate(invalid="ignore", over="ignore"):
             if is_dense and X.size > FEW_CELLS and (X.dtype == np.float32 or coef.size > len(X.T)):

@@ -7,15 +7,15 @@ from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
+from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
-from steepest.core.lazy import by_partition, computed
 from steepest.core.partition_inputs import encode_partitions
 from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import (
     check_number,
+    check_sample_weight,
     class_factors,
     encode_classes,
-    row_weights,
     with_class_weights,
 )
 from steepest.linear.base import LinearModel
@@ -113,7 +113,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         else:
             X, y = training_rows(self, X, y)
             classes, labels = _encode(y)
-            weights = row_weights(sample_weight, len(y))
+            weights = check_sample_weight(sample_weight, len(y))
             rows = Partitions.of(X, labels, self._weighted(weights, classes, labels))
         self._check_threshold(len(classes))
         if self.solver not in METHODS or len(classes) == 1:

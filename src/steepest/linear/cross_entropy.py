@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf
 
-from steepest.core.moments import Moments, add_products, new_tile
+from steepest.core.linalg.moments import Moments, add_products, new_tile
 from steepest.core.threads import row_blocks, sum_blocks
 from steepest.core.validation import read_only
 from steepest.linear.design import evened_out

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from steepest.core.moments import Cells, Moments, even_blocks, far_offsets, moments
-from steepest.core.projection import project
-from steepest.core.sparse_rows import SparseRows
+from steepest.core.linalg.moments import MatrixView, Moments, even_blocks, far_offsets, moments
+from steepest.core.linalg.projection import project
+from steepest.core.linalg.sparse_rows import SparseRows
 from steepest.core.threads import sum_blocks
 from steepest.linear.passes import dense_pass, sparse_pass
 
@@ -36,7 +36,7 @@ def evened_out(diagonal: np.ndarray, rows: int) -> np.ndarray:
 
 class DenseDesign:
     def __init__(self, X: np.ndarray, may_shift: bool, n_jobs: int | None) -> None:
-        self.cells = Cells.of(X)
+        self.cells = MatrixView.of(X)
         self.X = (
             X if np.may_share_memory(X, self.cells.values) else self.cells.values.reshape(X.shape)
         )

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.core.validation import FLOATS, check_number, rows_to_predict
+from steepest.core.validation import FLOATS, check_number, check_predict_X
 
 Column = int | str
 
@@ -38,7 +38,7 @@ class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        return (rows_to_predict(self, X, ensure_all_finite="allow-nan") - self.mean_) / self.scale_
+        return (check_predict_X(self, X, ensure_all_finite="allow-nan") - self.mean_) / self.scale_
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -91,7 +91,7 @@ class EngineeredFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        X = rows_to_predict(self, X, ensure_all_finite="allow-nan").astype(np.float64, copy=False)
+        X = check_predict_X(self, X, ensure_all_finite="allow-nan").astype(np.float64, copy=False)
         made = [X]
         for number, (kind, columns) in enumerate(self.recipes_):
             formula, _, need = _FORMULAS[kind]

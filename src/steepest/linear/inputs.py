@@ -8,12 +8,12 @@ from sklearn.utils.validation import check_array
 
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partition, Rows
-from steepest.core.validation import labelled_rows
+from steepest.core.validation import check_fit_X_y
 
 
 def training_rows(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
     """``X`` as a float array or CSR matrix, and ``y``. ``estimator``, if any, notes the columns."""
-    return labelled_rows(estimator, X, y, accept_sparse="csr", ensure_all_finite=False, **checks)
+    return check_fit_X_y(estimator, X, y, accept_sparse="csr", ensure_all_finite=False, **checks)
 
 
 def with_float_targets(part: Partition) -> Rows:

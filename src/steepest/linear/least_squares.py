@@ -12,11 +12,11 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg.lapack import dgeqrt, dpocon, dpotrf, dpotrs, dpstrf
 
-from steepest.core.moments import Moments, WideRows, moments
+from steepest.core.linalg.moments import Moments, WideRows, moments
 from steepest.core.partition_inputs import check_squared_features, check_total_weight
 from steepest.core.partitions import Partitions
 from steepest.core.threads import row_blocks, serial_blas, sum_blocks
-from steepest.core.validation import row_weights
+from steepest.core.validation import check_sample_weight
 from steepest.linear.conjugate import SparseRidge
 from steepest.linear.design import SparseDesign
 from steepest.linear.inputs import penalties_of, training_rows
@@ -45,7 +45,7 @@ def ridge_path(
 ) -> RidgePath:
     """Linear regression for each λ in ``alphas``, in the order given, from one pass over X."""
     X, y = training_rows(None, X, y, multi_output=True, y_numeric=True)
-    weights = row_weights(sample_weight, len(y))
+    weights = check_sample_weight(sample_weight, len(y))
     return fit_ridge(Partitions.of(X, y, weights), penalties_of(alphas), fit_intercept, n_jobs)
 
 

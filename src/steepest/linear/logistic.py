@@ -10,10 +10,10 @@ from scipy.linalg.lapack import dpstrf
 from sklearn.exceptions import ConvergenceWarning
 
 from steepest.core.errors import SteepestError
-from steepest.core.moments import WideRows
+from steepest.core.linalg.moments import WideRows
 from steepest.core.partitions import Partition, Partitions, Rows
 from steepest.core.threads import serial_blas
-from steepest.core.validation import row_weights
+from steepest.core.validation import check_sample_weight
 from steepest.linear.cross_entropy import Census, CrossEntropy
 from steepest.linear.inputs import penalties_of, training_rows
 from steepest.linear.newton import Newton
@@ -59,7 +59,7 @@ def logistic_path(
     classes = int(y.max()) + 1
     if n_classes is not None and n_classes < classes:
         raise SteepestError(f"y holds class {classes - 1}, but n_classes is {n_classes}.")
-    weights = row_weights(sample_weight, len(y))
+    weights = check_sample_weight(sample_weight, len(y))
     rows, classes = Partitions.of(X, y.astype(np.int32), weights), n_classes or classes
     return fit_logistic(rows, classes, penalties_of(alphas), fit_intercept, tol, max_iter, n_jobs)
 

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
 from steepest.linear.cross_entropy import CrossEntropy, Detail, Factorise
 
 _MEMORY = 16

@@ -6,8 +6,9 @@ Rows go a tile at a time, so that a tile read for its scores is still in the cac
 
 import numpy as np
 
-from steepest.core.blas import AS_IS, TRANSPOSED, blas
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
+from steepest.core.linalg.blas import AS_IS, TRANSPOSED, blas
+from steepest.core.linalg.moments import shift_tile
 from steepest.core.losses import (
     exp,
     logistic_loss,
@@ -15,7 +16,6 @@ from steepest.core.losses import (
     softmax,
     softmax_loss,
 )
-from steepest.core.moments import shift_tile
 
 
 @kernel(allocates=False)

@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
+from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
-from steepest.core.lazy import by_partition, computed
 from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import (
     check_choice,
     check_number,
-    row_weights,
+    check_sample_weight,
 )
 from steepest.linear.base import LinearModel
 from steepest.linear.descent import METHODS
@@ -104,7 +104,7 @@ class LinearRegression(RegressorMixin, LinearModel):
             rows = self._partitions(X, y, sample_weight).derive(with_float_targets)
         else:
             X, y = training_rows(self, X, y, multi_output=True, y_numeric=True)
-            rows = Partitions.of(X, y, weights := row_weights(sample_weight, len(y)))
+            rows = Partitions.of(X, y, weights := check_sample_weight(sample_weight, len(y)))
         if self.solver not in METHODS:
             penalty = np.array([self.alpha], np.float64)
             path = fit_ridge(

@@ -1,7 +1,7 @@
 """Dense and convolutional networks on JAX, with transfer learning and augmentation."""
 
 from steepest.core.errors import require_extra
-from steepest.core.exports import on_first_use
+from steepest.core.lazy_imports import lazy_getattr
 
 require_extra("neural", "A neural network", "jax", "optax", "equinox")
 
@@ -10,10 +10,10 @@ _NAMES = {
     "augment": ("AudioAugmentation", "ImageAugmentation"),
     "descent": ("minimize",),
     "fitting": ("DivergedError",),
-    "image_files": ("ImageFiles",),
-    "layers": ("BatchNorm", "Dense", "Dropout", "Flatten", "Normalize"),
+    "vision.image_files": ("ImageFiles",),
+    "layers.basic": ("BatchNorm", "Dense", "Dropout", "Flatten", "Normalize"),
     "mlp": ("MLPClassifier", "MLPRegressor"),
-    "resnet": ("pretrained",),
+    "vision.resnet": ("pretrained",),
     "sequential": ("Sequential",),
     "spatial": (
         *("Conv1D", "Conv2D", "MaxPool1D", "MaxPool2D", "Residual"),
@@ -22,7 +22,7 @@ _NAMES = {
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 __all__ = sorted(_HOMES)
-__getattr__ = on_first_use(__name__, _HOMES)
+__getattr__ = lazy_getattr(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -14,15 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from steepest.core.jit.simd import aligned_zeros
 from steepest.core.threads import row_blocks
-from steepest.core.vectors import aligned_zeros
 from steepest.neural.batches import Examples, Steps
 from steepest.neural.chance import branch
-from steepest.neural.layers import Weights, is_statistic
+from steepest.neural.layers.basic import Weights, is_statistic
 from steepest.neural.losses import Loss, weighted_mean
 from steepest.neural.network import Layers, Network, for_compiling, forward
 from steepest.neural.runtime import compiled, interruptible
-from steepest.neural.step import OPTIMIZERS, Trainer, to_device, to_numpy
+from steepest.neural.training.step import OPTIMIZERS, Trainer, to_device, to_numpy
 
 CHUNK_BYTES, MOST_STEPS = 4_000_000, 1024
 # Each call gets fresh memory for its activations, and touching that costs as much as a step or two.

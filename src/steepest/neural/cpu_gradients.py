@@ -15,8 +15,8 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.experimental.buffer_callback import buffer_callback
 
+from steepest.core.jit.simd import LANES, aligned_zeros
 from steepest.core.threads import sum_blocks
-from steepest.core.vectors import LANES, aligned_zeros
 from steepest.neural import cpu_windows, pooled_kernels
 from steepest.neural import window_kernels as kernels
 from steepest.neural.cpu_windows import Convolution, Outputs, Plan, panels, steps, widened

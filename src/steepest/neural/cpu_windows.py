@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steepest.core.jit.simd import LANES, aligned_zeros
 from steepest.core.threads import map_threads, row_blocks, sum_blocks
-from steepest.core.vectors import LANES, aligned_zeros
 from steepest.neural import pooled_kernels
 from steepest.neural import window_kernels as kernels
 from steepest.neural.windows import (

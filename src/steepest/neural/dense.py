@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.core.team import MOST_TASKS, open_team
+from steepest.core.jit.simd import LANES, aligned_zeros
+from steepest.core.jit.team import MOST_TASKS, open_team
 from steepest.core.threads import map_threads, row_blocks, thread_count
 from steepest.core.validation import FLOATS, read_only
-from steepest.core.vectors import LANES, aligned_zeros
 from steepest.neural import dense_kernels as kernels
 from steepest.neural.batches import Examples, Steps
-from steepest.neural.layers import Dense, Dropout, Flatten, Layer, Normalize, Shape, Weights
+from steepest.neural.layers.basic import Dense, Dropout, Flatten, Layer, Normalize, Shape, Weights
 
 # In products of a value and a weight, going forward.
 WORK_FOR_A_TASK = 150_000  # Of a training step: less does not repay the threads' meeting.

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steepest.core.kernels import inlined, kernel
+from steepest.core.jit.kernels import inlined, kernel
+from steepest.core.jit.simd import LANES, WIDE_LANES, filled, filled_wide, larger, load, store
+from steepest.core.jit.team import claim, finish, offer
 from steepest.core.losses import exp, logistic_loss, sigmoid
-from steepest.core.team import claim, finish, offer
-from steepest.core.vectors import LANES, WIDE_LANES, filled, filled_wide, larger, load, store
 from steepest.neural.batches import Steps
 from steepest.neural.window_kernels import tiles
 

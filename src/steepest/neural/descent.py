@@ -10,7 +10,7 @@ import numpy as np
 from steepest.core.validation import check_choice, check_number
 from steepest.neural.fitting import DivergedError
 from steepest.neural.history import History
-from steepest.neural.step import OPTIMIZERS, Trainer, to_numpy
+from steepest.neural.training.step import OPTIMIZERS, Trainer, to_numpy
 
 
 class Minimum(NamedTuple):

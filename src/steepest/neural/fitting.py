@@ -15,7 +15,7 @@ from steepest.neural.batches import Examples, Steps
 from steepest.neural.checkpoint import Checkpoint
 from steepest.neural.dense import DenseLearner, Packed, is_dense
 from steepest.neural.history import History
-from steepest.neural.layers import Weights, is_statistic
+from steepest.neural.layers.basic import Weights, is_statistic
 from steepest.neural.losses import LOSSES, Loss, weighted_mean
 from steepest.neural.network import Network
 from steepest.neural.runtime import has_accelerator

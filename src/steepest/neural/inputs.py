@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.neural.layers import Shape
+from steepest.neural.layers.basic import Shape
 from steepest.neural.losses import LOSSES, Loss, binary_cross_entropy, cross_entropy
 from steepest.neural.network import Network, label
 

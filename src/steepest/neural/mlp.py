@@ -1,7 +1,7 @@
 """Dense networks as scikit-learn estimators, which scale their own inputs and targets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +10,8 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d
 
 from steepest.core.errors import SteepestError
-from steepest.core.validation import encode_classes, row_weights
-from steepest.neural.layers import Dense
+from steepest.core.validation import check_sample_weight, encode_classes
+from steepest.neural.layers.basic import Dense
 from steepest.neural.mlp_base import BaseMLP, mean_and_scale, merge_repeats
 
 
@@ -20,7 +20,7 @@ def _validation_rows(X: Any, y: Any, sample_weight: Any, encode: Callable[[Any],
         return None
     if X is None or y is None or np.shape(X)[0] != len(y):
         raise SteepestError("Give X_val and y_val together, with the same number of rows.")
-    return X, encode(y), row_weights(sample_weight, len(y))
+    return X, encode(y), check_sample_weight(sample_weight, len(y))
 
 
 class MLPClassifier(ClassifierMixin, BaseMLP):
@@ -45,7 +45,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         sample_weight_val: Any = None,
     ) -> Self:
         X, y = self._checked(X, y)
-        weights = row_weights(sample_weight, len(X))
+        weights = check_sample_weight(sample_weight, len(X))
         self._label_dtype = y.dtype if y.ndim == 2 and y.shape[1] > 1 else None
         if self._label_dtype is None:
             self.classes_, y = encode_classes(column_or_1d(y, warn=True))
@@ -93,8 +93,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     {BaseMLP.__doc__}"""
 
     non_negative: bool = False
-    target_mean_: Any
-    target_scale_: Any
+    target_mean_: Any = field(init=False)
+    target_scale_: Any = field(init=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -111,7 +111,10 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         sample_weight_val: Any = None,
     ) -> Self:
         X, y = self._checked(X, y, y_numeric=True)
-        y, weights = np.asarray(y, float).reshape(len(X), -1), row_weights(sample_weight, len(X))
+        y, weights = (
+            np.asarray(y, float).reshape(len(X), -1),
+            check_sample_weight(sample_weight, len(X)),
+        )
         if len(X) <= self.batch_size:
             X, y, weights = merge_repeats(X, y, weights)
         self.target_mean_, self.target_scale_ = mean_and_scale(y, weights)

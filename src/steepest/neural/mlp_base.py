@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,19 +13,19 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
-from steepest.core.moments import moments
+from steepest.core.linalg.moments import moments
 from steepest.core.threads import map_threads, row_blocks
 from steepest.core.validation import (
     check_choice,
+    check_fit_X_y,
     check_number,
-    labelled_rows,
-    rows_to_predict,
+    check_predict_X,
 )
 from steepest.neural.batches import Examples
 from steepest.neural.dense import Packed, is_dense
 from steepest.neural.fitting import Fit, Settings, progress_bar
 from steepest.neural.history import History
-from steepest.neural.layers import Dense, Dropout, Layer, Normalize
+from steepest.neural.layers.basic import Dense, Dropout, Layer, Normalize
 from steepest.neural.losses import settle_loss
 from steepest.neural.network import MOST_VALUES, Network, changed, starting_weights
 from steepest.neural.sequential import Sequential, start_alive
@@ -97,12 +97,12 @@ class BaseMLP(BaseEstimator):
     validation_fraction: float | None = None
     random_state: Any = 0
     verbose: bool = False
-    n_features_in_: int
-    mean_: np.ndarray
-    scale_: np.ndarray
-    network_: Network
-    history_: History
-    n_iter_: int
+    n_features_in_: int = field(init=False)
+    mean_: np.ndarray = field(init=False)
+    scale_: np.ndarray = field(init=False)
+    network_: Network = field(init=False)
+    history_: History = field(init=False)
+    n_iter_: int = field(init=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -142,7 +142,7 @@ class BaseMLP(BaseEstimator):
         check_choice("early_stopping", self.early_stopping, ("auto", True, False))
         fraction = self.validation_fraction
         check_number("validation_fraction", fraction, 0, 0.9, above=True, optional=True)
-        X, y = labelled_rows(self, X, y, accept_sparse="csr", multi_output=True, **checks)
+        X, y = check_fit_X_y(self, X, y, accept_sparse="csr", multi_output=True, **checks)
         if scipy.sparse.issparse(X) and math.prod(X.shape) > MOST_VALUES:
             raise SteepestError(
                 f"X is sparse, with shape {X.shape}, and too large to make dense for a network. "
@@ -202,7 +202,7 @@ class BaseMLP(BaseEstimator):
         if not stops_early:
             return examples, None
         if given is not None:
-            X_val = rows_to_predict(self, given[0], accept_sparse="csr")
+            X_val = check_predict_X(self, given[0], accept_sparse="csr")
             return examples, Examples.of(self._scaled(X_val), *given[1:])
         train, held = examples.split(self.validation_fraction or (0.1, 0.2)[rows < _MANY_ROWS], rng)
         if len(train.rows) and len(held.rows):
@@ -240,7 +240,7 @@ class BaseMLP(BaseEstimator):
     def _outputs(self, X: Any) -> np.ndarray:
         if "_packed" not in vars(self):
             check_is_fitted(self, "network_")
-        X = rows_to_predict(self, X, accept_sparse="csr")
+        X = check_predict_X(self, X, accept_sparse="csr")
         return self._packed.outputs(X, X.dtype)
 
     def transfer(self, *head: Layer, train: str = "output", **settings: Any) -> Sequential:

@@ -11,7 +11,7 @@ import numpy as np
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.neural.dense import Packed, is_dense
-from steepest.neural.layers import Layer, Normalize, Shape, Weights, WrongShapeError
+from steepest.neural.layers.basic import Layer, Normalize, Shape, Weights, WrongShapeError
 from steepest.neural.runtime import compiled, has_accelerator, require_own_threads
 from steepest.neural.spatial import Conv2D, Stage
 

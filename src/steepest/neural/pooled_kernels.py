@@ -7,8 +7,8 @@ it passed the ReLU: about one value in seven. So both gradients are sums over li
 
 import numpy as np
 
-from steepest.core.kernels import kernel
-from steepest.core.vectors import LANES, filled, first_lane, load, multiply_add, store
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import LANES, filled, first_lane, load, multiply_add, store
 from steepest.neural.window_kernels import finish_strip, frame, products
 from steepest.neural.windows import Tables
 

@@ -11,13 +11,13 @@ from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.saved import Transient
-from steepest.core.validation import check_choice, check_number, row_weights
+from steepest.core.validation import check_choice, check_number, check_sample_weight
 from steepest.neural import inputs
 from steepest.neural.batches import Examples
 from steepest.neural.checkpoint import Checkpoint, fingerprint
 from steepest.neural.fitting import Fit, Progress, Settings, progress_bar
 from steepest.neural.history import History
-from steepest.neural.layers import Layer, Normalize, Shape, activate, is_statistic
+from steepest.neural.layers.basic import Layer, Normalize, Shape, activate, is_statistic
 from steepest.neural.losses import INCLUDED, Loss, cross_entropy, settle_loss
 from steepest.neural.network import (
     Layers,
@@ -28,7 +28,7 @@ from steepest.neural.network import (
     weight_shapes,
     with_activations_settled,
 )
-from steepest.report import Report, Table
+from steepest.report import Report, ReportTable
 
 MOST_CACHED_FEATURES = 4096
 
@@ -158,7 +158,7 @@ class Sequential:
         seed = self._seed() + self._fits
         network = self._network or self._built(X.shape[1:], seed)
         y, classes = inputs.targets(y, len(X), network, loss, self.classes_)
-        train, validation = Examples.of(X, y, row_weights(sample_weight, len(X))), None
+        train, validation = Examples.of(X, y, check_sample_weight(sample_weight, len(X))), None
         if validation_data is not None:
             X_val = inputs.input_rows(validation_data[0], network)
             y_val, _ = inputs.targets(validation_data[1], len(X_val), network, loss, classes)
@@ -334,7 +334,10 @@ class Sequential:
             for index, one in enumerate(self.layers)
         ]
         if self._network is None:
-            table, total = Table(["", "Layer", "Activation"], rows), "Shapes follow from the data."
+            table, total = (
+                ReportTable(["", "Layer", "Activation"], rows),
+                "Shapes follow from the data.",
+            )
         else:
             sizes, trained = [0] * len(rows), 0
             for index, name, shape in self._weight_places(None):
@@ -342,7 +345,7 @@ class Sequential:
                 trained += math.prod(shape) * (self.layers[index].trainable > is_statistic(name))
             for row, shape, size in zip(rows, self.network.shapes[1:], sizes, strict=True):
                 row += [str(shape), f"{size:,}"]
-            table = Table(["", "Layer", "Activation", "Output", "Weights"], rows)
+            table = ReportTable(["", "Layer", "Activation", "Output", "Weights"], rows)
             total = (
                 f"Input {self.network.input_shape}; {sum(sizes):,} weights, {trained:,} trained."
             )

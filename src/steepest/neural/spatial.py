@@ -13,7 +13,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.neural.convolution import average_pool, convolve, max_pool
 from steepest.neural.cpu_windows import Convolution, prepared
-from steepest.neural.layers import (
+from steepest.neural.layers.basic import (
     BatchNorm,
     Layer,
     Shape,

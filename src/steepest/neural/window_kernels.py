@@ -7,8 +7,8 @@ and passed the ReLU, and so takes the gradient.
 
 import numpy as np
 
-from steepest.core.kernels import kernel
-from steepest.core.vectors import (
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import (
     LANES,
     blend,
     filled,

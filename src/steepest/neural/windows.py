@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steepest.core.vectors import LANES, WIDE_LANES
+from steepest.core.jit.simd import LANES, WIDE_LANES
 
 Pair = tuple[int, int]
 # Small images are taken several at a time, so that a pass over the weights serves many pixels.

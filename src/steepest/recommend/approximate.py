@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from steepest.core.errors import SteepestError, require_extra
-from steepest.core.nearest import ItemIndex
+from steepest.core.linalg.nearest import ItemIndex
 from steepest.core.threads import row_blocks
 from steepest.recommend.sides import Side
 

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.core.nearest import Best
+from steepest.core.linalg.nearest import Best
 from steepest.core.threads import row_blocks
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.events import FEEDBACKS, Events, Scale

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.core.nearest import ItemIndex
+from steepest.core.linalg.nearest import ItemIndex
 from steepest.core.validation import check_number
 from steepest.recommend.base import Recommender
 from steepest.recommend.events import Events

@@ -14,7 +14,7 @@ from steepest.recommend.ids import Ids
 from steepest.recommend.log import cells_of
 from steepest.tables import TableEncoder, load_table
 from steepest.tables.series import spaced_sample
-from steepest.tables.words import ALWAYS_MISSING, quoted, tidy
+from steepest.tables.typing.words import ALWAYS_MISSING, quoted, tidy
 
 MOST_MEMBERS = 256  # Features for one column of lists: its commonest members.
 MOST_CELLS = 1_000_000_000

@@ -12,7 +12,7 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.tables.schema import Frozen
 from steepest.tables.series import distinct, nulls, spread
-from steepest.tables.words import ALWAYS_MISSING, tidy
+from steepest.tables.typing.words import ALWAYS_MISSING, tidy
 
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]*)(?:\.0+)?")
 _LARGEST = 2**63 - 1

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from steepest.core.vectors import Vector, aligned_zeros
+from steepest.core.jit.simd import Vector, aligned_zeros
 
 GROUP = 16
 

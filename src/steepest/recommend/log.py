@@ -10,8 +10,8 @@ from steepest.core.errors import SteepestError
 from steepest.recommend.events import Events
 from steepest.recommend.ids import Ids, id_series
 from steepest.tables import ReadOptions, load_table
-from steepest.tables.sources import read_source
-from steepest.tables.words import quoted
+from steepest.tables.formats.sources import read_source
+from steepest.tables.typing.words import quoted
 
 MOST_EVENTS = 2_000_000_000
 LARGEST_VALUE = 1e15  # Arithmetic is float32, and its squares must stay finite.

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError, require_extra
-from steepest.core.nearest import Best
+from steepest.core.linalg.nearest import Best
 from steepest.core.saved import IfSet
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.approximate import FEWEST_ITEMS, ApproximateIndex, Cells

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
-from steepest.core.nearest import ItemIndex
+from steepest.core.jit.kernels import kernel
+from steepest.core.linalg.nearest import ItemIndex
 from steepest.core.validation import read_only
 from steepest.recommend.events import Events
 from steepest.recommend.ids import Ids

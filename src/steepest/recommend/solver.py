@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import load, multiply_add, prefetch, store
 from steepest.core.losses import logistic_derivatives, squared_derivatives
 from steepest.core.threads import map_threads
 from steepest.core.validation import read_only
-from steepest.core.vectors import load, multiply_add, prefetch, store
 from steepest.recommend.events import Events
 from steepest.recommend.lanes import GROUP, divided, dot, times, width_of, zero_row
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from steepest.neural.layers import Dense
+from steepest.neural.layers.basic import Dense
 from steepest.neural.network import Layers, Network, forward, starting_weights
-from steepest.neural.step import Trainer, to_device, to_numpy
+from steepest.neural.training.step import Trainer, to_device, to_numpy
 from steepest.recommend.histories import Inputs
 
 _STEPS_PER_CALL = 128

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steepest.core.nearest import ItemIndex
+from steepest.core.linalg.nearest import ItemIndex
 from steepest.recommend.events import Events
 from steepest.recommend.factorisation import Factorisation, Settings
 from steepest.recommend.metrics import ndcg

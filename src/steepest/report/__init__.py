@@ -20,10 +20,10 @@ from steepest.report.document import (
     Items,
     Picture,
     Report,
+    ReportTable,
     Section,
     Stat,
     Stats,
-    Table,
 )
 from steepest.report.drawing import PALETTE, Chart, Drawing
 from steepest.report.words import count, listed, number, percent
@@ -45,11 +45,11 @@ __all__ = [
     "Lines",
     "Picture",
     "Report",
+    "ReportTable",
     "Scatter",
     "Section",
     "Stat",
     "Stats",
-    "Table",
     "count",
     "listed",
     "number",

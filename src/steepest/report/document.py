@@ -59,7 +59,7 @@ class Items:
 
 
 @dataclass
-class Table:
+class ReportTable:
     """Cells are text, numbers (rounded for display) or ``None``. ``marked`` rows stand out."""
 
     columns: Sequence[str]
@@ -97,7 +97,7 @@ class Picture:
 
 
 # A string is a paragraph. Charts and pictures that follow each other share a row of the page.
-Block: TypeAlias = str | Stats | Callout | Items | Table | Code | Picture | Chart
+Block: TypeAlias = str | Stats | Callout | Items | ReportTable | Code | Picture | Chart
 
 
 @dataclass

@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from steepest.report.document import Block, Callout, Code, Items, Report, Stats, Table
+from steepest.report.document import Block, Callout, Code, Items, Report, ReportTable, Stats
 from steepest.report.words import cell_text, printable
 
 _TONES = {"plain": "blue", "good": "green", "warn": "yellow", "bad": "red"}
@@ -54,7 +54,7 @@ def _text(text: object, style: str = "") -> Text:
 
 def _pieces(block: Block) -> Iterator[RenderableType]:
     """Nothing for charts and pictures."""
-    if isinstance(block, Items | Table) and block.title:
+    if isinstance(block, Items | ReportTable) and block.title:
         yield _text(block.title, "bold")
     if isinstance(block, str):
         yield _text(block)
@@ -71,7 +71,7 @@ def _pieces(block: Block) -> Iterator[RenderableType]:
         yield grid
     elif isinstance(block, Items):
         yield from _items(block)
-    elif isinstance(block, Table):
+    elif isinstance(block, ReportTable):
         yield _table(block)
         if block.note:
             yield _text(block.note, "dim")
@@ -91,7 +91,7 @@ def _items(block: Items) -> Iterator[RenderableType]:
             yield Text(f"    {line}", style="cyan", no_wrap=True)
 
 
-def _table(block: Table) -> Grid:
+def _table(block: ReportTable) -> Grid:
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for name, numeric in zip(block.columns, block.numeric_columns(), strict=True):
         grid.add_column(_text(name), justify="right" if numeric else "left", overflow="fold")

@@ -4,7 +4,7 @@ import importlib.util
 from typing import Any
 
 from steepest.core.errors import require_extra
-from steepest.core.exports import on_first_use
+from steepest.core.lazy_imports import lazy_getattr
 
 # Names are imported on first use, because only the agent needs the `neural` extra.
 _HOMES = {"DQN": "dqn", "MDP": "mdp", "Solution": "mdp", "discounted_return": "mdp"}
@@ -14,7 +14,7 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "DQN":
         require_extra("neural", "An agent", "gymnasium", "jax", "optax", "equinox")
-    return on_first_use(__name__, _HOMES)(name)
+    return lazy_getattr(__name__, _HOMES)(name)
 
 
 def __dir__() -> list[str]:

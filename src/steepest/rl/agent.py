@@ -12,11 +12,11 @@ import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_number
-from steepest.neural.layers import Dense, Layer, Normalize, Weights
+from steepest.neural.layers.basic import Dense, Layer, Normalize, Weights
 from steepest.neural.network import Network, forward
 from steepest.report import number
 from steepest.rl.environments import Environments, make_env
-from steepest.rl.episodes import CHOOSING, SCORING, Evaluation, Policy, episode_seeds, play
+from steepest.rl.episodes import CHOOSING, SCORING, EpisodeReturns, Policy, episode_seeds, play
 from steepest.rl.history import Progress, Score
 from steepest.rl.spaces import Spaces
 
@@ -85,7 +85,7 @@ class Agent:
         *,
         at_random: bool = False,
         on_progress: Callable[[float], None] = lambda fraction: None,
-    ) -> Evaluation:
+    ) -> EpisodeReturns:
         """Play fresh episodes: none was learned from, or used to choose the policy.
 
         ``at_random`` plays the same starts with random actions, as a score to beat.
@@ -163,7 +163,7 @@ class Agent:
     def _world(self) -> str:
         return repr((self.env, self.env_options, self.max_episode_steps))
 
-    def _judge(self, weights: list[Weights], judges: Environments) -> Evaluation:
+    def _judge(self, weights: list[Weights], judges: Environments) -> EpisodeReturns:
         """Play from the same starts each time, so that luck differs as little as it can."""
 
         def enough(episodes: int, steps: int) -> bool:

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import inlined, kernel
+from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 
 TOLERANCE = 1e-13  # The Bellman equation's largest error, as a share of the largest value.

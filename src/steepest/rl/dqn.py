@@ -18,9 +18,9 @@ import numpy as np
 from steepest.core.threads import serial_blas
 from steepest.core.validation import check_choice, check_number
 from steepest.neural.fitting import DivergedError
-from steepest.neural.layers import Dense, Weights
+from steepest.neural.layers.basic import Dense, Weights
 from steepest.neural.network import Network, starting_weights
-from steepest.neural.step import ADAM, Trainer, TrainState, to_numpy
+from steepest.neural.training.step import ADAM, Trainer, TrainState, to_numpy
 from steepest.rl.agent import Agent, greedy, q_network
 from steepest.rl.environments import Environments
 from steepest.rl.episodes import TRAINING, episode_seeds

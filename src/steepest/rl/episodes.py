@@ -20,7 +20,7 @@ def episode_seeds(random_state: int, purpose: int, count: int, start: int = 0) -
 
 
 @dataclass
-class Evaluation:
+class EpisodeReturns:
     """Each episode's seed, sum of rewards, steps, and whether a time limit cut it off."""
 
     seeds: np.ndarray
@@ -63,7 +63,7 @@ def play(
     seeds: Sequence[int],
     enough: Callable[[int, int], Any] = lambda episodes, steps: False,
     on_step: Callable[[], None] = lambda: None,
-) -> Evaluation:
+) -> EpisodeReturns:
     """An episode for each seed, in waves as wide as ``envs``, until ``enough`` have been played.
 
     Every episode that starts is played out: stopping at a count would favour short ones.
@@ -86,4 +86,6 @@ def play(
                 cut_off[episodes] = truncated & ~terminated
                 running, observations = running[~ended], observations[~ended]
         played += len(wave)
-    return Evaluation(np.array(seeds[:played]), *(a[:played] for a in (returns, lengths, cut_off)))
+    return EpisodeReturns(
+        np.array(seeds[:played]), *(a[:played] for a in (returns, lengths, cut_off))
+    )

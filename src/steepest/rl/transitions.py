@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
 from steepest.core.validation import read_only
 
 Names = Sequence[Any]

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from steepest.core.exports import on_first_use
+from steepest.core.lazy_imports import lazy_getattr
+from steepest.tables.formats.writing import check_table_path, write_table
 from steepest.tables.loading import Table, load_table, read_table
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column, Note, Schema
-from steepest.tables.writing import check_table_path, write_table
 
 if TYPE_CHECKING:
-    from steepest.tables.encoder import TableEncoder
+    from steepest.tables.encoding.encoder import TableEncoder
 
 __all__ = [
     "Column",
@@ -24,4 +24,4 @@ __all__ = [
     "write_table",
 ]
 # It needs scikit-learn, which takes a second to import.
-__getattr__ = on_first_use(__name__, {"TableEncoder": "encoder"})
+__getattr__ = lazy_getattr(__name__, {"TableEncoder": "encoding.encoder"})

@@ -10,7 +10,7 @@ import polars as pl
 from steepest.tables.dates import Dates, read_dates, read_times
 from steepest.tables.numbers import Numbers, read_numbers
 from steepest.tables.series import counts, distinct, respell, spaced_sample
-from steepest.tables.words import looks_missing, tidy
+from steepest.tables.typing.words import looks_missing, tidy
 
 Reading = TypeVar("Reading")
 _NATIVE: dict[type, str] = {

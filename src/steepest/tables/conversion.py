@@ -12,7 +12,7 @@ from steepest.tables.cells import Cells
 from steepest.tables.dates import instants_of_dates, instants_of_numbers
 from steepest.tables.schema import DTYPES, Column
 from steepest.tables.series import counts, nulls, spread
-from steepest.tables.words import LOOSE_TRUTH, fold, looks_missing, tidy
+from steepest.tables.typing.words import LOOSE_TRUTH, fold, looks_missing, tidy
 
 
 @dataclass(slots=True)

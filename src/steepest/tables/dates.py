@@ -12,7 +12,7 @@ import polars as pl
 from steepest.tables.forks import engine_works
 from steepest.tables.options import DATE_ORDERS
 from steepest.tables.series import distinct, is_short, present, spread
-from steepest.tables.words import tidy
+from steepest.tables.typing.words import tidy
 
 DAY = 86_400_000_000  # Instants are microseconds since 1970.
 _EPOCH = datetime.date(1970, 1, 1).toordinal()

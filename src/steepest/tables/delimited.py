@@ -23,7 +23,7 @@ from steepest.tables.separators import (
     spaces_as_tabs,
     without_decoration,
 )
-from steepest.tables.words import FORMULA, column_names, fold_name
+from steepest.tables.typing.words import FORMULA, column_names, fold_name
 
 MOST_COLUMNS = 100_000
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]

@@ -19,7 +19,6 @@ from steepest.tables.numbers import parse_number
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
 from steepest.tables.series import counts
-from steepest.tables.spelling import Conventions, named_like_id, unit_of, value_kind
 from steepest.tables.statistics import (
     NumberSummary,
     Survey,
@@ -27,7 +26,8 @@ from steepest.tables.statistics import (
     summarise_numbers,
     survey,
 )
-from steepest.tables.words import name_words
+from steepest.tables.typing.spelling import Conventions, named_like_id, unit_of, value_kind
+from steepest.tables.typing.words import name_words
 
 Result = TypeVar("Result")
 MOST_LEVELS = 20_000  # Categories are listed up to this many.

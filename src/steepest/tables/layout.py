@@ -13,7 +13,7 @@ from steepest.tables.dates import looks_like_date, parse_clock
 from steepest.tables.numbers import parse_number
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Note, Schema
-from steepest.tables.words import TRUTH, column_names, fold_name, looks_missing, quoted, tidy
+from steepest.tables.typing.words import TRUTH, column_names, fold_name, looks_missing, quoted, tidy
 
 HEAD_ROWS = 100  # The header is looked for among this many rows.
 SHOWN_COLUMNS = 60  # A wide table shows its layout in its first columns.

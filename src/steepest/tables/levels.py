@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from steepest.tables.words import fold
+from steepest.tables.typing.words import fold
 
 # Keys under ``fold``, for which F is "female" even where it stands for false.
 _ANSWERS = ({"yes", "no"}, {"male", "female"}, {"t", "female"})

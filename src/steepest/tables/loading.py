@@ -12,6 +12,7 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.tables.cells import Cells
 from steepest.tables.conversion import Converted, convert, without_markers
 from steepest.tables.forks import needs_engine
+from steepest.tables.formats.sources import RawTable, read_source
 from steepest.tables.inference import for_columns, given_markers, infer_columns
 from steepest.tables.notes import (
     notes_on_markers,
@@ -22,10 +23,9 @@ from steepest.tables.notes import (
 from steepest.tables.options import ReadOptions
 from steepest.tables.rows import plain_rows
 from steepest.tables.schema import Column, Note, Schema
-from steepest.tables.sources import RawTable, read_source
-from steepest.tables.spelling import Conventions, describe_strays, value_kind
 from steepest.tables.statistics import survey
-from steepest.tables.words import fold_name, quoted
+from steepest.tables.typing.spelling import Conventions, describe_strays, value_kind
+from steepest.tables.typing.words import fold_name, quoted
 
 _AUTOMATIC = ReadOptions()
 _SPELLED = {

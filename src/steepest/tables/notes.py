@@ -8,8 +8,8 @@ from steepest.tables.conversion import Converted
 from steepest.tables.inference import Inferred
 from steepest.tables.numbers import PER_CENT, SCALED
 from steepest.tables.schema import Column, Note, Schema
-from steepest.tables.spelling import describe_strays
-from steepest.tables.words import quoted, tidy
+from steepest.tables.typing.spelling import describe_strays
+from steepest.tables.typing.words import quoted, tidy
 
 _ORDERS = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
 _UNITS = {"%": "12% is 0.12", PER_CENT: "12% is 12", SCALED: "1.2k is 1200"}

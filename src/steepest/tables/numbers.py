@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from steepest.tables.series import counts, distinct, is_short, matches, nulls, spread
-from steepest.tables.words import looks_missing, tidy
+from steepest.tables.typing.words import looks_missing, tidy
 
 _ASCII = str.maketrans("０１２３４５６７８９．，＋－−–％￥（）’\u2009", "0123456789.,+---%¥()' ")
 _CURRENCY = (

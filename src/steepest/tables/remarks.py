@@ -11,7 +11,7 @@ from steepest.tables.layout import SHOWN_COLUMNS, Layout, is_value, is_word
 from steepest.tables.numbers import parse_number
 from steepest.tables.schema import Note
 from steepest.tables.series import matches, nulls
-from steepest.tables.words import quoted, tidy
+from steepest.tables.typing.words import quoted, tidy
 
 _FOOTER_ROWS = 40
 _TOTAL = re.compile(

@@ -9,7 +9,7 @@ from typing import Any, Self
 import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.tables.words import GAPS, fold, tidy
+from steepest.tables.typing.words import GAPS, fold, tidy
 
 DTYPES: dict[str, pl.DataType] = {
     "integer": pl.Int64(),

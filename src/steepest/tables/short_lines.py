@@ -9,7 +9,7 @@ from steepest.core.errors import SteepestError
 from steepest.tables.layout import SHOWN_COLUMNS, Layout, is_value, is_word
 from steepest.tables.numbers import parse_number
 from steepest.tables.schema import Note
-from steepest.tables.words import looks_missing, quoted, tidy
+from steepest.tables.typing.words import looks_missing, quoted, tidy
 
 _HABIT = 20  # With more short lines than this, their program leaves off empty cells.
 

@@ -19,7 +19,7 @@ from steepest.tables.dates import has_clocks, instants_of_dates, looks_like_date
 from steepest.tables.markers import could_be_marker
 from steepest.tables.numbers import parse_number
 from steepest.tables.series import counts, distinct, matches, nulls, present, spaced_sample
-from steepest.tables.words import TRUTH, UNSPACED, looks_missing, tidy
+from steepest.tables.typing.words import TRUTH, UNSPACED, looks_missing, tidy
 
 FEW = 20  # Distinct numbers are listed up to this many.
 _CODE = r"^\s*(?:0[0-9]+|[0-9]{17,})\s*$"

@@ -15,7 +15,7 @@ from steepest.tables.layout import Layout, split_sheet
 from steepest.tables.memory import most_cells
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Note, Schema
-from steepest.tables.words import fold_name, quoted
+from steepest.tables.typing.words import fold_name, quoted
 
 _SURELY_DATA = 2000
 _CORNER = re.compile(rb'<dimension ref="(?:[A-Z]+[0-9]+:)?([A-Z]{1,3})([0-9]{1,7})"')

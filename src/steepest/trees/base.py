@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from steepest.core.saved import IfSet
 from steepest.core.validation import (
+    check_fit_X_y,
     check_number,
+    check_predict_X,
+    check_sample_weight,
     encode_classes,
     has_fitted_columns,
-    labelled_rows,
-    row_weights,
-    rows_to_predict,
 )
 from steepest.trees import frames
 from steepest.trees.predictor import Trees, check_trees
@@ -53,9 +53,9 @@ class TreeEstimator(BaseEstimator):
         options = {"y_numeric": not is_classifier(self), **_CHECKS}
         if self.category_labels_:
             validate_data(self, X, y, skip_check_array=True)
-            X, y = labelled_rows(None, frames.encode(X, self.category_labels_), y, **options)
+            X, y = check_fit_X_y(None, frames.encode(X, self.category_labels_), y, **options)
         else:
-            X, y = labelled_rows(self, X, y, **options)
+            X, y = check_fit_X_y(self, X, y, **options)
         self.is_categorical_ = frames.categorical_mask(
             self.categorical_features,
             self.category_labels_,
@@ -72,7 +72,7 @@ class TreeEstimator(BaseEstimator):
             check_is_fitted(self)
         names = frames.column_names(X) if self.category_labels_ else None
         if names is None:
-            return rows_to_predict(self, X, **_CHECKS)
+            return check_predict_X(self, X, **_CHECKS)
         if not has_fitted_columns(self, len(names), names):
             validate_data(self, X, reset=False, skip_check_array=True)
         return frames.encode(X, self.category_labels_)
@@ -83,7 +83,7 @@ class TreeEstimator(BaseEstimator):
         return weighting.split(weights, y)
 
     def _weighting_of(self, sample_weight: Any, y: np.ndarray) -> tuple[Weighting, Any]:
-        weights = row_weights(sample_weight, len(y))
+        weights = check_sample_weight(sample_weight, len(y))
         has_class_weight = getattr(self, "class_weight", None) is not None
         class_sums = np.bincount(y.astype(np.intp), weights) if has_class_weight else None
         return self._weighting(weight_sums(weights, len(y)), class_sums), weights

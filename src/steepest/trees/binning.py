@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from steepest.core.errors import SteepestError
-from steepest.core.intrinsics import element
-from steepest.core.kernels import inlined, kernel
+from steepest.core.jit.intrinsics import element
+from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.threads import map_threads, row_blocks
 
 CATEGORY_BINS = 256

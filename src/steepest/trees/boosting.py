@@ -9,10 +9,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
+from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
-from steepest.core.lazy import by_partition, computed
 from steepest.core.partitions import Partitions, as_partitions, is_partitioned
-from steepest.core.validation import check_choice, check_number, row_weights
+from steepest.core.validation import check_choice, check_number, check_sample_weight
 from steepest.trees import gradients
 from steepest.trees.base import TreeEstimator, class_columns, keep_parameters, shares
 from steepest.trees.binning import Bins, bin_rows, find_bins, rows_for_bins
@@ -172,7 +172,7 @@ class _GradientBoosting(TreeEstimator):
             y = np.searchsorted(found.classes, self.classes_)[y.astype(np.intp)]
             self.classes_ = found.classes
         weighting = self._weighting(found.weight_sums, found.class_sums)
-        used = weighting.split(row_weights(sample.weights, len(y)), y)[0]
+        used = weighting.split(check_sample_weight(sample.weights, len(y)), y)[0]
         recipe = partitioned.Recipe(
             found.labels, getattr(self, "classes_", None), weighting, self._bins(X, used),
             self._task(), self._held_share(X_val), self._seed(),
@@ -232,7 +232,7 @@ class _GradientBoosting(TreeEstimator):
         else:
             y_val = check_array(y_val, ensure_2d=False, dtype=np.float64, input_name="y_val")
             known = np.ones(len(y_val), bool)
-        weights = row_weights(sample_weight, len(y_val))
+        weights = check_sample_weight(sample_weight, len(y_val))
         repeats, weights = weighting._replace(as_repeats=False).split(weights, y_val)
         held = np.flatnonzero(known)
         return X_val, Labelled(y_val.astype(np.float64), repeats * known, weights, held)

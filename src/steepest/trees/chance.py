@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steepest.core.kernels import inlined
+from steepest.core.jit.kernels import inlined
 
 
 @inlined

@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
 from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, thread_count
 from steepest.core.validation import check_number

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core import losses
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
 from steepest.trees.chance import draw_below
 from steepest.trees.rows import add_totals
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steepest.core import team
-from steepest.core.kernels import kernel
+from steepest.core.jit import team
+from steepest.core.jit.kernels import kernel
 from steepest.core.threads import map_threads
 from steepest.trees import planning, steps
 from steepest.trees.binning import Binned, Bins, midpoint

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.intrinsics import add_pair, element
-from steepest.core.kernels import inlined, kernel
-from steepest.core.vectors import first_lane, prefetch
+from steepest.core.jit.intrinsics import add_pair, element
+from steepest.core.jit.kernels import inlined, kernel
+from steepest.core.jit.simd import first_lane, prefetch
 from steepest.trees.workspace import USUAL_STRIDE
 
 _ROWS_AHEAD = 12

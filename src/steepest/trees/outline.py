@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.core.kernels import kernel
+from steepest.core.jit.kernels import kernel
 from steepest.trees.binning import CATEGORY_BINS
 from steepest.trees.predictor import Trees, leaf_numbers
 

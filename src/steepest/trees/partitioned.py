@@ -12,7 +12,7 @@ import numpy as np
 from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import class_totals, partition_weights
 from steepest.core.partitions import Partition, Partitions, StateLostError, despite_losses
-from steepest.core.validation import labelled_rows
+from steepest.core.validation import check_fit_X_y
 from steepest.trees import frames
 from steepest.trees.binning import Bins, bin_rows
 from steepest.trees.grower import Grown
@@ -62,7 +62,7 @@ class Recipe(NamedTuple):
 
 def as_matrix(X: Any, y: Any, labels: frames.Labels, has_classes: bool) -> tuple[Any, np.ndarray]:
     options = {"ensure_all_finite": False, "accept_sparse": "csr", "y_numeric": not has_classes}
-    return labelled_rows(None, frames.encode(X, labels) if labels else X, y, **options)
+    return check_fit_X_y(None, frames.encode(X, labels) if labels else X, y, **options)
 
 
 class _Owner:

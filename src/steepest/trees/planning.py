@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.kernels import inlined, kernel
+from steepest.core.jit.kernels import inlined, kernel
 from steepest.trees.chance import draw_below, scramble
 from steepest.trees.rows import all_equal
 from steepest.trees.splitting import POSITION

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.core.intrinsics import element
-from steepest.core.kernels import inlined, kernel
+from steepest.core.jit.intrinsics import element
+from steepest.core.jit.kernels import inlined, kernel
+from steepest.core.jit.simd import prefetch
 from steepest.core.threads import map_threads, row_blocks, thread_count
 from steepest.core.validation import read_only
-from steepest.core.vectors import prefetch
 from steepest.trees import small_trees
 from steepest.trees.binning import CATEGORY_BINS, INFINITY_MESSAGE, Bins, category_bin, dense
 from steepest.trees.grower import Grown

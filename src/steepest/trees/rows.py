@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steepest.core.intrinsics import deal_sixteen, element
-from steepest.core.kernels import inlined, kernel
-from steepest.core.vectors import HAS_AVX512
+from steepest.core.jit.intrinsics import deal_sixteen, element
+from steepest.core.jit.kernels import inlined, kernel
+from steepest.core.jit.simd import HAS_AVX512
 from steepest.trees.binning import Binned
 from steepest.trees.whole_numbers import round_any, round_small
 from steepest.trees.workspace import Sample

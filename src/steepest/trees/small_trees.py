@@ -10,9 +10,9 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
-from steepest.core.intrinsics import address, element, intrinsic
-from steepest.core.kernels import inlined, kernel
-from steepest.core.vectors import HAS_AVX512, aligned_zeros, spread
+from steepest.core.jit.intrinsics import address, element, intrinsic
+from steepest.core.jit.kernels import inlined, kernel
+from steepest.core.jit.simd import HAS_AVX512, aligned_zeros, spread
 
 _LEVEL_COST = 170  # Comparisons that take as long as walking 64 rows down one level.
 _MOST_NODES = 255  # A row's node is one byte.

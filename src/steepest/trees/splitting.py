@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.intrinsics import element
-from steepest.core.kernels import inlined
+from steepest.core.jit.intrinsics import element
+from steepest.core.jit.kernels import inlined
 from steepest.core.losses import log
 from steepest.trees.chance import draw_below
 from steepest.trees.whole_numbers import small_to_float, to_float, upper_bits

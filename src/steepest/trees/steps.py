@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from steepest.core.kernels import inlined, kernel
+from steepest.core.jit.kernels import inlined, kernel
 from steepest.trees import histogram
 from steepest.trees.binning import Binned
 from steepest.trees.rows import add_value, partition, quantise, used_rows_first

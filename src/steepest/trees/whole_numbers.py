@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.kernels import inlined
-from steepest.core.vectors import HAS_AVX512
+from steepest.core.jit.kernels import inlined
+from steepest.core.jit.simd import HAS_AVX512
 
 SMALL_BITS = 50  # A small number lies within ±2**51, so a sum of this size has room to round up.
 _UNIT = 1.5 * 2.0**52  # The last bit of this float is worth 1.

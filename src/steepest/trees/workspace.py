@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.core.vectors import aligned_zeros
+from steepest.core.jit.simd import aligned_zeros
 from steepest.trees.binning import Binned
 
 NO_LIMIT = 2**31 - 1

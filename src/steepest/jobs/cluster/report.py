@@ -4,7 +4,7 @@ import numpy as np
 
 from steepest.cluster import KChoice
 from steepest.decomposition import PCA
-from steepest.jobs.cluster.job import Candidate, ClusterResult
+from steepest.jobs.cluster.run import Candidate, ClusterResult
 from steepest.report import (
     Block,
     Callout,
@@ -12,11 +12,11 @@ from steepest.report import (
     Line,
     Lines,
     Report,
+    ReportTable,
     Scatter,
     Section,
     Stat,
     Stats,
-    Table,
     count,
     listed,
     number,
@@ -79,21 +79,23 @@ def _figures(candidate: Candidate) -> Stats:
     )
 
 
-def _side_by_side(candidates: list[Candidate]) -> Table:
+def _side_by_side(candidates: list[Candidate]) -> ReportTable:
     rows = [
         [c.k, c.distortion, percent(c.variance_explained), c.silhouette, c.clusters[-1].rows]
         for c in candidates
     ]
-    return Table(["k", "Distortion", "Variance explained", "Silhouette", "Smallest cluster"], rows)
+    return ReportTable(
+        ["k", "Distortion", "Variance explained", "Silhouette", "Smallest cluster"], rows
+    )
 
 
-def _traits(candidate: Candidate) -> Table:
+def _traits(candidate: Candidate) -> ReportTable:
     rows = [
         [one.cluster, one.rows, percent(one.share), "; ".join(one.traits) or "near the average"]
         for one in candidate.clusters[:_MOST_CLUSTERS]
     ]
     more = candidate.k - len(rows)
-    return Table(
+    return ReportTable(
         ["Cluster", "Rows", "Share", "What sets it apart from all rows"],
         rows,
         f"k = {candidate.k}",
@@ -139,7 +141,7 @@ def _columns(candidate: Candidate) -> list[Block]:
         return sum(one.share * one.columns[name].departure ** 2 for one in clusters)
 
     names = sorted(clusters[0].columns, key=weight, reverse=True)[:_MOST_COLUMNS]
-    table = Table(
+    table = ReportTable(
         ["Column", *(f"Cluster {one.cluster}" for one in clusters)],
         [[name, *(str(one.columns[name]) for one in clusters)] for name in names],
         note="Means, or the commonest level. Columns that differ most come first.",

@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from steepest.jobs.detect.labels import flag_scores
-from steepest.jobs.detect.model import DetectModel
 from steepest.jobs.notes import note_items
 from steepest.jobs.outputs import plain
 from steepest.jobs.results import Reported, Score
-from steepest.jobs.targets import Target
-from steepest.jobs.training.score_blocks import scores_table
-from steepest.jobs.training.scoring import independent_units, labelled_rows
+from steepest.jobs.score_blocks import scores_table
+from steepest.jobs.scoring import independent_units, labelled_rows
+from steepest.models.anomalies import DetectModel
+from steepest.models.target import Target
 from steepest.report import Report, count
 from steepest.tables import Note, Table
 

@@ -8,11 +8,11 @@ import polars as pl
 
 from steepest.anomaly.epsilon import for_best_f1
 from steepest.core.errors import SteepestError
-from steepest.diagnosis.metrics import get_metric
-from steepest.diagnosis.splits import plan_split
 from steepest.jobs.exploration import Source
 from steepest.jobs.results import Score
-from steepest.jobs.targets import Target, read_target
+from steepest.model_selection.metrics import get_metric
+from steepest.model_selection.splits import plan_split
+from steepest.models.target import Target, read_target
 from steepest.report import count, listed
 
 _ENOUGH_TO_SPLIT = 20

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from steepest.core.partitions import Partitions, Rows
-from steepest.jobs.detect.model import DetectModel, Ratio, with_ratios
 from steepest.jobs.exploration import Source
-from steepest.jobs.space import Space
+from steepest.models.anomalies import DetectModel, Ratio, with_ratios
+from steepest.models.feature_space import FeatureSpace
 from steepest.tables import Schema, Table
-from steepest.tables.stream import Stream
+from steepest.tables.streaming.stream import Stream
 
 if TYPE_CHECKING:
     from steepest.jobs.detect.labels import Labels
@@ -23,7 +23,7 @@ def normal_points(
     source: Source,
     inputs: Schema,
     ratios: list[Ratio],
-    space: Space,
+    space: FeatureSpace,
     labels: "Labels | None",
     seed: int,
 ) -> Partitions:

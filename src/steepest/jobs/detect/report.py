@@ -7,8 +7,8 @@ import numpy as np
 from steepest.anomaly.epsilon import f1_curve
 from steepest.anomaly.skew import skewness
 from steepest.decomposition import PCA
-from steepest.jobs.detect.job import DetectResult, Verdict
 from steepest.jobs.detect.labels import ENOUGH_FOR_A_CLASSIFIER
+from steepest.jobs.detect.run import DetectResult, Verdict
 from steepest.report import (
     Bars,
     Block,
@@ -19,11 +19,11 @@ from steepest.report import (
     Line,
     Lines,
     Report,
+    ReportTable,
     Scatter,
     Section,
     Stat,
     Stats,
-    Table,
     count,
     number,
     percent,
@@ -130,11 +130,11 @@ def _described(result: DetectResult, rows: np.ndarray) -> list[tuple]:
     return list(zip(result.source.row_numbers(shown).tolist(), scores, reasons, strict=True))
 
 
-def _rows(rows: list[tuple], total: int, title: str = "", note: str = "") -> Table:
+def _rows(rows: list[tuple], total: int, title: str = "", note: str = "") -> ReportTable:
     cells = rows[:_MOST_ROWS]
     if total > len(cells):
         note += f" These are the first {len(cells)} of {total:,}; rows.csv has every row."
-    return Table(["Row", "log p", "What is oddest about it"], cells, title, note.strip())
+    return ReportTable(["Row", "log p", "What is oddest about it"], cells, title, note.strip())
 
 
 def _scores(result: DetectResult) -> Histogram:

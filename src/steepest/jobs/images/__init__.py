@@ -3,14 +3,13 @@
 import importlib
 from typing import Any
 
-from steepest.core.exports import on_first_use
+from steepest.core.lazy_imports import lazy_getattr
 
 # Imported on first use: the command line looks for images before it knows that it needs JAX.
 _HOMES = {
-    "ImageModel": "model",
     "evaluate_images": "scoring",
-    "predict_images": "model",
-    "train_images": "train",
+    "predict_images": "predict",
+    "train_images": "run",
 }
 __all__ = list(_HOMES)
 
@@ -18,4 +17,4 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         importlib.import_module("steepest.neural")  # Without the extra, it says what to install.
-    return on_first_use(__name__, _HOMES)(name)
+    return lazy_getattr(__name__, _HOMES)(name)

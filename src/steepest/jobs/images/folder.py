@@ -12,8 +12,8 @@ import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks
-from steepest.jobs.images.finding import PathLike, files_within, is_image_name
-from steepest.neural.image_files import UnreadableImageError, upright_image
+from steepest.models.image_paths import PathLike, files_within, is_image_name
+from steepest.neural.vision.image_files import UnreadableImageError, upright_image
 from steepest.report import count, listed
 from steepest.tables import Note
 

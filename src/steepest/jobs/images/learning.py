@@ -8,13 +8,13 @@ import numpy as np
 
 from steepest import neural as nn
 from steepest.core.errors import SteepestError
-from steepest.diagnosis.splits import SplitPlan
-from steepest.jobs.images.finding import PathLike
 from steepest.jobs.images.folder import Folder, Progress
-from steepest.jobs.images.model import image_model
+from steepest.jobs.images.predict import image_model
 from steepest.linear import LogisticRegression
+from steepest.model_selection.splits import SplitPlan
+from steepest.models.image_paths import PathLike
 from steepest.neural.losses import cross_entropy
-from steepest.neural.resnet import DEFAULT, DownloadError
+from steepest.neural.vision.resnet import DEFAULT, DownloadError
 from steepest.storage import is_model_file
 
 NO_BASE = "none"

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.diagnosis.metrics import get_metric
-from steepest.jobs.images.finding import PathLike
 from steepest.jobs.images.folder import Folder, Progress, survey
-from steepest.jobs.images.model import ImageModel, image_model
+from steepest.jobs.images.predict import image_model
 from steepest.jobs.outputs import plain
 from steepest.jobs.results import Reported, Score
-from steepest.jobs.training.score_blocks import scores_table
-from steepest.neural.image_files import ImageFiles, UnreadableImageError, upright_image
+from steepest.jobs.score_blocks import scores_table
+from steepest.model_selection.metrics import get_metric
+from steepest.models.image_paths import PathLike
+from steepest.models.images import ImageModel
+from steepest.neural.vision.image_files import ImageFiles, UnreadableImageError, upright_image
 from steepest.report import (
     Bars,
     Block,
@@ -22,8 +23,8 @@ from steepest.report import (
     Item,
     Items,
     Report,
+    ReportTable,
     Section,
-    Table,
     count,
     listed,
     percent,
@@ -112,7 +113,9 @@ class ImageScores(Reported):
             [name, have, *(percent(right / whole) if whole else None for whole in (have, said))]
             for name, right, have, said in totals
         ]
-        by_class: list[Block] = [Table(["Class", "Images scored", "Recall", "Precision"], rows)]
+        by_class: list[Block] = [
+            ReportTable(["Class", "Images scored", "Recall", "Precision"], rows)
+        ]
         if len(self.classes) <= 25:
             axes: Any = {"x_label": "predicted", "y_label": "true"}
             by_class.insert(0, HeatMap("Confusion", confusion, self.classes, self.classes, **axes))

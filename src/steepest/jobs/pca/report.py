@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from steepest.jobs.exploration import Source
-from steepest.jobs.pca.job import PCAResult
+from steepest.jobs.pca.run import PCAResult
 from steepest.report import (
     Block,
     HeatMap,
@@ -14,9 +14,9 @@ from steepest.report import (
     Line,
     Lines,
     Report,
+    ReportTable,
     Scatter,
     Section,
-    Table,
     count,
     number,
     percent,
@@ -47,7 +47,7 @@ def pca_report(result: PCAResult) -> Report:
     )
 
 
-def _table(result: PCAResult) -> Table:
+def _table(result: PCAResult) -> ReportTable:
     pca, names, rows = result.model.pca, result.model.space.names, []
     totals = np.cumsum(pca.explained_variance_ratio_).round(12)
     for at, direction in enumerate(pca.components_[:_MOST_COMPONENTS]):
@@ -57,7 +57,7 @@ def _table(result: PCAResult) -> Table:
         rows.append([f"PC{at + 1}", percent(share), percent(totals[at]), ", ".join(parts)])
     more = pca.n_components_ - len(rows)
     note = f"{more:,} more are in loadings.csv." if more else ""
-    return Table(["Component", "Variance", "So far", "Largest loadings"], rows, note=note)
+    return ReportTable(["Component", "Variance", "So far", "Largest loadings"], rows, note=note)
 
 
 def _views(result: PCAResult) -> list[Block]:

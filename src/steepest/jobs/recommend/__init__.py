@@ -1,5 +1,5 @@
 """``steepest recommend``: a file of ratings or clicks in; a model, its scores and lists out."""
 
-from steepest.jobs.recommend.fit import train_recommender
+from steepest.jobs.recommend.run import train_recommender
 
 __all__ = ["train_recommender"]

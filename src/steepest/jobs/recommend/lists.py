@@ -12,10 +12,10 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.jobs.recommend.names import id_column, recognise
 from steepest.recommend import TwoStage
 from steepest.recommend.base import Recommender
-from steepest.report import Table
+from steepest.report import ReportTable
 from steepest.storage import load
 from steepest.tables import load_table
-from steepest.tables.words import quoted
+from steepest.tables.typing.words import quoted
 
 _VERBS = {"ratings": "liked", "binary": "liked", "implicit": "chose"}
 _MOST_COMPARED = 50_000
@@ -118,7 +118,7 @@ def name_of(model: Recommender, item: Any) -> str:
     return str(_titles(model, pl.Series([item]))[0])
 
 
-def list_table(model: Recommender, lists: pl.DataFrame, title: str) -> Table:
+def list_table(model: Recommender, lists: pl.DataFrame, title: str) -> ReportTable:
     """One user's rows of ``with_words``, or one item's of ``similar_with_words``."""
     own = "similar" if "similar" in lists.columns else "item"
     headings = {
@@ -132,7 +132,7 @@ def list_table(model: Recommender, lists: pl.DataFrame, title: str) -> Table:
     shown = [name for name in headings if name in lists.columns]
     cells = lists.with_columns(pl.col(own).cast(pl.String)).select(shown).rows()
     rows = [[f"{cell:.2f}" if isinstance(cell, float) else cell for cell in row] for row in cells]
-    return Table([headings[name] for name in shown], rows, title)
+    return ReportTable([headings[name] for name in shown], rows, title)
 
 
 def named_items(model: Recommender, names: Sequence[str]) -> list[Any]:

@@ -16,8 +16,8 @@ from steepest.recommend.log import checked_values
 from steepest.recommend.sides import Catalogue
 from steepest.report import count
 from steepest.tables import Note, ReadOptions, Table, load_table
-from steepest.tables.sources import read_source
-from steepest.tables.words import LOOSE_TRUTH, looks_missing, name_words, quoted, tidy
+from steepest.tables.formats.sources import read_source
+from steepest.tables.typing.words import LOOSE_TRUTH, looks_missing, name_words, quoted, tidy
 
 
 @dataclass(frozen=True)

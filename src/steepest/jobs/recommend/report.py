@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from steepest.jobs.notes import note_items, reading_section
-from steepest.jobs.recommend.fit import LIST_LENGTH, RecommendResult
 from steepest.jobs.recommend.lists import list_table, name_of, similar_with_words, with_words
+from steepest.jobs.recommend.run import LIST_LENGTH, RecommendResult
 from steepest.recommend import TwoTower
 from steepest.recommend.evaluation import MODEL, trivial_scores
 from steepest.report import (
@@ -15,10 +15,10 @@ from steepest.report import (
     Line,
     Lines,
     Report,
+    ReportTable,
     Section,
     Stat,
     Stats,
-    Table,
     count,
     number,
     percent,
@@ -112,7 +112,9 @@ def _score_blocks(scores: dict[str, dict[str, float]], split: dict[str, Any]) ->
         if split["history"]:
             how += " Users who were new by then were placed by the first half of their rows."
     how += " The saved model was then fitted on all rows."
-    table = Table(["Method", *(_HEADINGS[name] for name in measures)], rows, note=how, marked=[0])
+    table = ReportTable(
+        ["Method", *(_HEADINGS[name] for name in measures)], rows, note=how, marked=[0]
+    )
     return [Stats(stats), *blocks, table]
 
 
@@ -182,7 +184,7 @@ def _retrieval(result: RecommendResult) -> list[Block]:
         "when the last row, which scores every item, is slower than those above it.",
         result.experiment.chart("exact_share"),
         result.experiment.chart("ndcg"),
-        Table(headings, rows, note="For a sample of the test users."),
+        ReportTable(headings, rows, note="For a sample of the test users."),
     ]
 
 

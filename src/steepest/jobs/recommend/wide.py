@@ -11,7 +11,7 @@ from steepest.core.errors import SteepestError
 from steepest.jobs.recommend.names import id_column, is_unnamed, recognise
 from steepest.recommend.ids import Ids, id_series
 from steepest.tables import Note, Table
-from steepest.tables.words import LOOSE_TRUTH, fold_name, quoted
+from steepest.tables.typing.words import LOOSE_TRUTH, fold_name, quoted
 
 _SUMMARIES = {"total", "sum", "average", "avg", "mean", "count", "合计", "总计", "平均", "平均分"}
 _NINES = (9, 99, 999)

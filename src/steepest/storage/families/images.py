@@ -1,7 +1,7 @@
 from steepest.storage.records import Upgrade
 
 CLASSES = {
-    "ImageModel": "steepest.jobs.images.model.ImageModel",
+    "ImageModel": "steepest.models.images.ImageModel",
 }
 FROM_FORMAT_1 = {
     "images.ImageModel": Upgrade("ImageModel"),

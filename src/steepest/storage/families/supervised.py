@@ -1,16 +1,16 @@
 from steepest.storage.records import Upgrade
 
 CLASSES = {
-    "ErrorSpread": "steepest.jobs.training.ranges.ErrorSpread",
-    "Predictor": "steepest.jobs.training.model.Predictor",
-    "SupervisedModel": "steepest.jobs.training.model.SupervisedModel",
-    "Target": "steepest.jobs.targets.Target",
-    "Blend": "steepest.jobs.search.blend.Blend",
-    "Curves": "steepest.jobs.search.expansions.Curves",
-    "LevelMeans": "steepest.jobs.search.expansions.LevelMeans",
-    "LogScale": "steepest.jobs.search.blend.LogScale",
-    "Member": "steepest.jobs.search.blend.Member",
-    "TablePipeline": "steepest.jobs.search.pipeline.TablePipeline",
+    "ErrorSpread": "steepest.models.conformal.ErrorSpread",
+    "Predictor": "steepest.models.supervised.Predictor",
+    "SupervisedModel": "steepest.models.supervised.SupervisedModel",
+    "Target": "steepest.models.target.Target",
+    "Blend": "steepest.models.blend.Blend",
+    "Curves": "steepest.models.expansions.Curves",
+    "LevelMeans": "steepest.models.expansions.LevelMeans",
+    "LogScale": "steepest.models.blend.LogScale",
+    "Member": "steepest.models.blend.Member",
+    "TablePipeline": "steepest.models.pipeline.TablePipeline",
 }
 FROM_FORMAT_1 = {
     "jobs.ErrorSpread": Upgrade(

@@ -1,24 +1,24 @@
 from steepest.storage.records import Upgrade
 
 CLASSES = {
-    "CategoryPart": "steepest.tables.features.CategoryPart",
+    "CategoryEncoder": "steepest.tables.encoding.features.CategoryEncoder",
     "Column": "steepest.tables.schema.Column",
-    "DatePart": "steepest.tables.features.DatePart",
+    "DateEncoder": "steepest.tables.encoding.features.DateEncoder",
     "Note": "steepest.tables.schema.Note",
-    "NumberPart": "steepest.tables.features.NumberPart",
+    "NumberEncoder": "steepest.tables.encoding.features.NumberEncoder",
     "ReadOptions": "steepest.tables.options.ReadOptions",
     "Schema": "steepest.tables.schema.Schema",
-    "TableEncoder": "steepest.tables.encoder.TableEncoder",
-    "TextPart": "steepest.tables.features.TextPart",
+    "TableEncoder": "steepest.tables.encoding.encoder.TableEncoder",
+    "TextEncoder": "steepest.tables.encoding.features.TextEncoder",
 }
 FROM_FORMAT_1 = {
-    "tables.CategoryPart": Upgrade("CategoryPart"),
+    "tables.CategoryPart": Upgrade("CategoryEncoder"),
     "tables.Column": Upgrade("Column"),
-    "tables.DatePart": Upgrade("DatePart"),
+    "tables.DatePart": Upgrade("DateEncoder"),
     "tables.Note": Upgrade("Note"),
-    "tables.NumberPart": Upgrade("NumberPart"),
+    "tables.NumberPart": Upgrade("NumberEncoder"),
     "tables.ReadOptions": Upgrade("ReadOptions"),
     "tables.Schema": Upgrade("Schema"),
     "tables.TableEncoder": Upgrade("TableEncoder"),
-    "tables.TextPart": Upgrade("TextPart"),
+    "tables.TextPart": Upgrade("TextEncoder"),
 }

@@ -5,12 +5,12 @@ CLASSES = {
     "Mixture": "steepest.anomaly.mixture.Mixture",
     "Unskew": "steepest.anomaly.skew.Unskew",
     "View": "steepest.anomaly.density.View",
-    "ClusterModel": "steepest.jobs.cluster.model.ClusterModel",
-    "PCAModel": "steepest.jobs.pca.model.PCAModel",
-    "DetectModel": "steepest.jobs.detect.model.DetectModel",
-    "Ratio": "steepest.jobs.detect.model.Ratio",
-    "Usual": "steepest.jobs.detect.model.Usual",
-    "Space": "steepest.jobs.space.Space",
+    "ClusterModel": "steepest.models.clusters.ClusterModel",
+    "PCAModel": "steepest.models.components.PCAModel",
+    "DetectModel": "steepest.models.anomalies.DetectModel",
+    "Ratio": "steepest.models.anomalies.Ratio",
+    "Usual": "steepest.models.anomalies.Usual",
+    "FeatureSpace": "steepest.models.feature_space.FeatureSpace",
 }
 FROM_FORMAT_1 = {
     "anomaly.GaussianDetector": Upgrade("GaussianDetector"),
@@ -24,5 +24,5 @@ FROM_FORMAT_1 = {
     ),
     "detect_model.Ratio": Upgrade("Ratio"),
     "detect_model.Usual": Upgrade("Usual"),
-    "space.Space": Upgrade("Space"),
+    "space.Space": Upgrade("FeatureSpace"),
 }

@@ -1,0 +1,1 @@
+"""Compiling with Numba: the kernel decorator, SIMD vectors and work shared between threads."""

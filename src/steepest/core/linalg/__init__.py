@@ -1,0 +1,1 @@
+"""Matrix products, moments and nearest neighbours, a cache-sized tile at a time."""

@@ -1,0 +1,1 @@
+"""``steepest agent``: train a DQN, or play a saved one."""

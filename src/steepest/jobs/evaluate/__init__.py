@@ -1,0 +1,1 @@
+"""``steepest evaluate``: a saved model and labelled rows in; scores out."""

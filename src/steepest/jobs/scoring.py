@@ -1,0 +1,189 @@
+"""Score a predictor on labelled rows, each score beside the trivial model's."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steepest.core.errors import SteepestError
+from steepest.jobs.results import Score
+from steepest.model_selection.splits import plan_split
+from steepest.models.supervised import Predictor
+from steepest.models.target import Target
+from steepest.report.words import count, listed
+from steepest.tables import Note, ReadOptions, Schema, Table, load_table
+
+_FOR_NUMBERS = ("rmse", "mae", "r2")
+_FOR_TWO_CLASSES = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
+_FOR_MANY_CLASSES = ("log_loss", "accuracy", "balanced_accuracy", "f1")
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """The rows of a table that have a target and a weight above zero."""
+
+    frame: pl.DataFrame
+    y: np.ndarray
+    weights: np.ndarray | None
+    positions: np.ndarray  # Where each row is in the table.
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray) -> "Labelled":
+        weights = None if self.weights is None else self.weights[rows]
+        return Labelled(self.frame[rows], self.y[rows], weights, self.positions[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """How a predictor did on ``rows``. ``outputs`` are its numbers or probabilities."""
+
+    rows: Labelled
+    outputs: np.ndarray
+    scores: dict[str, Score]  # The metric of training comes first.
+    beats_trivial: bool  # Beyond sampling noise.
+    confusion: np.ndarray | None  # Counts by true class (rows) and predicted class (columns).
+
+    def to_dict(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {
+            "scores": {name: asdict(score) for name, score in self.scores.items()},
+            "beats_trivial": self.beats_trivial,
+        }
+        return facts if self.confusion is None else facts | {"confusion": self.confusion.tolist()}
+
+
+def read_labelled(
+    source: Any,
+    schema: Schema,
+    features: list[str],
+    targets: list[str],
+    options: ReadOptions | None,
+) -> Table:
+    """Rows to score. The schema's other columns, for weights and intervals, may be absent."""
+    optional = set(schema.names) - {*features, *targets}
+    table = load_table(source, schema, options, optional=optional, echo=False)
+    for name in targets:
+        if name not in table.frame.columns:
+            raise SteepestError(f"The rows to score lack the target column {name!r}.")
+    inputs = set(features)
+    notes = [
+        note for note in table.notes if note.code != "unseen-category" or inputs & set(note.columns)
+    ]
+    return replace(table, notes=tuple(notes))
+
+
+def labelled_rows(
+    table: Table, target: Target, weight: str | None, notes: list[Note], which: str = "row"
+) -> Labelled:
+    """The rows to learn from or to score. What is left out, and why, is added to ``notes``."""
+    frame, name = table.frame, target.name
+    keep = frame[name].is_not_null().to_numpy(writable=True)
+    if not keep.any():
+        raise SteepestError(f"No {which} has a value of the target {name!r}.")
+    if missing := int((~keep).sum()):
+        message = f"Left out {count(missing, which)} of {len(keep):,} with no value of {name!r}"
+        if marked := table.marked.get(name):
+            marker = f"{table.schema[name].markers[0]:.15g}"
+            message += f" ({marked:,} hold a missing marker; --keep={marker} keeps it)"
+        message += "."
+        notes.append(Note("missing-target", (name,), message))
+    weights = None
+    if weight is not None and weight in frame.columns:
+        weights = _weights(frame[weight].filter(keep))
+        if zeros := int((weights == 0).sum()):
+            notes.append(
+                Note("zero-weight", (weight,), f"Left out {count(zeros, which)} of weight 0.")
+            )
+        keep[keep], weights = weights > 0, weights[weights > 0]
+    values = frame[name].filter(keep)
+    y = target.encode(values)
+    if target.classes is not None and (unknown := y == len(target.classes)).any():
+        labels = listed(map(repr, values.filter(unknown).unique(maintain_order=True)), 4)
+        found = f"{name!r} is {labels} in {count(int(unknown.sum()), which)}"
+        if len(target.classes) == 2 or unknown.all():
+            known = listed(map(repr, target.classes.tolist()), 8)
+            raise SteepestError(
+                f"{found}, but the model's classes are {known}. "
+                "Use those labels, or leave the cells empty."
+            )
+        message = f"{found}. The model has no such class, so these count as mistakes."
+        notes.append(Note("unknown-class", (name,), message))
+    features = table.features if keep.all() else table.features.filter(keep)
+    return Labelled(features, y, weights, np.flatnonzero(keep))
+
+
+def _weights(column: pl.Series) -> np.ndarray:
+    weights = column.cast(pl.Float64, strict=False).to_numpy(writable=True)
+    if bad := int((~(np.isfinite(weights) & (weights >= 0))).sum()):
+        raise SteepestError(
+            f"The weight {column.name!r} is missing, negative or not a number in "
+            f"{count(bad, 'row')}. Give every row a weight of 0 or more."
+        )
+    if not weights.any():
+        raise SteepestError(f"The weight {column.name!r} is 0 in every row. Some must be above 0.")
+    return weights
+
+
+def independent_units(
+    rows: Labelled, task: str, features: list[str], group: str | None, time: str | None
+) -> np.ndarray | None:
+    """The groups, stretches of time or twins among rows that came apart from the training rows."""
+    by_group, by_time = (name if name and name in rows.frame else False for name in (group, time))
+    plan = plan_split(rows.frame, rows.y, task, group=by_group, time=by_time, features=features)
+    return plan.units()
+
+
+def score_rows(
+    predictor: Predictor,
+    rows: Labelled,
+    units: np.ndarray | None = None,
+    metric_name: str | None = None,
+    seed: int = 0,
+) -> Scored:
+    """The usual scores of the task, after ``metric_name``. ``units`` are the independent ones."""
+    y, weights, classes = rows.y, rows.weights, predictor.target.n_classes
+    outputs, trivial = predictor.outputs(rows.frame), predictor.trivial
+    if classes is not None and y.max() == classes:  # A class that the model never saw.
+        outputs, trivial = np.pad(outputs, ((0, 0), (0, 1))), np.append(trivial, 0.0)
+    main = predictor.metric(metric_name)
+    check_scorable(main.name, y)
+    usual = {None: _FOR_NUMBERS, 2: _FOR_TWO_CLASSES}.get(classes, _FOR_MANY_CLASSES)
+    scores = {}
+    for name in dict.fromkeys([main.name, *usual]):
+        metric = predictor.metric(name)
+        estimate = metric.interval(y, outputs, weights, units, seed=seed)
+        scores[name] = Score(*estimate, metric.trivial_score(trivial, y, weights))
+    if main.kind == "labels":
+        beats_trivial = scores[main.name].low > scores[main.name].trivial
+    else:
+        always = np.broadcast_to(trivial, outputs.shape)
+        beats_trivial = main.gain(y, always, outputs, weights, units, seed=seed).low > 0
+    confusion = None
+    if classes is not None:
+        size = outputs.shape[1]
+        confusion = np.bincount(y * size + main.labels(outputs), minlength=size**2)
+        confusion = confusion.reshape(size, size)[:, :classes]
+    return Scored(rows, outputs, scores, beats_trivial, confusion)
+
+
+def mean_scores(tests: list[Scored]) -> dict[str, Score]:
+    """One target's scores; or the means, with no interval, of those without unit that all have."""
+    if len(tests) == 1:
+        return tests[0].scores
+    means = {}
+    for name in tests[0].scores:
+        if name not in ("rmse", "mse", "mae") and all(name in test.scores for test in tests):
+            pairs = [(test.scores[name].value, test.scores[name].trivial) for test in tests]
+            if finite := [pair for pair in pairs if np.isfinite(pair).all()]:
+                value, trivial = np.mean(finite, axis=0).tolist()
+                means[name] = Score(value, np.nan, np.nan, trivial)
+    return means
+
+
+def check_scorable(metric_name: str, y: np.ndarray) -> None:
+    if metric_name == "mape" and (y == 0).any():
+        raise SteepestError("MAPE divides by the target, which is 0 in some rows. Use mae instead.")
+    if metric_name == "rmsle" and (y < 0).any():
+        raise SteepestError("RMSLE needs a target that is never negative. Use rmse instead.")

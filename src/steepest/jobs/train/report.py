@@ -1,0 +1,136 @@
+"""A train result as a report: how good the model is, what is wrong, and what to try next."""
+
+import math
+from typing import TYPE_CHECKING
+
+from steepest.diagnosis import pages
+from steepest.diagnosis import summary as words
+from steepest.diagnosis.verdict import GIVEN
+from steepest.jobs.notes import note_items, reading_section
+from steepest.jobs.score_blocks import (
+    confusion_table,
+    headline,
+    score_text,
+    scores_by_target,
+    scores_table,
+)
+from steepest.jobs.train import summary as train_summary
+from steepest.jobs.train.diagnosis import NOTED
+from steepest.model_selection.metrics import METRICS
+from steepest.report import Block, Chart, Item, Items, Report, Section, Stat, Stats, count, percent
+
+if TYPE_CHECKING:
+    from steepest.jobs.train.result import TargetResult, TrainResult
+
+_MOST_TARGETS_CHARTED = 3
+
+
+def build_report(result: "TrainResult") -> Report:
+    notes = [*result.notes, *result.reading]
+    if len(result.targets) == 1:
+        [target] = result.targets
+        summary = [*_first_screen(target), *note_items(notes)]
+        sections = [*_diagnosis_sections(target), *_search_sections(target)]
+    else:
+        tests = [target.test for target in result.targets]
+        summary = [
+            *scores_by_target(result.model.predictors, tests),
+            *_verdicts(result),
+            *note_items(notes),
+        ]
+        charted = len(result.targets) <= _MOST_TARGETS_CHARTED
+        sections = [_target_section(target, charted) for target in result.targets]
+    sections.append(reading_section(result.reading))
+    return Report(train_summary.title(result), summary, sections, train_summary.subtitle(result))
+
+
+def _first_screen(result: "TargetResult") -> list[Block]:
+    advice = words.advice(result.diagnosis, NOTED) if result.diagnosis else []
+    return [_headline(result), _figures(result), *advice]
+
+
+def _headline(result: "TargetResult") -> str:
+    """Plain words if the model is clearly of use; otherwise the figures, and a warning."""
+    name, score = next(iter(result.test.scores.items()))
+    if not result.test.beats_trivial:
+        return headline(result.predictor, result.test)
+    metric, rows = METRICS[name], count(len(result.test.rows), "test row")
+    against = words.against_a_guess(
+        metric, metric.to_error(score.value), metric.to_error(score.trivial)
+    )
+    text = f"On {rows} that it never saw, the model makes {against}."
+    scores, target = result.test.scores, result.predictor.target
+    if "mae" in scores:
+        return (
+            f"{text} It misses {target.name} by {score_text('mae', scores['mae'].value)} on "
+            "average."
+        )
+    if target.classes is not None and "recall" in scores:
+        yes = target.classes.tolist()[target.positive]
+        found, right = (percent(scores[key].value) for key in ("recall", "precision"))
+        return (
+            f"{text} It finds {found} of the {yes!r} rows, and is right {right} of the times "
+            f"that it says {yes!r}."
+        )
+    return text
+
+
+def _figures(result: "TargetResult") -> Stats:
+    (name, score), *others = result.test.scores.items()
+    metric = METRICS[name]
+    direction = f"{'higher' if metric.higher_is_better else 'lower'} is better"
+    interval = f"95%: {score_text(name, score.low)} to {score_text(name, score.high)}"
+    stats = [
+        Stat(
+            f"Test {metric.label}",
+            score_text(name, score.value),
+            direction if math.isnan(score.low) else f"{interval}; {direction}",
+        ),
+        Stat("Trivial model", score_text(name, score.trivial), "ignores every column"),
+    ]
+    errors = result.diagnosis.errors if result.diagnosis else None
+    if errors and errors.baseline is not None:
+        baseline, own = (
+            score_text(name, metric.to_error(one)) for one in (errors.baseline, errors.validation)
+        )
+        source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
+        if own == baseline and errors.baseline_source != GIVEN:
+            stats.append(Stat(f"Validation {metric.label}", own, f"the baseline: {source}"))
+        else:
+            stats.append(Stat("Baseline", baseline, f"{source}; the model has {own} in validation"))
+    for other, its in [pair for pair in others if pair[0] in ("r2", "accuracy")][:1]:
+        trivial = f"trivial model: {score_text(other, its.trivial)}"
+        stats.append(Stat(f"Test {METRICS[other].label}", score_text(other, its.value), trivial))
+    return Stats(stats)
+
+
+def _diagnosis_sections(result: "TargetResult") -> list[Section]:
+    return pages.sections(result.diagnosis) if result.diagnosis else []
+
+
+def _search_sections(result: "TargetResult") -> list[Section]:
+    test = [scores_table(result.test.scores), *confusion_table(result.predictor, result.test)]
+    choice: list[Block] = [train_summary.method(result), train_summary.leaderboard(result)]
+    return [
+        Section("Scores on the test rows", test),
+        Section("How the model was chosen", choice, printed=True),
+    ]
+
+
+def _verdicts(result: "TrainResult") -> list[Block]:
+    by_verdict: dict[str, list[str]] = {}
+    for target in result.targets:
+        if target.diagnosis:
+            by_verdict.setdefault(target.diagnosis.verdict, []).append(target.predictor.target.name)
+    items = [
+        Item(words.VERDICTS[verdict][0], ", ".join(names)) for verdict, names in by_verdict.items()
+    ]
+    return [Items(items, "Verdicts")] if items else []
+
+
+def _target_section(result: "TargetResult", charted: bool) -> Section:
+    blocks = _first_screen(result)
+    for section in (*_diagnosis_sections(result), *_search_sections(result)):
+        kept = [block for block in section.blocks if charted or not isinstance(block, Chart)]
+        blocks += [Items([], section.title), *kept] if kept else []
+    return Section(result.predictor.target.name, blocks, folded=True)

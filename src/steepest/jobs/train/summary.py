@@ -1,0 +1,83 @@
+"""What training did, as blocks of a report."""
+
+from typing import TYPE_CHECKING
+
+from steepest.jobs.score_blocks import (
+    score_text,
+)
+from steepest.model_selection.metrics import METRICS
+from steepest.report import (
+    Item,
+    Items,
+    ReportTable,
+    count,
+    listed,
+    number,
+    percent,
+)
+
+if TYPE_CHECKING:
+    from steepest.jobs.train.result import TargetResult, TrainResult
+
+
+def title(result: "TrainResult") -> str:
+    return f"Predicting {listed(result.model.targets, 4)}"
+
+
+def subtitle(result: "TrainResult") -> str:
+    task, target = result.task, result.model.predictors[0].target
+    if task == "classification":
+        task = f"classification into {target.n_classes} classes"
+    size = f"{count(result.rows_read, 'row')}, {count(len(result.model.schema.columns), 'feature')}"
+    return result.about(f"{size}, {task}")
+
+
+def method(result: "TargetResult") -> Items:
+    """How the rows were split, what the threshold is, and what was saved."""
+    plan, target = result.plan, result.predictor.target
+    validation = f"{result.folds} folds" if result.folds > 1 else "a held-out part"
+    if result.test_was_given:
+        split = (
+            f"The test rows were given. The model was chosen on {validation} of the "
+            f"{len(plan):,} training rows, split {plan.reason}."
+        )
+    else:
+        split = (
+            f"Rows were split {plan.reason}. The model was chosen on {validation} of "
+            f"{count(len(plan), 'row')}; the test rows took no part."
+        )
+    items = [Item(split)]
+    if result.threshold is not None and target.classes is not None:
+        yes, threshold = target.classes.tolist()[target.positive], result.threshold
+        rule = f"It predicts {yes!r} from a probability of {number(threshold.value)} up"
+        items.append(Item(f"{rule}, {threshold.reason}."))
+    if result.fitted_rows > len(plan):
+        items.append(Item(f"The saved model was then refitted on all {result.fitted_rows:,} rows."))
+    return Items(items, "Method")
+
+
+def leaderboard(result: "TargetResult", most: int = 8) -> ReportTable:
+    """The best candidates, and every one that is in the model."""
+    name = result.predictor.metric_name
+    shown = [
+        entry
+        for place, entry in enumerate(result.leaderboard)
+        if place < most or entry.get("weight")
+    ]
+    rows = [
+        [
+            entry["name"],
+            score_text(name, entry["score"]),
+            f"{entry['seconds']:.1f}",
+            percent(entry["weight"]) if entry.get("weight") else "",
+        ]
+        for entry in shown
+    ]
+    hidden = len(result.leaderboard) - len(shown)
+    return ReportTable(
+        ["Candidate", f"Validation {METRICS[name].label}", "Seconds", "Share of model"],
+        rows,
+        "Leaderboard",
+        f"{hidden} more are in result.json." if hidden else "",
+        [place for place, entry in enumerate(shown) if entry.get("weight")],
+    )

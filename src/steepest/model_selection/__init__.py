@@ -1,0 +1,1 @@
+"""Honest validation: one dataset record, splits, metrics and one cross-validator."""

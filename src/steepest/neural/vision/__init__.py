@@ -1,0 +1,1 @@
+"""Image files, and pretrained networks for them."""

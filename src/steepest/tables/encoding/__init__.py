@@ -1,0 +1,1 @@
+"""Typed frames to feature matrices."""

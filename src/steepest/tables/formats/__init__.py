@@ -1,0 +1,1 @@
+"""Files of each format to cells, and frames back to files."""

@@ -1,0 +1,219 @@
+"""Write a table so that a spreadsheet shows what it holds, and runs none of it."""
+
+import codecs
+import functools
+import gzip
+import io
+import itertools
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from steepest.core.errors import SteepestError
+from steepest.core.files import written_atomically
+from steepest.tables.cells import cell_text
+from steepest.tables.forks import engine_works, needs_engine
+from steepest.tables.typing.words import FORMULA
+
+_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet", ".jsonl")
+_NEEDS_APOSTROPHE = f"^'*{FORMULA}"  # Those that it has are doubled, as the reader removes one.
+_SIGNED_NUMBER = (
+    r"^ *(?:-+|[+-] ?[$€£¥]?"
+    r"(?:(?:[0-9]{1,3}(?:[.,' \u00a0\u202f][0-9]{2,3})*[.,' \u00a0\u202f][0-9]{3}"
+    r"|[0-9]+)(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]+)? ?[%$€£¥]?) *$"
+)
+# What a spreadsheet can hold as a number without changing it: no leading zero, 15 digits at most.
+_PLAIN_NUMBER = {
+    mark: rf"^ *-?(?:0|[1-9][0-9]{{0,14}})(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]{{1,2}})? *$"
+    for mark in ".,"
+}
+_FIRST_SHEET_YEAR = 1900
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
+
+
+def check_table_path(path: str | os.PathLike[str]) -> str:
+    """The suffix that chooses the format. Call it before long work, to refuse a bad name early."""
+    suffix = next((suffix for suffix in _SUFFIXES if str(path).lower().endswith(suffix)), None)
+    if suffix is None:
+        raise SteepestError(
+            f"Cannot tell which format to write to {path}. "
+            f"End the name in one of {', '.join(_SUFFIXES)}."
+        )
+    return suffix
+
+
+def write_table(
+    frame: pl.DataFrame | Iterable[pl.DataFrame], path: str | os.PathLike[str], decimal: str = "."
+) -> None:
+    """Write the whole file or none of it, in the format that its suffix names.
+
+    Parameters
+    ----------
+    frame
+        A Polars frame, or blocks of rows to write in turn.
+    path
+        Ends in .csv, .tsv (either with .gz), .xlsx, .parquet or .jsonl. CSV and TSV are UTF-8 with
+        a byte-order mark, without which Excel garbles Chinese.
+    decimal
+        The decimal mark, such as the ``Table.decimal`` of the cells that are written again. With
+        ``","`` a CSV file has semicolons.
+    """
+    blocks = _blocks(frame)
+    _write(blocks if engine_works() else list(blocks), path, check_table_path(path), decimal)
+
+
+@needs_engine
+def _write(
+    frames: Iterable[pl.DataFrame], path: str | os.PathLike[str], suffix: str, decimal: str
+) -> None:
+    with written_atomically(path) as temporary:
+        try:
+            blocks = iter(frames)
+            if suffix == ".parquet":
+                _sink_parquet(blocks, temporary)
+            elif suffix == ".xlsx":
+                _write_workbook(_flat(_at_most_a_sheet(blocks)), temporary, decimal)
+            elif suffix == ".jsonl":
+                with temporary.open("wb") as file:
+                    for block in blocks:
+                        block.write_ndjson(file)
+            else:
+                opener: Any = (
+                    functools.partial(gzip.open, compresslevel=3) if ".gz" in suffix else open
+                )
+                with opener(temporary, "wb") as file:
+                    file.write(codecs.BOM_UTF8)
+                    write_csv(blocks, file, decimal, tabs=".tsv" in suffix)
+        except pl.exceptions.ComputeError as error:  # Polars reports a full disk in this way too.
+            raise OSError(str(error)) from error
+
+
+def _blocks(frame: pl.DataFrame | Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    return iter([frame] if isinstance(frame, pl.DataFrame) else frame)
+
+
+def write_csv(
+    frame: pl.DataFrame | Iterable[pl.DataFrame],
+    file: IO[bytes],
+    decimal: str = ".",
+    tabs: bool = False,
+) -> None:
+    """Write to an open file. Text that a spreadsheet would run gets an apostrophe before it."""
+    for number, block in enumerate(_blocks(frame)):
+        buffer = io.BytesIO()  # Polars would write past a wrapper such as gzip's, to its file.
+        pl.DataFrame(list(map(_for_csv, _flat(block)))).write_csv(
+            buffer,
+            separator="\t" if tabs else ";" if decimal == "," else ",",
+            include_header=not number,
+            time_format="%T%.f",
+            decimal_comma=decimal == ",",
+        )
+        file.write(buffer.getbuffer())
+
+
+def _for_csv(column: pl.Series) -> pl.Series:
+    name = column.name
+    if column.dtype == pl.String and (risky := column.str.contains(_NEEDS_APOSTROPHE)).any():
+        risky &= ~column.str.contains(_SIGNED_NUMBER)
+        column = ("'" + column).zip_with(risky.fill_null(False), column)
+    if isinstance(column.dtype, pl.Datetime):  # Spreadsheets do not know ISO's T.
+        column = column.dt.to_string("%F %T%.f" + "%:z" * bool(column.dtype.time_zone))
+    is_formula = re.match(_NEEDS_APOSTROPHE, name) and not re.match(_SIGNED_NUMBER, name)
+    return column.alias("'" + name if is_formula else name)
+
+
+def _sink_parquet(blocks: Iterator[pl.DataFrame], path: Path) -> None:
+    """Polars cannot append to a Parquet file, but it can join files without holding them."""
+    first = next(blocks)
+    if (second := next(blocks, None)) is None:
+        first.write_parquet(path)
+        return
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
+        parts = []
+        for number, block in enumerate(itertools.chain([first, second], blocks)):
+            parts.append(Path(folder, f"{number}.parquet"))
+            block.write_parquet(parts[-1], compression="lz4")
+        pl.scan_parquet(parts, glob=False).sink_parquet(path)
+
+
+def _at_most_a_sheet(blocks: Iterator[pl.DataFrame]) -> pl.DataFrame:
+    """The rows, up to the block that proves them too many for a worksheet."""
+    rows = next(blocks)
+    while rows.height <= _SHEET_ROWS and (block := next(blocks, None)) is not None:
+        rows = rows.vstack(block)
+    return rows
+
+
+def _flat(frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame with text in place of the types that cells cannot hold."""
+
+    def flat(column: pl.Series) -> pl.Series:
+        if column.dtype in (pl.Categorical, pl.Enum):
+            return column.cast(pl.String)
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
+            return pl.Series(column.name, list(map(cell_text, column.to_list())), pl.String)
+        return column
+
+    return pl.DataFrame(list(map(flat, frame)))
+
+
+def _write_workbook(frame: pl.DataFrame, path: Path, decimal: str) -> None:
+    import xlsxwriter
+
+    longest = max(
+        [column.str.len_chars().max() or 0 for column in frame if column.dtype == pl.String],
+        default=0,
+    )
+    if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS or longest > _CELL_LENGTH:  # type: ignore[operator]
+        raise SteepestError(
+            f"A worksheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
+            f"{_CELL_LENGTH:,} characters a cell, which is too little for this table. "
+            "Write a .csv or .parquet file."
+        )
+    settings = {"constant_memory": True, "remove_timezone": True, "nan_inf_to_errors": True}
+    buffer = io.BytesIO()  # On a full disk, XlsxWriter would leave its archive open.
+    book = xlsxwriter.Workbook(buffer, settings)
+    sheet = book.add_worksheet()
+    layouts = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
+    formats = {dtype: book.add_format({"num_format": layout}) for dtype, layout in layouts.items()}
+    styles = [formats.get(dtype.base_type()) for dtype in frame.dtypes]
+    for position, name in enumerate(frame.columns):
+        sheet.set_column(
+            position, position, max(min(len(name), 40) + 2, 19 if styles[position] else 11)
+        )
+        sheet.write_string(0, position, name)
+    sheet.freeze_panes(1, 0)
+    for row, cells in enumerate(zip(*(_for_sheet(one, decimal) for one in frame), strict=True), 1):
+        for position, cell in enumerate(cells):
+            if isinstance(cell, str):
+                sheet.write_string(row, position, cell)  # Never a formula or a link.
+            elif cell is not None:
+                sheet.write(row, position, cell, styles[position])
+    try:
+        book.close()
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise error.args[0] from None
+    path.write_bytes(buffer.getvalue())
+
+
+def _for_sheet(column: pl.Series, decimal: str) -> Iterable[Any]:
+    """Numbers that were echoed as text become numbers; what a sheet cannot hold becomes text."""
+    dtype = column.dtype
+    if dtype == pl.String:
+        plain = column.str.contains(_PLAIN_NUMBER[decimal])
+        # Codes such as 0150 and 2750 stay together as text.
+        if 2 * plain.sum() >= column.count() and (plain | ~column.str.contains("^[0-9]+$")).all():
+            return (
+                float(cell.replace(",", ".")) if is_number else cell
+                for cell, is_number in zip(column, plain, strict=True)
+            )
+    too_long = dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any()
+    too_early = dtype in (pl.Date, pl.Datetime) and (column.dt.year() < _FIRST_SHEET_YEAR).any()
+    if too_long or too_early:
+        return column.cast(pl.String)
+    return column.fill_nan(None) if dtype.is_float() else column

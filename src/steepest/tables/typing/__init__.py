@@ -1,0 +1,1 @@
+"""Cells to typed columns: how each is spelled, and what it is used as."""
