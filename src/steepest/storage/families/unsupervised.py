@@ -1,10 +1,6 @@
 from steepest.storage.records import Upgrade
 
 CLASSES = {
-    "GaussianDetector": "steepest.anomaly.detector.GaussianDetector",
-    "Mixture": "steepest.anomaly.mixture.Mixture",
-    "Unskew": "steepest.anomaly.skew.Unskew",
-    "View": "steepest.anomaly.density.View",
     "ClusterModel": "steepest.models.clusters.ClusterModel",
     "PCAModel": "steepest.models.components.PCAModel",
     "DetectModel": "steepest.models.anomalies.DetectModel",
@@ -13,10 +9,6 @@ CLASSES = {
     "FeatureSpace": "steepest.models.feature_space.FeatureSpace",
 }
 FROM_FORMAT_1 = {
-    "anomaly.GaussianDetector": Upgrade("GaussianDetector"),
-    "anomaly.Mixture": Upgrade("Mixture"),
-    "anomaly.Unskew": Upgrade("Unskew"),
-    "anomaly.View": Upgrade("View"),
     "cluster_model.ClusterModel": Upgrade("ClusterModel"),
     "pca_model.PCAModel": Upgrade("PCAModel"),
     "detect_model.DetectModel": Upgrade(
