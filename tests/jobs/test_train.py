@@ -12,7 +12,7 @@ import pytest
 
 import steepest
 from steepest import SteepestError
-from steepest.jobs.train import target as train_target
+from steepest.jobs.train import fitting
 
 train = functools.partial(steepest.train, model="linear", diagnose=False)
 
@@ -40,13 +40,14 @@ def mass():
 @pytest.fixture
 def searches(monkeypatch):
     """The arguments and the outcome of every search."""
-    calls, search = [], train_target.choose_model
+    calls, search = [], fitting.search_models
 
-    def spy(frame, y, **options):
-        calls.append({"frame": frame, "y": y, **options, "choice": search(frame, y, **options)})
+    def spy(cv, **options):
+        calls.append({"frame": cv.data.frame, "y": cv.data.y, **options, "cv": cv})
+        calls[-1]["choice"] = search(cv, **options)
         return calls[-1]["choice"]
 
-    monkeypatch.setattr(train_target, "choose_model", spy)
+    monkeypatch.setattr(fitting, "search_models", spy)
     return calls
 
 
@@ -169,7 +170,7 @@ def test_test_rows_take_no_part_in_any_choice(searches):
     result = train(frame, "y")
     test, [search] = result.targets[0].test, searches
     assert not set(search["frame"]["height"]) & set(test.rows.frame["height"])
-    before_refit = search["choice"].model.predict_proba(test.rows.frame.drop("y"))
+    before_refit = search["choice"].blend.predict_proba(test.rows.frame.drop("y"))
     np.testing.assert_array_equal(test.outputs, before_refit)
 
 
@@ -321,7 +322,7 @@ def test_the_task_of_a_numeric_target(values, task):
         ({}, {"drop": "height, sex"}, "No column is left"),
         ({}, {"features": ["hight"]}, "Did you mean 'height'"),
         ({}, {"model": "boost"}, "Did you mean 'boosting'"),
-        ({}, {"budget": 0}, "--budget"),
+        ({}, {"budget": 0}, "`budget`"),
         ({}, {"test": people().drop("mass")}, "'mass'"),
     ],
 )

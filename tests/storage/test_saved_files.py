@@ -82,7 +82,7 @@ def test_a_saved_model_answers_as_when_it_was_saved(path, name, loaded, tmp_path
 def test_every_class_that_can_be_saved_is_in_a_fixture(loaded, tmp_path):
     steepest.save(list(loaded.values()), tmp_path / "all.steepest")
     held = {name for name, *_ in objects_in(opened(tmp_path / "all.steepest")[0])}
-    assert held == set(registry.CLASSES) | {"sklearn.PolynomialFeatures"}
+    assert held == set(registry.CLASSES)
 
 
 def test_each_format_has_its_fixtures():

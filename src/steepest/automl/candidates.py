@@ -1,183 +1,175 @@
-"""Which candidates to try, in stages: each stage rests on the errors of those before it."""
+"""Validate one candidate, and tune its number of rounds or its λ on the way."""
 
 import dataclasses
-import itertools
+import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
+from scipy import special
 from sklearn.base import clone
 
-from steepest.automl.menu import NATIVE, Menu
-from steepest.automl.trials import Candidate
-from steepest.core.errors import SteepestError, did_you_mean
+from steepest.linear import logistic_path, ridge_path
+from steepest.model_selection.cross_validation import CrossValidator
+from steepest.model_selection.trials import PreparedFold, Trial
+from steepest.models.blend import LogTarget, smooth
+from steepest.models.pipeline import TablePipeline
 
-# Candidates with their validation errors, best first.
-Standings = Callable[[], list[tuple[Candidate, float]]]
-_LARGE, _SMALL = 100_000, 3000
+Params = dict[str, Any]
+_PENALTIES = 10.0 ** np.arange(3.5, -3.1, -0.5)
+_WEAK_PENALTY = 1e-3  # As a share of the rows' total weight.
+_ROUNDS_AT_A_TIME = 10
+_MIN_LIKELIHOOD_GAIN = 0.1  # In log likelihood, over all the validation rows.
 
 
-def stages(
-    menu: Menu,
-    family: str | None,
-    params: dict[str, Any],
-    standings: Standings,
-    budget: float | None,
-) -> Iterator[list[Candidate]]:
-    """The first stage is one quick model, so that there is one however soon the search stops.
+@dataclass(eq=False, kw_only=True)
+class Candidate(Trial):
+    """A trial of the search. ``run_candidate`` fills in its fits, ``tuned`` and ``seconds``."""
 
-    Within a stage the longest trials come first, so that the threads finish together.
+    estimator: TablePipeline = field()
+    name: str
+    family: str
+    tunes: bool = True  # Whether validation chooses the rounds, or λ.
+    log_target: LogTarget | None = None
+    for_final_fit: Callable[[Params], Params] = dict  # Adapts ``tuned`` to a fit on all rows.
+    tuned: Params = field(default_factory=dict)
+    seconds: float = 0.0
+
+    def variant(self, name: str, **changes: Any) -> Self:
+        """A changed copy that has not been run."""
+        return dataclasses.replace(self, name=name, fits={}, learners={}, tuned={}, **changes)
+
+    def tuned_pipeline(self, final: bool = False) -> TablePipeline:
+        """An unfitted pipeline, as it was validated or as the ``final`` fit should be."""
+        pipeline = clone(self.estimator)
+        pipeline.learner.set_params(
+            **self.tuned | (self.for_final_fit(self.tuned) if final else {})
+        )
+        return pipeline
+
+
+class StoppedError(Exception):
+    """The time ran out, or the user pressed Ctrl-C."""
+
+
+def run_candidate(candidate: Candidate, cv: CrossValidator, stop: Callable[[], bool]) -> Candidate:
+    started = time.perf_counter()
+    if candidate.log_target:
+        candidate.y = candidate.log_target.transform(cv.data.y)
+
+    def folds() -> Iterator[int]:
+        for fold in cv.all_folds:
+            if stop():
+                raise StoppedError
+            yield fold
+
+    prepared = (cv.prepare(candidate, fold) for fold in folds())
+    if candidate.tunes and candidate.family == "linear":
+        predictions = _tune_penalty(candidate, cv, prepared)
+    elif candidate.tunes and candidate.family == "boosting":
+        predictions = _tune_rounds(candidate, cv, prepared, stop)
+    else:
+        fits = [cv.fit(dataclasses.replace(candidate, keep_models=True), fold) for fold in folds()]
+        candidate.learners = {fold: fit.model.learner for fold, fit in enumerate(fits)}
+        predictions = np.concatenate([fit.predictions for fit in fits])
+    if candidate.log_target:
+        candidate.log_target = _with_best_smearing(candidate.log_target, predictions, cv)
+        predictions, candidate.y = candidate.log_target.inverse_transform(predictions), None
+    candidate.fits = cv.as_fits(smooth(predictions) if cv.data.classes else predictions)
+    candidate.seconds = time.perf_counter() - started
+    return candidate
+
+
+def _with_best_smearing(log_target: LogTarget, logs: np.ndarray, cv: CrossValidator) -> LogTarget:
+    rows = cv.rows(cv.all_folds)
+    choices = [dataclasses.replace(log_target, smearing=1.02**power) for power in range(-5, 26)]
+    return min(choices, key=lambda choice: cv.error_on(rows, choice.inverse_transform(logs)))
+
+
+def _tune_rounds(
+    candidate: Candidate,
+    cv: CrossValidator,
+    folds: Iterator[PreparedFold],
+    stop: Callable[[], bool],
+) -> np.ndarray:
+    """Boost all folds in step, and stop where their mean loss does.
+
+    A fold that chose its own round would flatter itself, by much when it has few rows.
     """
-    family = family or (_family_taking(menu, params) if params else None)
-    if menu.in_blocks and (family not in (None, "linear", "boosting") or "most_levels" in params):
-        raise SteepestError(
-            f"{'most_levels' if 'most_levels' in params else f'--model {family}'} needs the whole "
-            "table in memory, and this one is too large. Leave it out, or give more --memory."
-        )
-    if family and params:
-        yield [_with_settings(_plain(menu, family), params)]
-        return
-    first = _plain(menu, family or "linear")
-    yield [first]
-    yield [one for one in _opening(menu, family) if one.name != first.name]
-    yield _follow_ups(menu, family, standings())
-    if budget is not None and family in (None, "boosting", "forest"):
-        random = np.random.default_rng(menu.seed)
-        for stage in itertools.count(1):
-            menu.effort = min(1.4**stage, max(1.0, budget / 10))
-            make = _random_forest if family == "forest" else _random_boosting
-            yield [make(menu, random, f"#{4 * stage + number - 3}") for number in range(4)]
+    learner, runs, X_vals = candidate.estimator.learner, [], []
+    for index, fold in enumerate(folds):
+        validation = {
+            "X_val": fold.X_val,
+            "y_val": fold.y_val,
+            "sample_weight_val": fold.weights_val,
+        }
+        if cv.data.classes and not np.isin(fold.y_val, fold.y).any():
+            validation = {}  # Rows of classes that the fold never met have no loss to follow.
+        runs.append(fold.learner.start(fold.X, fold.y, fold.weights, **validation))
+        candidate.learners[index] = fold.learner
+        X_vals.append(fold.X_val)
+    # Where classes separate, the loss falls for ever by amounts that so few rows cannot confirm.
+    tolerance = _MIN_LIKELIHOOD_GAIN * sum(1 / len(X) for X in X_vals) / len(X_vals)
+    tolerance *= cv.data.classes is not None
+    patience, done, best = 2 / learner.learning_rate, 0, 1
+    while done < min(learner.n_estimators, 1.15 * best + patience) and not (done and stop()):
+        step = min(_ROUNDS_AT_A_TIME, learner.n_estimators - done)
+        for run in runs:
+            run.advance(step)
+        done += step
+        curves = [run.losses for run in runs if run.losses]
+        losses = np.sum(curves, axis=0)[1:] if curves else np.zeros(1)
+        # The first round that is all but as good as the best.
+        best = 1 + int(np.argmax(losses <= losses.min() * (1 + 3e-4) + tolerance))
+    candidate.tuned = {"n_estimators": best}
+    finished = zip(candidate.learners.values(), runs, X_vals, strict=True)
+    return np.concatenate([cv.predict(model.finish(run, best), X) for model, run, X in finished])
 
 
-def _plain(menu: Menu, family: str) -> Candidate:
-    if family == "boosting":
-        return menu.boosting("boosting, depth 4", max_depth=4, max_features=0.3, min_samples_leaf=2)
-    if family == "forest":
-        return menu.forest("random forest")
-    if family == "tree":
-        return menu.tree(4, 10)
-    return menu.network(128, 64) if family == "neural" else menu.linear("linear")
+def _tune_penalty(
+    candidate: Candidate, cv: CrossValidator, folds: Iterator[PreparedFold]
+) -> np.ndarray:
+    """Fit each fold's whole regularisation path, and choose one λ for all."""
+    data, rows, paths = cv.data, cv.rows(cv.all_folds), []
+    # Each λ costs logistic regression some passes over the rows, and least squares none.
+    penalties = _PENALTIES[3:-1:2] if data.classes else _PENALTIES
+    penalties = penalties * (1.0 if data.weights is None else data.weights.mean())
+    for fold in folds:
+        total_weight = len(fold.y) if fold.weights is None else fold.weights.sum()
+        paths.append(_path_predictions(fold, penalties, data.n_classes))
+    by_penalty = np.concatenate(paths, axis=1)
+    if candidate.y is None:
+        errors = np.array([cv.error_on(rows, predictions) for predictions in by_penalty])
+    else:  # The metric is not for logarithms.
+        errors = np.average((by_penalty - candidate.y[rows]) ** 2, 1, data.weights_of(rows))
+    # A weak λ lets nearly collinear columns take huge opposite weights, which fail on new rows in
+    # which they differ. So it must win by a clear margin; in a time series, it never wins.
+    weakness = np.clip(np.log10(_WEAK_PENALTY * total_weight / penalties), 0, 1)
+    margin = 1e9 if cv.is_time_series else 0.03
+    best = int(np.argmin(np.nan_to_num(errors * (1 + margin * weakness), nan=np.inf)))
+    penalty = float(f"{penalties[best]:.2g}")
+    candidate.tuned = {"C": float(f"{1 / penalty:.2g}")} if data.classes else {"alpha": penalty}
+    return by_penalty[best]
 
 
-def _opening(menu: Menu, family: str | None) -> Iterator[Candidate]:
-    if family in (None, "boosting"):
-        leaves = 32 if menu.size < _LARGE else 96
-        yield menu.boosting(
-            "boosting, random cuts",
-            splitter="random", max_leaf_nodes=leaves * 3 // 4, min_samples_leaf=3, max_features=0.7,
-        )  # fmt: skip
-        if not (menu.lean and menu.size < _SMALL):
-            yield menu.boosting(
-                f"boosting, {leaves} leaves",
-                max_leaf_nodes=leaves, min_samples_leaf=5, max_features=0.35, l2_regularization=3.0,
-            )  # fmt: skip
-        if menu.size < _LARGE:
-            yield _plain(menu, "boosting")
-        if menu.has_categories:
-            yield menu.boosting(
-                "boosting, native categories",
-                NATIVE, max_leaf_nodes=leaves, min_samples_leaf=20, max_features=0.3,
-            )  # fmt: skip
-    if family in (None, "forest") and not menu.in_blocks:
-        yield menu.forest("random forest")
-    if family == "tree":
-        yield from (menu.tree(depth, leaf) for depth in (2, 3, 6, 9, None) for leaf in (3, 20))
-    if family == "neural":
-        yield from (menu.network(256, 256, 128), menu.network(32))
-
-
-def _follow_ups(
-    menu: Menu, family: str | None, standings: list[tuple[Candidate, float]]
-) -> list[Candidate]:
-    """More of each family that is near enough to the lead to earn a place in a blend."""
-    leaders = {one.family: (one, error) for one, error in reversed(standings)}
-
-    def is_near(name: str, margin: float) -> bool:
-        margin = 0 if menu.lean and margin < 0.3 else margin
-        return name in leaders and leaders[name][1] <= (1 + margin) * standings[0][1]
-
-    found: list[Candidate] = []
-    if "boosting" in leaders:
-        best = leaders["boosting"][0]
-        found += menu.on_log_scale(best)
-        if menu.size < _SMALL and not menu.lean:  # The blend bags the two if that helps.
-            again = clone(best.pipeline).set_params(learn__subsample=0.7)
-            found.append(dataclasses.replace(best, name=f"{best.name}, bagged", pipeline=again))
-    if family == "linear" or (is_near("linear", 0.3) and menu.size < _LARGE):
-        kernel = menu.linear("linear, Gaussian basis", landmarks=250)
-        found += [kernel, *menu.on_log_scale(kernel)]
-    if family == "linear" or (is_near("linear", 0.08) and menu.size < 3 * _LARGE):
-        found += [menu.linear("linear, degree 2", degree=2), menu.linear("linear, hinges", knots=4)]
-    elif not (family or menu.lean or menu.rows.in_time or menu.outputs > 1 or menu.size >= _LARGE):
-        # A product of two columns leaves a line far behind, and trees learn it slowly. In a series,
-        # products also magnify any drift.
-        found.append(menu.linear("linear, degree 2", degree=2))
-    if family == "linear":
-        found += [
-            menu.linear("linear, degree 3", degree=3),
-            *menu.on_log_scale(_plain(menu, family)),
-        ]
-    if family == "forest" or (is_near("forest", 0.1) and menu.size < 4 * _SMALL):
-        found.append(
-            menu.forest("extra trees", splitter="random", bootstrap=False, max_features=0.6)
-        )
-    if family == "forest":
-        leaf = 5 * max(1, round(menu.size / 5000))
-        found.append(menu.forest("random forest, large leaves", min_samples_leaf=leaf))
-    return found
-
-
-def _random_boosting(menu: Menu, random: np.random.Generator, number: str) -> Candidate:
-    menu.seed += 1
-    return menu.boosting(
-        f"boosting {number}",
-        int(random.choice([0, 0, 12, NATIVE])),
-        max_leaf_nodes=int(2 ** random.uniform(2, np.clip(np.log2(menu.size / 100), 4, 8))),
-        min_samples_leaf=int(2 ** random.uniform(0, 6)),
-        max_features=round(random.uniform(0.15, 0.9), 2),
-        subsample=float(random.choice([0.6, 0.8, 1.0])),
-        l2_regularization=float(random.choice([0.1, 1, 3, 10, 30])),
-        splitter=str(random.choice(["best", "random"])),
+def _path_predictions(
+    fold: PreparedFold, penalties: np.ndarray, n_classes: int | None
+) -> np.ndarray:
+    """(penalties, rows) numbers, or (penalties, rows, classes) probabilities."""
+    if not n_classes:
+        coef, intercept = ridge_path(fold.X, fold.y, penalties, sample_weight=fold.weights)
+        return coef @ fold.X_val.T + intercept[:, None]
+    coef, intercept, _ = logistic_path(
+        fold.X,
+        fold.y,
+        penalties,
+        sample_weight=fold.weights,
+        n_classes=n_classes,
+        tol=1e-2,
+        max_iter=50,
     )
-
-
-def _random_forest(menu: Menu, random: np.random.Generator, number: str) -> Candidate:
-    menu.seed += 1
-    return menu.forest(
-        f"forest {number}",
-        min_samples_leaf=int(2 ** random.uniform(0, 4) * max(1, menu.size / 10_000)),
-        max_features=round(random.uniform(0.1, 0.9), 2),
-        splitter=str(random.choice(["best", "random"])),
-    )
-
-
-def _family_taking(menu: Menu, params: dict[str, Any]) -> str:
-    """The first family that has all these parameters; else boosting, to name the one it lacks."""
-    for family in ("boosting", "linear", "forest"):
-        if params.keys() <= _plain(menu, family).pipeline.parameter_paths().keys():
-            return family
-    return "boosting"
-
-
-def _with_settings(candidate: Candidate, params: dict[str, Any]) -> Candidate:
-    """The user's parameters over the estimator's defaults. Rounds or λ are tuned unless given."""
-    pipeline, learner = candidate.pipeline, candidate.pipeline.learner
-    kept = ("n_estimators", "learning_rate", "tol")
-    defaults = type(learner)().get_params()
-    learner.set_params(
-        **{k: defaults[k] for k in pipeline.settings() if k in defaults and k not in kept}
-    )
-    paths = pipeline.parameter_paths()
-    for name, value in params.items():
-        if name not in paths:
-            raise SteepestError(
-                f"--model {candidate.family} has no setting {name!r}. {did_you_mean(name, paths)}"
-            )
-        pipeline.set_params(**{paths[name]: value})
-    is_as_given = bool(params.keys() & {"n_estimators", "learning_rate"})
-    return dataclasses.replace(
-        candidate,
-        name=f"{candidate.family}, as set",
-        tunes=not params.keys() & {"n_estimators", "alpha", "C"},
-        final=dict if is_as_given else candidate.final,
-    )
+    logits = fold.X_val @ coef.transpose(0, 2, 1) + intercept[:, None]
+    if n_classes == 2:
+        logits = np.concatenate([np.zeros_like(logits), logits], axis=2)
+    return special.softmax(logits, axis=2)

@@ -4,42 +4,38 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-import numpy as np
 import polars as pl
 from sklearn.base import clone
 
 from steepest.core.partitions import Partitions, Rows
-from steepest.models.blend import Blend, Member
+from steepest.model_selection.dataset import Dataset
+from steepest.models.blend import Blend, BlendMember
 
-# Given what turns a block into a learner's rows, and their width.
+# From what turns a block into a learner's rows, and the number of their features.
 MakePartitions = Callable[[Callable[[Rows], Rows], int], Partitions]
 
 
-def added_features(model: Blend, frame: pl.DataFrame) -> int:
-    """The most features that a fitted member makes beyond those of the columns."""
+def count_added_features(blend: Blend, frame: pl.DataFrame) -> int:
+    """The most features that a fitted member makes beyond those of its encoder."""
+    pipelines = (member.pipeline for member in blend.members)
     return max(
-        member.pipeline.matrix(frame[:1]).shape[1] - len(member.pipeline.steps[0][1].categorical_)
-        for member in model.members
+        pipeline.preprocess(frame[:1]).shape[1] - len(pipeline.encoder.categorical_)
+        for pipeline in pipelines
     )
 
 
-def refit_in_blocks(recipe: Blend, sample: Rows, partitions: MakePartitions) -> Blend:
+def refit_in_blocks(blend: Blend, sample: Dataset, partitions: MakePartitions) -> Blend:
     """Levels, scales and knots come from the ``sample``; each learner then sees every row."""
     members = []
-    for member in recipe.members:
+    for member in blend.members:
         member = dataclasses.replace(member, pipeline=clone(member.pipeline))
-        width = member.pipeline.prepare(sample.X, _target(member, sample.y)).shape[1]
+        width = member.pipeline.fit_preprocess(sample.X, member.target(sample.y)).shape[1]
         # The learner is fitted apart, lest it travel to the workers with its pipeline.
         learner = clone(member.pipeline.learner)
-        learner.fit(partitions(functools.partial(_encoded, member), width))
-        member.pipeline.steps[-1] = (member.pipeline.steps[-1][0], learner)
+        member.pipeline.learner = learner.fit(partitions(functools.partial(_encode, member), width))
         members.append(member)
-    return dataclasses.replace(recipe, members=members)
+    return dataclasses.replace(blend, members=members)
 
 
-def _target(member: Member, y: np.ndarray) -> np.ndarray:
-    return member.scale.forward(y) if member.scale else y
-
-
-def _encoded(member: Member, rows: Rows) -> Rows:
-    return Rows(member.pipeline.matrix(rows.X), _target(member, rows.y), rows.weights)
+def _encode(member: BlendMember, rows: Rows) -> Rows:
+    return Rows(member.pipeline.preprocess(rows.X), member.target(rows.y), rows.weights)

@@ -1,4 +1,4 @@
-"""Checks on the data. Each gives findings with a stable code, or raises ``Skipped``."""
+"""Checks on the data. Each gives findings with a stable code, or raises ``SkippedError``."""
 
 import contextlib
 from dataclasses import dataclass
@@ -9,27 +9,28 @@ import numpy as np
 from steepest.diagnosis.copies import find_copies
 from steepest.diagnosis.leaks import SIGNS, Suspects, find_suspects
 from steepest.diagnosis.references import References
-from steepest.diagnosis.results import Finding, Skipped
+from steepest.diagnosis.results import Finding
 from steepest.diagnosis.steps import without
-from steepest.diagnosis.trials import Lab, Trial
+from steepest.diagnosis.validator import ScreeningValidator
 from steepest.diagnosis.verdict import score_of
 from steepest.model_selection.bins import Bins
+from steepest.model_selection.trials import SkippedError, Trial
 from steepest.report import count, listed
 
 
 @dataclass
 class Checks:
-    lab: Lab
+    cv: ScreeningValidator
     main: Trial
     references: References
 
     def leaks(self, bins: Bins, rows: np.ndarray) -> list[Finding]:
-        problem = self.lab.problem
-        frame = problem.table()
-        copies = find_copies(frame, problem.y, problem.metric.task)
+        cv = self.cv
+        frame = cv.table()
+        copies = find_copies(frame, cv.data.y, cv.metric.task)
         suspects = Suspects([frame.columns.index(name) for name in copies], "copies")
         places, why, heirs = (
-            suspects if copies else find_suspects(self.lab, self.references, bins, rows)
+            suspects if copies else find_suspects(self.cv, self.references, bins, rows)
         )
         if not places:
             return []
@@ -51,9 +52,9 @@ class Checks:
         return [Finding("target-leak", names, message.replace("  ", " "), evidence | {"sign": why})]
 
     def ids(self) -> list[Finding]:
-        problem = self.lab.problem
-        names = problem.table().columns
-        places = [at for at, name in enumerate(names) if problem.is_id(name)]
+        cv = self.cv
+        names = cv.table().columns
+        places = [at for at, name in enumerate(names) if cv.data.is_id(name)]
         if not places or len(places) == len(names):
             return []
         ids = [names[place] for place in places]
@@ -63,30 +64,30 @@ class Checks:
         return [Finding("id-column", ids, message.strip(), evidence)]
 
     def rare_classes(self) -> list[Finding]:
-        problem = self.lab.problem
-        if problem.classes is None:
+        cv = self.cv
+        if cv.data.classes is None:
             return []
-        sizes = np.bincount(problem.y, minlength=len(problem.classes))
+        sizes = np.bincount(cv.data.y, minlength=len(cv.data.classes))
         rare = np.flatnonzero((sizes < 10) | (sizes <= 0.1 * sizes.mean()))
         if len(rare) in (0, len(sizes)):
             return []
         rare = rare[np.argsort(sizes[rare], kind="stable")]
         named = listed(
-            f"{problem.classes[int(code)]!r} ({count(int(sizes[code]), 'training row')})"
+            f"{cv.data.classes[int(code)]!r} ({count(int(sizes[code]), 'training row')})"
             for code in rare
         )
         subject = f"The class {named} is" if len(rare) == 1 else f"The classes {named} are"
-        rows = self.lab.rows(self.lab.every)
-        actual = problem.y[rows]
-        hits = (problem.metric.labels(self.lab.predictions(self.main, self.lab.every)) == actual)[
-            np.isin(actual, rare)
-        ]
+        rows = self.cv.rows(self.cv.measuring_folds)
+        actual = cv.data.y[rows]
+        hits = (
+            cv.metric.labels(self.cv.predictions(self.main, self.cv.measuring_folds)) == actual
+        )[np.isin(actual, rare)]
         message = (
             f"{subject} rare, so the overall score says little about "
             f"{'it' if len(rare) == 1 else 'them'}."
         )
         evidence: dict[str, Any] = {
-            "rows": {problem.classes[int(code)]: int(sizes[code]) for code in rare}
+            "rows": {cv.data.classes[int(code)]: int(sizes[code]) for code in rare}
         }
         if len(hits):
             message += (
@@ -96,19 +97,19 @@ class Checks:
         return [Finding("rare-class", [], message, evidence)]
 
     def _with_and_without(self, places: list[int]) -> tuple[dict[str, Any], str]:
-        lab, metric = self.lab, self.lab.problem.metric
-        blind = Trial(without(self.main.estimator, places))
+        cv, metric = self.cv, self.cv.metric
+        blind = Trial(estimator=without(self.main.estimator, places))
         try:
             errors = {
-                "with": lab.error(self.main, lab.every),
-                "without": lab.error(blind, lab.every),
+                "with": cv.error(self.main, cv.measuring_folds),
+                "without": cv.error(blind, cv.measuring_folds),
             }
-        except Skipped as why:
+        except SkippedError as why:
             return {"skipped": str(why)}, ""
         # Settings that suit a leak, such as endless boosting, can be absurd without it.
-        with contextlib.suppress(Skipped):
-            if errors["without"] > lab.error(lab.trivial(), lab.every):
-                refitted = lab.error(self.references.without(places), lab.every)
+        with contextlib.suppress(SkippedError):
+            if errors["without"] > cv.error(cv.trivial(), cv.measuring_folds):
+                refitted = cv.error(self.references.without(places), cv.measuring_folds)
                 errors["without"] = min(errors["without"], refitted)
         with_it, without_it = (score_of(metric, error) for error in errors.values())
         it = "it" if len(places) == 1 else "them"

@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from steepest.model_selection.sampling import is_pandas, take_rows
+
 # How each kind of engineered column is written, and computed.
 _FORMULAS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
     "product": ("{} * {}", np.multiply),
@@ -16,16 +18,6 @@ _FORMULAS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
     "root": ("sqrt({})", np.sqrt),
     "log": ("log({})", np.log),
 }
-
-
-def is_pandas(X: Any) -> bool:
-    return hasattr(X, "iloc")
-
-
-def take_rows(X: Any, rows: np.ndarray) -> Any:
-    if isinstance(X, list):
-        return [X[row] for row in rows]
-    return X.iloc[rows] if is_pandas(X) else X[rows]
 
 
 def mix_rows(X: Any, rows: np.ndarray, instead: Mapping[int, np.ndarray]) -> Any:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from steepest.diagnosis.columns import Formula, numbers_in, take_rows
-from steepest.diagnosis.problem import Problem
-from steepest.diagnosis.results import Skipped
+from steepest.diagnosis.columns import Formula, numbers_in
+from steepest.diagnosis.validator import ScreeningValidator
+from steepest.model_selection.sampling import take_rows
+from steepest.model_selection.trials import SkippedError
 
 _MOST_INPUTS = 6
 _MOST_FORMULAS = 4
@@ -17,20 +18,22 @@ _BANDS = 6
 
 
 def choose_formulas(
-    problem: Problem, rows: np.ndarray, predictions: np.ndarray, shares: np.ndarray, for_trees: bool
+    cv: ScreeningValidator,
+    rows: np.ndarray,
+    predictions: np.ndarray,
+    shares: np.ndarray,
+    for_trees: bool,
 ) -> list[Formula]:
     """The formulas of the most useful numeric columns that best predict the residuals."""
-    frame = take_rows(problem.table(), rows)
+    frame = take_rows(cv.table(), rows)
     numeric = (
-        place
-        for place in np.argsort(-shares, kind="stable")
-        if _is_measure(problem, frame, int(place))
+        place for place in np.argsort(-shares, kind="stable") if _is_measure(cv, frame, int(place))
     )
     inputs = sorted(int(place) for place in itertools.islice(numeric, _MOST_INPUTS))
     formulas = list(_formulas(frame, inputs, for_trees))
     if not formulas:
-        raise Skipped("there are too few numeric columns to combine")
-    residuals = problem.residuals(rows, predictions)
+        raise SkippedError("there are too few numeric columns to combine")
+    residuals = cv.data.residuals(rows, predictions)
     residuals = np.clip(residuals, *np.quantile(residuals, [0.005, 0.995], axis=0))
     residuals -= residuals.mean(axis=0)
     chosen: list[Formula] = []
@@ -57,13 +60,13 @@ def choose_formulas(
     return chosen
 
 
-def _is_measure(problem: Problem, frame: pl.DataFrame, place: int) -> bool:
+def _is_measure(cv: ScreeningValidator, frame: pl.DataFrame, place: int) -> bool:
     """A number both to us and in the table that the model is given, which may spell it as text."""
     column = frame.to_series(place)
-    if not column.dtype.is_numeric() or problem.is_label(column.name):
+    if not column.dtype.is_numeric() or cv.is_key(column.name):
         return False
     try:
-        Formula("square", (place,)).values(take_rows(problem.X, np.arange(min(len(column), 100))))
+        Formula("square", (place,)).values(take_rows(cv.data.X, np.arange(min(len(column), 100))))
     except (ValueError, TypeError, pl.exceptions.PolarsError):
         return False
     return column.n_unique() > 2

@@ -5,44 +5,44 @@ from typing import Any
 import numpy as np
 
 from steepest.core.threads import row_blocks
-from steepest.diagnosis.columns import mix_rows, take_rows
-from steepest.diagnosis.trials import Lab, Trial, foreign_code
-from steepest.model_selection.sampling import subsample
+from steepest.diagnosis.columns import mix_rows
+from steepest.diagnosis.validator import ScreeningValidator
+from steepest.model_selection.sampling import subsample, take_rows
+from steepest.model_selection.trials import Trial, skip_on_error
 
 _CELLS_AT_ONCE = 4_000_000
 _SHUFFLED_ROWS = 20_000  # Predicted in all, to measure importance.
 _MOST_COLUMNS = 40
 
 
-def importances(lab: Lab, main: Trial, shares: np.ndarray) -> dict[str, float]:
+def importances(cv: ScreeningValidator, main: Trial, shares: np.ndarray) -> dict[str, float]:
     """How far the validation error rises when each column is shuffled, the most first.
 
     Of a wide table, only the columns with the largest ``shares`` in a reference are tried.
     """
-    problem = lab.problem
-    names = problem.table().columns
+    names = cv.table().columns
     places = np.argsort(-shares, kind="stable")[:_MOST_COLUMNS]
-    each = min(_SHUFFLED_ROWS // len(places), 2000) // len(lab.screening)
+    each = min(_SHUFFLED_ROWS // len(places), 2000) // len(cv.screening_folds)
     scored, predictions = [], []
-    for fold in lab.screening:
-        rows = subsample(lab.folds[fold][1], each)
-        shuffled = np.random.default_rng(lab.seed).permutation(len(rows))
-        model, table = main.fits[fold].model, take_rows(problem.X, rows)
+    for fold in cv.screening_folds:
+        rows = subsample(cv.folds[fold][1], each)
+        shuffled = np.random.default_rng(cv.seed).permutation(len(rows))
+        model, table = main.fits[fold].model, take_rows(cv.data.X, rows)
         changed = np.r_[-1, places]  # The first copy of the rows is left as it is.
         parts = []
         for block in row_blocks(len(changed), max(1, _CELLS_AT_ONCE // (len(rows) * len(names)))):
-            parts.append(_predict_shuffled(lab, model, table, changed[block], shuffled))
+            parts.append(_predict_shuffled(cv, model, table, changed[block], shuffled))
         predicted = np.concatenate(parts)
         predictions.append(predicted.reshape(len(changed), len(rows), *predicted.shape[1:]))
         scored.append(rows)
     rows = np.concatenate(scored)
-    errors = np.array([problem.error(rows, one) for one in np.concatenate(predictions, axis=1)])
+    errors = np.array([cv.error_on(rows, one) for one in np.concatenate(predictions, axis=1)])
     rises = errors[1:] - errors[0]
     return {names[places[at]]: float(rises[at]) for at in np.argsort(-rises, kind="stable")}
 
 
 def _predict_shuffled(
-    lab: Lab, model: Any, table: Any, places: np.ndarray, shuffled: np.ndarray
+    cv: ScreeningValidator, model: Any, table: Any, places: np.ndarray, shuffled: np.ndarray
 ) -> np.ndarray:
     """Predictions for a copy of ``table`` for each of ``places``, with that column shuffled."""
     in_order = np.arange(len(shuffled))
@@ -50,6 +50,6 @@ def _predict_shuffled(
         int(j): np.where(places[:, None] == j, shuffled, in_order).ravel()
         for j in places[places >= 0]
     }
-    with foreign_code():
+    with skip_on_error():
         copies = mix_rows(table, np.tile(in_order, len(places)), instead)
-        return lab.problem.predict(model, copies)
+        return cv.predict(model, copies)

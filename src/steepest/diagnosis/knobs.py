@@ -9,6 +9,8 @@ from typing import Any
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 
+from steepest.models.pipeline import TablePipeline
+
 _DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _LEAVES = (2, 4, 8, 16, 32, 64, 128, 256, 512)
 _LEAF_ROWS = (1, 3, 10, 30, 100, 300, 1000)
@@ -47,6 +49,8 @@ def learner_of(estimator: Any) -> Any:
     """The step that learns, inside any pipelines and target transforms."""
     if isinstance(estimator, Pipeline):
         return learner_of(estimator[-1])
+    if isinstance(estimator, TablePipeline):
+        return estimator.learner
     if isinstance(estimator, TransformedTargetRegressor) and estimator.regressor is not None:
         return learner_of(estimator.regressor)
     return estimator
@@ -86,7 +90,7 @@ def find_knobs(estimator: Any, rows: int, width: int) -> list[Knob]:
     knobs: list[Knob] = []
     for prefix, part in parts.items():
         # A search sets the parameters of its model itself.
-        if not prefix.startswith(searches) and not isinstance(part, Pipeline):
+        if not prefix.startswith(searches) and not isinstance(part, Pipeline | TablePipeline):
             for knob in _knobs_of(part, rows, width):
                 knob.path = prefix + knob.path
                 knobs.append(knob)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.diagnosis.references import References
-from steepest.diagnosis.trials import Lab, Trial
+from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.bins import Bins
 from steepest.model_selection.dependence.labels import signal_of
+from steepest.model_selection.trials import Trial
 
 SIGNS = {
     "copies": "The target is repeated there.",
@@ -32,16 +33,18 @@ class Suspects(NamedTuple):
     heirs: Sequence[int] = ()  # Columns that take their part when they are left out.
 
 
-def find_suspects(lab: Lab, references: References, bins: Bins, rows: np.ndarray) -> Suspects:
+def find_suspects(
+    cv: ScreeningValidator, references: References, bins: Bins, rows: np.ndarray
+) -> Suspects:
     """The columns to ask the user about, if any. ``bins`` is of ``rows``."""
     if len(bins.names) < 2 or len(rows) < _FEWEST_ROWS:
         return Suspects([], "")
-    outcomes = lab.problem.outcomes(rows)
+    outcomes = cv.data.outcomes(rows)
     alone = bins.explained(outcomes)
-    if lab.problem.classes is None:  # The tail of a skewed target would hide a grade made from it.
+    if cv.data.classes is None:  # The tail of a skewed target would hide a grade made from it.
         alone = np.maximum(alone, bins.explained(signal_of(outcomes[:, 0], "regression")[:, None]))
     is_flag = np.count_nonzero(bins.totals(np.arange(len(rows))), axis=1) <= 4
-    inquiry = _Inquiry(lab, references, alone, is_flag)
+    inquiry = _Inquiry(cv, references, alone, is_flag)
     return inquiry.single() or inquiry.stand_ins() or Suspects([], "")
 
 
@@ -49,14 +52,14 @@ def find_suspects(lab: Lab, references: References, bins: Bins, rows: np.ndarray
 class _Inquiry:
     """All figures are shares of the target's variance."""
 
-    lab: Lab
+    cv: ScreeningValidator
     references: References
     alone: np.ndarray  # What each column explains by itself.
     is_flag: np.ndarray  # Whether it has as few values as a yes or no target, or nearly.
 
     def unexplained(self, hidden: Collection[int] = ()) -> float:
-        trivial = _squared_error(self.lab, self.lab.trivial())
-        error = _squared_error(self.lab, self.references.without(hidden))
+        trivial = _squared_error(self.cv, self.cv.trivial())
+        error = _squared_error(self.cv, self.references.without(hidden))
         return min(error / trivial, 1.0) if trivial else 1.0
 
     def unexplained_by(self, places: Collection[int]) -> float:
@@ -66,11 +69,11 @@ class _Inquiry:
         alone, width, shares = self.alone, len(self.alone), self.references.shares()
         # Near copies hide each other, so they are tried together.
         near_copies = np.flatnonzero(alone > 0.95).tolist()
-        candidates = [near_copies] if 1 < len(near_copies) <= width / 3 else []
+        proposals = [near_copies] if 1 < len(near_copies) <= width / 3 else []
         for place in dict.fromkeys([int(shares.argmax()), int(alone.argmax())]):
             if shares[place] > 0.2 or alone[place] > 0.9:
-                candidates.append([place])
-        for places in candidates:
+                proposals.append([place])
+        for places in proposals:
             if self._replaces(places):
                 return Suspects(places, "replaces", self._heirs(places))
             if len(places) == 1 and width >= _MANY_COLUMNS and self._dominates(places[0]):
@@ -94,7 +97,7 @@ class _Inquiry:
         # Where the others have nothing to lose, only a nearly perfect column is in doubt. One true
         # cause may well settle a number, but seldom a yes or no.
         nearly = 0.12 if width > 5 else 0.02
-        if self.lab.problem.n_classes == 2:
+        if self.cv.data.n_classes == 2:
             nearly = 0.4 if self.is_flag[places].all() and width > 5 else 0.2
         return min(by_itself, 1 - own) < nearly and width > 2
 
@@ -131,7 +134,7 @@ class _Inquiry:
         return None
 
 
-def _squared_error(lab: Lab, trial: Trial) -> float:
-    rows = lab.rows(lab.every)
-    residuals = lab.problem.residuals(rows, lab.predictions(trial, lab.every))
-    return float(np.average((residuals**2).sum(axis=1), weights=lab.problem.weights_of(rows)))
+def _squared_error(cv: ScreeningValidator, trial: Trial) -> float:
+    rows = cv.rows(cv.measuring_folds)
+    residuals = cv.data.residuals(rows, cv.predictions(trial, cv.measuring_folds))
+    return float(np.average((residuals**2).sum(axis=1), weights=cv.data.weights_of(rows)))

@@ -3,28 +3,31 @@
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from steepest.diagnosis.knobs import parts_of
-from steepest.diagnosis.results import Curve, Forecast, Skipped
-from steepest.diagnosis.trials import Lab, Trial, has_head
+from steepest.diagnosis.results import Curve, Forecast
+from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.metrics import Estimate
+from steepest.model_selection.trials import SkippedError, Trial
 
 TIMES = (2, 4, 10)
 _FEWEST_ROWS = 15
 _EIGHTY_PERCENT = 1.2816  # Standard deviations.
 
 
-def smaller_trials(lab: Lab, main: Trial) -> list[Trial]:
+def smaller_trials(cv: ScreeningValidator, main: Trial) -> list[Trial]:
     """The model on ever smaller shares of the training rows, the largest first."""
-    rows = min(len(lab.folds[fold][0]) for fold in lab.drawing)
+    rows = min(len(cv.folds[fold][0]) for fold in cv.curve_folds)
     shares: tuple[float, ...] = (1 / 2, 1 / 4, 1 / 8) if rows >= 240 else (0.7, 0.5, 0.35, 0.25)
     # Preprocessing is shared with the full fit, unless it would pass on the other rows' targets.
-    parts = parts_of(main.estimator[:-1]) if has_head(main.estimator) else {}
-    same_head = all(_ignores_target(part) for part in parts.values())
+    is_pipeline = type(main.estimator) is Pipeline and len(main.estimator) > 1
+    may_share = is_pipeline and all(map(_ignores_target, parts_of(main.estimator[:-1]).values()))
+    key = main.cache_key if may_share else None
     shares = tuple(share for share in shares if share * rows >= _FEWEST_ROWS)
     return [
-        Trial(main.estimator, share=share, same_head=same_head, for_a_curve=True)
+        Trial(estimator=main.estimator, share=share, cache_key=key, score_training=True)
         for share in shares
     ]
 
@@ -37,7 +40,7 @@ def _ignores_target(part: Any) -> bool:
 
 
 def learning_curve(
-    lab: Lab, main: Trial, smaller: list[Trial], now: float
+    cv: ScreeningValidator, main: Trial, smaller: list[Trial], now: float
 ) -> tuple[Curve, np.ndarray]:
     """Both errors against the rows, and each point's standard error as a share of its value.
 
@@ -46,16 +49,16 @@ def learning_curve(
     usable = [trial for trial in smaller if not trial.failures]
     if len(usable) < 2:
         failed = [why for trial in smaller for why in trial.failures.values()]
-        raise Skipped(f"on fewer rows, {failed[0]}" if failed else "there are too few rows")
-    trials, folds = [*reversed(usable), main], lab.drawing
-    errors = np.array([lab.error(trial, folds) for trial in trials])
-    gains = np.array([lab.gain(trial, main, folds) for trial in trials])
+        raise SkippedError(f"on fewer rows, {failed[0]}" if failed else "there are too few rows")
+    trials, folds = [*reversed(usable), main], cv.curve_folds
+    errors = np.array([cv.error(trial, folds) for trial in trials])
+    gains = np.array([cv.gain(trial, main, folds) for trial in trials])
     level = now / errors[-1] if errors[-1] > 0 else 1.0
     curve = Curve(
         "rows",
         "rows",
-        [round(np.mean([trial.fits[fold].training_rows for fold in folds])) for trial in trials],
-        [lab.training_error(trial, folds) for trial in trials],
+        [round(np.mean([trial.fits[fold].n_training_rows for fold in folds])) for trial in trials],
+        [cv.training_error(trial, folds) for trial in trials],
         (level * errors).tolist(),
     )
     return curve, np.nan_to_num((gains[:, 2] - gains[:, 1]) / (4 * errors))

@@ -1,5 +1,6 @@
 """Checks on rows that depend on each other, each with the score that another split would give."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,13 +8,14 @@ import numpy as np
 import polars as pl
 
 from steepest.diagnosis.references import References
-from steepest.diagnosis.results import Finding, Skipped
-from steepest.diagnosis.trials import Lab, Trial
+from steepest.diagnosis.results import Finding
+from steepest.diagnosis.validator import ScreeningValidator
 from steepest.diagnosis.verdict import score_of
 from steepest.model_selection.bins import bin_table
 from steepest.model_selection.dependence import find_twins, is_calendar
 from steepest.model_selection.sampling import subsample
 from steepest.model_selection.splits import SplitPlan
+from steepest.model_selection.trials import SkippedError, Trial
 from steepest.report import count, listed, percent
 
 _FLATTERS = 1.1  # A split that gives this many times the error is worth asking about.
@@ -22,16 +24,17 @@ _STRETCHES = 10
 
 @dataclass
 class LikenessChecks:
-    lab: Lab
+    cv: ScreeningValidator
     main: Trial
     references: References
+    X_with_source: Any = None
 
     def repeats(self) -> list[Finding]:
-        problem = self.lab.problem
-        plan, rows = problem.plan, len(problem.y)
+        cv = self.cv
+        plan, rows = cv.plan, len(cv.data.y)
         twins = plan.unit if plan.kind == "twins" else None
         if plan.kind not in ("twins", "strata", "random"):
-            twins = find_twins(problem.table(), problem.y)
+            twins = find_twins(cv.table(), cv.data.y)
         repeats = 0 if twins is None else rows - len(np.unique(twins))
         if repeats < max(5, 0.01 * rows):
             return []
@@ -45,7 +48,7 @@ class LikenessChecks:
         return [Finding("duplicate-rows", [], message, evidence)]
 
     def sources(self) -> list[Finding]:
-        plan = self.lab.problem.plan
+        plan = self.cv.plan
         if (source := plan.source) is None or (plan.kind == "time" and not source.is_new):
             return []
         names, sources = list(source.columns), len(np.unique(source.unit))
@@ -67,7 +70,7 @@ class LikenessChecks:
         )
 
     def time_order(self) -> list[Finding]:
-        plan = self.lab.problem.plan
+        plan = self.cv.plan
         if plan.kind != "time":
             return self._file_order()
         evidence, words = self._at_random("forward in time")
@@ -75,19 +78,19 @@ class LikenessChecks:
         return [Finding("time-order", list(plan.columns), message, evidence), *self._drift()]
 
     def _error_under(self, plan: SplitPlan, X: Any = None) -> float:
-        lab = self.lab
-        other = Lab(lab.problem, plan.folds(max(len(lab.folds), 3), lab.seed), lab.seed, lab.n_jobs)
-        return other.error(Trial(self.main.estimator, X), other.drawing)
+        cv = self.cv
+        other = dataclasses.replace(cv, folds=plan.folds(max(len(cv.folds), 3), cv.seed), cache={})
+        return other.error(Trial(estimator=self.main.estimator, X=X), other.curve_folds)
 
     def _at_random(self, honestly: str) -> tuple[dict[str, Any], str]:
         """The error that a careless split would have reported."""
-        lab, problem = self.lab, self.lab.problem
+        cv = self.cv
         try:
-            careless = problem.plan.by("random", np.arange(len(problem.y)), "")
-            flattering = self._error_under(careless, problem.with_source)
-        except Skipped as why:
+            careless = cv.plan.by("random", np.arange(len(cv.data.y)), "")
+            flattering = self._error_under(careless, self.X_with_source)
+        except SkippedError as why:
             return {"skipped": str(why)}, ""
-        honest, metric = lab.error(self.main, lab.every), problem.metric
+        honest, metric = cv.error(self.main, cv.measuring_folds), cv.metric
         words = (
             f"The {metric.label} is {score_of(metric, honest)} {honestly}; "
             f"a random split would have said {score_of(metric, flattering)}."
@@ -95,35 +98,37 @@ class LikenessChecks:
         return {"honest": honest, "at_random": flattering}, words
 
     def _more_strictly(self, plan: SplitPlan, case: str) -> tuple[dict[str, Any], str]:
-        lab, metric = self.lab, self.lab.problem.metric
-        now, strict = lab.error(self.main, lab.every), self._error_under(plan)
+        cv, metric = self.cv, self.cv.metric
+        now, strict = cv.error(self.main, cv.measuring_folds), self._error_under(plan)
         scores = score_of(metric, now), score_of(metric, strict)
         words = f"The {metric.label} is {scores[0]} as validated, and {scores[1]} {case}."
         return {"validated": now, "strict": strict, "flatters": strict > _FLATTERS * now}, words
 
     def _file_order(self) -> list[Finding]:
         """With no time column, errors that run in streaks show that the rows' order matters."""
-        lab, problem = self.lab, self.lab.problem
-        if problem.plan.kind == "groups" or problem.plan.source or self._is_merely_sorted():
+        cv = self.cv
+        if cv.plan.kind == "groups" or cv.plan.source or self._is_merely_sorted():
             return []
         # The best model's errors, since a poor one's follow any column that the file is sorted by.
         working = [
             trial for trial in (self.main, *self.references.trials.values()) if not trial.failures
         ]
-        best = min(working, key=lambda trial: lab.error(trial, lab.every))
-        rows = lab.rows(lab.every)
-        residuals = problem.residuals(rows, lab.predictions(best, lab.every))[np.argsort(rows)]
+        best = min(working, key=lambda trial: cv.error(trial, cv.measuring_folds))
+        rows = cv.rows(cv.measuring_folds)
+        residuals = cv.data.residuals(rows, cv.predictions(best, cv.measuring_folds))[
+            np.argsort(rows)
+        ]
         ranks = pl.Series(residuals[:, residuals.std(axis=0).argmax()]).rank().to_numpy()
         rows = np.sort(rows)
-        pairs = np.flatnonzero((np.diff(rows) == 1) & (np.diff(problem.plan.unit[rows]) != 0))
+        pairs = np.flatnonzero((np.diff(rows) == 1) & (np.diff(cv.plan.unit[rows]) != 0))
         if len(pairs) < 100:
             return []
         alike = float(np.corrcoef(ranks[pairs], ranks[pairs + 1])[0, 1])
         if not alike > max(0.25, 5 / len(pairs) ** 0.5):
             return []
-        stretch = np.arange(len(problem.y)) * _STRETCHES // len(problem.y)
+        stretch = np.arange(len(cv.data.y)) * _STRETCHES // len(cv.data.y)
         scores, words = self._more_strictly(
-            problem.plan.by("groups", stretch, ""), "with whole stretches of rows held out"
+            cv.plan.by("groups", stretch, ""), "with whole stretches of rows held out"
         )
         message = (
             f"Neighbouring rows have similar errors (correlation {alike:.2f}), so they seem to be "
@@ -134,27 +139,25 @@ class LikenessChecks:
 
     def _is_merely_sorted(self) -> bool:
         """By the target, by whether it has its commonest value, or by one of very few columns."""
-        problem = self.lab.problem
-        y, frame = problem.y, problem.frame
+        cv = self.cv
+        y, frame = cv.data.y, cv.data.frame
         changes, (values, counts) = np.sign(np.diff(y)), np.unique(y, return_counts=True)
         is_commonest = y == values[counts.argmax()]
         return bool(
             abs(changes.sum()) == np.abs(changes).sum()
-            or np.count_nonzero(changes) < 4 * (problem.n_classes or 0)
+            or np.count_nonzero(changes) < 4 * (cv.data.n_classes or 0)
             or (is_commonest.mean() > 0.2 and np.count_nonzero(np.diff(is_commonest)) <= 2)
-            or (frame is not None and frame.width <= 2 and any(one.is_sorted() for one in frame))
+            or (frame.width <= 2 and any(one.is_sorted() for one in frame))
         )
 
     def _drift(self) -> list[Finding]:
         """Columns whose values in the last quarter of the time differ from those before."""
-        problem = self.lab.problem
-        rows = subsample(np.arange(len(problem.y)), 20_000)
-        frame, when = problem.table()[rows], problem.plan.unit[rows]
+        cv = self.cv
+        rows = subsample(np.arange(len(cv.data.y)), 20_000)
+        frame, when = cv.table()[rows], cv.plan.unit[rows]
         late = when > np.quantile(when, 0.75)
         names = [
-            column.name
-            for column in frame
-            if not (is_calendar(column) or problem.is_label(column.name))
+            column.name for column in frame if not (is_calendar(column) or cv.is_key(column.name))
         ]
         if late.sum() < 30 or not names:
             return []

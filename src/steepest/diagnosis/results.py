@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 _NOT_DATA = {"hidden": True}
 
 
-class Skipped(Exception):
-    """A part of the diagnosis cannot be done. The message says why."""
-
-
 @dataclass
 class Errors:
     """The figures that the verdict rests on. ``low`` and ``high`` bound ``validation`` (95%)."""

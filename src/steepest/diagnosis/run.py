@@ -1,4 +1,4 @@
-"""``diagnose``: check the request, then hand the problem to an examination."""
+"""``diagnose``: check the request, then examine the model."""
 
 import dataclasses
 from collections.abc import Collection
@@ -12,11 +12,14 @@ from sklearn.utils import get_tags
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.diagnosis.examination import PARTS, Examination
+from steepest.diagnosis.inputs import check_inputs
 from steepest.diagnosis.knobs import parts_of
-from steepest.diagnosis.problem import Problem, prepare
 from steepest.diagnosis.results import Diagnosis
+from steepest.diagnosis.validator import ScreeningValidator
 from steepest.diagnosis.verdict import check_baseline
-from steepest.model_selection.splits import Fold
+from steepest.model_selection.dataset import Dataset
+from steepest.model_selection.splits import Fold, SplitPlan
+from steepest.model_selection.trials import Trial
 from steepest.tables.forks import needs_engine
 
 
@@ -65,48 +68,55 @@ def diagnose(
     for part in parts:
         check_choice("parts", part, PARTS)
     check_number("random_state", random_state, 0, whole=True)
-    problem = prepare(estimator, X, y, metric, sample_weight, groups, time)
-    check_baseline(baseline, problem.metric)
+    data, chosen_metric, plan, notes = check_inputs(
+        estimator, X, y, metric, sample_weight, groups, time
+    )
+    check_baseline(baseline, chosen_metric)
     if hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise:
         raise SteepestError("diagnose needs rows of features, not a precomputed kernel.")
     estimator = _seeded(estimator, random_state)
-    return Examination(
-        estimator,
-        problem,
-        _folds(problem, cv, random_state),
-        baseline=baseline,
-        may_change_metric=metric is None,
-        parts=parts,
+    if cv is None or isinstance(cv, Integral):
+        check_number("cv", cv, 2, whole=True, optional=True)
+        can_split = len(np.unique(plan.unit)) > 1
+        folds = plan.folds(None if cv is None else int(cv), random_state) if can_split else []
+    else:
+        plan, folds = _given_folds(data, plan, cv)
+    validator = ScreeningValidator(
+        data=data,
+        plan=plan,
+        folds=folds,
+        metric=chosen_metric,
         seed=random_state,
         n_jobs=1 if _shares_its_generator(estimator) else n_jobs,
+    )
+    return Examination(
+        cv=validator,
+        main=Trial(estimator=estimator, cache_key="main"),
+        baseline=baseline,
+        notes=notes,
+        may_change_metric=metric is None,
+        parts=parts,
     ).run()
 
 
-def _folds(problem: Problem, cv: Any, seed: int) -> list[Fold]:
-    if cv is None or isinstance(cv, Integral):
-        check_number("cv", cv, 2, whole=True, optional=True)
-        if len(np.unique(problem.plan.unit)) < 2:
-            return []
-        return problem.plan.folds(None if cv is None else int(cv), seed)
-    were_given = problem.plan.kind == "groups" and problem.plan.source is None
-    groups = problem.plan.unit if were_given else None
-    pairs = cv.split(problem.X, problem.labels, groups) if hasattr(cv, "split") else cv
-    positions = np.arange(len(problem.y))
+def _given_folds(data: Dataset, plan: SplitPlan, cv: Any) -> tuple[SplitPlan, list[Fold]]:
+    """The folds of a scikit-learn splitter or a list of pairs, and the plan that says so."""
+    groups = plan.unit if plan.kind == "groups" and plan.source is None else None
+    pairs = cv.split(data.X, data.labels, groups) if hasattr(cv, "split") else cv
     folds = [
-        (np.unique(positions[training]), np.unique(positions[validation]))
+        (np.unique(data.positions[training]), np.unique(data.positions[validation]))
         for training, validation in pairs
     ]
     if any(np.intersect1d(*fold).size for fold in folds):
         raise SteepestError("cv puts a row on both sides of a split, so no score would be honest.")
     # The rows of overlapping validation sets would be counted as fresh evidence each time.
-    seen, kept = np.zeros(len(positions), bool), []
+    seen, kept = np.zeros(len(data), bool), []
     for training, validation in folds:
         if len(fresh := validation[~seen[validation]]):
             kept.append((training, fresh))
             seen[fresh] = True
     kind = "groups" if groups is not None else "given"
-    problem.plan = dataclasses.replace(problem.plan, kind=kind, reason="on the folds given")
-    return kept
+    return dataclasses.replace(plan, kind=kind, reason="on the folds given"), kept
 
 
 def _seeded(estimator: Any, seed: int) -> Any:

@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from steepest.diagnosis.problem import Problem
-from steepest.diagnosis.results import Finding, Segment, Skipped
+from steepest.diagnosis.results import Finding, Segment
 from steepest.diagnosis.rules import LARGEST_SHARE, Rule, best_rule
+from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.bins import Bins
+from steepest.model_selection.trials import SkippedError
 from steepest.report import number, percent
 
 _FEWEST_ROWS = 100
@@ -24,31 +25,33 @@ _SMALLEST_LIFT = 1.3
 Blinded = Callable[[list[int], int], np.ndarray]
 
 
-def row_losses(problem: Problem, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+def row_losses(cv: ScreeningValidator, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     """Each row's part in the error. For metrics that have none: mistakes, or squared error."""
-    metric, y = problem.metric, problem.y[rows]
+    metric, y = cv.metric, cv.data.y[rows]
     losses = metric.row_losses(y, predictions)
     if losses is None and metric.kind == "labels":
         losses = (metric.labels(predictions) != y).astype(np.float64)
     elif losses is None:
-        losses = (problem.residuals(rows, predictions) ** 2).sum(axis=1)
+        losses = (cv.data.residuals(rows, predictions) ** 2).sum(axis=1)
     return np.nan_to_num(losses)
 
 
 def find_segments(
-    problem: Problem, bins: Bins, rows: np.ndarray, predictions: np.ndarray, blinded: Blinded
+    cv: ScreeningValidator, bins: Bins, rows: np.ndarray, predictions: np.ndarray, blinded: Blinded
 ) -> list[Segment]:
     """Confirmed segments, by share of the error. ``bins`` and ``predictions`` are of ``rows``."""
     if len(rows) < _FEWEST_ROWS:
-        raise Skipped(f"it takes {_FEWEST_ROWS} rows to find a segment and confirm it on others")
-    weights = np.ones(len(rows)) if problem.weights is None else problem.weights[rows]
-    losses = row_losses(problem, rows, predictions) * weights / weights.mean()
-    squares = (problem.residuals(rows, predictions) ** 2).sum(axis=1)
-    if squares.mean() <= 1e-12 * problem.outcomes(rows).var() or not losses.any():
+        raise SkippedError(
+            f"it takes {_FEWEST_ROWS} rows to find a segment and confirm it on others"
+        )
+    weights = np.ones(len(rows)) if cv.data.weights is None else cv.data.weights[rows]
+    losses = row_losses(cv, rows, predictions) * weights / weights.mean()
+    squares = (cv.data.residuals(rows, predictions) ** 2).sum(axis=1)
+    if squares.mean() <= 1e-12 * cv.data.outcomes(rows).var() or not losses.any():
         return []
-    badness = squares if problem.classes is not None else _tamed(losses)
-    judge = _Judge(problem, bins, rows, predictions, weights, losses, squares, badness, blinded)
-    first_half, found = _halves(problem, rows), []
+    badness = squares if cv.data.classes is not None else _tamed(losses)
+    judge = _Judge(cv, bins, rows, predictions, weights, losses, squares, badness, blinded)
+    first_half, found = _halves(cv, rows), []
     for searched in (first_half, ~first_half):
         left = searched.copy()
         for _ in range(_RULES_FROM_A_HALF):
@@ -68,7 +71,7 @@ def _tamed(losses: np.ndarray) -> np.ndarray:
 
 @dataclass
 class _Judge:
-    problem: Problem
+    cv: ScreeningValidator
     bins: Bins
     rows: np.ndarray
     predictions: np.ndarray
@@ -80,7 +83,7 @@ class _Judge:
 
     def confirm(self, rule: Rule, inside: np.ndarray, unseen: np.ndarray) -> Segment | None:
         """The rule's segment, if its ``unseen`` rows do worse than chance and by enough."""
-        problem, losses = self.problem, self.losses
+        cv, losses = self.cv, self.losses
         tested, others = inside & unseen, ~inside & unseen
         if (
             tested.sum() < 2
@@ -106,24 +109,22 @@ class _Judge:
             float(lift),
             weak=False,
         )
-        if problem.classes is None:
-            segment.bias = float(np.mean((self.predictions - problem.y[self.rows])[inside]))
+        if cv.data.classes is None:
+            segment.bias = float(np.mean((self.predictions - cv.data.y[self.rows])[inside]))
             # Every model is a little worse in the far corners of its data.
             matters = segment.error_share - segment.row_share > 0.1
-            segment.weak = matters and _is_weak_for_numbers(
-                losses, problem.metric.name, tested, others
-            )
+            segment.weak = matters and _is_weak_for_numbers(losses, cv.metric.name, tested, others)
         elif _is_overconfident(self.predictions, self.squares, inside):
             segment.weak = True
         else:
             blind = self.blinded(places, int(others.argmax()))
-            segment.weak = _loses_signal(problem.outcomes(self.rows), blind, inside)
+            segment.weak = _loses_signal(cv.data.outcomes(self.rows), blind, inside)
         return segment
 
 
-def _halves(problem: Problem, rows: np.ndarray) -> np.ndarray:
+def _halves(cv: ScreeningValidator, rows: np.ndarray) -> np.ndarray:
     """Twins and groups stay in one half, or one of them would confirm the other."""
-    unit = np.unique(problem.plan.unit[rows], return_inverse=True)[1]
+    unit = np.unique(cv.plan.unit[rows], return_inverse=True)[1]
     return np.random.default_rng(0).permutation(unit.max() + 1)[unit] % 2 == 0
 
 

@@ -1,7 +1,7 @@
 """Next steps: each is a changed model, screened on a few folds and, if promising, run on all."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,15 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from steepest.diagnosis.columns import AddColumns, Formula, WithoutColumns
 from steepest.diagnosis.engineering import choose_formulas
-from steepest.diagnosis.gains import SMALLEST_GAIN, Candidate
+from steepest.diagnosis.gains import SMALLEST_GAIN, Proposal
 from steepest.diagnosis.knobs import Knob, family_of, find_knobs, learner_of, parts_of
 from steepest.diagnosis.references import NAMES, References
-from steepest.diagnosis.results import Curve, Skipped, Step
-from steepest.diagnosis.trials import Lab, Trial
+from steepest.diagnosis.results import Curve, Step
+from steepest.diagnosis.validator import ScreeningValidator
+from steepest.model_selection.dataset import is_right_skewed
 from steepest.model_selection.sampling import subsample
+from steepest.model_selection.trials import SkippedError, Trial
+from steepest.models.pipeline import TablePipeline
 from steepest.report import count, listed
 
 _GAIN_TO_GO_ON = 0.02  # Of the error, in a direction that the errors do not call for.
@@ -31,7 +34,7 @@ _ROWS_TO_DROWN_LUCK = 2000
 def without(estimator: Any, places: Iterable[int]) -> Any:
     """``estimator`` behind a step that hides the columns at ``places`` from it."""
     settings = estimator.get_params()
-    if isinstance(estimator, Pipeline) and hasattr(estimator, "prepare"):  # As train makes them.
+    if isinstance(estimator, TablePipeline):  # It matches columns by name.
         return make_pipeline(WithoutColumns(sorted(map(int, places))), clone(estimator))
     counts_on_places = len(parts_of(estimator)) > 1 or any(
         np.ndim(settings.get(name)) or isinstance(settings.get(name), dict)
@@ -47,22 +50,24 @@ class Search:
     for ("restrain", "free"); in those directions a flat stretch does not end a walk.
     """
 
-    def __init__(self, lab: Lab, main: Trial, references: References, suspected: set[str]) -> None:
-        self.lab, self.main, self.references, self.suspected = lab, main, references, suspected
+    def __init__(
+        self, cv: ScreeningValidator, main: Trial, references: References, suspected: set[str]
+    ) -> None:
+        self.cv, self.main, self.references, self.suspected = cv, main, references, suspected
         self.estimator, self.family = main.estimator, family_of(main.estimator)
         self._walked: dict[tuple[str, str], list[tuple[Any, Trial]]] = {}
         self._knobs: list[Knob] = []
 
     def jobs(
         self, most_knobs: int, rebuild: bool
-    ) -> list[tuple[str, Callable[[], Candidate | None]]]:
+    ) -> list[tuple[str, Callable[[], Proposal | None]]]:
         """Named searches that can run side by side. ``rebuild`` allows new pipeline steps."""
-        shape: tuple[int, ...] = getattr(self.lab.problem.X, "shape", ())
-        rows = self.main.fits[self.lab.screening[0]].training_rows
+        shape: tuple[int, ...] = getattr(self.cv.data.X, "shape", ())
+        rows = self.main.fits[self.cv.screening_folds[0]].n_training_rows
         self._knobs = find_knobs(self.estimator, rows, shape[1] if len(shape) == 2 else 1000)[
             :most_knobs
         ]
-        jobs: list[tuple[str, Callable[[], Candidate | None]]] = [
+        jobs: list[tuple[str, Callable[[], Proposal | None]]] = [
             (words, functools.partial(self._turn, knob, kind, words))
             for knob in self._knobs
             for kind, words in zip(("restrain", "free"), knob.words, strict=True)
@@ -83,15 +88,15 @@ class Search:
 
     def curves(self) -> list[Curve]:
         """Both errors against each knob, from the walks."""
-        lab, curves = self.lab, []
+        cv, curves = self.cv, []
         for knob in self._knobs:
             restrained, freed = (
                 self._walked.get((knob.path, kind), []) for kind in ("restrain", "free")
             )
             points = [*reversed(restrained), (knob.current, self.main), *freed]
             if len(points) > 1:
-                training = [lab.training_error(trial, lab.screening) for _, trial in points]
-                validation = [lab.error(trial, lab.screening) for _, trial in points]
+                training = [cv.training_error(trial, cv.screening_folds) for _, trial in points]
+                validation = [cv.error(trial, cv.screening_folds) for _, trial in points]
                 values = [value for value, _ in points]
                 curves.append(
                     Curve(knob.against, knob.name, values, training, validation, knob.current)
@@ -99,21 +104,21 @@ class Search:
         return curves
 
     def _walk(
-        self, candidates: Iterable[Candidate], persistent: bool
-    ) -> tuple[Candidate, list[Trial]]:
+        self, proposals: Iterable[Proposal], persistent: bool
+    ) -> tuple[Proposal, list[Trial]]:
         """Try ever larger changes while they help. Gives the best, and all that were tried."""
-        lab = self.lab
-        start = lowest = lab.error(self.main, lab.screening)
-        tried: list[tuple[float, Candidate]] = []
+        cv = self.cv
+        start = lowest = cv.error(self.main, cv.screening_folds)
+        tried: list[tuple[float, Proposal]] = []
         setbacks = 0
-        for candidate in candidates:
+        for proposal in proposals:
             try:
-                error = lab.error(candidate.trial, lab.screening)
-            except Skipped:
+                error = cv.error(proposal.trial, cv.screening_folds)
+            except SkippedError:
                 if not tried:
                     raise
                 break
-            tried.append((error, candidate))
+            tried.append((error, proposal))
             is_flat = lowest > start * 0.95 and error < start * 1.02
             enough = SMALLEST_GAIN if persistent else _GAIN_TO_GO_ON
             if error > lowest * (1 - enough) and not (persistent and is_flat):
@@ -124,17 +129,17 @@ class Search:
         # Of changes that do about as well, the smallest is the safest.
         lowest = min(error for error, _ in tried)
         enough = lowest + np.clip(0.05 * (start - lowest), 0, 0.02 * lowest)
-        best = next(candidate for error, candidate in tried if not error > enough)
-        return best, [candidate.trial for _, candidate in tried]
+        best = next(proposal for error, proposal in tried if not error > enough)
+        return best, [proposal.trial for _, proposal in tried]
 
-    def _turn(self, knob: Knob, kind: str, words: str) -> Candidate:
+    def _turn(self, knob: Knob, kind: str, words: str) -> Proposal:
         values = getattr(knob, kind)
-        candidates = (self._set(words, kind, knob.path, value) for value in values)
-        best, trials = self._walk(candidates, kind in self.suspected)
+        proposals = (self._set(words, kind, knob.path, value) for value in values)
+        best, trials = self._walk(proposals, kind in self.suspected)
         self._walked[knob.path, kind] = list(zip(values, trials, strict=False))
         return best
 
-    def _set(self, words: str, kind: str, path: str, value: Any) -> Candidate:
+    def _set(self, words: str, kind: str, path: str, value: Any) -> Proposal:
         changed = clone(self.estimator).set_params(**{path: value})
         step = Step(
             f"{words}: {path.rpartition('__')[2]} = {value:g}"
@@ -145,21 +150,22 @@ class Search:
             how=f"model.set_params({path}={value!r})",
             estimator=changed,
         )
-        in_last_step = isinstance(changed, Pipeline) and path.startswith(
-            f"{changed.steps[-1][0]}__"
+        keeps_first_stage = isinstance(changed, TablePipeline) or (
+            isinstance(changed, Pipeline) and path.startswith(f"{changed.steps[-1][0]}__")
         )
-        return Candidate(step, Trial(changed, same_head=in_last_step, for_a_curve=True))
+        key = self.main.cache_key if keeps_first_stage else None
+        return Proposal(step, Trial(estimator=changed, cache_key=key, score_training=True))
 
-    def _fewer_columns(self) -> Candidate | None:
+    def _fewer_columns(self) -> Proposal | None:
         """Each fold ranks the columns on its own training rows, so the gain is honest."""
-        names = self.lab.problem.table().columns
+        names = self.cv.table().columns
         if len(names) < 2:
             return None
 
         def weakest(fold: int | None, keep: int) -> np.ndarray:
             return np.sort(np.argsort(-self.references.shares(fold), kind="stable")[keep:])
 
-        def keeping(keep: int) -> Candidate:
+        def keeping(keep: int) -> Proposal:
             dropped = weakest(None, keep)
             columns = [names[place] for place in dropped]
             what = listed(columns) if len(columns) <= 3 else f"the {len(columns)} least useful"
@@ -174,35 +180,37 @@ class Search:
                 estimator=changed,
             )
             by_fold = [
-                without(self.estimator, weakest(fold, keep)) if fold in self.lab.every else None
-                for fold in range(len(self.lab.folds))
+                without(self.estimator, weakest(fold, keep))
+                if fold in self.cv.measuring_folds
+                else None
+                for fold in range(len(self.cv.folds))
             ]
-            return Candidate(step, Trial(by_fold))
+            return Proposal(step, Trial(estimator=by_fold))
 
         counts = dict.fromkeys(max(1, len(names) >> halvings) for halvings in range(1, 8))
         return self._walk(map(keeping, counts), persistent=False)[0]
 
-    def _more_columns(self) -> Candidate:
+    def _more_columns(self) -> Proposal:
         """Each fold is scored on formulas that the other folds chose, so the gain is honest."""
-        lab, problem = self.lab, self.lab.problem
+        cv = self.cv
         for_trees = self.family in ("boosting", "forest", "tree")
 
         def formulas_from(folds: Sequence[int]) -> list[Formula]:
-            rows, predictions = lab.rows(folds), lab.predictions(self.main, folds)
+            rows, predictions = cv.rows(folds), cv.predictions(self.main, folds)
             some, shares = subsample(np.arange(len(rows)), 3000), self.references.shares()
-            return choose_formulas(problem, rows[some], predictions[some], shares, for_trees)
+            return choose_formulas(cv, rows[some], predictions[some], shares, for_trees)
 
-        formulas = formulas_from(lab.every)
+        formulas = formulas_from(cv.measuring_folds)
         changed = self._with_columns(formulas)
-        by_fold = [changed] * len(lab.folds)
-        if len(lab.every) > 1 and len(lab.rows(lab.every)) < _ROWS_TO_DROWN_LUCK:
-            for fold in lab.every:
-                others = [other for other in lab.every if other != fold]
+        by_fold = [changed] * len(cv.folds)
+        if len(cv.measuring_folds) > 1 and len(cv.rows(cv.measuring_folds)) < _ROWS_TO_DROWN_LUCK:
+            for fold in cv.measuring_folds:
+                others = [other for other in cv.measuring_folds if other != fold]
                 by_fold[fold] = self._with_columns(formulas_from(others))
-        texts = [formula.text(problem.table().columns) for formula in formulas]
+        texts = [formula.text(cv.table().columns) for formula in formulas]
         noun = "a column" if len(texts) == 1 else count(len(texts), "column")
         step = Step(f"Add {noun}: {listed(texts)}", "add", columns=texts, estimator=changed)
-        return self._screened(step, Trial(by_fold))
+        return self._screened(step, Trial(estimator=by_fold))
 
     def _with_columns(self, formulas: list[Formula]) -> Any:
         model = clone(self.estimator)
@@ -215,7 +223,7 @@ class Search:
         new = make_pipeline(AddColumns(formulas, alone=True), SimpleImputer(), StandardScaler())
         return make_pipeline(make_union(model[:-1], new), model[-1])
 
-    def _ridge(self) -> Candidate | None:
+    def _ridge(self) -> Proposal | None:
         """scikit-learn's plain least squares has no penalty to raise."""
         learner = learner_of(self.estimator)
         if type(learner) is not linear_model.LinearRegression:
@@ -224,7 +232,7 @@ class Search:
             prefix for prefix, part in parts_of(self.estimator).items() if part is learner
         )
 
-        def with_penalty(alpha: float) -> Candidate:
+        def with_penalty(alpha: float) -> Proposal:
             ridge = linear_model.Ridge(alpha, fit_intercept=learner.fit_intercept)
             changed = clone(self.estimator).set_params(**{prefix[:-2]: ridge}) if prefix else ridge
             how = f"model.set_params({prefix[:-2]}={ridge!r})" if prefix else f"model = {ridge!r}"
@@ -239,25 +247,25 @@ class Search:
         )
         return self._walk(map(with_penalty, alphas), "restrain" in self.suspected)[0]
 
-    def _squares(self) -> Candidate | None:
+    def _squares(self) -> Proposal | None:
         width = getattr(
-            learner_of(self.main.fits[self.lab.screening[0]].model), "n_features_in_", np.inf
+            learner_of(self.main.fits[self.cv.screening_folds[0]].model), "n_features_in_", np.inf
         )
         has_them = any(hasattr(part, "degree") for part in parts_of(self.estimator).values())
         if (
             self.family != "linear"
             or has_them
             or width > _MOST_COLUMNS_TO_SQUARE
-            or sparse.issparse(self.lab.problem.X)
+            or sparse.issparse(self.cv.data.X)
         ):
             return None
         new = [PolynomialFeatures(2, include_bias=False), StandardScaler()]
         return self._inserted("Add the squares and products of all columns", "add", new)
 
-    def _scaled(self) -> Candidate | None:
-        frame = self.lab.problem.frame
+    def _scaled(self) -> Proposal | None:
+        frame = self.cv.data.frame
         if (
-            frame is None
+            not frame.width
             or self.family not in ("neighbours", "smooth", "linear")
             or len(parts_of(self.estimator)) > 1
         ):
@@ -269,7 +277,7 @@ class Search:
             return None
         return self._inserted("Scale the columns", "prepare", [StandardScaler()])
 
-    def _inserted(self, action: str, kind: str, new: Sequence[Any]) -> Candidate:
+    def _inserted(self, action: str, kind: str, new: Sequence[Any]) -> Proposal:
         model, names = clone(self.estimator), ", ".join(map(repr, new))
         if isinstance(model, Pipeline) and len(model) > 1:
             changed, how = (
@@ -280,14 +288,10 @@ class Search:
             changed, how = make_pipeline(*new, model), f"make_pipeline({names}, model)"
         return self._changed(action, kind, changed, how=how)
 
-    def _log_target(self) -> Candidate | None:
-        problem = self.lab.problem
-        y = problem.y
-        if (
-            problem.classes is not None
-            or y.min() <= 0
-            or np.mean((y - y.mean()) ** 3) <= y.std() ** 3
-        ):
+    def _log_target(self) -> Proposal | None:
+        cv = self.cv
+        y = cv.data.y
+        if cv.data.classes is not None or y.min() <= 0 or not is_right_skewed(y):
             return None
         if any(
             isinstance(part, TransformedTargetRegressor)
@@ -300,26 +304,31 @@ class Search:
             changed = model.set_params(
                 **{name: TransformedTargetRegressor(last, func=np.log, inverse_func=np.exp)}
             )
-            return self._changed(action, "prepare", changed, same_head=True)
+            return self._changed(action, "prepare", changed, cache_key=self.main.cache_key)
         changed = TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)
         how = "TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)"
         return self._changed(action, "prepare", changed, how=how)
 
     def _changed(
-        self, action: str, kind: str, estimator: Any, same_head: bool = False, **details: Any
-    ) -> Candidate:
+        self,
+        action: str,
+        kind: str,
+        estimator: Any,
+        cache_key: Hashable | None = None,
+        **details: Any,
+    ) -> Proposal:
         step = Step(action, kind, estimator=estimator, **details)
-        return self._screened(step, Trial(estimator, same_head=same_head))
+        return self._screened(step, Trial(estimator=estimator, cache_key=cache_key))
 
-    def _screened(self, step: Step, trial: Trial) -> Candidate:
-        self.lab.predictions(trial, self.lab.screening)
-        return Candidate(step, trial)
+    def _screened(self, step: Step, trial: Trial) -> Proposal:
+        self.cv.predictions(trial, self.cv.screening_folds)
+        return Proposal(step, trial)
 
 
-def switches(references: References) -> list[Candidate]:
+def switches(references: References) -> list[Proposal]:
     """A step for each reference model that could be fitted."""
     return [
-        Candidate(
+        Proposal(
             Step(f"Switch to {NAMES[family]}", "switch", estimator=references.pipeline(family)),
             trial,
         )

@@ -52,7 +52,7 @@ class Evidence:
     shortfall: Estimate  # Validation error less the baseline.
     steps: list[Step]
     family: str
-    worth: int  # The validation rows, counted as ``Problem.worth`` does.
+    worth: int  # The validation rows, counted as ``Dataset.effective_size`` does.
 
     def margin(self, error: float) -> float:
         errors = self.errors

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import precision_recall_curve
 
-from steepest.diagnosis.columns import is_pandas, numbers_in
-from steepest.diagnosis.problem import Problem
+from steepest.diagnosis.columns import numbers_in
 from steepest.diagnosis.segments import row_losses
-from steepest.diagnosis.trials import foreign_code
+from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.metrics import share
-from steepest.model_selection.sampling import subsample
+from steepest.model_selection.sampling import is_pandas, subsample
+from steepest.model_selection.trials import skip_on_error
 from steepest.report import Boundary, Chart, HeatMap, Line, Lines, Scatter, percent
 
 _WORST_ROWS = 10
@@ -20,39 +20,42 @@ _GRID = 120
 
 
 def worst_rows(
-    problem: Problem, rows: np.ndarray, predictions: np.ndarray, columns: Sequence[str]
+    cv: ScreeningValidator,
+    rows: np.ndarray,
+    predictions: np.ndarray,
+    columns: Sequence[str],
+    first_row: int,
+    has_probabilities: bool,
 ) -> list[dict[str, Any]]:
     """The rows with the largest losses, each with its values in ``columns``."""
-    losses = row_losses(problem, rows, predictions)
-    squares = (problem.residuals(rows, predictions) ** 2).sum(axis=1)
+    losses = row_losses(cv, rows, predictions)
+    squares = (cv.data.residuals(rows, predictions) ** 2).sum(axis=1)
     worst = []
     for at in np.lexsort((-squares, -losses))[:_WORST_ROWS]:
         row, predicted = int(rows[at]), predictions[at]
-        entry: dict[str, Any] = {
-            "row": row if problem.row_numbers is None else int(problem.row_numbers[row])
-        }
-        if problem.classes is None:
-            entry |= {"actual": float(problem.y[row]), "predicted": float(predicted)}
+        entry: dict[str, Any] = {"row": int(cv.data.positions[row]) + first_row}
+        if cv.data.classes is None:
+            entry |= {"actual": float(cv.data.y[row]), "predicted": float(predicted)}
         else:
-            label = problem.metric.labels(predicted[None])[0]
+            label = cv.metric.labels(predicted[None])[0]
             entry |= {
-                "actual": problem.classes[problem.y[row]],
-                "predicted": problem.classes[label],
+                "actual": cv.data.classes[cv.data.y[row]],
+                "predicted": cv.data.classes[label],
             }
-            if problem.has_probabilities:
-                entry["probability_of_actual"] = float(predicted[problem.y[row]])
+            if has_probabilities:
+                entry["probability_of_actual"] = float(predicted[cv.data.y[row]])
         if losses[at] > 0:
-            values = {name: problem.table()[name][row] for name in columns}
+            values = {name: cv.table()[name][row] for name in columns}
             worst.append(
                 entry | {"error_share": float(losses[at] / losses.sum()), "values": values}
             )
     return worst
 
 
-def confusion(problem: Problem, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+def confusion(cv: ScreeningValidator, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     """Counts, with a row for each actual class and a column for each predicted one."""
     classes = predictions.shape[1]
-    pairs = problem.y[rows] * classes + problem.metric.labels(predictions)
+    pairs = cv.data.y[rows] * classes + cv.metric.labels(predictions)
     return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
 
 
@@ -64,13 +67,15 @@ def class_scores(matrix: np.ndarray, classes: Sequence[Any]) -> list[dict[str, A
     return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def prediction_charts(problem: Problem, rows: np.ndarray, predictions: np.ndarray) -> list[Chart]:
-    y = problem.y[rows]
-    if problem.classes is None:
+def prediction_charts(
+    cv: ScreeningValidator, rows: np.ndarray, predictions: np.ndarray, has_probabilities: bool
+) -> list[Chart]:
+    y = cv.data.y[rows]
+    if cv.data.classes is None:
         return _residual_charts(y, predictions)
-    matrix = confusion(problem, rows, predictions)
+    matrix = confusion(cv, rows, predictions)
     drawn = np.sort(np.argsort(-matrix.sum(axis=1), kind="stable")[:_MOST_CLASSES_DRAWN])
-    names, cells = [problem.classes[code] for code in drawn], np.ix_(drawn, drawn)
+    names, cells = [cv.data.classes[code] for code in drawn], np.ix_(drawn, drawn)
     strength = share(matrix, matrix.sum(axis=1, keepdims=True) + 0 * matrix) * (
         2 * np.eye(len(matrix)) - 1
     )
@@ -91,9 +96,9 @@ def prediction_charts(problem: Problem, rows: np.ndarray, predictions: np.ndarra
     ]
     if np.isin(predictions, (0, 1)).all():
         return charts
-    charts.append(_precision_recall(problem, y, predictions, matrix))
-    if problem.has_probabilities:
-        charts.append(_calibration(problem, y, predictions))
+    charts.append(_precision_recall(cv, y, predictions, matrix))
+    if has_probabilities:
+        charts.append(_calibration(cv, y, predictions))
     return charts
 
 
@@ -122,22 +127,22 @@ def _residual_charts(y: np.ndarray, predictions: np.ndarray) -> list[Chart]:
 
 
 def _precision_recall(
-    problem: Problem, y: np.ndarray, predictions: np.ndarray, matrix: np.ndarray
+    cv: ScreeningValidator, y: np.ndarray, predictions: np.ndarray, matrix: np.ndarray
 ) -> Chart:
     """For the positive class, or for the six largest, each against the rest."""
-    assert problem.classes is not None
-    sizes, positive = matrix.sum(axis=1), problem.metric.positive
+    assert cv.data.classes is not None
+    sizes, positive = matrix.sum(axis=1), cv.metric.positive
     codes = [positive] if len(sizes) == 2 else sorted(np.argsort(-sizes, kind="stable")[:6])
     lines = []
     for code in (code for code in codes if sizes[code]):
         precision, recall, _ = precision_recall_curve(y == code, predictions[:, code])
         kept = np.unique(np.searchsorted(-recall, np.linspace(-1, 0, 100), side="right") - 1)
         kept = kept[recall[kept] > 0]
-        lines.append(Line(str(problem.classes[code]), recall[kept], precision[kept]))
+        lines.append(Line(str(cv.data.classes[code]), recall[kept], precision[kept]))
     note = "Precision is the share of alarms that are right; recall, the share of cases found."
     levels = {}
     if len(sizes) == 2:
-        now = class_scores(matrix, problem.classes)[positive]
+        now = class_scores(matrix, cv.data.classes)[positive]
         lines.append(Line("at the model's threshold", [now["recall"]], [now["precision"]]))
         levels = {"guessing": sizes[positive] / sizes.sum()}
         note += f" The model has {percent(now['precision'])} and {percent(now['recall'])}."
@@ -152,9 +157,9 @@ def _precision_recall(
     )
 
 
-def _calibration(problem: Problem, y: np.ndarray, predictions: np.ndarray) -> Chart:
+def _calibration(cv: ScreeningValidator, y: np.ndarray, predictions: np.ndarray) -> Chart:
     """Of the positive class, or with more classes of the likeliest."""
-    code = problem.metric.positive if predictions.shape[1] == 2 else predictions.argmax(axis=1)
+    code = cv.metric.positive if predictions.shape[1] == 2 else predictions.argmax(axis=1)
     said, happened = predictions[np.arange(len(y)), code], y == code
     cuts = np.quantile(said, np.linspace(0, 1, int(np.clip(len(y) // 40, 3, 10)) + 1)[1:-1])
     _, band, sizes = np.unique(np.searchsorted(cuts, said), return_inverse=True, return_counts=True)
@@ -175,12 +180,11 @@ def _calibration(problem: Problem, y: np.ndarray, predictions: np.ndarray) -> Ch
     )
 
 
-def decision_boundary(problem: Problem, model: Any, rows: np.ndarray) -> list[Chart]:
+def decision_boundary(cv: ScreeningValidator, model: Any, rows: np.ndarray) -> list[Chart]:
     """The decisions of a classifier of two numeric features, under its validation rows."""
-    frame, X = problem.frame, problem.X
+    frame, X = cv.data.frame, cv.data.X
     if (
-        problem.classes is None
-        or frame is None
+        cv.data.classes is None
         or frame.width != 2
         or not all(one.is_numeric() for one in frame.dtypes)
     ):
@@ -190,15 +194,15 @@ def decision_boundary(problem: Problem, model: Any, rows: np.ndarray) -> list[Ch
     low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
     across, up = np.linspace(low - 0.05 * (high - low), high + 0.05 * (high - low), _GRID).T
     grid: Any = np.column_stack([np.tile(across, _GRID), np.repeat(up, _GRID)])
-    with foreign_code():
+    with skip_on_error():
         if hasattr(X, "columns"):
             grid = (
                 type(X)(grid, columns=X.columns)
                 if is_pandas(X)
                 else type(X)(grid, schema=X.columns, orient="row")
             )
-        decided = problem.metric.labels(problem.predict(model, grid))
-    names = np.array([str(name) for name in problem.classes])
+        decided = cv.metric.labels(cv.predict(model, grid))
+    names = np.array([str(name) for name in cv.data.classes])
     regions = names[decided].reshape(_GRID, _GRID)
     x_label, y_label = frame.columns
     return [
@@ -206,7 +210,7 @@ def decision_boundary(problem: Problem, model: Any, rows: np.ndarray) -> list[Ch
             "Decision boundary",
             points[:, 0],
             points[:, 1],
-            names[problem.y[rows]],
+            names[cv.data.y[rows]],
             grid_x=across,
             grid_y=up,
             regions=regions,

@@ -8,6 +8,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.jobs.results import Score
+from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.splits import plan_split
 from steepest.models.supervised import Predictor
 from steepest.models.target import Target
@@ -20,27 +21,10 @@ _FOR_MANY_CLASSES = ("log_loss", "accuracy", "balanced_accuracy", "f1")
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
-    """The rows of a table that have a target and a weight above zero."""
-
-    frame: pl.DataFrame
-    y: np.ndarray
-    weights: np.ndarray | None
-    positions: np.ndarray  # Where each row is in the table.
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def take(self, rows: np.ndarray) -> "Labelled":
-        weights = None if self.weights is None else self.weights[rows]
-        return Labelled(self.frame[rows], self.y[rows], weights, self.positions[rows])
-
-
-@dataclass(frozen=True, eq=False)
 class Scored:
     """How a predictor did on ``rows``. ``outputs`` are its numbers or probabilities."""
 
-    rows: Labelled
+    rows: Dataset
     outputs: np.ndarray
     scores: dict[str, Score]  # The metric of training comes first.
     beats_trivial: bool  # Beyond sampling noise.
@@ -76,7 +60,7 @@ def read_labelled(
 
 def labelled_rows(
     table: Table, target: Target, weight: str | None, notes: list[Note], which: str = "row"
-) -> Labelled:
+) -> Dataset:
     """The rows to learn from or to score. What is left out, and why, is added to ``notes``."""
     frame, name = table.frame, target.name
     keep = frame[name].is_not_null().to_numpy(writable=True)
@@ -111,7 +95,15 @@ def labelled_rows(
         message = f"{found}. The model has no such class, so these count as mistakes."
         notes.append(Note("unknown-class", (name,), message))
     features = table.features if keep.all() else table.features.filter(keep)
-    return Labelled(features, y, weights, np.flatnonzero(keep))
+    return Dataset(
+        X=features,
+        frame=features,
+        schema=table.schema,
+        y=y,
+        positions=np.flatnonzero(keep),
+        classes=None if target.classes is None else target.classes.tolist(),
+        weights=weights,
+    )
 
 
 def _weights(column: pl.Series) -> np.ndarray:
@@ -127,7 +119,7 @@ def _weights(column: pl.Series) -> np.ndarray:
 
 
 def independent_units(
-    rows: Labelled, task: str, features: list[str], group: str | None, time: str | None
+    rows: Dataset, task: str, features: list[str], group: str | None, time: str | None
 ) -> np.ndarray | None:
     """The groups, stretches of time or twins among rows that came apart from the training rows."""
     by_group, by_time = (name if name and name in rows.frame else False for name in (group, time))
@@ -137,7 +129,7 @@ def independent_units(
 
 def score_rows(
     predictor: Predictor,
-    rows: Labelled,
+    rows: Dataset,
     units: np.ndarray | None = None,
     metric_name: str | None = None,
     seed: int = 0,

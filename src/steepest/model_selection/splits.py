@@ -53,6 +53,10 @@ class SplitPlan:
         """Another way to split the same rows."""
         return dataclasses.replace(self, kind=kind, unit=unit, reason=reason, columns=columns)
 
+    def column_for(self, kind: str) -> str | None:
+        """The column of the groups or of the time, if the plan is of that ``kind`` and has one."""
+        return self.columns[0] if self.kind == kind and self.columns else None
+
     def holdout(self, share: float = 0.2, seed: int = 0) -> Fold:
         """The rows to keep, and about ``share`` of the rows to hold out."""
         if self.kind == "time":

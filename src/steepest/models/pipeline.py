@@ -1,76 +1,108 @@
-"""One candidate, from a typed frame to predictions."""
+"""One learner with its preprocessing, from a typed frame to predictions."""
 
 import dataclasses
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.pipeline import Pipeline
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 
-from steepest.tables import load_table
+from steepest.model_selection.estimators import StagedEstimator
+from steepest.models.basis_expansion import BasisExpansion
+from steepest.models.target_encoding import TargetEncoder
+from steepest.tables import TableEncoder, load_table
 
 _NOT_SETTINGS = ("categorical_features", "early_stopping", "n_jobs", "random_state", "verbose")
 
 
-class TablePipeline(Pipeline):
-    """The steps ``encode``, ``expand`` and ``learn``, where each is told which features are
-    categories. So it can be refitted on fewer columns, or on more.
+class TablePipeline(StagedEstimator, BaseEstimator):
+    """Three stages, each of which tells the next which features are categories.
+
+    Columns are matched by name, so it can be refitted on fewer columns or on more.
+
+    Parameters
+    ----------
+    encoder : TableEncoder
+        Makes a matrix of the frame.
+    expander : BasisExpansion or TargetEncoder
+        Appends the features that suit the learner.
+    learner : estimator
+        A classifier or a regressor.
     """
 
-    def prepare(self, frame: Any, y: np.ndarray) -> np.ndarray:
-        """Fit all but the learner, and return the learner's matrix."""
-        encoder = self.steps[0][1]
-        schema = encoder.schema
-        if isinstance(frame, pl.DataFrame) and (new := set(frame.columns) - set(schema.names)):
-            added = load_table(frame.select(sorted(new))).schema.columns
-            encoder.schema = dataclasses.replace(schema, columns=(*schema.columns, *added))
-        return self.expand(encoder.fit_transform(frame), y, encoder.categorical_)
+    def __init__(
+        self, encoder: TableEncoder, expander: BasisExpansion | TargetEncoder, learner: Any
+    ) -> None:
+        self.encoder = encoder
+        self.expander = expander
+        self.learner = learner
 
-    def expand(self, encoded: np.ndarray, y: np.ndarray, categorical: np.ndarray) -> np.ndarray:
-        expander = self.steps[1][1]
-        X = expander.fit_transform(encoded, y, categorical=categorical)
-        if hasattr(self.learner, "categorical_features"):
-            self.learner.categorical_features = np.flatnonzero(expander.categorical_).tolist()
-        return X
-
-    def matrix(self, frame: Any) -> np.ndarray:
-        return self.steps[1][1].transform(self.steps[0][1].transform(frame))
-
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, learn__sample_weight: Any = None
-    ) -> Self:
-        weights = learn__sample_weight if sample_weight is None else sample_weight
-        self.learner.fit(self.prepare(X, np.asarray(y)), y, sample_weight=weights)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self.learner.fit(self.fit_preprocess(X, np.asarray(y)), y, sample_weight=sample_weight)
         return self
 
-    @property
-    def learner(self) -> Any:
-        return self.steps[-1][1]
+    def fit_preprocess(self, X: Any, y: np.ndarray) -> np.ndarray:
+        """Fit all but the learner, and return the learner's matrix."""
+        schema = self.encoder.schema
+        if schema and isinstance(X, pl.DataFrame) and (new := set(X.columns) - set(schema.names)):
+            added = load_table(X.select(sorted(new))).schema.columns
+            self.encoder.schema = dataclasses.replace(schema, columns=(*schema.columns, *added))
+        return self._fit_expander(self.encoder.fit_transform(X), y)
 
-    def parameter_paths(self) -> dict[str, str]:
-        """The parameters that ``--set`` can name, and what ``set_params`` calls them."""
-        paths = {
-            name: f"{step}__{name}" for step, part in self.steps[1:] for name in part.get_params()
+    def _fit_expander(self, encoded: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if isinstance(self.expander, BasisExpansion):
+            return self.expander.fit(encoded, y).transform(encoded)
+        X = self.expander.fit_transform(encoded, y, self.encoder.categorical_)
+        self.learner.categorical_features = np.flatnonzero(self.expander.categorical_).tolist()
+        return X
+
+    def first_stage(self) -> TableEncoder:
+        return self.encoder
+
+    def resume(self, first_stage: Any, X: Any, y: np.ndarray, X_val: Any) -> tuple[Any, Any]:
+        self.encoder = first_stage
+        return self._fit_expander(X, y), self.expander.transform(X_val)
+
+    def preprocess(self, X: Any) -> np.ndarray:
+        return self.expander.transform(self.encoder.transform(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.learner.predict(self.preprocess(X))
+
+    @available_if(lambda self: hasattr(self.learner, "predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.learner.predict_proba(self.preprocess(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return self.learner.score(self.preprocess(X), y, sample_weight=sample_weight)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.learner.classes_
+
+    def setting_paths(self) -> dict[str, str]:
+        """The parameters that ``train``'s ``params`` can name, and what ``set_params`` calls them."""
+        return {
+            name: f"{stage}__{name}"
+            for stage in ("expander", "learner")
+            for name in getattr(self, stage).get_params()
+            if name not in _NOT_SETTINGS
         }
-        return {name: path for name, path in paths.items() if name not in _NOT_SETTINGS}
 
     def settings(self) -> dict[str, Any]:
-        """The parameters that differ from their estimator's defaults."""
+        """Those of these parameters that differ from their defaults."""
         return {
             name: value
-            for _, part in self.steps[1:]
-            for name, value in part.get_params().items()
-            if name not in _NOT_SETTINGS and value != getattr(type(part)(), name)
+            for stage in (self.expander, self.learner)
+            for name, value in stage.get_params().items()
+            if name not in _NOT_SETTINGS and value != getattr(type(stage)(), name)
         }
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self.learner, "n_features_in_")
 
-def outputs(learner: Any, X: np.ndarray, n_classes: int | None) -> np.ndarray:
-    """Numbers (rows,), or probabilities (rows, n_classes) even if the learner met fewer classes."""
-    if not n_classes:
-        return learner.predict(X)
-    found = learner.predict_proba(X)
-    if found.shape[1] == n_classes:
-        return found
-    probabilities = np.zeros((len(X), n_classes))
-    probabilities[:, learner.classes_] = found[:, : len(learner.classes_)]
-    return probabilities
+    def __sklearn_tags__(self) -> Tags:
+        inputs = get_tags(self.encoder).input_tags
+        return dataclasses.replace(get_tags(self.learner), input_tags=inputs)

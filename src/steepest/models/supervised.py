@@ -8,6 +8,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.model_selection.metrics import Metric, decide, get_metric
+from steepest.models.blend import Blend
 from steepest.models.conformal import ErrorSpread
 from steepest.models.table_model import TableModel, free_name
 from steepest.models.target import Target
@@ -20,7 +21,7 @@ class Predictor:
 
     target: Target
     features: list[str]
-    estimator: Any
+    estimator: Blend
     metric_name: str
     trivial: Any  # The mean, or the class shares, of the rows that it learnt from.
     threshold: float | None = None

@@ -1,7 +1,6 @@
 """A train result as a report: how good the model is, what is wrong, and what to try next."""
 
 import math
-from typing import TYPE_CHECKING
 
 from steepest.diagnosis import pages
 from steepest.diagnosis import summary as words
@@ -16,40 +15,52 @@ from steepest.jobs.score_blocks import (
 )
 from steepest.jobs.train import summary as train_summary
 from steepest.jobs.train.diagnosis import NOTED
+from steepest.jobs.train.target_result import TargetResult
 from steepest.model_selection.metrics import METRICS
-from steepest.report import Block, Chart, Item, Items, Report, Section, Stat, Stats, count, percent
-
-if TYPE_CHECKING:
-    from steepest.jobs.train.result import TargetResult, TrainResult
+from steepest.report import (
+    Block,
+    Chart,
+    Item,
+    Items,
+    Report,
+    Section,
+    Stat,
+    Stats,
+    count,
+    listed,
+    percent,
+)
+from steepest.tables import Note
 
 _MOST_TARGETS_CHARTED = 3
 
 
-def build_report(result: "TrainResult") -> Report:
-    notes = [*result.notes, *result.reading]
-    if len(result.targets) == 1:
-        [target] = result.targets
-        summary = [*_first_screen(target), *note_items(notes)]
-        sections = [*_diagnosis_sections(target), *_search_sections(target)]
+def build_report(
+    targets: list[TargetResult], notes: list[Note], reading: list[Note], subtitle: str
+) -> Report:
+    predictors = [target.predictor for target in targets]
+    if len(targets) == 1:
+        summary = _first_screen(targets[0])
+        sections = [*_diagnosis_sections(targets[0]), *_search_sections(targets[0])]
     else:
-        tests = [target.test for target in result.targets]
-        summary = [
-            *scores_by_target(result.model.predictors, tests),
-            *_verdicts(result),
-            *note_items(notes),
-        ]
-        charted = len(result.targets) <= _MOST_TARGETS_CHARTED
-        sections = [_target_section(target, charted) for target in result.targets]
-    sections.append(reading_section(result.reading))
-    return Report(train_summary.title(result), summary, sections, train_summary.subtitle(result))
+        tests = [target.test for target in targets]
+        summary = [*scores_by_target(predictors, tests), *_verdicts(targets)]
+        charted = len(targets) <= _MOST_TARGETS_CHARTED
+        sections = [_target_section(target, charted) for target in targets]
+    return Report(
+        f"Predicting {listed([predictor.target.name for predictor in predictors], 4)}",
+        [*summary, *note_items([*notes, *reading])],
+        [*sections, reading_section(reading)],
+        subtitle,
+    )
 
 
-def _first_screen(result: "TargetResult") -> list[Block]:
+def _first_screen(result: TargetResult) -> list[Block]:
     advice = words.advice(result.diagnosis, NOTED) if result.diagnosis else []
     return [_headline(result), _figures(result), *advice]
 
 
-def _headline(result: "TargetResult") -> str:
+def _headline(result: TargetResult) -> str:
     """Plain words if the model is clearly of use; otherwise the figures, and a warning."""
     name, score = next(iter(result.test.scores.items()))
     if not result.test.beats_trivial:
@@ -75,7 +86,7 @@ def _headline(result: "TargetResult") -> str:
     return text
 
 
-def _figures(result: "TargetResult") -> Stats:
+def _figures(result: TargetResult) -> Stats:
     (name, score), *others = result.test.scores.items()
     metric = METRICS[name]
     direction = f"{'higher' if metric.higher_is_better else 'lower'} is better"
@@ -104,11 +115,11 @@ def _figures(result: "TargetResult") -> Stats:
     return Stats(stats)
 
 
-def _diagnosis_sections(result: "TargetResult") -> list[Section]:
+def _diagnosis_sections(result: TargetResult) -> list[Section]:
     return pages.sections(result.diagnosis) if result.diagnosis else []
 
 
-def _search_sections(result: "TargetResult") -> list[Section]:
+def _search_sections(result: TargetResult) -> list[Section]:
     test = [scores_table(result.test.scores), *confusion_table(result.predictor, result.test)]
     choice: list[Block] = [train_summary.method(result), train_summary.leaderboard(result)]
     return [
@@ -117,9 +128,9 @@ def _search_sections(result: "TargetResult") -> list[Section]:
     ]
 
 
-def _verdicts(result: "TrainResult") -> list[Block]:
+def _verdicts(targets: list[TargetResult]) -> list[Block]:
     by_verdict: dict[str, list[str]] = {}
-    for target in result.targets:
+    for target in targets:
         if target.diagnosis:
             by_verdict.setdefault(target.diagnosis.verdict, []).append(target.predictor.target.name)
     items = [
@@ -128,7 +139,7 @@ def _verdicts(result: "TrainResult") -> list[Block]:
     return [Items(items, "Verdicts")] if items else []
 
 
-def _target_section(result: "TargetResult", charted: bool) -> Section:
+def _target_section(result: TargetResult, charted: bool) -> Section:
     blocks = _first_screen(result)
     for section in (*_diagnosis_sections(result), *_search_sections(result)):
         kept = [block for block in section.blocks if charted or not isinstance(block, Chart)]

@@ -1,56 +1,15 @@
 """What ``train`` returns."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from steepest.diagnosis.results import Diagnosis
 from steepest.jobs.results import Result
-from steepest.jobs.scoring import Score, Scored, mean_scores
-from steepest.jobs.train.thresholds import Threshold
-from steepest.model_selection.splits import SplitPlan
-from steepest.models.supervised import Predictor, SupervisedModel
-from steepest.report import Report
-from steepest.tables import Note
-
-if TYPE_CHECKING:
-    from steepest.diagnosis.results import Diagnosis
-
-
-@dataclass(eq=False)
-class TargetResult:
-    """How one target's model was chosen, and how it did."""
-
-    predictor: Predictor
-    test: Scored
-    plan: SplitPlan  # Of the rows that are not test rows.
-    test_was_given: bool
-    folds: int
-    threshold: Threshold | None
-    leaderboard: list[dict[str, Any]]
-    notes: list[Note]
-    fitted_rows: int
-    interrupted: bool = False
-    diagnosis: "Diagnosis | None" = None
-
-    def to_dict(self) -> dict[str, Any]:
-        plan = self.plan
-        facts = self.predictor.describe() | self.test.to_dict()
-        if self.threshold is not None:
-            facts["threshold_reason"] = self.threshold.reason
-        return facts | {
-            "rows": {"train": len(plan), "test": len(self.test.rows), "final": self.fitted_rows},
-            "split": {
-                "kind": plan.kind,
-                "columns": plan.columns,
-                "reason": plan.reason,
-                "folds": self.folds,
-                "test_was_given": self.test_was_given,
-            },
-            "features": self.predictor.features,
-            "leaderboard": self.leaderboard,
-            "notes": [asdict(note) for note in self.notes],
-            "interrupted": self.interrupted,
-            "diagnosis": None if self.diagnosis is None else self.diagnosis.to_dict(),
-        }
+from steepest.jobs.scoring import Score, mean_scores
+from steepest.jobs.train.report import build_report
+from steepest.jobs.train.target_result import TargetResult
+from steepest.models.supervised import SupervisedModel
+from steepest.report import Report, count
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -68,7 +27,7 @@ class TrainResult(Result):
         return mean_scores([target.test for target in self.targets])
 
     @property
-    def diagnosis(self) -> "Diagnosis | None":
+    def diagnosis(self) -> Diagnosis | None:
         """``None`` if it was skipped. With several targets, that of the one whose model gains
         least on the trivial one, with the findings of all.
         """
@@ -107,6 +66,8 @@ class TrainResult(Result):
         return "multi-label" if all(target.n_classes == 2 for target in targets) else "multi-output"
 
     def report(self) -> Report:
-        from steepest.jobs.train.report import build_report
-
-        return build_report(self)
+        task = self.task
+        if task == "classification":
+            task = f"classification into {self.targets[0].predictor.target.n_classes} classes"
+        size = f"{count(self.rows_read, 'row')}, {count(len(self.model.schema.columns), 'feature')}"
+        return build_report(self.targets, self.notes, self.reading, self.about(f"{size}, {task}"))

@@ -1,26 +1,32 @@
 """``train``: a table in; a model, an honest score and a diagnosis out."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import polars as pl
+
+from steepest.automl.presets import FAMILIES
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.jobs.columns import Mentioned, Names, assign_roles
-from steepest.jobs.results import path_of
+from steepest.jobs.columns import Mentioned, Names, Roles, assign_roles
 from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.jobs.scoring import read_labelled
+from steepest.jobs.source import TableSource, open_source
 from steepest.jobs.train.diagnosis import findings_in
-from steepest.jobs.train.large import CURVES, LargeTable
-from steepest.jobs.train.result import TargetResult, TrainResult
-from steepest.jobs.train.target import FAMILIES, Problem, Settings, pose, solve
+from steepest.jobs.train.fitting import fit_target
+from steepest.jobs.train.problem import Problem, TrainOptions, make_problem
+from steepest.jobs.train.result import TrainResult
+from steepest.jobs.train.target_result import TargetResult
 from steepest.jobs.train.thresholds import Rule
 from steepest.model_selection.metrics import find_metric
-from steepest.models.supervised import SupervisedModel
+from steepest.model_selection.splits import SplitPlan
+from steepest.models.basis_expansion import MAX_TERMS
+from steepest.models.supervised import Predictor, SupervisedModel
 from steepest.models.target import TASKS, with_own_labels
 from steepest.report import listed
-from steepest.tables import Note, ReadOptions, Schema, load_table
-from steepest.tables.streaming.stream import open_stream
+from steepest.tables import Note, ReadOptions, Table
 
 
 @table_job
@@ -90,103 +96,107 @@ def train(
     on_progress
         Called with the fraction done and a few words.
     """
-    for name, value, choices in (("--task", task, TASKS), ("--model", model, FAMILIES)):
+    for name, value, choices in (("`task`", task, TASKS), ("`model`", model, FAMILIES)):
         if value is not None:
             check_choice(name, value, choices)
-    check_number("--budget", budget, 0, above=True, optional=True)
-    check_number("--baseline", baseline, optional=True)
-    check_number("--seed", seed, 0, 2**31 - 1, whole=True)
+    check_number("`budget`", budget, 0, above=True, optional=True)
+    check_number("`baseline`", baseline, optional=True)
+    check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
     if getattr(target, "shape", (-1,))[:1] == getattr(data, "shape", (-2,))[:1]:
         raise SteepestError(
             "target is the name of a column, not its values. Put them in the table first, as in "
             "train(X.assign(y=y), 'y')."
         )
-    rule = Rule.from_options(threshold, min_precision, min_recall, cost)
-    settings = Settings(
-        task, positive, metric and find_metric(metric).name, rule, model, dict(params or {}),
-        diagnose, baseline, seed, n_jobs,
-    )  # fmt: skip
+    threshold_rule = Rule.from_options(threshold, min_precision, min_recall, cost)
+    metric = metric and find_metric(metric).name
     on_progress = on_progress or unreported
 
     on_progress(0.0, "Reading")
-    use = Mentioned(target, features, weight, group, time) if features else None
-    if stream := open_stream(data, options, memory):
-        table = stream.sample(seed, CURVES, use=use, drop=Mentioned(drop))
-    else:
-        table = load_table(data, options=options, use=use, drop=Mentioned(drop), echo=False)
-    if target is None:
-        names = listed(map(repr, table.schema.names), 30)
-        raise SteepestError(f"Name the column to predict, with --target. The columns are {names}.")
-    roles = assign_roles(table.schema, target, features, drop, weight, group, time)
-    if stream:
-        settings = replace(settings, large=LargeTable(stream, table.schema, roles.weight))
-    elif any(table.schema[name].holds == "boolean" for name in roles.targets):
-        # Only an echo shows whether the file says TRUE, True or true.
-        table = load_table(data, options=options, use=use, drop=Mentioned(drop))
-    helpers = [name for name in (roles.weight, roles.group, roles.time) if isinstance(name, str)]
-    in_use = [*roles.features, *roles.targets, *helpers]
-    notes = _about(table.notes, in_use, table.schema)
-    test_table = None
-    if test is not None:
-        schema = table.schema.select(in_use)
-        test_table = read_labelled(
-            test, schema, roles.features, roles.targets, _for_any_file(options)
-        )
-        notes += [replace(note, message=f"Test rows: {note.message}") for note in test_table.notes]
+    source = open_source(data, options, memory)
+    roles = _read(source, seed, target, features, drop, weight, group, time)
+    test_table, reading = _read_test(test, source.table, roles, options)
+    settings = TrainOptions(
+        roles=roles,
+        task=task,
+        positive=positive,
+        metric=metric,
+        threshold_rule=threshold_rule,
+        family=model,
+        params=dict(params or {}),
+        diagnose=diagnose,
+        baseline=baseline,
+        seed=seed,
+        n_jobs=n_jobs,
+    )
     # Every target is checked before any is learnt, so that a mistake costs no time.
-    problems = [pose(table, test_table, name, roles, settings) for name in roles.targets]
-    results = _solve_all(problems, settings, budget, on_progress)
+    problems = [make_problem(source, test_table, name, settings) for name in roles.targets]
+    results = _fit_targets(problems, budget, on_progress)
     for result in results:
         result.predictor.target = with_own_labels(result.predictor.target, data)
         if result.diagnosis:
-            result.diagnosis.findings += findings_in([*result.notes, *notes])
-
-    used = {name for result in results for name in result.predictor.features}
-    inputs = [name for name in roles.features if name in used]
-    plan = problems[0].plan
-    time_column = plan.columns[0] if plan.kind == "time" and plan.columns else None
-    group_column = plan.columns[0] if plan.kind == "groups" and plan.columns else None
-    group_column = roles.group if isinstance(roles.group, str) else group_column
-    others = [*roles.targets, *filter(None, [roles.weight, group_column, time_column])]
-    fitted = SupervisedModel(
-        table.schema.select(inputs),
-        [result.predictor for result in results],
-        table.schema.select([*inputs, *others]),
-        roles.weight,
-        group_column,
-        time_column,
-    )
-    fitted.training_digest = None if stream else fitted.digest(table.frame)
+            result.diagnosis.findings += findings_in([*result.notes, *reading])
+    predictors = [result.predictor for result in results]
     return TrainResult(
-        model=fitted,
+        model=_assemble(source, roles, problems[0].cv.plan, predictors),
         targets=results,
-        rows_read=stream.rows if stream else table.frame.height,
-        file=path_of(data),
+        rows_read=source.n_rows,
+        file=source.path,
         seed=seed,
         notes=[note for result in results for note in result.notes],
-        reading=notes,
+        reading=reading,
     )
 
 
-def _about(notes: tuple[Note, ...], in_use: list[str], schema: Schema) -> list[Note]:
-    """The reader's notes, less those on columns that the user left out."""
-    unused = set(schema.features) - set(in_use)
-    return [note for note in notes if not (note.columns and unused.issuperset(note.columns))]
+def _read(
+    source: TableSource,
+    seed: int,
+    target: Names,
+    features: Names,
+    drop: Names,
+    weight: str | None,
+    group: str | bool | None,
+    time: str | bool | None,
+) -> Roles:
+    """Read ``source.table``, and settle which column plays which part."""
+    use = Mentioned(target, features, weight, group, time) if features else None
+    read = functools.partial(
+        source.read, seed, use=use, drop=Mentioned(drop), extra_features=MAX_TERMS
+    )
+    schema = read(keep_cells=False).schema
+    if target is None:
+        names = listed(map(repr, schema.names), 30)
+        raise SteepestError(f"Name the column to predict, with `target`. The columns are {names}.")
+    roles = assign_roles(schema, target, features, drop, weight, group, time)
+    if any(schema.dtypes[name] == pl.Boolean for name in roles.targets):
+        read(keep_cells=True)  # Only the cells show whether the file says TRUE, True or true.
+    return roles
 
 
-def _for_any_file(options: ReadOptions | None) -> ReadOptions | None:
-    """The overrides that the schema does not hold, and that hold for the test file too."""
-    return options and ReadOptions(
-        options.encoding, options.delimiter, options.decimal, options.date_order,
+def _read_test(
+    test: Any, table: Table, roles: Roles, options: ReadOptions | None
+) -> tuple[Table | None, list[Note]]:
+    """The test rows, if any, and the reader's notes on the columns in use in either table."""
+    others = [name for name in (roles.weight, roles.group, roles.time) if isinstance(name, str)]
+    in_use = [*roles.features, *roles.targets, *others]
+    unused = set(table.schema.features) - set(in_use)
+    notes = [note for note in table.notes if not (note.columns and unused.issuperset(note.columns))]
+    if test is None:
+        return None, notes
+    # The other overrides are held by the schema, or are true of the first file only.
+    options = options and ReadOptions(
+        encoding=options.encoding,
+        delimiter=options.delimiter,
+        decimal=options.decimal,
+        date_order=options.date_order,
         keep_rows=options.keep_rows,
-    )  # fmt: skip
+    )
+    rows = read_labelled(test, table.schema.select(in_use), roles.features, roles.targets, options)
+    notes += [replace(note, message=f"Test rows: {note.message}") for note in rows.notes]
+    return rows, notes
 
 
-def _solve_all(
-    problems: list[Problem],
-    settings: Settings,
-    budget: float | None,
-    on_progress: OnProgress,
+def _fit_targets(
+    problems: list[Problem], budget: float | None, on_progress: OnProgress
 ) -> list[TargetResult]:
     """After Ctrl-C, each remaining target gets the first model that can be had."""
     results: list[TargetResult] = []
@@ -199,10 +209,29 @@ def _solve_all(
 
     while len(results) < len(problems):
         try:
-            results.append(solve(problems[len(results)], settings, seconds, hurry, report))
+            results.append(fit_target(problems[len(results)], seconds, hurry, report))
             hurry = results[-1].interrupted
         except KeyboardInterrupt:
             if hurry or not results:
                 raise
             hurry = True
     return results
+
+
+def _assemble(
+    source: TableSource, roles: Roles, plan: SplitPlan, predictors: list[Predictor]
+) -> SupervisedModel:
+    used = {name for predictor in predictors for name in predictor.features}
+    inputs = source.table.schema.select(name for name in roles.features if name in used)
+    group = roles.group if isinstance(roles.group, str) else plan.column_for("groups")
+    time = plan.column_for("time")
+    others = [*roles.targets, *filter(None, [roles.weight, group, time])]
+    return SupervisedModel(
+        schema=inputs,
+        predictors=predictors,
+        labelled_schema=source.table.schema.select([*inputs.names, *others]),
+        weight=roles.weight,
+        group=group,
+        time=time,
+        training_digest=source.digest(inputs),
+    )

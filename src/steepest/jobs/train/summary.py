@@ -1,38 +1,21 @@
 """What training did, as blocks of a report."""
 
-from typing import TYPE_CHECKING
-
 from steepest.jobs.score_blocks import (
     score_text,
 )
+from steepest.jobs.train.target_result import TargetResult
 from steepest.model_selection.metrics import METRICS
 from steepest.report import (
     Item,
     Items,
     ReportTable,
     count,
-    listed,
     number,
     percent,
 )
 
-if TYPE_CHECKING:
-    from steepest.jobs.train.result import TargetResult, TrainResult
 
-
-def title(result: "TrainResult") -> str:
-    return f"Predicting {listed(result.model.targets, 4)}"
-
-
-def subtitle(result: "TrainResult") -> str:
-    task, target = result.task, result.model.predictors[0].target
-    if task == "classification":
-        task = f"classification into {target.n_classes} classes"
-    size = f"{count(result.rows_read, 'row')}, {count(len(result.model.schema.columns), 'feature')}"
-    return result.about(f"{size}, {task}")
-
-
-def method(result: "TargetResult") -> Items:
+def method(result: TargetResult) -> Items:
     """How the rows were split, what the threshold is, and what was saved."""
     plan, target = result.plan, result.predictor.target
     validation = f"{result.folds} folds" if result.folds > 1 else "a held-out part"
@@ -56,7 +39,7 @@ def method(result: "TargetResult") -> Items:
     return Items(items, "Method")
 
 
-def leaderboard(result: "TargetResult", most: int = 8) -> ReportTable:
+def leaderboard(result: TargetResult, most: int = 8) -> ReportTable:
     """The best candidates, and every one that is in the model."""
     name = result.predictor.metric_name
     shown = [

@@ -1,8 +1,7 @@
-"""The rows, target and metric that a diagnosis works on, and the checks at its door."""
+"""What the user gives to ``diagnose``, checked and made into a dataset, a metric and a split."""
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import narwhals as nw
@@ -14,109 +13,17 @@ from sklearn.utils.multiclass import type_of_target
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_sample_weight
-from steepest.diagnosis.columns import is_pandas
-from steepest.diagnosis.results import Skipped
+from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.metrics import Metric, find_metric, get_metric
+from steepest.model_selection.sampling import is_pandas
 from steepest.model_selection.splits import SplitPlan, plan_split
-from steepest.tables import Schema, load_table
+from steepest.tables import Note, Schema, load_table
 
 
-@dataclass(eq=False)
-class Problem:
-    X: Any  # As the estimator takes it.
-    frame: pl.DataFrame | None  # The same columns, typed; None if X is not a table.
-    y: np.ndarray  # Numbers, or class codes from 0.
-    labels: np.ndarray  # The target as the estimator takes it.
-    classes: Sequence[Any] | None  # The name of each class code.
-    metric: Metric
-    plan: SplitPlan
-    weights: np.ndarray | None = None
-    schema: Schema = field(default_factory=lambda: Schema(()))  # Of the frame.
-    notes: Sequence[Any] = ()  # What reading the table decided.
-    row_numbers: np.ndarray | None = None  # What the user calls each row; by default its position.
-    has_probabilities: bool = True
-    with_source: Any = None  # X with the column of the plan's groups, if that was left out.
-
-    def __post_init__(self) -> None:
-        self._label_of_code = np.unique(self.labels) if self.classes is not None else self.labels
-        if self.classes is not None and self.labels is self.y:  # A class may have no row here.
-            self._label_of_code = np.arange(len(self.classes))
-
-    @property
-    def n_classes(self) -> int | None:
-        return None if self.classes is None else len(self.classes)
-
-    def table(self) -> pl.DataFrame:
-        if self.frame is None:
-            raise Skipped("X is not a table with columns to examine")
-        return self.frame
-
-    def is_id(self, name: str) -> bool:
-        return name in self.schema and self.schema[name].kind == "id"
-
-    def is_label(self, name: str) -> bool:
-        """Whether the column's values only name rows, sources or moments, and measure nothing."""
-        source = self.plan.source
-        return (
-            self.is_id(name)
-            or name in self.plan.columns
-            or bool(source and source.columns == (name,))
-        )
-
-    def weights_of(self, rows: np.ndarray) -> np.ndarray | None:
-        return None if self.weights is None else self.weights[rows]
-
-    def error(self, rows: np.ndarray, predictions: np.ndarray) -> float:
-        return self.metric.error(self.y[rows], predictions, self.weights_of(rows))
-
-    def outcomes(self, rows: np.ndarray) -> np.ndarray:
-        """The target as (m, 1) numbers, or as (m, K) indicators of the class."""
-        y = self.y[rows, None]
-        return y if self.classes is None else (y == np.arange(len(self.classes))).astype(float)
-
-    def residuals(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return self.outcomes(rows) - predictions.reshape(len(rows), -1)
-
-    def worth(self, rows: np.ndarray) -> int:
-        """What ``rows`` are worth as evidence: with skewed classes, the rare rows set the noise."""
-        if self.classes is None or not len(rows):
-            return len(rows)
-        return min(len(rows), 5 * int(len(rows) - np.bincount(self.y[rows]).max()))
-
-    def predict(self, model: Any, X: Any) -> np.ndarray:
-        """(m,) numbers, or (m, K) probabilities with a column for every class."""
-        if self.classes is None:
-            predictions = np.asarray(model.predict(X), dtype=np.float64).reshape(-1)
-        else:
-            predictions = self._class_scores(model, X)
-        if not np.isfinite(predictions).all():
-            raise Skipped("the model predicted NaN or infinity")
-        return predictions
-
-    def _class_scores(self, model: Any, X: Any) -> np.ndarray:
-        known, metric = self._label_of_code, self.metric
-        if hasattr(model, "predict_proba"):
-            given = np.asarray(model.predict_proba(X), dtype=np.float64)
-            scores = np.zeros((len(given), len(known)))
-            scores[:, np.searchsorted(known, getattr(model, "classes_", known))] = given
-            # A model with a threshold of its own does not always predict its likeliest class.
-            if not (metric.kind == "labels" and metric.threshold is None and _decides(model)):
-                return scores
-        elif len(known) == 2 and hasattr(model, "decision_function"):
-            margin = np.ravel(model.decision_function(X))
-            positive = 0.5 + 0.5 * margin / (1 + np.abs(margin))  # Keeps order and sign.
-            return np.column_stack([1 - positive, positive])
-        return (np.reshape(model.predict(X), (-1, 1)) == known).astype(np.float64)
-
-
-def _decides(model: Any) -> bool:
-    return hasattr(model, "best_threshold_") or hasattr(model, "threshold")
-
-
-def prepare(
+def check_inputs(
     estimator: Any, X: Any, y: Any, metric: Any, sample_weight: Any, groups: Any, time: Any
-) -> Problem:
-    """Check what the user gave, and work out the task, the column types and an honest split."""
+) -> tuple[Dataset, Metric, SplitPlan, Sequence[Note]]:
+    """Work out the task, the column types and an honest split. The notes are the reader's."""
     if isinstance(estimator, type) or not all(
         hasattr(estimator, method) for method in ("fit", "predict", "get_params")
     ):
@@ -153,11 +60,17 @@ def prepare(
     plan = plan_split(
         _fingerprints(X) if frame is None else frame, codes, task, group=groups, time=time
     )
-    weights = check_sample_weight(sample_weight, rows)
-    return Problem(
-        X, frame, codes, labels, classes, chosen, plan, weights, schema, notes,
-        has_probabilities=has_probabilities,
-    )  # fmt: skip
+    data = Dataset(
+        X=X,
+        frame=pl.DataFrame() if frame is None else frame,
+        schema=schema,
+        y=codes,
+        positions=np.arange(rows),
+        classes=classes,
+        labels=labels,
+        weights=check_sample_weight(sample_weight, rows),
+    )
+    return data, chosen, plan, notes
 
 
 def _fingerprints(X: Any) -> pl.DataFrame | None:

@@ -4,29 +4,38 @@ import pytest
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.model_selection import KFold
+from sklearn.preprocessing import PolynomialFeatures
 
 import steepest
 from steepest import SteepestError
-from steepest.automl.choice import choose_model
+from steepest.automl import blending
+from steepest.automl.search import search_models
+from steepest.model_selection.cross_validation import CrossValidator
+from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.metrics import get_metric
-from steepest.models import blend
-from steepest.models.expansions import Curves, LevelMeans
+from steepest.model_selection.splits import SplitPlan
+from steepest.models.basis_expansion import BasisExpansion
+from steepest.models.blend import calibrate
+from steepest.models.target_encoding import TargetEncoder
 from steepest.tables import load_table
 
 
-def search(columns, y, n_classes=None, **options):
-    table, task = load_table(pl.DataFrame(columns)), "classification" if n_classes else "regression"
-    options = {"metric": get_metric(None, task, n_classes)} | options
-    folds = list(KFold(3, shuffle=True, random_state=0).split(y))
-    return choose_model(
-        table.features,
-        y,
-        task=task,
-        n_classes=n_classes,
-        schema=table.schema,
-        folds=folds,
-        **options,
+def search(columns, y, n_classes=None, in_time=False, n_jobs=None, **options):
+    table, rows = load_table(pl.DataFrame(columns)), np.arange(len(y))
+    classes = n_classes and list(range(n_classes))
+    frame, schema = table.features, table.schema
+    cv = CrossValidator(
+        data=Dataset(X=frame, frame=frame, schema=schema, y=y, positions=rows, classes=classes),
+        plan=SplitPlan("time" if in_time else "random", rows, 0 * rows, False, ""),
+        folds=list(KFold(3, shuffle=True, random_state=0).split(y)),
+        metric=get_metric(None, "classification" if classes else "regression"),
+        n_jobs=n_jobs,
     )
+    return search_models(cv, **options)
+
+
+def settings_of(result):
+    return result.best_single.estimator.settings()
 
 
 def numbers(rows, seed=0):
@@ -50,7 +59,7 @@ def test_the_degree_is_tuned():
     choice = search(
         x, x["a"] ** 3 + x["b"] * x["c"] + 0.1 * random.normal(size=300), family="linear"
     )
-    assert choice.settings["degree"] == 3
+    assert settings_of(choice)["degree"] == 3
 
 
 def test_noise_scores_at_chance_even_with_a_category_for_every_other_row():
@@ -58,7 +67,7 @@ def test_noise_scores_at_chance_even_with_a_category_for_every_other_row():
     x["code"] = [f"c{n}" for n in random.integers(0, 400, 1000)]
     choice = search(x, random.integers(0, 2, 1000), 2)
     assert choice.leaderboard[0]["score"] == pytest.approx(np.log(2), abs=0.01)
-    assert np.abs(choice.model.predict_proba(pl.DataFrame(x)) - 0.5).mean() < 0.08
+    assert np.abs(choice.blend.predict_proba(pl.DataFrame(x)) - 0.5).mean() < 0.08
 
 
 def test_the_same_seed_gives_the_same_model_on_any_threads_and_it_saves(tmp_path):
@@ -67,25 +76,25 @@ def test_the_same_seed_gives_the_same_model_on_any_threads_and_it_saves(tmp_path
     y = np.exp(x["a"] + (x["kind"] == "p") + 0.3 * random.normal(size=400))
     one, two = (search(x, y, n_jobs=n_jobs) for n_jobs in (1, 2))
     assert any("log target" in entry["name"] for entry in one.leaderboard if entry["weight"])
-    steepest.save(two.model, tmp_path / "m.steepest")
+    steepest.save(two.blend, tmp_path / "m.steepest")
     loaded, frame = steepest.load(tmp_path / "m.steepest"), pl.DataFrame(x)
-    np.testing.assert_array_equal(one.model.predict(frame), loaded.predict(frame))
+    np.testing.assert_array_equal(one.blend.predict(frame), loaded.predict(frame))
 
 
 def test_a_class_of_one_row_keeps_its_column():
     _, x = numbers(90)
     y = np.where(np.arange(90) == 0, 1, 2 * (x["a"] > 0))
     choice = search(x, y, 4)
-    assert choice.validation_predictions.shape == (90, 4)
-    np.testing.assert_allclose(choice.model.predict_proba(pl.DataFrame(x)).sum(axis=1), 1)
+    assert choice.predictions.shape == (90, 4)
+    np.testing.assert_allclose(choice.blend.predict_proba(pl.DataFrame(x)).sum(axis=1), 1)
 
 
 def test_settings_of_the_best_candidate_give_it_again():
     random, x = numbers(300)
     y = np.sign(x["a"]) + random.normal(size=300)
     first = search(x, y, family="boosting")
-    again = search(x, y, family="boosting", params=first.settings)
-    best = next(entry for entry in first.leaderboard if entry.get("settings") == first.settings)
+    again = search(x, y, family="boosting", params=settings_of(first))
+    best = next(entry for entry in first.leaderboard if entry.get("settings") == settings_of(first))
     assert again.leaderboard[0]["score"] == pytest.approx(best["score"])
 
 
@@ -104,7 +113,7 @@ def test_ctrl_c_keeps_the_best_model_so_far():
     choice = search(x, x["a"], n_jobs=1, on_progress=interrupt)
     assert choice.interrupted
     assert [entry["name"] for entry in choice.leaderboard] == ["linear", "boosting, random cuts"]
-    np.testing.assert_allclose(choice.model.predict(pl.DataFrame(x)), x["a"], atol=1e-3)
+    np.testing.assert_allclose(choice.blend.predict(pl.DataFrame(x)), x["a"], atol=1e-3)
 
 
 def test_a_budget_with_no_time_in_it_still_gives_a_model():
@@ -117,7 +126,9 @@ def test_the_single_candidate_refits_on_other_columns():
     x["kind"] = random.choice(list("pqr"), 200)
     y = random.normal(size=200)
     frame = pl.DataFrame(x).drop("a").with_columns(new=y)
-    single = clone(search(x, y, family="tree").single).set_params(learn__max_depth=5)
+    single = clone(search(x, y, family="tree").best_single.estimator).set_params(
+        learner__max_depth=5
+    )
     assert single.fit(frame, y).score(frame, y) > 0.8
 
 
@@ -125,7 +136,7 @@ def test_blending_finds_two_halves_and_leaves_out_noise():
     random = np.random.default_rng(0)
     y, error = random.normal(size=(2, 2000))
     found = [y + error, y - error, random.normal(size=2000)]
-    shares = blend.choose_weights(found, y, None, get_metric("rmse", "regression", None))
+    shares = blending.choose_weights(found, y, None, get_metric("rmse", "regression", None))
     assert shares.tolist() == [0.5, 0.5, 0]
 
 
@@ -134,25 +145,23 @@ def test_calibration_undoes_overconfidence_and_leaves_the_truth_alone():
     logits = random.normal(size=20_000)
     y = (random.random(20_000) < expit(logits)).astype(int)
     true, bold = (np.column_stack([expit(-z), expit(z)]) for z in (logits, 2 * logits + 1))
-    mended = blend.recalibrated(bold, blend.fit_calibration(bold, y, None))
+    mended = calibrate(bold, blending.fit_calibration(bold, y, None))
     assert np.abs(mended - true).max() < 0.02
-    assert (
-        np.abs(blend.recalibrated(true, blend.fit_calibration(true, y, None)) - true).max() < 0.02
-    )
+    assert np.abs(calibrate(true, blending.fit_calibration(true, y, None)) - true).max() < 0.02
 
 
-def test_level_means_never_hold_a_rows_own_target():
+def test_target_encodings_never_hold_a_rows_own_target():
     random = np.random.default_rng(0)
     codes, y = random.integers(0, 1000, (3000, 1)).astype(float), random.normal(size=3000)
-    means = LevelMeans()
+    means = TargetEncoder()
     crossed = means.fit_transform(codes, y, np.array([True]))[:, 1]
     assert abs(np.corrcoef(crossed, y)[0, 1]) < 0.06
     assert np.corrcoef(means.transform(codes)[:, 1], y)[0, 1] > 0.4
 
 
-def test_curves_do_not_run_away_outside_the_training_range():
+def test_basis_features_do_not_run_away_outside_the_training_range():
     X = np.random.default_rng(0).normal(size=(200, 2))
-    curves = Curves(degree=3, knots=3, landmarks=20).fit(X, X[:, 0])
+    curves = BasisExpansion(degree=3, knots=3, landmarks=20).fit(X, X[:, 0])
     edge, far = curves.transform(np.array([[10, 10], [1e6, 1e6]]))
     np.testing.assert_allclose(edge[2:], far[2:])
 
@@ -161,7 +170,7 @@ def test_near_twin_columns_get_no_huge_weights_for_a_small_gain():
     random, x = numbers(3000)
     x["twin"] = x["a"] + 0.003 * x.pop("b")
     y = x["a"] + 50 * (x["twin"] - x["a"]) + random.normal(size=3000)
-    model = search(x, y, family="linear", params={"degree": 1}).model
+    model = search(x, y, family="linear", params={"degree": 1}).blend
     parted = pl.DataFrame({"a": [1.0], "twin": [1.5], "c": [0.0]})
     assert abs(model.predict(parted)[0]) < 3
 
@@ -171,8 +180,8 @@ def test_a_time_series_never_gets_a_faint_penalty():
     x["twin"] = x["a"] + 0.003 * x.pop("b")
     y = 1000 * (x["twin"] - x["a"]) + random.normal(size=3000)
     linear = {"family": "linear", "params": {"degree": 1}}
-    assert search(x, y, **linear).settings["alpha"] < 0.01
-    assert search(x, y, in_time=True, **linear).settings["alpha"] > 2
+    assert settings_of(search(x, y, **linear))["alpha"] < 0.01
+    assert settings_of(search(x, y, in_time=True, **linear))["alpha"] > 2
 
 
 def test_a_product_is_found_though_a_line_is_far_behind():
@@ -181,3 +190,12 @@ def test_a_product_is_found_though_a_line_is_far_behind():
     frame = pl.DataFrame(X).with_columns(y=X[:, 0] * X[:, 1] + rng.normal(0, 0.05, 1400))
     model = steepest.train(frame[:400], "y", diagnose=False).model
     assert np.std(model.predict(frame[400:]) - frame["y"][400:].to_numpy()) < 0.12
+
+
+@pytest.mark.parametrize("degree", [2, 3, 5])
+def test_products_are_those_of_scikit_learn(degree):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    basis = BasisExpansion(degree).fit(X, X[:, 1])
+    products = PolynomialFeatures((2, degree), include_bias=False)
+    expected = products.fit_transform(X[:, basis.polynomial_columns_])
+    np.testing.assert_allclose(basis.transform(X)[:, 3:], expected / (2 * expected.std(axis=0)))

@@ -1,0 +1,60 @@
+"""The diagnosis's policy over the cross-validator: spend only as many folds as a question needs."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from steepest.model_selection.cross_validation import CrossValidator
+from steepest.model_selection.trials import SkippedError
+
+# Validation rows that are enough to screen a change, to draw a curve, and to measure an error.
+_ROWS_TO_SCREEN, _ROWS_TO_DRAW, _ROWS_TO_MEASURE = 400, 1200, 5000
+
+
+@dataclass(eq=False, kw_only=True)
+class ScreeningValidator(CrossValidator):
+    """``screening_folds``, ``curve_folds`` and ``measuring_folds`` are ever longer lists."""
+
+    def __post_init__(self) -> None:
+        self.max_cached_values = np.inf  # Only one model's preprocessing is cached from here on.
+        self.restrict_to(self.all_folds)
+
+    @classmethod
+    def sharing(cls, cv: CrossValidator) -> Self:
+        """A validator on the folds of ``cv``, with all the preprocessing that it has cached."""
+        return cls(**{field.name: getattr(cv, field.name) for field in dataclasses.fields(cv)})
+
+    def restrict_to(self, folds: Iterable[int]) -> None:
+        """Take as few of ``folds`` as hold enough rows; of a time series, all, latest first."""
+        order = sorted(folds, reverse=self.is_time_series)
+        sizes = np.cumsum([self.data.effective_size(self.folds[fold][1]) for fold in order])
+        to_measure = np.inf if self.is_time_series else _ROWS_TO_MEASURE
+        self.screening_folds, self.curve_folds, self.measuring_folds = (
+            order[: np.searchsorted(sizes, enough) + 1]
+            for enough in (_ROWS_TO_SCREEN, _ROWS_TO_DRAW, to_measure)
+        )
+
+    def predict(self, model: Any, X: Any) -> np.ndarray:
+        predictions = super().predict(model, X)
+        if not np.isfinite(predictions).all():
+            raise SkippedError("the model predicted NaN or infinity")
+        return predictions
+
+    def table(self) -> pl.DataFrame:
+        """The typed features, for a check that cannot do without them."""
+        if not self.data.frame.width:
+            raise SkippedError("X is not a table with columns to examine")
+        return self.data.frame
+
+    def is_key(self, name: str) -> bool:
+        """Whether the column only names rows, sources or moments, and measures nothing."""
+        source = self.plan.source
+        return (
+            self.data.is_id(name)
+            or name in self.plan.columns
+            or bool(source and source.columns == (name,))
+        )

@@ -1,0 +1,187 @@
+"""One target's rows, checked and split. From here on, only ``score_rows`` sees the test rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steepest.core.errors import SteepestError
+from steepest.diagnosis.copies import find_copies
+from steepest.diagnosis.verdict import check_baseline
+from steepest.jobs.columns import Roles
+from steepest.jobs.scoring import check_scorable, independent_units, labelled_rows
+from steepest.jobs.source import TableSource
+from steepest.jobs.train.thresholds import Rule
+from steepest.model_selection.cross_validation import CrossValidator
+from steepest.model_selection.dataset import Dataset
+from steepest.model_selection.metrics import find_metric, get_metric
+from steepest.model_selection.splits import SplitPlan, plan_split
+from steepest.models.target import Target, read_target
+from steepest.report.words import count, listed
+from steepest.tables import Note, Table
+
+MIN_ROWS = 10
+TEST_SHARE = 0.2
+_MANY_TARGETS, _MANY_COLUMNS = 3, 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """The arguments of ``train`` that hold for every target."""
+
+    roles: Roles
+    task: str | None
+    positive: Any
+    metric: str | None
+    threshold_rule: Rule
+    family: str | None
+    params: dict[str, Any]
+    diagnose: bool
+    baseline: float | None
+    seed: int
+    n_jobs: int | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Problem:
+    """What is to be learnt. The datasets have all of the table's columns, but for ``cv.data``.
+
+    Attributes
+    ----------
+    training : the rows on which every choice is made.
+    cv : the folds of those rows, with just the features.
+    test_units : the independent unit of each test row, for intervals.
+    final : the rows of the final fit. They include the test rows, unless those were given apart.
+    is_large : with many targets or columns, only the likeliest models are tried.
+    """
+
+    source: TableSource
+    options: TrainOptions
+    target: Target
+    training: Dataset
+    cv: CrossValidator
+    test: Dataset
+    test_units: np.ndarray | None
+    final: Dataset
+    notes: list[Note]
+    is_large: bool
+
+    @property
+    def features(self) -> list[str]:
+        return self.cv.data.schema.names
+
+    @property
+    def test_was_given(self) -> bool:
+        return self.final is self.training
+
+
+def make_problem(
+    source: TableSource, test_table: Table | None, name: str, options: TrainOptions
+) -> Problem:
+    """The problem of predicting the column ``name``."""
+    roles, notes = options.roles, list[Note]()
+    hint = find_metric(options.metric).task if options.metric else None
+    target = read_target(source.table, name, options.task, options.positive, hint)
+    metric = get_metric(options.metric, target.task, target.n_classes, target.positive)
+    check_baseline(options.baseline, metric)
+    if options.threshold_rule.name != "default" and target.n_classes != 2:
+        raise SteepestError(f"A threshold is for two classes, which {name!r} does not have.")
+    rows = labelled_rows(source.table, target, roles.weight, notes)
+    if len(rows) < MIN_ROWS:
+        raise SteepestError(
+            f"{name!r} has a value in only {count(len(rows), 'row')}. "
+            f"Training and testing need at least {MIN_ROWS}."
+        )
+    check_scorable(metric.name, rows.y)
+
+    plan, features = _plan_split(rows, test_table, target.task, roles), roles.features
+    if plan.kind == "groups" and plan.source:
+        # New rows belong to new groups, so a group's name tells nothing about them.
+        features = [feature for feature in features if feature not in plan.columns]
+        notes.append(_source_note(plan.source.columns, plan.columns))
+    if test_table is None:
+        kept, held = plan.holdout(TEST_SHARE, options.seed)
+        training, test = rows.take(kept), rows.take(held)
+        test_units, plan = plan.units(held), plan.take(kept)
+    else:
+        training, test = rows, labelled_rows(test_table, target, roles.weight, notes, "test row")
+        group, time = plan.column_for("groups"), plan.column_for("time")
+        test_units = independent_units(test, target.task, features, group, time)
+        check_scorable(metric.name, test.y)
+        notes += _overlap(training, test, roles.features)
+    if (training.y == training.y[0]).all():
+        raise SteepestError(
+            f"Once the test rows are set aside ({plan.reason}), {name!r} has only one value, so "
+            "there is nothing to learn. Add rows with another value."
+        )
+
+    for copy in find_copies(training.frame.select(features), training.y, target.task):
+        message = f"Left out {copy!r}, which is a copy of the target {name!r}."
+        notes.append(Note("target-leak", (copy,), message))
+        features = [feature for feature in features if feature != copy]
+    cv = CrossValidator(
+        data=training.select(features),
+        plan=plan,
+        folds=plan.folds(seed=options.seed),
+        metric=metric,
+        seed=options.seed,
+        n_jobs=options.n_jobs,
+    )
+    return Problem(
+        source=source,
+        options=options,
+        target=target,
+        training=training,
+        cv=cv,
+        test=test,
+        test_units=test_units,
+        final=rows,
+        notes=[*notes, *_untested_classes(target, test)],
+        is_large=len(roles.targets) > _MANY_TARGETS or len(features) > _MANY_COLUMNS,
+    )
+
+
+def _plan_split(rows: Dataset, test_table: Table | None, task: str, roles: Roles) -> SplitPlan:
+    """Groups are not guessed where the user has shown that new rows come from the same sources."""
+    frame = rows.frame.drop(name for name in roles.targets if name not in (roles.group, roles.time))
+    known = roles.features if roles.features_were_named or len(roles.features) == 1 else ()
+    options: dict[str, Any] = {"time": roles.time, "features": roles.features, "known": known}
+    plan = plan_split(frame, rows.y, task, group=roles.group, **options)
+    if test_table is not None and plan.source:
+        names = [name for name in plan.source.columns if name in test_table.features]
+        if names and _share_seen(frame[names], test_table.features[names]) > 0.5:
+            return plan_split(frame, rows.y, task, group=False, **options)
+    return plan
+
+
+def _source_note(columns: tuple[str, ...], left_out: tuple[str, ...]) -> Note:
+    message = (
+        f"Rows with the same {listed(map(repr, columns))} seem to have one source. The scores are "
+        f"for new sources{', so it is no feature' * len(left_out)}. If you will predict for the "
+        "same ones, use --no-group."
+    )
+    return Note("repeated-source", columns, message)
+
+
+def _share_seen(known: pl.DataFrame, new: pl.DataFrame) -> float:
+    keys = pl.concat([known, new], how="vertical_relaxed").hash_rows().to_numpy()
+    return float(np.isin(keys[known.height :], keys[: known.height]).mean())
+
+
+def _overlap(training: Dataset, test: Dataset, features: list[str]) -> list[Note]:
+    """A note if the user's test rows repeat training rows, beyond how these repeat each other."""
+    known = training.frame[features]
+    seen = round(len(test) * _share_seen(known, test.frame[features]))
+    if seen / len(test) <= 0.02 + 2 * known.is_duplicated().to_numpy().mean():
+        return []
+    message = f"{seen:,} of the {len(test):,} test rows are training rows too: scores are too good."
+    return [Note("test-overlap", (), message)]
+
+
+def _untested_classes(target: Target, test: Dataset) -> list[Note]:
+    if target.classes is None:
+        return []
+    absent = target.classes[~np.isin(np.arange(len(target.classes)), test.y)].tolist()
+    message = f"The test rows lack {listed(map(repr, absent))}, of which the scores say nothing."
+    return [Note("untested-class", (target.name,), message)] if absent else []

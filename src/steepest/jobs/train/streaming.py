@@ -1,0 +1,106 @@
+"""``train`` on a table that is too large for memory: choose on a sample, then fit on every row."""
+
+import functools
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from steepest.automl.refit import count_added_features, refit_in_blocks
+from steepest.core.errors import SteepestError
+from steepest.core.partitions import Rows
+from steepest.jobs.scoring import labelled_rows, score_rows
+from steepest.jobs.source import StreamedSource
+from steepest.jobs.train.problem import Problem
+from steepest.jobs.train.target_result import TargetResult
+from steepest.model_selection.metrics import Metric
+from steepest.models.basis_expansion import BasisExpansion
+from steepest.models.target import Target
+from steepest.report import count
+from steepest.tables import Note, Table
+from steepest.tables.memory import size_text
+from steepest.tables.streaming.stream import feature_count
+
+_STATE_BYTES, _BYTES_PER_OUTPUT = 46, 24  # What boosting keeps for a row, beside its bins.
+_LINEAR_SETTINGS = {*BasisExpansion().get_params(), "alpha", "C"}
+
+
+def family_that_fits(problem: Problem) -> str | None:
+    """The family that was asked for; or the linear one, where boosting would exceed the cap."""
+    source, family, n_classes = problem.source, problem.options.family, problem.target.n_classes
+    n_features = feature_count(problem.cv.data.schema, one_hot=False)
+    n_outputs = n_classes if n_classes and n_classes > 2 else 1
+    state = source.n_rows * (2 * n_features + _STATE_BYTES + _BYTES_PER_OUTPUT * n_outputs)
+    if family not in (None, "boosting") or not (cap := source.memory_needed(2 * state, n_features)):
+        return family
+    cause = f"Boosting would hold {size_text(state)} for these {source.n_rows:,} rows, and needs"
+    if family or not problem.options.params.keys() <= _LINEAR_SETTINGS:
+        raise SteepestError(
+            f'{cause} `memory="{cap}"`. Give that, a `cluster`, or `model="linear"`.'
+        )
+    message = f"{cause} --memory {cap}: only linear models were tried."
+    problem.notes.append(Note("linear-only", (), message))
+    return "linear"
+
+
+def refit_on_all_blocks(problem: Problem, result: TargetResult) -> None:
+    """Put the model of all rows in ``result``. Test rows that were given are scored on it."""
+    source, target, weight = (
+        cast(StreamedSource, problem.source),
+        problem.target,
+        problem.options.roles.weight,
+    )
+    sample, blend = problem.final.select(problem.features), result.predictor.estimator
+    rows = source.scan(
+        source.table.schema.select([*problem.features, target.name, *filter(None, [weight])]),
+        functools.partial(_labelled, target, weight),
+        count_added_features(blend, sample.frame),
+        functools.partial(_trivial_and_weight, problem.cv.metric, target.n_classes),
+    )
+    trivials, weights = zip(*rows.summaries, strict=True)
+    predictor = replace(
+        result.predictor,
+        estimator=refit_in_blocks(blend, sample, rows.partitions),
+        trivial=np.average(trivials, 0, weights),
+    )
+    if problem.test_was_given:
+        seed = problem.options.seed
+        result.test = score_rows(predictor, problem.test, problem.test_units, seed=seed)
+        sampled, whole = "The model was chosen and diagnosed on", "It was scored once fitted on"
+    else:
+        sampled = "The model was chosen, scored and diagnosed on"
+        whole = "The saved model, which may do better than that score, was fitted on"
+    notes = [source.stream.sample_note(sampled, whole, rows.n_rows), *rows.notes]
+    if left_out := source.n_rows - rows.n_rows:
+        message = (
+            f"Left out {count(left_out, 'row')} of {source.n_rows:,} with no value of "
+            f"{target.name!r}{' or a weight of 0' * bool(weight)}."
+        )
+        notes.append(Note("missing-target", (target.name,), message))
+    result.notes[:] = [*notes, *(note for note in result.notes if not _counts_sample_rows(note))]
+    result.predictor, result.fitted_rows = predictor, rows.n_rows
+
+
+def _counts_sample_rows(note: Note) -> bool:
+    return note.code in ("missing-target", "zero-weight") and "test row" not in note.message
+
+
+def _labelled(target: Target, weight: str | None, table: Table, first_row: int) -> Rows:
+    is_usable = table.frame[target.name].is_not_null()
+    if not (is_usable & table.frame[weight].ne_missing(0) if weight else is_usable).any():
+        return Rows(table.features.clear())
+    rows = labelled_rows(table, target, weight, [])
+    if target.n_classes and (is_unknown := rows.y == target.n_classes).any():
+        row = int(rows.positions[is_unknown.argmax()])
+        raise SteepestError(
+            f"{target.name!r} is {table.frame[target.name][row]!r} in row {first_row + row + 1:,}, "
+            "a class that the sample lacks. Merge rare classes, or give more `memory`."
+        )
+    return Rows(rows.frame, rows.y, rows.weights)
+
+
+def _trivial_and_weight(
+    metric: Metric, n_classes: int | None, rows: Rows
+) -> tuple[np.ndarray | float, float]:
+    trivial = metric.trivial(rows.y, rows.weights, n_classes=n_classes)
+    return trivial, len(rows.y) if rows.weights is None else rows.weights.sum()

@@ -1,0 +1,219 @@
+"""Fit and score any estimator on fixed folds, so that all are compared on the same rows.
+
+The search and the diagnosis are policies over this: they choose which trials run on which folds.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import sklearn
+from sklearn.base import clone
+from threadpoolctl import ThreadpoolController
+
+from steepest.core.threads import map_threads, thread_count
+from steepest.model_selection.dataset import Dataset
+from steepest.model_selection.estimators import class_scores, stages_of, weight_argument
+from steepest.model_selection.metrics import Estimate, Metric
+from steepest.model_selection.sampling import subsample, take_rows
+from steepest.model_selection.splits import Fold, SplitPlan
+from steepest.model_selection.trials import (
+    FoldFit,
+    PreparedFold,
+    SkippedError,
+    Trial,
+    skip_on_error,
+)
+
+T = TypeVar("T")
+Folds = Sequence[int]  # Positions in ``CrossValidator.folds``.
+_MAX_TRAINING_ROWS_SCORED = 3000
+
+
+@dataclass(eq=False, kw_only=True)
+class CrossValidator:
+    """``folds`` are (training, validation) rows of ``data``, which ``plan`` made or explains."""
+
+    data: Dataset
+    plan: SplitPlan
+    folds: list[Fold]
+    metric: Metric
+    seed: int = 0
+    n_jobs: int | None = None
+    # Fitted first stages with their outputs, and the size of the largest output worth keeping.
+    cache: dict[Hashable, tuple[Any, Any, Any]] = field(default_factory=dict, repr=False)
+    max_cached_values: float = 1_000_000
+
+    @property
+    def all_folds(self) -> Folds:
+        return range(len(self.folds))
+
+    @property
+    def is_time_series(self) -> bool:
+        return self.plan.kind == "time"
+
+    def prepare(self, trial: Trial, fold: int) -> PreparedFold:
+        """Do all of a fold's fit but the last step, for a caller that tunes the learner itself."""
+        data, (available, validation) = self.data, self.folds[fold]
+        rows = available = subsample(available, trial.max_rows)
+        if trial.share < 1:
+            rows = self.plan.subset(available, trial.share, self.seed + fold)
+        X = data.X if trial.X is None else trial.X
+        y = data.estimator_y if trial.y is None else trial.y
+        is_by_fold = isinstance(trial.estimator, list)
+        model = learner = clone(trial.estimator[fold] if is_by_fold else trial.estimator)
+        if trial.cache_key is None or (stages := stages_of(model)) is None:
+            X_train, X_val = take_rows(X, rows), take_rows(X, validation)
+        else:
+            key = trial.cache_key, fold, len(available)
+            first, X_train, X_val = self.cache.get(key) or self._fit_first_stage(
+                key, stages.first_stage(), X, y, (available, validation)
+            )
+            if trial.share < 1:
+                X_train = take_rows(X_train, np.flatnonzero(np.isin(available, rows)))
+            learner = stages.learner = trial.learners.get(fold, stages.learner)
+            X_train, X_val = stages.resume(first, X_train, y[rows], X_val)
+        return PreparedFold(
+            model=model,
+            learner=learner,
+            rows=rows,
+            X=X_train,
+            y=y[rows],
+            weights=data.weights_of(rows),
+            X_val=X_val,
+            y_val=y[validation],
+            weights_val=data.weights_of(validation),
+        )
+
+    def _fit_first_stage(
+        self, key: Hashable, stage: Any, X: Any, y: np.ndarray, fold: Fold
+    ) -> tuple[Any, Any, Any]:
+        training, validation = fold
+        X_train = stage.fit_transform(take_rows(X, training), y[training])
+        fitted = stage, X_train, stage.transform(take_rows(X, validation))
+        if np.prod(getattr(X_train, "shape", 0)) <= self.max_cached_values:
+            self.cache[key] = fitted
+        return fitted
+
+    def fit(self, trial: Trial, fold: int) -> FoldFit:
+        """Fit one fold, and predict its validation rows. The estimator's errors are raised."""
+        prepared = self.prepare(trial, fold)
+        learner, weights = prepared.learner, prepared.weights
+        scored = subsample(np.arange(len(prepared.rows)), _MAX_TRAINING_ROWS_SCORED)
+        X_scored = take_rows(prepared.X, scored) if trial.score_training else None
+        if fold not in trial.learners:
+            arguments = {} if weights is None else {weight_argument(learner): weights}
+            learner.fit(prepared.X, prepared.y, **arguments)
+        fit = FoldFit(
+            predictions=self.predict(learner, prepared.X_val),
+            n_training_rows=len(prepared.rows),
+            model=prepared.model if trial.keep_models else None,
+        )
+        if trial.score_training:
+            fit.training_predictions = prepared.rows[scored], self.predict(learner, X_scored)
+        return fit
+
+    def predict(self, model: Any, X: Any) -> np.ndarray:
+        """(m,) numbers, or (m, K) probabilities with a column for every class."""
+        if self.data.classes is None:
+            return np.asarray(model.predict(X), np.float64).reshape(-1)
+        for_labels = self.metric.kind == "labels" and self.metric.threshold is None
+        scores = class_scores(model, X, self.data.estimator_classes, for_labels)
+        return np.asarray(scores, np.float64)
+
+    def run(self, trials: Iterable[Trial], folds: Folds) -> None:
+        """Fit, side by side, what has not been fitted yet. Failures are recorded, not raised."""
+        self.map(
+            [
+                functools.partial(self._try_fit, trial, fold)
+                for trial in trials
+                for fold in folds
+                if fold not in trial.fits and fold not in trial.failures
+            ]
+        )
+
+    def _try_fit(self, trial: Trial, fold: int) -> None:
+        try:
+            with skip_on_error():
+                trial.fits[fold] = self.fit(trial, fold)
+        except SkippedError as failure:
+            trial.failures[fold] = str(failure)
+
+    def map(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Run jobs side by side, each on one thread unless it is alone."""
+        is_parallel = len(jobs) > 1 and thread_count(self.n_jobs) > 1
+        config, openmp = sklearn.get_config(), self._openmp  # The config is the calling thread's.
+
+        def call(job: Callable[[], T]) -> T:
+            with (
+                sklearn.config_context(**config),
+                openmp.limit(limits=1 if is_parallel else None),
+                np.errstate(all="ignore"),
+            ):
+                return job()
+
+        return map_threads(call, jobs, self.n_jobs if is_parallel else 1)
+
+    @functools.cached_property
+    def _openmp(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="openmp")
+
+    def rows(self, folds: Folds) -> np.ndarray:
+        """The validation rows of ``folds``, in the order in which predictions are given."""
+        return np.concatenate([self.folds[fold][1] for fold in folds])
+
+    def predictions(self, trial: Trial, folds: Folds) -> np.ndarray:
+        """Out of fold, fitting first if need be. Raises ``SkippedError`` if a fit fails."""
+        for fold in folds:
+            if fold not in trial.fits and not trial.failures:
+                self._try_fit(trial, fold)
+            if fold not in trial.fits:
+                raise SkippedError(trial.failures[min(trial.failures)])
+        return np.concatenate([trial.fits[fold].predictions for fold in folds])
+
+    def as_fits(self, predictions: np.ndarray) -> dict[int, FoldFit]:
+        """Predictions for the rows of all folds, as a trial holds them."""
+        ends = np.cumsum([len(validation) for _, validation in self.folds])
+        parts = np.split(predictions, ends[:-1])
+        return {fold: FoldFit(predictions=part) for fold, part in enumerate(parts)}
+
+    def trivial(self) -> Trial:
+        """Always the mean, or the class shares, of each fold's training rows."""
+        data, trial = self.data, Trial()
+        for fold, (training, validation) in enumerate(self.folds):
+            constant = self.metric.trivial(
+                data.y[training], data.weights_of(training), n_classes=data.n_classes
+            )
+            predictions = np.full((len(validation), *np.shape(constant)), constant)
+            trial.fits[fold] = FoldFit(predictions=predictions)
+        return trial
+
+    def error_on(self, rows: np.ndarray, predictions: np.ndarray) -> float:
+        return self.metric.error(self.data.y[rows], predictions, self.data.weights_of(rows))
+
+    def error(self, trial: Trial, folds: Folds) -> float:
+        return self.error_on(self.rows(folds), self.predictions(trial, folds))
+
+    def training_error(self, trial: Trial, folds: Folds) -> float:
+        parts = zip(*(trial.fits[fold].training_predictions for fold in folds), strict=True)
+        return self.error_on(*map(np.concatenate, parts))
+
+    def interval(self, trial: Trial, folds: Folds) -> Estimate:
+        """The validation error, with its 95% interval."""
+        y, weights, units = self._truth(folds)
+        predictions = self.predictions(trial, folds)
+        score = self.metric.interval(y, predictions, weights, units, seed=self.seed)
+        value, *ends = map(self.metric.to_error, score)
+        return Estimate(value, *sorted(ends))
+
+    def gain(self, before: Trial, after: Trial, folds: Folds) -> Estimate:
+        """The fall in error from one trial to another, with its paired 95% interval."""
+        y, weights, units = self._truth(folds)
+        pair = self.predictions(before, folds), self.predictions(after, folds)
+        return self.metric.gain(y, *pair, weights, units, seed=self.seed)
+
+    def _truth(self, folds: Folds) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+        rows = self.rows(folds)
+        return self.data.y[rows], self.data.weights_of(rows), self.plan.units(rows)

@@ -1,0 +1,94 @@
+"""Target encoding: a category's levels as their mean targets, for trees."""
+
+from typing import Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from steepest.core.validation import check_number
+
+_MAX_CLASSES_ENCODED = 8
+N_FOLDS = 10
+
+
+class TargetEncoder(BaseEstimator):
+    """Append each category's mean target by level, shrunk toward the overall mean.
+
+    The training rows are cross-fitted: a row's mean comes from other rows only, so that a tree
+    cannot read the row's own target from it.
+
+    Parameters
+    ----------
+    most_levels : int, default=0
+        A category with no more levels than this is left to the learner.
+
+    Attributes
+    ----------
+    columns_ : the encoded columns.
+    encodings_ : for each, (levels + 1, targets) means; the last row is for missing and unseen.
+    categorical_ : whether each output feature is still a category.
+    """
+
+    columns_: np.ndarray
+    encodings_: list[np.ndarray]
+    categorical_: np.ndarray
+
+    def __init__(self, most_levels: int = 0) -> None:
+        self.most_levels = most_levels
+
+    def fit(self, X: np.ndarray, y: np.ndarray, categorical: np.ndarray) -> Self:
+        self.fit_transform(X, y, categorical)
+        return self
+
+    def fit_transform(self, X: np.ndarray, y: np.ndarray, categorical: np.ndarray) -> np.ndarray:
+        """``categorical`` marks the columns of ``X`` that hold level codes."""
+        check_number("most_levels", self.most_levels, 0, whole=True)
+        n_levels = np.fmax.reduce(X, axis=0, initial=0) + 1
+        categorical = categorical & (n_levels > 2)  # Two levels are as good as a number.
+        self.columns_ = np.flatnonzero(categorical & (n_levels > self.most_levels))
+        targets = target_columns(y) if len(self.columns_) else np.empty((len(X), 0))
+        residuals = targets - targets.mean(axis=0)
+        fold = np.random.default_rng(0).permutation(len(X)) % N_FOLDS
+        self.encodings_, features = [], []
+        for column in self.columns_:
+            size = int(n_levels[column]) + 1
+            cells = _codes(X[:, column], size) * N_FOLDS + fold  # A cell is a level in one fold.
+            fold_counts = np.bincount(cells, minlength=size * N_FOLDS).reshape(size, N_FOLDS)
+            counts, means = fold_counts.sum(axis=1, keepdims=True), []
+            for residual in residuals.T:
+                fold_sums = np.bincount(cells, residual, size * N_FOLDS).reshape(size, N_FOLDS)
+                sums = fold_sums.sum(axis=1, keepdims=True)
+                smoothing = _smoothing(sums, counts, residual.var())
+                means.append(sums / (counts + smoothing))
+                out_of_fold = (sums - fold_sums) / (counts - fold_counts + smoothing)
+                features.append(out_of_fold.ravel()[cells])
+            self.encodings_.append(np.hstack(means))
+        self.categorical_ = np.append(categorical, np.zeros(len(features), bool))
+        # Codes run from the commonest level down, so as a number a code is a frequency encoding.
+        self.categorical_[self.columns_] = False
+        return np.column_stack([X, *features]) if features else X
+
+    def transform(self, X: np.ndarray) -> np.ndarray:
+        pairs = zip(self.columns_, self.encodings_, strict=True)
+        features = [means[_codes(X[:, column], len(means))] for column, means in pairs]
+        return np.hstack([X, *features]) if features else X
+
+
+def target_columns(y: np.ndarray) -> np.ndarray:
+    """Numbers as one column; classes as an indicator for each of the commonest, or one for two."""
+    if y.dtype.kind == "f":
+        return y.reshape(-1, 1)
+    classes, counts = np.unique(y, return_counts=True)
+    commonest = classes[np.argsort(-counts, kind="stable")][:_MAX_CLASSES_ENCODED]
+    return (y[:, None] == (commonest if len(classes) != 2 else classes[1:])).astype(np.float64)
+
+
+def _codes(values: np.ndarray, size: int) -> np.ndarray:
+    return np.fmin(values, size - 1).astype(np.intp)
+
+
+def _smoothing(sums: np.ndarray, counts: np.ndarray, variance: float) -> float:
+    """The prior's weight in rows: variance within levels over that between (empirical Bayes)."""
+    between = (sums**2 / np.maximum(counts, 1)).sum() - variance * (np.count_nonzero(counts) - 1)
+    between /= counts.sum()
+    return float(np.clip((variance - between) / max(between, 1e-3 * variance, 1e-300), 1, 1000))
