@@ -19,13 +19,13 @@ from steepest.report.document import (
     Item,
     Items,
     Picture,
-    Report,
     ReportTable,
     Section,
     Stat,
     Stats,
 )
 from steepest.report.drawing import PALETTE, Chart, Drawing
+from steepest.report.report import Report
 from steepest.report.words import count, listed, number, percent
 
 __all__ = [

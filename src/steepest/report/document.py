@@ -1,18 +1,15 @@
 """The plain data that a report is made of."""
 
-import html
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from steepest.core.files import written_atomically
 from steepest.report.drawing import Chart
 from steepest.report.words import is_number
 
 Tone = Literal["plain", "good", "warn", "bad"]
-_FIGURE = re.compile(r"[-+−–\d.,%x ]*(to [-+−\d.,%]+)?")
+_NUMERIC_TEXT = re.compile(r"[-+−–\d.,%x ]*(to [-+−\d.,%]+)?")
 
 
 @dataclass
@@ -53,6 +50,8 @@ class Item:
 
 @dataclass
 class Items:
+    """A list, with bullets or numbers."""
+
     items: Sequence[Item]
     title: str = ""
     numbered: bool = False
@@ -69,14 +68,15 @@ class ReportTable:
     marked: Sequence[int] = ()
 
     def numeric_columns(self) -> list[bool]:
-        """Which columns hold figures, and so are aligned to the right."""
+        """Which columns hold numbers, and so are aligned to the right."""
         return [
-            all(
-                row[at] is None or is_number(row[at]) or _FIGURE.fullmatch(str(row[at]))
-                for row in self.rows
-            )
-            for at in range(len(self.columns))
+            all(_is_numeric_cell(row[column]) for row in self.rows)
+            for column in range(len(self.columns))
         ]
+
+
+def _is_numeric_cell(cell: object) -> bool:
+    return cell is None or is_number(cell) or bool(_NUMERIC_TEXT.fullmatch(str(cell)))
 
 
 @dataclass
@@ -113,44 +113,10 @@ class Section:
 
 
 @dataclass
-class Report:
-    """``summary`` is the first screen, and is what a terminal shows. ``sections`` follow it."""
+class Document:
+    """The contents of a ``Report``, which is what the renderers read."""
 
     title: str
     summary: Sequence[Block]
     sections: Sequence[Section] = ()
     subtitle: str = ""
-
-    def to_html(self) -> str:
-        """A whole page, which runs no script and needs no other file."""
-        from steepest.report.page import render_page
-
-        return render_page(self)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        page = self.to_html()
-        with written_atomically(path) as temporary:
-            temporary.write_text(page, encoding="utf-8")
-
-    def to_text(self, *, whole: bool = False, width: int = 100) -> str:
-        """The summary as plain text; with ``whole``, the sections too, less their charts."""
-        from steepest.report.terminal import render_text
-
-        return render_text(self, whole, width)
-
-    def print(self, *, whole: bool = False) -> None:
-        """``to_text`` on standard output, in colour and at its width when it is a terminal."""
-        from steepest.report.terminal import print_report
-
-        print_report(self, whole)
-
-    def __str__(self) -> str:
-        return self.to_text()
-
-    def _repr_html_(self) -> str:
-        # A frame keeps the page's styles and the notebook's apart.
-        return (
-            f'<iframe sandbox title="{html.escape(self.title)}" '
-            'style="width:100%;height:760px;border:0;resize:vertical" '
-            f'srcdoc="{html.escape(self.to_html())}"></iframe>'
-        )

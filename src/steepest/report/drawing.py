@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 import threading
 import warnings
@@ -28,12 +29,12 @@ PALETTE = (
     *("#1f6fb2", "#e07b1a", "#129a74", "#c2528b", "#6b5bb5"),
     *("#56b4e9", "#8a6a3b", "#a8a820", "#c9372c", "#4d5a66"),
 )
-INK, MUTED, RULE = "#1c2630", "#5d6b78", "#e3e8ed"
-_STYLE: Any = {
+TEXT_COLOR, MUTED_COLOR, GRID_COLOR = "#1c2630", "#5d6b78", "#e3e8ed"
+_RC_PARAMS: Any = {
     "svg.fonttype": "none",  # Text stays text, so the browser picks a font that has it.
     "text.parse_math": False,
     "text.usetex": False,
-    "text.color": INK,
+    "text.color": TEXT_COLOR,
     "font.size": 10,
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans"],
@@ -43,13 +44,13 @@ _STYLE: Any = {
     "figure.facecolor": "white",
     "axes.facecolor": "white",
     "axes.edgecolor": "#b9c3cc",
-    "axes.labelcolor": MUTED,
+    "axes.labelcolor": MUTED_COLOR,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "grid.color": RULE,
-    "xtick.color": MUTED,
-    "ytick.color": MUTED,
+    "grid.color": GRID_COLOR,
+    "xtick.color": MUTED_COLOR,
+    "ytick.color": MUTED_COLOR,
     "xtick.labelsize": 9,
     "ytick.labelsize": 9,
     "xtick.major.size": 0,
@@ -58,27 +59,27 @@ _STYLE: Any = {
 _lock = threading.RLock()
 
 
-def _renew_lock() -> None:
+def _reset_lock() -> None:
     global _lock
     _lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+    os.register_at_fork(after_in_child=_reset_lock)
 
 
 @contextlib.contextmanager
-def _styled(salt: str = "") -> Iterator[None]:
-    """Matplotlib's settings are global, so one thread draws at a time."""
+def _report_style(salt: str = "") -> Iterator[None]:
+    """Apply our rcParams. They are global, so one thread draws at a time."""
     import matplotlib
 
-    style = _STYLE | {"svg.hashsalt": salt}
+    style = _RC_PARAMS | {"svg.hashsalt": salt}
     with _lock, matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing from")
         yield
 
 
-def colour(index: int) -> str:
+def palette_color(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
@@ -97,7 +98,7 @@ class Chart:
         raise NotImplementedError
 
     def legend(self) -> list[tuple[str, str]]:
-        """Names and their colours."""
+        """The entries, as (name, colour)."""
         return []
 
     def size(self) -> tuple[float, float]:
@@ -111,7 +112,7 @@ class Chart:
     def new_axes(self, figure: Figure, box: tuple[float, float, float, float]) -> Axes:
         axes = figure.add_axes(box)
         for axis in (axes.xaxis, axes.yaxis):
-            plain_ticks(axis)
+            format_ticks(axis)
         return axes
 
     def figure(self) -> Figure:
@@ -119,13 +120,13 @@ class Chart:
         from matplotlib.patches import Patch
 
         entries = self.legend()
-        with _styled():
-            figure = self._drawn(headroom=0.35 + 0.22 * -(-len(entries) // 2))
+        with _report_style():
+            figure = self._render(headroom=0.35 + 0.22 * math.ceil(len(entries) / 2))
             height = figure.get_figheight()
             figure.text(0.02, 1 - 0.22 / height, printable(self.title), weight="bold")
             if entries:
                 figure.legend(
-                    [Patch(color=shade) for _, shade in entries],
+                    [Patch(color=color) for _, color in entries],
                     [shortened(name, 26) for name, _ in entries],
                     loc="upper left",
                     bbox_to_anchor=(0, 1 - 0.25 / height),
@@ -139,40 +140,40 @@ class Chart:
         """An ``<svg>`` element. Charts on one page need different salts for their ids."""
         text = io.StringIO()
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        with _styled(salt):
-            self._drawn(headroom=0).savefig(text, format="svg", metadata=no_metadata)
+        with _report_style(salt):
+            self._render(headroom=0).savefig(text, format="svg", metadata=no_metadata)
         return text.getvalue()[text.getvalue().index("<svg") :]
 
-    def _drawn(self, headroom: float) -> Figure:
+    def _render(self, headroom: float) -> Figure:
+        """The axes and their labels, below ``headroom`` inches for a title and a legend."""
         from matplotlib.figure import Figure
 
         width, height = self.size()
         left, bottom, right, top = self.margins()
-        whole = height + headroom
-        figure = Figure(figsize=(width, whole))
-        inner = (width - left - right) / width, (height - bottom - top) / whole
-        axes = self.new_axes(figure, (left / width, bottom / whole, *inner))
-        self.draw(axes)
-        # Labels at fixed places spare Matplotlib from measuring every tick.
+        full_height = height + headroom
+        figure = Figure(figsize=(width, full_height))
+        x0, dx = left / width, (width - left - right) / width
+        y0, dy = bottom / full_height, (height - bottom - top) / full_height
+        self.draw(self.new_axes(figure, (x0, y0, dx, dy)))
+        # Labels at fixed positions spare Matplotlib from measuring every tick.
         if self.x_label:
-            middle = left / width + inner[0] / 2
-            name = shortened(self.x_label, int(width * 11))
-            figure.text(middle, 0.06 / whole, name, ha="center", color=MUTED)
+            label = shortened(self.x_label, int(width * 11))
+            figure.text(x0 + dx / 2, 0.06 / full_height, label, ha="center", color=MUTED_COLOR)
         if self.y_label:
-            middle = bottom / whole + inner[1] / 2
-            name = shortened(self.y_label, int(height * 11))
-            figure.text(0.02 / width, middle, name, va="center", rotation=90, color=MUTED)
+            label = shortened(self.y_label, int(height * 11))
+            middle = y0 + dy / 2
+            figure.text(0.02 / width, middle, label, va="center", rotation=90, color=MUTED_COLOR)
         return figure
 
     def _repr_html_(self) -> str:
-        from steepest.report.page import render_chart
+        from steepest.report.templating import render_template
 
-        return render_chart(self)
+        return render_template("chart.html", block=self)
 
 
 @dataclass
 class Drawing(Chart):
-    """A one-off chart: ``paint(axes)`` draws whatever it likes in the report's style."""
+    """A custom chart, drawn by ``paint(axes)``. ``keys`` is its legend; ``inches`` its size."""
 
     paint: Callable[[Axes], object]
     keys: tuple[tuple[str, str], ...] = ()
@@ -188,11 +189,11 @@ class Drawing(Chart):
         return self.inches or super().size()
 
 
-def plain_ticks(axis: Axis, log: bool = False) -> None:
+def format_ticks(axis: Axis, log: bool = False) -> None:
     """Few ticks, written as ``20k`` and ``0.001``. Call it again after changing the scale."""
     from matplotlib import ticker
 
-    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: _tick_text(value)))
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: _tick_label(value)))
     axis.set_minor_locator(ticker.NullLocator())
     if not log:
         axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
@@ -205,8 +206,8 @@ def plain_ticks(axis: Axis, log: bool = False) -> None:
         axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=7))
 
 
-def _tick_text(value: float) -> str:
-    for unit, suffix, start in ((1e9, "B", 1e9), (1e6, "M", 1e6), (1e3, "k", 1e4)):
-        if start <= abs(value) < 1e12:
+def _tick_label(value: float) -> str:
+    for unit, suffix, threshold in ((1e9, "B", 1e9), (1e6, "M", 1e6), (1e3, "k", 1e4)):
+        if threshold <= abs(value) < 1e12:
             return f"{value / unit:.7g}{suffix}"
     return f"{value:.7g}"

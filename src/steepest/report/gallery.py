@@ -4,44 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from steepest.report.drawing import INK, MUTED, Chart
+import numpy as np
+
+from steepest.report.drawing import MUTED_COLOR, TEXT_COLOR, Chart
 from steepest.report.words import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-ACROSS = 4
-_CELL = 1.52  # A cell's height, in cell widths.
-_SIDE = 0.92
+_COLUMNS = 4
+_CELL_HEIGHT = 1.52  # In cell widths, as is the next.
+_PICTURE_SIZE = 0.92
+_CAPTION_COLORS = (TEXT_COLOR, TEXT_COLOR, MUTED_COLOR)
 
 
 @dataclass
 class Gallery(Chart):
     """``pictures`` are RGB arrays. Each caption has three lines, of which the last is muted."""
 
-    pictures: Sequence[Any]
+    pictures: Sequence[np.ndarray]
     captions: Sequence[tuple[str, str, str]]
 
-    def _rows(self) -> int:
-        return -(-len(self.pictures) // ACROSS)
+    def _n_rows(self) -> int:
+        return -(-len(self.pictures) // _COLUMNS)
 
     def size(self) -> tuple[float, float]:
         width = super().size()[0]
-        return width, self._rows() * _CELL * width / ACROSS
+        return width, self._n_rows() * _CELL_HEIGHT * width / _COLUMNS
 
     def margins(self) -> tuple[float, float, float, float]:
         return (0, 0, 0, 0)
 
     def draw(self, axes: Axes) -> None:
-        for at, (picture, caption) in enumerate(zip(self.pictures, self.captions, strict=True)):
-            left, top = at % ACROSS, at // ACROSS * _CELL
-            tall, wide = (_SIDE * length / max(picture.shape[:2]) for length in picture.shape[:2])
-            extent = (left, left + wide, top + _SIDE, top + _SIDE - tall)
+        for index, (picture, caption) in enumerate(zip(self.pictures, self.captions, strict=True)):
+            left, top = index % _COLUMNS, index // _COLUMNS * _CELL_HEIGHT
+            pixels = picture.shape[:2]
+            height, width = (_PICTURE_SIZE * length / max(pixels) for length in pixels)
+            extent = (left, left + width, top + _PICTURE_SIZE, top + _PICTURE_SIZE - height)
             axes.imshow(picture, extent=extent, interpolation="none", aspect="auto")
-            for line, (text, ink) in enumerate(zip(caption, (INK, INK, MUTED), strict=True)):
-                below = top + _SIDE + 0.14 * (line + 1)
-                axes.text(left, below, shortened(text, 18), size=8.5, color=ink)
-        axes.set(xlim=(0, ACROSS), ylim=(self._rows() * _CELL, 0))
+            for line, (text, color) in enumerate(zip(caption, _CAPTION_COLORS, strict=True)):
+                y = top + _PICTURE_SIZE + 0.14 * (line + 1)
+                axes.text(left, y, shortened(text, 18), size=8.5, color=color)
+        axes.set(xlim=(0, _COLUMNS), ylim=(self._n_rows() * _CELL_HEIGHT, 0))
         axes.set_axis_off()

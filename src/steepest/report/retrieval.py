@@ -2,25 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from steepest.report.charts import Line, Lines
-from steepest.report.drawing import INK
+from steepest.report.drawing import TEXT_COLOR
 
-_MEASURES = {"exact_share": "share of the exact list found", "ndcg": "nDCG", "recall": "recall"}
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_METRIC_LABELS = {
+    "exact_share": "share of the exact list found",
+    "ndcg": "nDCG",
+    "recall": "recall",
+}
 
 
 @dataclass
-class _Labelled(Lines):
+class _AnnotatedLines(Lines):
     labels: Sequence[str] = field(default=(), kw_only=True)
 
-    def draw(self, axes: Any) -> None:
+    def draw(self, axes: "Axes") -> None:
         super().draw(axes)
         axes.margins(0.1, 0.15)
         points = [point for line in self.lines for point in zip(line.x, line.y, strict=True)]
         for label, point in zip(self.labels, points, strict=True):
-            offset = {"xytext": (-3, 6), "textcoords": "offset points"}
-            axes.annotate(label, point, ha="right", color=INK, fontsize=8, **offset)
+            offset: dict[str, Any] = {"xytext": (-3, 6), "textcoords": "offset points"}
+            axes.annotate(label, point, ha="right", color=TEXT_COLOR, fontsize=8, **offset)
 
 
 def retrieval_chart(
@@ -31,12 +38,12 @@ def retrieval_chart(
         Line("retrieve, then rank", milliseconds[:-1], quality[:-1]),
         Line("score every item", milliseconds[-1:], quality[-1:]),
     ]
-    return _Labelled(
+    return _AnnotatedLines(
         "Quality against time",
         lines,
         log_x=max(milliseconds) > 10 * min(milliseconds),
         labels=[f"{count:,}" for count in candidates],
         x_label="milliseconds for one user",
-        y_label=_MEASURES.get(measure, measure),
+        y_label=_METRIC_LABELS.get(measure, measure),
         note="Each point is labelled with its number of candidates.",
     )

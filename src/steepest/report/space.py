@@ -1,4 +1,4 @@
-"""Points in three dimensions."""
+"""A scatter plot in three dimensions."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from steepest.report.charts import MOST_POINTS, Scatter, Values
-from steepest.report.drawing import colour, plain_ticks
+from steepest.report.charts import MAX_POINTS, Scatter, Values
+from steepest.report.drawing import format_ticks, palette_color
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Scatter3D(Scatter):
-    """``Scatter`` with a third axis, seen from ``azimuth`` degrees round."""
+    """``Scatter`` with a third axis, seen from ``azimuth``, in degrees."""
 
     z: Values = field(kw_only=True)
     axis_names: tuple[str, ...] = ("", "", "")
@@ -34,11 +34,11 @@ class Scatter3D(Scatter):
     def draw(self, axes: Any) -> None:
         points = np.column_stack([self.x, self.y, self.z])
         groups = np.zeros(len(points)) if self.groups is None else np.asarray(self.groups)
-        for at, name in enumerate(np.unique(groups)):
+        for index, name in enumerate(np.unique(groups)):
             members = points[groups == name]
-            room = max(MOST_POINTS * len(members) // len(points), 30)
-            shown = members[:: -(-len(members) // room)]
-            axes.plot(*shown.T, "o", color=colour(at), ms=3.2, alpha=0.6, mew=0)
+            quota = max(MAX_POINTS * len(members) // len(points), 30)
+            shown = members[:: -(-len(members) // quota)]
+            axes.plot(*shown.T, "o", color=palette_color(index), ms=3.2, alpha=0.6, mew=0)
         for axis, name in zip((axes.xaxis, axes.yaxis, axes.zaxis), self.axis_names, strict=True):
-            plain_ticks(axis)
+            format_ticks(axis)
             axis.set_label_text(name)

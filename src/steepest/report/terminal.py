@@ -1,59 +1,62 @@
-"""A report as terminal text. Every string goes in as ``Text``, so Rich reads no markup in it."""
+"""A document as terminal text. Every string goes in as ``Text``, so Rich reads no markup in it."""
 
 import io
 from collections.abc import Iterator
 
 from rich import box
 from rich.console import Console, RenderableType
-from rich.table import Table as Grid
+from rich.table import Table
 from rich.text import Text
 
-from steepest.report.document import Block, Callout, Code, Items, Report, ReportTable, Stats
+from steepest.report.document import Block, Callout, Code, Document, Items, ReportTable, Stats
 from steepest.report.words import cell_text, printable
 
-_TONES = {"plain": "blue", "good": "green", "warn": "yellow", "bad": "red"}
+_TONE_COLORS = {"plain": "blue", "good": "green", "warn": "yellow", "bad": "red"}
 
 
-def render_text(report: Report, whole: bool, width: int) -> str:
+def render_text(document: Document, whole: bool, width: int) -> str:
     text = io.StringIO()
-    _write(report, whole, Console(file=text, width=width, color_system=None, force_jupyter=False))
+    _print_to(
+        document, whole, Console(file=text, width=width, color_system=None, force_jupyter=False)
+    )
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def print_report(report: Report, whole: bool) -> None:
+def print_document(document: Document, whole: bool) -> None:
     console = Console(force_jupyter=False)
     if console.is_terminal:
         console.width = min(console.width, 110)
-        _write(report, whole, console)
+        _print_to(document, whole, console)
     else:
-        console.out(render_text(report, whole, 100), highlight=False)
+        console.out(render_text(document, whole, 100), highlight=False)
 
 
-def _write(report: Report, whole: bool, console: Console) -> None:
-    console.print(_text(report.title, "bold"))
-    if report.subtitle:
-        console.print(_text(report.subtitle, "dim"))
-    parts = [("", report.summary)]
-    parts += [
-        (one.title if whole else "", one.blocks) for one in report.sections if whole or one.printed
-    ]
+def _print_to(document: Document, whole: bool, console: Console) -> None:
+    console.print(_text(document.title, "bold"))
+    if document.subtitle:
+        console.print(_text(document.subtitle, "dim"))
+    parts = [("", document.summary)]
+    for section in document.sections:
+        if whole or section.printed:
+            parts.append((section.title if whole else "", section.blocks))
     for title, blocks in parts:
-        shown = [pieces for block in blocks if (pieces := list(_pieces(block)))]
+        shown = [renderables for block in blocks if (renderables := list(_renderables(block)))]
         if title and shown:
             shown.insert(0, [_text(title, "bold underline")])
-        for pieces in shown:
+        for renderables in shown:
             console.print()
-            for piece in pieces:
-                # What is to be copied must stay on one line.
-                console.print(piece, soft_wrap=isinstance(piece, Text) and bool(piece.no_wrap))
+            for renderable in renderables:
+                # Code is not wrapped, so that it can be copied.
+                is_code = isinstance(renderable, Text) and bool(renderable.no_wrap)
+                console.print(renderable, soft_wrap=is_code)
 
 
 def _text(text: object, style: str = "") -> Text:
     return Text(printable(text), style=style, overflow="fold")
 
 
-def _pieces(block: Block) -> Iterator[RenderableType]:
-    """Nothing for charts and pictures."""
+def _renderables(block: Block) -> Iterator[RenderableType]:
+    """What Rich prints for ``block``: nothing for a chart or a picture."""
     if isinstance(block, Items | ReportTable) and block.title:
         yield _text(block.title, "bold")
     if isinstance(block, str):
@@ -61,11 +64,11 @@ def _pieces(block: Block) -> Iterator[RenderableType]:
     elif isinstance(block, Code):
         yield Text(printable(block.text), no_wrap=True)
     elif isinstance(block, Callout):
-        yield _text(block.title, f"bold {_TONES[block.tone]}")
+        yield _text(block.title, f"bold {_TONE_COLORS[block.tone]}")
         if block.text:
             yield _text(block.text)
     elif isinstance(block, Stats):
-        grid = Grid.grid(padding=(0, 2))
+        grid = Table.grid(padding=(0, 2))
         for stat in block.stats:
             grid.add_row(_text(f"  {stat.label}"), _text(stat.value, "bold"), _text(stat.note))
         yield grid
@@ -78,24 +81,24 @@ def _pieces(block: Block) -> Iterator[RenderableType]:
 
 
 def _items(block: Items) -> Iterator[RenderableType]:
-    for place, item in enumerate(block.items, start=1):
+    for position, item in enumerate(block.items, start=1):
         body = _text(item.title)
         if item.tag:
-            body += _text(f"  [{item.tag}]", _TONES[item.tone])
+            body += _text(f"  [{item.tag}]", _TONE_COLORS[item.tone])
         if item.text:
             body += _text(f"\n{item.text}")
-        grid = Grid.grid(padding=(0, 1))
-        grid.add_row(Text(f"{place:>2}." if block.numbered else "  -"), body)
+        grid = Table.grid(padding=(0, 1))
+        grid.add_row(Text(f"{position:>2}." if block.numbered else "  -"), body)
         yield grid
         for line in printable(item.code).splitlines():
             yield Text(f"    {line}", style="cyan", no_wrap=True)
 
 
-def _table(block: ReportTable) -> Grid:
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-    for name, numeric in zip(block.columns, block.numeric_columns(), strict=True):
-        grid.add_column(_text(name), justify="right" if numeric else "left", overflow="fold")
-    for at, row in enumerate(block.rows):
+def _table(block: ReportTable) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    for name, is_numeric in zip(block.columns, block.numeric_columns(), strict=True):
+        table.add_column(_text(name), justify="right" if is_numeric else "left", overflow="fold")
+    for index, row in enumerate(block.rows):
         cells = (_text(cell_text(value)) for value in row)
-        grid.add_row(*cells, style="bold" if at in block.marked else None)
-    return grid
+        table.add_row(*cells, style="bold" if index in block.marked else None)
+    return table

@@ -4,24 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from steepest.report.drawing import INK, MUTED, Chart, colour
+from steepest.report.drawing import MUTED_COLOR, TEXT_COLOR, Chart, palette_color
 from steepest.report.words import count, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+class DiagramNode(Protocol):
+    @property
+    def depth(self) -> int: ...
+    @property
+    def condition(self) -> str: ...  # The test that leads here from the parent.
+    @property
+    def outcome(self) -> str: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def ends(self) -> bool: ...  # Whether it is drawn as a leaf.
+    @property
+    def shade(self) -> float: ...  # The strength of its colour, from 0 to 1.
+    @property
+    def group(self) -> int: ...  # Its colour's index in the palette.
+
+
 @dataclass
 class TreeDiagram(Chart):
-    """``nodes`` come depth first, with depth, condition, outcome, rows, ends, shade and group."""
+    """A binary tree, from its ``nodes`` in pre-order."""
 
-    nodes: Sequence[Any]
+    nodes: Sequence[DiagramNode]
+
+    def _depth(self) -> int:
+        return max(node.depth for node in self.nodes)
 
     def size(self) -> tuple[float, float]:
-        depth, ends = max(n.depth for n in self.nodes), sum(n.ends for n in self.nodes)
-        return 1.6 + 3.0 * depth, 0.4 + 0.55 * ends
+        return 1.6 + 3.0 * self._depth(), 0.4 + 0.55 * sum(node.ends for node in self.nodes)
 
     def margins(self) -> tuple[float, float, float, float]:
         return 0.05, 0.05, 0.05, 0.05
@@ -29,24 +48,26 @@ class TreeDiagram(Chart):
     def draw(self, axes: Axes) -> None:
         from matplotlib.colors import to_rgb
 
-        # From the last node back, a parent meets its two children on top of the stack.
-        placed: list[tuple[float, str]] = []
-        ends = 0
+        # In reverse pre-order, a parent finds its children's (y, condition) on top of the stack.
+        stack: list[tuple[float, str]] = []
+        n_leaves = 0
         for node in reversed(self.nodes):
+            x = node.depth
             if node.ends:
-                height, ends = float(ends), ends + 1
+                y, n_leaves = float(n_leaves), n_leaves + 1
             else:
-                (upper, upper_words), (lower, lower_words) = placed.pop(), placed.pop()
-                height = (upper + lower) / 2
-                x = [node.depth + 1, node.depth, node.depth, node.depth + 1]
-                axes.plot(x, [upper, upper, lower, lower], color=MUTED, lw=1)
-                style: dict[str, Any] = {"size": 8, "color": INK}
-                axes.text(node.depth + 0.04, upper + 0.03, upper_words, va="bottom", **style)
-                axes.text(node.depth + 0.04, lower - 0.06, lower_words, va="top", **style)
-            placed.append((height, shortened(node.condition, 38)))
-            fill = [1 - 0.45 * node.shade * (1 - part) for part in to_rgb(colour(node.group))]
-            box = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": MUTED}
-            words = f"{shortened(node.outcome, 18)}\n{count(node.rows, 'row')}"
-            axes.text(node.depth, height, words, ha="center", va="center", size=8, bbox=box)
-        axes.set(xlim=(-0.25, max(n.depth for n in self.nodes) + 0.28), ylim=(-0.6, ends - 0.4))
+                (upper, upper_condition), (lower, lower_condition) = stack.pop(), stack.pop()
+                y = (upper + lower) / 2
+                edges = [x + 1, x, x, x + 1], [upper, upper, lower, lower]
+                axes.plot(*edges, color=MUTED_COLOR, lw=1)
+                style: dict[str, Any] = {"size": 8, "color": TEXT_COLOR}
+                axes.text(x + 0.04, upper + 0.03, upper_condition, va="bottom", **style)
+                axes.text(x + 0.04, lower - 0.06, lower_condition, va="top", **style)
+            stack.append((y, shortened(node.condition, 38)))
+            rgb = to_rgb(palette_color(node.group))
+            fill = [1 - 0.45 * node.shade * (1 - channel) for channel in rgb]
+            box = {"boxstyle": "round,pad=0.35", "facecolor": fill, "edgecolor": MUTED_COLOR}
+            label = f"{shortened(node.outcome, 18)}\n{count(node.rows, 'row')}"
+            axes.text(x, y, label, ha="center", va="center", size=8, bbox=box)
+        axes.set(xlim=(-0.25, self._depth() + 0.28), ylim=(-0.6, n_leaves - 0.4))
         axes.set_axis_off()

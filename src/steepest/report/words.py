@@ -1,4 +1,4 @@
-"""Numbers and names as a reader wants them."""
+"""Format numbers, counts, lists and untrusted text for display."""
 
 import math
 import re
@@ -30,7 +30,7 @@ def column_value(value: float, digits: int = 3) -> str:
 
 
 def score_number(value: float) -> str:
-    """A score that ends at 1: three decimals, or as many as keep it from rounding up to 1."""
+    """A score of at most 1: three decimals, or up to five if it would round to 1."""
     if not abs(value) <= 1:
         return number(value)
     decimals = next((places for places in (3, 4, 5) if round(value, places) < 1), 3)
@@ -46,22 +46,22 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < abs(share) < 0.0995 or 0.99 < share < 1 else f"{share:,.0%}"
 
 
-def count(how_many: int, noun: str, plural: str = "") -> str:
+def count(n: int, noun: str, plural: str = "") -> str:
     """``1 row`` or ``2,930 rows``."""
-    return f"{how_many:,} {noun if how_many == 1 else plural or noun + 's'}"
+    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
 
 
-def listed(names: Iterable[object], most: int = 5) -> str:
+def listed(names: Iterable[object], limit: int = 5) -> str:
     """``a, b and c``, or the first few and how many more there are."""
     shown = [str(name) for name in names]
-    if len(shown) > most:
-        shown[most - 1 :] = [f"{len(shown) - most + 1:,} more"]
+    if len(shown) > limit:
+        shown[limit - 1 :] = [f"{len(shown) - limit + 1:,} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def printable(text: object) -> str:
-    """``text`` with each character that would act, rather than show, spelled as an escape."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    """``text`` with control characters and direction overrides written as escapes."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def shortened(text: object, width: int) -> str:
