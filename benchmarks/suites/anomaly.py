@@ -14,10 +14,10 @@ from benchmarks.shapes import Subject, shape_cases
 from benchmarks.suites.cluster import blobs
 from steepest.anomaly import GaussianDetector
 
-MOST_TEST_ROWS = 5000  # PyOD's KNN scores slowly.
+MAX_TEST_ROWS = 5000  # PyOD's KNN scores slowly.
 
 
-def oddness_by_detector(train: np.ndarray, test: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+def outlier_scores(train: np.ndarray, test: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     from pyod.models.ecod import ECOD
     from pyod.models.iforest import IForest
     from pyod.models.knn import KNN
@@ -31,30 +31,30 @@ def oddness_by_detector(train: np.ndarray, test: np.ndarray, seed: int) -> dict[
 
 def quality(title: str, sets, seeds: int):
     tables = list(sets())
-    for pollution in (0, 0.02):
+    for contamination in (0, 0.02):
         aucs: dict[str, list[float]] = {}
         for _, X, is_anomaly in tables:
             for seed in range(seeds):
-                train, test, truth = anomaly_sets.split(X, is_anomaly, pollution, seed)
-                some = np.random.default_rng(seed).permutation(len(test))[:MOST_TEST_ROWS]
-                for name, oddness in oddness_by_detector(train, test[some], seed).items():
-                    aucs.setdefault(name, []).append(roc_auc_score(truth[some], oddness))
+                train, test, truth = anomaly_sets.split(X, is_anomaly, contamination, seed)
+                scored_rows = np.random.default_rng(seed).permutation(len(test))[:MAX_TEST_ROWS]
+                for name, scores in outlier_scores(train, test[scored_rows], seed).items():
+                    aucs.setdefault(name, []).append(roc_auc_score(truth[scored_rows], scores))
         means = {name: f"{np.mean(values):.4f}" for name, values in aucs.items()}
-        yield {"Sets": title, "Anomalies in training": f"{pollution:.0%}", **means}
+        yield {"Sets": title, "Anomalies in training": f"{contamination:.0%}", **means}
 
 
 def false_alarms():
     tables = [*anomaly_sets.shared_sets(), *anomaly_sets.wider_sets()]
     for rate in (0.01, 0.05):
-        found = []
+        observed = []
         for _, X, is_anomaly in tables:
             train, test, truth = anomaly_sets.split(X, is_anomaly, 0, seed=0)
             flags = GaussianDetector(false_alarm_rate=rate).fit(train).predict(test[~truth])
-            found.append(np.mean(flags == -1))
+            observed.append(np.mean(flags == -1))
         yield {
             "Stated rate": f"{rate:.0%}",
-            f"Mean over {len(found)} sets": f"{np.mean(found):.2%}",
-            "Highest": f"{max(found):.2%}",
+            f"Mean over {len(observed)} sets": f"{np.mean(observed):.2%}",
+            "Highest": f"{max(observed):.2%}",
         }
 
 
@@ -70,7 +70,7 @@ def speed(rows: int, features: int):
     yield ratio_row(f"Fit and score {rows:,} x {features}", race(contenders))
 
 
-class Neighbours:
+class KNNDetector:
     """PyOD's KNN under scikit-learn's names."""
 
     def fit(self, X, y=None):
@@ -83,7 +83,7 @@ class Neighbours:
         return -self.model.decision_function(X)
 
 
-class Covariance(EmpiricalCovariance):
+class MahalanobisDetector(EmpiricalCovariance):
     def score_samples(self, X):
         return -0.5 * self.mahalanobis(X)
 
@@ -102,14 +102,14 @@ def shapes(name: str, ours, peers: dict, **sizes):
     )
 
 
-def plain(model: str, **settings):
+def bare_detector(model: str, **settings):
     """The peers' work and no more: they correct no skew and choose no ε."""
     return partial(GaussianDetector, model, unskew=False, log_epsilon=0.0, **settings)
 
 
 FOREST = {"isolation forest": partial(IsolationForest, random_state=0)}
 # KNN's time grows with the square of the rows, so it races only once on many.
-WITH_KNN = shapes("detector", GaussianDetector, FOREST | {"KNN": Neighbours})
+WITH_KNN = shapes("detector", GaussianDetector, FOREST | {"KNN": KNNDetector})
 KNN_CASES = ("200", "usual", "wide", "saved")
 CASES = {
     "quality-shared": partial(quality, "Nine from ADBench", anomaly_sets.shared_sets, 3),
@@ -123,13 +123,18 @@ CASES = {
     **{name: case for name, case in WITH_KNN.items() if name.endswith(KNN_CASES)},
     **shapes(
         "per-feature",
-        plain("per-feature"),
+        bare_detector("per-feature"),
         {"GaussianMixture": partial(GaussianMixture, covariance_type="diag", init_params="random")},
     ),
-    **shapes("full", plain("full"), {"EmpiricalCovariance": Covariance}, wide=(2000, 500)),
+    **shapes(
+        "full",
+        bare_detector("full"),
+        {"EmpiricalCovariance": MahalanobisDetector},
+        wide=(2000, 500),
+    ),
     **shapes(
         "mixture",
-        plain("mixture", n_components=4),
+        bare_detector("mixture", n_components=4),
         {"GaussianMixture": partial(GaussianMixture, 4, random_state=0)},
         usual=(10_000, 12),
         wide=(2000, 100),

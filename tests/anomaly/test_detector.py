@@ -13,8 +13,8 @@ import steepest
 from steepest.anomaly import GaussianDetector
 from steepest.anomaly.detector import MODELS
 from steepest.anomaly.epsilon import for_best_f1, for_false_alarm_rate
-from steepest.anomaly.mixture import Mixture
-from steepest.anomaly.skew import Unskew
+from steepest.anomaly.mixture import MixtureDensity
+from steepest.anomaly.skew import SkewTransform
 from steepest.core.errors import SteepestError
 
 
@@ -81,7 +81,7 @@ def test_a_few_outliers_or_two_values_are_not_skew():
     rng = np.random.default_rng(0)
     X = np.c_[rng.normal(size=1000), rng.random(1000) < 0.1]
     X[:5, 0] = 80
-    assert not len(Unskew.fit(X).columns)
+    assert not len(SkewTransform.fit(X).columns)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -177,17 +177,21 @@ def test_a_rare_yes_does_not_outweigh_a_wild_number():
 def test_every_kind_of_mixture_is_its_formula(shape):
     rng = np.random.default_rng(0)
     W = 1 + rng.random(70) if len(shape) == 1 else np.triu(rng.normal(0, 0.1, shape)) + np.eye(70)
-    mixture = Mixture(np.array([0.2, 0.3, 0.5]), rng.normal(0, 0.2, (3, 70)), W)
+    mixture = MixtureDensity(
+        weights=np.array([0.2, 0.3, 0.5]), means=rng.normal(0, 0.2, (3, 70)), precisions_cholesky=W
+    )
     each = np.broadcast_to(np.diag(W) if W.ndim == 1 else W, (3, 70, 70))
     Z = rng.normal(size=(20, 70))
     logs = [
         np.log(share) + stats.multivariate_normal(mean, np.linalg.inv(one @ one.T)).logpdf(Z)
-        for share, mean, one in zip(mixture.shares, mixture.means, each, strict=True)
+        for share, mean, one in zip(mixture.weights, mixture.means, each, strict=True)
     ]
     np.testing.assert_allclose(mixture.log_density(Z), np.logaddexp.reduce(logs))
     likeliest = np.argmax(logs, axis=0)
     white = np.einsum("ri,rij->rj", Z - mixture.means[likeliest], each[likeliest])
-    np.testing.assert_allclose(mixture.blame(Z).sum(axis=1), 0.5 * (white**2).sum(axis=1))
+    np.testing.assert_allclose(
+        mixture.feature_contributions(Z).sum(axis=1), 0.5 * (white**2).sum(axis=1)
+    )
 
 
 def test_a_wide_table_still_shows_an_odd_combination():
@@ -219,3 +223,21 @@ def test_an_answer_of_one_row_in_twenty_is_no_anomaly():
     # The true density flags 4.5% of the rows with one such answer, and 26% of those with both.
     assert flagged[new[:, -2:].sum(axis=1) == 1].mean() < 0.055
     assert flagged[new[:, -2:].all(axis=1)].mean() < 0.6
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_fit_to_single_precision_is_saved(model, tmp_path):
+    X = servers(300).astype(np.float32)
+    detector = GaussianDetector(model, n_components=2).fit(X)
+    steepest.save(detector, tmp_path / "m.steepest")
+    loaded = steepest.load(tmp_path / "m.steepest")
+    np.testing.assert_array_equal(loaded.explain(X), detector.explain(X))
+
+
+@pytest.mark.parametrize("column", [-1, 4])
+def test_a_saved_correction_of_a_feature_that_is_not_there_is_refused(column, tmp_path):
+    detector = GaussianDetector("full").fit(servers(300))
+    detector.unskew_.columns[0] = column
+    with pytest.raises(SteepestError, match="skew"):
+        steepest.save(detector, tmp_path / "m.steepest")
+        steepest.load(tmp_path / "m.steepest")

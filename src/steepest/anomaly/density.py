@@ -1,101 +1,126 @@
-"""A density over the features as given: a weighted mean of the log densities of some mixtures."""
+"""Score rows with a weighted mean of the log densities of several mixtures."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
-from steepest.anomaly.mixture import Mixture
-from steepest.anomaly.skew import Unskew
+from steepest.anomaly.mixture import MixtureDensity
+from steepest.anomaly.skew import SkewTransform
+from steepest.core.errors import SteepestError
 from steepest.core.jit.kernels import kernel
 from steepest.core.linalg.moments import MatrixView
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 
-_FARTHEST = 1e100  # In standard deviations. Squares of this are still finite.
-_BLOCK_CELLS = 2**16
+_MAX_Z_SCORE = 1e100  # Its square is still finite.
+_BLOCK_VALUES = 2**16
 
 
-@dataclass
-class View:
-    """One way to standardise the rows, and the mixtures that were fitted to the result."""
+@dataclass(kw_only=True)
+class MixtureGroup:
+    """Mixtures over the same standardised features, z = (skew_transform(x) - mean) / scale.
 
-    unskew: Unskew | None
-    mean: np.ndarray
-    scale: np.ndarray
-    mixtures: list[Mixture]
-    weights: list[float]
+    ``weights`` are those of the mixtures' log densities. Over a detector's groups they sum to 1.
+    """
 
-    def add(self, mixture: Mixture, weight: float = 1.0) -> None:
+    skew_transform: SkewTransform | None
+    mean: NDArray[np.float64]
+    scale: NDArray[np.float64]
+    mixtures: list[MixtureDensity] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
+
+    @property
+    def n_components(self) -> int:
+        return sum(len(mixture.weights) for mixture in self.mixtures)
+
+    def add(self, mixture: MixtureDensity, weight: float = 1.0) -> None:
         self.mixtures.append(mixture)
         self.weights.append(weight)
 
-    def standardised(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Z, and what to add to a log density of Z to get that of X."""
+    def standardise(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Z, and the log Jacobian, which turns a log density of Z into one of X."""
         with np.errstate(over="ignore"):
-            X, log_jacobian = self.unskew.apply(X) if self.unskew else (X, 0.0)
+            X, log_jacobian = self.skew_transform.apply(X) if self.skew_transform else (X, 0.0)
             Z = X - self.mean
             Z *= 1 / self.scale
-        return Z.clip(-_FARTHEST, _FARTHEST, out=Z), log_jacobian - np.log(self.scale).sum()
+        return Z.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE, out=Z), log_jacobian - np.log(self.scale).sum()
+
+    def _check_loaded(self) -> None:
+        shapes = {mixture.means.shape[1:] for mixture in self.mixtures}
+        if not (shapes == {self.mean.shape} == {self.scale.shape}):
+            raise SteepestError("its mixtures do not fit its features")
+        if len(self.weights) != len(self.mixtures):
+            raise SteepestError("its mixtures do not have one weight each")
+        if self.skew_transform and (self.skew_transform.columns >= len(self.mean)).any():
+            raise SteepestError("it corrects the skew of a feature that it lacks")
 
 
-def log_density(views: list[View], X: np.ndarray, n_jobs: int | None) -> np.ndarray:
-    view, first = views[0], views[0].mixtures[0]
-    if len(view.mixtures) == 1 and first.whiteners.ndim == 1 and view.unskew is None:
-        # The per-feature model alone needs one pass over X, and no copy.
-        squares = np.minimum(weighted_squares(X, view.mean, 1 / view.scale), _FARTHEST**2)
-        return -0.5 * squares - np.log(np.sqrt(2 * np.pi) * view.scale).sum()
-    return _mean_over_members(
-        lambda mixture, Z, correction: mixture.log_density(Z) + correction, views, X, n_jobs
+def log_density(groups: list[MixtureGroup], X: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    group = groups[0]
+    is_per_feature = len(group.mixtures) == 1 and group.mixtures[0].precisions_cholesky.ndim == 1
+    if is_per_feature and group.skew_transform is None:
+        # This needs one pass over X and no copy, which is several times faster on large tables.
+        squares = np.minimum(sum_squared_z_scores(X, group.mean, 1 / group.scale), _MAX_Z_SCORE**2)
+        return -0.5 * squares - np.log(np.sqrt(2 * np.pi) * group.scale).sum()
+    return _average_over_mixtures(
+        lambda mixture, Z, log_jacobian: mixture.log_density(Z) + log_jacobian, groups, X, n_jobs
     )
 
 
-def blame(views: list[View], X: np.ndarray, n_jobs: int | None) -> np.ndarray:
-    return _mean_over_members(lambda mixture, Z, _: mixture.blame(Z), views, X, n_jobs)
+def feature_contributions(
+    groups: list[MixtureGroup], X: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    """How much each feature lowers each row's log density: (rows, features)."""
+    return _average_over_mixtures(
+        lambda mixture, Z, _: mixture.feature_contributions(Z), groups, X, n_jobs
+    )
 
 
-def _mean_over_members(
-    measure: Callable[[Mixture, np.ndarray, np.ndarray], np.ndarray],
-    views: list[View],
+def _average_over_mixtures(
+    evaluate: Callable[[MixtureDensity, np.ndarray, np.ndarray], np.ndarray],
+    groups: list[MixtureGroup],
     X: np.ndarray,
     n_jobs: int | None,
 ) -> np.ndarray:
-    def of_block(block: slice) -> np.ndarray:
-        total: Any = 0.0
-        rows = np.asfortranarray(X[block], np.float64)  # So that every loop runs along the rows.
-        for view in views:
-            Z, correction = view.standardised(rows)
-            for mixture, weight in zip(view.mixtures, view.weights, strict=True):
-                total += weight * measure(mixture, Z, correction)
+    """The weighted sum of ``evaluate(mixture, Z, log_jacobian)``, a block of rows at a time."""
+
+    def average_block(block: slice) -> np.ndarray:
+        total = np.zeros(())
+        rows = np.asfortranarray(X[block], np.float64)  # So that inner loops run along the rows.
+        for group in groups:
+            Z, log_jacobian = group.standardise(rows)
+            for mixture, weight in zip(group.mixtures, group.weights, strict=True):
+                total = total + weight * evaluate(mixture, Z, log_jacobian)
         return total
 
-    if len(X) == 1:  # BLAS uses no threads for it, and limiting them takes longer than the row.
-        return of_block(slice(None))
-    blocks = row_blocks(len(X), min(max(_BLOCK_CELLS // X.shape[1], 128), 2048))
+    blocks = row_blocks(len(X), min(max(_BLOCK_VALUES // X.shape[1], 128), 2048))
     with serial_blas():
-        return np.concatenate(map_threads(of_block, blocks, n_jobs))
+        return np.concatenate(map_threads(average_block, blocks, n_jobs))
 
 
-def weighted_squares(X: np.ndarray, mean: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """Σ ((x - mean) · factor)² for each row."""
+def sum_squared_z_scores(X: np.ndarray, mean: np.ndarray, inverse_std: np.ndarray) -> np.ndarray:
+    """Σ ((x - mean) · inverse_std)² for each row."""
     sums = np.zeros(len(X))
-    _add_squares(*MatrixView.of(X), np.array([mean, factors], np.float64), sums)
+    _sum_squared_z_scores(*MatrixView.of(X), np.array([mean, inverse_std], np.float64), sums)
     return sums
 
 
 @kernel(reorder=True, allocates=False)
-def _add_squares(
-    values: np.ndarray, stride: int, by_rows: bool, by_feature: np.ndarray, sums: np.ndarray
+def _sum_squared_z_scores(
+    values: np.ndarray, stride: int, is_row_major: bool, scaling: np.ndarray, sums: np.ndarray
 ) -> None:
-    mean, factors = by_feature[0], by_feature[1]
-    for i in range(len(sums) if by_rows else 0):
-        row, total = values[i * stride :], 0.0
-        for f in range(len(mean)):
-            z = (row[f] - mean[f]) * factors[f]
-            total += z * z
-        sums[i] = total
-    for f in range(0 if by_rows else len(mean)):
-        column, centre, factor = values[f * stride :], mean[f], factors[f]
+    mean, inverse_std = scaling[0], scaling[1]
+    if is_row_major:
         for i in range(len(sums)):
-            z = (column[i] - centre) * factor
-            sums[i] += z * z
+            row, total = values[i * stride :], 0.0
+            for f in range(len(mean)):
+                z = (row[f] - mean[f]) * inverse_std[f]
+                total += z * z
+            sums[i] = total
+    else:
+        for f in range(len(mean)):
+            column, centre, factor = values[f * stride :], mean[f], inverse_std[f]
+            for i in range(len(sums)):
+                z = (column[i] - centre) * factor
+                sums[i] += z * z

@@ -1,32 +1,32 @@
 """The anomaly detector."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from steepest.anomaly import density, epsilon
-from steepest.anomaly.density import View
-from steepest.anomaly.ensemble import covariance_count, fit_ensemble
-from steepest.anomaly.fitting import Recipe, fit_gaussian, fit_mixture
-from steepest.anomaly.skew import SAMPLE_ROWS, Unskew
-from steepest.anomaly.trimming import Trimmed
+from steepest.anomaly.density import MixtureGroup
+from steepest.anomaly.ensemble import count_full_covariances, fit_ensemble
+from steepest.anomaly.fitting import DensityConfig, fit_gaussian, fit_mixture
+from steepest.anomaly.skew import SKEW_SAMPLE_ROWS, SkewTransform
+from steepest.anomaly.trimming import TrimmedSample
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import partition_moments, unlabelled_rows
 from steepest.core.partitions import Partitions
-from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import check_choice, check_number, check_predict_X
 
 MODELS = ("ensemble", "per-feature", "full", "mixture")
-_FOLDS = 5
-_ROWS_TO_HOLD_OUT = 10_000  # From this many on, one split calibrates ε as well as five folds.
-_MOST_FULL_FEATURES = 4096
-_MOST_SAMPLE_CELLS = 2**22
+_N_FOLDS = 5
+_MIN_HOLDOUT_ROWS = 10_000  # With this many rows, one split calibrates ε as well as five folds.
+_MAX_FULL_FEATURES = 4096
+_MAX_SAMPLE_VALUES = 2**22
 
 
 class GaussianDetector(OutlierMixin, BaseEstimator):
@@ -34,39 +34,51 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
 
     Parameters
     ----------
-    model
-        ``"per-feature"``: one Gaussian a feature, with the variance's divisor m, multiplied.
-        ``"full"``: one Gaussian with a full covariance, which sees odd combinations.
+    model : {"ensemble", "per-feature", "full", "mixture"}, default="ensemble"
+        ``"per-feature"``: a product of one Gaussian for each feature (variances divided by m).
+        ``"full"``: one Gaussian with a full covariance, which sees unusual combinations.
         ``"mixture"``: several of those, fitted by EM, for normal rows with several modes.
         ``"ensemble"``: a weighted geometric mean of the first and of several mixtures.
-    n_components
-        The Gaussians of ``"mixture"``. ``None`` chooses up to 16 by BIC.
-    unskew
+    n_components : int or None, default=None
+        The number of Gaussians in ``"mixture"``. ``None`` chooses up to 16 by BIC.
+    unskew : bool or "auto", default="auto"
         Make skewed features more Gaussian with a log or a root. Densities stay in the features'
         own units. ``"auto"`` does so for every model but ``"per-feature"``.
-    trim
-        The share of the oddest training rows to leave out, in case they are anomalies; the
+    trim : float or "auto", default="auto"
+        The share of the most outlying training rows to leave out, in case they are anomalies; the
         ensemble also drops its smallest components, up to that share. ``"auto"`` is 0.03 for the
         ensemble, and otherwise 0.
-    false_alarm_rate
+    false_alarm_rate : float, default=0.01
         The share of new normal rows that may be flagged. It sets ε, from rows held out of the fit.
-    log_epsilon
-        log ε, if you want to set it yourself. See also ``choose_epsilon``.
+    log_epsilon : float or None, default=None
+        log ε, in place of the one from ``false_alarm_rate``. See also ``choose_epsilon``.
+    random_state : int, RandomState or None, default=0
+        Seeds the sampling of rows and the starts of the mixtures.
+    n_jobs : int or None, default=None
+        The number of threads; ``None`` is every core. It does not change the result.
 
     Attributes
     ----------
-    offset_ : log ε
-    mean_, var_ : (features,) of the training rows
-    n_components_ : the number of Gaussians, in all members together
-    unskew_ : the corrections of skew, or ``None``
+    offset_ : float
+        log ε.
+    mean_ : ndarray of shape (n_features,)
+        The mean of the training rows.
+    var_ : ndarray of shape (n_features,)
+        Their variance.
+    n_components_ : int
+        The number of Gaussians, in all mixtures together.
+    unskew_ : SkewTransform or None
+        The corrections of skew.
+    n_features_in_ : int
+        The number of features.
     """
 
     n_features_in_: int
-    views_: list[View]
+    mixture_groups_: list[MixtureGroup]
     n_components_: int
     offset_: float
-    mean_: IfSet[np.ndarray]
-    var_: IfSet[np.ndarray]
+    mean_: np.ndarray
+    var_: np.ndarray
 
     def __init__(
         self,
@@ -77,7 +89,7 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
         trim: float | str = "auto",
         false_alarm_rate: float = 0.01,
         log_epsilon: float | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.model = model
@@ -89,147 +101,164 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None) -> "GaussianDetector":
+    def fit(self, X: ArrayLike | Partitions, y: None = None) -> Self:
         """``y`` is not used: keep known anomalies out of ``X``, for ``choose_epsilon``."""
-        rows = unlabelled_rows(self, X)
-        sums = rows.sum(partition_moments, True, self.n_jobs)
-        recipe = self._recipe(rows.rows, rows.features)
-        is_large, is_single = rows.rows >= _ROWS_TO_HOLD_OUT, self.model in ("per-feature", "full")
-        by_folds = self.log_epsilon is None and not is_large
-        by_sums = is_single and not (recipe.trim or by_folds)
-        held = 0
-        if is_large and not (is_single and self.log_epsilon is not None):
-            held = int(min(rows.rows // 4, max(_ROWS_TO_HOLD_OUT, 50 / self.false_alarm_rate)))
-        sample = SAMPLE_ROWS * recipe.unskew if by_sums else self._sample_size(rows)
-        order = _shuffled(rows.rows, held + sample, recipe.seed)
-        X = np.ascontiguousarray(rows.take(order).X) if len(order) else np.empty((0, rows.features))
+        data = unlabelled_rows(self, X)
+        moments = data.sum(partition_moments, True, self.n_jobs)
+        config = self._config(data.rows, data.features)
 
-        def fitted(left_out: int) -> list[density.View]:
-            if not by_sums:
-                return _fit_density(X[left_out:], recipe)
-            unskew = Unskew.fit(X[held:]) if recipe.unskew else None
-            return fit_gaussian(rows, unskew, recipe, order[:left_out] if left_out else None)
+        is_single_gaussian = self.model in ("per-feature", "full")
+        cross_validates = self.log_epsilon is None and data.rows < _MIN_HOLDOUT_ROWS
+        # One untrimmed Gaussian needs only sums over the partitions. The rest need an array.
+        fits_from_sums = is_single_gaussian and not (config.trim or cross_validates)
+        n_holdout = self._holdout_size(data.rows, is_single_gaussian)
+        n_sample = SKEW_SAMPLE_ROWS * config.unskew if fits_from_sums else self._sample_size(data)
+        indices = _random_indices(data.rows, n_holdout + n_sample, config.seed)
+        sample = np.empty((0, data.features))  # The held-out rows come first.
+        if len(indices):
+            sample = np.ascontiguousarray(data.take(indices).X)
+
+        def fit_without_first(n_excluded: int) -> list[MixtureGroup]:
+            if not fits_from_sums:
+                return _fit_density(sample[n_excluded:], config)
+            transform = SkewTransform.fit(sample[n_holdout:]) if config.unskew else None
+            excluded = indices[:n_excluded] if n_excluded else None
+            return fit_gaussian(data, transform, config, excluded)
 
         with serial_blas():
-            self.views_ = fitted(held)
-            self.n_components_ = sum(len(m.shares) for view in self.views_ for m in view.mixtures)
+            groups = self.mixture_groups_ = fit_without_first(n_holdout)
+            self.n_components_ = sum(group.n_components for group in groups)
             if self.log_epsilon is not None:
                 self.offset_ = float(self.log_epsilon)
             else:
                 scores = (
-                    self._out_of_fold(X, recipe)
-                    if by_folds
-                    else density.log_density(self.views_, X[:held], self.n_jobs)
+                    self._out_of_fold_scores(sample, config)
+                    if cross_validates
+                    else density.log_density(groups, sample[:n_holdout], self.n_jobs)
                 )
                 rate = self.false_alarm_rate
-                self.offset_ = epsilon.for_false_alarm_rate(scores, rate, recipe.trim)
-            if held and is_single:  # So few parameters cannot overfit that many rows: ε stays true.
-                self.views_ = fitted(0)
-        self.mean_, self.var_ = sums.mean, sums.scatter / sums.weight
+                self.offset_ = epsilon.for_false_alarm_rate(scores, rate, config.trim)
+            if n_holdout and is_single_gaussian:
+                # One Gaussian cannot overfit this many rows, so ε still holds after a refit on all.
+                self.mixture_groups_ = fit_without_first(0)
+        self.mean_, self.var_ = moments.mean, moments.scatter / moments.weight
         return self
 
     @by_partition
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
         """log p(x): higher is more normal."""
         X = check_predict_X(self, X)
-        return density.log_density(self.views_, X, self.n_jobs)
+        return density.log_density(self.mixture_groups_, X, self.n_jobs)
 
     @by_partition
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
         """log p(x) - log ε: negative for an anomaly."""
         return self.score_samples(X) - self.offset_
 
     @by_partition
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """-1 for an anomaly, 1 for a normal row."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     @by_partition
-    def explain(self, X: Any) -> np.ndarray:
+    def explain(self, X: ArrayLike) -> np.ndarray:
         """How much each feature lowers each row's score: (rows, features)."""
         X = check_predict_X(self, X)
-        return density.blame(self.views_, X, self.n_jobs)
+        return density.feature_contributions(self.mixture_groups_, X, self.n_jobs)
 
-    def choose_epsilon(self, X: Any, y: Any) -> "GaussianDetector":
+    def choose_epsilon(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Set ε for the best F1 on validation rows.
 
         ``y`` is 1 for an anomaly and 0 otherwise or, as from ``predict``, -1 and 1.
         """
-        scores, y = computed(self.score_samples(X), y)
-        y = column_or_1d(y)
-        check_consistent_length(scores, y)
-        labels = set(np.unique(y).tolist())
-        if labels not in ({0, 1}, {-1, 1}):
+        scores, labels = computed(self.score_samples(X), y)
+        labels = column_or_1d(labels)
+        check_consistent_length(scores, labels)
+        classes = set(np.unique(labels).tolist())
+        if classes not in ({0, 1}, {-1, 1}):
             raise SteepestError(
                 "y must have both anomalies and normal rows: as 1 and 0, or as -1 and 1."
             )
-        self.offset_ = epsilon.for_best_f1(scores, y == (1 if 0 in labels else -1))
+        self.offset_ = epsilon.for_best_f1(scores, labels == (1 if 0 in classes else -1))
         return self
 
     @property
-    def unskew_(self) -> Any:
-        return self.views_[-1].unskew
+    def unskew_(self) -> SkewTransform | None:
+        return self.mixture_groups_[-1].skew_transform
 
-    def _check_loaded(self) -> None:
-        for view in vars(self).get("views_", ()):
-            widths = {len(view.mean), len(view.scale), *(m.means.shape[1] for m in view.mixtures)}
-            if widths != {self.n_features_in_} or len(view.mixtures) != len(view.weights):
-                raise SteepestError("its densities do not fit its features")
-
-    def _sample_size(self, rows: Partitions) -> int:
-        """How many rows the fit needs as one array."""
-        # More rows than these would not improve mixtures of a fixed size.
-        enough = max(_ROWS_TO_HOLD_OUT, 40 * rows.features)
-        if self.model == "ensemble":
-            return enough
-        return rows.rows if rows.whole else max(enough, _MOST_SAMPLE_CELLS // rows.features)
-
-    def _out_of_fold(self, X: np.ndarray, recipe: Recipe) -> np.ndarray:
-        folds = np.arange(len(X)) % _FOLDS
-        components = self.n_components_ if self.model == "mixture" else recipe.components
-        recipe = replace(recipe, components=components, n_jobs=1)
-
-        def scores(fold: int) -> np.ndarray:
-            return density.log_density(_fit_density(X[folds != fold], recipe), X[folds == fold], 1)
-
-        # On few rows the time goes to Python, and threads would only wait for each other.
-        n_jobs = self.n_jobs if X.size > 20_000 else 1
-        return np.concatenate(map_threads(scores, range(min(_FOLDS, len(X))), n_jobs))
-
-    def _recipe(self, rows: int, features: int) -> Recipe:
+    def _config(self, n_rows: int, n_features: int) -> DensityConfig:
+        """Check the parameters, and resolve those that are "auto"."""
+        is_ensemble = self.model == "ensemble"
+        trim = 0.03 * is_ensemble if self.trim == "auto" else self.trim
         check_choice("model", self.model, MODELS)
         check_choice("unskew", self.unskew, ("auto", True, False))
-        check_number("n_components", self.n_components, 1, rows, whole=True, optional=True)
+        check_number("n_components", self.n_components, 1, n_rows, whole=True, optional=True)
         check_number("false_alarm_rate", self.false_alarm_rate, 0, 0.5, above=True)
         check_number("log_epsilon", self.log_epsilon, optional=True)
-        trim: Any = 0.03 * (self.model == "ensemble") if self.trim == "auto" else self.trim
         check_number("trim", trim, 0, 0.45)
-        if self.model in ("full", "mixture") and features > _MOST_FULL_FEATURES:
+        if self.model in ("full", "mixture") and n_features > _MAX_FULL_FEATURES:
             raise SteepestError(
-                f"A full covariance takes at most {_MOST_FULL_FEATURES:,} features, not "
-                f"{features:,}. Use the model 'ensemble' or 'per-feature'."
+                f"A full covariance takes at most {_MAX_FULL_FEATURES:,} features, not "
+                f"{n_features:,}. Use the model 'ensemble' or 'per-feature'."
             )
-        unskew = self.model != "per-feature" if self.unskew == "auto" else bool(self.unskew)
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        is_ensemble = self.model == "ensemble"
-        components = covariance_count(rows, features) if is_ensemble else self.n_components
-        return Recipe(self.model, components, unskew, trim, seed, self.n_jobs)
+        return DensityConfig(
+            model=self.model,
+            n_components=(
+                count_full_covariances(n_rows, n_features) if is_ensemble else self.n_components
+            ),
+            unskew=self.model != "per-feature" if self.unskew == "auto" else bool(self.unskew),
+            trim=float(trim),
+            seed=int(check_random_state(self.random_state).randint(2**31)),
+            n_jobs=self.n_jobs,
+        )
+
+    def _holdout_size(self, n_rows: int, is_single_gaussian: bool) -> int:
+        """Enough rows for about 50 false alarms, but at most a quarter; none of a small table."""
+        if n_rows < _MIN_HOLDOUT_ROWS or (is_single_gaussian and self.log_epsilon is not None):
+            return 0
+        return int(min(n_rows // 4, max(_MIN_HOLDOUT_ROWS, 50 / self.false_alarm_rate)))
+
+    def _sample_size(self, data: Partitions) -> int:
+        """How many rows the fit needs as one array."""
+        # More rows than these would not improve mixtures of a fixed size.
+        enough = max(_MIN_HOLDOUT_ROWS, 40 * data.features)
+        if self.model == "ensemble":
+            return enough
+        return data.rows if data.whole else max(enough, _MAX_SAMPLE_VALUES // data.features)
+
+    def _out_of_fold_scores(self, X: np.ndarray, config: DensityConfig) -> np.ndarray:
+        folds = np.arange(len(X)) % _N_FOLDS
+        n_components = self.n_components_ if self.model == "mixture" else config.n_components
+        config = replace(config, n_components=n_components, n_jobs=1)
+
+        def score_fold(fold: int) -> np.ndarray:
+            return density.log_density(_fit_density(X[folds != fold], config), X[folds == fold], 1)
+
+        # A small fit spends its time in Python, where threads would contend for the GIL.
+        n_jobs = self.n_jobs if X.size > 20_000 else 1
+        return np.concatenate(map_threads(score_fold, range(min(_N_FOLDS, len(X))), n_jobs))
+
+    def _check_loaded(self) -> None:
+        if hasattr(self, "mixture_groups_"):
+            if {len(group.mean) for group in self.mixture_groups_} != {self.n_features_in_}:
+                raise SteepestError("its densities do not fit its features")
+            check_number("n_jobs", self.n_jobs, optional=True)
 
 
-def _fit_density(X: np.ndarray, recipe: Recipe) -> list[density.View]:
-    if recipe.model == "ensemble":
-        return fit_ensemble(X, recipe)
-    if recipe.trim:
-        X = X[Trimmed(X, recipe.trim).kept]
-    unskew = Unskew.fit(X) if recipe.unskew else None
-    if recipe.model == "mixture":
-        return fit_mixture(X, unskew, recipe)
-    return fit_gaussian(Partitions.of(X), unskew, recipe)
+def _fit_density(X: np.ndarray, config: DensityConfig) -> list[MixtureGroup]:
+    if config.model == "ensemble":
+        return fit_ensemble(X, config)
+    if config.trim:
+        X = X[TrimmedSample(X, config.trim).is_inlier]
+    transform = SkewTransform.fit(X) if config.unskew else None
+    if config.model == "mixture":
+        return fit_mixture(X, transform, config)
+    return fit_gaussian(Partitions.of(X), transform, config)
 
 
-def _shuffled(rows: int, count: int, seed: int) -> np.ndarray:
-    """At most ``count`` row numbers in random order, without listing millions to get a few."""
+def _random_indices(n_rows: int, size: int, seed: int) -> np.ndarray:
+    """At most ``size`` distinct rows in random order, without permuting millions to get a few."""
     rng = np.random.default_rng(seed)
-    if rows > 4 * count:
-        return rng.choice(rows, count, replace=False)
-    return rng.permutation(rows)[:count]
+    if n_rows > 4 * size:
+        return rng.choice(n_rows, size, replace=False)
+    return rng.permutation(n_rows)[:size]

@@ -2,48 +2,52 @@
 
 import numpy as np
 
+_TAIL_SCORES = 11
 
-def for_false_alarm_rate(held_out: np.ndarray, rate: float, trim: float = 0.0) -> float:
+
+def for_false_alarm_rate(scores: np.ndarray, rate: float, trim: float = 0.0) -> float:
     """log ε from the scores of normal rows that the density was not fitted to.
 
-    A new normal row is as likely to take any rank among them, so it falls below the r-th lowest
-    of m with the chance r / (m + 1). Beyond the lowest, their tail is taken to be exponential.
-    Up to the share ``trim`` may be anomalies, which would use up the rate and so hide each other.
+    A new normal row is equally likely to take any rank among m such scores, so it falls below the
+    r-th lowest with probability r / (m + 1). For a rate below 1 / (m + 1), an exponential tail is
+    extrapolated. Up to the share ``trim`` of the scores may be those of anomalies, which would use
+    up the rate; they are left out if a wide gap separates them from the rest.
     """
-    ordered = np.sort(held_out)
-    ordered = ordered[_set_apart(ordered, trim) :]
-    rank = rate * (len(ordered) + 1)
+    ascending = np.sort(scores)
+    ascending = ascending[_count_outliers(ascending, trim) :]
+    rank = rate * (len(ascending) + 1)
     if rank >= 1:
-        return float(ordered[min(int(rank), len(ordered)) - 1])
-    tail = ordered[:11]
-    excess = np.sum(tail[-1] - tail)
-    # A known slope would give a log here. The power allows for the slope's being estimated.
-    beyond = excess * ((rank / len(tail)) ** (-1 / (len(tail) - 1)) - 1)
-    return float(min(tail[-1] - beyond, tail[0]))
+        return float(ascending[min(int(rank), len(ascending)) - 1])
+    tail = ascending[:_TAIL_SCORES]
+    total_excess = np.sum(tail[-1] - tail)
+    # The predictive quantile of an exponential whose scale is estimated: a power, not a log.
+    distance = total_excess * ((rank / len(tail)) ** (-1 / (len(tail) - 1)) - 1)
+    return float(min(tail[-1] - distance, tail[0]))
 
 
-def _set_apart(ordered: np.ndarray, share: float) -> int:
-    """How many of the lowest scores lie beyond a gap too wide for even a heavy tail.
+def _count_outliers(ascending: np.ndarray, max_share: float) -> int:
+    """How many of the lowest scores lie beyond a gap that is too wide even for a heavy tail.
 
-    In a tail that falls as 1/x, the r-th largest over the next has the log E/r, with E exponential.
+    Let x be the distance below the median. In a Pareto tail, P(X > x) ∝ 1/x, the spacing
+    r · log(x_r / x_{r+1}) of the r-th largest is a standard exponential, and so seldom above 8.
     """
-    below = np.median(ordered) - ordered[: int(share * len(ordered)) + 1]
-    gaps = -np.diff(np.log(below[below > 0]))
-    wide = np.flatnonzero((gaps > np.log(1.5)) & (gaps * np.arange(1, len(gaps) + 1) > 8))
+    distances = np.median(ascending) - ascending[: int(max_share * len(ascending)) + 1]
+    spacings = -np.diff(np.log(distances[distances > 0]))
+    ranks = np.arange(1, len(spacings) + 1)
+    wide = np.flatnonzero((spacings > np.log(1.5)) & (spacings * ranks > 8))
     return int(wide[-1]) + 1 if len(wide) else 0
 
 
 def f1_curve(scores: np.ndarray, is_anomaly: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each log ε that lies midway between two scores (and one above all), with its F1."""
-    distinct, position = np.unique(scores, return_inverse=True)
-    flagged = np.cumsum(np.bincount(position))
-    caught = np.cumsum(np.bincount(position, weights=is_anomaly))
+    distinct, inverse = np.unique(scores, return_inverse=True)
+    flagged = np.cumsum(np.bincount(inverse))
+    true_positives = np.cumsum(np.bincount(inverse, weights=is_anomaly))
     midpoints = (distinct + np.append(distinct[1:], distinct[-1] + 1)) / 2
-    return np.maximum(midpoints, np.nextafter(distinct, np.inf)), 2 * caught / (
-        flagged + caught[-1]
-    )
+    thresholds = np.maximum(midpoints, np.nextafter(distinct, np.inf))
+    return thresholds, 2 * true_positives / (flagged + true_positives[-1])
 
 
 def for_best_f1(scores: np.ndarray, is_anomaly: np.ndarray) -> float:
-    candidates, f1 = f1_curve(scores, is_anomaly)
-    return float(candidates[f1.argmax()])
+    thresholds, f1 = f1_curve(scores, is_anomaly)
+    return float(thresholds[f1.argmax()])

@@ -4,21 +4,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steepest.anomaly.density import View
-from steepest.anomaly.mixture import Mixture, Smoothing, cluster_moments, from_moments, refined
-from steepest.anomaly.skew import Unskew
+from steepest.anomaly.density import MixtureGroup
+from steepest.anomaly.mixture import (
+    CovariancePrior,
+    MixtureDensity,
+    cluster_moments,
+    m_step,
+    run_em,
+)
+from steepest.anomaly.skew import SkewTransform
 from steepest.cluster import KMeans
 from steepest.core.linalg.moments import Moments, moments
 from steepest.core.partitions import Partition, Partitions
 
-_BARELY = Smoothing(prior_rows=0, ridge=0, floor=1e-6)
-_LIGHTLY = Smoothing(prior_rows=1, ridge=1e-3, floor=1e-6)
+_GAUSSIAN_PRIOR = CovariancePrior(pseudo_count=0, ridge=0, floor=1e-6)
+_MIXTURE_PRIOR = CovariancePrior(pseudo_count=1, ridge=1e-3, floor=1e-6)
+_COMPONENT_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class DensityConfig:
+    """The detector's parameters, checked, and with "auto" resolved."""
+
     model: str
-    components: int | None  # of a mixture; for the ensemble, those with a full covariance
+    n_components: int | None  # For the ensemble, those of each mixture with full covariances.
     unskew: bool
     trim: float
     seed: int
@@ -26,71 +35,84 @@ class Recipe:
 
 
 def fit_gaussian(
-    rows: Partitions, unskew: Unskew | None, recipe: Recipe, left_out: np.ndarray | None = None
-) -> list[View]:
-    """One Gaussian, from sums over all rows but those numbered in ``left_out``."""
-    n, diagonal = rows.features, recipe.model == "per-feature"
-    sums = rows.sum(_moments, unskew, diagonal, left_out, recipe.n_jobs)
-    view = view_of(sums, unskew)
+    data: Partitions,
+    transform: SkewTransform | None,
+    config: DensityConfig,
+    excluded: np.ndarray | None = None,
+) -> list[MixtureGroup]:
+    """One Gaussian, from sums over all rows but those whose indices are in ``excluded``."""
+    diagonal, origin = config.model == "per-feature", np.zeros(data.features)
+    sums = data.sum(_transformed_moments, transform, diagonal, excluded, config.n_jobs)
+    group = new_group(sums, transform)
     if diagonal:
-        view.add(Mixture(np.ones(1), np.zeros((1, n)), np.ones(n)))
+        gaussian = MixtureDensity(
+            weights=np.ones(1), means=origin[None], precisions_cholesky=np.ones(data.features)
+        )
     else:
-        scatter = sums.scatter / view.scale / view.scale[:, None]
-        view.add(from_moments([Moments(sums.weight, np.zeros(n), scatter)], _BARELY))
-    return [view]
+        scatter = sums.scatter / group.scale / group.scale[:, None]
+        gaussian = m_step([Moments(sums.weight, origin, scatter)], _GAUSSIAN_PRIOR)
+    group.add(gaussian)
+    return [group]
 
 
-def _moments(
-    part: Partition,
-    unskew: Unskew | None,
+def _transformed_moments(
+    partition: Partition,
+    transform: SkewTransform | None,
     diagonal: bool,
-    left_out: np.ndarray | None,
+    excluded: np.ndarray | None,
     n_jobs: int | None,
 ) -> Moments:
-    X, weights = unskew.apply(part.X)[0] if unskew else part.X, None
-    if left_out is not None:
-        weights, here = np.ones(part.rows), left_out - part.first_row
-        weights[here[(here >= 0) & (here < part.rows)]] = 0.0
+    X = transform.apply(partition.X)[0] if transform else partition.X
+    weights = None
+    if excluded is not None:
+        weights, local = np.ones(partition.rows), excluded - partition.first_row
+        weights[local[(local >= 0) & (local < partition.rows)]] = 0.0
     return moments(X, weights, diagonal=diagonal, n_jobs=n_jobs)
 
 
-def view_of(sums: Moments, unskew: Unskew | None, least: np.ndarray | float = 0.0) -> View:
-    """Standardised with the divisor m."""
+def new_group(
+    sums: Moments, transform: SkewTransform | None, min_scale: np.ndarray | float = 0.0
+) -> MixtureGroup:
+    """A group with no mixtures yet, which standardises by the mean and deviation of ``sums``."""
     squares = sums.scatter if sums.scatter.ndim == 1 else sums.scatter.diagonal()
-    scale = np.maximum(np.sqrt(np.maximum(squares, 0) / sums.weight), least)
-    # A constant has no spread of its own. With a narrow one it is harmless until it changes.
+    scale = np.maximum(np.sqrt(np.maximum(squares, 0) / sums.weight), min_scale)
+    # A constant feature gets a small scale, so that it counts only in a row where it differs.
     if (is_constant := scale <= 1e-14 * np.abs(sums.mean)).any():
-        narrow = 0.1 * scale[~is_constant].min(initial=1.0)
-        scale[is_constant] = np.maximum(narrow, 1e-9 * np.abs(sums.mean[is_constant]))
-    return View(unskew, sums.mean, scale, [], [])
+        small_scale = 0.1 * scale[~is_constant].min(initial=1.0)
+        scale[is_constant] = np.maximum(small_scale, 1e-9 * np.abs(sums.mean[is_constant]))
+    return MixtureGroup(skew_transform=transform, mean=sums.mean, scale=scale)
 
 
-def fit_mixture(X: np.ndarray, unskew: Unskew | None, recipe: Recipe) -> list[View]:
-    """With no number of components given, add more while the Bayesian criterion (BIC) falls."""
-    view = view_of(Partitions.of(X).sum(_moments, unskew, True, None, recipe.n_jobs), unskew)
-    Z, (rows, n) = view.standardised(X)[0], X.shape
-    tried: list[tuple[float, Mixture]] = []
-    for k in [recipe.components] if recipe.components else (1, 2, 3, 4, 6, 8, 12, 16):
+def fit_mixture(
+    X: np.ndarray, transform: SkewTransform | None, config: DensityConfig
+) -> list[MixtureGroup]:
+    """With no number of components given, add more until BIC has failed to fall twice running."""
+    sums = Partitions.of(X).sum(_transformed_moments, transform, True, None, config.n_jobs)
+    group = new_group(sums, transform)
+    Z, (n_rows, n_features) = group.standardise(X)[0], X.shape
+    mixtures, bics = [], []
+    for k in [config.n_components] if config.n_components else _COMPONENT_COUNTS:
         sample = Z[: max(4000, 100 * k)]
-        labels = clusters_of(sample, k, recipe, starts=4).labels_
-        start = from_moments(cluster_moments(sample, labels, recipe.n_jobs), _LIGHTLY)
-        mixture, log_likelihood = refined(Z, start, _LIGHTLY, recipe.n_jobs)
-        parameters = len(mixture.shares) * (n + 1) * (n + 2) / 2
-        tried.append((parameters * np.log(rows) - 2 * log_likelihood, mixture))
-        best = int(np.argmin([criterion for criterion, _ in tried]))
-        if best < len(tried) - 2:
+        labels = fit_kmeans(sample, k, config, n_init=4).labels_
+        initial = m_step(cluster_moments(sample, labels, config.n_jobs), _MIXTURE_PRIOR)
+        mixture, log_likelihood = run_em(Z, initial, _MIXTURE_PRIOR, config.n_jobs)
+        n_parameters = len(mixture.weights) * (n_features + 1) * (n_features + 2) / 2
+        mixtures.append(mixture)
+        bics.append(n_parameters * np.log(n_rows) - 2 * log_likelihood)
+        if np.argmin(bics) < len(bics) - 2:
             break
-    view.add(tried[best][1])
-    return [view]
+    group.add(mixtures[np.argmin(bics)])
+    return [group]
 
 
-def clusters_of(Z: np.ndarray, k: int, recipe: Recipe, starts: int = 1) -> KMeans:
-    model = KMeans(
+def fit_kmeans(Z: np.ndarray, k: int, config: DensityConfig, n_init: int = 1) -> KMeans:
+    """A rough clustering, from which to start a mixture."""
+    kmeans = KMeans(
         min(k, len(Z)),
-        n_init=starts,
+        n_init=n_init,
         max_iter=10,
         empty_clusters="drop",
-        random_state=recipe.seed,
-        n_jobs=recipe.n_jobs,
+        random_state=config.seed,
+        n_jobs=config.n_jobs,
     )
-    return model.fit(Z)
+    return kmeans.fit(Z)

@@ -1,10 +1,11 @@
-"""Mixtures of Gaussians: their log density, and the sums over row blocks that fit them."""
+"""Mixtures of Gaussians: their log density, and expectation-maximisation over row blocks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from steepest.core.errors import SteepestError
@@ -12,105 +13,131 @@ from steepest.core.jit.kernels import kernel
 from steepest.core.linalg.moments import Moments, moments
 from steepest.core.losses import exp, log
 from steepest.core.threads import map_threads, row_blocks, sum_blocks
-from steepest.tables.schema import Frozen
 
 _BLOCK_ROWS = 4096
-_SLAB = 32  # Columns of a whitener at a time, to skip most of the zeros below its diagonal.
+_PANEL_COLUMNS = 32  # A triangular factor is applied in panels, to skip most of its zeros.
+_MAX_EM_STEPS = 100
+_EM_TOLERANCE = 1e-3  # On the gain in mean log likelihood.
 
 
-@dataclass
-class Mixture(Frozen):
-    """p(z) = Σ share_j N(z; mean_j, Σ_j), where (z - mean_j) @ whitener_j has covariance I."""
+@dataclass(kw_only=True)
+class MixtureDensity:
+    """p(z) = Σ_j weight_j N(z; mean_j, Σ_j), for k components and n features.
 
-    shares: np.ndarray  # (k,)
-    means: np.ndarray  # (k, n)
-    whiteners: np.ndarray  # upper triangles (k, n, n); or one for all, (n, n) or its diagonal (n,)
+    ``precisions_cholesky`` holds the upper triangular W_j with W_j W_j' = Σ_j⁻¹, so that
+    (z - mean_j) W_j is white. Its shape is (k, n, n); or (n, n) if the covariance is tied; or (n,)
+    if that is diagonal too.
+    """
 
-    @cached_property
-    def _whitened(self) -> tuple[np.ndarray, np.ndarray]:
-        """The whitened means, and log(share_j N(mean_j; mean_j, Σ_j)) as a column."""
-        W = self.whiteners
-        centres = self.means * W if W.ndim == 1 else (self.means[:, None] @ W)[:, 0]
-        log_scale = np.log(W if W.ndim == 1 else W.diagonal(0, -2, -1)).sum(axis=-1)
-        peaks = np.log(self.shares) + log_scale - 0.5 * len(W.T) * np.log(2 * np.pi)
-        return np.ascontiguousarray(centres), peaks[:, None]
+    weights: NDArray[np.float64]  # (k,)
+    means: NDArray[np.float64]  # (k, n)
+    precisions_cholesky: NDArray[np.float64]
 
     @cached_property
-    def _at_origin(self) -> np.ndarray:
-        centres, peaks = self._whitened
-        return peaks - 0.5 * np.einsum("ij,ij->i", centres, centres)[:, None]
+    def _whitened_means(self) -> np.ndarray:
+        W = self.precisions_cholesky
+        whitened = self.means * W if W.ndim == 1 else (self.means[:, None] @ W)[:, 0]
+        return np.ascontiguousarray(whitened)
+
+    @cached_property
+    def _log_joint_at_means(self) -> np.ndarray:
+        """log(weight_j N(mean_j; mean_j, Σ_j)), as (k, 1)."""
+        W, n_features = self.precisions_cholesky, self.means.shape[1]
+        log_det = np.log(W if W.ndim == 1 else W.diagonal(0, -2, -1)).sum(axis=-1)
+        return (np.log(self.weights) + log_det - 0.5 * n_features * np.log(2 * np.pi))[:, None]
+
+    @cached_property
+    def _log_joint_at_origin(self) -> np.ndarray:
+        centres = self._whitened_means
+        return self._log_joint_at_means - 0.5 * np.einsum("ij,ij->i", centres, centres)[:, None]
 
     def log_joint(self, Z: np.ndarray) -> np.ndarray:
-        """log(share_j N(z; mean_j, Σ_j)), as (k, rows). Quickest when Z is in Fortran order."""
-        (centres, peaks), W, columns = self._whitened, self.whiteners, Z.T
-        if W.ndim < 3:  # -½|y - c|² = c·y - ½|c|² - ½|y|², which is one product for all.
-            white = columns * W[:, None] if W.ndim == 1 else W.T @ columns
-            joint = centres @ white
-            joint += self._at_origin
-            joint -= 0.5 * np.einsum("ij,ij->j", white, white)
+        """log(weight_j N(z; mean_j, Σ_j)), as (k, rows). Fastest when Z is in Fortran order."""
+        centres, W, columns = self._whitened_means, self.precisions_cholesky, Z.T
+        if W.ndim < 3:  # -½|y - c|² = c·y - ½|c|² - ½|y|², so one product serves all components.
+            whitened = columns * W[:, None] if W.ndim == 1 else W.T @ columns
+            joint = centres @ whitened
+            joint += self._log_joint_at_origin
+            joint -= 0.5 * np.einsum("ij,ij->j", whitened, whitened)
             return joint
-        joint = peaks.repeat(len(Z), axis=1)
-        for slab in row_blocks(len(columns), _SLAB):
-            for some in row_blocks(len(W), max(1, 2**16 // (_SLAB * len(Z)))):
-                white = W[some, : slab.stop, slab].swapaxes(1, 2) @ columns[: slab.stop]
-                _subtract_half_squares(white, centres[some], slab.start, joint[some])
+        joint = self._log_joint_at_means.repeat(len(Z), axis=1)
+        for panel in row_blocks(len(columns), _PANEL_COLUMNS):
+            for batch in row_blocks(len(W), max(1, 2**16 // (_PANEL_COLUMNS * len(Z)))):
+                whitened = W[batch, : panel.stop, panel].swapaxes(1, 2) @ columns[: panel.stop]
+                _subtract_half_squares(whitened, centres[batch], panel.start, joint[batch])
         return joint
 
     def log_density(self, Z: np.ndarray) -> np.ndarray:
-        return log_sum(self.log_joint(Z))
+        return _logsumexp(self.log_joint(Z))
 
-    def blame(self, Z: np.ndarray) -> np.ndarray:
-        """The terms of ½ r'Σ⁻¹r for each feature, with r the way from the likeliest component."""
-        nearest, W = self.log_joint(Z).argmax(axis=0), self.whiteners
-        R = Z - self.means[nearest]
+    def feature_contributions(self, Z: np.ndarray) -> np.ndarray:
+        """Each feature's term of ½ r'Σ⁻¹r, where r is z less its likeliest component's mean."""
+        component, W = self.log_joint(Z).argmax(axis=0), self.precisions_cholesky
+        R = Z - self.means[component]
         if W.ndim < 3:
             return 0.5 * R * (R * W**2 if W.ndim == 1 else R @ W @ W.T)
-        for j in np.unique(nearest):
-            R[nearest == j] *= 0.5 * R[nearest == j] @ W[j] @ W[j].T
+        for j in np.unique(component):
+            R[component == j] *= 0.5 * R[component == j] @ W[j] @ W[j].T
         return R
 
-    def only(self, kept: np.ndarray) -> "Mixture":
-        whiteners = self.whiteners[kept] if self.whiteners.ndim == 3 else self.whiteners
-        return Mixture(self.shares[kept] / self.shares[kept].sum(), self.means[kept], whiteners)
+    def select(self, mask: np.ndarray) -> "MixtureDensity":
+        """The mixture of the components in ``mask``, with weights that sum to 1."""
+        W = self.precisions_cholesky
+        return MixtureDensity(
+            weights=self.weights[mask] / self.weights[mask].sum(),
+            means=self.means[mask],
+            precisions_cholesky=W[mask] if W.ndim == 3 else W,
+        )
 
     def _check_loaded(self) -> None:
+        if self.means.ndim != 2 or not self.means.size:
+            raise SteepestError("the means of a mixture are not a matrix")
         k, n = self.means.shape
-        shapes = (n,), (n, n), (k, n, n)
-        if not k or self.shares.shape != (k,) or self.whiteners.shape not in shapes:
-            raise SteepestError("The shapes of a mixture's arrays do not agree.")
+        precision_shapes = (n,), (n, n), (k, n, n)
+        if self.weights.shape != (k,) or self.precisions_cholesky.shape not in precision_shapes:
+            raise SteepestError("the shapes of a mixture's arrays do not agree")
 
 
-@dataclass(frozen=True)
-class Smoothing:
-    """What keeps a covariance invertible, and sensible when it rests on few rows."""
+@dataclass(frozen=True, kw_only=True)
+class CovariancePrior:
+    """Shrinkage that keeps a covariance invertible, and stable when it rests on few rows.
 
-    prior_rows: float  # Imagined rows that join each component.
-    ridge: float  # Added to each variance, as a share of the mean variance within components.
-    floor: float | np.ndarray  # Added as it is: to all, or (n,) to each.
-    is_round: bool = True  # The imagined rows spread alike in all directions; or as real ones do.
-    is_shared: bool = False  # They are all that counts, so that one covariance serves all.
+    Σ_j = (scatter_j + pseudo_count · T) / (count_j + pseudo_count) + (ridge · v + floor) I,
+    where v is the mean variance within components, and T is the target.
+    """
+
+    pseudo_count: float
+    ridge: float
+    floor: float | np.ndarray  # One for all features, or (n,).
+    is_spherical: bool = True  # T is v I; otherwise it is the pooled covariance.
+    is_tied: bool = False  # All components share T, as with an infinite pseudo_count.
 
 
-def from_moments(components: Sequence[Moments], smoothing: Smoothing) -> Mixture:
-    """The M step."""
-    found = [sums for sums in components if sums.weight > 1e-3]
-    weights, n = np.array([sums.weight for sums in found]), len(found[0].mean)
-    scatters, total = np.array([sums.scatter for sums in found]), weights.sum()
-    within = np.einsum("kii", scatters).sum() / (total * n)
-    prior = within * np.eye(n)
-    if not smoothing.is_round:
-        prior = (scatters.sum(axis=0) + n * prior) / (total + n)
-    if smoothing.is_shared:
-        scatters = prior[None]
-    else:
-        scatters += smoothing.prior_rows * prior
-        scatters /= (weights + smoothing.prior_rows)[:, None, None]
-    scatters.reshape(len(scatters), -1)[:, :: n + 1] += within * smoothing.ridge + smoothing.floor
-    for covariance in scatters:  # Each becomes the inverse of its Cholesky factor.
-        factor = dpotrf(covariance.T, lower=True, overwrite_a=True)[0]
-        covariance.T[:] = dtrtri(factor, lower=True, overwrite_c=True)[0]
-    means = np.array([sums.mean for sums in found])
-    return Mixture(weights / total, means, scatters[0] if smoothing.is_shared else scatters)
+def m_step(components: Sequence[Moments], prior: CovariancePrior) -> MixtureDensity:
+    """The mixture with these moments, less the components that are empty."""
+    components = [sums for sums in components if sums.weight > 1e-3]
+    counts = np.array([sums.weight for sums in components])
+    scatters = np.array([sums.scatter for sums in components])
+    total, n = counts.sum(), len(components[0].mean)
+    mean_variance = np.einsum("kii", scatters).sum() / (total * n)
+    target = mean_variance * np.eye(n)
+    if not prior.is_spherical:
+        target = (scatters.sum(axis=0) + n * target) / (total + n)
+    # The matrices are changed in place, to covariances and then to their precisions' factors.
+    matrices = target[None] if prior.is_tied else scatters
+    if not prior.is_tied:
+        matrices += prior.pseudo_count * target
+        matrices /= (counts + prior.pseudo_count)[:, None, None]
+    diagonals = matrices.reshape(len(matrices), -1)[:, :: n + 1]
+    diagonals += mean_variance * prior.ridge + prior.floor
+    for matrix in matrices:
+        cholesky = dpotrf(matrix.T, lower=True, overwrite_a=True)[0]
+        matrix.T[:] = dtrtri(cholesky, lower=True, overwrite_c=True)[0]
+    return MixtureDensity(
+        weights=counts / total,
+        means=np.array([sums.mean for sums in components]),
+        precisions_cholesky=matrices[0] if prior.is_tied else matrices,
+    )
 
 
 def cluster_moments(Z: np.ndarray, labels: np.ndarray, n_jobs: int | None) -> list[Moments]:
@@ -121,56 +148,56 @@ def cluster_moments(Z: np.ndarray, labels: np.ndarray, n_jobs: int | None) -> li
     )
 
 
-def refined(
-    Z: np.ndarray, mixture: Mixture, smoothing: Smoothing, n_jobs: int | None
-) -> tuple[Mixture, float]:
-    """Expectation-maximisation, until the mean log density gains less than 0.001 in a step."""
+def run_em(
+    Z: np.ndarray, mixture: MixtureDensity, prior: CovariancePrior, n_jobs: int | None
+) -> tuple[MixtureDensity, float]:
+    """Improve ``mixture`` by expectation-maximisation. Return it, and its log likelihood."""
 
-    def expectation(block: slice) -> tuple:
+    def e_step(block: slice) -> tuple:
         """The log likelihood, and then each component's moments, weighted by responsibility."""
         joint = mixture.log_joint(Z[block])
-        log_density = log_sum(joint)
-        shares = np.exp(joint - log_density)
-        members = map(np.flatnonzero, shares > 1e-8)
+        log_density = _logsumexp(joint)
+        responsibilities = np.exp(joint - log_density)
+        members = map(np.flatnonzero, responsibilities > 1e-8)
         return log_density.sum(), *(
-            moments(Z[block][rows], share[rows], n_jobs=1)
-            for share, rows in zip(shares, members, strict=True)
+            moments(Z[block][rows], weights[rows], n_jobs=1)
+            for weights, rows in zip(responsibilities, members, strict=True)
         )
 
     previous, blocks = -np.inf, row_blocks(len(Z), _BLOCK_ROWS)
-    for _ in range(100):
-        log_likelihood, *components = sum_blocks(expectation, blocks, n_jobs)
-        if log_likelihood - previous < 1e-3 * len(Z):
+    for _ in range(_MAX_EM_STEPS):
+        log_likelihood, *components = sum_blocks(e_step, blocks, n_jobs)
+        if log_likelihood - previous < _EM_TOLERANCE * len(Z):
             break
-        mixture, previous = from_moments(components, smoothing), log_likelihood
+        mixture, previous = m_step(components, prior), log_likelihood
     return mixture, log_likelihood
 
 
-def log_sum(logs: np.ndarray) -> np.ndarray:
+def _logsumexp(logs: np.ndarray) -> np.ndarray:
     """log Σ exp down each column, without overflow."""
     if len(logs) == 1:
         return logs[0]
-    highest, total = logs.max(axis=0), np.zeros(logs.shape[1])
-    _log_sum(logs, highest, total)
-    return total
+    result = np.zeros(logs.shape[1])
+    _shifted_logsumexp(logs, logs.max(axis=0), result)
+    return result
 
 
 @kernel(allocates=False)
-def _log_sum(logs: np.ndarray, highest: np.ndarray, total: np.ndarray) -> None:
+def _shifted_logsumexp(logs: np.ndarray, maxima: np.ndarray, result: np.ndarray) -> None:
     for j in range(len(logs)):
-        for i in range(len(total)):
-            total[i] += exp(logs[j, i] - highest[i])
-    for i in range(len(total)):
-        total[i] = highest[i] + log(total[i])
+        for i in range(len(result)):
+            result[i] += exp(logs[j, i] - maxima[i])
+    for i in range(len(result)):
+        result[i] = maxima[i] + log(result[i])
 
 
 @kernel(allocates=False)
 def _subtract_half_squares(
-    white: np.ndarray, centres: np.ndarray, first: int, joint: np.ndarray
+    whitened: np.ndarray, centres: np.ndarray, first_feature: int, joint: np.ndarray
 ) -> None:
-    """``white`` is (components, whitened features from the ``first`` on, rows)."""
-    for j in range(len(white)):
-        for f in range(white.shape[1]):
-            centre = centres[j, first + f]
-            for i in range(white.shape[2]):
-                joint[j, i] -= 0.5 * (white[j, f, i] - centre) * (white[j, f, i] - centre)
+    """joint -= ½|whitened - centre|², for ``whitened`` as (components, panel's features, rows)."""
+    for j in range(len(whitened)):
+        for f in range(whitened.shape[1]):
+            centre = centres[j, first_feature + f]
+            for i in range(whitened.shape[2]):
+                joint[j, i] -= 0.5 * (whitened[j, f, i] - centre) * (whitened[j, f, i] - centre)

@@ -1,12 +1,16 @@
 """Make skewed features more Gaussian with log(x + c) or a root of (x + c)."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-_SKEWED = 1.0
-SAMPLE_ROWS = 2000
-# (power, c as a share of the way from the least value to the mean), mildest first; 0 is the log.
+from steepest.core.errors import SteepestError
+
+SKEW_SAMPLE_ROWS = 2000
+_MIN_SKEWNESS = 1.0
+# (power, scale as a multiple of mean - origin), mildest first. Power 0 is the log.
 _CANDIDATES = np.array(
     [
         (0, 8),
@@ -23,53 +27,64 @@ _CANDIDATES = np.array(
 )
 
 
-@dataclass
-class Unskew:
-    """For each of ``columns``, u = (sign·x - start) / width becomes log(1 + u), or
-    ((1 + u)^power - 1) / power. Below ``start`` it stays u, so that every value has an image.
+@dataclass(kw_only=True)
+class SkewTransform:
+    """A shifted Box-Cox transform of each of ``columns``.
+
+    u = (sign · x - origin) / scale becomes ((1 + u)^power - 1) / power, or log(1 + u) for power 0.
+    A negative u stays as it is, so that the transform is defined for every x.
     """
 
-    columns: np.ndarray
-    sign: np.ndarray  # -1 mirrors a feature whose long tail points down
-    start: np.ndarray
-    width: np.ndarray
-    power: np.ndarray
+    columns: NDArray[np.int64]
+    sign: NDArray[np.float64]  # -1 mirrors a feature whose long tail is on the left.
+    origin: NDArray[np.float64]
+    scale: NDArray[np.float64]
+    power: NDArray[np.float64]
 
     @classmethod
-    def fit(cls, X: np.ndarray) -> "Unskew":
-        """From the first rows of ``X``, which must be in random order."""
-        ordered = np.sort(X[:SAMPLE_ROWS].T.astype(np.float64, order="C"))
-        # Without its ends, a feature does not count as skewed for the sake of a few anomalies.
-        ends = -(-ordered.shape[1] // 100) if len(X) >= 20 else 0
-        body = ordered[:, ends : ordered.shape[1] - ends]
-        skews, found = skewness(body), []
-        for column in np.flatnonzero(np.abs(skews) > (_SKEWED if ends else np.inf)):
+    def fit(cls, X: np.ndarray) -> Self:
+        """Choose from the first rows of ``X``, which must be in random order."""
+        ascending = np.sort(X[:SKEW_SAMPLE_ROWS].T.astype(np.float64, order="C"))
+        # 1% is cut from each tail, so that a few anomalies do not make a feature count as skewed.
+        n_tail = -(-ascending.shape[1] // 100) if len(X) >= 20 else 0
+        trimmed = ascending[:, n_tail : ascending.shape[1] - n_tail]
+        skews, chosen = skewness(trimmed), []
+        for column in np.flatnonzero(np.abs(skews) > (_MIN_SKEWNESS if n_tail else np.inf)):
             sign = np.sign(skews[column])
-            start = np.sort(sign * ordered[column])[ends // 10]
-            rise = sign * body[column] - start
-            powers, widths = _CANDIDATES[:, :1], _CANDIDATES[:, 1:] * rise.mean()
-            left = np.abs(skewness(_bent(np.log1p(rise / widths), powers)))
-            best = np.argmax(left <= left.min() + 0.1)
-            if left[best] < abs(skews[column]) / 2:
-                found.append((column, sign, start, widths[best, 0], powers[best, 0]))
-        columns, *numbers = np.array(found).reshape(-1, 5).T.copy()
-        return cls(columns.astype(np.int64), *numbers)
+            origin = np.sort(sign * ascending[column])[n_tail // 10]
+            shifted = sign * trimmed[column] - origin
+            powers, scales = _CANDIDATES[:, :1], _CANDIDATES[:, 1:] * shifted.mean()
+            remaining = np.abs(skewness(_box_cox(np.log1p(shifted / scales), powers)))
+            best = np.argmax(remaining <= remaining.min() + 0.1)  # The mildest that is near best.
+            if remaining[best] < abs(skews[column]) / 2:
+                chosen.append((column, sign, origin, scales[best, 0], powers[best, 0]))
+        columns, sign, origin, scale, power = np.array(chosen).reshape(-1, 5).T.copy()
+        columns = columns.astype(np.int64)
+        return cls(columns=columns, sign=sign, origin=origin, scale=scale, power=power)
 
     def apply(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-        """The corrected rows, and the log of each row's Jacobian, which keeps a density one."""
+        """The transformed rows, and the log Jacobian of each."""
         if not len(self.columns):
             return X, 0.0
-        u = (self.sign * X[:, self.columns] - self.start) / self.width
+        u = (self.sign * X[:, self.columns] - self.origin) / self.scale
         logs = np.log1p(np.maximum(u, 0))
-        corrected = X.astype(np.float64)
-        corrected[:, self.columns] = self.sign * (_bent(logs, self.power) + np.minimum(u, 0))
-        return corrected, logs @ (self.power - 1) - np.log(self.width).sum()
+        transformed = X.astype(np.float64)
+        transformed[:, self.columns] = self.sign * (_box_cox(logs, self.power) + np.minimum(u, 0))
+        return transformed, logs @ (self.power - 1) - np.log(self.scale).sum()
 
-    def formula(self, at: int) -> str:
-        """The correction of ``columns[at]``, but for a scale and a shift."""
-        c = self.width[at] - self.start[at]
-        inner = f"{c:.4g} - x" if self.sign[at] < 0 else f"x {'-' if c < 0 else '+'} {abs(c):.4g}"
-        return f"({inner})^(1/{1 / self.power[at]:.0f})" if self.power[at] else f"log({inner})"
+    def formula(self, index: int) -> str:
+        """The transform of ``columns[index]`` as text, up to a scale and a shift."""
+        c, power = self.scale[index] - self.origin[index], self.power[index]
+        if self.sign[index] < 0:
+            shifted = f"{c:.4g} - x"
+        else:
+            shifted = f"x {'-' if c < 0 else '+'} {abs(c):.4g}"
+        return f"({shifted})^(1/{1 / power:.0f})" if power else f"log({shifted})"
+
+    def _check_loaded(self) -> None:
+        arrays = (self.columns, self.sign, self.origin, self.scale, self.power)
+        if {array.shape for array in arrays} != {(self.columns.size,)} or (self.columns < 0).any():
+            raise SteepestError("its corrections of skew do not fit their columns")
 
 
 def skewness(values: np.ndarray) -> np.ndarray:
@@ -81,7 +96,8 @@ def skewness(values: np.ndarray) -> np.ndarray:
     return (squares * centred).mean(axis=-1) / np.maximum(squares.mean(axis=-1), 1e-30) ** 1.5
 
 
-def _bent(logs: np.ndarray, power: np.ndarray) -> np.ndarray:
+def _box_cox(logs: np.ndarray, power: np.ndarray) -> np.ndarray:
+    """(x^power - 1) / power, from log x."""
     if not power.any():
         return logs
     return np.where(power > 0, np.expm1(power * logs) / np.where(power > 0, power, 1), logs)
