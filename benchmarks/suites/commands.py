@@ -30,18 +30,18 @@ _folder = tempfile.TemporaryDirectory()
 
 
 def customers(rows: int, seed: int = 0) -> pl.DataFrame:
-    """15 columns of numbers, two with gaps; 5 of categories; and a yes or no."""
+    """15 columns of numbers, two with missing values; 5 of categories; and a yes or no."""
     rng = np.random.default_rng(seed)
     mixing, centres = np.random.default_rng(0).normal(size=(2, 5, 15))
     X = rng.normal(size=(rows, 5)) @ mixing / 2 + rng.normal(size=(rows, 15))
     X += centres[rng.integers(5, size=rows)]
     codes = rng.integers([2, 3, 5, 8, 12], size=(rows, 5))
-    odds = X[:, 0] + np.sin(X[:, 1]) + X[:, 2] * X[:, 3] / 3 + codes[:, 3] % 3 - X[:, 4] / 2 - 1
+    log_odds = X[:, 0] + np.sin(X[:, 1]) + X[:, 2] * X[:, 3] / 3 + codes[:, 3] % 3 - X[:, 4] / 2 - 1
     X[:, -2:][rng.random((rows, 2)) < 0.05] = np.nan
-    columns = {f"amount_{at}": column.round(3) for at, column in enumerate(X.T)}
-    for at, column in enumerate(codes.T):
-        columns[f"kind_{at}"] = np.array([f"level {letter}" for letter in "abcdefghijkl"])[column]
-    columns[TARGET] = np.where(rng.logistic(size=rows) < odds, "yes", "no")
+    columns = {f"amount_{index}": column.round(3) for index, column in enumerate(X.T)}
+    levels = np.array([f"level {letter}" for letter in "abcdefghijkl"])
+    columns |= {f"kind_{index}": levels[column] for index, column in enumerate(codes.T)}
+    columns[TARGET] = np.where(rng.logistic(size=rows) < log_odds, "yes", "no")
     return pl.DataFrame(columns, nan_to_null=True)
 
 
@@ -87,7 +87,7 @@ def command(job: str, *options: str) -> Iterator[Row]:
             OURS: ["-m", "steepest", job, *ours, _file(rows), *options, *out],
             PEER: [peer_scripts.__file__, job, _file(rows), _path("peer"), *theirs],
         }
-        runs = {who: functools.partial(_process, *words) for who, words in arguments.items()}
+        runs = {name: functools.partial(_process, *argv) for name, argv in arguments.items()}
         row[f"{rows:,} rows"] = _cell(race(runs, rounds=2))
     yield row
 
@@ -113,7 +113,7 @@ def function(job: str) -> Iterator[Row]:
         if job == "train":
             new = customers(20_000, seed=1).to_pandas()
             fitted = (timings[OURS].result.model, timings[PEER].result[0])
-            losses = (f"{log_loss(new[TARGET], one.predict_proba(new)):.3f}" for one in fitted)
+            losses = (f"{log_loss(new[TARGET], model.predict_proba(new)):.3f}" for model in fitted)
             row[f"{rows:,} rows"] += f" (log loss {' against '.join(losses)})"
     yield row
 
@@ -126,7 +126,7 @@ def saved_model() -> Iterator[Row]:
     ours, theirs = steepest.load(our_path), pickle.loads(their_path.read_bytes())
     row = customers(1, seed=1).drop(TARGET)
     frame, record = row.to_pandas(), row.row(0, named=True)
-    works = {
+    operations = {
         "One row, pandas": (lambda: ours.predict(frame), lambda: theirs.predict(frame)),
         "One row, Polars": (lambda: ours.predict(row), lambda: theirs.predict(frame)),
         "One row, dict": (
@@ -141,16 +141,16 @@ def saved_model() -> Iterator[Row]:
     }
     yield {
         name: _cell(race(dict(zip((OURS, PEER), runs, strict=True)), calls=20))
-        for name, runs in works.items()
+        for name, runs in operations.items()
     }
 
 
 def start_up() -> Iterator[Row]:
     runs = {"python -c pass": ["-c", "pass"], "steepest --help": ["-m", "steepest", "--help"]}
-    timings = race({name: functools.partial(_process, *words) for name, words in runs.items()}, 9)
+    timings = race({name: functools.partial(_process, *argv) for name, argv in runs.items()}, 9)
     row = {name: duration(timing.seconds) for name, timing in timings.items()}
     bank = Path(__file__).resolve().parents[2] / "examples/bank-additional.csv.gz"
-    words = (
+    argv = (
         "-m",
         "steepest",
         "train",
@@ -160,7 +160,7 @@ def start_up() -> Iterator[Row]:
         f"--out={_path('bank')}",
     )
     no_cache = os.environ | {"NUMBA_CACHE_DIR": _path("kernels")}
-    training = race({OURS: functools.partial(_process, *words, environment=no_cache)})[OURS]
+    training = race({OURS: functools.partial(_process, *argv, environment=no_cache)})[OURS]
     yield row | {"First train": duration(training.first), "Later": duration(training.seconds)}
 
 

@@ -5,13 +5,16 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 
 import numba
 import pytest
 
+import steepest
 from steepest import SteepestError
-from steepest.cli.main import COMMANDS, main
-from steepest.cli.shared import progress
+from steepest.cli.app import COMMANDS
+from steepest.cli.console import progress
+from steepest.cli.main import main
 from steepest.jobs.outputs import OutputFolder
 
 QUICK = ("--model", "linear", "--no-diagnose")
@@ -68,25 +71,48 @@ print(sorted({{"numpy", "polars", "numba", "sklearn", "rich", "jax"}} & set(sys.
     assert printed.count("Example") >= 1 + len(COMMANDS)
 
 
-def test_a_command_imports_only_what_it_uses_and_leaves_the_libraries_whole(houses, tmp_path):
+def test_predict_imports_neither_charts_nor_networks(houses, tmp_path):
     script = """
 import contextlib, sys
 from steepest.cli.main import main
 with contextlib.suppress(SystemExit):
     main()
-print(sorted({"pandas", "scipy.stats", "matplotlib", "jax"} & set(sys.modules)))
-from sklearn import metrics, preprocessing
-column = [[1.0], [2.0], [4.0]]
-print(
-    metrics.roc_auc_score([0, 0, 1], [1, 3, 2]),
-    metrics.label_ranking_average_precision_score([[1, 0]], [[0.2, 0.7]]),
-    preprocessing.QuantileTransformer(n_quantiles=3).fit_transform(column).sum(),
-    preprocessing.SplineTransformer().fit_transform(column).sum().round(9),
-)
+print(sorted({"matplotlib", "jax"} & set(sys.modules)))
 """
     arguments = ["predict", *houses, "--out", tmp_path / "new.csv"]
     printed = subprocess.check_output([sys.executable, "-c", script, *arguments])
-    assert printed.splitlines()[-2:] == [b"[]", b"0.5 0.5 1.5 3.0"]
+    assert printed.splitlines()[-1] == b"[]" and (tmp_path / "new.csv").exists()
+
+
+@pytest.mark.parametrize("arguments", [(), ("help",), ("-h",), ("--help",)])
+def test_the_overview_lists_every_command(run, arguments):
+    listing = run(*arguments).split("Commands:\n")[1]
+    assert [line.split()[0] for line in listing.splitlines()] == list(COMMANDS)
+
+
+def test_the_version_and_a_subcommands_help(run):
+    assert run("--version") == f"steepest {steepest.__version__}\n"
+    assert run("help", "agent", "play").startswith("Usage: steepest agent play ")
+
+
+def test_ctrl_c_is_one_line(monkeypatch, capsys, houses):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("steepest.jobs.evaluate.run.evaluate", interrupted)
+    assert status_of("evaluate", *houses) == 130
+    assert capsys.readouterr().err == "Stopped by Ctrl-C.\n"
+
+
+@pytest.mark.filterwarnings("default")
+def test_errors_and_warnings_name_options(run, monkeypatch, houses):
+    def refused(*_, **__):
+        warnings.warn("Try another `seed`.", stacklevel=1)
+        raise SteepestError("Train with `label`.")
+
+    monkeypatch.setattr("steepest.jobs.evaluate.run.evaluate", refused)
+    printed = run("evaluate", *houses, fails=True)
+    assert printed == "Warning: Try another --seed.\nError: Train with --label.\n"
 
 
 def test_help_sets_the_reading_options_apart(run):

@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -10,7 +12,9 @@ from PIL import Image
 import steepest
 from steepest import SteepestError
 from steepest.cli import images as commands
-from steepest.jobs.images import evaluate_images, predict_images, train_images
+from steepest.cli.main import main
+from steepest.jobs.images.predict import predict_images
+from steepest.jobs.images.run import evaluate_images, train_images
 from steepest.neural import Dense, Flatten, ImageFiles, Sequential
 from steepest.neural.vision.image_files import read_image
 
@@ -130,7 +134,7 @@ def test_a_new_network_and_all_layers_of_a_base(trained, tmp_path):
         (["cat/a.png", "cat/b.png"], "only the class 'cat'"),
         (["cat/a.png", "dog/b.png"], "none to score on"),
         (["pets/cat/a.png", "pets/dog/b.png"], "seem to be in"),
-        (["train/cat/a.png", "test/cat/b.png"], "train with --test"),
+        (["train/cat/a.png", "test/cat/b.png"], "train with `test="),
     ],
 )
 def test_other_layouts_are_explained(tmp_path, files, message):
@@ -139,6 +143,31 @@ def test_other_layouts_are_explained(tmp_path, files, message):
         Image.new("L", (4, 4), shade).save(tmp_path / name)
     with pytest.raises(SteepestError, match=message):
         train_images(tmp_path, base="none")
+
+
+def test_the_command_names_its_own_options(trained, tmp_path, capsys):
+    arguments = ["train", trained[0], "--from", trained[2], "--flip", "--out", tmp_path]
+    with pytest.raises(SystemExit):
+        main(list(map(str, arguments)))
+    assert capsys.readouterr().err == (
+        "Error: --epochs, --flip and --checkpoint apply when all layers are trained. "
+        "Add --layers all, or leave them out.\n"
+    )
+
+
+def test_without_pillow_the_job_and_the_model_give_the_install_command(trained):
+    script = """
+import sys
+sys.modules["PIL"] = None
+import steepest
+for request in ("steepest.train_images(sys.argv[1])", "steepest.load(sys.argv[1])"):
+    try:
+        eval(request)
+    except steepest.SteepestError as error:
+        print(error)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, trained[2]], text=True)
+    assert printed.count("pip install '.[neural]'") == 2
 
 
 def test_only_images_are_routed(trained, tmp_path):

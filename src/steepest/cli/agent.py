@@ -5,12 +5,14 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli.console import ProgressReporter, note, print_json, progress, say
+from steepest.cli.delivery import print_result
 from steepest.cli.shared import (
     Force,
     Json,
@@ -18,14 +20,14 @@ from steepest.cli.shared import (
     OutDir,
     Seed,
     command_group,
-    note,
     option,
-    pairs,
-    print_json,
-    progress,
-    say,
+    parse_keywords,
 )
-from steepest.core.errors import SteepestError, require_extra
+from steepest.core.errors import SteepestError
+from steepest.jobs.outputs import MODEL, REPORT, RESULT, OutputFolder, check_output_file
+
+if TYPE_CHECKING:
+    from steepest.rl import DQN
 
 app = command_group(
     no_args_is_help=True,
@@ -85,51 +87,53 @@ def train(
         raise SteepestError(
             "A resumed agent keeps its parameters and seed. Leave out --set and --seed."
         )
-    options, parameters = pairs("--env-option", env_options), pairs("--set", settings)
-    with _working("Starting", env) as on_progress:
-        from steepest.cli.delivery import show
+    options = parse_keywords("--env-option", env_options)
+    params = parse_keywords("--set", settings)
+    with _environment_session("Starting", env) as on_progress:
         from steepest.jobs.agent import run as job
-        from steepest.jobs.outputs import MODEL, REPORT, RESULT, OutputFolder
+        from steepest.jobs.agent.result import ANIMATION_FILE
         from steepest.neural import DivergedError
 
-        finished = (REPORT, RESULT, job.GIF)
+        result_files = (REPORT, RESULT, ANIMATION_FILE)
         if resume:
             agent = job.load_agent(resume, env, options)
-            home = resume if resume.is_dir() else resume.parent
+            old_folder = resume if resume.is_dir() else resume.parent
             # A stopped run's folder holds only its agent, and is finished in place.
-            is_stopped = agent.steps_ < agent.planned_steps_ and not any(
-                (home / name).exists() for name in finished
-            )
-            if is_stopped and resume in (home, home / MODEL) and out in (None, home):
-                out, force = home, True
+            has_result = any((old_folder / name).exists() for name in result_files)
+            is_stopped = agent.steps_ < agent.planned_steps_ and not has_result
+            is_folders_model = resume in (old_folder, old_folder / MODEL)
+            if is_stopped and is_folders_model and out in (None, old_folder):
+                out, force = old_folder, True
         else:
-            agent = job.new_agent(env, seed, options, parameters)
+            agent = job.new_agent(env, seed, options, params)
         name = re.sub(r"[^\w-]+", "-", str(agent.env).rpartition(":")[2])[:60] + "-agent"
-        folder, updates = OutputFolder(out, name, force, (MODEL, *finished)), agent.updates_
+        folder = OutputFolder(out, name, force, (MODEL, *result_files))
+        updates_before = agent.updates_
         try:
             result = job.train_agent(agent, steps=steps, episodes=episodes, on_progress=on_progress)
             path = result.save(folder)
         except BaseException as error:
-            if agent.updates_ > updates and not isinstance(error, DivergedError):
-                # Even --force replaces a whole result only with another.
-                is_taken = (folder.path / REPORT).exists()
-                _save_early(agent, OutputFolder(None, name) if is_taken else folder, env)
+            if agent.updates_ > updates_before and not isinstance(error, DivergedError):
+                # Even with --force, an unfinished agent does not replace a finished result.
+                has_result = (folder.path / REPORT).exists()
+                _save_interrupted(agent, OutputFolder(None, name) if has_result else folder, env)
             raise
-    show(result, as_json, path)
+    print_result(result, as_json, path)
 
 
-def _save_early(agent: Any, folder: Any, env: str | None) -> None:
-    from steepest.jobs.outputs import MODEL
+def _save_interrupted(agent: "DQN", folder: OutputFolder, env: str | None) -> None:
     from steepest.storage import save
 
-    with folder.writing() as stage:
-        save(agent, stage / MODEL)
-    saved, own = shlex.quote(str(folder.path)), shlex.quote(env) if env and ":" in env else ""
+    with folder.writing() as staging:
+        save(agent, staging / MODEL)
+    # The file does not hold the module of a user's own environment, so it must be named again.
+    own_env = [env] if env and ":" in env else []
     if agent.steps_ < agent.planned_steps_:
-        going_on = f"train {own and own + ' '}--resume {saved}"
+        arguments = ["train", *own_env, "--resume", str(folder.path)]
     else:
-        going_on = f"play {saved}{own and ' --env ' + own}"
-    note(f"Saved the agent at step {agent.steps_:,}. To go on: steepest agent {going_on}")
+        arguments = ["play", str(folder.path), *(["--env", *own_env] if own_env else [])]
+    command = shlex.join(["steepest", "agent", *arguments])
+    note(f"Saved the agent at step {agent.steps_:,}. To go on: {command}")
 
 
 @app.command()
@@ -153,8 +157,6 @@ def play(
       steepest agent play lander --gif landing.gif
       steepest agent play lander --env-option enable_wind=true
     """
-    from steepest.jobs.outputs import check_output_file
-
     if gif:
         if gif.suffix.lower() != ".gif":
             raise SteepestError(f"--gif needs a file name that ends in .gif; got {gif}.")
@@ -163,28 +165,28 @@ def play(
                 f"{gif} exists. Choose another --gif, or add --force to replace it."
             )
         check_output_file(gif, force, [model])
-    options = pairs("--env-option", env_options)
-    with _working("Playing", env) as on_progress:
+    options = parse_keywords("--env-option", env_options)
+    with _environment_session("Playing", env) as on_progress:
         from steepest.jobs.agent import run as job
 
-        played = job.play(job.load_agent(model, env, options), episodes, seed, on_progress)
+        agent = job.load_agent(model, env, options)
+        evaluation = job.evaluate_agent(agent, episodes, seed, on_progress)
         if gif:
-            played.animate().save(gif)
+            evaluation.animate().save(gif)
     if as_json:
-        print_json(played.to_dict() | {"gif": gif and str(gif)})
+        print_json(evaluation.to_dict() | {"gif": gif and str(gif)})
     else:
-        played.report().print()
+        evaluation.report().print()
         if gif:
             say(f"\nAnimation: {gif}")
 
 
 @contextlib.contextmanager
-def _working(title: str, env: str | None) -> Iterator[Callable[..., None]]:
+def _environment_session(title: str, env: str | None) -> Iterator[ProgressReporter]:
     """Draw with no display, and keep whatever an environment prints off standard output."""
-    require_extra("neural", "An agent", "gymnasium", "jax", "optax", "equinox")
     for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER", "PYGAME_HIDE_SUPPORT_PROMPT"):
         os.environ.setdefault(name, "dummy")
-    if env and ":" in env:  # The user's module is most often in the present folder.
+    if env and ":" in env:  # The user's module is most often in the working directory.
         sys.path.append(os.getcwd())
     with progress(title) as on_progress, contextlib.redirect_stdout(sys.stderr):
         yield on_progress

@@ -1,8 +1,9 @@
 """``steepest cluster``."""
 
 import re
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
+from steepest.cli.console import ProgressReporter
 from steepest.cli.delivery import run_job
 from steepest.cli.reading import with_reading
 from steepest.cli.shared import (
@@ -20,11 +21,15 @@ from steepest.cli.shared import (
 )
 from steepest.core.errors import SteepestError
 
+if TYPE_CHECKING:
+    from steepest.jobs.results import Result
+    from steepest.tables import ReadOptions
+
 
 @with_reading
 def command(
     file: TableFile,
-    reading: Any,
+    reading: "ReadOptions",
     k: Annotated[
         list[str] | None,
         option(
@@ -57,9 +62,9 @@ def command(
       steepest cluster examples/penguins.csv --drop year
       steepest cluster examples/winequality-red.csv --k 3,5
     """
-    ks = [one for text in k for part in text.split(",") for one in _span(part)] if k else None
+    ks = [n for text in k for part in text.split(",") for n in _parse_range(part)] if k else None
 
-    def work(on_progress: Any) -> Any:
+    def work(on_progress: ProgressReporter) -> "Result":
         from steepest.jobs.cluster.run import find_clusters
 
         return find_clusters(
@@ -80,8 +85,8 @@ def command(
     run_job("cluster", file, out, force, as_json, work)
 
 
-def _span(text: str) -> range:
-    found = re.fullmatch(r"(\d{1,12})(?:-(\d{1,3}))?", text.strip())
-    if not (found and (span := range(int(found[1]), int(found[2] or found[1]) + 1))):
+def _parse_range(text: str) -> range:
+    match = re.fullmatch(r"(\d{1,12})(?:-(\d{1,3}))?", text.strip())
+    if not (match and (values := range(int(match[1]), int(match[2] or match[1]) + 1))):
         raise SteepestError(f"--k takes whole numbers, such as 4, 3,5 or 3-6; got {text!r}.")
-    return span
+    return values

@@ -1,11 +1,11 @@
-"""How a command hands over what it made: a result's folder, a file of rows, or only a report."""
+"""A command's output: a result's folder, a file of rows, or only a printed report."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from steepest.cli.shared import note, print_json, progress, say
+from steepest.cli.console import ProgressReporter, note, print_json, progress, say
 from steepest.core.errors import SteepestError
 from steepest.jobs.outputs import (
     MODEL,
@@ -17,14 +17,29 @@ from steepest.jobs.outputs import (
     run_name,
 )
 
+if TYPE_CHECKING:
+    import polars as pl
+
+    from steepest.jobs.results import Result
+    from steepest.report import Report
+
+
+class _Printable(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+    def report(self) -> "Report": ...
+
 
 def run_job(
-    job: str, source: Any, out: Path | None, force: bool, as_json: bool, work: Callable[..., Any]
+    job: str,
+    source: Path,
+    out: Path | None,
+    force: bool,
+    as_json: bool,
+    work: Callable[[ProgressReporter], "Result"],
 ) -> None:
     """Check ``out``, then save and show the ``Result`` of ``work(on_progress)``."""
-    folder = OutputFolder(
-        out, run_name(source, job), force, [*_files(job).values(), RESULT], [source]
-    )
+    files = [*_output_files(job).values(), RESULT]
+    folder = OutputFolder(out, run_name(source, job), force, files, inputs=[source])
     with progress("Starting") as on_progress:
         result = work(on_progress)
         on_progress(1.0, "Saving")
@@ -33,10 +48,12 @@ def run_job(
         except KeyboardInterrupt:
             note("Saving the model first. Press Ctrl-C again to discard it.")
             path = result.save(folder)
-    show(result, as_json, path)
+    print_result(result, as_json, path, job)
 
 
-def show(result: Any, as_json: bool, folder: Path | None = None) -> None:
+def print_result(
+    result: _Printable, as_json: bool, folder: Path | None = None, job: str = ""
+) -> None:
     """Print ``result.to_dict()``, or the summary of ``result.report()`` and where its files are."""
     if as_json:
         print_json(result.to_dict() | ({"out": folder} if folder else {}))
@@ -44,17 +61,17 @@ def show(result: Any, as_json: bool, folder: Path | None = None) -> None:
     result.report().print()
     if folder:
         say()
-        for label, name in _files(result.job).items():
+        for label, name in _output_files(job).items():
             say(f"{label:<7} {folder / name}")
 
 
-def _files(job: str) -> dict[str, str]:
+def _output_files(job: str) -> dict[str, str]:
     rows = {"Rows:": ROWS} if job in ("cluster", "pca", "detect") else {}
     return rows | {"Model:": MODEL, "Report:": REPORT}
 
 
 class RowsOut:
-    """Where a command's rows go. Make this before the work, so that a bad ``out`` is refused.
+    """Where a command's rows go. Create this before the work, so that a bad ``out`` is refused.
 
     ``out`` is a file; ``-`` for standard output; or ``None`` for ``default``, a pair of names for
     a new folder in runs/ and for the file in it.
@@ -65,29 +82,30 @@ class RowsOut:
         out: Path | None,
         force: bool,
         as_json: bool,
-        inputs: Sequence[Any],
+        inputs: Sequence[object],
         default: tuple[str, str],
     ) -> None:
         from steepest.tables import check_table_path
 
-        self.is_printed, self._out, self._name = out == Path("-"), out, default[1]
+        folder_name, self._file_name = default
+        self.is_printed, self._out = out == Path("-"), out
         if self.is_printed and as_json:
             raise SteepestError("--json and '--out -' both need standard output. Give one of them.")
         if out is None:
-            self._folder = OutputFolder(None, default[0])
+            self._folder = OutputFolder(None, folder_name)
         elif not self.is_printed:
             check_output_file(out, force, inputs)
             check_table_path(out)
 
-    def write(self, rows: Any, decimal: str = ".") -> Path:
+    def write(self, rows: "pl.DataFrame | Iterable[pl.DataFrame]", decimal: str = ".") -> Path:
         """Write a frame or blocks of rows, and return the file. ``decimal`` is the input's mark."""
         from steepest.tables import write_table
         from steepest.tables.formats.writing import write_csv
 
         if self._out is None:
-            with self._folder.writing() as stage:
-                write_table(rows, stage / self._name, decimal)
-            return self._folder.path / self._name
+            with self._folder.writing() as staging:
+                write_table(rows, staging / self._file_name, decimal)
+            return self._folder.path / self._file_name
         if self.is_printed:
             write_csv(rows, sys.stdout.buffer, decimal)
         else:

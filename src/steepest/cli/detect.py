@@ -1,9 +1,10 @@
 """``steepest detect``."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli.console import ProgressReporter
 from steepest.cli.delivery import run_job
 from steepest.cli.reading import with_reading
 from steepest.cli.shared import (
@@ -17,14 +18,18 @@ from steepest.cli.shared import (
     Seed,
     TableFile,
     option,
-    share_or_number,
+    parse_share,
 )
+
+if TYPE_CHECKING:
+    from steepest.jobs.results import Result
+    from steepest.tables import ReadOptions
 
 
 @with_reading
 def command(
     file: TableFile,
-    reading: Any,
+    reading: "ReadOptions",
     label: Annotated[
         str | None,
         option("COL", "A column that marks known anomalies, to choose ε by F1."),
@@ -76,20 +81,20 @@ def command(
       steepest detect examples/winequality-red.csv --false-alarms 0.5%
       steepest detect examples/thyroid.csv.gz --label anomaly
     """
-    rate = share_or_number("--false-alarms", false_alarms)
-    trimmed = share_or_number("--trim", trim)
+    false_alarm_rate = parse_share("--false-alarms", false_alarms)
+    trim_share = parse_share("--trim", trim)
 
-    def work(on_progress: Any) -> Any:
+    def work(on_progress: ProgressReporter) -> "Result":
         from steepest.jobs.detect.run import find_anomalies
 
         return find_anomalies(
             file,
             label,
             positive=positive,
-            false_alarm_rate=rate,
+            false_alarm_rate=false_alarm_rate,
             model=model,
             unskew=unskew,
-            trim=trimmed,
+            trim=trim_share,
             ratios=ratio or (),
             features=features,
             drop=drop,

@@ -1,24 +1,21 @@
 """``steepest evaluate``."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from steepest.cli.delivery import show
+from steepest.cli.console import progress
+from steepest.cli.delivery import print_result
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import (
-    Json,
-    ModelFile,
-    Seed,
-    TableFile,
-    option,
-    progress,
-)
+from steepest.cli.shared import Json, ModelFile, Seed, TableFile, option
+
+if TYPE_CHECKING:
+    from steepest.tables import ReadOptions
 
 
 @with_reading
 def command(
     model_file: ModelFile,
     file: TableFile,
-    reading: Any,
+    reading: "ReadOptions",
     metric: Annotated[
         str | None,
         option("NAME", "The metric to show first. Default: that of training."),
@@ -39,4 +36,4 @@ def command(
         from steepest.jobs.evaluate.run import evaluate
 
         result = evaluate(model_file, file, metric=metric, seed=seed, options=reading)
-    show(result, as_json)
+    print_result(result, as_json)

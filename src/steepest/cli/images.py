@@ -1,49 +1,51 @@
 """``steepest train``, ``predict`` and ``evaluate`` on images, which have options of their own."""
 
+import itertools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steepest.cli.shared import (
-    Force,
-    Json,
-    ModelFile,
-    OutDir,
-    OutFile,
-    Seed,
-    note,
-    option,
-    print_json,
-    progress,
-    say,
-)
-from steepest.models.image_paths import holds_images, is_image_name
+from steepest.cli.console import ProgressReporter, note, print_json, progress, say
+from steepest.cli.delivery import RowsOut, print_result, run_job
+from steepest.cli.shared import Force, Json, ModelFile, OutDir, OutFile, Seed, option
+from steepest.jobs.outputs import run_name
+from steepest.models.image_paths import is_image_folder, is_image_name
 
-_FLAGS = ("--json", "--force", "--flip", "--help", "-h", "--")
-ImageFolder = Annotated[
+if TYPE_CHECKING:
+    from steepest.jobs.results import Result
+
+_OPTIONS_WITHOUT_VALUE = ("--json", "--force", "--flip", "--help", "-h", "--")
+LabelledFolder = Annotated[
     Path, typer.Argument(metavar="FOLDER", help="Images, in a subfolder for each class.")
 ]
 
 
 def command_for(name: str, arguments: list[str]) -> Callable[..., None] | None:
     """The image form of the command ``name``, if its arguments name images."""
-    commands: dict[str, Any] = {"train": train, "predict": predict, "evaluate": evaluate}
+    commands: dict[str, Callable[..., None]] = {
+        "train": train,
+        "predict": predict,
+        "evaluate": evaluate,
+    }
     positional = [
         word
-        for before, word in zip(["", *arguments], arguments, strict=False)
-        if not word.startswith("-")
-        and (not before.startswith("-") or "=" in before or before in _FLAGS)
+        for previous, word in itertools.pairwise(["", *arguments])
+        if not (word.startswith("-") or _takes_value(previous))
     ]
     inputs = positional[:1] if name == "train" else positional[1:]
-    if name in commands and any(is_image_name(path) or holds_images(path) for path in inputs):
+    if name in commands and any(is_image_name(path) or is_image_folder(path) for path in inputs):
         return commands[name]
     return None
 
 
+def _takes_value(word: str) -> bool:
+    return word.startswith("-") and "=" not in word and word not in _OPTIONS_WITHOUT_VALUE
+
+
 def train(
-    folder: ImageFolder,
+    folder: LabelledFolder,
     out: OutDir = None,
     force: Force = False,
     base: Annotated[
@@ -81,10 +83,9 @@ def train(
       steepest train pets --out pets-model
       steepest train pets --layers all --flip
     """
-    from steepest.cli.delivery import run_job
 
-    def work(on_progress: Any) -> Any:
-        from steepest.jobs.images import train_images
+    def work(on_progress: ProgressReporter) -> "Result":
+        from steepest.jobs.images.run import train_images
 
         return train_images(
             folder,
@@ -117,35 +118,33 @@ def predict(
     Example:
       steepest predict pets-model/model.steepest new/*.jpg --out predicted.csv
     """
-    from steepest.cli.delivery import RowsOut
-    from steepest.jobs.outputs import run_name
     from steepest.report import Report, ReportTable, count, percent
 
     default = (run_name(images[0], "predict"), "predictions.csv")
-    target = RowsOut(out, force, as_json, [model_file, *images], default)
+    output = RowsOut(out, force, as_json, [model_file, *images], default)
     with progress("Starting") as on_progress:
-        from steepest.jobs.images import predict_images
+        from steepest.jobs.images.predict import predict_images
 
         rows = predict_images(model_file, images, on_progress)
     unreadable = rows.select("file", "problem").drop_nulls().rows() if "problem" in rows else []
     for file, problem in unreadable:
         note(f"Could not read {file}: {problem}.")
-    out = target.write(rows)
-    if target.is_printed:
+    out = output.write(rows)
+    if output.is_printed:
         return
     if as_json:
         failures = [{"file": file, "reason": problem} for file, problem in unreadable]
         print_json({"out": out, "rows": rows.height, "unreadable": failures})
         return
-    first = rows.drop("problem", strict=False).drop_nulls().head(10).rows()
-    shown = [[file, label, percent(max(chances))] for file, label, *chances in first]
-    Report("Predictions", [ReportTable(["File", "Prediction", "Probability"], shown)]).print()
+    preview = rows.drop("problem", strict=False).drop_nulls().head(10).rows()
+    cells = [[file, label, percent(max(probabilities))] for file, label, *probabilities in preview]
+    Report("Predictions", [ReportTable(["File", "Prediction", "Probability"], cells)]).print()
     failed = f", of which {len(unreadable):,} could not be read," if unreadable else ""
     say(f"\nWrote {count(rows.height, 'image')}{failed} to {out}")
 
 
 def evaluate(
-    model_file: ModelFile, folder: ImageFolder, seed: Seed = 0, as_json: Json = False
+    model_file: ModelFile, folder: LabelledFolder, seed: Seed = 0, as_json: Json = False
 ) -> None:
     """Score a saved model on new labelled images, beside the trivial model.
 
@@ -153,10 +152,8 @@ def evaluate(
     Example:
       steepest evaluate pets-model/model.steepest new-pets
     """
-    from steepest.cli.delivery import show
-
     with progress("Starting") as on_progress:
-        from steepest.jobs.images import evaluate_images
+        from steepest.jobs.images.run import evaluate_images
 
         result = evaluate_images(model_file, folder, seed=seed, on_progress=on_progress)
-    show(result, as_json)
+    print_result(result, as_json)

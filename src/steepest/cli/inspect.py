@@ -1,12 +1,17 @@
 """``steepest inspect``: how a file is read, or what a model holds."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from steepest.cli.console import print_json
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Json, print_json
+from steepest.cli.shared import Json
+
+if TYPE_CHECKING:
+    from steepest.report import Report
+    from steepest.tables import ReadOptions
 
 
 @with_reading
@@ -14,7 +19,7 @@ def command(
     file: Annotated[
         Path, typer.Argument(metavar="FILE|MODEL", help="A table, a saved model or its folder.")
     ],
-    reading: Any,
+    reading: "ReadOptions",
     as_json: Json = False,
 ) -> None:
     """Show how a table is read and typed, or what a saved model holds.
@@ -27,26 +32,32 @@ def command(
     from steepest.storage import describe, is_model_file
 
     if is_model_file(file) or any(file.glob("*.steepest")):
-        facts, report = describe(file), _model_report
+        facts, build_report = describe(file), _model_report
     else:
         from steepest.tables import load_table
         from steepest.tables.profile import profile
 
-        facts, report = profile(load_table(file, options=reading, echo=False)), _table_report
+        facts, build_report = profile(load_table(file, options=reading, echo=False)), _table_report
     if as_json:
         print_json(facts)
     else:
-        report(file.name, facts).print()
+        build_report(file.name, facts).print()
 
 
-def _table_report(title: str, facts: dict[str, Any]) -> Any:
-    from steepest.report import Item, Items, Report, ReportTable, count
+def _table_report(title: str, facts: dict[str, Any]) -> "Report":
+    from steepest.report import Block, Item, Items, Report, ReportTable, count
 
     rows = [
-        [column["name"], column["kind"], column["missing"], column["distinct"], _values(column)]
+        [
+            column["name"],
+            column["kind"],
+            column["missing"],
+            column["distinct"],
+            _value_summary(column),
+        ]
         for column in facts["columns"]
     ]
-    summary: list[Any] = [
+    summary: list[Block] = [
         f"{count(facts['rows'], 'row')} and {count(len(rows), 'column')}.",
         ReportTable(["Column", "Kind", "Missing", "Distinct", "Values"], rows),
     ]
@@ -55,33 +66,33 @@ def _table_report(title: str, facts: dict[str, Any]) -> Any:
     return Report(title, summary)
 
 
-def _values(column: dict[str, Any]) -> str:
+def _value_summary(column: dict[str, Any]) -> str:
     from steepest.report.words import shortened
 
     if "commonest" in column:
         return shortened(", ".join(map(str, column["commonest"])), 45)
-    ends = dict.fromkeys((column["min"], column["max"]))
-    return " to ".join(f"{end:.7g}" if isinstance(end, float) else str(end) for end in ends)
+    extremes = dict.fromkeys((column["min"], column["max"]))
+    return " to ".join(f"{x:.7g}" if isinstance(x, float) else str(x) for x in extremes)
 
 
-def _model_report(title: str, facts: dict[str, Any]) -> Any:
+def _model_report(title: str, facts: dict[str, Any]) -> "Report":
     from steepest.report import Report, ReportTable
 
     rows, tables = [], []
     for name, fact in facts.items():
         label = name.replace("_", " ").capitalize()
         if isinstance(fact, list) and fact and all(isinstance(row, dict) for row in fact):
-            heads = list(fact[0])
-            cells = [[_in_words(row.get(head)) for head in heads] for row in fact]
-            tables.append(ReportTable([head.capitalize() for head in heads], cells, label))
+            keys = list(fact[0])
+            cells = [[_format_fact(row.get(key)) for key in keys] for row in fact]
+            tables.append(ReportTable([key.capitalize() for key in keys], cells, label))
         elif fact not in (None, [], {}):
-            rows.append([label, _in_words(fact)])
+            rows.append([label, _format_fact(fact)])
     return Report(title, [ReportTable(["Fact", "Value"], rows), *tables])
 
 
-def _in_words(fact: Any) -> str:
+def _format_fact(fact: object) -> str:
     if isinstance(fact, dict):
-        return ", ".join(f"{name}: {_in_words(value)}" for name, value in fact.items())
+        return ", ".join(f"{name}: {_format_fact(value)}" for name, value in fact.items())
     if isinstance(fact, list | tuple):
-        return ", ".join(map(_in_words, fact))
+        return ", ".join(map(_format_fact, fact))
     return f"{fact:.5g}" if isinstance(fact, float) else "" if fact is None else str(fact)

@@ -1,9 +1,10 @@
 """``steepest pca``."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli.console import ProgressReporter
 from steepest.cli.delivery import run_job
 from steepest.cli.reading import with_reading
 from steepest.cli.shared import (
@@ -18,14 +19,18 @@ from steepest.cli.shared import (
     Seed,
     TableFile,
     option,
-    share_or_number,
+    parse_share,
 )
+
+if TYPE_CHECKING:
+    from steepest.jobs.results import Result
+    from steepest.tables import ReadOptions
 
 
 @with_reading
 def command(
     file: TableFile,
-    reading: Any,
+    reading: "ReadOptions",
     components: Annotated[
         str, option("N|SHARE", "How many to keep, or the share of variance. Default: 95%.")
     ] = "0.95",
@@ -58,16 +63,16 @@ def command(
       steepest pca examples/penguins.csv --components 2 --color species
       steepest pca examples/winequality-red.csv --components 90% --color quality
     """
-    wanted = share_or_number("--components", components)
-    if wanted == 1 and not components.isdigit():  # "100%" or "1.0" is all of the variance.
-        wanted = 1 - 1e-12
+    n_or_share = parse_share("--components", components)
+    if n_or_share == 1 and not components.isdigit():  # "100%" or "1.0" is all of the variance.
+        n_or_share = 1 - 1e-12
 
-    def work(on_progress: Any) -> Any:
+    def work(on_progress: ProgressReporter) -> "Result":
         from steepest.jobs.pca.run import find_components
 
         return find_components(
             file,
-            wanted,
+            n_or_share,
             color=color,
             scale=scale,
             whiten=whiten,

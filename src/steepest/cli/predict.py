@@ -3,10 +3,11 @@
 import contextlib
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli.console import note, print_json, progress, say
 from steepest.cli.delivery import RowsOut
 from steepest.cli.reading import with_reading
 from steepest.cli.shared import (
@@ -17,20 +18,22 @@ from steepest.cli.shared import (
     ModelFile,
     OutFile,
     TableFile,
-    note,
     option,
-    print_json,
-    progress,
-    say,
-    share_or_number,
+    parse_share,
 )
+from steepest.jobs.outputs import run_name
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from steepest.tables import ReadOptions
 
 
 @with_reading
 def command(
     model_file: ModelFile,
     file: TableFile,
-    reading: Any,
+    reading: "ReadOptions",
     out: OutFile = None,
     force: Force = False,
     interval: Annotated[
@@ -55,9 +58,7 @@ def command(
       steepest predict penguins/model.steepest examples/penguins.csv --out predicted.csv
       steepest predict wine/model.steepest examples/winequality-red.csv --interval 0.9
     """
-    from steepest.jobs.outputs import run_name
-
-    asked = {"interval": share_or_number("--interval", interval), "explain": explain}
+    extras = {"interval": parse_share("--interval", interval), "explain": explain}
     default = (run_name(file, "predict"), "predictions.csv")
     output = RowsOut(out, force, as_json, [file, model_file], default)
     with progress("Reading") as on_progress:
@@ -66,29 +67,28 @@ def command(
         from steepest.jobs.predict.run import Predictions
 
         with open_cluster(cluster) if cluster else contextlib.nullcontext():
-            rows = Predictions.of(model_file, file, reading, memory, asked)
+            rows = Predictions.of(model_file, file, reading, memory, extras)
             on_progress(0.4, "Predicting")
             out = output.write(rows, rows.decimal)
     added, tally = rows.first_added, rows.tally
     if as_json:
         facts = {"job": "predict", "rows": tally.rows, "added": added.columns}
-        notes = [asdict(each) for each in rows.notes]
+        notes = [asdict(entry) for entry in rows.notes]
         print_json(facts | {"unseen": tally.unseen, "notes": notes, "out": out})
         return
-    for each in surprising(rows.notes):
-        note(f"Note: {each.message}")
+    for entry in surprising(rows.notes):
+        note(f"Note: {entry.message}")
     if not output.is_printed:
-        _summarise(added, tally.rows, out)
+        _print_preview(added, tally.rows, out)
 
 
-def _summarise(added: Any, rows: int, out: Path) -> None:
+def _print_preview(added: "pl.DataFrame", n_rows: int, out: Path) -> None:
     from steepest.report import Report, ReportTable, count
 
-    wordy = ("effect_", "main_reasons", "usual_prediction")
-    names = [name for name in added.columns if not any(part in name for part in wordy)][:5]
-    more = added.width - len(names)
-    remark = f"And {count(more, 'more column')}." if more else ""
-    Report(
-        "The first rows' new columns", [ReportTable(names, added[names].rows(), note=remark)]
-    ).print()
-    say(f"\nWrote {count(rows, 'row')} to {out}")
+    explanations = ("effect_", "main_reasons", "usual_prediction")
+    names = [name for name in added.columns if not any(part in name for part in explanations)][:5]
+    n_hidden = added.width - len(names)
+    remark = f"And {count(n_hidden, 'more column')}." if n_hidden else ""
+    table = ReportTable(names, added[names].rows(), note=remark)
+    Report("The first rows' new columns", [table]).print()
+    say(f"\nWrote {count(n_rows, 'row')} to {out}")

@@ -7,66 +7,74 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from steepest.cli.shared import option
 from steepest.core.errors import SteepestError
 
 if TYPE_CHECKING:
     from steepest.tables import ReadOptions
 
-# Name, type, flag, the word for its value, and help.
-_OPTIONS: tuple[tuple[str, Any, str, str | None, str], ...] = (
-    ("encoding", str | None, "--encoding", "NAME", "Text encoding, such as shift_jis."),
-    ("delimiter", str | None, "--delimiter", "MARK", "A character, or tab, space or pipe."),
-    ("decimal", str | None, "--decimal", "MARK", "Decimal mark, '.' or ',': settles 1,234."),
-    ("date_order", str | None, "--date-order", "ORDER", "dmy, mdy or ymd: settles 01/02/2024."),
-    ("header_row", int | None, "--header-row", "N", "The row of column names, from 1."),
-    ("no_header", bool, "--no-header", None, "The file has no row of column names."),
-    ("names", str | None, "--names", "A,B,...", "Column names, in the file's order."),
-    ("sheet", str | None, "--sheet", "NAME", "A worksheet's name, or its position from 1."),
-    (
-        "types",
-        list[str] | None,
-        "--type",
-        "COL=TYPE",
-        "number, category, boolean, date, time, text or id. May be repeated.",
-    ),
-    ("missing", list[str] | None, "--missing", "[COL=]VALUE", "Read this value as missing."),
-    ("keep", list[str] | None, "--keep", "[COL=]VALUE", "Keep a value that looks missing."),
-    ("keep_rows", bool, "--keep-rows", None, "Keep rows that look like totals, units or remarks."),
-)
 
-
-def with_reading(command: Callable[..., Any]) -> Callable[..., Any]:
+def with_reading(command: Callable[..., None]) -> Callable[..., None]:
     """Add the reading options to a command, which gets them as ``reading``, a ``ReadOptions``."""
-    added = [
-        inspect.Parameter(
-            f"read_{name}",
-            inspect.Parameter.KEYWORD_ONLY,
-            default=False if kind is bool else None,
-            annotation=Annotated[kind, typer.Option(flag, metavar=value, help=text)],
-        )
-        for name, kind, flag, value, text in _OPTIONS
-    ]
+    read_parameters = inspect.signature(_read_options).parameters
+    # The prefix keeps them apart from the command's own parameters, also in the help.
+    added = [parameter.replace(name=f"read_{name}") for name, parameter in read_parameters.items()]
 
     @functools.wraps(command)
-    def run(*arguments: Any, **options: Any) -> Any:
-        given = {name: options.pop(f"read_{name}") for name, *_ in _OPTIONS}
-        return command(*arguments, reading=_read_options(**given), **options)
+    def run(*arguments: object, **options: Any) -> None:
+        given = {name: options.pop(f"read_{name}") for name in read_parameters}
+        command(*arguments, reading=_read_options(**given), **options)
 
     signature = inspect.signature(command)
-    parameters = [one for one in signature.parameters.values() if one.name != "reading"] + added
-    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {one.name: one.annotation for one in parameters}
+    own = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
+    run.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
     return run
 
 
 def _read_options(
-    header_row: int | None,
-    no_header: bool,
-    names: str | None,
-    types: list[str] | None,
-    missing: list[str] | None,
-    keep: list[str] | None,
-    **unchanged: Any,
+    *,
+    encoding: Annotated[
+        str | None, option("NAME", "Text encoding, such as shift_jis.", "--encoding")
+    ] = None,
+    delimiter: Annotated[
+        str | None, option("MARK", "A character, or tab, space or pipe.", "--delimiter")
+    ] = None,
+    decimal: Annotated[
+        str | None, option("MARK", "Decimal mark, '.' or ',': settles 1,234.", "--decimal")
+    ] = None,
+    date_order: Annotated[
+        str | None, option("ORDER", "dmy, mdy or ymd: settles 01/02/2024.", "--date-order")
+    ] = None,
+    header_row: Annotated[
+        int | None, option("N", "The row of column names, from 1.", "--header-row")
+    ] = None,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="The file has no row of column names.")
+    ] = False,
+    names: Annotated[
+        str | None, option("A,B,...", "Column names, in the file's order.", "--names")
+    ] = None,
+    sheet: Annotated[
+        str | None, option("NAME", "A worksheet's name, or its position from 1.", "--sheet")
+    ] = None,
+    types: Annotated[
+        list[str] | None,
+        option(
+            "COL=TYPE",
+            "number, category, boolean, date, time, text or id. May be repeated.",
+            "--type",
+        ),
+    ] = None,
+    missing: Annotated[
+        list[str] | None, option("[COL=]VALUE", "Read this value as missing.", "--missing")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, option("[COL=]VALUE", "Keep a value that looks missing.", "--keep")
+    ] = None,
+    keep_rows: Annotated[
+        bool, typer.Option("--keep-rows", help="Keep rows that look like totals, units or remarks.")
+    ] = False,
 ) -> "ReadOptions":
     from steepest.tables import ReadOptions
 
@@ -76,16 +84,22 @@ def _read_options(
         if "=" not in pair:
             raise SteepestError(f"--type takes COLUMN=TYPE, such as zip=category; got {pair!r}.")
     return ReadOptions(
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        date_order=date_order,
         header=False if no_header else header_row,
         names=None if names is None else names.split(","),
+        sheet=sheet,
         types=dict(pair.rsplit("=", 1) for pair in types or ()),
         missing=_by_column(missing),
         keep=_by_column(keep),
-        **unchanged,
+        keep_rows=keep_rows,
     )
 
 
 def _by_column(pairs: list[str] | None) -> dict[str | None, list[str]]:
+    """``[COL=]VALUE`` texts, grouped by column. The key ``None`` stands for every column."""
     values: dict[str | None, list[str]] = {}
     for pair in pairs or ():
         column, _, value = pair.rpartition("=")

@@ -1,17 +1,17 @@
-"""What all commands share: options, printing and progress. It imports nothing heavy at the top."""
+"""The options that commands share, the parsers of their values, and the layout of the help."""
 
 import ast
-import contextlib
 import functools
-import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, overload
 
 import typer
 from typer.core import TyperCommand
 
-from steepest.cli.startup import import_libraries
+from steepest.cli.console import note as note
+from steepest.cli.console import print_json as print_json
+from steepest.cli.console import progress as progress
+from steepest.cli.console import say as say
 from steepest.core.errors import SteepestError
 
 
@@ -71,7 +71,11 @@ ModelFile = Annotated[
 ]
 
 
-def share_or_number(flag: str, text: str | None) -> Any:
+@overload
+def parse_share(flag: str, text: str) -> float: ...
+@overload
+def parse_share(flag: str, text: str | None) -> float | None: ...
+def parse_share(flag: str, text: str | None) -> float | None:
     """``3``, ``0.9`` or ``90%`` as a float, and ``None`` for an option that was not given."""
     if text is None:
         return None
@@ -83,9 +87,9 @@ def share_or_number(flag: str, text: str | None) -> Any:
         ) from None
 
 
-def pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
+def parse_keywords(flag: str, texts: list[str] | None) -> dict[str, Any]:
     """``NAME=VALUE`` texts as keywords. A value is a Python literal, or else text."""
-    found = {}
+    keywords = {}
     for text in texts or ():
         name, equals, value = map(str.strip, text.partition("="))
         if not (name and equals):
@@ -95,12 +99,12 @@ def pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
             parsed = ast.literal_eval(value.capitalize() if is_constant else value)
         except (ValueError, TypeError, SyntaxError, RecursionError):
             parsed = value
-        found[name.replace("-", "_")] = parsed
-    return found
+        keywords[name.replace("-", "_")] = parsed
+    return keywords
 
 
-class _Command(TyperCommand):
-    allow_extra_args = True  # So that the refusal below can give a remedy.
+class _SteepestCommand(TyperCommand):
+    allow_extra_args = True  # So that parse_args can refuse them with a remedy.
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if extra := super().parse_args(ctx, args):
@@ -111,15 +115,15 @@ class _Command(TyperCommand):
         return []
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """The many options for reading get a heading of their own."""
-        parts: dict[str, list[Any]] = {"Arguments": [], "Options": [], "Reading the table": []}
-        for one in self.get_params(ctx):
-            title = "Arguments" if one.param_type_name == "argument" else "Options"
-            title = "Reading the table" if str(one.name).startswith("read_") else title
-            parts[title] += filter(None, [one.get_help_record(ctx)])
-        for title in filter(parts.get, parts):
+        """List the options that ``with_reading`` adds under a heading of their own."""
+        sections: dict[str, list[Any]] = {"Arguments": [], "Options": [], "Reading the table": []}
+        for param in self.get_params(ctx):
+            title = "Arguments" if param.param_type_name == "argument" else "Options"
+            title = "Reading the table" if str(param.name).startswith("read_") else title
+            sections[title] += filter(None, [param.get_help_record(ctx)])
+        for title in filter(sections.get, sections):
             with formatter.section(title):
-                formatter.write_dl(parts[title])
+                formatter.write_dl(sections[title])
 
 
 def command_group(**settings: Any) -> typer.Typer:
@@ -131,71 +135,5 @@ def command_group(**settings: Any) -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    app.command = functools.partial(app.command, cls=_Command)  # type: ignore[method-assign]
+    app.command = functools.partial(app.command, cls=_SteepestCommand)  # type: ignore[method-assign]
     return app
-
-
-def say(text: object = "") -> None:
-    """Print to standard output. Control characters in users' text are spelled out."""
-    from steepest.report.words import printable
-
-    print(printable(text))
-
-
-def note(text: object) -> None:
-    """As ``say``, to standard error, so that it may accompany ``--json``."""
-    from steepest.report.words import printable
-
-    print(printable(text), file=sys.stderr)
-
-
-def print_json(data: Any) -> None:
-    from steepest.jobs.outputs import json_text
-
-    print(json_text(data, ascii_only=True))
-
-
-@contextlib.contextmanager
-def progress(title: str) -> Iterator[Callable[..., None]]:
-    """Give ``on_progress(fraction, text="")``, which moves a bar if standard error is a terminal.
-
-    Put all of a command's work inside: this also tells the user when Numba starts compiling.
-    """
-    import_libraries()
-    with _compiling_notice():
-        if not sys.stderr.isatty():
-            yield lambda fraction, text="": None
-            return
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-        from steepest.report.words import shortened
-
-        columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-        console = Console(stderr=True)
-        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(title, total=1.0)
-
-            def on_progress(fraction: float, text: str = "") -> None:
-                # At 1 the bar's clock would stop, though some work may remain.
-                done = min(fraction, 0.999)
-                bar.update(task, completed=done, description=shortened(text or title, 50))
-
-            yield on_progress
-
-
-def _compiling_notice() -> contextlib.AbstractContextManager[Any]:
-    from numba.core import event
-
-    class Notice(event.Listener):
-        said = False
-
-        def on_start(self, _event: Any) -> None:  # Code found in the disk cache raises no event.
-            if not self.said:
-                self.said = True
-                note("Compiling for this processor. This is slow once; later runs reuse the code.")
-
-        def on_end(self, _event: Any) -> None:
-            pass
-
-    return event.install_listener("numba:compile", Notice())

@@ -1,10 +1,11 @@
 """``steepest train``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli.console import ProgressReporter
 from steepest.cli.delivery import run_job
 from steepest.cli.reading import with_reading
 from steepest.cli.shared import (
@@ -18,16 +19,20 @@ from steepest.cli.shared import (
     Seed,
     TableFile,
     option,
-    pairs,
-    share_or_number,
+    parse_keywords,
+    parse_share,
 )
 from steepest.core.errors import SteepestError
+
+if TYPE_CHECKING:
+    from steepest.jobs.results import Result
+    from steepest.tables import ReadOptions
 
 
 @with_reading
 def command(
     file: TableFile,
-    reading: Any,
+    reading: "ReadOptions",
     target: Annotated[
         list[str] | None, option("COL", "The column to predict. For several: a,b or 'Class*'.")
     ] = None,
@@ -102,12 +107,12 @@ def command(
       steepest train examples/penguins.csv --target species --out penguins
       steepest train examples/bank-additional.csv.gz --target y --drop duration --cost 1:5
     """
-    for name, column, never in (("time", time, no_time), ("group", group, no_group)):
-        if column and never:
+    for name, column, is_disabled in (("time", time, no_time), ("group", group, no_group)):
+        if column and is_disabled:
             raise SteepestError(f"--no-{name} contradicts --{name}. Give one of them.")
-    params = pairs("--set", parameters)
+    params = parse_keywords("--set", parameters)
 
-    def work(on_progress: Any) -> Any:
+    def work(on_progress: ProgressReporter) -> "Result":
         from steepest.jobs.train.run import train
 
         return train(
@@ -126,11 +131,11 @@ def command(
             metric=metric,
             budget=budget,
             threshold=threshold,
-            min_precision=share_or_number("--min-precision", min_precision),
-            min_recall=share_or_number("--min-recall", min_recall),
+            min_precision=parse_share("--min-precision", min_precision),
+            min_recall=parse_share("--min-recall", min_recall),
             cost=cost,
             diagnose=not no_diagnose,
-            baseline=share_or_number("--baseline", baseline),
+            baseline=parse_share("--baseline", baseline),
             seed=seed,
             memory=memory,
             cluster=cluster,

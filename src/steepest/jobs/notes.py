@@ -6,7 +6,7 @@ from steepest.report import Block, Item, Items, Section
 from steepest.tables import Note
 
 # Decisions of the reader that lose nothing and seldom surprise. `steepest inspect` shows them.
-_ROUTINE = frozenset(
+_ROUTINE_CODES = frozenset(
     {
         "missing-word",
         "kept-word",
@@ -17,24 +17,25 @@ _ROUTINE = frozenset(
         "encoding",
     }
 )
-_MOST_NOTES = 12
+_MAX_NOTES = 12
 
 
 def surprising(notes: Iterable[Note]) -> list[Note]:
-    return [note for note in dict.fromkeys(notes) if note.code not in _ROUTINE]
+    """``notes`` without repeats, and without the routine ones."""
+    return [note for note in dict.fromkeys(notes) if note.code not in _ROUTINE_CODES]
 
 
 def note_items(notes: Iterable[Note], title: str = "Notes") -> list[Block]:
     """The notes that a user should see at once."""
     shown = [Item(note.message) for note in surprising(notes)]
-    if len(shown) > _MOST_NOTES:
-        shown[_MOST_NOTES - 1 :] = [
-            Item(f"{len(shown) - _MOST_NOTES + 1} more are in the JSON result.")
-        ]
+    if len(shown) > _MAX_NOTES:
+        n_hidden = len(shown) - (_MAX_NOTES - 1)
+        shown[_MAX_NOTES - 1 :] = [Item(f"{n_hidden} more are in the JSON result.")]
     return [Items(shown, title)] if shown else []
 
 
 def reading_section(notes: Iterable[Note], *first: Block) -> Section:
     """The last part of a report, with every decision of the reader."""
     items = [Item(note.message) for note in notes]
-    return Section("How the table was read", [*first, *[Items(items)] * bool(items)], folded=True)
+    blocks = [*first, Items(items)] if items else [*first]
+    return Section("How the table was read", blocks, folded=True)

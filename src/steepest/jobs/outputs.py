@@ -14,7 +14,7 @@ from typing import Any
 
 from steepest.core.errors import SteepestError
 
-RUNS = Path("runs")
+_RUNS_FOLDER = Path("runs")
 MODEL, REPORT, RESULT = "model.steepest", "report.html", "result.json"
 ROWS = "rows.csv"
 
@@ -22,7 +22,7 @@ PathLike = str | os.PathLike[str]
 
 
 class OutputFolder:
-    """A job's folder. Make this before the work, so that a bad ``out`` is refused at once.
+    """A job's output folder. Create this before the work, so that a bad ``out`` is refused at once.
 
     Without ``out``, it is ``runs/NAME-1``, or the next free number. Other files in an existing
     folder are left alone; ``files`` names those that mark an earlier result. Not even ``force``
@@ -35,54 +35,54 @@ class OutputFolder:
         name: str = "result",
         force: bool = False,
         files: Sequence[str] = (MODEL, REPORT, RESULT),
-        inputs: Sequence[Any] = (),
+        inputs: Sequence[object] = (),
     ) -> None:
         self._inputs = inputs
-        self._name = name if out is None else None
+        self._run_name = name if out is None else None
         self._force = force and out is not None
-        self.path = _free_folder(name) if out is None else Path(out)
+        self.path = _next_run_folder(name) if out is None else Path(out)
         _check_writable(self.path)
         self._refuse_to_replace(files)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
-        """Give a hidden folder to fill. Its files appear at ``path`` if the block succeeds."""
-        stage = _nearest_existing(self.path) / f".steepest-{secrets.token_hex(6)}"
+        """Yield a hidden folder to fill. Its files appear at ``path`` if the block succeeds."""
+        staging = _existing_ancestor(self.path) / f".steepest-{secrets.token_hex(6)}"
         try:
-            stage.mkdir()
-            yield stage
-            self._publish(stage)
+            staging.mkdir()
+            yield staging
+            self._publish(staging)
         except OSError as error:
             raise SteepestError(
                 f"Could not write {self.path}: {error.strerror or error}. "
                 "Choose a place that is writable and has room."
             ) from error
-        except SteepestError as error:
-            raise SteepestError(str(error).replace(str(stage), str(self.path))) from error
+        except SteepestError as error:  # Its message may name the hidden folder.
+            raise SteepestError(str(error).replace(str(staging), str(self.path))) from error
         finally:
-            shutil.rmtree(stage, ignore_errors=True)
+            shutil.rmtree(staging, ignore_errors=True)
 
-    def _publish(self, stage: Path) -> None:
+    def _publish(self, staging: Path) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        while self._name is not None:  # Another run may have taken the number meanwhile.
+        while self._run_name is not None:  # Another run may have taken the number meanwhile.
             with contextlib.suppress(FileExistsError):
                 self.path.mkdir()
                 break
-            self.path = _free_folder(self._name)
+            self.path = _next_run_folder(self._run_name)
         if not self.path.exists():
-            stage.rename(self.path)
+            staging.rename(self.path)
             return
-        names = sorted(file.name for file in stage.iterdir())
+        names = sorted(file.name for file in staging.iterdir())
         self._refuse_to_replace(names)
         for name in names:
-            (stage / name).replace(self.path / name)
+            (staging / name).replace(self.path / name)
 
     def _refuse_to_replace(self, names: Sequence[str]) -> None:
         for name in names:
             check_output_file(self.path / name, self._force, self._inputs)
 
 
-def check_output_file(path: PathLike, force: bool = False, inputs: Sequence[Any] = ()) -> None:
+def check_output_file(path: PathLike, force: bool = False, inputs: Sequence[object] = ()) -> None:
     """Refuse a file that cannot be written, exists unless ``force``, or is one of ``inputs``."""
     path = Path(path)
     _check_writable(path.parent)
@@ -91,38 +91,39 @@ def check_output_file(path: PathLike, force: bool = False, inputs: Sequence[Any]
     if not os.path.exists(path):
         return
     for source in inputs:
-        if isinstance(source, str | os.PathLike) and any(map(path.samefile, _files_of(source))):
+        if isinstance(source, str | os.PathLike) and any(map(path.samefile, _input_files(source))):
             raise SteepestError(f"{path} is the input. Write the result to another file.")
     if not force:
         raise SteepestError(
-            f"{path} exists. Choose another --out, or add --force (force=True) to replace it."
+            f"{path} exists. Choose another `out`, or add `force=True` to replace it."
         )
 
 
-def _files_of(source: PathLike) -> list[Path]:
+def _input_files(source: PathLike) -> list[Path]:
     from steepest.tables.formats.folders import find_files
 
     try:
         return [file for file in find_files(source).paths if os.path.exists(file)]
-    except SteepestError:  # It is a model's folder, or reading it will say what is wrong.
+    except SteepestError:  # It is a model's folder, or else the reader will report the problem.
         return []
 
 
-def run_name(source: Any, job: str = "") -> str:
+def run_name(source: object, job: str = "") -> str:
     """A name for a new folder: ``houses`` or ``houses-cluster`` for ``data/houses.csv.gz``."""
-    is_path = isinstance(source, str | os.PathLike)
-    stem = os.path.basename(os.path.abspath(source)).split(".")[0][:60] if is_path else ""
-    stem = re.split(r"[-_ ]*[*?]", stem)[0]  # Of a glob.
+    stem = ""
+    if isinstance(source, str | os.PathLike):
+        stem = os.path.basename(os.path.abspath(source)).split(".")[0][:60]
+        stem = re.split(r"[-_ ]*[*?]", stem)[0]  # A glob gives the part before its first wildcard.
     return "-".join(filter(None, [stem, job])) or "result"
 
 
-def json_text(data: Any, ascii_only: bool = False) -> str:
+def json_text(data: object, ascii_only: bool = False) -> str:
     """Strict JSON: NumPy values become plain ones, dates text, and NaN and infinity null."""
     return json.dumps(plain(data), indent=2, ensure_ascii=ascii_only, allow_nan=False)
 
 
-def write_json(data: Any, path: Path) -> None:
-    """For use inside ``OutputFolder.writing``."""
+def write_json(data: object, path: Path) -> None:
+    """Not atomic: use it inside ``OutputFolder.writing``."""
     path.write_text(json_text(data) + "\n", encoding="utf-8", errors="backslashreplace")
 
 
@@ -139,18 +140,19 @@ def plain(data: Any) -> Any:
     return data if isinstance(data, str | int | None) else str(data)
 
 
-def _free_folder(name: str) -> Path:
-    numbered = (RUNS / f"{name}-{number}" for number in itertools.count(1))
+def _next_run_folder(name: str) -> Path:
+    numbered = (_RUNS_FOLDER / f"{name}-{number}" for number in itertools.count(1))
     return next(path for path in numbered if not os.path.lexists(path))
 
 
-def _nearest_existing(path: Path) -> Path:
-    return next((place for place in (path, *path.parents) if os.path.exists(place)), path)
+def _existing_ancestor(path: Path) -> Path:
+    """``path`` itself if it exists, or else its nearest parent that does."""
+    return next(filter(os.path.exists, (path, *path.parents)), path)
 
 
 def _check_writable(folder: Path) -> None:
-    existing = _nearest_existing(folder)
+    existing = _existing_ancestor(folder)
     if not existing.is_dir():
-        raise SteepestError(f"{existing} is a file, not a folder. Choose another --out.")
+        raise SteepestError(f"{existing} is a file, not a folder. Choose another `out`.")
     if not os.access(existing, os.W_OK | os.X_OK):
-        raise SteepestError(f"Cannot write in {existing.absolute()}. Choose another --out.")
+        raise SteepestError(f"Cannot write in {existing.absolute()}. Choose another `out`.")

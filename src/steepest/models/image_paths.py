@@ -1,44 +1,68 @@
-"""Tell image files and folders by their names."""
+"""Find image files by their names. The command line uses this before it imports any library."""
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+from steepest.core.errors import SteepestError
 
 PathLike = str | os.PathLike[str]
+ImageSources = PathLike | Iterable[PathLike]  # Image files, or folders of them.
 
-# The last line cannot be read, but such files are named in the report, not passed over.
-_IMAGES = (
+# The formats on the last line cannot be read. They are listed so that the report names such files.
+_IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm"),
     *(".heic", ".heif", ".svg", ".dng", ".cr2", ".nef", ".psd"),
 )
-_TABLES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx", ".gz")
-_CLUTTER = ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx", ".gz")
+_SYSTEM_FILES = ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
 
 
 def is_image_name(path: PathLike) -> bool:
-    return os.fspath(path).lower().endswith(_IMAGES)
+    return os.fspath(path).lower().endswith(_IMAGE_SUFFIXES)
 
 
-def is_clutter(name: str) -> bool:
-    """What operating systems leave in folders."""
-    return name.startswith(".") or name in _CLUTTER
+def _is_hidden(name: str) -> bool:
+    """Whether this is a dot file, or one that an operating system left."""
+    return name.startswith(".") or name in _SYSTEM_FILES
 
 
-def files_within(folder: PathLike, unlisted: list[OSError] | None = None) -> Iterator[str]:
-    """Files at any depth, in order of name. Links are followed, to each folder once."""
-    seen = {os.path.realpath(folder)}
-    on_error = None if unlisted is None else unlisted.append
+def walk_files(folder: PathLike, errors: list[OSError] | None = None) -> Iterator[str]:
+    """Files at any depth, in order of name. Links are followed, to each folder once.
+
+    A folder that cannot be listed is skipped, and its error added to ``errors``.
+    """
+    visited = {os.path.realpath(folder)}
+    on_error = None if errors is None else errors.append
     for parent, folders, files in os.walk(folder, onerror=on_error, followlinks=True):
-        yield from (os.path.join(parent, name) for name in sorted(files) if not is_clutter(name))
-        real = {os.path.realpath(os.path.join(parent, name)): name for name in sorted(folders)}
-        folders[:] = [name for path, name in real.items() if not (path in seen or is_clutter(name))]
-        seen.update(real)
+        yield from (os.path.join(parent, name) for name in sorted(files) if not _is_hidden(name))
+        names = {os.path.realpath(os.path.join(parent, name)): name for name in sorted(folders)}
+        folders[:] = [
+            name for target, name in names.items() if not (target in visited or _is_hidden(name))
+        ]
+        visited.update(names)
 
 
-def holds_images(path: PathLike) -> bool:
+def is_image_folder(path: PathLike) -> bool:
     """Whether this is a folder whose first files are more often images than tables."""
     if not os.path.isdir(path):
         return False
-    names = [name.lower() for name in itertools.islice(files_within(path), 2000)]
-    return sum(map(is_image_name, names)) > sum(name.endswith(_TABLES) for name in names)
+    names = [name.lower() for name in itertools.islice(walk_files(path), 2000)]
+    n_tables = sum(name.endswith(_TABLE_SUFFIXES) for name in names)
+    return sum(map(is_image_name, names)) > n_tables
+
+
+def find_images(sources: ImageSources) -> list[str]:
+    """The files in ``sources``, with each folder replaced by the images that it holds."""
+    paths: list[str] = []
+    for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
+        if not isinstance(source, str | os.PathLike):
+            raise SteepestError("Give paths of images. For arrays of pixels, use model.network.")
+        if not os.path.exists(source):
+            raise SteepestError(f"There is no file or folder at {source}. Check the path.")
+        is_folder = os.path.isdir(source)
+        paths += filter(is_image_name, walk_files(source)) if is_folder else [os.fspath(source)]
+    if not paths:
+        raise SteepestError("Found no image file. Give images, or a folder that holds some.")
+    return paths

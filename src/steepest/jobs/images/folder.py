@@ -1,10 +1,9 @@
-"""One pass over a labelled folder: what can be read, what is repeated, and how large it is."""
+"""Scan a labelled folder for its images, their size, duplicates and unreadable files."""
 
 import hashlib
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,27 +11,27 @@ import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks
-from steepest.models.image_paths import PathLike, files_within, is_image_name
+from steepest.jobs.running import OnProgress
+from steepest.models.image_paths import PathLike, is_image_name, walk_files
 from steepest.neural.vision.image_files import UnreadableImageError, upright_image
 from steepest.report import count, listed
 from steepest.tables import Note
 
-Progress = Callable[[float, str], None]
-_PARTS = {"train", "training", "test", "testing", "val", "valid", "validation"}
-_THUMBNAIL = (24, 24)
+_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_THUMBNAIL_SIZE = (24, 24)
 
 
-@dataclass(eq=False)
-class Folder:
+@dataclass(eq=False, kw_only=True)
+class ImageFolder:
     """The readable images. ``names`` are paths within ``root``; ``labels`` their first folders."""
 
     root: Path
     names: list[str]
     labels: np.ndarray
-    digests: np.ndarray  # Equal for copies of one picture.
-    side: int  # The median of √(width · height).
+    digests: np.ndarray  # Hashes of the pixels, which are equal for copies of one picture.
+    median_size: int  # Of √(width · height).
     is_grey: bool
-    unreadable: dict[str, str]  # Why, by name.
+    unreadable: dict[str, str]  # The reason, by name.
     notes: list[Note]
 
     def __len__(self) -> int:
@@ -43,92 +42,124 @@ class Folder:
         return [os.path.join(self.root, name) for name in self.names]
 
 
-def survey(source: PathLike, on_progress: Progress) -> Folder:
+def scan_folder(source: PathLike, on_progress: OnProgress) -> ImageFolder:
     root = Path(source)
-    names, notes = _image_names(root)
-    # For each: a digest, its side, and whether it has colour.
-    facts, unreadable = np.zeros((len(names), 3), np.int64), {}
+    names, notes = _list_images(root)
+    digests, sizes = np.zeros(len(names), np.int64), np.zeros(len(names), np.int64)
+    has_color = np.zeros(len(names), bool)
+    failures: dict[int, str] = {}
 
-    def look(at: int) -> None:
+    def scan_image(index: int) -> None:
         try:
-            image, size = upright_image(os.path.join(root, names[at]), _THUMBNAIL)
+            image, (width, height) = upright_image(root / names[index], _THUMBNAIL_SIZE)
         except UnreadableImageError as error:
-            unreadable[at] = error.reason
+            failures[index] = error.reason
             return
         pixels = np.asarray(image.convert("RGB"))
-        digest = hashlib.blake2b(pixels.tobytes(), digest_size=7).digest()
-        coloured = image.mode != "L" and (pixels[::4, ::4] != pixels[::4, ::4, :1]).any()
-        facts[at] = int.from_bytes(digest), round((size[0] * size[1]) ** 0.5), coloured
+        digests[index] = int.from_bytes(hashlib.blake2b(pixels.tobytes(), digest_size=7).digest())
+        sizes[index] = round((width * height) ** 0.5)
+        has_color[index] = image.mode != "L" and (pixels[::4, ::4] != pixels[::4, ::4, :1]).any()
 
     for block in row_blocks(len(names), 256):
         on_progress(block.start / len(names), f"Checking {len(names):,} images")
-        map_threads(look, range(block.start, block.stop))
-    reasons = {names[at]: unreadable[at] for at in sorted(unreadable)}
-    facts = np.delete(facts, list(unreadable), axis=0)
-    names = [name for name in names if name not in reasons]
-    if not names:
-        first, reason = next(iter(reasons.items()))
+        map_threads(scan_image, range(block.start, block.stop))
+    unreadable = {names[index]: failures[index] for index in sorted(failures)}
+    readable = [index for index in range(len(names)) if index not in failures]
+    if not readable:
+        first, reason = next(iter(unreadable.items()))
         raise SteepestError(f"No image in {root} can be read. The first is {first}: {reason}.")
+    names, digests = [names[index] for index in readable], digests[readable]
     labels = np.array([_label(name) for name in names])
-    if lost := sorted({_label(name) for name in reasons} - set(labels.tolist())):
-        text = f"No image of {listed(map(repr, lost))} can be read, so it is no class."
+    if empty := sorted({_label(name) for name in unreadable} - set(labels.tolist())):
+        text = f"No image of {listed(map(repr, empty))} can be read, so it is no class."
         notes.append(Note("unreadable-class", (), text))
-    notes += _notes_on_copies(names, labels, facts[:, 0])
-    side = int(np.median(facts[:, 1]))
-    return Folder(root, names, labels, facts[:, 0], side, not facts[:, 2].any(), reasons, notes)
+    return ImageFolder(
+        root=root,
+        names=names,
+        labels=labels,
+        digests=digests,
+        median_size=int(np.median(sizes[readable])),
+        is_grey=not has_color.any(),
+        unreadable=unreadable,
+        notes=notes + _duplicate_notes(names, labels, digests),
+    )
+
+
+def unreadable_files(folders: list[ImageFolder]) -> list[dict[str, str]]:
+    return [
+        {"file": str(folder.root / name), "reason": reason}
+        for folder in folders
+        for name, reason in folder.unreadable.items()
+    ]
+
+
+def require_known_classes(folder: ImageFolder, classes: np.ndarray) -> None:
+    if unknown := np.setdiff1d(folder.labels, classes).tolist():
+        raise SteepestError(
+            f"{folder.root} has the subfolder {unknown[0]!r}, but the model's classes are "
+            f"{listed(map(repr, classes.tolist()), 8)}. Rename it or move it away."
+        )
 
 
 def _label(name: str) -> str:
-    return unicodedata.normalize("NFC", name.partition("/")[0])  # macOS stores accents apart.
+    return unicodedata.normalize("NFC", name.partition("/")[0])  # macOS decomposes accents.
 
 
-def _image_names(root: Path) -> tuple[list[str], list[Note]]:
+def _list_images(root: Path) -> tuple[list[str], list[Note]]:
     if not root.is_dir():
         raise SteepestError(f"There is no folder at {root}. Check the path.")
-    unlisted: list[OSError] = []
-    files = [Path(path).relative_to(root).as_posix() for path in files_within(root, unlisted)]
-    if unlisted:
-        raise SteepestError(f"Cannot list {unlisted[0].filename}: {unlisted[0].strerror}.")
+    errors: list[OSError] = []
+    files = [Path(path).relative_to(root).as_posix() for path in walk_files(root, errors)]
+    if errors:
+        raise SteepestError(f"Cannot list {errors[0].filename}: {errors[0].strerror}.")
     names = [name for name in files if is_image_name(name) and "/" in name]
     if not names:
         raise SteepestError(
             f"{root} has no subfolder with images. Give each class a subfolder of its own, "
             f"such as {root / 'cat'} and {root / 'dog'}."
         )
-    tops = sorted({_label(name) for name in names})
     if all(name.count("/") > 1 for name in names):
-        if len(tops) == 1:
-            raise SteepestError(f"The class folders seem to be in {root / tops[0]}. Give that one.")
-        if all(top.lower() in _PARTS for top in tops):
-            train = next((top for top in tops if top.lower().startswith("train")), tops[-1])
-            test = next(top for top in tops if top != train)
-            raise SteepestError(
-                f"The subfolders of {root} are {listed(tops)}, which are not classes. "
-                f"To train, give {root / train} with --test {root / test}."
-            )
+        _refuse_parent_of_classes(root, sorted({_label(name) for name in names}))
     left_out = {
         "outside the class folders": [
-            one for one in files if is_image_name(one) and "/" not in one
+            name for name in files if is_image_name(name) and "/" not in name
         ],
-        "not named as an image": [one for one in files if not is_image_name(one)],
+        "not named as an image": [name for name in files if not is_image_name(name)],
     }
-    return names, [
-        Note("other-files", (), f"Left out {count(len(some), 'file')} {why}: {listed(some, 3)}.")
-        for why, some in left_out.items()
-        if some
+    messages = [
+        f"Left out {count(len(skipped), 'file')} {reason}: {listed(skipped, 3)}."
+        for reason, skipped in left_out.items()
+        if skipped
     ]
+    return names, [Note("other-files", (), message) for message in messages]
 
 
-def _notes_on_copies(names: list[str], labels: np.ndarray, digests: np.ndarray) -> list[Note]:
-    _, picture, copies = np.unique(digests, return_inverse=True, return_counts=True)
-    repeated = defaultdict(list)
-    for row in np.flatnonzero(copies[picture] > 1):
-        repeated[picture[row]].append(row)
-    notes = []
-    if repeated:
-        extra = count(len(names) - len(copies), "image")
-        notes.append(f"Found {extra} repeating another. A split keeps copies on one side.")
-    if torn := [rows for rows in repeated.values() if len(set(labels[rows])) > 1]:
-        example = listed((names[row] for row in torn[0]), 3)
-        notes.append(f"Found {count(len(torn), 'picture')} in several classes, such as {example}.")
-    return [Note("duplicate-images", (), text) for text in notes]
+def _refuse_parent_of_classes(root: Path, subfolders: list[str]) -> None:
+    """Explain two usual layouts in which the classes are one level further down."""
+    if len(subfolders) == 1:
+        parent = root / subfolders[0]
+        raise SteepestError(f"The class folders seem to be in {parent}. Give that one.")
+    if all(name.lower() in _SPLIT_NAMES for name in subfolders):
+        named_train = (name for name in subfolders if name.lower().startswith("train"))
+        train = next(named_train, subfolders[-1])
+        test = next(name for name in subfolders if name != train)
+        raise SteepestError(
+            f"The subfolders of {root} are {listed(subfolders)}, which are not classes. "
+            f"To train, give {root / train} with `test={str(root / test)!r}`."
+        )
+
+
+def _duplicate_notes(names: list[str], labels: np.ndarray, digests: np.ndarray) -> list[Note]:
+    _, picture_ids, n_copies = np.unique(digests, return_inverse=True, return_counts=True)
+    duplicates = defaultdict(list)
+    for row in np.flatnonzero(n_copies[picture_ids] > 1):
+        duplicates[picture_ids[row]].append(row)
+    messages = []
+    if duplicates:
+        extra = count(len(names) - len(n_copies), "image")
+        messages.append(f"Found {extra} repeating another. A split keeps copies on one side.")
+    if conflicts := [rows for rows in duplicates.values() if len(set(labels[rows])) > 1]:
+        pictures = count(len(conflicts), "picture")
+        example = listed((names[row] for row in conflicts[0]), 3)
+        messages.append(f"Found {pictures} in several classes, such as {example}.")
+    return [Note("duplicate-images", (), message) for message in messages]

@@ -1,72 +1,32 @@
-"""``train`` on a folder: images in; a model, an honest score and its mistakes out."""
+"""``train`` and ``evaluate`` on a folder of images."""
 
 import os
 import time
-from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.jobs.images import learning
-from steepest.jobs.images.folder import Folder, Progress, survey
-from steepest.jobs.images.scoring import (
-    ImageScores,
-    left_out_blocks,
-    require_known_classes,
-    score_rows,
-    unreadable_in,
+from steepest.jobs.images.folder import ImageFolder, require_known_classes, scan_folder
+from steepest.jobs.images.predict import as_image_model
+from steepest.jobs.images.result import ImageEvaluation, ImageResult
+from steepest.jobs.images.training import (
+    NO_BASE,
+    ImageTrainingSet,
+    build_network,
+    choose_base,
+    choose_C,
+    extract_features,
+    fit_all_layers,
+    fit_output_layer,
 )
-from steepest.jobs.results import Result, Score
+from steepest.jobs.running import OnProgress, unreported
 from steepest.model_selection.splits import SplitPlan
 from steepest.models.image_paths import PathLike
 from steepest.models.images import ImageModel
-from steepest.neural.vision.image_files import ImageFiles
-from steepest.report import Block, Code, Report, Section, count, listed
+from steepest.neural import ImageFiles
+from steepest.report import count, listed
 from steepest.tables import Note
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class ImageResult(Result):
-    """``model`` is an ``ImageModel``, and ``test`` how it did on images that it had not seen."""
-
-    job = "train"
-    test: ImageScores
-    folders: list[Folder]
-    fitted_images: int
-    refitted: bool
-
-    @property
-    def scores(self) -> dict[str, Score]:
-        return self.test.scores
-
-    def facts(self) -> dict[str, Any]:
-        read, tested = len(self.folders[0]), len(self.test.rows)
-        return (
-            {"images": {"read": read, "test": tested, "final": self.fitted_images}}
-            | self.model.describe()
-            | self.test.to_dict()
-            | {"unreadable": unreadable_in(self.folders)}
-            | {"history": vars(self.model.network.history_)}
-        )
-
-    def report(self) -> Report:
-        folder, network = self.folders[0], self.model.network
-        height, width, channels = self.model.image_shape
-        how = (
-            f"The model is {self.model.method}, on {'grey' if channels == 1 else 'colour'} images "
-            f"of {width} x {height} pixels. "
-            + ("After scoring, it was fitted again to all " if self.refitted else "It learnt from ")
-            + f"{count(self.fitted_images, 'image')}."
-        )
-        about: list[Block] = [network.history_.chart()] if network.history_.loss else []
-        return Report(
-            f"Classes of {folder.root.resolve().name}",
-            [*self.test.summary("test image"), how, *left_out_blocks(self.folders)],
-            [*self.test.sections(), Section("The network", [*about, Code(network.summary())])],
-            self.about(f"{count(len(folder), 'image')} in {len(self.model.classes_):,} classes"),
-        )
 
 
 def train_images(
@@ -80,117 +40,167 @@ def train_images(
     flip: bool = False,
     checkpoint: PathLike | None = None,
     seed: int = 0,
-    on_progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
 ) -> ImageResult:
     """Learn to tell the subfolders of ``folder`` apart, and score on images held out.
 
     Parameters
     ----------
-    base
+    folder : path
+        Images, in a subfolder for each class.
+    base : str, path or None, default=None
         The network to start from: a name on Hugging Face or a folder in timm's format, a model
         saved by this function, or "none". The default is ResNet-18; for 10,000 or more images of
         at most 64 pixels a side, it is none.
-    layers
-        With a base, train the new "output" layer alone, or "all" layers after it.
-    test
+    layers : {"output", "all"}, default="output"
+        With a base, train the new output layer alone, or all layers after it.
+    test : path or None, default=None
         A folder of the same classes to score on, instead of a fifth of ``folder``.
-    image_size
-        The side of the square that images are stretched to.
-    epochs, flip, checkpoint
-        When all layers are trained: for how long; whether a mirrored image keeps its class, and
-        so may be used too; and a file from which an interrupted run resumes.
+    image_size : int or None, default=None
+        The side of the square that images are stretched to. By default it follows their median.
+    epochs : int or None, default=None
+        Passes over the images, when all layers are trained. By default, more for fewer images.
+    flip : bool, default=False
+        Train on mirrored images too, when all layers are trained.
+    checkpoint : path or None, default=None
+        A file from which an interrupted run resumes, when all layers are trained.
+    seed : int, default=0
+        Seeds the splits, the starting weights and the augmentation.
+    on_progress : callable or None, default=None
+        Called with the share of the work that is done, and a short text.
     """
     started = time.perf_counter()
-    check_choice("--layers", layers, ("output", "all"))
-    check_number("--image-size", image_size, 8, 1024, whole=True, optional=True)
-    check_number("--epochs", epochs, 1, whole=True, optional=True)
-    check_number("--seed", seed, 0, 2**31 - 1, whole=True)
+    check_choice("`layers`", layers, ("output", "all"))
+    check_number("`image_size`", image_size, 8, 1024, whole=True, optional=True)
+    check_number("`epochs`", epochs, 1, whole=True, optional=True)
+    check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
+    report_progress = on_progress or unreported
 
-    def stage(start: float, stop: float) -> Progress:
-        report = on_progress or (lambda fraction, text: None)
-        return lambda fraction, text: report(start + fraction * (stop - start), text)
+    def stage(start: float, stop: float) -> OnProgress:
+        return lambda fraction, text: report_progress(start + fraction * (stop - start), text)
 
-    found = survey(folder, stage(0, 0.1))
-    classes, codes = np.unique(found.labels, return_inverse=True)
-    scored = found if test is None else survey(test, stage(0.1, 0.1))
-    plan, rows, test_rows = _split(found, classes, codes, scored, seed)
-    base = learning.choose_base(found, base)
-    is_new = base == learning.NO_BASE
-    all_layers = is_new or layers == "all"
+    train_folder = scan_folder(folder, stage(0, 0.1))
+    classes, y = np.unique(train_folder.labels, return_inverse=True)
+    test_folder = train_folder if test is None else scan_folder(test, stage(0.1, 0.1))
+    plan, train_rows, test_rows = _split(train_folder, test_folder, classes, y, seed)
+
+    base = choose_base(train_folder, base)
+    from_scratch = base == NO_BASE
+    all_layers = from_scratch or layers == "all"
     if not all_layers and (epochs or flip or checkpoint):
         raise SteepestError(
-            "--epochs, --flip and --checkpoint apply when all layers are trained. "
-            "Add --layers all, or leave them out."
+            "`epochs`, `flip` and `checkpoint` apply when all layers are trained. "
+            'Add `layers="all"`, or leave them out.'
         )
-    network = learning.untrained_network(found, base, len(classes), image_size, seed)
-    images = ImageFiles(found.paths, network.network.input_shape, cache=all_layers)
-    lesson = learning.Lesson(images, codes, plan, rows, epochs, flip, checkpoint, seed)
-    name = os.path.basename(os.path.normpath(base)) if os.path.exists(base) else base
-    method = f"{name} with a new output layer{', then trained in all layers' * all_layers}"
-    shares = np.bincount(codes[rows], minlength=len(classes)) / len(rows)
+    network = build_network(train_folder, base, len(classes), image_size, seed)
     model = ImageModel(
-        network, classes, shares, "a new convolutional network" if is_new else method
+        network=network,
+        classes_=classes,
+        class_priors=np.bincount(y[train_rows], minlength=len(classes)) / len(train_rows),
+        method=_describe_method(base, all_layers),
     )
-
-    if not is_new:
-        features = learning.frozen_features(network, images, stage(0.1, 0.2 if all_layers else 0.9))
-        first = replace(lesson, rows=learning.validation_split(lesson)[0]) if all_layers else lesson
-        strength = learning.choose_strength(features, first, len(classes))
-
-        def fit_output(some: Any) -> None:
-            weights = learning.output_layer(features[some], codes[some], len(classes), strength)
-            network.set_weights(weights, -1)
-
-        fit_output(first.rows)
-    fitted = len(found)
+    images = ImageFiles(train_folder.paths, model.image_shape, cache=all_layers)
+    data = ImageTrainingSet(images=images, y=y, n_classes=len(classes), plan=plan, seed=seed)
+    fit_rows, validation_rows = train_rows, train_rows[:0]
     if all_layers:
-        fitted = learning.train_layers(network, lesson, is_new, stage(0.2, 0.9))
-    if refits := test is None and not all_layers:
-        chances = network.network.part(-1, None).outputs(features[test_rows])
-        scores = ImageScores.of(model, found, test_rows, chances, seed)
-        fit_output(slice(None))
+        fit_rows, validation_rows = data.validation_split(train_rows)
+
+    if not from_scratch:
+        features = extract_features(network, images, stage(0.1, 0.2 if all_layers else 0.9))
+        C = choose_C(data, features, fit_rows)
+        network.set_weights(fit_output_layer(features[fit_rows], y[fit_rows], len(classes), C), -1)
+    if all_layers:
+        fit_all_layers(
+            network,
+            data,
+            fit_rows,
+            validation_rows,
+            from_scratch=from_scratch,
+            epochs=epochs,
+            flip=flip,
+            checkpoint=checkpoint,
+            on_progress=stage(0.2, 0.9),
+        )
+    refits = test is None and not all_layers
+    if refits:
+        probabilities = network.network.part(-1, None).outputs(features[test_rows])
+        network.set_weights(fit_output_layer(features, y, len(classes), C), -1)
     else:
-        scores = score_rows(model, scored, test_rows, seed, stage(0.9, 1))
+        probabilities = _predict_rows(model, test_folder, test_rows, stage(0.9, 1))
     network.classes_ = classes
-    folders = [found] if test is None else [found, scored]
+
+    evaluation = ImageEvaluation.of(model, test_folder, test_rows, probabilities, seed)
+    folders = [train_folder] if test is None else [train_folder, test_folder]
     return ImageResult(
         model=model,
         file=os.fspath(folder),
         seed=seed,
         seconds=time.perf_counter() - started,
-        notes=[note for one in folders for note in one.notes],
-        test=scores,
+        notes=[note for scanned in folders for note in scanned.notes],
+        test=evaluation,
         folders=folders,
-        fitted_images=fitted,
+        fitted_images=len(fit_rows) if all_layers else len(train_folder),
         refitted=refits,
     )
 
 
+def evaluate_images(
+    model: ImageModel | PathLike,
+    folder: PathLike,
+    *,
+    seed: int = 0,
+    on_progress: OnProgress | None = None,
+) -> ImageEvaluation:
+    """Score a model from ``train_images`` on a folder with a subfolder for each class."""
+    model, on_progress = as_image_model(model), on_progress or unreported
+    scanned = scan_folder(folder, on_progress)
+    require_known_classes(scanned, model.classes_)
+    rows = np.arange(len(scanned))
+    probabilities = _predict_rows(model, scanned, rows, on_progress)
+    return ImageEvaluation.of(model, scanned, rows, probabilities, seed)
+
+
 def _split(
-    found: Folder, classes: np.ndarray, codes: np.ndarray, scored: Folder, seed: int
+    train: ImageFolder, test: ImageFolder, classes: np.ndarray, y: np.ndarray, seed: int
 ) -> tuple[SplitPlan, np.ndarray, np.ndarray]:
-    """The plan for ``found``, its rows to learn from, and the rows of ``scored`` to test on."""
+    """The plan for ``train``, its rows to learn from, and the rows of ``test`` to score on."""
     if len(classes) < 2:
         raise SteepestError(
-            f"{found.root} has only the class {classes.tolist()[0]!r}. Add a subfolder for another."
+            f"{train.root} has only the class {classes.tolist()[0]!r}. Add a subfolder for another."
         )
-    first_copies, units = np.unique(found.digests, return_index=True, return_inverse=True)[1:]
-    plan = SplitPlan("twins", first_copies[units], codes, True, "copies on one side")
-    sizes = np.bincount(codes[first_copies], minlength=len(classes))
-    if rare := classes[sizes < 5].tolist():
+    _, originals, picture_ids = np.unique(train.digests, return_index=True, return_inverse=True)
+    plan = SplitPlan("twins", originals[picture_ids], y, True, "copies on one side")
+    class_sizes = np.bincount(y[originals], minlength=len(classes))
+    if rare := classes[class_sizes < 5].tolist():
         text = f"Classes with under 5 images to learn from: {listed(map(repr, rare))}."
-        found.notes.append(Note("rare-class", (), text))
-    if scored is found:
-        if sizes.max() < 2:
+        train.notes.append(Note("rare-class", (), text))
+    if test is train:
+        if class_sizes.max() < 2:
             raise SteepestError(
                 "Each class has one image, which leaves none to score on. Add more."
             )
         return plan, *plan.holdout(0.2, seed)
-    require_known_classes(scored, classes)
-    unseen = np.flatnonzero(~np.isin(scored.digests, found.digests))
+    require_known_classes(test, classes)
+    unseen = np.flatnonzero(~np.isin(test.digests, train.digests))
     if not len(unseen):
-        raise SteepestError(f"Every image in {scored.root} is in {found.root} too. Test on others.")
-    if seen := len(scored) - len(unseen):
-        text = f"Not scored, being in the training folder too: {count(seen, 'image')}."
-        scored.notes.append(Note("duplicate-images", (), text))
-    return plan, np.arange(len(found)), unseen
+        raise SteepestError(f"Every image in {test.root} is in {train.root} too. Test on others.")
+    if n_seen := len(test) - len(unseen):
+        text = f"Not scored, being in the training folder too: {count(n_seen, 'image')}."
+        test.notes.append(Note("duplicate-images", (), text))
+    return plan, np.arange(len(train)), unseen
+
+
+def _describe_method(base: str, all_layers: bool) -> str:
+    if base == NO_BASE:
+        return "a new convolutional network"
+    name = os.path.basename(os.path.normpath(base)) if os.path.exists(base) else base
+    return f"{name} with a new output layer{', then trained in all layers' * all_layers}"
+
+
+def _predict_rows(
+    model: ImageModel, folder: ImageFolder, rows: np.ndarray, on_progress: OnProgress
+) -> np.ndarray:
+    images = ImageFiles(folder.paths, model.image_shape).subset(rows)
+    return model.network.network.outputs(
+        images, on_rows=lambda done: on_progress(done / len(rows), "Scoring")
+    )

@@ -10,7 +10,7 @@ CLASSES = {
     "SkewTransform": "steepest.anomaly.skew.SkewTransform",
 }
 FROM_FORMAT_1 = {
-    "images.ImageModel": Upgrade("ImageModel"),
+    "images.ImageModel": Upgrade("ImageModel", renamed={"shares": "class_priors"}),
     "anomaly.GaussianDetector": Upgrade("GaussianDetector", renamed={"views_": "mixture_groups_"}),
     "anomaly.Mixture": Upgrade(
         "MixtureDensity", renamed={"shares": "weights", "whiteners": "precisions_cholesky"}
