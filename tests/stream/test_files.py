@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from steepest.core.errors import SteepestError
 from steepest.tables import load_table, read_table, write_table
 from steepest.tables.memory import Memory
-from steepest.tables.sampling import Reservoir
+from steepest.tables.streaming.sampling import Reservoir
 from steepest.tables.streaming.stream import open_stream
 
 ROWS = 6000

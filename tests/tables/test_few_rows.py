@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
 from steepest.tables import TableEncoder, load_table
-from steepest.tables.rows import plain_rows
+from steepest.tables.few_rows import plain_rows
 
 ROWS = range(120)
 START = datetime(1968, 1, 1, 0, 0, 0, 250)

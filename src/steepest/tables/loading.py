@@ -9,22 +9,22 @@ from typing import Any
 import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.tables.cells import Cells
-from steepest.tables.conversion import Converted, convert, without_markers
+from steepest.tables.few_rows import plain_rows
 from steepest.tables.forks import needs_engine
 from steepest.tables.formats.sources import RawTable, read_source
-from steepest.tables.inference import for_columns, given_markers, infer_columns
-from steepest.tables.notes import (
+from steepest.tables.options import ReadOptions
+from steepest.tables.schema import Column, Note, Schema
+from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.conversion import Converted, convert, without_markers
+from steepest.tables.typing.inference import for_columns, given_markers, infer_columns
+from steepest.tables.typing.notes import (
     notes_on_markers,
     notes_on_new_rows,
     notes_on_typing,
     notes_on_unreadable,
 )
-from steepest.tables.options import ReadOptions
-from steepest.tables.rows import plain_rows
-from steepest.tables.schema import Column, Note, Schema
-from steepest.tables.statistics import survey
 from steepest.tables.typing.spelling import Conventions, describe_strays, value_kind
+from steepest.tables.typing.statistics import survey
 from steepest.tables.typing.words import fold_name, quoted
 
 _AUTOMATIC = ReadOptions()

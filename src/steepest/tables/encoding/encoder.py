@@ -17,10 +17,10 @@ from steepest.tables.encoding.features import (
     Part,
     TextEncoder,
 )
-from steepest.tables.inference import for_columns
+from steepest.tables.few_rows import plain_rows
 from steepest.tables.loading import load_table
-from steepest.tables.rows import plain_rows
 from steepest.tables.schema import DTYPES, Column, Schema
+from steepest.tables.typing.inference import for_columns
 from steepest.tables.typing.words import column_names
 
 

@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steepest.tables.conversion import infinity_error
-from steepest.tables.dates import DAY
 from steepest.tables.schema import Column, Frozen
 from steepest.tables.series import counts, distinct, is_short, spaced_sample, spread
+from steepest.tables.typing.conversion import infinity_error
+from steepest.tables.typing.dates import DAY
 from steepest.tables.typing.words import UNSPACED
 
 _WORDS = re.compile(f"[^\\W_{UNSPACED}]+|[{UNSPACED}]")

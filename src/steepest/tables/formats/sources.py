@@ -21,19 +21,19 @@ import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.threads import map_threads
-from steepest.tables.cells import Cells
-from steepest.tables.delimited import read_delimited, to_utf8
+from steepest.tables.formats.delimited import read_delimited, to_utf8
+from steepest.tables.formats.dialect import in_standard_marks
+from steepest.tables.formats.excel import read_workbook
 from steepest.tables.formats.folders import TABLE_NAME, Files, check_names, common_types, find_files
-from steepest.tables.layout import Layout, name_columns, split_sheet
+from steepest.tables.formats.records import from_pandas, from_records, from_values, read_json
+from steepest.tables.layout.header import Layout, name_columns, split_sheet
+from steepest.tables.layout.non_data_rows import trim
+from steepest.tables.layout.short_lines import check_short_lines
 from steepest.tables.memory import check_bytes, check_cells
 from steepest.tables.options import ReadOptions
-from steepest.tables.records import from_pandas, from_records, from_values, read_json
-from steepest.tables.remarks import trim
 from steepest.tables.schema import Note, Schema
-from steepest.tables.separators import in_standard_marks
-from steepest.tables.short_lines import check_short_lines
+from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.words import column_names, quoted
-from steepest.tables.workbooks import read_workbook
 
 _PIECE = 2**22
 _PACKED = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}

@@ -16,8 +16,8 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.core.files import written_atomically
-from steepest.tables.cells import cell_text
 from steepest.tables.forks import engine_works, needs_engine
+from steepest.tables.typing.cells import cell_text
 from steepest.tables.typing.words import FORMULA
 
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet", ".jsonl")

@@ -15,16 +15,16 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.cells import Cells
 from steepest.tables.forks import engine_works
 from steepest.tables.formats.folders import Files, check_names, common_types, find_files
 from steepest.tables.formats.sources import RawTable
 from steepest.tables.loading import Table, load_table
 from steepest.tables.memory import Memory, most_bytes, size_text
 from steepest.tables.options import ReadOptions
-from steepest.tables.pieces import ParquetPiece, Piece, cut, weight_of
-from steepest.tables.sampling import Reservoir
 from steepest.tables.schema import Note, Schema
+from steepest.tables.streaming.chunks import ParquetPiece, Piece, cut, weight_of
+from steepest.tables.streaming.sampling import Reservoir
+from steepest.tables.typing.cells import Cells
 
 _COPIES = 10  # A job in memory holds its table about this often: as cells, folds and matrices.
 _MOST_GROWTH = 200  # No likely file grows more than this when read, so small ones need no look.

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.tables.cells import Cells
-from steepest.tables.numbers import MULTIPLES, PER_CENT, SCALED, is_currency, unit_key
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
-from steepest.tables.statistics import Survey
+from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.numbers import MULTIPLES, PER_CENT, SCALED, is_currency, unit_key
+from steepest.tables.typing.statistics import Survey
 from steepest.tables.typing.words import ALWAYS_MISSING, name_words, quoted
 
 _ID_WORD = re.compile(

@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.cells import cell_text
 from steepest.tables.memory import check_cells, most_cells
 from steepest.tables.schema import Schema
+from steepest.tables.typing.cells import cell_text
 
 MOST_NESTING = 32
 

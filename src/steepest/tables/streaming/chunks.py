@@ -11,11 +11,11 @@ from pathlib import Path
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.delimited import decoded, read_delimited, to_utf8
+from steepest.tables.formats.delimited import decoded, read_delimited, to_utf8
+from steepest.tables.formats.dialect import in_standard_marks
 from steepest.tables.formats.sources import RawTable, is_parquet, read_file, renamed, tabled
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Schema
-from steepest.tables.separators import in_standard_marks
 
 _HEAD_BYTES = 2**20
 _PACKING = 10  # About how much a packed file or a workbook grows when it is read.

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.dates import looks_like_date, parse_clock
-from steepest.tables.numbers import parse_number
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Note, Schema
+from steepest.tables.typing.dates import looks_like_date, parse_clock
+from steepest.tables.typing.numbers import parse_number
 from steepest.tables.typing.words import TRUTH, column_names, fold_name, looks_missing, quoted, tidy
 
 HEAD_ROWS = 100  # The header is looked for among this many rows.

@@ -12,17 +12,17 @@ from collections.abc import Container, Iterator
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.layout import HEAD_ROWS, Layout, find_layout, is_value
-from steepest.tables.memory import check_cells, most_cells
-from steepest.tables.options import DELIMITER_NAMES, ReadOptions
-from steepest.tables.regular import count_lines, parse_regular, plain_types, short_lines
-from steepest.tables.remarks import FOOTNOTE
-from steepest.tables.schema import Note, Schema
-from steepest.tables.separators import (
+from steepest.tables.formats.dialect import (
     find_delimiter,
     spaces_as_tabs,
     without_decoration,
 )
+from steepest.tables.formats.fast_csv import count_lines, parse_regular, plain_types, short_lines
+from steepest.tables.layout.header import HEAD_ROWS, Layout, find_layout, is_value
+from steepest.tables.layout.non_data_rows import FOOTNOTE
+from steepest.tables.memory import check_cells, most_cells
+from steepest.tables.options import DELIMITER_NAMES, ReadOptions
+from steepest.tables.schema import Note, Schema
 from steepest.tables.typing.words import FORMULA, column_names, fold_name
 
 MOST_COLUMNS = 100_000

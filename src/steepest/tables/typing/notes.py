@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from steepest.tables.cells import Cells
-from steepest.tables.conversion import Converted
-from steepest.tables.inference import Inferred
-from steepest.tables.numbers import PER_CENT, SCALED
 from steepest.tables.schema import Column, Note, Schema
+from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.conversion import Converted
+from steepest.tables.typing.inference import Inferred
+from steepest.tables.typing.numbers import PER_CENT, SCALED
 from steepest.tables.typing.spelling import describe_strays
 from steepest.tables.typing.words import quoted, tidy
 

@@ -10,23 +10,23 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads
-from steepest.tables.cells import Cells
-from steepest.tables.conversion import Converted, convert
-from steepest.tables.dates import DAY, instants_of_numbers
-from steepest.tables.levels import respellings
-from steepest.tables.markers import find_markers
-from steepest.tables.numbers import parse_number
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
 from steepest.tables.series import counts
-from steepest.tables.statistics import (
+from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.conversion import Converted, convert
+from steepest.tables.typing.dates import DAY, instants_of_numbers
+from steepest.tables.typing.levels import respellings
+from steepest.tables.typing.markers import find_markers
+from steepest.tables.typing.numbers import parse_number
+from steepest.tables.typing.spelling import Conventions, named_like_id, unit_of, value_kind
+from steepest.tables.typing.statistics import (
     NumberSummary,
     Survey,
     summarise_labels,
     summarise_numbers,
     survey,
 )
-from steepest.tables.typing.spelling import Conventions, named_like_id, unit_of, value_kind
 from steepest.tables.typing.words import name_words
 
 Result = TypeVar("Result")

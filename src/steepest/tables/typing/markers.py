@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from steepest.tables.statistics import NumberSummary
+    from steepest.tables.typing.statistics import NumberSummary
 
 _NINES = re.compile(r"-?9+(\.9+)?|-?99+[6-8]|9[78]|-(77+|88+)|(777+|888+)")
 _ROUND_NEGATIVE = re.compile(r"-[1-9]0*")

@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from steepest.tables.layout import is_value
-from steepest.tables.numbers import parse_number
+from steepest.tables.layout.header import is_value
+from steepest.tables.typing.numbers import parse_number
 
 Splitter = Callable[[str], list[str]]
 _WIDEST_ALIGNED = 5000

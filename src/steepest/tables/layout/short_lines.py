@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.layout import SHOWN_COLUMNS, Layout, is_value, is_word
-from steepest.tables.numbers import parse_number
+from steepest.tables.layout.header import SHOWN_COLUMNS, Layout, is_value, is_word
 from steepest.tables.schema import Note
+from steepest.tables.typing.numbers import parse_number
 from steepest.tables.typing.words import looks_missing, quoted, tidy
 
 _HABIT = 20  # With more short lines than this, their program leaves off empty cells.

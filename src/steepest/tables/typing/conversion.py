@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.cells import Cells
-from steepest.tables.dates import instants_of_dates, instants_of_numbers
 from steepest.tables.schema import DTYPES, Column
 from steepest.tables.series import counts, nulls, spread
+from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.dates import instants_of_dates, instants_of_numbers
 from steepest.tables.typing.words import LOOSE_TRUTH, fold, looks_missing, tidy
 
 

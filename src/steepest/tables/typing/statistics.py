@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steepest.tables.cells import Cells
-from steepest.tables.dates import has_clocks, instants_of_dates, looks_like_date, parse_clock
-from steepest.tables.markers import could_be_marker
-from steepest.tables.numbers import parse_number
 from steepest.tables.series import counts, distinct, matches, nulls, present, spaced_sample
+from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.dates import has_clocks, instants_of_dates, looks_like_date, parse_clock
+from steepest.tables.typing.markers import could_be_marker
+from steepest.tables.typing.numbers import parse_number
 from steepest.tables.typing.words import TRUTH, UNSPACED, looks_missing, tidy
 
 FEW = 20  # Distinct numbers are listed up to this many.

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from steepest.tables.dates import Dates, read_dates, read_times
-from steepest.tables.numbers import Numbers, read_numbers
 from steepest.tables.series import counts, distinct, respell, spaced_sample
+from steepest.tables.typing.dates import Dates, read_dates, read_times
+from steepest.tables.typing.numbers import Numbers, read_numbers
 from steepest.tables.typing.words import looks_missing, tidy
 
 Reading = TypeVar("Reading")

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.cells import Cells
-from steepest.tables.layout import SHOWN_COLUMNS, Layout, is_value, is_word
-from steepest.tables.numbers import parse_number
+from steepest.tables.layout.header import SHOWN_COLUMNS, Layout, is_value, is_word
 from steepest.tables.schema import Note
 from steepest.tables.series import matches, nulls
+from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.numbers import parse_number
 from steepest.tables.typing.words import quoted, tidy
 
 _FOOTER_ROWS = 40

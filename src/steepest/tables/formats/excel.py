@@ -11,7 +11,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.threads import map_threads
-from steepest.tables.layout import Layout, split_sheet
+from steepest.tables.layout.header import Layout, split_sheet
 from steepest.tables.memory import most_cells
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Note, Schema

@@ -1,0 +1,1 @@
+"""Where the table lies among the cells: its header, and the rows that are not data."""
