@@ -30,20 +30,20 @@ def _folder():
 
 def floats(rows, columns):
     values = np.random.default_rng(0).normal(size=(rows, columns)).round(6)
-    return pl.DataFrame(values, schema=[f"x{at}" for at in range(columns)])
+    return pl.DataFrame(values, schema=[f"x{index}" for index in range(columns)])
 
 
 def mixed(rows, dates=True):
-    """Twenty columns: an id, decimals (two with gaps), counts, categories, a flag and a date."""
+    """Twenty columns: an id, decimals (two with nulls), counts, categories, a flag and a date."""
     rng = np.random.default_rng(0)
     columns = {"id": np.arange(1, rows + 1)}
-    for at in range(9):
+    for index in range(9):
         values = rng.lognormal(3, 1, rows).round(2)
-        columns[f"amount{at}"] = np.where(rng.random(rows) < 0.05 * (at < 2), np.nan, values)
-    for at in range(4):
-        columns[f"count{at}"] = rng.poisson(5**at, rows)
+        columns[f"amount{index}"] = np.where(rng.random(rows) < 0.05 * (index < 2), np.nan, values)
+    for index in range(4):
+        columns[f"count{index}"] = rng.poisson(5**index, rows)
     for levels in (2, 8, 50, 3000):
-        names = pl.Series([f"level{at}" for at in range(min(levels, rows // 4))])
+        names = pl.Series([f"level{index}" for index in range(min(levels, rows // 4))])
         columns[f"of{levels}"] = names.gather(rng.integers(len(names), size=rows))
     columns["flag"] = rng.random(rows) < 0.3
     if dates:
@@ -90,7 +90,7 @@ def _reading(work, path, read, calls=1):
     return [ratio_row(work, timings, _total) | {"Ratio to typed": like_for_like}]
 
 
-def _csv(work, make, calls=1, name="table.csv", **settings):
+def _csv_case(work, make, calls=1, name="table.csv", **settings):
     return lambda: _reading(work, _saved(make(), name, **settings), pd.read_csv, calls)
 
 
@@ -107,7 +107,7 @@ def european():
     return _reading("CSV, decimal commas and dates, 300k x 20", path, peer)
 
 
-def _other(work, rows, name, read):
+def _file_case(work, rows, name, read):
     return lambda: _reading(work, _saved(mixed(rows), name), read)
 
 
@@ -178,28 +178,28 @@ def memory():
 
 
 CASES = {
-    "csv-mixed": _csv("CSV, mixed, 1M x 20", lambda: mixed(1_000_000)),
-    "csv-floats": _csv("CSV, decimals, 1M x 20", lambda: floats(1_000_000, 20)),
-    "csv-r": _csv(
+    "csv-mixed": _csv_case("CSV, mixed, 1M x 20", lambda: mixed(1_000_000)),
+    "csv-floats": _csv_case("CSV, decimals, 1M x 20", lambda: floats(1_000_000, 20)),
+    "csv-r": _csv_case(
         "CSV as R writes it, 300k x 20",
         lambda: mixed(300_000),
         null_value="NA",
         quote_style="non_numeric",
     ),
-    "csv-breaks": _csv(
+    "csv-breaks": _csv_case(
         "CSV with line breaks in cells, 300k x 20", lambda: _with_line_breaks(300_000)
     ),
-    "csv-usual": _csv("CSV, mixed, 10k x 20", lambda: mixed(10_000), calls=3),
+    "csv-usual": _csv_case("CSV, mixed, 10k x 20", lambda: mixed(10_000), calls=3),
     "european": european,
-    "gzip": _csv("CSV, gzipped, 300k x 20", lambda: mixed(300_000), name="table.csv.gz"),
-    "wide": _csv("CSV, 10k x 500", lambda: floats(10_000, 500)),
-    "widest": _csv("CSV, 200 x 5,000", lambda: floats(200, 5000)),
-    "tiny": _csv("CSV, 200 x 20", lambda: mixed(200), calls=10),
-    "xlsx": _other(
+    "gzip": _csv_case("CSV, gzipped, 300k x 20", lambda: mixed(300_000), name="table.csv.gz"),
+    "wide": _csv_case("CSV, 10k x 500", lambda: floats(10_000, 500)),
+    "widest": _csv_case("CSV, 200 x 5,000", lambda: floats(200, 5000)),
+    "tiny": _csv_case("CSV, 200 x 20", lambda: mixed(200), calls=10),
+    "xlsx": _file_case(
         "xlsx, 10k x 20", 10_000, "table.xlsx", functools.partial(pd.read_excel, engine="calamine")
     ),
-    "parquet": _other("Parquet, 1M x 20", 1_000_000, "table.parquet", pd.read_parquet),
-    "jsonl": _other(
+    "parquet": _file_case("Parquet, 1M x 20", 1_000_000, "table.parquet", pd.read_parquet),
+    "jsonl": _file_case(
         "JSON Lines, 100k x 20", 100_000, "table.jsonl", functools.partial(pd.read_json, lines=True)
     ),
     "encoding": encoding,

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from steepest.core.errors import SteepestError
 from steepest.tables import load_table, read_table, write_table
 from steepest.tables.memory import Memory
-from steepest.tables.streaming.sampling import Reservoir
+from steepest.tables.streaming.sampling import ReservoirSampler
 from steepest.tables.streaming.stream import open_stream
 
 ROWS = 6000
@@ -110,7 +110,7 @@ def test_what_cannot_be_read_is_refused(frame, tmp_path):
     with pytest.raises(SteepestError, match="Unpack, convert or split"):
         open_stream(tmp_path, memory="1MB")
     for size in ("4", "lots", "-1GB", 12):
-        with pytest.raises(SteepestError, match="--memory takes"):
+        with pytest.raises(SteepestError, match="`memory` takes"):
             Memory.of(size)
     assert [Memory.of(size).cap for size in ("1.5GB", "2 MiB", "3m")] == [1.5e9, 2**21, 3e6]
 
@@ -119,7 +119,7 @@ def test_the_sample_is_the_lowest_keys_and_the_rare_values():
     rows = pl.DataFrame({"row": np.arange(9000), "kind": np.arange(9000) == 7777})
     lowest = np.argsort(np.random.default_rng(3).random(9000))[:500]
     for size in (400, 9000):
-        reservoir = Reservoir(500, seed=3)
+        reservoir = ReservoirSampler(500, seed=3)
         for block in rows.iter_slices(size):
             reservoir.add(block)
         sample, positions = reservoir.sample(500)

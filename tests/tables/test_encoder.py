@@ -1,3 +1,4 @@
+import dataclasses
 from datetime import date, datetime, time, timedelta
 
 import numpy as np
@@ -171,3 +172,25 @@ def test_refusals():
         TableEncoder().fit({"id": [1, 2, 3], "site": ["a"] * 3})
     with pytest.raises(SteepestError, match="'x' is infinite"):
         TableEncoder().fit(SMALL).transform(SMALL.with_columns(x=np.inf))
+
+
+@pytest.mark.parametrize(
+    ("index", "changes"),
+    [
+        (0, {"scale": 0.0}),
+        (0, {"numeric": False}),
+        (1, {"n_one_hot": 2**40}),
+        (1, {"levels": ("a", "a", "b")}),
+        (1, {"frequencies": (1.0,)}),
+        (2, {"cycles": ("century",)}),
+        (2, {"bounds": (0.0,)}),
+    ],
+)
+def test_an_inconsistent_encoder_is_refused(index, changes, tmp_path):
+    days = [f"2024-01-{day}" for day in range(11, 17)]
+    encoder = TableEncoder("numeric").fit({"x": [1.5, 2] * 3, "y": list("abcabc"), "z": days})
+    steepest.save(encoder, path := tmp_path / "encoder.steepest")
+    encoder.encoders_[index] = dataclasses.replace(encoder.encoders_[index], **changes)
+    with pytest.raises(SteepestError, match="contradict"):
+        steepest.save(encoder, path)
+        steepest.load(path)

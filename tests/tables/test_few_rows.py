@@ -1,17 +1,20 @@
-"""A few rows go round the reader and the column encoders, and must come out the same."""
+"""The fast path for a few rows must give what the reader and the batch encoders give."""
 
+import functools
 from datetime import UTC, date, datetime, time, timedelta
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
 from steepest.tables import TableEncoder, load_table
-from steepest.tables.few_rows import plain_rows
+from steepest.tables.few_rows import typed_rows
 
 ROWS = range(120)
 START = datetime(1968, 1, 1, 0, 0, 0, 250)
@@ -28,22 +31,22 @@ COLUMNS = {
     "note": [f"item {at} was {'late' if at % 3 else 'fine'}" for at in ROWS],
 }
 FULL = pl.DataFrame(COLUMNS)
-GAPS = pl.DataFrame([one.clone().scatter([at, 30], None) for at, one in enumerate(FULL)])
+SPARSE = pl.DataFrame([one.clone().scatter([at, 30], None) for at, one in enumerate(FULL)])
 
 
 @pytest.mark.parametrize("style", ["trees", "numeric"])
-@pytest.mark.parametrize("training", [FULL, GAPS, FULL.tail(60)], ids=["full", "gaps", "part"])
+@pytest.mark.parametrize("training", [FULL, SPARSE, FULL.tail(60)], ids=["full", "gaps", "part"])
 def test_each_row_is_encoded_as_in_its_table(style, training):
-    schema = load_table(FULL if training is not GAPS else GAPS).schema
+    schema = load_table(FULL if training is not SPARSE else SPARSE).schema
     encoder = TableEncoder(style, schema, max_levels=5).fit(training)
-    expected = encoder.transform(GAPS)
-    for at, row in enumerate(GAPS.head(40).iter_rows(named=True)):
-        assert plain_rows(row, schema)
+    expected = encoder.transform(SPARSE)
+    for at, row in enumerate(SPARSE.head(40).iter_rows(named=True)):
+        assert typed_rows(row, schema)
         assert_allclose(encoder.transform(row), expected[at : at + 1], rtol=0, atol=1e-15)
 
 
-@pytest.mark.parametrize("training", [FULL, GAPS], ids=["full", "gaps"])
-@pytest.mark.parametrize("rows", [GAPS[0], GAPS[11], GAPS[1:11], FULL[:, ::-1][36]])
+@pytest.mark.parametrize("training", [FULL, SPARSE], ids=["full", "gaps"])
+@pytest.mark.parametrize("rows", [SPARSE[0], SPARSE[11], SPARSE[1:11], FULL[:, ::-1][36]])
 def test_every_source_gives_the_table_that_the_reader_gives(training, rows):
     schema = load_table(training).schema
     expected = load_table(rows, schema)
@@ -78,3 +81,46 @@ def test_one_row_is_refused_like_many():
     for change, cause in (({"x": np.inf}, "infinite"), ({"day": "2024-02-31"}, "held in training")):
         with pytest.raises(SteepestError, match=cause):
             encoder.transform(FULL.row(5, named=True) | change)
+
+
+TIMESTAMPS = st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1))
+VALUES = {
+    "x": st.floats(-1e300, 1e300) | st.sampled_from([-999.0, np.nan]) | st.integers(-999, 999),
+    "count": st.integers(-(2**53), 2**53) | st.sampled_from([999, 999.0, 3.0]),
+    "ok": st.booleans(),
+    "pair": st.sampled_from(["a", "b", "?", " "]),
+    "town": st.sampled_from(["t0", "t5", "t10", "t20", "NULL"]),
+    "day": TIMESTAMPS.map(datetime.date) | TIMESTAMPS.map(lambda value: f"{value:%Y-%m-%d}"),
+    "at": TIMESTAMPS | TIMESTAMPS.map(lambda value: f"{value:%Y-%m-%dT%H:%M:%S}"),
+    "zoned": TIMESTAMPS.map(lambda value: value.replace(tzinfo=UTC)),
+    "clock": st.times(),
+    "note": st.lists(st.sampled_from(["item", "LATE", "fine", "7", "é", "很好", "?", " "])).map(
+        " ".join
+    ),
+}
+RECORDS = st.fixed_dictionaries({name: values | st.none() for name, values in VALUES.items()})
+
+
+@functools.cache
+def fitted(style, with_nulls, first_row):
+    training = SPARSE if with_nulls else FULL
+    return TableEncoder(style, load_table(training).schema, max_levels=5).fit(training[first_row:])
+
+
+@settings(max_examples=150, derandomize=True)
+@given(
+    st.builds(
+        fitted, st.sampled_from(["trees", "numeric"]), st.booleans(), st.sampled_from([0, 60])
+    ),
+    st.lists(RECORDS, min_size=1, max_size=3),
+)
+def test_any_few_rows_come_out_as_in_a_batch(encoder, rows):
+    schema, batch = encoder.schema_, rows * 13
+    assert typed_rows(rows, schema) and not typed_rows(batch, schema)
+    fast, slow = load_table(rows, schema, echo=False), load_table(rows, schema)
+    assert_frame_equal(fast.frame, slow.frame, check_exact=True)
+    assert_frame_equal(fast.features, slow.features, check_exact=True)
+    assert (fast.notes, fast.marked) == (slow.notes, slow.marked)
+    expected = encoder.transform(batch)[: len(rows)]
+    for source in (rows, fast.features):
+        assert_allclose(encoder.transform(source), expected, rtol=1e-12, atol=1e-12)

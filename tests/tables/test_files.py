@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
 from steepest.tables import load_table, memory, read_table
-from steepest.tables.formats import sources
+from steepest.tables.formats import compression
 
 from .packing import workbook, zipped
 
@@ -206,12 +206,12 @@ def test_a_bad_path_gets_its_cause(saved, tmp_path):
 
 
 def test_the_size_limit_applies_once_unpacked(load, monkeypatch):
-    monkeypatch.setattr(memory, "most_bytes", lambda: 100_000)
+    monkeypatch.setattr(memory, "max_file_bytes", lambda: 100_000)
     for packed in (gzip.compress(b"1,2\n" * 50_000), zipped("1,2\n" * 50_000)):
         with pytest.raises(SteepestError, match="memory"):
             load(packed)
 
 
-def test_a_file_read_in_pieces_is_whole(load, monkeypatch):
-    monkeypatch.setattr(sources, "_PIECE", 7)
+def test_a_file_read_in_chunks_is_whole(load, monkeypatch):
+    monkeypatch.setattr(compression, "_CHUNK_BYTES", 7)
     assert_frame_equal(load(CLEAN).frame, TRUE)

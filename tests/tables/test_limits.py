@@ -52,15 +52,15 @@ def test_comment_lines_take_no_exponential_time(load):
 
 
 def test_damaged_files_give_a_table_or_our_error(load):
-    chance, schema = random.Random(0), load_table(TRUE).schema
+    rng, schema = random.Random(0), load_table(TRUE).schema
     files = [one.encode() if isinstance(one, str) else one for one in (FORMS | EXPORTS).values()]
     pieces = [piece.encode() for piece in [*PIECES, "", "\n\n", "Total", "{", "]", "---", "# "]]
     read = 0
     for _ in range(600):
-        content = bytearray(chance.choice(files))
-        for _ in range(chance.choice([1, 2, 6])):
-            at = chance.randrange(len(content) + 1)
-            content[at : at + chance.choice([0, 1, 1, 30])] = chance.choice(pieces)
+        content = bytearray(rng.choice(files))
+        for _ in range(rng.choice([1, 2, 6])):
+            at = rng.randrange(len(content) + 1)
+            content[at : at + rng.choice([0, 1, 1, 30])] = rng.choice(pieces)
         with contextlib.suppress(SteepestError):
-            read += load(bytes(content), chance.choice([None, schema])).frame.height > 0
+            read += load(bytes(content), rng.choice([None, schema])).frame.height > 0
     assert 100 < read < 600

@@ -93,7 +93,7 @@ def test_files_with_no_header_go_by_position(load):
     assert load(test, schema).frame.rows() == [(25, "Private", "<=50K"), (44, None, ">50K")]
     inputs = schema.select(["column_1", "column_2"])
     assert_frame_equal(load(test, inputs).frame, load("25, Private\n44, ?\n", inputs).frame)
-    with pytest.raises(SteepestError, match="--names"):
+    with pytest.raises(SteepestError, match="`names`"):
         load("25\n44\n", inputs)
 
 

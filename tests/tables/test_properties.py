@@ -47,7 +47,7 @@ def test_typing_and_encoding_any_cells(columns, others):
         return
     assert table.frame.height == frame.height
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(series, "_SHORT", 0)
+        patch.setattr(series, "_MAX_PYTHON_ROWS", 0)
         assert_frame_equal(read_table(frame), table.frame)
     assert_frame_equal(read_table(frame, table.schema), table.frame)
     if encoder := outcome(TableEncoder("numeric", table.schema).fit, table.features):

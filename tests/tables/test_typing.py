@@ -92,19 +92,19 @@ def test_spellings(column, cells, values):
 
 
 def test_a_doubtful_number_needs_the_file_or_an_option(column, load):
-    with pytest.raises(SteepestError, match=r"'value'.*'1,234'.*--decimal"):
+    with pytest.raises(SteepestError, match=r"'value'.*'1,234'.*`decimal`"):
         column("1,234", "5,678", "12")
     assert column("1,234", "5,678", "12", decimal=".") == [1234, 5678, 12]
     assert column("1,234", "5,678", "12", decimal=",") == [1.234, 5.678, 12]
     assert load('a,b\n"1,234",0.5\n').frame["a"][0] == 1234
     assert load("a;b;c\n1,234;0,5;1.234\n").frame.row(0) == (1.234, 0.5, 1234)
-    with pytest.raises(SteepestError, match="--decimal"):
+    with pytest.raises(SteepestError, match="`decimal`"):
         load("a;b\n1.234;x\n")
 
 
 def test_a_doubtful_date_needs_the_file_or_an_option(column, load):
     cells = "01/02/2024", "03/04/2024", "05/05/2024"
-    with pytest.raises(SteepestError, match=r"'value'.*'01/02/2024'.*--date-order"):
+    with pytest.raises(SteepestError, match=r"'value'.*'01/02/2024'.*`date_order`"):
         column(*cells)
     assert column(*cells, date_order="dmy")[0] == FEB1
     assert column(*cells, date_order="mdy")[0] == date(2024, 1, 2)
@@ -124,7 +124,7 @@ def test_a_column_that_is_not_used_stops_nothing(saved):
 
 
 def test_infinities(column):
-    with pytest.raises(SteepestError, match=r"'value' is infinite.*row 2\b.*--missing inf"):
+    with pytest.raises(SteepestError, match=r"'value' is infinite.*row 2\b.*`missing=..inf"):
         column("1.5", "-inf", "2")
     assert column("1.5", "-inf", "Infinity", missing="inf") == [1.5, None, None]
     with pytest.raises(SteepestError, match="infinite"):
@@ -292,3 +292,20 @@ def test_the_last_rows_count_as_much_as_the_first():
     ).schema
     assert (schema["sensor"].markers, schema["code"].holds) == ((-200,), "label")
     assert (schema["size"].decimal, schema["day"].date_order) == (",", "dmy")
+
+
+@pytest.mark.parametrize(
+    ("cells", "argument", "option"),
+    [
+        (["1,234", "5,678"], "`decimal` ','", "--decimal ','"),
+        (["01/02/2024", "03/04/2024"], "`date_order` dmy or mdy", "--date-order dmy or mdy"),
+        (["31/01/2024", "01/31/2024"], '`types={"x": "category"}`', "--type 'x=category'"),
+        ([1.5, np.inf], '`missing=["inf"]`', "--missing inf"),
+    ],
+)
+def test_an_error_names_the_argument_and_its_note_the_option(cells, argument, option):
+    with pytest.raises(SteepestError) as refusal:
+        load_table({"x": cells})
+    [note] = load_table({"x": cells}, use=()).notes
+    assert argument in str(refusal.value) and "--" not in str(refusal.value)
+    assert option in note.message and "`" not in note.message

@@ -1,23 +1,23 @@
-"""A fingerprint of a table that no library's version can change, so that a model may keep it."""
+"""A fingerprint of a table that does not depend on library versions, so a model can store it."""
 
 import zlib
 
 import numpy as np
 import polars as pl
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 def table_digest(frame: pl.DataFrame) -> str:
-    """The same for the same typed rows in any order. It tells tables apart, and is no signature."""
+    """The same for the same typed rows in any order. It is not cryptographic."""
     hashes = np.zeros(frame.height, np.uint64)
     for column in frame:
-        hashes = (hashes + _bits(column) + _ODD) * _ODD
+        hashes = (hashes + _value_bits(column) + _GOLDEN_RATIO) * _GOLDEN_RATIO
         hashes ^= hashes >> np.uint64(29)
     return f"{int(hashes.sum()):016x}"
 
 
-def _bits(column: pl.Series) -> np.ndarray:
+def _value_bits(column: pl.Series) -> np.ndarray:
     if column.dtype == pl.String:
         texts = column.drop_nulls().unique()
         checksums = pl.Series([zlib.crc32(text.encode()) for text in texts], dtype=pl.Float64)

@@ -1,11 +1,13 @@
-"""A few rows as Python values, for a model that answers one request at a time.
+"""The fast path for a few rows, as when a saved model answers one request.
 
-Any operation on a column costs microseconds, which is more than a model needs for a whole row.
-So rows that are already what their schema says go round the reader. All others go through it.
+Each operation on a Polars column costs microseconds, which over a wide row adds up to more than
+the model takes. So rows whose values already suit their schema are handled as Python values. Any
+other row goes through the reader, which must give the same result.
 """
 
 import contextlib
 import datetime
+import math
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -16,95 +18,97 @@ import polars as pl
 
 from steepest.tables.schema import Column, Schema
 
-FEW_ROWS = 12
+_MAX_ROWS = 12
 _ISO = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}([ T][0-2][0-9]:[0-9]{2}:[0-9]{2})?")
 
 
-class _NeedsReading(Exception):
-    pass
+class _NeedsParsing(Exception):
+    """A value that the fast path leaves to the reader."""
 
 
-def plain_rows(source: Any, schema: Schema) -> list[list[Any]] | None:
+def typed_rows(source: object, schema: Schema) -> list[list[Any]] | None:
     """The typed values of the schema's columns, with missing markers still in place.
 
-    ``None`` if the rows are many, or if the reader has something to do or to say about them.
+    ``None`` if the rows are many, or if any value needs parsing or would get a note.
     """
     columns = schema.columns
     try:
         return [
             [
-                None if value is None else _TYPED[column.holds](value, column)
+                None if value is None else _CONVERTERS[column.holds](value, column)
                 for value, column in zip(row, columns, strict=True)
             ]
-            for row in _rows_of(source, schema.names)
+            for row in _extract_rows(source, schema.names)
         ] or None
-    except (_NeedsReading, KeyError, ValueError):
+    except (_NeedsParsing, KeyError, ValueError):
         return None
 
 
-def _rows_of(source: Any, names: list[str]) -> Sequence[Sequence[Any]]:
+def _extract_rows(source: object, names: list[str]) -> Sequence[Sequence[Any]]:
     if isinstance(source, pl.DataFrame):
-        if source.height <= FEW_ROWS:
+        if source.height <= _MAX_ROWS:
             with contextlib.suppress(pl.exceptions.ColumnNotFoundError):
                 return (source if source.columns == names else source[names]).rows()
     elif type(source) is dict:
         row = [source[name] for name in names]
         if not (row and all(type(cells) is list for cells in source.values())):
             return [row]
-        if len(row[0]) <= FEW_ROWS:
+        if len(row[0]) <= _MAX_ROWS:
             return list(zip(*row, strict=True))
     elif type(source) is list:
-        if len(source) <= FEW_ROWS and all(type(row) is dict for row in source):
+        if len(source) <= _MAX_ROWS and all(type(row) is dict for row in source):
             return [[row[name] for name in names] for row in source]
     elif (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.Series):
-        return _rows_of([dict(zip(source.index.tolist(), source.tolist(), strict=True))], names)
-    elif pandas and isinstance(source, pandas.DataFrame) and len(source) <= FEW_ROWS:
-        own, rows = source.columns.tolist(), source.to_numpy(object).tolist()
-        if own == names:
+        return _extract_rows(
+            [dict(zip(source.index.tolist(), source.tolist(), strict=True))], names
+        )
+    elif pandas and isinstance(source, pandas.DataFrame) and len(source) <= _MAX_ROWS:
+        source_names, rows = source.columns.tolist(), source.to_numpy(object).tolist()
+        if source_names == names:
             return rows
-        if len(set(own)) == len(own):
-            return _rows_of([dict(zip(own, row, strict=True)) for row in rows], names)
+        if len(set(source_names)) == len(source_names):
+            return _extract_rows([dict(zip(source_names, row, strict=True)) for row in rows], names)
     return ()
 
 
-def _gap(value: Any) -> Any:
+def _nan_to_none(value: object) -> Any:
     """NaN is missing. Any other value that has come this far needs the reader."""
     if not (isinstance(value, float) and value != value):
-        raise _NeedsReading
+        raise _NeedsParsing
 
 
-def _float(value: Any, column: Column) -> float | None:
-    if type(value) is float and value - value == 0:
+def _as_float(value: object, column: Column) -> float | None:
+    if type(value) is float and math.isfinite(value):
         return value
     if isinstance(value, int | float | np.integer | np.floating) and -(2**53) <= value <= 2**53:
         return float(value)
-    return _gap(value)
+    return _nan_to_none(value)
 
 
-def _integer(value: Any, column: Column) -> int | None:
+def _as_integer(value: object, column: Column) -> int | None:
     if type(value) is int and abs(value) <= 2**53:
         return value
-    number = _float(value, column)
+    number = _as_float(value, column)
     if number is not None and not (number.is_integer() and abs(number) <= 2**53):
-        raise _NeedsReading
+        raise _NeedsParsing
     return None if number is None else int(number)
 
 
-def _label(value: Any, column: Column) -> str | None:
+def _as_label(value: object, column: Column) -> str | None:
     if type(value) is not str:
-        return _gap(value)
+        return _nan_to_none(value)
     if value in column.known:
         return value
     if (label := column.label(value)) is not None and column.levels:
-        raise _NeedsReading
+        raise _NeedsParsing
     return label
 
 
-def _boolean(value: Any, column: Column) -> bool | None:
-    return bool(value) if isinstance(value, bool | np.bool_) else _gap(value)
+def _as_boolean(value: object, column: Column) -> bool | None:
+    return bool(value) if isinstance(value, bool | np.bool_) else _nan_to_none(value)
 
 
-def _instant(value: Any, column: Column) -> datetime.date | None:
+def _as_date(value: object, column: Column) -> datetime.date | None:
     if type(value) is str and _ISO.fullmatch(value):
         value = datetime.datetime.fromisoformat(value)
     if type(value) is datetime.date and column.holds == "date":
@@ -113,20 +117,20 @@ def _instant(value: Any, column: Column) -> datetime.date | None:
         value = datetime.datetime.combine(value.date(), value.timetz())  # Not pandas' subclass.
         if bool(value.tzinfo) == (column.holds == "utc"):
             return value.date() if column.holds == "date" else value
-    return _gap(value)
+    return _nan_to_none(value)
 
 
-def _time(value: Any, column: Column) -> datetime.time | None:
-    return value if type(value) is datetime.time and not value.tzinfo else _gap(value)
+def _as_time(value: object, column: Column) -> datetime.time | None:
+    return value if type(value) is datetime.time and not value.tzinfo else _nan_to_none(value)
 
 
-_TYPED: dict[str, Callable[[Any, Column], Any]] = {
-    "float": _float,
-    "integer": _integer,
-    "label": _label,
-    "boolean": _boolean,
-    "date": _instant,
-    "datetime": _instant,
-    "utc": _instant,
-    "time": _time,
+_CONVERTERS: dict[str, Callable[[object, Column], object]] = {
+    "float": _as_float,
+    "integer": _as_integer,
+    "label": _as_label,
+    "boolean": _as_boolean,
+    "date": _as_date,
+    "datetime": _as_date,
+    "utc": _as_date,
+    "time": _as_time,
 }

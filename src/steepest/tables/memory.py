@@ -12,29 +12,29 @@ from steepest.core.errors import SteepestError
 from steepest.core.threads import thread_count
 
 _PROGRAM_BYTES = 500e6  # Python, the libraries, and the compiler on a first run.
-_RESERVED_BYTES = 2**30
-_CELL_BYTES = 48  # A cell as text, as a value, and in a copy on the way.
+_RESERVED_BYTES = 2**30  # Address space that libraries and threads reserve but never use.
+_CELL_BYTES = 48  # A cell's text, its typed value and one temporary copy.
 _SIZE = re.compile(r"(?i)\s*([0-9]+(?:\.[0-9]+)?)\s*([kmgt])(i?)b?\s*")
 
 
 @dataclass(frozen=True)
 class Memory:
-    """``cap`` is in bytes, for the whole process."""
+    """A memory budget. ``cap`` is in bytes, for the whole process."""
 
     cap: float
 
     @classmethod
-    def of(cls, given: str | float | None) -> Self:
+    def of(cls, limit: str | float | None) -> Self:
         """From text such as "1.5GB", or bytes; by default three quarters of the machine's."""
-        if given is None:
+        if limit is None:
             return cls(0.75 * machine_memory())
-        size = given if isinstance(given, int | float) else 0
-        if isinstance(given, str) and (found := _SIZE.fullmatch(given)):
-            power = 1 + "kmgt".index(found[2].lower())
-            size = float(found[1]) * (1024 if found[3] else 1000) ** power
+        size = limit if isinstance(limit, int | float) else 0
+        if isinstance(limit, str) and (match := _SIZE.fullmatch(limit)):
+            power = 1 + "kmgt".index(match[2].lower())
+            size = float(match[1]) * (1024 if match[3] else 1000) ** power
         if not size >= 1e6:
             raise SteepestError(
-                f"--memory takes a size from 1MB up, with its unit, such as 4GB; got {given!r}."
+                f"`memory` takes a size from 1MB up, with its unit, such as 4GB; got {limit!r}."
             )
         return cls(size)
 
@@ -54,7 +54,7 @@ class Memory:
 
     @classmethod
     def with_room(cls, room: float) -> Self:
-        """A cap that is sure to leave so much, even when rounded for a message."""
+        """The smallest cap whose ``room`` is at least this, with a margin for rounding it."""
         return cls(1.01 * min(room + _PROGRAM_BYTES, 4 * room))
 
     def __str__(self) -> str:
@@ -76,34 +76,36 @@ def machine_memory() -> int:
         limits = [
             resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
         ]
-        # These count addresses, of which libraries and threads reserve many that they never use.
         sizes += [max(limit - _RESERVED_BYTES, limit // 8) for limit in limits if limit > 0]
     return min(sizes, default=16 * 2**30)
 
 
-def most_bytes() -> int:
+def max_file_bytes() -> int:
     """The largest file, once unpacked. Its cells need the rest of the memory."""
     return machine_memory() // 4
 
 
-def most_cells() -> int:
+def max_cells() -> int:
+    """The most cells in a table that is read whole."""
     return machine_memory() // _CELL_BYTES
 
 
 def check_bytes(size: int) -> None:
-    if size > most_bytes():
-        raise _too_large(f"it holds more than {size_text(most_bytes())}, a quarter of the memory")
-
-
-def check_cells(rows: int, columns: int) -> None:
-    if rows * columns > most_cells():
-        raise _too_large(
-            f"it spans {rows:,} rows and {columns:,} columns, and the memory has room for "
-            f"{most_cells():,} cells"
+    if size > max_file_bytes():
+        raise _too_large_error(
+            f"it holds more than {size_text(max_file_bytes())}, a quarter of the memory"
         )
 
 
-def _too_large(cause: str) -> SteepestError:
+def check_cells(rows: int, columns: int) -> None:
+    if rows * columns > max_cells():
+        raise _too_large_error(
+            f"it spans {rows:,} rows and {columns:,} columns, and the memory has room for "
+            f"{max_cells():,} cells"
+        )
+
+
+def _too_large_error(cause: str) -> SteepestError:
     return SteepestError(
         f"{cause}. Give fewer rows; train, cluster, pca, detect and predict read Parquet and plain "
         "CSV files of any size."

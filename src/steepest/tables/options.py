@@ -19,27 +19,27 @@ class ReadOptions:
 
     Parameters
     ----------
-    encoding
+    encoding : str, default=None
         A Python codec name, such as ``"shift_jis"``.
-    delimiter
+    delimiter : str, default=None
         One character, or its name (``"tab"``). A space stands for any run of spaces and tabs.
-    decimal
-        ``"."`` or ``","``; it settles cells such as ``1,234``.
-    date_order
-        ``"dmy"``, ``"mdy"`` or ``"ymd"``; it settles cells such as ``01/02/2024``.
-    header
-        The row of column names, counted from 1, or ``False`` when there is none.
-    names
+    decimal : {".", ","}, default=None
+        The decimal mark, which settles cells such as ``1,234``.
+    date_order : {"dmy", "mdy", "ymd"}, default=None
+        Settles cells such as ``01/02/2024``.
+    header : int or False, default=None
+        The row of column names, counted from 1, or False when there is none.
+    names : sequence of str, default=None
         Column names, in the file's order, in place of the file's own.
-    sheet
+    sheet : str or int, default=None
         A worksheet's name, or its position counted from 1.
-    types
+    types : mapping of str to str, default={}
         A column's name to "number", "category", "boolean", "date", "time", "text" or "id".
-    missing
+    missing : list or mapping, default=()
         Values to read as missing: a list for all columns, or a column's name to its values.
-    keep
+    keep : list or mapping, default=()
         Values to keep although they look missing, in the same form.
-    keep_rows
+    keep_rows : bool, default=False
         Keep rows that look like totals, units, remarks or repeated names, and all short lines.
     """
 
@@ -57,19 +57,19 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         delimiters = DELIMITER_NAMES | {"\\t": "\t"}
-        for name, spelled in (("delimiter", delimiters), ("decimal", DECIMAL_NAMES)):
-            object.__setattr__(self, name, spelled.get(getattr(self, name), getattr(self, name)))
+        for name, aliases in (("delimiter", delimiters), ("decimal", DECIMAL_NAMES)):
+            object.__setattr__(self, name, aliases.get(getattr(self, name), getattr(self, name)))
         if self.delimiter is not None and (
             len(self.delimiter.encode()) != 1 or self.delimiter in '"\r\n'
         ):
             raise SteepestError(
-                f"--delimiter cannot be {self.delimiter!r}. Give one character, "
+                f"`delimiter` cannot be {self.delimiter!r}. Give one character, "
                 f"or one of: {', '.join(DELIMITER_NAMES)}."
             )
-        _check("--decimal", self.decimal, (".", ","))
-        _check("--date-order", self.date_order, DATE_ORDERS)
+        _check_choice("`decimal`", self.decimal, (".", ","))
+        _check_choice("`date_order`", self.date_order, DATE_ORDERS)
         for name, kind in self.types.items():
-            _check(f"The type of {name!r}", kind, TYPES)
+            _check_choice(f"The type of {name!r}", kind, TYPES)
         if self.header is not None and not (isinstance(self.header, int) and self.header >= 0):
             raise SteepestError(
                 f"The header is a row number from 1, or False; got {self.header!r}."
@@ -82,6 +82,9 @@ class ReadOptions:
                     f"Unknown encoding {self.encoding!r}. Try utf-8, cp1252, gb18030 or shift_jis."
                 ) from None
 
+    def _check_loaded(self) -> None:
+        self.__post_init__()
+
     def missing_in(self, column: str) -> tuple[str, ...]:
         return _values_for(self.missing, column)
 
@@ -91,21 +94,20 @@ class ReadOptions:
     def named_columns(self) -> list[str]:
         """The columns that these options mention."""
         by_column = [
-            one for one in (self.types, self.missing, self.keep) if isinstance(one, Mapping)
+            option
+            for option in (self.types, self.missing, self.keep)
+            if isinstance(option, Mapping)
         ]
         return [name for option in by_column for name in option if name is not None]
 
 
-def _check(option: str, value: str | None, choices: tuple[str, ...]) -> None:
+def _check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:
     if value is not None and value not in choices:
         raise SteepestError(f"{option} cannot be {value!r}. {did_you_mean(value, choices)}")
 
 
-def _values_for(values: Any, column: str) -> tuple[str, ...]:
-    if type(values) is tuple and not values:
-        return ()
+def _values_for(values: object, column: str) -> tuple[str, ...]:
     if isinstance(values, Mapping):  # The key None stands for every column.
-        return _values_for(values.get(None, ()), column) + _values_for(
-            values.get(column, ()), column
-        )
+        shared, own = values.get(None, ()), values.get(column, ())
+        return _values_for(shared, column) + _values_for(own, column)
     return tuple(map(str, values)) if isinstance(values, list | tuple | set) else (str(values),)

@@ -9,7 +9,8 @@ from typing import Any, Self
 import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.tables.typing.words import GAPS, fold, tidy
+from steepest.tables.options import DATE_ORDERS
+from steepest.tables.typing.words import NULL_TOKENS, label_key, tidy
 
 DTYPES: dict[str, pl.DataType] = {
     "integer": pl.Int64(),
@@ -21,11 +22,34 @@ DTYPES: dict[str, pl.DataType] = {
     "utc": pl.Datetime("us", "UTC"),
     "time": pl.Time(),
 }
+_NUMERIC = ("integer", "float", "boolean")
+_TEMPORAL = ("date", "datetime", "utc", "time")
+# The value types that a column of each kind may have.
+_VALUE_TYPES = {
+    "number": _NUMERIC,
+    "boolean": _NUMERIC,
+    "category": ("label",),
+    "text": ("label",),
+    "date": _TEMPORAL,
+    "time": _TEMPORAL,
+    "id": tuple(DTYPES),
+    "constant": tuple(DTYPES),
+}
 
 
 @dataclass(frozen=True)
 class Note:
-    """One decision of the reader, and how to override it."""
+    """One decision of the reader, and how to override it.
+
+    Attributes
+    ----------
+    code : str
+        A stable name for the kind of decision, such as ``"missing-marker"``.
+    columns : tuple of str
+        The columns that it concerns, if any.
+    message : str
+        The decision in words.
+    """
 
     code: str
     columns: tuple[str, ...]
@@ -33,12 +57,12 @@ class Note:
 
 
 class Frozen:
-    """Copies share the object, and saved state is the fields without the look-up tables."""
+    """A base for immutable dataclasses: copies share the object, and pickles omit its caches."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in vars(type(self))["__dataclass_fields__"]}
 
-    def __deepcopy__(self, memo: Any) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
 
 
@@ -46,14 +70,30 @@ class Frozen:
 class Column(Frozen):
     """One column.
 
-    kind: its use: number, category, boolean, date, time, text, id or constant.
-    holds: its values: integer, float, label, boolean, date, datetime, utc or time.
-    decimal, date_order: what settles a cell that can be read in two ways, if that is known.
-    unit: the sign or word beside its numbers.
-    missing_words, markers: the texts and the numbers that stand for a missing value.
-    strays: words that were met among its numbers, and so are no reason to refuse new rows.
-    marker_indicators: whether it is missing in several ways, which features must tell apart.
-    levels: its categories, unless there are too many to store.
+    Parameters
+    ----------
+    name : str
+        Its name in the typed frame.
+    kind : {"number", "category", "boolean", "date", "time", "text", "id", "constant"}
+        How a model uses it.
+    holds : {"integer", "float", "label", "boolean", "date", "datetime", "utc", "time"}
+        The type of its values.
+    decimal : {".", ","}, default=None
+        The decimal mark for cells such as ``1,234``, if it is known.
+    date_order : {"dmy", "mdy", "ymd"}, default=None
+        The order for cells such as ``01/02/2024``, if it is known.
+    unit : str, default=""
+        The sign or word beside its numbers.
+    missing_words : tuple of str, default=()
+        Text that stands for a missing value.
+    strays : tuple of str, default=()
+        Unreadable cells that training met among its numbers, and so no reason to refuse new rows.
+    markers : tuple of float, default=()
+        Numbers that stand for a missing value.
+    marker_indicators : bool, default=False
+        Whether it is missing in several ways, each of which gets an indicator feature.
+    levels : tuple of str, default=()
+        Its categories, unless there are too many to store.
     """
 
     name: str
@@ -74,13 +114,14 @@ class Column(Frozen):
 
     @cached_property
     def known(self) -> frozenset[str]:
+        """The levels, as a set."""
         return frozenset(self.levels)
 
     @cached_property
     def _level_of_key(self) -> dict[str, str | None]:
         levels: dict[str, str | None] = {}
         for level in self.levels:
-            key = fold(level)
+            key = label_key(level)
             levels[key] = None if key in levels else level
         return levels
 
@@ -93,13 +134,30 @@ class Column(Frozen):
             return None
         if not self.levels or cell in self.known:
             return cell
-        key = fold(cell)
-        return self._level_of_key.get(key) or (None if key in GAPS else cell)
+        key = label_key(cell)
+        return self._level_of_key.get(key) or (None if key in NULL_TOKENS else cell)
+
+    def _check_loaded(self) -> None:
+        if (
+            self.holds not in _VALUE_TYPES.get(self.kind, ())
+            or self.decimal not in (None, ".", ",")
+            or self.date_order not in (None, *DATE_ORDERS)
+            or (self.markers and self.holds not in _NUMERIC)
+        ):
+            raise SteepestError(f"its column {self.name[:80]!r} has an impossible type")
 
 
 @dataclass(frozen=True)
 class Schema(Frozen):
-    """The columns to read. ``order`` names all the first file's, for files with no header."""
+    """The columns to read.
+
+    Parameters
+    ----------
+    columns : tuple of Column
+        In the order of the typed frame.
+    order : tuple of str, default=()
+        The names of all the training file's columns, for new files that have no header.
+    """
 
     columns: tuple[Column, ...]
     order: tuple[str, ...] = ()
@@ -136,8 +194,12 @@ class Schema(Frozen):
         """The schema of these columns, in this order."""
         return Schema(tuple(self[name] for name in dict.fromkeys(names)), self.order)
 
+    def _check_loaded(self) -> None:
+        if len(self._by_name) < len(self.columns):
+            raise SteepestError("its schema has a column twice")
+
     def example(self) -> pl.DataFrame:
-        """Two typed rows, one of values and one of gaps, on which a loaded model is tried."""
+        """Two typed rows, one of values and one of nulls, on which a loaded model is tried."""
         columns = []
         for column in self.columns:
             value = (column.levels or ("a",))[0] if column.holds == "label" else 1

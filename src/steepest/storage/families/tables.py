@@ -12,13 +12,20 @@ CLASSES = {
     "TextEncoder": "steepest.tables.encoding.features.TextEncoder",
 }
 FROM_FORMAT_1 = {
-    "tables.CategoryPart": Upgrade("CategoryEncoder"),
+    "tables.CategoryPart": Upgrade(
+        "CategoryEncoder",
+        renamed={"shown": "n_one_hot", "gaps": "missing_indicator", "shares": "frequencies"},
+    ),
     "tables.Column": Upgrade("Column"),
-    "tables.DatePart": Upgrade("DateEncoder"),
+    "tables.DatePart": Upgrade(
+        "DateEncoder", renamed={"ends": "bounds", "gaps": "missing_indicator"}
+    ),
     "tables.Note": Upgrade("Note"),
-    "tables.NumberPart": Upgrade("NumberEncoder"),
+    "tables.NumberPart": Upgrade(
+        "NumberEncoder", renamed={"flagged": "indicated_markers", "gaps": "missing_indicator"}
+    ),
     "tables.ReadOptions": Upgrade("ReadOptions"),
     "tables.Schema": Upgrade("Schema"),
-    "tables.TableEncoder": Upgrade("TableEncoder"),
+    "tables.TableEncoder": Upgrade("TableEncoder", renamed={"parts_": "encoders_"}),
     "tables.TextPart": Upgrade("TextEncoder"),
 }

@@ -6,22 +6,34 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.tables.encoding.features import (
+    UNSEEN_CODE,
     CategoryEncoder,
+    ColumnEncoder,
     DateEncoder,
     NumberEncoder,
-    Part,
     TextEncoder,
 )
-from steepest.tables.few_rows import plain_rows
+from steepest.tables.few_rows import typed_rows
+from steepest.tables.formats.sources import TableLike
 from steepest.tables.loading import load_table
 from steepest.tables.schema import DTYPES, Column, Schema
-from steepest.tables.typing.inference import for_columns
+from steepest.tables.series import map_columns
 from steepest.tables.typing.words import column_names
+
+_ENCODER_OF_KIND = {
+    "number": NumberEncoder,
+    "boolean": NumberEncoder,
+    "category": CategoryEncoder,
+    "text": TextEncoder,
+    "date": DateEncoder,
+    "time": DateEncoder,
+}
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -29,28 +41,35 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    style : "trees" or "numeric"
+    style : {"trees", "numeric"}, default="trees"
         "trees" leaves numbers as they are, gives categories as codes from 0, and NaN for what is
-        missing or unseen. "numeric" has no NaN: numbers are standardised, gaps hold the mean and
-        get an indicator, and categories are one-hot with the rare ones pooled.
-    schema : Schema, optional
-        How the columns are typed; by default ``fit`` works that out. Its ids and constants are
-        left out, as are its columns that the frame given to ``fit`` lacks.
-    max_levels : int
+        missing or unseen. "numeric" has no NaN: numbers are standardised, missing ones become the
+        mean and get an indicator, and categories are one-hot with the rare ones pooled.
+    schema : Schema, default=None
+        How the columns are typed; by default ``fit`` infers that. Its ids and constants are left
+        out, as are its columns that the frame given to ``fit`` lacks.
+    max_levels : int, default=64
         The most one-hot features for the levels of one category.
-    max_words : int
+    max_words : int, default=256
         The most word features for one column of text.
 
     Attributes
     ----------
-    schema_ : Schema of the columns that give features.
-    categorical_ : bool array of shape (features,), true for category codes.
-    source_columns_ : list with the input column of each feature.
+    schema_ : Schema
+        The columns that give features.
+    encoders_ : list
+        The fitted encoder of each column of ``schema_``.
+    categorical_ : ndarray of bool, shape (n_features_out,)
+        True for the features that are category codes.
+    source_columns_ : list of str
+        The input column of each feature.
+    n_features_in_ : int
+        The number of columns that ``fit`` saw.
     """
 
     n_features_in_: int
     schema_: Schema
-    parts_: list[Any]
+    encoders_: list[ColumnEncoder]
 
     def __init__(
         self,
@@ -64,70 +83,80 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.max_levels = max_levels
         self.max_words = max_words
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: TableLike, y: object = None) -> Self:
         """Learn levels, words, means and scales from these rows alone. ``y`` is never used."""
         self._fit(X)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        return self._encoded(self._fit(X))
+    def fit_transform(self, X: TableLike, y: object = None) -> np.ndarray:
+        return self._encode_columns(self._fit(X))
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: TableLike) -> np.ndarray:
         """Shape (rows, features), in column order. Input columns are matched by name."""
-        if "schema_" not in vars(self):
+        if "schema_" not in vars(self):  # The full check would be noticeable on one row.
             check_is_fitted(self)
-        if rows := plain_rows(X, self.schema_):
-            return np.array(list(map(self._encoded_row, rows)), np.float64, order="F")
-        return self._encoded(self._typed(X))
+        if rows := typed_rows(X, self.schema_):
+            return np.array(list(map(self._encode_row, rows)), np.float64, order="F")
+        return self._encode_columns(self._typed_columns(X))
 
-    def count_unseen(self, X: Any) -> dict[str, int]:
+    def count_unseen(self, X: TableLike) -> dict[str, int]:
         """By column, the number of rows with a category that ``fit`` did not see."""
         check_is_fitted(self)
         counts = {
-            column.name: int((part.codes(values, column) == -2).sum())
-            for values, column, part in zip(self._typed(X), self.schema_, self.parts_, strict=True)
-            if isinstance(part, CategoryEncoder)
+            column.name: int((encoder.codes(values, column) == UNSEEN_CODE).sum())
+            for values, column, encoder in zip(
+                self._typed_columns(X), self.schema_, self.encoders_, strict=True
+            )
+            if isinstance(encoder, CategoryEncoder)
         }
         return {name: rows for name, rows in counts.items() if rows}
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         check_is_fitted(self)
         names = [
             column.name + suffix
-            for column, part in zip(self.schema_, self.parts_, strict=True)
-            for suffix in part.suffixes()
+            for column, encoder in zip(self.schema_, self.encoders_, strict=True)
+            for suffix in encoder.suffixes()
         ]
         return np.array(column_names(names), dtype=object)
 
     @property
     def source_columns_(self) -> list[str]:
-        return np.repeat(np.array(self.schema_.names, object), np.diff(self._starts)).tolist()
+        return np.repeat(np.array(self.schema_.names, object), np.diff(self._offsets)).tolist()
 
     @property
     def categorical_(self) -> np.ndarray:
-        codes = [isinstance(part, CategoryEncoder) and not part.numeric for part in self.parts_]
-        return np.repeat(codes, np.diff(self._starts))
+        codes = [
+            isinstance(encoder, CategoryEncoder) and not encoder.numeric
+            for encoder in self.encoders_
+        ]
+        return np.repeat(codes, np.diff(self._offsets))
 
     @cached_property
-    def _starts(self) -> list[int]:
-        return np.cumsum([0, *(len(part.suffixes()) for part in self.parts_)]).tolist()
+    def _offsets(self) -> list[int]:
+        """The index of each column's first feature, then the number of features."""
+        return np.cumsum([0, *(len(encoder.suffixes()) for encoder in self.encoders_)]).tolist()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_starts"}
+    @property
+    def parts_(self) -> list[ColumnEncoder]:
+        return self.encoders_
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+    def _check_loaded(self) -> None:
+        if "schema_" in vars(self):
+            expected = [_ENCODER_OF_KIND.get(column.kind) for column in self.schema_]
+            if not expected or expected != list(map(type, self.encoders_)):
+                raise SteepestError("its encoders do not match its columns")
 
     def _try_out(self) -> None:
         if "schema_" in vars(self):
             self.transform(self.schema_.example())
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
-    def _fit(self, X: Any) -> list[pl.Series]:
+    def _fit(self, X: TableLike) -> list[pl.Series]:
         check_choice("style", self.style, ("trees", "numeric"))
         check_number("max_levels", self.max_levels, 1, whole=True)
         check_number("max_words", self.max_words, 0, whole=True)
@@ -141,15 +170,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise SteepestError(
                 "There is nothing to learn from: no rows, or no columns but ids and constants."
             )
-        self.__dict__.pop("_starts", None)
+        self.__dict__.pop("_offsets", None)
         self.schema_ = schema.select(used)
         self.n_features_in_ = X.width
-        columns = self._typed(X)
+        columns = self._typed_columns(X)
         pairs = list(zip(columns, self.schema_, strict=True))
-        self.parts_ = for_columns(lambda pair: self._fitted_part(*pair), pairs, X.height)
+        self.encoders_ = map_columns(lambda pair: self._fit_encoder(*pair), pairs, X.height)
         return columns
 
-    def _fitted_part(self, values: pl.Series, column: Column) -> Part:
+    def _fit_encoder(self, values: pl.Series, column: Column) -> ColumnEncoder:
         numeric = self.style == "numeric"
         if column.kind == "category":
             return CategoryEncoder.fit(values, column, numeric, self.max_levels)
@@ -159,7 +188,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             return DateEncoder.fit(values, column, numeric)
         return NumberEncoder.fit(values, column, numeric)
 
-    def _typed(self, X: Any) -> list[pl.Series]:
+    def _typed_columns(self, X: TableLike) -> list[pl.Series]:
         """The schema's columns. A frame that is typed already skips the reader."""
         if isinstance(X, pl.DataFrame):
             columns = [X.get_column(column.name, default=None) for column in self.schema_]
@@ -167,22 +196,24 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 return columns
         return load_table(X, self.schema_).features.get_columns()
 
-    def _encoded_row(self, row: list[Any]) -> list[float]:
+    def _encode_row(self, row: list[Any]) -> list[float]:
         features: list[float] = []
-        for part, value, column in zip(self.parts_, row, self.schema_.columns, strict=True):
-            features += part.of_value(value, column)
+        for encoder, value, column in zip(self.encoders_, row, self.schema_.columns, strict=True):
+            features += encoder.encode_value(value, column)
         return features
 
-    def _encoded(self, columns: list[pl.Series]) -> np.ndarray:
-        starts, rows = self._starts, len(columns[0])
-        out = np.zeros((rows, starts[-1]), order="F")
+    def _encode_columns(self, columns: list[pl.Series]) -> np.ndarray:
+        offsets, rows = self._offsets, len(columns[0])
+        out = np.zeros((rows, offsets[-1]), order="F")
 
-        def write(at: int) -> None:
-            self.parts_[at].write(
-                columns[at], self.schema_.columns[at], out[:, starts[at] : starts[at + 1]]
+        def write(index: int) -> None:
+            self.encoders_[index].write(
+                columns[index],
+                self.schema_.columns[index],
+                out[:, offsets[index] : offsets[index + 1]],
             )
 
-        for_columns(write, range(len(columns)), rows)
+        map_columns(write, range(len(columns)), rows)
         return out
 
 

@@ -1,7 +1,8 @@
-"""How one column becomes features. Each part is fitted to a column and writes its own features.
+"""Column encoders: each is fitted to one column, and turns it into features.
 
-``numeric`` parts serve linear models, distances and networks; the others serve trees. ``write``
-encodes a column, and ``of_value`` gives the same for one value, in a hundredth of the time.
+``numeric`` encoders serve linear models, distances and networks; the others serve trees. ``write``
+encodes a column into a zeroed matrix. ``encode_value`` gives the same features for one value, and
+is what keeps one-row prediction from a wide table under a millisecond.
 """
 
 import datetime
@@ -14,73 +15,105 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from steepest.core.errors import SteepestError
 from steepest.tables.schema import Column, Frozen
-from steepest.tables.series import counts, distinct, is_short, spaced_sample, spread
+from steepest.tables.series import distinct, prefers_python, spaced_sample, spread, value_counts
 from steepest.tables.typing.conversion import infinity_error
-from steepest.tables.typing.dates import DAY
-from steepest.tables.typing.words import UNSPACED
+from steepest.tables.typing.dates import MICROSECONDS_PER_DAY
+from steepest.tables.typing.words import CJK
 
-_WORDS = re.compile(f"[^\\W_{UNSPACED}]+|[{UNSPACED}]")
-_PAIRS = re.compile(f"(?=([{UNSPACED}]{{2}}))")
+_WORDS = re.compile(f"[^\\W_{CJK}]+|[{CJK}]")
+_BIGRAMS = re.compile(f"(?=([{CJK}]{{2}}))")
+MISSING_CODE, UNSEEN_CODE = -1, -2
+_CYCLE_LENGTH = {"hour": 24, "weekday": 7, "day": 31, "season": 366}
+_MIN_SPAN_DAYS = {"hour": 1.5, "weekday": 13, "day": 90, "season": 360}  # To see a cycle repeat.
+_TICKS_PER_DAY = {pl.Datetime: MICROSECONDS_PER_DAY, pl.Time: 1000 * MICROSECONDS_PER_DAY}
+_EPOCH: dict[str, Any] = {
+    "date": datetime.date(1970, 1, 1),
+    "datetime": datetime.datetime(1970, 1, 1),
+    "time": datetime.datetime(1970, 1, 1),
+    "utc": datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC),
+}
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
-def _floats(values: pl.Series) -> np.ndarray:
-    """Float64 with NaN for missing; instants and times of day are in days."""
+def _to_float64(values: pl.Series) -> np.ndarray:
+    """Float64 with NaN for missing; dates and times of day are in days."""
     dtype = values.dtype
     if type(dtype) in (pl.Float64, pl.Int64):
         return values.to_numpy().astype(np.float64, copy=False)
-    per_day = DAY * 1000 if dtype == pl.Time else DAY if dtype == pl.Datetime else 1
-    return values.to_physical().cast(pl.Float64).to_numpy() / per_day
+    ticks_per_day = _TICKS_PER_DAY.get(type(dtype), 1)
+    return values.to_physical().cast(pl.Float64).to_numpy() / ticks_per_day
 
 
-def _centre_and_scale(values: np.ndarray) -> tuple[float, float]:
-    """Mean and standard deviation once gaps hold the mean. Rounding noise is not scaled up."""
-    present, size = values, float(np.maximum.reduce(np.abs(values), initial=0.0))
-    if math.isnan(size):
+def _mean_and_scale(values: np.ndarray) -> tuple[float, float]:
+    """The mean, and the standard deviation after mean imputation."""
+    present, magnitude = values, float(np.abs(values).max(initial=0.0))
+    if math.isnan(magnitude):
         present = values[~np.isnan(values)]
-        size = float(np.abs(present).max(initial=0.0))
-    if not size:
+        magnitude = float(np.abs(present).max(initial=0.0))
+    if not magnitude:
         return 0.0, 1.0
-    present = present / size  # Squares of very large values would overflow.
-    mean = float(np.add.reduce(present)) / len(present)
+    present = present / magnitude  # Squares of very large values would overflow.
+    mean = float(present.sum()) / len(present)
     present -= mean
-    spread = math.sqrt(np.add.reduce(np.square(present, out=present)) / len(values))
-    return mean * size, spread * size if spread > 1e-14 else max(size, 1.0)
+    deviation = math.sqrt(np.square(present, out=present).sum() / len(values))
+    # A deviation that is only rounding noise must not be scaled up.
+    return mean * magnitude, deviation * magnitude if deviation > 1e-14 else max(magnitude, 1.0)
 
 
-def _is_complete(values: pl.Series, column: Column) -> bool:
-    """Whether all are ordinary numbers. In a wide table this saves most of the calls."""
-    return not (column.markers or values.null_count()) and math.isfinite(values.sum())
+def _is_scaling(centre: float, scale: float) -> bool:
+    return math.isfinite(centre) and 0 < scale < math.inf
+
+
+def _require(encoder: object, is_consistent: bool) -> None:
+    if not is_consistent:
+        raise SteepestError(f"the fields of its {type(encoder).__name__} contradict each other")
 
 
 @dataclass(frozen=True)
 class NumberEncoder(Frozen):
-    """The value, then an indicator for each of ``flagged``, then one for missing if ``gaps``."""
+    """The value, an indicator for each of ``indicated_markers``, then ``missing_indicator``.
+
+    If ``numeric``, the value is standardised and a missing one is the mean.
+    """
 
     numeric: bool
     centre: float = 0.0
     scale: float = 1.0
-    flagged: tuple[float, ...] = ()
-    gaps: bool = False
+    indicated_markers: tuple[float, ...] = ()
+    missing_indicator: bool = False
 
     @classmethod
-    def fit(cls, values: pl.Series, column: Column, numeric: bool) -> "NumberEncoder":
-        flagged = column.markers if column.marker_indicators else ()
+    def fit(cls, values: pl.Series, column: Column, numeric: bool) -> Self:
+        indicated_markers = column.markers if column.marker_indicators else ()
         if not numeric:
-            return cls(numeric, flagged=flagged)
-        if _is_complete(values, column):
-            return cls(numeric, *_centre_and_scale(_floats(values)))
-        clean = cls._clean(_floats(values), column)
-        return cls(numeric, *_centre_and_scale(clean), flagged, bool(np.isnan(clean).any()))
+            return cls(numeric, indicated_markers=indicated_markers)
+        clean = cls._mask_missing(_to_float64(values), column)
+        centre, scale = _mean_and_scale(clean)
+        return cls(
+            numeric,
+            centre=centre,
+            scale=scale,
+            indicated_markers=indicated_markers,
+            missing_indicator=bool(np.isnan(clean).any()),
+        )
+
+    @property
+    def gaps(self) -> bool:
+        return self.missing_indicator
+
+    def _check_loaded(self) -> None:
+        is_identity = (self.centre, self.scale, self.missing_indicator) == (0, 1, False)
+        _require(self, _is_scaling(self.centre, self.scale) and (self.numeric or is_identity))
 
     @staticmethod
-    def _clean(values: np.ndarray, column: Column) -> np.ndarray:
+    def _mask_missing(values: np.ndarray, column: Column) -> np.ndarray:
         if (infinite := np.isinf(values)).any():
             if "inf" not in column.missing_words:
                 raise infinity_error(column.name, infinite)
@@ -92,123 +125,142 @@ class NumberEncoder(Frozen):
     def suffixes(self) -> list[str]:
         return [
             "",
-            *(f" is {marker:.15g}" for marker in self.flagged),
-            *[" is missing"] * self.gaps,
+            *(f" is {marker:.15g}" for marker in self.indicated_markers),
+            *[" is missing"] * self.missing_indicator,
         ]
 
-    def of_value(self, value: float | None, column: Column) -> list[float]:
+    def encode_value(self, value: float | None, column: Column) -> list[float]:
         if value is None or value in column.markers:
             number, missing = 0.0 if self.numeric else math.nan, True
         else:
             number, missing = (value - self.centre) / self.scale, False
-        if not (self.flagged or self.gaps):
+        if not (self.indicated_markers or self.missing_indicator):
             return [number]
-        return [number, *(value == marker for marker in self.flagged), *[missing] * self.gaps]
+        return [
+            number,
+            *(value == marker for marker in self.indicated_markers),
+            *[missing] * self.missing_indicator,
+        ]
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
-        raw = _floats(values)
-        if _is_complete(values, column):
+        raw = _to_float64(values)
+        # Most columns have nothing to mask, which saves several passes.
+        if not (column.markers or values.null_count()) and math.isfinite(values.sum()):
             out[:, 0] = (raw - self.centre) / self.scale if self.numeric else raw
             return
-        clean = self._clean(raw, column)
-        for position, marker in enumerate(self.flagged, 1):
-            out[:, position] = raw == marker
+        clean = self._mask_missing(raw, column)
+        for index, marker in enumerate(self.indicated_markers, 1):
+            out[:, index] = raw == marker
         if not self.numeric:
             out[:, 0] = clean
             return
         missing = np.isnan(clean)
         out[:, 0] = np.where(missing, 0.0, (clean - self.centre) / self.scale)
-        if self.gaps:
+        if self.missing_indicator:
             out[:, -1] = missing
 
 
 @dataclass(frozen=True)
 class CategoryEncoder(Frozen):
-    """``levels`` are in falling order of count. Trees get the position; the rest get one-hot.
+    """Ordinal codes for trees, or one-hot features. ``levels`` are in descending order of count.
 
-    One-hot features are the first ``shown`` levels, then the pool of rare and unseen ones, then
-    missing. Where training had no such rows, a row gets the training ``shares``, which is neutral.
+    The one-hot features are the first ``n_one_hot`` levels, one for the ``pooled`` rare and unseen
+    levels, and ``missing_indicator``. A row whose feature does not exist, because training had no
+    such row, gets the training ``frequencies`` of all the features, which is neutral.
     """
 
     numeric: bool
     levels: tuple[str, ...]
-    shown: int = 0
+    n_one_hot: int = 0
     pooled: bool = False
-    gaps: bool = False
-    shares: tuple[float, ...] = ()
+    missing_indicator: bool = False
+    frequencies: tuple[float, ...] = ()
 
     @classmethod
-    def fit(cls, values: pl.Series, column: Column, numeric: bool, most: int) -> "CategoryEncoder":
-        counted: Counter[str | None] = Counter()
-        for cell, rows in counts(values).items():
-            counted[column.label(cell) if cell else None] += rows
-        missing = counted.pop(None, 0)
-        ranked = sorted((-rows, level) for level, rows in counted.items() if level is not None)
-        levels, sizes = tuple(level for _, level in ranked), [-rows for rows, _ in ranked]
+    def fit(cls, values: pl.Series, column: Column, numeric: bool, max_levels: int) -> Self:
+        level_counts: Counter[str | None] = Counter()
+        for cell, count in value_counts(values).items():
+            level_counts[column.label(cell) if cell else None] += count
+        n_missing = level_counts.pop(None, 0)
+        ranked = sorted(
+            (-count, level) for level, count in level_counts.items() if level is not None
+        )
+        levels, sizes = tuple(level for _, level in ranked), [-count for count, _ in ranked]
         if not numeric:
             return cls(numeric, levels)
-        shown = (
-            min(most, sum(rows >= 3 for rows in sizes))
-            if len(levels) > 8
-            else min(most, len(levels))
+        n_common = sum(size >= 3 for size in sizes) if len(levels) > 8 else len(levels)
+        n_one_hot = min(max_levels, n_common)
+        pooled = n_one_hot < len(levels)
+        if len(levels) == 2 and not (pooled or n_missing):  # The second feature would be redundant.
+            return cls(numeric, levels, n_one_hot=1, frequencies=(sizes[0] / len(values),))
+        sizes = (
+            sizes[:n_one_hot] + [sum(sizes[n_one_hot:])] * pooled + [n_missing] * bool(n_missing)
         )
-        pooled = shown < len(levels)
-        if len(levels) == 2 and not (pooled or missing):
-            return cls(numeric, levels, 1, shares=(sizes[0] / len(values),))
-        sizes = [*sizes[:shown], *[sum(sizes[shown:])] * pooled, *[missing] * bool(missing)]
         return cls(
             numeric,
             levels,
-            shown,
-            pooled,
-            bool(missing),
-            tuple(rows / len(values) for rows in sizes),
+            n_one_hot=n_one_hot,
+            pooled=pooled,
+            missing_indicator=bool(n_missing),
+            frequencies=tuple(size / len(values) for size in sizes),
+        )
+
+    def _check_loaded(self) -> None:
+        _require(
+            self,
+            len(set(self.levels)) == len(self.levels)
+            and 0 <= self.n_one_hot <= len(self.levels)
+            and len(self.frequencies) == self.n_one_hot + self.pooled + self.missing_indicator
+            and all(0 <= frequency <= 1 for frequency in self.frequencies),
         )
 
     @cached_property
-    def _position(self) -> dict[str | None, int]:
-        return {level: position for position, level in enumerate(self.levels)}
+    def _index_of(self) -> dict[str | None, int]:
+        return {level: index for index, level in enumerate(self.levels)}
 
     def _code(self, cell: str | None, column: Column) -> int:
-        """The position among the levels; -1 for missing and -2 for unseen."""
-        if cell in self._position:
-            return self._position[cell]
+        if cell in self._index_of:
+            return self._index_of[cell]
         label = cell and column.label(cell)
-        return self._position.get(label, -2) if label else -1
+        return self._index_of.get(label, UNSEEN_CODE) if label else MISSING_CODE
 
     def codes(self, values: pl.Series, column: Column) -> np.ndarray:
-        """Each row's position among the levels; -1 for missing and -2 for unseen."""
+        """Each row's index in ``levels``, or ``MISSING_CODE`` or ``UNSEEN_CODE``."""
         code = functools.partial(self._code, column=column)
-        if is_short(values):
+        if prefers_python(values):
             return np.array(list(map(code, values.to_list())), np.intp)
-        known = values.cast(self._dtype, strict=False)
-        codes = known.to_physical().cast(pl.Int64).fill_null(-1).to_numpy().copy()
+        known = values.cast(self._enum, strict=False)
+        codes = known.to_physical().cast(pl.Int64).fill_null(MISSING_CODE).to_numpy().copy()
         if known.null_count() > values.null_count():
             rows = np.flatnonzero(codes < 0)
             codes[rows] = list(map(code, values.gather(rows).to_list()))
         return codes
 
     @cached_property
-    def _dtype(self) -> pl.Enum:
+    def _enum(self) -> pl.Enum:
         return pl.Enum(self.levels)
 
     def suffixes(self) -> list[str]:
         if not self.numeric:
             return [""]
-        shown = [f"={level}" for level in self.levels[: self.shown]]
-        return [*shown, *[" is rare"] * self.pooled, *[" is missing"] * self.gaps]
+        one_hot = [f"={level}" for level in self.levels[: self.n_one_hot]]
+        return [*one_hot, *[" is rare"] * self.pooled, *[" is missing"] * self.missing_indicator]
 
-    def of_value(self, value: str | None, column: Column) -> Sequence[float]:
+    def encode_value(self, value: str | None, column: Column) -> Sequence[float]:
         code = self._code(value, column)
         if not self.numeric:
             return [code if code >= 0 else math.nan]
-        if (code == -2 and not self.pooled) or (code == -1 and not self.gaps):
-            return self.shares
-        features = [0.0] * len(self.shares)
-        if 0 <= code < self.shown or code == -1:
+        if (code == UNSEEN_CODE and not self.pooled) or (
+            code == MISSING_CODE and not self.missing_indicator
+        ):
+            return self.frequencies
+        features = [0.0] * len(self.frequencies)
+        if code == MISSING_CODE:
+            features[-1] = 1.0
+        elif 0 <= code < self.n_one_hot:
             features[code] = 1.0
         elif self.pooled:
-            features[self.shown] = 1.0
+            features[self.n_one_hot] = 1.0
         return features
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
@@ -216,112 +268,125 @@ class CategoryEncoder(Frozen):
         if not self.numeric:
             out[:, 0] = np.where(codes < 0, np.nan, codes)
             return
-        rows = np.flatnonzero((codes >= 0) & (codes < self.shown))
+        rows = np.flatnonzero((codes >= 0) & (codes < self.n_one_hot))
         out[rows, codes[rows]] = 1.0
         if self.pooled:
-            out[:, self.shown] = (codes >= self.shown) | (codes == -2)
-        if self.gaps:
-            out[:, -1] = codes == -1
-        neutral = ((codes == -2) & (not self.pooled)) | ((codes == -1) & (not self.gaps))
+            out[:, self.n_one_hot] = (codes >= self.n_one_hot) | (codes == UNSEEN_CODE)
+        if self.missing_indicator:
+            out[:, -1] = codes == MISSING_CODE
+        neutral = ((codes == UNSEEN_CODE) & (not self.pooled)) | (
+            (codes == MISSING_CODE) & (not self.missing_indicator)
+        )
         if neutral.any():
-            out[neutral] = self.shares
+            out[neutral] = self.frequencies
 
 
 @dataclass(frozen=True)
 class DateEncoder(Frozen):
-    """Elapsed time, held within the training range, and the place in each of ``cycles``.
+    """Elapsed time, clipped to the training ``bounds``, and the phase in each of ``cycles``.
 
-    A cycle counts only if training saw it repeat. Otherwise it would stand in for elapsed time,
-    and would send a later date back to the earliest rows.
+    A cycle is used only if training saw it repeat. Otherwise it would stand in for elapsed time,
+    and would make a later date look like the earliest rows.
     """
 
     numeric: bool
     cycles: tuple[str, ...]
-    ends: tuple[float, ...] = ()  # Empty for a time of day.
+    bounds: tuple[float, ...] = ()  # Empty for a time of day.
     centre: float = 0.0
     scale: float = 1.0
-    gaps: bool = False
+    missing_indicator: bool = False
 
     @classmethod
-    def fit(cls, values: pl.Series, column: Column, numeric: bool) -> "DateEncoder":
-        days = _floats(values)
+    def fit(cls, values: pl.Series, column: Column, numeric: bool) -> Self:
+        days = _to_float64(values)
         present = days[~np.isnan(days)]
-        gaps = numeric and len(present) < len(days)
+        missing_indicator = numeric and len(present) < len(days)
         if column.holds == "time":
-            return cls(numeric, ("hour",), gaps=gaps)
+            return cls(numeric, cycles=("hour",), missing_indicator=missing_indicator)
         if not len(present):
-            return cls(numeric, (), (0.0, 0.0), gaps=gaps)
+            return cls(numeric, cycles=(), bounds=(0.0, 0.0), missing_indicator=missing_indicator)
         first, last = float(present.min()), float(present.max())
-        least_span = {"hour": 1.5, "weekday": 13, "day": 90, "season": 360}
-        repeating = [cycle for cycle, span in least_span.items() if last - first >= span]
+        repeating = [cycle for cycle, span in _MIN_SPAN_DAYS.items() if last - first >= span]
         sample = present[:: len(present) // 1000 | 1]
         cycles = [
             cycle
             for cycle in repeating
-            if np.ptp(_place(sample, cycle)) > (0.006 if cycle == "season" else 1e-6)
+            if np.ptp(_phase(sample, cycle)) > (0.006 if cycle == "season" else 1e-6)
         ]
-        return cls(numeric, tuple(cycles), (first, last), *_centre_and_scale(days), gaps)
+        centre, scale = _mean_and_scale(days)
+        return cls(
+            numeric,
+            cycles=tuple(cycles),
+            bounds=(first, last),
+            centre=centre,
+            scale=scale,
+            missing_indicator=missing_indicator,
+        )
+
+    def _check_loaded(self) -> None:
+        _require(
+            self,
+            set(self.cycles) <= _CYCLE_LENGTH.keys()
+            and len(self.bounds) in (0, 2)
+            and all(map(math.isfinite, self.bounds))
+            and _is_scaling(self.centre, self.scale),
+        )
 
     def suffixes(self) -> list[str]:
-        names = [""] if self.ends else []
+        names = [""] if self.bounds else []
         for cycle in self.cycles:
             if not self.numeric:
                 names.append(f" {cycle}")
             elif cycle == "weekday":
                 names += [f" is {day}" for day in _WEEKDAYS]
             else:
-                names += [f" {cycle} {wave}{turns}" for turns in (1, 2) for wave in ("sin", "cos")]
-        return names + [" is missing"] * self.gaps
+                names += [
+                    f" {cycle} {wave}{harmonic}" for harmonic in (1, 2) for wave in ("sin", "cos")
+                ]
+        return names + [" is missing"] * self.missing_indicator
 
     def _features(self, days: Any) -> list[Any]:
-        """Of one instant, or of an array of them with no gaps."""
+        """The features of one time in days, or of an array of them with none missing."""
         features = []
-        if self.ends:
-            elapsed = np.minimum(np.maximum(days, self.ends[0]), self.ends[1])
+        if self.bounds:
+            elapsed = np.minimum(np.maximum(days, self.bounds[0]), self.bounds[1])
             features.append((elapsed - self.centre) / self.scale if self.numeric else elapsed)
         for cycle in self.cycles:
-            place = _place(days, cycle)
+            phase = _phase(days, cycle)
             if not self.numeric:
-                features.append(np.rint(place * _CYCLE_LENGTH[cycle] * 1e6) / 1e6)
+                features.append(np.rint(phase * _CYCLE_LENGTH[cycle] * 1e6) / 1e6)
             elif cycle == "weekday":
-                weekday = np.rint(place * 7)
+                weekday = np.rint(phase * 7)
                 features += [weekday == day for day in range(7)]
             else:
                 features += [
-                    wave(2 * np.pi * turns * place) for turns in (1, 2) for wave in (np.sin, np.cos)
+                    wave(2 * np.pi * harmonic * phase)
+                    for harmonic in (1, 2)
+                    for wave in (np.sin, np.cos)
                 ]
         return features
 
-    def of_value(self, value: Any, column: Column) -> list[float]:
+    def encode_value(self, value: Any, column: Column) -> list[float]:
         if value is None:
-            width = len(self.suffixes()) - self.gaps
-            return [0.0 if self.numeric else math.nan] * width + [1.0] * self.gaps
+            width = len(self.suffixes()) - self.missing_indicator
+            return [0.0 if self.numeric else math.nan] * width + [1.0] * self.missing_indicator
         if column.holds == "time":
-            value = datetime.datetime.combine(_START["date"], value)
-        days = (value - _START[column.holds]) / datetime.timedelta(days=1)
-        return self._features(days) + [0.0] * self.gaps
+            value = datetime.datetime.combine(_EPOCH["date"], value)
+        days = (value - _EPOCH[column.holds]) / datetime.timedelta(days=1)
+        return self._features(days) + [0.0] * self.missing_indicator
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
-        days = _floats(values)
+        days = _to_float64(values)
         missing = np.isnan(days)
-        for position, feature in enumerate(self._features(np.where(missing, 0.0, days))):
-            out[:, position] = feature
+        for index, feature in enumerate(self._features(np.where(missing, 0.0, days))):
+            out[:, index] = feature
         out[missing] = 0.0 if self.numeric else np.nan
-        if self.gaps:
+        if self.missing_indicator:
             out[:, -1] = missing
 
 
-_START: dict[str, Any] = {
-    "date": datetime.date(1970, 1, 1),
-    "datetime": datetime.datetime(1970, 1, 1),
-    "time": datetime.datetime(1970, 1, 1),
-    "utc": datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC),
-}
-_CYCLE_LENGTH = {"hour": 24, "weekday": 7, "day": 31, "season": 366}
-
-
-def _place(days: Any, cycle: str) -> Any:
-    """How far through the cycle each instant is, from 0 to 1."""
+def _phase(days: Any, cycle: str) -> Any:
+    """How far through the cycle each time is, from 0 to 1."""
     whole = np.floor(days)
     if cycle == "hour":
         return np.rint((days - whole) * 86_400) / 86_400
@@ -337,7 +402,7 @@ def _tokens(cell: str) -> set[str]:
     if cell.isascii():
         return set(_WORDS.findall(cell.lower()))
     cell = unicodedata.normalize("NFKC", cell).casefold()
-    return {*_WORDS.findall(cell), *_PAIRS.findall(cell)}
+    return {*_WORDS.findall(cell), *_BIGRAMS.findall(cell)}
 
 
 @dataclass(frozen=True)
@@ -349,44 +414,53 @@ class TextEncoder(Frozen):
     scale: float = 1.0
 
     @classmethod
-    def fit(cls, values: pl.Series, column: Column, numeric: bool, most: int) -> "TextEncoder":
+    def fit(cls, values: pl.Series, column: Column, numeric: bool, max_words: int) -> Self:
         sample = spaced_sample(values, 4000)
-        counted = Counter(itertools.chain.from_iterable(map(_tokens, sample)))
-        ranked = sorted((-rows, word) for word, rows in counted.items() if 2 <= rows < len(values))
-        most = min(most, max(32, 50_000_000 // max(len(values), 1)))  # The matrix is dense.
-        words = tuple(word for _, word in ranked[:most])
-        return (
-            cls(words, *_centre_and_scale(np.log1p([len(cell) for cell in sample])))
-            if numeric
-            else cls(words)
+        document_counts = Counter(itertools.chain.from_iterable(map(_tokens, sample)))
+        ranked = sorted(
+            (-count, word) for word, count in document_counts.items() if 2 <= count < len(values)
         )
+        # The matrix is dense, so a long table gets fewer words.
+        max_words = min(max_words, max(32, 50_000_000 // max(len(values), 1)))
+        words = tuple(word for _, word in ranked[:max_words])
+        if not numeric:
+            return cls(words)
+        centre, scale = _mean_and_scale(np.log1p([len(cell) for cell in sample]))
+        return cls(words, centre=centre, scale=scale)
+
+    def _check_loaded(self) -> None:
+        _require(self, _is_scaling(self.centre, self.scale))
 
     @cached_property
-    def _position(self) -> dict[str, int]:
-        return {word: position for position, word in enumerate(self.words, 1)}
+    def _index_of(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.words, 1)}
 
     def suffixes(self) -> list[str]:
         return [" length", *(f" has {word}" for word in self.words)]
 
-    def of_value(self, value: str | None, column: Column) -> list[float]:
+    def encode_value(self, value: str | None, column: Column) -> list[float]:
         features = [0.0] * (1 + len(self.words))
         features[0] = (np.log1p(len(value or "")) - self.centre) / self.scale
-        for word in _tokens(value or "") & self._position.keys():
-            features[self._position[word]] = 1.0
+        for word in _tokens(value or "") & self._index_of.keys():
+            features[self._index_of[word]] = 1.0
         return features
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         cells = distinct(values)
         texts = [column.label(cell) or "" for cell in cells] + [""]
-        index = spread(values, {cell: at for at, cell in enumerate(cells)}, pl.Int64).to_numpy()
+        index = spread(values, {cell: code for code, cell in enumerate(cells)}, pl.Int64).to_numpy()
         index = np.nan_to_num(index, nan=len(cells)).astype(np.intp)
-        position = self._position
-        found = [[position[word] for word in _tokens(text) if word in position] for text in texts]
+        vocabulary = self._index_of
+        word_indices = [
+            [vocabulary[word] for word in _tokens(text) if word in vocabulary] for text in texts
+        ]
         occurs = np.zeros((out.shape[1], len(texts)), bool)
-        owners = np.repeat(np.arange(len(texts)), list(map(len, found)))
-        occurs[np.fromiter(itertools.chain.from_iterable(found), np.intp), owners] = True
+        text_indices = np.repeat(np.arange(len(texts)), list(map(len, word_indices)))
+        occurs[np.fromiter(itertools.chain.from_iterable(word_indices), np.intp), text_indices] = (
+            True
+        )
         out[:] = occurs.take(index, axis=1).T
         out[:, 0] = (np.log1p(list(map(len, texts)))[index] - self.centre) / self.scale
 
 
-Part = NumberEncoder | CategoryEncoder | DateEncoder | TextEncoder
+ColumnEncoder = NumberEncoder | CategoryEncoder | DateEncoder | TextEncoder

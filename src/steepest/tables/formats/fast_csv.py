@@ -1,12 +1,11 @@
-"""Polars' CSV parser, for files whose quotes are proper.
+"""The fast path for well-formed CSV: Polars' parser.
 
-Typing starts from text cells. Where the first rows show that the text could only be read as plain
-numbers or truth values, the parser makes those directly, in half the time and memory.
+Type inference normally starts from text. Where the first rows show that a column can only be
+plain numbers or booleans, the parser converts it directly, in half the time and memory.
 """
 
 import re
 from collections.abc import Container, Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,64 +16,64 @@ from steepest.tables.series import nulls
 # These match a column's cells, joined by line feeds.
 _INTEGERS = re.compile(r"[-0-9\n]*")
 _FLOATS = re.compile(r"[-0-9.e\n]*")
-_TRUTHS = re.compile(r"(?i)(?:true|false|\n)*")
+_BOOLEANS = re.compile(r"(?i)(?:true|false|\n)*")
 _DECIMAL_POINT = re.compile(r"(?m)\.(?:[0-9]{1,2}|[0-9]{4,})$|^-?0\.")
-_BLOCK = 2**19  # Bytes scanned at a time, which stay in the cache.
+_SCAN_BYTES = 2**19  # Bytes scanned at a time, which stay in the cache.
 
 
-def plain_types(
-    data: bytes, delimiter: str, rows: Sequence[list[str]], text: Container[int]
-) -> dict[int, Any]:
-    """The parser's type for each column that needs no text, by position, given the first rows."""
-    types: dict[int, Any] = {}
-    for position, cells in enumerate(zip(*(row for row in rows if row), strict=False)):
+def infer_parser_dtypes(
+    data: bytes, delimiter: str, rows: Sequence[list[str]], text_columns: Container[int]
+) -> dict[int, type[pl.DataType]]:
+    """By column index, the dtype that the parser can produce, judging by the first ``rows``."""
+    dtypes: dict[int, type[pl.DataType]] = {}
+    for index, cells in enumerate(zip(*(row for row in rows if row), strict=False)):
         joined = "\n".join(cells)
-        if position in text or not joined.strip():
+        if index in text_columns or not joined.strip():
             continue
         if _DECIMAL_POINT.search(joined):
             if _FLOATS.fullmatch(joined):
-                types[position] = pl.Float64
+                dtypes[index] = pl.Float64
         elif _INTEGERS.fullmatch(joined) and not re.search("[0-9]-|-(?![0-9])|[0-9]{19}", joined):
-            types[position] = pl.Int64
-        elif _TRUTHS.fullmatch(joined):
-            types[position] = pl.Boolean
-    if pl.Int64 in types.values() and _has_leading_zero(data, delimiter):
-        return {position: dtype for position, dtype in types.items() if dtype != pl.Int64}
-    return types
+            dtypes[index] = pl.Int64
+        elif _BOOLEANS.fullmatch(joined):
+            dtypes[index] = pl.Boolean
+    if pl.Int64 in dtypes.values() and _has_leading_zero(data, delimiter):
+        return {index: dtype for index, dtype in dtypes.items() if dtype != pl.Int64}
+    return dtypes
 
 
 def _has_leading_zero(data: bytes, delimiter: str) -> bool:
     """Whether some cell begins like 0150, which the parser would turn into 150."""
-    codes = np.frombuffer(data, np.uint8)
-    openers = (ord(delimiter), ord("\n"), ord('"'))
+    buffer = np.frombuffer(data, np.uint8)
+    cell_starts = (ord(delimiter), ord("\n"), ord('"'))
 
-    def found_in(start: int) -> bool:
-        block = codes[start : start + _BLOCK + 2]
-        before, zero = block[:-2], block[1:-1] == ord("0")
-        zero &= block[2:] - ord("0") < 10
-        # One comparison passes the usual openers, and rules out digits, points and letters.
-        zero &= (
-            before <= ord(",")
+    def scan(start: int) -> bool:
+        block = buffer[start : start + _SCAN_BYTES + 2]
+        previous, is_leading_zero = block[:-2], block[1:-1] == ord("0")
+        is_leading_zero &= block[2:] - ord("0") < 10
+        # A cheap prefilter on the previous byte, which rules out digits, points and letters.
+        is_leading_zero &= (
+            previous <= ord(",")
             if delimiter <= ","
-            else (before <= ord('"')) | (before == openers[0])
+            else (previous <= ord('"')) | (previous == cell_starts[0])
         )
-        return bool(zero.any() and np.isin(before[zero], openers).any())
+        return bool(is_leading_zero.any() and np.isin(previous[is_leading_zero], cell_starts).any())
 
     return any(
-        map_threads(found_in, range(0, len(codes), _BLOCK), None if len(data) > 2**24 else 1)
+        map_threads(scan, range(0, len(buffer), _SCAN_BYTES), None if len(data) > 2**24 else 1)
     )
 
 
 def count_lines(data: bytes) -> int:
-    codes = np.frombuffer(data, np.uint8)  # Several times faster than bytes.count.
-    blocks = (codes[start : start + _BLOCK] for start in range(0, len(codes), _BLOCK))
+    buffer = np.frombuffer(data, np.uint8)  # Several times faster than bytes.count.
+    blocks = (buffer[start : start + _SCAN_BYTES] for start in range(0, len(buffer), _SCAN_BYTES))
     return sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks) + (data[-1:] != b"\n")
 
 
-def parse_regular(
-    data: bytes, delimiter: str, width: int, skipped: int, types: dict[int, Any]
+def parse_with_polars(
+    data: bytes, delimiter: str, width: int, skip_lines: int, dtypes: dict[int, type[pl.DataType]]
 ) -> pl.DataFrame | None:
-    """The cells below the first ``skipped`` lines, or None if the file is not regular."""
+    """The cells after ``skip_lines``, or None if the file needs the lenient parser."""
     has_quotes = b'"' in data
     try:
         cells = pl.read_csv(
@@ -82,44 +81,51 @@ def parse_regular(
             has_header=False,
             separator=delimiter,
             quote_char='"' if has_quotes else None,
-            skip_lines=skipped,
-            schema={str(position): types.get(position, pl.String) for position in range(width)},
+            skip_lines=skip_lines,
+            schema={str(index): dtypes.get(index, pl.String) for index in range(width)},
             missing_columns="insert",
         )
     except pl.exceptions.PolarsError:
-        return parse_regular(data, delimiter, width, skipped, {}) if types else None
-    if has_quotes and cells.height != count_lines(data) - skipped:
+        return parse_with_polars(data, delimiter, width, skip_lines, {}) if dtypes else None
+    if has_quotes and cells.height != count_lines(data) - skip_lines:
         return cells if _has_proper_quotes(data, delimiter) else None
     return cells
 
 
-def _places(codes: np.ndarray, mark: str) -> np.ndarray:
-    starts = range(0, len(codes), _BLOCK)
+def _byte_offsets(buffer: np.ndarray, character: str) -> np.ndarray:
+    starts = range(0, len(buffer), _SCAN_BYTES)
     return np.concatenate(
-        [at + np.flatnonzero(codes[at : at + _BLOCK] == ord(mark)) for at in starts]
+        [
+            start + np.flatnonzero(buffer[start : start + _SCAN_BYTES] == ord(character))
+            for start in starts
+        ]
     )
 
 
 def _has_proper_quotes(data: bytes, delimiter: str) -> bool:
     """Whether each quote opens a cell, closes one or is doubled, unlike that of 5" pipe."""
-    codes = np.frombuffer(data, np.uint8)
-    quotes, edges = _places(codes, '"'), list(f'{delimiter}\r\n"'.encode())
+    buffer = np.frombuffer(data, np.uint8)
+    quotes, edges = _byte_offsets(buffer, '"'), list(f'{delimiter}\r\n"'.encode())
     outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
-    return len(quotes) % 2 == 0 and bool(np.isin(codes.take(outside, mode="clip"), edges).all())
+    return len(quotes) % 2 == 0 and bool(np.isin(buffer.take(outside, mode="clip"), edges).all())
 
 
-def short_lines(data: bytes, delimiter: str, skipped: int, cells: pl.DataFrame) -> dict[int, int]:
-    """By row, the number of each line whose last cell is absent, and not merely empty."""
+def find_short_lines(
+    data: bytes, delimiter: str, skip_lines: int, cells: pl.DataFrame
+) -> dict[int, int]:
+    """Row index to line number, for each line whose last cell is absent and not merely empty."""
     last = cells.to_series(-1)
     if cells.width < 2 or not last.null_count():
         return {}
-    codes = np.frombuffer(data, np.uint8)
-    feeds = np.append(_places(codes, "\n"), len(codes))
-    lines = np.arange(skipped, len(feeds))
+    buffer = np.frombuffer(data, np.uint8)
+    line_ends = np.append(_byte_offsets(buffer, "\n"), len(buffer))
+    lines = np.arange(skip_lines, len(line_ends))
     if len(lines) > cells.height + 1:  # Line feeds within quotes end no row.
-        lines = lines[np.searchsorted(_places(codes, '"'), feeds[lines]) % 2 == 0]
+        lines = lines[np.searchsorted(_byte_offsets(buffer, '"'), line_ends[lines]) % 2 == 0]
     rows = np.flatnonzero(nulls(last)[: len(lines)])
-    ends = feeds[lines[rows]] - 1
-    ends -= codes[ends] == ord("\r")
-    is_empty = np.isin(codes[ends], [ord(delimiter), ord("\n")]) | (codes[ends - 1] == ord('"'))
+    last_bytes = line_ends[lines[rows]] - 1
+    last_bytes -= buffer[last_bytes] == ord("\r")
+    is_empty = np.isin(buffer[last_bytes], [ord(delimiter), ord("\n")]) | (
+        buffer[last_bytes - 1] == ord('"')
+    )
     return dict(zip(rows[~is_empty].tolist(), (lines[rows[~is_empty]] + 1).tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""Write a table so that a spreadsheet shows what it holds, and runs none of it."""
+"""Write tables. Spreadsheets must show each cell unchanged, and run none as a formula."""
 
 import codecs
 import functools
@@ -18,10 +18,11 @@ from steepest.core.errors import SteepestError
 from steepest.core.files import written_atomically
 from steepest.tables.forks import engine_works, needs_engine
 from steepest.tables.typing.cells import cell_text
-from steepest.tables.typing.words import FORMULA
+from steepest.tables.typing.words import FORMULA_START
 
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet", ".jsonl")
-_NEEDS_APOSTROPHE = f"^'*{FORMULA}"  # Those that it has are doubled, as the reader removes one.
+# A formula that already starts with apostrophes gets one more, since the reader removes one.
+_NEEDS_APOSTROPHE = f"^'*{FORMULA_START}"
 _SIGNED_NUMBER = (
     r"^ *(?:-+|[+-] ?[$€£¥]?"
     r"(?:(?:[0-9]{1,3}(?:[.,' \u00a0\u202f][0-9]{2,3})*[.,' \u00a0\u202f][0-9]{3}"
@@ -32,8 +33,8 @@ _PLAIN_NUMBER = {
     mark: rf"^ *-?(?:0|[1-9][0-9]{{0,14}})(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]{{1,2}})? *$"
     for mark in ".,"
 }
-_FIRST_SHEET_YEAR = 1900
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
+_MIN_SHEET_YEAR = 1900
+_MAX_SHEET_ROWS, _MAX_SHEET_COLUMNS, _MAX_CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 
 def check_table_path(path: str | os.PathLike[str]) -> str:
@@ -54,16 +55,17 @@ def write_table(
 
     Parameters
     ----------
-    frame
-        A Polars frame, or blocks of rows to write in turn.
-    path
+    frame : polars.DataFrame or iterable of polars.DataFrame
+        The table, or blocks of its rows to write in turn.
+    path : str or path-like
         Ends in .csv, .tsv (either with .gz), .xlsx, .parquet or .jsonl. CSV and TSV are UTF-8 with
         a byte-order mark, without which Excel garbles Chinese.
-    decimal
+    decimal : {".", ","}, default="."
         The decimal mark, such as the ``Table.decimal`` of the cells that are written again. With
         ``","`` a CSV file has semicolons.
     """
-    blocks = _blocks(frame)
+    blocks = _as_blocks(frame)
+    # An iterator cannot be sent to a helper process.
     _write(blocks if engine_works() else list(blocks), path, check_table_path(path), decimal)
 
 
@@ -77,7 +79,9 @@ def _write(
             if suffix == ".parquet":
                 _sink_parquet(blocks, temporary)
             elif suffix == ".xlsx":
-                _write_workbook(_flat(_at_most_a_sheet(blocks)), temporary, decimal)
+                _write_workbook(
+                    _flatten_types(_concat_up_to_sheet_limit(blocks)), temporary, decimal
+                )
             elif suffix == ".jsonl":
                 with temporary.open("wb") as file:
                     for block in blocks:
@@ -93,7 +97,7 @@ def _write(
             raise OSError(str(error)) from error
 
 
-def _blocks(frame: pl.DataFrame | Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _as_blocks(frame: pl.DataFrame | Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     return iter([frame] if isinstance(frame, pl.DataFrame) else frame)
 
 
@@ -104,23 +108,23 @@ def write_csv(
     tabs: bool = False,
 ) -> None:
     """Write to an open file. Text that a spreadsheet would run gets an apostrophe before it."""
-    for number, block in enumerate(_blocks(frame)):
-        buffer = io.BytesIO()  # Polars would write past a wrapper such as gzip's, to its file.
-        pl.DataFrame(list(map(_for_csv, _flat(block)))).write_csv(
+    for index, block in enumerate(_as_blocks(frame)):
+        buffer = io.BytesIO()  # Polars would bypass a gzip wrapper and write to the raw file.
+        pl.DataFrame(list(map(_csv_column, _flatten_types(block)))).write_csv(
             buffer,
             separator="\t" if tabs else ";" if decimal == "," else ",",
-            include_header=not number,
+            include_header=not index,
             time_format="%T%.f",
             decimal_comma=decimal == ",",
         )
         file.write(buffer.getbuffer())
 
 
-def _for_csv(column: pl.Series) -> pl.Series:
+def _csv_column(column: pl.Series) -> pl.Series:
     name = column.name
-    if column.dtype == pl.String and (risky := column.str.contains(_NEEDS_APOSTROPHE)).any():
-        risky &= ~column.str.contains(_SIGNED_NUMBER)
-        column = ("'" + column).zip_with(risky.fill_null(False), column)
+    if column.dtype == pl.String and (needs_escape := column.str.contains(_NEEDS_APOSTROPHE)).any():
+        needs_escape &= ~column.str.contains(_SIGNED_NUMBER)
+        column = ("'" + column).zip_with(needs_escape.fill_null(False), column)
     if isinstance(column.dtype, pl.Datetime):  # Spreadsheets do not know ISO's T.
         column = column.dt.to_string("%F %T%.f" + "%:z" * bool(column.dtype.time_zone))
     is_formula = re.match(_NEEDS_APOSTROPHE, name) and not re.match(_SIGNED_NUMBER, name)
@@ -135,65 +139,73 @@ def _sink_parquet(blocks: Iterator[pl.DataFrame], path: Path) -> None:
         return
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
         parts = []
-        for number, block in enumerate(itertools.chain([first, second], blocks)):
-            parts.append(Path(folder, f"{number}.parquet"))
+        for index, block in enumerate(itertools.chain([first, second], blocks)):
+            parts.append(Path(folder, f"{index}.parquet"))
             block.write_parquet(parts[-1], compression="lz4")
         pl.scan_parquet(parts, glob=False).sink_parquet(path)
 
 
-def _at_most_a_sheet(blocks: Iterator[pl.DataFrame]) -> pl.DataFrame:
-    """The rows, up to the block that proves them too many for a worksheet."""
+def _concat_up_to_sheet_limit(blocks: Iterator[pl.DataFrame]) -> pl.DataFrame:
+    """Concatenate the blocks, stopping as soon as they exceed the rows of a worksheet."""
     rows = next(blocks)
-    while rows.height <= _SHEET_ROWS and (block := next(blocks, None)) is not None:
+    while rows.height <= _MAX_SHEET_ROWS and (block := next(blocks, None)) is not None:
         rows = rows.vstack(block)
     return rows
 
 
-def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    """The frame with text in place of the types that cells cannot hold."""
+def _flatten_types(frame: pl.DataFrame) -> pl.DataFrame:
+    """Convert the dtypes that a cell cannot hold, such as lists, to text."""
 
-    def flat(column: pl.Series) -> pl.Series:
+    def flatten(column: pl.Series) -> pl.Series:
         if column.dtype in (pl.Categorical, pl.Enum):
             return column.cast(pl.String)
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
             return pl.Series(column.name, list(map(cell_text, column.to_list())), pl.String)
         return column
 
-    return pl.DataFrame(list(map(flat, frame)))
+    return pl.DataFrame(list(map(flatten, frame)))
 
 
 def _write_workbook(frame: pl.DataFrame, path: Path, decimal: str) -> None:
     import xlsxwriter
 
-    longest = max(
-        [column.str.len_chars().max() or 0 for column in frame if column.dtype == pl.String],
-        default=0,
+    has_long_cell = any(
+        (column.str.len_chars() > _MAX_CELL_LENGTH).any()
+        for column in frame
+        if column.dtype == pl.String
     )
-    if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS or longest > _CELL_LENGTH:  # type: ignore[operator]
+    if frame.height > _MAX_SHEET_ROWS or frame.width > _MAX_SHEET_COLUMNS or has_long_cell:
         raise SteepestError(
-            f"A worksheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
-            f"{_CELL_LENGTH:,} characters a cell, which is too little for this table. "
+            f"A worksheet holds {_MAX_SHEET_ROWS:,} rows, {_MAX_SHEET_COLUMNS:,} columns and "
+            f"{_MAX_CELL_LENGTH:,} characters a cell, which is too little for this table. "
             "Write a .csv or .parquet file."
         )
     settings = {"constant_memory": True, "remove_timezone": True, "nan_inf_to_errors": True}
     buffer = io.BytesIO()  # On a full disk, XlsxWriter would leave its archive open.
     book = xlsxwriter.Workbook(buffer, settings)
     sheet = book.add_worksheet()
-    layouts = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
-    formats = {dtype: book.add_format({"num_format": layout}) for dtype, layout in layouts.items()}
+    number_formats = {
+        pl.Date: "yyyy-mm-dd",
+        pl.Datetime: "yyyy-mm-dd hh:mm:ss",
+        pl.Time: "hh:mm:ss",
+    }
+    formats = {
+        dtype: book.add_format({"num_format": number_format})
+        for dtype, number_format in number_formats.items()
+    }
     styles = [formats.get(dtype.base_type()) for dtype in frame.dtypes]
-    for position, name in enumerate(frame.columns):
-        sheet.set_column(
-            position, position, max(min(len(name), 40) + 2, 19 if styles[position] else 11)
-        )
-        sheet.write_string(0, position, name)
+    for index, name in enumerate(frame.columns):
+        sheet.set_column(index, index, max(min(len(name), 40) + 2, 19 if styles[index] else 11))
+        sheet.write_string(0, index, name)
     sheet.freeze_panes(1, 0)
-    for row, cells in enumerate(zip(*(_for_sheet(one, decimal) for one in frame), strict=True), 1):
-        for position, cell in enumerate(cells):
+    for row, cells in enumerate(
+        zip(*(_sheet_values(column, decimal) for column in frame), strict=True), 1
+    ):
+        for index, cell in enumerate(cells):
             if isinstance(cell, str):
-                sheet.write_string(row, position, cell)  # Never a formula or a link.
+                sheet.write_string(row, index, cell)  # Never a formula or a link.
             elif cell is not None:
-                sheet.write(row, position, cell, styles[position])
+                sheet.write(row, index, cell, styles[index])
     try:
         book.close()
     except xlsxwriter.exceptions.FileCreateError as error:
@@ -201,19 +213,22 @@ def _write_workbook(frame: pl.DataFrame, path: Path, decimal: str) -> None:
     path.write_bytes(buffer.getvalue())
 
 
-def _for_sheet(column: pl.Series, decimal: str) -> Iterable[Any]:
-    """Numbers that were echoed as text become numbers; what a sheet cannot hold becomes text."""
+def _sheet_values(column: pl.Series, decimal: str) -> Iterable[Any]:
+    """Numeric text becomes numbers, and values that a worksheet cannot hold become text."""
     dtype = column.dtype
     if dtype == pl.String:
-        plain = column.str.contains(_PLAIN_NUMBER[decimal])
+        is_plain_number = column.str.contains(_PLAIN_NUMBER[decimal])
         # Codes such as 0150 and 2750 stay together as text.
-        if 2 * plain.sum() >= column.count() and (plain | ~column.str.contains("^[0-9]+$")).all():
+        if (
+            2 * is_plain_number.sum() >= column.count()
+            and (is_plain_number | ~column.str.contains("^[0-9]+$")).all()
+        ):
             return (
                 float(cell.replace(",", ".")) if is_number else cell
-                for cell, is_number in zip(column, plain, strict=True)
+                for cell, is_number in zip(column, is_plain_number, strict=True)
             )
     too_long = dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any()
-    too_early = dtype in (pl.Date, pl.Datetime) and (column.dt.year() < _FIRST_SHEET_YEAR).any()
+    too_early = dtype in (pl.Date, pl.Datetime) and (column.dt.year() < _MIN_SHEET_YEAR).any()
     if too_long or too_early:
         return column.cast(pl.String)
     return column.fill_nan(None) if dtype.is_float() else column

@@ -1,4 +1,4 @@
-"""Find the table in a sheet: its names, below any titles, and its first row of data."""
+"""Header detection: find the column names, below any titles, and the first row of data."""
 
 import functools
 import itertools
@@ -11,282 +11,338 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Note, Schema
-from steepest.tables.typing.dates import looks_like_date, parse_clock
+from steepest.tables.typing.dates import looks_like_date, parse_time
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.words import TRUTH, column_names, fold_name, looks_missing, quoted, tidy
+from steepest.tables.typing.words import (
+    BOOLEANS,
+    column_names,
+    fold_name,
+    looks_missing,
+    quoted,
+    tidy,
+)
 
-HEAD_ROWS = 100  # The header is looked for among this many rows.
-SHOWN_COLUMNS = 60  # A wide table shows its layout in its first columns.
+HEADER_SEARCH_ROWS = 100  # The header is looked for among this many rows.
+MAX_INSPECTED_COLUMNS = 60  # The layout of a wide table is judged from its first columns.
 Row = Sequence[str | None]
 
 
 @dataclass
-class Layout:
-    header: list[str] | None  # The header's cells, if there is one.
-    first_row: int  # Of the data, counted from 0.
-    used: list[int]  # The columns that hold something,
-    typed: list[int]  # and those that hold values.
+class TableLayout:
+    """Where the table lies in a grid of cells. Rows and columns are counted from 0."""
+
+    header: list[str] | None
+    first_row: int  # Of the data.
+    used_columns: list[int]  # Those that are not empty.
+    value_columns: list[int]  # Those that mostly hold numbers, dates, times or booleans.
     notes: list[Note] = field(default_factory=list)
-    short_lines: dict[int, int] = field(default_factory=dict)  # By row of data, the line's number.
+    short_lines: dict[int, int] = field(default_factory=dict)  # Data row to line number.
 
 
 @functools.lru_cache(4096)
 def is_value(cell: str) -> bool:
-    """Whether a tidy cell is a number, date, time or truth value, and so hardly a name."""
+    """Whether a cleaned cell is a number, date, time or boolean, and so unlikely to be a name."""
     if cell[:1].isalpha() and cell[-1].isalpha() and " " not in cell:
-        return cell.casefold() in TRUTH
+        return cell.casefold() in BOOLEANS
     number = parse_number(cell)
     return bool(
-        (number and not number[1][-1:].isalpha()) or looks_like_date(cell) or parse_clock(cell)
+        (number and not number[1][-1:].isalpha()) or looks_like_date(cell) or parse_time(cell)
     )
 
 
 def is_word(cell: str) -> bool:
+    """Whether a cleaned cell is text: neither a value nor missing."""
     return not (looks_missing(cell) or is_value(cell))
 
 
-class _Head:
-    """The first rows of a sheet. A column is *typed* if its lower cells are values, not words."""
+class _SheetHead:
+    """The first rows of a sheet. Columns are classified by a sample from the lower half."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self.cells = rows
-        self.filled = [index for index, row in enumerate(rows) if any(map(tidy, filter(None, row)))]
-        lower = self.filled[(len(self.filled) + 1) // 2 :] or self.filled
+        self.filled_rows = [
+            index for index, row in enumerate(rows) if any(map(tidy, filter(None, row)))
+        ]
+        lower_half = self.filled_rows[(len(self.filled_rows) + 1) // 2 :] or self.filled_rows
         self.width = max(map(len, rows))
         self._rows: dict[int, list[str]] = {}
-        self.shown = min(self.width, SHOWN_COLUMNS)
-        body = [self.row(index) for index in lower[:: len(lower) // 6 + 1]]
-        self.used = [at for at in range(self.shown) if any(row[at] for row in body)]
-        self.typed = []
-        for at in self.used:
-            cells = [row[at] for row in body if not looks_missing(row[at])]
+        self.n_inspected = min(self.width, MAX_INSPECTED_COLUMNS)
+        body_sample = [self.row(index) for index in lower_half[:: len(lower_half) // 6 + 1]]
+        self.used_columns = [
+            col for col in range(self.n_inspected) if any(row[col] for row in body_sample)
+        ]
+        self.value_columns = []
+        for col in self.used_columns:
+            cells = [row[col] for row in body_sample if not looks_missing(row[col])]
             if cells and 2 * sum(map(is_value, cells)) > len(cells):
-                self.typed.append(at)
-        self.body = body
+                self.value_columns.append(col)
+        self.body_sample = body_sample
 
     def row(self, index: int) -> list[str]:
+        """The cleaned cells of the inspected columns."""
         if index not in self._rows:
-            cells = [tidy(cell or "") for cell in self.cells[index][: self.shown]]
-            self._rows[index] = cells + [""] * (self.shown - len(cells))
+            cells = [tidy(cell or "") for cell in self.cells[index][: self.n_inspected]]
+            self._rows[index] = cells + [""] * (self.n_inspected - len(cells))
         return self._rows[index]
 
-    def whole_row(self, index: int) -> list[str]:
+    def full_width_row(self, index: int) -> list[str]:
         cells = [(cell or "").strip() for cell in self.cells[index]]
         return cells + [""] * (self.width - len(cells))
 
     def has_value(self, index: int) -> bool:
         cells = self.cells[index]
-        return any(is_value(tidy(cells[at] or "")) for at in self.typed if at < len(cells))
-
-    def is_full(self, index: int) -> bool:
-        row = self.row(index)
-        filled = sum(bool(row[at]) for at in self.used)
-        unnamed_index = len(self.used) == 2 and not row[self.used[0]] and filled
-        return 2 * filled > len(self.used) or bool(unnamed_index)
-
-    def words_and_values(self, index: int) -> tuple[int, int]:
-        """How many typed columns hold a word in this row, and how many a value."""
-        cells = [cell for at in self.typed if not looks_missing(cell := self.row(index)[at])]
-        values = sum(map(is_value, cells))
-        return len(cells) - values, values
-
-    def is_names(self, index: int) -> bool:
-        words, values = self.words_and_values(index)
-        return (
-            words > values
-            or (words and self.row(index)[self.typed[0]][:1].isalpha())
-            or self._numbers_columns(index)
+        return any(
+            is_value(tidy(cells[col] or "")) for col in self.value_columns if col < len(cells)
         )
 
-    def _numbers_columns(self, index: int) -> bool:
+    def is_mostly_filled(self, index: int) -> bool:
+        row = self.row(index)
+        n_filled = sum(bool(row[col]) for col in self.used_columns)
+        unnamed_index = len(self.used_columns) == 2 and not row[self.used_columns[0]] and n_filled
+        return 2 * n_filled > len(self.used_columns) or bool(unnamed_index)
+
+    def count_words_and_values(self, index: int) -> tuple[int, int]:
+        """How many value columns hold a word in this row, and how many a value."""
+        cells = [
+            cell for col in self.value_columns if not looks_missing(cell := self.row(index)[col])
+        ]
+        n_values = sum(map(is_value, cells))
+        return len(cells) - n_values, n_values
+
+    def looks_like_header(self, index: int) -> bool:
+        n_words, n_values = self.count_words_and_values(index)
+        return (
+            n_words > n_values
+            or (n_words and self.row(index)[self.value_columns[0]][:1].isalpha())
+            or self._has_numeric_names(index)
+        )
+
+    def _has_numeric_names(self, index: int) -> bool:
         """Whether the row's numbers are names: 0, 1, 2, or years, or rising wavelengths."""
 
         def numbers(row: list[str]) -> list[float]:
-            return [read[0] for at in self.typed if (read := parse_number(row[at]))]
+            return [parsed[0] for col in self.value_columns if (parsed := parse_number(row[col]))]
 
-        def rises(values: list[float]) -> bool:
+        def is_increasing(values: list[float]) -> bool:
             return all(left < right for left, right in itertools.pairwise(values))
 
         values = numbers(self.row(index))
-        if len(values) < 2 or not rises(values):
+        if len(values) < 2 or not is_increasing(values):
             return False
-        others = [numbers(row) for row in self.body if row is not self.row(index)]
+        others = [numbers(row) for row in self.body_sample if row is not self.row(index)]
         if all(value.is_integer() and 1900 <= value <= 2100 for value in values):
             return not any(1900 <= value <= 2100 for row in others[:1] for value in row[:1])
-        counting = values == list(range(len(values))) and len(values) == self.shown
-        return (counting or len(values) >= 8) and not all(map(rises, others))
+        is_range = values == list(range(len(values))) and len(values) == self.n_inspected
+        return (is_range or len(values) >= 8) and not all(map(is_increasing, others))
 
-    def recurs(self, index: int) -> bool:
-        """Whether most of the row's cells come again in their columns, as names do not."""
-        row, later = self.row(index), [self.row(other) for other in self.filled if other > index]
-        if len(self.used) > 1 and sum(other == row for other in later) < 0.2 * len(later):
-            later = [other for other in later if other != row]  # Files were joined, names and all.
-        return 2 * sum(any(other[at] == row[at] for other in later) for at in self.used) > len(
-            self.used
-        )
+    def recurs_below(self, index: int) -> bool:
+        """Whether most of the row's cells recur further down their columns, which names do not."""
+        row = self.row(index)
+        later = [self.row(other) for other in self.filled_rows if other > index]
+        if len(self.used_columns) > 1 and sum(other == row for other in later) < 0.2 * len(later):
+            # Ignore occasional exact repeats: concatenated files each bring their header.
+            later = [other for other in later if other != row]
+        return 2 * sum(
+            any(other[col] == row[col] for other in later) for col in self.used_columns
+        ) > len(self.used_columns)
 
 
 def split_sheet(
     cells: pl.DataFrame, options: ReadOptions, schema: Schema | None
-) -> tuple[pl.DataFrame, Layout]:
-    """The rows of data in a sheet of text, and their layout."""
+) -> tuple[pl.DataFrame, TableLayout]:
+    """The rows below the header, as text, and their layout."""
     cells = cells.cast(pl.String)
-    layout = find_layout(cells.head(HEAD_ROWS + int(options.header or 0)).rows(), options, schema)
+    layout = find_layout(
+        cells.head(HEADER_SEARCH_ROWS + int(options.header or 0)).rows(), options, schema
+    )
     return cells.slice(layout.first_row), layout
 
 
-def find_layout(rows: Sequence[Row], options: ReadOptions, schema: Schema | None) -> Layout:
+def find_layout(rows: Sequence[Row], options: ReadOptions, schema: Schema | None) -> TableLayout:
     """Where the names and the data begin, given the sheet's first rows."""
     if not any(tidy(cell) for row in rows for cell in row if cell):
         raise SteepestError(
-            f"it is empty in its first {HEAD_ROWS} rows. Save the table with its names on top."
+            f"it is empty in its first {HEADER_SEARCH_ROWS} rows. Save the table with its names "
+            "on top."
         )
     if options.header:
         if options.header > len(rows):
             raise SteepestError(
                 f"The header cannot be row {options.header}: there are {len(rows)} rows."
             )
-        head = _Head(rows[options.header - 1 :])
+        head = _SheetHead(rows[options.header - 1 :])
         names = [cell or "" for cell in rows[options.header - 1]]
-        return Layout(names, int(options.header), head.used, head.typed)
-    head = _Head(rows)
+        return TableLayout(
+            header=names,
+            first_row=int(options.header),
+            used_columns=head.used_columns,
+            value_columns=head.value_columns,
+        )
+    head = _SheetHead(rows)
     if options.header is not None:
-        return _layout(head, None, options)
-    known = _known_header(head, schema) if schema else None
-    if schema is None or known is None:
-        return _layout(head, _guessed_header(head), options)
-    layout, wanted = _layout(head, known, options), set(map(fold_name, schema.names))
+        return _layout_with_header(head, None, options)
+    matched_row = _header_matching_schema(head, schema) if schema else None
+    if schema is None or matched_row is None:
+        return _layout_with_header(head, _guess_header(head), options)
+    layout = _layout_with_header(head, matched_row, options)
+    schema_names = set(map(fold_name, schema.names))
 
-    def matches(one: Layout) -> int:
-        return len(wanted.intersection(map(fold_name, one.header or ())))
+    def count_matches(candidate: TableLayout) -> int:
+        return len(schema_names.intersection(map(fold_name, candidate.header or ())))
 
-    if wanted <= set(layout.header or ()) or matches(layout) == len(wanted):
+    if schema_names <= set(layout.header or ()) or count_matches(layout) == len(schema_names):
         return layout
-    # Names that were joined from two rows may match the wrong one of them best.
-    return max(layout, _layout(head, _guessed_header(head), options), key=matches)
+    # With a two-row header, the schema's joined names may match the wrong row best.
+    return max(layout, _layout_with_header(head, _guess_header(head), options), key=count_matches)
 
 
-def _layout(head: _Head, header: int | None, options: ReadOptions) -> Layout:
-    layout = Layout(None, 0, head.used, head.typed)
-    if header is None:
-        data = (at for at in head.filled if head.is_full(at) or head.words_and_values(at)[1])
-        top = layout.first_row = next(data, head.filled[0])
+def _layout_with_header(
+    head: _SheetHead, header_row: int | None, options: ReadOptions
+) -> TableLayout:
+    layout = TableLayout(
+        header=None, first_row=0, used_columns=head.used_columns, value_columns=head.value_columns
+    )
+    if header_row is None:
+        data_rows = (
+            row
+            for row in head.filled_rows
+            if head.is_mostly_filled(row) or head.count_words_and_values(row)[1]
+        )
+        top = layout.first_row = next(data_rows, head.filled_rows[0])
         message = "No row of column names was found (--header-row names one; --names gives names)."
         layout.notes += [Note("no-header", (), message)] if options.names is None else []
     else:
-        top = _read_names(head, header, layout, options.keep_rows)
-    if titles := [next(filter(None, head.row(at)), "") for at in head.filled if at < top]:
+        top = _read_header(head, header_row, layout, options.keep_rows)
+    if titles := [next(filter(None, head.row(row)), "") for row in head.filled_rows if row < top]:
         message = f"Skipped what stands above row {top + 1}: {quoted(titles, 2)} (--header-row)."
         layout.notes.insert(0, Note("title-rows", (), message))
     return layout
 
 
-def _read_names(head: _Head, header: int, layout: Layout, keep_rows: bool) -> int:
-    """Fill in the layout from the header and its neighbours, and return the first of these rows."""
-    top, names = header, head.whole_row(header)
-    if header - 1 in head.filled and (joined := _joined(head.whole_row(header - 1), names, names)):
-        top, names = header - 1, joined
-    row = header + 1
-    while not keep_rows and row < header + 4 and _is_units(head, row):
-        below, row = head.whole_row(row), row + 1
-        if joined := _joined(names, below, names):
+def _read_header(head: _SheetHead, header_row: int, layout: TableLayout, keep_rows: bool) -> int:
+    """Fill in ``layout`` from the header and its adjacent rows; return the topmost of these."""
+    top, names = header_row, head.full_width_row(header_row)
+    if header_row - 1 in head.filled_rows and (
+        joined := _join_header_rows(head.full_width_row(header_row - 1), names, names)
+    ):
+        top, names = header_row - 1, joined
+    row = header_row + 1
+    while not keep_rows and row < header_row + 4 and _is_units_row(head, row):
+        below, row = head.full_width_row(row), row + 1
+        if joined := _join_header_rows(names, below, names):
             names = joined
         else:
             message = f"Skipped a row of units: {quoted(filter(None, below))} (--keep-rows)."
             layout.notes.append(Note("units-row", (), message))
-    if names != head.whole_row(header):
+    if names != head.full_width_row(header_row):
         message = "The names are joined from several rows (--header-row names one)."
         layout.notes.append(Note("joined-names", (), message))
-    named = max((at + 1 for at, name in enumerate(names) if name), default=0)
-    layout.header, layout.first_row = names[: max(named, len(head.cells[header]))], row
+    n_named = max((col + 1 for col, name in enumerate(names) if name), default=0)
+    layout.header, layout.first_row = names[: max(n_named, len(head.cells[header_row]))], row
     return top
 
 
-def _joined(upper: list[str], lower: list[str], own: list[str]) -> list[str] | None:
-    """The names ``own``, with the empty and the repeated ones completed from the other row.
+def _join_header_rows(upper: list[str], lower: list[str], current: list[str]) -> list[str] | None:
+    """Complete the empty and repeated names in ``current``, one of the two rows, from the other.
 
-    An upper cell stands for the empty ones to its right too, as a merged cell does.
+    An upper cell also covers the empty cells to its right, as a merged cell does. Returns None
+    unless that gives more distinct names.
     """
-    if own is lower and not any(upper[1:]):  # It is a title.
+    if current is lower and not any(upper[1:]):  # It is a title.
         return None
-    spread = list(upper)
-    for at in range(1, len(upper)):
-        if lower[at] and lower[at - 1] and not upper[at]:
-            spread[at] = spread[at - 1]
-    primary = lower if own is lower else spread
+    filled_upper = list(upper)
+    for col in range(1, len(upper)):
+        if lower[col] and lower[col - 1] and not upper[col]:
+            filled_upper[col] = filled_upper[col - 1]
+    primary = lower if current is lower else filled_upper
     repeats = Counter(primary)
     names = [
         name if name and repeats[name] == 1 else " ".join(filter(None, (above, below)))
-        for name, above, below in zip(primary, spread, lower, strict=True)
+        for name, above, below in zip(primary, filled_upper, lower, strict=True)
     ]
-    return names if len(set(names) - {""}) > len(set(own) - {""}) else None
+    return names if len(set(names) - {""}) > len(set(current) - {""}) else None
 
 
-def _known_header(head: _Head, schema: Schema) -> int | None:
+def _header_matching_schema(head: _SheetHead, schema: Schema) -> int | None:
+    """The row that has the most of the training file's column names, if any has enough."""
     names = set(map(fold_name, schema.order or schema.names))
-    best, most = None, 0
-    for index in head.filled[:30]:
+    best_row, max_matches = None, 0
+    for index in head.filled_rows[:30]:
         row = [cell for cell in head.row(index) if cell]
-        matches = len(names.intersection(map(fold_name, row)))
-        if matches > most and 2 * matches > min(len(names), len(row)):
-            best, most = index, matches
-            if matches == min(len(names), len(head.used)) or (matches > 1 and head.is_full(index)):
+        n_matches = len(names.intersection(map(fold_name, row)))
+        if n_matches > max_matches and 2 * n_matches > min(len(names), len(row)):
+            best_row, max_matches = index, n_matches
+            if n_matches == min(len(names), len(head.used_columns)) or (
+                n_matches > 1 and head.is_mostly_filled(index)
+            ):
                 break
-    return best
+    return best_row
 
 
-def _guessed_header(head: _Head) -> int | None:
-    first = next(filter(head.is_full, head.filled), head.filled[0])
-    if not head.typed:
-        return None if head.recurs(first) else first
-    # Details of an export can be as wide as a narrow table, but a gap or the names set them apart.
-    for index in (at for at in head.filled[:60] if first < at < first + 15):
+def _guess_header(head: _SheetHead) -> int | None:
+    first = next(filter(head.is_mostly_filled, head.filled_rows), head.filled_rows[0])
+    if not head.value_columns:
+        return None if head.recurs_below(first) else first
+    # An export's preamble can be as wide as a narrow table. The header then follows a blank row,
+    # or has more distinct cells.
+    for index in (row for row in head.filled_rows[:60] if first < row < first + 15):
         # A row that is longer than those below it is data with a stray delimiter.
-        is_long = any(head.cells[index][len(head.cells[head.filled[-1]]) :]) and len(
+        is_long = any(head.cells[index][len(head.cells[head.filled_rows[-1]]) :]) and len(
             head.cells[first]
-        ) == len(head.cells[head.filled[-1]])
-        if head.has_value(index) or is_long or not head.is_full(index):
+        ) == len(head.cells[head.filled_rows[-1]])
+        if head.has_value(index) or is_long or not head.is_mostly_filled(index):
             continue
-        if head.words_and_values(index)[0] and head.row(index) != head.row(first):
-            after_gap = index - 1 not in head.filled
-            fuller = len(set(head.row(index)) - {""}) > len(set(head.row(first)) - {""})
-            if (fuller or after_gap) and _only_words_above(head, first, index):
+        if head.count_words_and_values(index)[0] and head.row(index) != head.row(first):
+            after_blank = index - 1 not in head.filled_rows
+            has_more_names = len(set(head.row(index)) - {""}) > len(set(head.row(first)) - {""})
+            if (has_more_names or after_blank) and _is_preamble(head, first, index):
                 return index
-    # A blank corner above an index leaves no typed column to go by.
-    corner = (
-        not any(head.words_and_values(first)) and not head.row(first)[0] and not head.recurs(first)
+    # The header of an unnamed index is blank, which may leave no value column to judge by.
+    has_blank_corner = (
+        not any(head.count_words_and_values(first))
+        and not head.row(first)[0]
+        and not head.recurs_below(first)
     )
-    return first if corner or head.is_names(first) else None
+    return first if has_blank_corner or head.looks_like_header(first) else None
 
 
-def _only_words_above(head: _Head, first: int, index: int) -> bool:
-    """Whether the rows from ``first`` to just before ``index`` can be something else than data."""
+def _is_preamble(head: _SheetHead, first: int, index: int) -> bool:
+    """Whether the rows from ``first`` up to ``index`` can be metadata such as ``Author: X``."""
     if index == first + 1:
-        return not head.words_and_values(first)[1] or len(head.used) > 2
-    rows = [head.row(at) for at in head.filled if first <= at < index]
-    names_all = all(head.row(index)[at] for at in head.used)
+        return not head.count_words_and_values(first)[1] or len(head.used_columns) > 2
+    rows = [head.row(other) for other in head.filled_rows if first <= other < index]
+    names_every_column = all(head.row(index)[col] for col in head.used_columns)
     return (
-        names_all
+        names_every_column
         and all(sum(map(bool, row)) <= 2 and row[0][:1].isalpha() for row in rows)
-        and (len(head.used) > 2 or index - 1 not in head.filled)
+        and (len(head.used_columns) > 2 or index - 1 not in head.filled_rows)
     )
 
 
-def _is_units(head: _Head, index: int) -> bool:
-    if index not in head.filled[:-1]:
+def _is_units_row(head: _SheetHead, index: int) -> bool:
+    if index not in head.filled_rows[:-1]:
         return False
-    words, values = head.words_and_values(index)
+    n_words, n_values = head.count_words_and_values(index)
     row = head.row(index)
-    labels = [row[at] for at in head.used if at not in head.typed and not looks_missing(row[at])]
-    if values or not (words or labels):
-        return not values and len(head.used) > 1 and set(row) <= {"", "-", "–", "—"}
-    lower = [head.row(at) for at in head.filled if index < at < index + 30]
-    if any(row[at] == other[at] for at in head.used if is_word(row[at]) for other in lower):
+    labels = [
+        row[col]
+        for col in head.used_columns
+        if col not in head.value_columns and not looks_missing(row[col])
+    ]
+    if n_values or not (n_words or labels):
+        return not n_values and len(head.used_columns) > 1 and set(row) <= {"", "-", "–", "—"}
+    rows_below = [head.row(other) for other in head.filled_rows if index < other < index + 30]
+    if any(
+        row[col] == other[col]
+        for col in head.used_columns
+        if is_word(row[col])
+        for other in rows_below
+    ):
         return False  # It is data, though it has words such as "refused".
-    if not words:  # pandas gives the name of its index a row of its own.
-        return len(head.used) > 2 and not any(row[1:]) and not head.row(index - 1)[0]
+    if not n_words:  # pandas gives the name of its index a row of its own.
+        return len(head.used_columns) > 2 and not any(row[1:]) and not head.row(index - 1)[0]
     bracketed = any(cell[:1] in ("(", "[") for cell in row)
-    return words > 1 or bracketed or (len(head.used) > 1 and not labels)
+    return n_words > 1 or bracketed or (len(head.used_columns) > 1 and not labels)
 
 
 def name_columns(
@@ -300,20 +356,21 @@ def name_columns(
     if options.names is not None:
         if len(options.names) != width:
             raise SteepestError(
-                f"--names gives {len(options.names)} names, but there are {width} columns."
+                f"`names` gives {len(options.names)} names, but there are {width} columns."
             )
         return column_names(options.names)
     if header is not None or schema is None:
         return column_names(header or [""] * width)
     order = list(schema.order or schema.names)
     unused = [name for name in order if name not in schema or name in optional]
-    without_each = [
-        [name for name in order if name != gone] for gone in unused if len(order) - 1 == width
+    one_dropped = [
+        [name for name in order if name != dropped] for dropped in unused if len(order) - 1 == width
     ]
-    for choices in ([order], [[name for name in order if name not in unused]], without_each):
-        if len(choices) == 1 and len(choices[0]) == width:
-            return choices[0]
+    # All the training columns, or only the needed ones, or all but one; if that is unambiguous.
+    for candidates in ([order], [[name for name in order if name not in unused]], one_dropped):
+        if len(candidates) == 1 and len(candidates[0]) == width:
+            return candidates[0]
     raise SteepestError(
         f"The table has no row of column names, and {width} columns where the training file had "
-        f"{len(order)}. Add the names ({quoted(schema.names)}) as its first row, or give --names."
+        f"{len(order)}. Add the names ({quoted(schema.names)}) as its first row, or give `names`."
     )

@@ -1,68 +1,71 @@
-"""Cut large files into pieces that can each be read alone, in any order and on any machine."""
+"""Split large files into chunks that can be read independently, on any machine."""
 
 import contextlib
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.formats.delimited import decoded, read_delimited, to_utf8
-from steepest.tables.formats.dialect import in_standard_marks
-from steepest.tables.formats.sources import RawTable, is_parquet, read_file, renamed, tabled
+from steepest.tables.formats.decoding import decode_text, to_utf8
+from steepest.tables.formats.delimited import read_delimited
+from steepest.tables.formats.dialect import normalise_dialect
+from steepest.tables.formats.frames import normalise_columns
+from steepest.tables.formats.sources import is_parquet, read_file
+from steepest.tables.layout.extraction import RawTable, extract_table
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Schema
 
 _HEAD_BYTES = 2**20
-_PACKING = 10  # About how much a packed file or a workbook grows when it is read.
-_NOT_PLAIN = re.compile(
+_COMPRESSION_RATIO = 10  # Assumed for compressed files and workbooks.
+_NOT_PLAIN_TEXT = re.compile(
     rb"\x1f\x8b|BZh9|\xfd7zXZ|PK\x03\x04|\xd0\xcf|ARROW1|\s*+(\[\s*+)?\{\s*\"|\s*+\[\s*\[|.?.?.?\0"
 )
 
 
 @dataclass(frozen=True)
-class Piece:
-    """A whole file."""
+class FileChunk:
+    """A whole file, as one chunk."""
 
     path: Path
 
-    def read(
-        self, options: ReadOptions, schema: Schema | None, optional: Collection[str], echo: bool
-    ) -> RawTable:
-        return read_file(self.path, options, schema, optional, echo)
+    def read(self, options: ReadOptions, schema: Schema | None, keep_text: bool) -> RawTable:
+        return read_file(self.path, options, schema, (), keep_text)
 
     def __str__(self) -> str:
         return str(self.path)
 
 
 @dataclass(frozen=True)
-class ParquetPiece(Piece):
-    first_row: int
-    rows: int
+class ParquetChunk(FileChunk):
+    """A range of rows of a Parquet file."""
 
-    def read(
-        self, options: ReadOptions, schema: Schema | None, optional: Collection[str], echo: bool
-    ) -> RawTable:
-        with _parquet(self.path) as rows:
+    first_row: int
+    n_rows: int
+
+    def read(self, options: ReadOptions, schema: Schema | None, keep_text: bool) -> RawTable:
+        with _scan_parquet(self.path) as rows:
             if (
                 schema
-                and not (echo or options.names)
+                and not (keep_text or options.names)
                 and {*schema.names} <= {*rows.collect_schema()}
             ):
                 rows = rows.select(pl.selectors.by_name(schema.names))
-            return RawTable(renamed(rows.slice(self.first_row, self.rows).collect(), options))
+            return RawTable(
+                normalise_columns(rows.slice(self.first_row, self.n_rows).collect(), options)
+            )
 
     def __str__(self) -> str:
         return f"{self.path}, counting from row {self.first_row + 1:,}"
 
 
 @dataclass(frozen=True)
-class TextPiece(Piece):
-    """Whole rows of a CSV file. All but the first piece are read below a copy of the header."""
+class CsvChunk(FileChunk):
+    """A byte range of whole CSV rows. All but the first chunk are read below ``header``."""
 
     start: int
     stop: int
@@ -71,19 +74,17 @@ class TextPiece(Piece):
     delimiter: str
     encoding: str | None
 
-    def read(
-        self, options: ReadOptions, schema: Schema | None, optional: Collection[str], echo: bool
-    ) -> RawTable:
+    def read(self, options: ReadOptions, schema: Schema | None, keep_text: bool) -> RawTable:
         with self.path.open("rb") as file:
             file.seek(self.start)
             data, notes = to_utf8(file.read(self.stop - self.start), self.encoding)
-            ends = not file.read(1)
-        data = in_standard_marks(data, options.delimiter)
+            is_file_end = not file.read(1)
+        data = normalise_dialect(data, options.delimiter)
         options = replace(options, delimiter=self.delimiter)
         if self.start:
             data, options = self.header + data, replace(options, header=1)
-        cells = read_delimited(data, options, schema, echo)
-        table = tabled(*cells, options, schema, optional, ends)
+        parsed = read_delimited(data, options, schema, keep_text)
+        table = extract_table(*parsed, options, schema, (), is_file_end)
         for note in table.notes:
             is_relative = self.start and note.code == "short-lines"
             notes.append(replace(note, message=f"{self}: {note.message}") if is_relative else note)
@@ -94,7 +95,7 @@ class TextPiece(Piece):
 
 
 @contextlib.contextmanager
-def _parquet(path: Path) -> Iterator[pl.LazyFrame]:
+def _scan_parquet(path: Path) -> Iterator[pl.LazyFrame]:
     try:
         yield pl.scan_parquet(path, glob=False, hive_partitioning=False)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -103,71 +104,86 @@ def _parquet(path: Path) -> Iterator[pl.LazyFrame]:
         ) from error
 
 
-def _parquet_rows(path: Path) -> int:
-    with _parquet(path) as rows:
+def _count_parquet_rows(path: Path) -> int:
+    with _scan_parquet(path) as rows:
         return rows.select(pl.len()).collect().item()
 
 
-def _head(path: Path) -> bytes | None:
-    """The first lines, if this is text that can be cut at line feeds."""
+def _text_head(path: Path) -> bytes | None:
+    """The first lines, or None unless this is plain text that can be split at line feeds."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    return None if _NOT_PLAIN.match(head) else head[: head.rfind(b"\n") + 1] or None
+    return None if _NOT_PLAIN_TEXT.match(head) else head[: head.rfind(b"\n") + 1] or None
 
 
-def weight_of(path: Path) -> float:
+def estimate_bytes(path: Path) -> float:
     """About how many bytes the file's cells take in memory."""
     size = path.stat().st_size
     if is_parquet(path):
-        with _parquet(path) as rows:
+        with _scan_parquet(path) as rows:
             first = rows.head(1000).collect()
-        texts = sum(dtype == pl.String for dtype in first.dtypes)
-        row = max(8 * first.width, first.estimated_size() / max(first.height, 1) + 16 * texts)
-        return max(size, row * _parquet_rows(path))
-    if (head := _head(path)) is None:
-        return _PACKING * size
-    marks = max(head.count(mark.encode()) for mark in (*",;\t|，", "::"))
-    cells = head.count(b"\n") + marks if marks else len(head.split())
-    return size * (1 + 8 * cells / len(head))
+        n_text_columns = sum(dtype == pl.String for dtype in first.dtypes)
+        row_bytes = max(
+            8 * first.width, first.estimated_size() / max(first.height, 1) + 16 * n_text_columns
+        )
+        return max(size, row_bytes * _count_parquet_rows(path))
+    if (head := _text_head(path)) is None:
+        return _COMPRESSION_RATIO * size
+    n_delimiters = max(head.count(mark.encode()) for mark in (*",;\t|，", "::"))
+    n_cells = head.count(b"\n") + n_delimiters if n_delimiters else len(head.split())
+    return size * (1 + 8 * n_cells / len(head))
 
 
-def cut(
-    path: Path, count: int, options: ReadOptions, schema: Schema | None, optional: Collection[str]
-) -> list[Piece]:
-    """About ``count`` pieces; or one, if the file's format allows no more."""
+def split_file(
+    path: Path, n_chunks: int, options: ReadOptions, schema: Schema | None
+) -> list[FileChunk]:
+    """About ``n_chunks`` chunks; or one, if the format cannot be split."""
     if is_parquet(path):
-        rows = _parquet_rows(path)
-        size = math.ceil(rows / count) or 1
-        return [ParquetPiece(path, start, size) for start in range(0, rows or 1, size)]
-    if count == 1 or (head := _head(path)) is None:
-        return [Piece(path)]
-    encoding = options.encoding if head.isascii() else decoded(head, options.encoding)[1]
-    head = in_standard_marks(to_utf8(head, encoding)[0], options.delimiter)
-    first = tabled(*read_delimited(head, options, schema, True), options, schema, optional)
+        n_rows = _count_parquet_rows(path)
+        size = math.ceil(n_rows / n_chunks) or 1
+        return [
+            ParquetChunk(path, first_row=start, n_rows=size)
+            for start in range(0, n_rows or 1, size)
+        ]
+    if n_chunks == 1 or (head := _text_head(path)) is None:
+        return [FileChunk(path)]
+    encoding = options.encoding if head.isascii() else decode_text(head, options.encoding)[1]
+    head = normalise_dialect(to_utf8(head, encoding)[0], options.delimiter)
+    first = extract_table(*read_delimited(head, options, schema, True), options, schema, ())
     if first.cells.width == 1 and re.search("[,;\t]", first.cells.columns[0]):
-        return [Piece(path)]  # Its cells may be whole lines, which only ``read_file`` parts.
+        return [FileChunk(path)]  # Its cells may be whole lines, which only ``read_file`` splits.
     delimiter = first.delimiter or ","
     names = ('"' + name.replace('"', '""') + '"' for name in first.header or first.cells.columns)
     header = (delimiter * (1 + (delimiter == " "))).join(names) + "\n"
-    ends = _row_ends(path, math.ceil(1.01 * path.stat().st_size / count), delimiter)
+    boundaries = _chunk_boundaries(
+        path, math.ceil(1.01 * path.stat().st_size / n_chunks), delimiter
+    )
     return [
-        TextPiece(path, start, stop, line, header.encode(), delimiter, encoding)
-        for (start, line), (stop, _) in itertools.pairwise(ends)
+        CsvChunk(
+            path=path,
+            start=start,
+            stop=stop,
+            first_line=line,
+            header=header.encode(),
+            delimiter=delimiter,
+            encoding=encoding,
+        )
+        for (start, line), (stop, _) in itertools.pairwise(boundaries)
     ]
 
 
-def _row_ends(path: Path, size: int, delimiter: str) -> Iterator[tuple[int, int]]:
-    """The bytes and the lines before each cut, which never falls within a quoted cell."""
+def _chunk_boundaries(path: Path, size: int, delimiter: str) -> Iterator[tuple[int, int]]:
+    """The byte offset and line count of each boundary, which never falls within a quoted cell."""
     # A quote opens a cell only at its start; elsewhere, as in 5" pipe, it is text.
-    other = b"[^\n" + re.escape(delimiter.encode()) + b"]"
-    closed = re.compile(rb'(?:[^"]++|(?<!%b)"(?:[^"]++|"")*+"|(?<=%b)")*+' % (other, other))
-    done = lines = 0
-    yield done, lines
+    mid_cell = b"[^\n" + re.escape(delimiter.encode()) + b"]"
+    balanced = re.compile(rb'(?:[^"]++|(?<!%b)"(?:[^"]++|"")*+"|(?<=%b)")*+' % (mid_cell, mid_cell))
+    offset = n_lines = 0
+    yield offset, n_lines
     with path.open("rb") as file:
         while text := file.read(size) + file.readline():
             end, is_last = len(text), not file.read(1)
-            while not is_last and (opened := closed.match(text, 0, end).end()) < end:  # type: ignore[union-attr]
-                end = text.rfind(b"\n", 0, opened) + 1
+            while not is_last and (open_quote := balanced.match(text, 0, end).end()) < end:  # type: ignore[union-attr]
+                end = text.rfind(b"\n", 0, open_quote) + 1
             end = end or len(text)  # A quote that never closes is text too.
-            done, lines = file.seek(done + end), lines + text.count(b"\n", 0, end)
-            yield done, lines
+            offset, n_lines = file.seek(offset + end), n_lines + text.count(b"\n", 0, end)
+            yield offset, n_lines

@@ -1,64 +1,64 @@
-"""A random sample of rows that arrive in blocks, which also has a row for each rare value."""
+"""Reservoir sampling of rows that arrive in blocks, with a row for each rare value."""
 
 import numpy as np
 import polars as pl
 
-_MOST_VALUES = 500
-_SHARE_OF_RARE = 0.02
+_MAX_TRACKED_VALUES = 500
+_MAX_RARE_FRACTION = 0.02
 
 
-class Reservoir:
-    """Each row draws a key, and the lowest keys are the sample, however the rows are cut.
+class ReservoirSampler:
+    """Each row draws a random key and the lowest keys are the sample, whatever the block sizes.
 
-    The first row with each value of a column of few values is kept too. Without it, a rare class
-    would be unknown, and a column that is nearly constant would be left out.
+    The first row with each value of a low-cardinality column is kept too. Otherwise a rare class
+    would be unknown, and a nearly constant column would be dropped.
     """
 
     def __init__(self, size: int, seed: int) -> None:
         self.size, self.rows = size, 0
-        self._random, self._limit = np.random.default_rng(seed), 1.0
+        self._rng, self._max_key = np.random.default_rng(seed), 1.0
         self._frames: list[pl.DataFrame] = []
-        self._keys, self._positions = np.empty(0), np.empty(0, np.int64)
-        self._first_rows: dict[str, dict[int, int]] = {}  # By column, and by a value's hash.
+        self._keys, self._row_indices = np.empty(0), np.empty(0, np.int64)
+        self._first_rows: dict[str, dict[int, int]] = {}  # Column, then value's hash, to row.
 
     def add(self, cells: pl.DataFrame) -> None:
         if not self._frames:
-            self._first_rows = {one.name: {} for one in cells if not one.dtype.is_nested()}
+            self._first_rows = {column.name: {} for column in cells if not column.dtype.is_nested()}
         for name, first_rows in list(self._first_rows.items()):
             hashes = cells[name].hash()
-            firsts = hashes.arg_unique()[: _MOST_VALUES + 1]
-            for value, row in zip(hashes[firsts], firsts, strict=True):
+            first_occurrences = hashes.arg_unique()[: _MAX_TRACKED_VALUES + 1]
+            for value, row in zip(hashes[first_occurrences], first_occurrences, strict=True):
                 first_rows.setdefault(value, self.rows + row)
-            if len(first_rows) > _MOST_VALUES:
+            if len(first_rows) > _MAX_TRACKED_VALUES:
                 del self._first_rows[name]
-        keys, positions = self._random.random(cells.height), self.rows + np.arange(cells.height)
-        kept = self._wanted(keys, positions)
-        self._frames.append(_rows_of(cells, kept))
+        keys, row_indices = self._rng.random(cells.height), self.rows + np.arange(cells.height)
+        kept = self._rows_to_keep(keys, row_indices)
+        self._frames.append(_copy_rows(cells, kept))
         self._keys = np.append(self._keys, keys[kept])
-        self._positions = np.append(self._positions, positions[kept])
+        self._row_indices = np.append(self._row_indices, row_indices[kept])
         self.rows += cells.height
-        if (self._keys <= self._limit).sum() > 1.25 * self.size:
-            self._limit = np.partition(self._keys, self.size - 1)[self.size - 1]
-            kept = self._wanted(self._keys, self._positions)
-            self._frames = [_rows_of(pl.concat(self._frames), kept)]
-            self._keys, self._positions = self._keys[kept], self._positions[kept]
+        if (self._keys <= self._max_key).sum() > 1.25 * self.size:
+            self._max_key = np.partition(self._keys, self.size - 1)[self.size - 1]
+            kept = self._rows_to_keep(self._keys, self._row_indices)
+            self._frames = [_copy_rows(pl.concat(self._frames), kept)]
+            self._keys, self._row_indices = self._keys[kept], self._row_indices[kept]
 
     def sample(self, size: int) -> tuple[pl.DataFrame, np.ndarray]:
-        """``size`` rows, and a few more for rare values, in their own order; and their numbers."""
+        """``size`` rows, plus a few for rare values, in their original order; and their indices."""
         cells, drawn = pl.concat(self._frames), np.sort(np.argsort(self._keys)[:size])
         rare = []
         for name, first_rows in sorted(self._first_rows.items(), key=lambda pair: len(pair[1])):
-            present = set(cells[name][drawn].hash().unique())
-            rare += [row for value, row in first_rows.items() if value not in present]
-        rare = list(dict.fromkeys(rare))[: int(_SHARE_OF_RARE * size)]
-        rows = np.union1d(drawn, np.searchsorted(self._positions, rare))
-        return _rows_of(cells, rows), self._positions[rows]
+            sampled_values = set(cells[name][drawn].hash().unique())
+            rare += [row for value, row in first_rows.items() if value not in sampled_values]
+        rare = list(dict.fromkeys(rare))[: int(_MAX_RARE_FRACTION * size)]
+        rows = np.union1d(drawn, np.searchsorted(self._row_indices, rare))
+        return _copy_rows(cells, rows), self._row_indices[rows]
 
-    def _wanted(self, keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        firsts = [row for rows in self._first_rows.values() for row in rows.values()]
-        return np.flatnonzero((keys <= self._limit) | np.isin(positions, firsts))
+    def _rows_to_keep(self, keys: np.ndarray, row_indices: np.ndarray) -> np.ndarray:
+        first_occurrences = [row for rows in self._first_rows.values() for row in rows.values()]
+        return np.flatnonzero((keys <= self._max_key) | np.isin(row_indices, first_occurrences))
 
 
-def _rows_of(cells: pl.DataFrame, rows: np.ndarray) -> pl.DataFrame:
-    """A copy. Text that is merely picked would keep its whole block in memory."""
+def _copy_rows(cells: pl.DataFrame, rows: np.ndarray) -> pl.DataFrame:
+    """Gathered strings still reference their block's buffers, which a copy lets go."""
     return cells[rows].shrink_to_fit()

@@ -1,1 +1,1 @@
-"""Cells to typed columns: how each is spelled, and what it is used as."""
+"""Type inference: parse the cells of each column, and decide how the column is used."""

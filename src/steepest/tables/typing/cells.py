@@ -1,4 +1,4 @@
-"""One block of one column, with each way of reading it made at most once."""
+"""The raw cells of one column, with each way of parsing them computed at most once."""
 
 import re
 from collections import Counter
@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from steepest.tables.series import counts, distinct, respell, spaced_sample
-from steepest.tables.typing.dates import Dates, read_dates, read_times
-from steepest.tables.typing.numbers import Numbers, read_numbers
+from steepest.tables.series import distinct, replace_values, spaced_sample, value_counts
+from steepest.tables.typing.dates import ParsedDates, parse_dates, parse_times
+from steepest.tables.typing.numbers import ParsedNumbers, parse_numbers
 from steepest.tables.typing.words import looks_missing, tidy
 
-Reading = TypeVar("Reading")
-_NATIVE: dict[type, str] = {
+T = TypeVar("T")
+_KIND_OF_DTYPE: dict[type, str] = {
     pl.Int64: "number",
     pl.Float64: "number",
     pl.Boolean: "boolean",
@@ -21,44 +21,44 @@ _NATIVE: dict[type, str] = {
     pl.Datetime: "date",
     pl.Time: "time",
 }
-_SIMPLE = {pl.String, *_NATIVE}
+_BASIC_DTYPES = {pl.String, *_KIND_OF_DTYPE}
 
 
 class Cells:
-    """``raw`` is text, or else ``native`` is the kind of value that the source already gave it."""
+    """``raw`` is text, unless the source typed it: then ``native_kind`` is the kind of its values.
 
-    def __init__(self, raw: pl.Series, missing: tuple[str, ...] = (), parsed: bool = False) -> None:
+    ``missing`` are further tokens for a missing value.
+    """
+
+    def __init__(
+        self, raw: pl.Series, missing: tuple[str, ...] = (), from_csv: bool = False
+    ) -> None:
         dtype = raw.dtype
-        self.declared_category = type(dtype) in (pl.Categorical, pl.Enum)
+        self.is_categorical = type(dtype) in (pl.Categorical, pl.Enum)
         # The CSV parser makes floats only of cells that prove a decimal point.
-        self.shows_point = parsed and type(dtype) is pl.Float64
-        if type(dtype) not in _SIMPLE:
-            raw = _simplified(raw)
+        self.has_decimal_point = from_csv and type(dtype) is pl.Float64
+        if type(dtype) not in _BASIC_DTYPES:
+            raw = _to_basic_dtype(raw)
             dtype = raw.dtype
         self.raw, self.dtype, self.missing = raw, dtype, missing
-        self.native = _NATIVE.get(type(dtype))
-        self._readings: dict[str, Any] = {}
+        self.native_kind = _KIND_OF_DTYPE.get(type(dtype))
+        self._cache: dict[str, Any] = {}
 
-    @property
-    def has_fractions(self) -> bool:
-        """A quick look at the first cell, which settles most columns of floats."""
-        return type(self.dtype) is pl.Float64 and (self.raw[0] or 0) % 1 > 0
-
-    def _once(self, name: str, read: Callable[[], Reading]) -> Reading:
+    def _cached(self, name: str, compute: Callable[[], T]) -> T:
         # functools.cached_property would make all columns share one lock in Python 3.11.
-        if name not in self._readings:
-            self._readings[name] = read()
-        return self._readings[name]
+        if name not in self._cache:
+            self._cache[name] = compute()
+        return self._cache[name]
 
     @property
     def text(self) -> pl.Series:
-        return self._once("text", lambda: _as_text(self.raw))
+        return self._cached("text", lambda: _as_text(self.raw))
 
     @property
     def sample(self) -> list[str]:
-        """Some cells that hold a value. They choose which readings to try on the whole column."""
+        """Some non-missing cells, which decide the parsers to try on the whole column."""
 
-        def filled(cells: list[str]) -> list[str]:
+        def non_missing(cells: list[str]) -> list[str]:
             words = zip(cells, map(tidy, cells), strict=True)
             return [
                 cell for cell, word in words if not (looks_missing(word) or word in self.missing)
@@ -66,45 +66,45 @@ class Cells:
 
         def draw() -> list[str]:
             cells = list(dict.fromkeys(spaced_sample(self.text, 10)))
-            found = filled(cells)
-            return found if 2 * len(found) > len(cells) else filled(self.distinct[:100])
+            values = non_missing(cells)
+            return values if 2 * len(values) > len(cells) else non_missing(self.distinct[:100])
 
-        return self._once("sample", draw)
+        return self._cached("sample", draw)
 
     @property
     def distinct(self) -> list[str]:
-        return self._once("distinct", lambda: distinct(self.text))
+        return self._cached("distinct", lambda: distinct(self.text))
 
     @property
-    def counts(self) -> Counter[str]:
-        return self._once("counts", lambda: counts(self.text))
+    def value_counts(self) -> Counter[str]:
+        return self._cached("value_counts", lambda: value_counts(self.text))
 
     @property
-    def numbers(self) -> Numbers:
-        return self._once("numbers", lambda: read_numbers(self.text, self.sample, self.missing))
+    def numbers(self) -> ParsedNumbers:
+        return self._cached("numbers", lambda: parse_numbers(self.text, self.sample, self.missing))
 
     @property
-    def dates(self) -> Dates:
-        return self._once(
-            "dates", lambda: read_dates(self.text, self.sample, lambda: self.distinct)
+    def dates(self) -> ParsedDates:
+        return self._cached(
+            "dates", lambda: parse_dates(self.text, self.sample, lambda: self.distinct)
         )
 
     @property
     def times(self) -> pl.Series:
-        return self._once("times", lambda: read_times(self.text))
+        return self._cached("times", lambda: parse_times(self.text))
 
-    def rows_of(self, cells: Collection[str]) -> int:
+    def count_rows(self, cells: Collection[str]) -> int:
         """How many rows hold one of these cells."""
-        return sum(self.counts[cell] for cell in cells)
+        return sum(self.value_counts[cell] for cell in cells)
 
     def labels(self, label: Callable[[str], str | None]) -> tuple[pl.Series, dict[str, str | None]]:
         """``label(cell)`` for every row, and the cells that this changes."""
-        changes = {cell: new for cell in self.distinct if (new := label(cell)) != cell}
-        return respell(self.text, changes), changes
+        replacements = {cell: mapped for cell in self.distinct if (mapped := label(cell)) != cell}
+        return replace_values(self.text, replacements), replacements
 
 
-def _simplified(raw: pl.Series) -> pl.Series:
-    """The column in one of the ``_SIMPLE`` types."""
+def _to_basic_dtype(raw: pl.Series) -> pl.Series:
+    """The column in one of the ``_BASIC_DTYPES`` types."""
     dtype = raw.dtype
     if dtype.is_integer():
         narrowed = raw.cast(pl.Int64, strict=False)
@@ -133,5 +133,7 @@ def _as_text(raw: pl.Series) -> pl.Series:
     if raw.dtype != pl.Float64:
         return raw if raw.dtype == pl.String else raw.cast(pl.String)
     text = raw.cast(pl.String)
-    shorter = {cell: re.sub(r"\.0$", "", cell) for cell in distinct(text) if cell.endswith(".0")}
-    return respell(text, {**shorter, "NaN": None})
+    without_point_zero = {
+        cell: re.sub(r"\.0$", "", cell) for cell in distinct(text) if cell.endswith(".0")
+    }
+    return replace_values(text, {**without_point_zero, "NaN": None})

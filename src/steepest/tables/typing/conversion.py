@@ -1,4 +1,4 @@
-"""Read a block of cells as its ``Column`` says."""
+"""Convert a column's cells to the values that its ``Column`` describes."""
 
 import math
 from collections import Counter
@@ -9,46 +9,60 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.tables.schema import DTYPES, Column
-from steepest.tables.series import counts, nulls, spread
+from steepest.tables.series import nulls, spread, value_counts
 from steepest.tables.typing.cells import Cells
-from steepest.tables.typing.dates import instants_of_dates, instants_of_numbers
-from steepest.tables.typing.words import LOOSE_TRUTH, fold, looks_missing, tidy
+from steepest.tables.typing.dates import timestamps_from_dates, timestamps_from_numbers
+from steepest.tables.typing.words import LOOSE_TRUTH, label_key, looks_missing, tidy
+
+
+class UnsettledColumnError(SteepestError):
+    """A column cannot be typed without the ``argument`` that the message names.
+
+    If the column is not needed, it stays text and gets a ``note``: the same message, but with the
+    command's ``option``, as in all notes.
+    """
+
+    def __init__(self, message: str, argument: str = "", option: str = "") -> None:
+        super().__init__(message)
+        self.note = message.replace(argument, option)
 
 
 @dataclass(slots=True)
-class Converted:
+class ConvertedColumn:
     values: pl.Series  # Missing markers are still in place.
-    unreadable: dict[str, int] = field(default_factory=dict)  # With the rows of each.
-    respelled: dict[str, str | None] = field(default_factory=dict)
+    unreadable: dict[str, int] = field(default_factory=dict)  # Cell to its number of rows.
+    respelled: dict[str, str | None] = field(default_factory=dict)  # Cell to its label.
 
 
-def convert(cells: Cells, column: Column) -> Converted:
+def convert(cells: Cells, column: Column) -> ConvertedColumn:
     """Whole numbers come back as Int64, unless the column holds floats."""
     if column.holds == "label":
-        values, changes = cells.labels(column.label)
-        return Converted(values, respelled=changes)
+        values, respelled = cells.labels(column.label)
+        return ConvertedColumn(values, respelled=respelled)
     if cells.raw.null_count() == len(cells.raw):
-        return Converted(pl.Series(cells.raw.name, [None] * len(cells.raw), DTYPES[column.holds]))
+        return ConvertedColumn(
+            pl.Series(cells.raw.name, [None] * len(cells.raw), DTYPES[column.holds])
+        )
     if column.holds in ("integer", "float"):
-        values = _numbers(cells, column)
+        values = _to_numbers(cells, column)
     elif column.holds == "boolean":
-        values = cells.raw if cells.native == "boolean" else _booleans(cells)
+        values = cells.raw if cells.native_kind == "boolean" else _to_booleans(cells)
     elif column.holds == "time":
         values = (
             cells.raw.cast(pl.Time) if cells.raw.dtype in (pl.Time, pl.Datetime) else cells.times
         )
     else:
-        values = _dates(cells, column)
+        values = _to_dates(cells, column)
     if values.null_count() == cells.raw.null_count():
-        return Converted(values)
-    return Converted(values, _unreadable(cells, values, column))
+        return ConvertedColumn(values)
+    return ConvertedColumn(values, unreadable=_count_unreadable(cells, values, column))
 
 
-def _numbers(cells: Cells, column: Column) -> pl.Series:
-    if cells.native in ("number", "boolean"):
-        values = cells.raw.cast(pl.Int64) if cells.native == "boolean" else cells.raw
+def _to_numbers(cells: Cells, column: Column) -> pl.Series:
+    if cells.native_kind in ("number", "boolean"):
+        values = cells.raw.cast(pl.Int64) if cells.native_kind == "boolean" else cells.raw
     else:
-        values = cells.numbers.settled(column.decimal, column.unit)
+        values = cells.numbers.resolve(column.decimal, column.unit)
     if type(values.dtype) is pl.Int64:
         return values if column.holds == "integer" else values.cast(pl.Float64)
     if not math.isfinite(values.sum()):  # One pass finds NaN and infinities.
@@ -57,61 +71,65 @@ def _numbers(cells: Cells, column: Column) -> pl.Series:
         if infinite.any() and "inf" not in column.missing_words:
             raise infinity_error(column.name, infinite)
         values = pl.Series(values.name, np.where(infinite, np.nan, array), nan_to_null=True)
-    return values.cast(pl.Int64) if column.holds == "integer" and _all_whole(values) else values
+    return values.cast(pl.Int64) if column.holds == "integer" and _all_integers(values) else values
 
 
 def infinity_error(name: str, infinite: np.ndarray) -> SteepestError:
-    return SteepestError(
+    argument = '`missing=["inf"]`'
+    return UnsettledColumnError(
         f"Column {name!r} is infinite in {infinite.sum():,} of its rows, first in row "
-        f"{infinite.argmax() + 1:,}. Correct those cells, or give --missing inf to read them "
-        "as missing."
+        f"{infinite.argmax() + 1:,}. Correct those cells, or give {argument} to read them "
+        "as missing.",
+        argument,
+        "--missing inf",
     )
 
 
-def _all_whole(values: pl.Series) -> bool:
+def _all_integers(values: pl.Series) -> bool:
     if any(value is not None and not value.is_integer() for value in values.head(4).to_list()):
         return False
     array = values.to_numpy()
     return not ((array > np.floor(array)) | (np.abs(array) > 2**53)).any()
 
 
-def _booleans(cells: Cells) -> pl.Series:
-    truth = {cell: LOOSE_TRUTH.get(fold(tidy(cell))) for cell in cells.distinct}
+def _to_booleans(cells: Cells) -> pl.Series:
+    truth = {cell: LOOSE_TRUTH.get(label_key(tidy(cell))) for cell in cells.distinct}
     return spread(cells.text, truth, pl.Boolean)
 
 
-def _dates(cells: Cells, column: Column) -> pl.Series:
+def _to_dates(cells: Cells, column: Column) -> pl.Series:
     raw, dtype = cells.raw, DTYPES[column.holds]
     if raw.dtype == dtype:
         return raw
-    if cells.native == "date":
-        instants = instants_of_dates(raw)
-    elif cells.native == "number":
-        instants = instants_of_numbers(raw)
+    if cells.native_kind == "date":
+        timestamps = timestamps_from_dates(raw)
+    elif cells.native_kind == "number":
+        timestamps = timestamps_from_numbers(raw)
     else:
-        readings = cells.dates.instants
-        instants = readings[column.date_order or "dmy"]
-        if instants.null_count() > raw.null_count():
-            numbers = instants_of_numbers(cells.numbers.settled(None, ""))
-            instants = numbers.zip_with(pl.Series(nulls(instants)), instants)
-    return instants.cast(pl.Datetime("us") if column.holds == "date" else dtype).cast(dtype)
+        by_order = cells.dates.timestamps
+        timestamps = by_order[column.date_order or "dmy"]
+        if timestamps.null_count() > raw.null_count():
+            numbers = timestamps_from_numbers(cells.numbers.resolve(None, ""))
+            timestamps = numbers.zip_with(pl.Series(nulls(timestamps)), timestamps)
+    return timestamps.cast(pl.Datetime("us") if column.holds == "date" else dtype).cast(dtype)
 
 
-def _unreadable(cells: Cells, values: pl.Series, column: Column) -> Counter[str]:
-    lost: Counter[str] = Counter()
-    if not (cells.native == "number" and values.dtype.is_numeric()):
+def _count_unreadable(cells: Cells, values: pl.Series, column: Column) -> Counter[str]:
+    """The cells that became null although they are not a known missing token."""
+    unreadable: Counter[str] = Counter()
+    if not (cells.native_kind == "number" and values.dtype.is_numeric()):
         failed = cells.text[np.flatnonzero(nulls(values) & ~nulls(cells.text))]
-        for cell, rows in counts(failed).items():
+        for cell, count in value_counts(failed).items():
             word = tidy(cell)
             infinite = (
                 word.casefold().lstrip("+-") in ("inf", "infinity") and values.dtype.is_numeric()
             )
             if not (looks_missing(word) or word in column.missing_words or infinite):
-                lost[word] += rows
-    return lost
+                unreadable[word] += count
+    return unreadable
 
 
-def without_markers(values: pl.Series, column: Column) -> tuple[pl.Series, int]:
+def markers_to_null(values: pl.Series, column: Column) -> tuple[pl.Series, int]:
     """The values with null in place of the column's markers, and the number of these."""
     if not column.markers:
         return values, 0

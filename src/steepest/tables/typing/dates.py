@@ -1,8 +1,7 @@
-"""Dates and clock times as people write them."""
+"""Parse dates and times of day. A timestamp here is microseconds since 1970."""
 
 import datetime
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,12 +10,12 @@ import polars as pl
 
 from steepest.tables.forks import engine_works
 from steepest.tables.options import DATE_ORDERS
-from steepest.tables.series import distinct, is_short, present, spread
+from steepest.tables.series import distinct, non_null_values, prefers_python, spread
 from steepest.tables.typing.words import tidy
 
-DAY = 86_400_000_000  # Instants are microseconds since 1970.
+MICROSECONDS_PER_DAY = 86_400_000_000
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
-_LANGUAGES = (
+_MONTH_NAMES = (
     "january february march april may june july august september october november december",
     "januar februar märz april mai juni juli august september oktober november dezember",
     "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
@@ -24,7 +23,7 @@ _LANGUAGES = (
 )
 _MONTHS = {
     name[:length]: number
-    for names in _LANGUAGES
+    for names in _MONTH_NAMES
     for number, name in enumerate(names.split(), 1)
     for length in (3, 4, None)
     if name[:length] != "jui"
@@ -45,16 +44,16 @@ _DAY_FIRST = re.compile(
 _MONTH_FIRST = re.compile(
     r"([a-z]{3,9})\.?[- /]([0-9]{1,2})(?:st|nd|rd|th)?[- /,]+([0-9]{4}|[0-9]{2})"
 )
-_CLOCK = re.compile(
+_TIME = re.compile(
     r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]{1,9}))?)?|\.([0-9]{2})\.([0-9]{2}))"
     r" ?(?:([ap])\.?m\.?)? ?(z|utc|gmt"
     r"|(?:utc|gmt)?[+-][0-9]{2}(?::?[0-9]{2})?|(?:utc|gmt)[+-][0-9])?"
     r"(?:[ecmp][sd]t|ces?t|[bij]st)?"  # Ambiguous names: the time stays local.
 )
-_DAY_AND_CLOCK = (
+_DATE_AND_TIME = (
     r"^\s*(.{6,}?)(?:[T:]|,? +(?:at +)?)([0-9]{1,2}(?::[0-9]{2}|\.[0-9]{2}\.[0-9]{2}).*)$"
 )
-_HALVES = re.compile(_DAY_AND_CLOCK)
+_DATE_AND_TIME_REGEX = re.compile(_DATE_AND_TIME)
 _ISO_FORMATS = {
     "%Y-%m-%d %H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}(\.[0-9]+)?",
     "%Y-%m-%dT%H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?",
@@ -62,23 +61,23 @@ _ISO_FORMATS = {
 }
 
 
-def _instant(year: str, month: str, day: str) -> int | None:
+def _timestamp(year: str, month: str, day: str) -> int | None:
     if len(year) not in (2, 4) or len(day) > 2:
         return None
     full_year = int(year) if len(year) == 4 else 1950 + (int(year) - 50) % 100
-    number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
+    month_number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
     try:
-        days = datetime.date(full_year, number, int(day)).toordinal() - _EPOCH
+        days = datetime.date(full_year, month_number, int(day)).toordinal() - _EPOCH
     except ValueError:
         return None
-    return days * DAY if full_year >= 1000 else None
+    return days * MICROSECONDS_PER_DAY if full_year >= 1000 else None
 
 
-def parse_day(cell: str) -> tuple[int | None, ...]:
-    """The start of the day that the cell names, under each of ``DATE_ORDERS``."""
+def _parse_date(cell: str) -> tuple[int | None, ...]:
+    """The timestamp of the cell's date, under each of ``DATE_ORDERS``."""
     if len(cell) == 10 and cell[4] == cell[7] == "-" and cell[0] != "0":
         try:  # The commonest spelling, in a tenth of the time.
-            day = (datetime.date.fromisoformat(cell).toordinal() - _EPOCH) * DAY
+            day = (datetime.date.fromisoformat(cell).toordinal() - _EPOCH) * MICROSECONDS_PER_DAY
         except ValueError:
             day = None
         return day, day, day
@@ -86,31 +85,31 @@ def parse_day(cell: str) -> tuple[int | None, ...]:
     if parts := _NUMERIC.fullmatch(cell):
         first, mark, second, third = parts.groups()
         if len(first) == 4:
-            day = _instant(first, second, third)
+            day = _timestamp(first, second, third)
         elif mark != "." or len(third) == 4 or len(first + second) == 4:  # 1.2.10 is a version.
             return (
-                _instant(third, second, first),
-                _instant(third, first, second),
-                _instant(first, second, third),
+                _timestamp(third, second, first),
+                _timestamp(third, first, second),
+                _timestamp(first, second, third),
             )
     elif parts := _YEAR_FIRST.fullmatch(cell):
-        day = _instant(*parts.groups())
+        day = _timestamp(*parts.groups())
     elif parts := _MONTH_FIRST.fullmatch(cell):
-        day = _instant(parts[3], parts[1], parts[2])
+        day = _timestamp(parts[3], parts[1], parts[2])
     elif (parts := _DAY_FIRST.fullmatch(cell)) and (
         parts[1] or len(parts[3]) == 4 or cell[3] == "-"  # Jan-24 is how Excel shows a month.
     ):
-        day = _instant(parts[3], parts[2], parts[1] or "1")
+        day = _timestamp(parts[3], parts[2], parts[1] or "1")
     elif parts := _YEAR_MONTH.fullmatch(cell):
-        day = _instant(parts[1] or parts[5], parts[2] or parts[3] or parts[4], "1")
+        day = _timestamp(parts[1] or parts[5], parts[2] or parts[3] or parts[4], "1")
     elif parts := _QUARTER.fullmatch(cell):
-        day = _instant(parts[1] or parts[4], str(3 * int(parts[2] or parts[3]) - 2), "1")
+        day = _timestamp(parts[1] or parts[4], str(3 * int(parts[2] or parts[3]) - 2), "1")
     return day, day, day
 
 
-def parse_clock(cell: str) -> tuple[int, bool] | None:
+def parse_time(cell: str) -> tuple[int, bool] | None:
     """Microseconds since midnight (in UTC if the cell has a zone), and whether it has a zone."""
-    parts = _CLOCK.fullmatch(tidy(cell).casefold())
+    parts = _TIME.fullmatch(tidy(cell).casefold())
     if not parts:
         return None
     hour, minute, second = int(parts[1]), int(parts[2] or parts[5]), int(parts[3] or parts[6] or 0)
@@ -124,104 +123,125 @@ def parse_clock(cell: str) -> tuple[int, bool] | None:
     return ((hour * 60 + minute) * 60 + second) * 1_000_000 + fraction, bool(parts[8])
 
 
-def _split(cell: str) -> tuple[str, str]:
-    parts = len(cell) > 10 and _HALVES.match(cell)
+def _split_date_and_time(cell: str) -> tuple[str, str]:
+    parts = len(cell) > 10 and _DATE_AND_TIME_REGEX.match(cell)
     return (parts[1], parts[2]) if parts else (cell, "0:00")
 
 
-def _any_clock(cells: list[str]) -> bool:
-    return any(map(_HALVES.match, cells))
+def _any_has_time(cells: list[str]) -> bool:
+    return any(map(_DATE_AND_TIME_REGEX.match, cells))
 
 
 def looks_like_date(cell: str) -> bool:
     if not 6 <= len(cell) <= 60 or not _TWO_DIGITS.search(cell):
         return False
-    day, clock = _split(cell)
-    return parse_day(day) != (None, None, None) and parse_clock(clock) is not None
+    day, time = _split_date_and_time(cell)
+    return _parse_date(day) != (None, None, None) and parse_time(time) is not None
 
 
 @dataclass
-class Dates:
-    """A column of text read as instants (Int64), under each of ``DATE_ORDERS``."""
+class ParsedDates:
+    """A column of text parsed as timestamps (Int64), under each of ``DATE_ORDERS``."""
 
-    instants: dict[str, pl.Series]
-    zoned: bool = False
-    clocks: bool = False  # Whether any instant is not at midnight.
-    doubtful_cell: str | None = None  # One whose day depends on the order.
-
-    def counts(self) -> Counter[str]:
-        return Counter({order: values.count() for order, values in self.instants.items()})
+    timestamps: dict[str, pl.Series]
+    has_zone: bool = False
+    has_time: bool = False  # Whether any timestamp is not at midnight.
+    ambiguous_cell: str | None = None  # One whose date depends on the order.
 
 
-def read_dates(cells: pl.Series, sample: list[str], unique: Callable[[], list[str]]) -> Dates:
-    """Days and clock times repeat far more than instants do, so Python reads them apart."""
-    if standard := _read_standard(cells, sample):
-        return standard
-    if not (_any_clock(sample) or _any_clock([cell for cell in unique() if len(cell) > 10])):
-        days, clocks = cells, pl.Series(["0:00"])
-    elif is_short(cells):
-        halves = [(None, None) if cell is None else _split(cell) for cell in cells.to_list()]
-        days, clocks = (
+def parse_dates(
+    cells: pl.Series, sample: list[str], unique: Callable[[], list[str]]
+) -> ParsedDates:
+    """Dates and times of day repeat far more than timestamps do, so each is parsed separately."""
+    if iso := _read_iso(cells, sample):
+        return iso
+    if not (_any_has_time(sample) or _any_has_time([cell for cell in unique() if len(cell) > 10])):
+        day_cells, time_cells = cells, pl.Series(["0:00"])
+    elif prefers_python(cells):
+        halves = [
+            (None, None) if cell is None else _split_date_and_time(cell) for cell in cells.to_list()
+        ]
+        day_cells, time_cells = (
             pl.Series([pair[side] for pair in halves], dtype=pl.String) for side in (0, 1)
         )
     else:
-        days, clocks = cells.str.extract_groups(_DAY_AND_CLOCK).struct.unnest()
-        days, clocks = days.fill_null(cells), clocks.fill_null("0:00")
-    readings = {day: parse_day(day) for day in (unique() if days is cells else distinct(days))}
-    times = {clock: read for clock in distinct(clocks) if (read := parse_clock(clock))}
-    time_of_day = spread(clocks, {clock: read[0] for clock, read in times.items()}, pl.Int64)
-    dates = Dates(
-        {}, any(read[1] for read in times.values()), any(read[0] for read in times.values())
+        day_cells, time_cells = cells.str.extract_groups(_DATE_AND_TIME).struct.unnest()
+        day_cells, time_cells = day_cells.fill_null(cells), time_cells.fill_null("0:00")
+    parsed_days = {
+        day: _parse_date(day) for day in (unique() if day_cells is cells else distinct(day_cells))
+    }
+    parsed_times = {cell: parsed for cell in distinct(time_cells) if (parsed := parse_time(cell))}
+    time_of_day = spread(
+        time_cells, {cell: parsed[0] for cell, parsed in parsed_times.items()}, pl.Int64
     )
-    varying = [day for day, read in readings.items() if not read[0] == read[1] == read[2]]
-    for position, order in enumerate(DATE_ORDERS):
-        if varying or not position:
-            starts = spread(days, {day: read[position] for day, read in readings.items()}, pl.Int64)
-            instants = (starts if days is cells else starts + time_of_day).alias(cells.name)
-        dates.instants[order] = instants
-    dates.doubtful_cell = next(
-        (day for day in varying if len(set(readings[day]) - {None}) > 1), None
+    dates = ParsedDates(
+        timestamps={},
+        has_zone=any(has_zone for _, has_zone in parsed_times.values()),
+        has_time=any(microseconds for microseconds, _ in parsed_times.values()),
+    )
+    order_dependent = [
+        day for day, parsed in parsed_days.items() if not parsed[0] == parsed[1] == parsed[2]
+    ]
+    for index, order in enumerate(DATE_ORDERS):
+        if order_dependent or not index:
+            starts = spread(
+                day_cells, {day: parsed[index] for day, parsed in parsed_days.items()}, pl.Int64
+            )
+            timestamps = (starts if day_cells is cells else starts + time_of_day).alias(cells.name)
+        dates.timestamps[order] = timestamps
+    dates.ambiguous_cell = next(
+        (day for day in order_dependent if len(set(parsed_days[day]) - {None}) > 1), None
     )
     return dates
 
 
-def _read_standard(cells: pl.Series, sample: list[str]) -> Dates | None:
-    for layout, pattern in _ISO_FORMATS.items():
+def _read_iso(cells: pl.Series, sample: list[str]) -> ParsedDates | None:
+    """Polars' own parser, if every cell has the same ISO 8601 format."""
+    for iso_format, pattern in _ISO_FORMATS.items():
         if len(cells) > 100 and sample and re.fullmatch(pattern, sample[0]) and engine_works():
-            read = cells.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+            parsed = cells.str.to_datetime(iso_format, time_unit="us", strict=False, cache=False)
             # Polars would also take 24-01-31 for the year 24.
             if (
-                read.null_count() == cells.null_count()
-                and present(read.to_physical()).min() > -354_000 * DAY
+                parsed.null_count() == cells.null_count()
+                and non_null_values(parsed.to_physical()).min() > -354_000 * MICROSECONDS_PER_DAY
             ):
-                instants = read.to_physical()
-                return Dates(
-                    dict.fromkeys(DATE_ORDERS, instants), layout.endswith("Z"), has_clocks(instants)
+                timestamps = parsed.to_physical()
+                return ParsedDates(
+                    timestamps=dict.fromkeys(DATE_ORDERS, timestamps),
+                    has_zone=iso_format.endswith("Z"),
+                    has_time=has_time_of_day(timestamps),
                 )
     return None
 
 
-def read_times(cells: pl.Series) -> pl.Series:
-    times = {cell: read[0] % DAY * 1000 for cell in distinct(cells) if (read := parse_clock(cell))}
+def parse_times(cells: pl.Series) -> pl.Series:
+    times = {
+        cell: parsed[0] % MICROSECONDS_PER_DAY * 1000
+        for cell in distinct(cells)
+        if (parsed := parse_time(cell))
+    }
     return spread(cells, times, pl.Int64).cast(pl.Time)
 
 
-def has_clocks(instants: pl.Series) -> bool:
-    values = present(instants)
-    return bool((values[:100] % DAY).any() or (values % DAY).any())
+def has_time_of_day(timestamps: pl.Series) -> bool:
+    values = non_null_values(timestamps)
+    return bool(
+        (values[:100] % MICROSECONDS_PER_DAY).any() or (values % MICROSECONDS_PER_DAY).any()
+    )
 
 
-def instants_of_dates(dates: pl.Series) -> pl.Series:
+def timestamps_from_dates(dates: pl.Series) -> pl.Series:
     zone = getattr(dates.dtype, "time_zone", None)
     return dates.cast(pl.Datetime("us", zone)).to_physical()
 
 
-def instants_of_numbers(numbers: pl.Series) -> pl.Series:
-    """Spreadsheet day counts, 20240131, and seconds or milliseconds since 1970, told by size."""
+def timestamps_from_numbers(numbers: pl.Series) -> pl.Series:
+    """By magnitude: Excel serial dates, 20240131, or seconds or milliseconds since 1970."""
     values = numbers.cast(pl.Float64).to_numpy()
-    compact = np.unique(values[(values >= 1e7) & (values < 3e7)]).astype(int).astype(str)
-    days = {float(day): _instant(day[:4], day[4:6], day[6:]) for day in compact}
-    instants = np.select(
+    yyyymmdd = np.unique(values[(values >= 1e7) & (values < 3e7)]).astype(int).astype(str)
+    days = {float(day): _timestamp(day[:4], day[4:6], day[6:]) for day in yyyymmdd}
+    # Excel's day 25,569 is 1 January 1970.
+    timestamps = np.select(
         [
             (values >= 10_000) & (values < 80_000),
             (values >= 1e8) & (values < 1e10),
@@ -230,4 +250,4 @@ def instants_of_numbers(numbers: pl.Series) -> pl.Series:
         [np.round((values - 25_569) * 86_400) * 1e6, values * 1e6, values * 1e3],
         spread(pl.Series(values), days, pl.Int64).cast(pl.Float64).to_numpy(),
     )
-    return pl.Series(numbers.name, instants, nan_to_null=True).cast(pl.Int64)
+    return pl.Series(numbers.name, timestamps, nan_to_null=True).cast(pl.Int64)

@@ -1,46 +1,41 @@
-"""Build a ``Schema`` from cells. No step asks which column is the target."""
+"""Infer each ``Column`` from its cells. The target is treated like any other column."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from steepest.core.errors import SteepestError
-from steepest.core.threads import map_threads
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
-from steepest.tables.series import counts
+from steepest.tables.series import map_columns, value_counts
 from steepest.tables.typing.cells import Cells
-from steepest.tables.typing.conversion import Converted, convert
-from steepest.tables.typing.dates import DAY, instants_of_numbers
-from steepest.tables.typing.levels import respellings
-from steepest.tables.typing.markers import find_markers
+from steepest.tables.typing.conversion import ConvertedColumn, UnsettledColumnError, convert
+from steepest.tables.typing.dates import MICROSECONDS_PER_DAY, timestamps_from_numbers
+from steepest.tables.typing.levels import spelling_variants
+from steepest.tables.typing.markers import NumberSummary, find_markers, summarise_numbers
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.spelling import Conventions, named_like_id, unit_of, value_kind
+from steepest.tables.typing.spelling import FormatConventions, infer_unit, named_like_id, value_kind
 from steepest.tables.typing.statistics import (
-    NumberSummary,
-    Survey,
+    ParseStats,
+    collect_stats,
     summarise_labels,
-    summarise_numbers,
-    survey,
 )
 from steepest.tables.typing.words import name_words
 
-Result = TypeVar("Result")
-MOST_LEVELS = 20_000  # Categories are listed up to this many.
-_MEASURE = re.compile(
+_MAX_STORED_LEVELS = 20_000
+_MEASUREMENT_NAME = re.compile(
     r"[tx]|time(stamp)?|(step|period|year|yr|month|week|day|hour|minute|second|epoch|trial)s?"
     r"|sec|age|rank|size|depth|length|年份?|月份?|年龄|天数?"
 )
-# These match a name's words, joined by spaces.
-_NAMES_A_DATE = re.compile(
+# These match the words of a name, joined by spaces.
+_DATE_NAME = re.compile(
     r"date .*|(.* )?((birth|start|end|order|due|ship)?date|dob|birthday|datetime)|day|datum|fecha"
     r"|.*日期"
 )
-_HINTS_AT_DATE = re.compile(
+_WEAK_DATE_NAME = re.compile(
     r"(.* )?(at|on|dt|since|until|when|timestamp|week|month|period|start|end|due|expiry|deadline"
     r"|born|seen|sent|joined|created|updated|modified|opened|closed|started|ended|hired|signup"
     r"|registered|ordered|shipped|delivered|admitted|discharged|login|visit)|.*时间"
@@ -49,92 +44,117 @@ _VALUE_KINDS = {"category": "label", "text": "label"}
 
 
 @dataclass(slots=True)
-class Inferred:
+class InferredColumn:
     """One column on its way from cells to a ``Column``."""
 
     cells: Cells
-    survey: Survey
+    stats: ParseStats
     column: Column
-    converted: Converted
+    converted: ConvertedColumn
     summary: NumberSummary | None = None
-    merged: Iterable[str] = ()  # Rarer spellings of its levels.
-    problem: SteepestError | None = None  # Why it could only be read as text.
+    merged: Sequence[str] = ()  # Spelling variants that were merged into its levels.
+    problem: UnsettledColumnError | None = None  # Why it could only be read as text.
 
-    def read_as(self, column: Column) -> None:
+    def reconvert(self, column: Column) -> None:
         self.column, self.converted = column, convert(self.cells, column)
-
-
-def for_columns(work: Callable[[Any], Result], columns: Iterable[Any], rows: int) -> list[Result]:
-    """Long columns are shared among threads; short ones would only contend for the interpreter."""
-    return map_threads(work, columns) if rows > 50_000 else list(map(work, columns))
 
 
 def infer_columns(
     table: Mapping[str, Cells], options: ReadOptions, delimiter: str | None = None
-) -> list[Inferred]:
-    """Two passes: one settles the spelling, and one the use of each column."""
+) -> list[InferredColumn]:
+    """Two passes: the first decides how each column is parsed, and the second how it is used."""
     names = list(table)
-    rows = len(table[names[0]].raw)
-    given = {
+    n_rows = len(table[names[0]].raw)
+    given_kinds = {
         name: _VALUE_KINDS.get(kind, kind) for name, kind in options.types.items() if kind != "id"
     }
-    surveyed = for_columns(lambda name: survey(table[name], given.get(name)), names, rows)
-    surveys = dict(zip(names, surveyed, strict=True))
-    kinds = {name: given.get(name) or value_kind(name, surveys[name]) for name in names}
-    conventions = Conventions.of(surveys, kinds, options, delimiter)
+    stats_in_order = map_columns(
+        lambda name: collect_stats(table[name], given_kinds.get(name)), names, n_rows
+    )
+    column_stats = dict(zip(names, stats_in_order, strict=True))
+    kinds = {name: given_kinds.get(name) or value_kind(name, column_stats[name]) for name in names}
+    conventions = FormatConventions.of(column_stats, kinds, options, delimiter)
 
-    def read(name: str) -> Inferred:
-        cells, found = table[name], surveys[name]
+    def infer(name: str) -> InferredColumn:
+        cells, stats = table[name], column_stats[name]
         try:
-            column = _spelled(name, kinds[name], cells, found, conventions)
-            one = Inferred(cells, found, column, convert(cells, column))
-        except SteepestError as problem:
+            column = _initial_column(name, kinds[name], cells, stats, conventions)
+            inferred = InferredColumn(
+                cells=cells, stats=stats, column=column, converted=convert(cells, column)
+            )
+        except UnsettledColumnError as problem:
             column = Column(name, "text", "label")
-            one = Inferred(cells, found, column, convert(cells, column), problem=problem)
+            inferred = InferredColumn(
+                cells=cells,
+                stats=stats,
+                column=column,
+                converted=convert(cells, column),
+                problem=problem,
+            )
         if column.kind == "number":
-            one.summary = summarise_numbers(one.converted.values, given_markers(cells.missing))
+            inferred.summary = summarise_numbers(
+                inferred.converted.values, given_markers(cells.missing)
+            )
         elif column.holds == "label":
-            _settle_labels(one, options.types.get(name))
-        elif _is_constant(one.converted.values):
-            one.column = replace(column, kind="constant")
-        return one
+            _finish_label_column(inferred, options.types.get(name))
+        elif _is_constant(inferred.converted.values):
+            inferred.column = replace(column, kind="constant")
+        return inferred
 
-    columns = for_columns(read, names, rows)
-    markers = {marker for one in columns if one.summary for marker in find_markers(one.summary)}
-    # Only a first column may count the rows without being called so.
-    beside = names[1:] if len(names) > 2 else []
-    for name, one in zip(names, columns, strict=True):
-        if one.summary:
-            _settle_numbers(one, one.summary, options, markers, beside)
-        if name in options.types and not one.problem:
-            one.column = replace(one.column, kind=options.types[name])
-        beside = []
-    return columns
+    results = map_columns(infer, names, n_rows)
+    markers = {
+        marker
+        for inferred in results
+        if inferred.summary
+        for marker in find_markers(inferred.summary)
+    }
+    # Only the first column can be a row number without having an id-like name.
+    other_names = names[1:] if len(names) > 2 else []
+    for name, inferred in zip(names, results, strict=True):
+        if inferred.summary:
+            _finish_number_column(inferred, inferred.summary, options, markers, other_names)
+        if name in options.types and not inferred.problem:
+            inferred.column = replace(inferred.column, kind=options.types[name])
+        other_names = []
+    return results
 
 
 def given_markers(values: Iterable[str]) -> tuple[float, ...]:
-    if not values:
-        return ()
+    """The finite numbers among the user's missing or kept values."""
     numbers = [parse_number(value) for value in values]
-    return tuple(dict.fromkeys(read[0] for read in numbers if read and abs(read[0]) < float("inf")))
+    return tuple(
+        dict.fromkeys(parsed[0] for parsed in numbers if parsed and abs(parsed[0]) < float("inf"))
+    )
 
 
-def _spelled(name: str, kind: str, cells: Cells, found: Survey, conventions: Conventions) -> Column:
+def _initial_column(
+    name: str, kind: str, cells: Cells, stats: ParseStats, conventions: FormatConventions
+) -> Column:
+    """The column with its parsing settled, and a provisional kind."""
     missing = cells.missing
     if kind == "label":
-        words = conventions.missing_labels(name, found)
+        words = conventions.missing_labels(name, stats)
         return Column(name, "category", "label", missing_words=words)
     if kind == "number":
-        decimal = conventions.decimal_mark(name, found)
-        unit = unit_of(found, cells) if found.units else ""
-        strays = tuple(sorted(found.strays)) if 0 < len(found.strays) <= 5 else ()
-        holds = "float" if cells.has_fractions else "integer"
-        return Column(name, kind, holds, decimal, None, unit, missing, strays)
+        decimal = conventions.resolve_decimal(name, stats)
+        unit = infer_unit(stats, cells) if stats.units else ""
+        unparsed = tuple(sorted(stats.unparsed)) if 0 < len(stats.unparsed) <= 5 else ()
+        # "integer" is provisional. The first cell shows most floats, which speeds up wide tables.
+        is_float = type(cells.dtype) is pl.Float64 and (cells.raw[0] or 0) % 1 > 0
+        return Column(
+            name,
+            kind,
+            "float" if is_float else "integer",
+            decimal=decimal,
+            unit=unit,
+            missing_words=missing,
+            strays=unparsed,
+        )
     if kind == "date":
-        clocks = found.clocks or not (found.any_dates or found.native == "date")
-        clocks = clocks or bool(found.any_dates and found.decimal_marks)  # In its day counts.
-        holds = "utc" if found.zoned else "datetime" if clocks else "date"
-        order = conventions.order_of_dates(name, found) if found.any_dates else None
+        has_time = stats.has_time or not (stats.n_dates or stats.native_kind == "date")
+        has_time = has_time or bool(stats.n_dates and stats.decimal_marks)  # In serial dates.
+        holds = "utc" if stats.has_zone else "datetime" if has_time else "date"
+        order = conventions.resolve_date_order(name, stats) if stats.n_dates else None
         return Column(name, kind, holds, date_order=order, missing_words=missing)
     return Column(name, kind, kind, missing_words=missing)
 
@@ -143,106 +163,114 @@ def _is_constant(values: pl.Series) -> bool:
     return not values.count() or (values.min() == values.max() and not values.null_count())
 
 
-def _settle_numbers(
-    found: Inferred,
+def _finish_number_column(
+    inferred: InferredColumn,
     summary: NumberSummary,
     options: ReadOptions,
-    elsewhere: set[float],
-    beside: list[str],
+    table_markers: set[float],
+    other_names: list[str],
 ) -> None:
-    column, name = found.column, found.column.name
+    column, name = inferred.column, inferred.column.name
     changes: dict[str, Any] = {}
-    if summary.fractions and column.holds != "float":
+    if summary.has_fractions and column.holds != "float":
         changes["holds"] = "float"
     if summary.outliers:
-        detected = () if named_like_id(name) else find_markers(summary, elsewhere)
+        detected = () if named_like_id(name) else find_markers(summary, table_markers)
         markers = {*detected, *given_markers(column.missing_words)}
         markers -= set(given_markers(options.kept_in(name)))
-        ways = sum(summary.outliers[one] > 0 for one in markers) + (summary.count < summary.rows)
-        changes |= {"markers": tuple(sorted(markers)), "marker_indicators": ways > 1}
+        n_missing_kinds = sum(summary.outliers[marker] > 0 for marker in markers) + (
+            summary.n_values < summary.n_rows
+        )
+        changes |= {"markers": tuple(sorted(markers)), "marker_indicators": n_missing_kinds > 1}
     if summary.is_constant:
         changes["kind"] = "constant"
-    elif name not in options.types and not column.unit and _are_day_counts(name, summary):
-        found.read_as(Column(name, "date", "datetime" if summary.fractions else "date"))
+    elif name not in options.types and not column.unit and _are_serial_dates(name, summary):
+        inferred.reconvert(Column(name, "date", "datetime" if summary.has_fractions else "date"))
         return
-    elif not summary.fractions and _is_row_number(name, found.converted.values, summary, beside):
+    elif not summary.has_fractions and _is_row_number(
+        name, inferred.converted.values, summary, other_names
+    ):
         changes["kind"] = "id"
     if changes:
-        found.column = replace(column, **changes)
+        inferred.column = replace(column, **changes)
 
 
-def _are_day_counts(name: str, summary: NumberSummary) -> bool:
-    """Whether a column that is named like a date holds spreadsheet day counts, or 20240131.
+def _are_serial_dates(name: str, summary: NumberSummary) -> bool:
+    """Whether a column that is named like a date holds Excel serial dates, or 20240131.
 
     A name that only hints at a date, such as "joined", needs days from 1982 to 2036.
     """
     low, high = summary.low, summary.high
-    compact = low > 1e7 and high < 3e7
-    if summary.outliers or not (compact or (low >= 10_000 and high < 80_000)):
+    is_yyyymmdd = low > 1e7 and high < 3e7
+    if summary.outliers or not (is_yyyymmdd or (low >= 10_000 and high < 80_000)):
         return False
     words = " ".join(name_words(name))
-    recent = (low > 19_820_000 and high < 20_370_000) or (low > 30_000 and high < 50_000)
-    if not (_NAMES_A_DATE.fullmatch(words) or (recent and _HINTS_AT_DATE.fullmatch(words))):
+    is_recent = (low > 19_820_000 and high < 20_370_000) or (low > 30_000 and high < 50_000)
+    if not (_DATE_NAME.fullmatch(words) or (is_recent and _WEAK_DATE_NAME.fullmatch(words))):
         return False
-    ends = instants_of_numbers(pl.Series([low, high]))
-    return not ends.null_count() and ends[1] < 40_000 * DAY
+    ends = timestamps_from_numbers(pl.Series([low, high]))
+    return not ends.null_count() and ends[1] < 40_000 * MICROSECONDS_PER_DAY
 
 
-def _is_row_number(name: str, values: pl.Series, summary: NumberSummary, beside: list[str]) -> bool:
-    """``beside`` are the other columns, if this is the first of several."""
+def _is_row_number(
+    name: str, values: pl.Series, summary: NumberSummary, other_names: list[str]
+) -> bool:
+    """``other_names`` are the other columns, if this is the first of several."""
     is_named = named_like_id(name)
-    if summary.count < 2 or not (is_named or beside):
+    if summary.n_values < 2 or not (is_named or other_names):
         return False
     low, high = values.min(), values.max()
     assert isinstance(low, int) and isinstance(high, int)
-    counts_up = high - low + 1 == summary.count == summary.rows
+    counts_up = high - low + 1 == summary.n_values == summary.n_rows
     counts_up = counts_up and bool((np.diff(values.to_numpy()) == 1).all())
     if is_named:
         # A price index or a room number may be all distinct by chance, in few rows.
-        doubtful = name_words(name)[-1] in ("index", "number", "order", "no")
-        if doubtful and summary.count < 50 and not counts_up:
+        is_weak_name = name_words(name)[-1] in ("index", "number", "order", "no")
+        if is_weak_name and summary.n_values < 50 and not counts_up:
             return False
-        return counts_up or values.n_unique() - values.has_nulls() >= 0.95 * summary.count
+        return counts_up or values.n_unique() - values.has_nulls() >= 0.95 * summary.n_values
     # Consecutive numbers may also be years, seconds, or the x of a table of x and y.
-    years = 1500 <= low <= 2100 and high <= 2200
-    if name == "column_1" and beside[0] != "column_2":
-        return not years  # The index of pandas or R, which filtering leaves with gaps.
+    are_years = 1500 <= low <= 2100 and high <= 2200
+    if name == "column_1" and other_names[0] != "column_2":
+        return not are_years  # A pandas or R index, which skips numbers after filtering.
     if name in ("column_1", "X") and low in (0, 1):
-        return counts_up and (name != "X" or not {"Y", "y"} & set(beside))
-    if not counts_up or any(map(_MEASURE.fullmatch, name_words(name))):
+        return counts_up and (name != "X" or not {"Y", "y"} & set(other_names))
+    if not counts_up or any(map(_MEASUREMENT_NAME.fullmatch, name_words(name))):
         return False
-    return summary.count >= 20 and (low in (0, 1) or (100 <= low < 1e8 and not years))
+    return summary.n_values >= 20 and (low in (0, 1) or (100 <= low < 1e8 and not are_years))
 
 
-def _settle_labels(found: Inferred, given: str | None) -> None:
-    values, changes = found.converted.values, found.converted.respelled
-    levels = found.cells.distinct
-    if changes:
-        levels = list({label for cell in levels if (label := changes.get(cell, cell))})
-    kind = given or _use_of_labels(found, len(levels))
-    listed = kind in ("category", "constant") and len(levels) <= MOST_LEVELS
-    levels = sorted(levels) if listed else []
-    found.column = replace(found.column, kind=kind, levels=tuple(levels))
-    if not given and (merged := respellings(levels, lambda: counts(values))):
-        found.merged = merged
-        found.read_as(replace(found.column, levels=tuple(sorted({*levels} - {*merged}))))
+def _finish_label_column(inferred: InferredColumn, given_kind: str | None) -> None:
+    values, respelled = inferred.converted.values, inferred.converted.respelled
+    levels = inferred.cells.distinct
+    if respelled:
+        levels = list({label for cell in levels if (label := respelled.get(cell, cell))})
+    kind = given_kind or _label_kind(inferred, len(levels))
+    stores_levels = kind in ("category", "constant") and len(levels) <= _MAX_STORED_LEVELS
+    levels = sorted(levels) if stores_levels else []
+    inferred.column = replace(inferred.column, kind=kind, levels=tuple(levels))
+    if not given_kind and (merged := spelling_variants(levels, lambda: value_counts(values))):
+        inferred.merged = merged
+        inferred.reconvert(replace(inferred.column, levels=tuple(sorted({*levels} - {*merged}))))
 
 
-def _use_of_labels(found: Inferred, levels: int) -> str:
-    values = found.converted.values
+def _label_kind(inferred: InferredColumn, n_levels: int) -> str:
+    values = inferred.converted.values
     count = values.count()
-    if levels == 0 or (levels == 1 and count == len(values)):
+    if n_levels == 0 or (n_levels == 1 and count == len(values)):
         return "constant"
-    if found.cells.declared_category:
+    if inferred.cells.is_categorical:
         return "category"
-    nearly_unique = levels >= 0.95 * count
-    if nearly_unique and levels > 1 and named_like_id(found.column.name):
+    nearly_unique = n_levels >= 0.95 * count
+    if nearly_unique and n_levels > 1 and named_like_id(inferred.column.name):
         return "id"
-    if levels <= 10:
+    if n_levels <= 10:
         return "category"
-    cells = summarise_labels(values)
-    if cells.lists >= 0.2 or (cells.words >= 4 and levels > min(100, max(15, 0.2 * count))):
+    summary = summarise_labels(values)
+    if summary.list_fraction >= 0.2 or (
+        summary.mean_words >= 4 and n_levels > min(100, max(15, 0.2 * count))
+    ):
         return "text"
-    if levels >= 20 and cells.phrases >= 0.5 and levels >= 0.5 * count:
+    if n_levels >= 20 and summary.phrase_fraction >= 0.5 and n_levels >= 0.5 * count:
         return "text"
-    return "id" if nearly_unique and levels >= 20 else "category"
+    return "id" if nearly_unique and n_levels >= 20 else "category"

@@ -1,5 +1,6 @@
-"""Settle how each column's cells are spelled, from its survey and the rest of the table."""
+"""Decide how to parse each column: its value type, unit, decimal mark and date order."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -7,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steepest.core.errors import SteepestError
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
 from steepest.tables.typing.cells import Cells
-from steepest.tables.typing.numbers import MULTIPLES, PER_CENT, SCALED, is_currency, unit_key
-from steepest.tables.typing.statistics import Survey
-from steepest.tables.typing.words import ALWAYS_MISSING, name_words, quoted
+from steepest.tables.typing.conversion import UnsettledColumnError
+from steepest.tables.typing.numbers import MULTIPLIERS, PER_CENT, SCALED, is_currency, unit_key
+from steepest.tables.typing.statistics import ParseStats
+from steepest.tables.typing.words import ALWAYS_MISSING, name_words
 
 _ID_WORD = re.compile(
     "ids?|uu?id|guid|pid|key|idx|index|no|nr|number|serial|row|rownames|order|sku|#"
@@ -38,73 +39,83 @@ def named_like_id(name: str) -> bool:
     )
 
 
-def value_kind(name: str, found: Survey) -> str:
+def value_kind(name: str, stats: ParseStats) -> str:
     """What the cells are: number, boolean, date, time or label."""
-    if found.native:
-        return found.native
-    if not found.filled:
+    if stats.native_kind:
+        return stats.native_kind
+    if not stats.n_filled:
         return "label"
-    if found.booleans == found.filled:
+    if stats.n_booleans == stats.n_filled:
         return "boolean"
-    if found.times >= 0.98 * found.filled and found.times > max(found.dates.values(), default=0):
+    if stats.n_times >= 0.98 * stats.n_filled and stats.n_times > max(
+        stats.dates_by_order.values(), default=0
+    ):
         return "time"
-    if found.any_dates >= 0.8 * found.filled:
+    if stats.n_dates >= 0.8 * stats.n_filled:
         return "date"
-    if found.any_dates and found.any_dates + found.day_counts >= 0.98 * found.filled:
+    if stats.n_dates and stats.n_dates + stats.n_serial_dates >= 0.98 * stats.n_filled:
         return "date"
-    return "number" if _are_numbers(name, found) else "label"
+    return "number" if _are_numbers(name, stats) else "label"
 
 
-def _main_unit(found: Survey) -> tuple[str, int]:
+def _main_unit(stats: ParseStats) -> tuple[str, int]:
     """The column's unit, and the number of cells that have it."""
-    units = found.units
+    units = stats.units
     if not units:
         return "", 0
-    multiples = {unit: rows for unit, rows in units.items() if unit in MULTIPLES}
-    if multiples and max(multiples.values()) < found.numbers:
-        # A lone 221B among house numbers, or 3M among months, is no multiple.
-        if found.decimal_marks or multiples.keys() - {"M", "B"}:
-            return SCALED, sum(units[one] for one in units if one in multiples or is_currency(one))
+    multipliers = {unit: rows for unit, rows in units.items() if unit in MULTIPLIERS}
+    if multipliers and max(multipliers.values()) < stats.n_numbers:
+        # A lone 221B among house numbers, or 3M among months, is not a multiplier.
+        if stats.decimal_marks or multipliers.keys() - {"M", "B"}:
+            return SCALED, sum(
+                units[unit] for unit in units if unit in multipliers or is_currency(unit)
+            )
         return "", 0
-    usual = units.most_common(1)[0][0]
-    return usual, sum(units[unit] for unit in units if unit_key(unit) == unit_key(usual))
+    commonest = units.most_common(1)[0][0]
+    return commonest, sum(units[unit] for unit in units if unit_key(unit) == unit_key(commonest))
 
 
-def unit_of(found: Survey, cells: Cells) -> str:
-    unit, rows = _main_unit(found)
-    if unit == "%" and rows < found.numbers and cells.numbers.units is not None:
-        # Is a bare 15 beside 12% meant as 15%, or is it a share, as a bare 0.15 would be?
-        sizes = np.abs(cells.numbers.values.to_numpy())
-        signed = cells.numbers.units.eq_missing("%").to_numpy()
-        if np.nanmax(sizes[~signed]) > max(1, np.nanmax(sizes[signed]) / 10):
+def infer_unit(stats: ParseStats, cells: Cells) -> str:
+    unit, n_with_unit = _main_unit(stats)
+    if unit == "%" and n_with_unit < stats.n_numbers and cells.numbers.units is not None:
+        # Beside 12%, a bare 15 means 15% and a bare 0.15 is a fraction.
+        magnitudes = np.abs(cells.numbers.values.to_numpy())
+        has_percent_sign = cells.numbers.units.eq_missing("%").to_numpy()
+        if np.nanmax(magnitudes[~has_percent_sign]) > max(
+            1, np.nanmax(magnitudes[has_percent_sign]) / 10
+        ):
             return PER_CENT
     return unit
 
 
-def _are_numbers(name: str, found: Survey) -> bool:
-    if found.codes or not found.numbers:
+def _are_numbers(name: str, stats: ParseStats) -> bool:
+    if stats.has_codes or not stats.n_numbers:
         return False
-    unit, with_unit = _main_unit(found)
-    strays = found.filled - found.numbers + found.units.total() - with_unit
-    repeated = found.few_numbers is not None and found.numbers >= 3 * len(found.few_numbers)
-    all_alike = repeated and with_unit == found.numbers and not found.decimal_marks
-    if unit[-1:].isalpha() and (all_alike or named_like_id(name)):
+    unit, n_with_unit = _main_unit(stats)
+    n_unparsed = stats.n_filled - stats.n_numbers + stats.units.total() - n_with_unit
+    is_repetitive = stats.distinct_numbers is not None and stats.n_numbers >= 3 * len(
+        stats.distinct_numbers
+    )
+    all_have_unit = is_repetitive and n_with_unit == stats.n_numbers and not stats.decimal_marks
+    if unit[-1:].isalpha() and (all_have_unit or named_like_id(name)):
         return False  # "36 months" and "60 months" are labels.
-    if not strays:
+    if not n_unparsed:
         return True
-    if not found.decimal_marks:
-        coded = sum(bool(_CODE.fullmatch(cell)) for cell in found.strays)
-        if named_like_id(name) or _CODE_NAME.search(name) or coded >= 3:
+    if not stats.decimal_marks:
+        n_codes = sum(bool(_CODE.fullmatch(cell)) for cell in stats.unparsed)
+        if named_like_id(name) or _CODE_NAME.search(name) or n_codes >= 3:
             return False  # 85123A among 85123 and 85124.
-    if repeated:
-        return strays <= 0.01 * found.filled  # "5+" among 1 to 4 is a level of its own.
-    few_words = len(found.strays) <= 5 and len(found.units) <= 1
-    return strays <= found.filled * (0.5 if few_words and found.few_numbers is None else 0.2)
+    if is_repetitive:
+        return n_unparsed <= 0.01 * stats.n_filled  # "5+" among 1 to 4 is a level of its own.
+    few_words = len(stats.unparsed) <= 5 and len(stats.units) <= 1
+    return n_unparsed <= stats.n_filled * (
+        0.5 if few_words and stats.distinct_numbers is None else 0.2
+    )
 
 
 @dataclass
-class Conventions:
-    """What the table's columns show about the way it was written."""
+class FormatConventions:
+    """Formatting that the table's columns agree on, which resolves the ambiguous ones."""
 
     options: ReadOptions
     delimiter: str | None
@@ -115,91 +126,108 @@ class Conventions:
     @classmethod
     def of(
         cls,
-        surveys: Mapping[str, Survey],
+        column_stats: Mapping[str, ParseStats],
         kinds: Mapping[str, str],
         options: ReadOptions,
         delimiter: str | None,
-    ) -> "Conventions":
-        numeric = [surveys[name] for name in surveys if kinds[name] == "number"]
-        dated = [surveys[name] for name in surveys if kinds[name] == "date"]
-        marks = {mark for found in numeric for mark in found.decimal_marks}
-        orders = {best[0] for found in dated if len(best := _best_orders(found)) == 1}
+    ) -> "FormatConventions":
+        numeric = [column_stats[name] for name in column_stats if kinds[name] == "number"]
+        dated = [column_stats[name] for name in column_stats if kinds[name] == "date"]
+        marks = {mark for stats in numeric for mark in stats.decimal_marks}
+        orders = {best[0] for stats in dated if len(best := _best_orders(stats)) == 1}
         words: Counter[str] = Counter()
-        for found in numeric + dated:
-            if found.missing_words:
-                words.update(found.missing_words)
+        for stats in numeric + dated:
+            if stats.missing_words:
+                words.update(stats.missing_words)
         word = next((word for word, _ in words.most_common() if word not in ALWAYS_MISSING), None)
-        return cls(options, delimiter, _only(marks), _only(orders), word)
+        return cls(
+            options=options,
+            delimiter=delimiter,
+            decimal=_sole_element(marks),
+            date_order=_sole_element(orders),
+            missing_word=word,
+        )
 
-    def decimal_mark(self, name: str, found: Survey, trained: Column | None = None) -> str | None:
-        """The mark that settles cells such as 1,234, or None if nothing shows it."""
-        doubts = found.doubtful_numbers
-        if len(found.decimal_marks) == 1 and not (doubts and self.options.decimal):
-            return _only(found.decimal_marks)
+    def resolve_decimal(
+        self, name: str, stats: ParseStats, trained: Column | None = None
+    ) -> str | None:
+        """The decimal mark for cells such as 1,234, or None if nothing shows it."""
+        ambiguous = stats.ambiguous_numbers
+        if len(stats.decimal_marks) == 1 and not (ambiguous and self.options.decimal):
+            return _sole_element(stats.decimal_marks)
         if self.options.decimal:
             return self.options.decimal
-        # Only where semicolons or tabs make room for decimal commas may 1.234 be a thousand.
-        only_points = doubts.keys() == {"."}
+        # 1.234 can mean 1234 only in a file that may have decimal commas, so not in plain CSV.
+        only_points = ambiguous.keys() == {"."}
         if only_points and self.delimiter in (None, ",") and self.decimal != ",":
             return "."
         # A workbook's true numbers show a point, whichever mark its text cells use.
         if not (only_points and self.delimiter is None):
-            known = (None if found.decimal_marks else self.decimal) or (trained and trained.decimal)
-            if known or not doubts:
+            known = (None if stats.decimal_marks else self.decimal) or (trained and trained.decimal)
+            if known or not ambiguous:
                 return known or None
             if only_points and self.delimiter != ";":
                 return "."
-        mark = "," if "," in doubts else "."
+        mark = "," if "," in ambiguous else "."
         other = "." if mark == "," else ","
-        raise SteepestError(
-            f"Column {name!r} is ambiguous: {doubts[mark]!r} may have a decimal mark or a "
-            f"thousands mark, and nothing in the file settles it. Give --decimal '{mark}' for the "
-            f"first, or --decimal '{other}' for the second."
+        raise UnsettledColumnError(
+            f"Column {name!r} is ambiguous: {ambiguous[mark]!r} may have a decimal mark or a "
+            f"thousands mark, and nothing in the file settles it. Give `decimal` '{mark}' for the "
+            f"first, or `decimal` '{other}' for the second.",
+            "`decimal`",
+            "--decimal",
         )
 
-    def order_of_dates(self, name: str, found: Survey, trained: Column | None = None) -> str | None:
-        """The order that settles cells such as 01/02/2024, or None if nothing shows it."""
-        best = _best_orders(found)
+    def resolve_date_order(
+        self, name: str, stats: ParseStats, trained: Column | None = None
+    ) -> str | None:
+        """The date order for cells such as 01/02/2024, or None if nothing shows it."""
+        best = _best_orders(stats)
         given = self.options.date_order
-        if given and (given in best or found.dates[given] == found.any_dates):
+        if given and (given in best or stats.dates_by_order[given] == stats.n_dates):
             return given
-        if found.dates[best[0]] < 0.98 * found.any_dates:
-            raise SteepestError(
+        if stats.dates_by_order[best[0]] < 0.98 * stats.n_dates:
+            argument = f"`types={json.dumps({name: 'category'}, ensure_ascii=False)}`"
+            raise UnsettledColumnError(
                 f"Column {name!r} mixes dates with the day first and dates with the month first. "
-                f"Write them in one way, or give --type {name + '=category'!r}."
+                f"Write them in one way, or give {argument}.",
+                argument,
+                f"--type {name + '=category'!r}",
             )
         if len(best) == 1:
             return best[0]
         known = [
             order for order in (self.date_order, trained and trained.date_order) if order in best
         ]
-        if known or not found.doubtful_date:
+        if known or not stats.ambiguous_date:
             return known[0] if known else None
-        if "." in found.doubtful_date and best == ["dmy", "mdy"]:
-            return "dmy"  # Nobody writes the month first with points.
-        raise SteepestError(
-            f"Column {name!r} is ambiguous: {found.doubtful_date!r} can be read as more than one "
-            f"date, and nothing in the file settles it. Give --date-order {' or '.join(best)} "
-            "(d is the day, m the month, y the year)."
+        if "." in stats.ambiguous_date and best == ["dmy", "mdy"]:
+            return "dmy"  # Dates with dots put the day first.
+        raise UnsettledColumnError(
+            f"Column {name!r} is ambiguous: {stats.ambiguous_date!r} can be read as more than one "
+            f"date, and nothing in the file settles it. Give `date_order` {' or '.join(best)} "
+            "(d is the day, m the month, y the year).",
+            "`date_order`",
+            "--date-order",
         )
 
-    def missing_labels(self, name: str, found: Survey) -> tuple[str, ...]:
+    def missing_labels(self, name: str, stats: ParseStats) -> tuple[str, ...]:
         """``NA`` is missing among labels only if the numbers use it too and no label is blank."""
         words = {*ALWAYS_MISSING, *self.options.missing_in(name)}
-        if self.missing_word and not found.blanks:
+        if self.missing_word and not stats.n_blank:
             words.add(self.missing_word)
         return tuple(sorted(words - set(self.options.kept_in(name))))
 
 
-def _only(values: set[str]) -> str | None:
+def _sole_element(values: set[str]) -> str | None:
     return next(iter(values)) if len(values) == 1 else None
 
 
-def _best_orders(found: Survey) -> list[str]:
+def _best_orders(stats: ParseStats) -> list[str]:
     """The orders that read the most cells."""
-    most = max(found.dates.values(), default=0)
-    best = [order for order in ("dmy", "mdy", "ymd") if found.dates[order] == most]
-    spans = found.date_spans
+    max_count = max(stats.dates_by_order.values(), default=0)
+    best = [order for order in ("dmy", "mdy", "ymd") if stats.dates_by_order[order] == max_count]
+    spans = stats.date_spans
     # 31/01/24 can be 24 January 2031. That counts only if it brings the dates closer together.
     if (
         len(best) > 1
@@ -209,10 +237,3 @@ def _best_orders(found: Survey) -> list[str]:
     ):
         best.remove("ymd")
     return best
-
-
-def describe_strays(name: str, cells: Mapping[str, int], kind: str) -> str:
-    rows = sum(cells.values())
-    examples = quoted((cell for cell, _ in Counter(cells).most_common(3)), 3)
-    counted = "1 cell" if rows == 1 else f"{rows:,} cells"
-    return f"Column {name!r} has {counted} that cannot be read as a {kind} ({examples})"

@@ -1,223 +1,186 @@
-"""What is known about a column.
-
-A ``Survey`` settles how the cells are spelled. The values so read give a ``NumberSummary`` or a
-``LabelSummary``, which settles their use.
-"""
+"""Column statistics: which parsers accept the cells, and what the labels look like."""
 
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from steepest.tables.series import counts, distinct, matches, nulls, present, spaced_sample
+from steepest.tables.series import (
+    contains_pattern,
+    non_null_values,
+    nulls,
+    spaced_sample,
+    value_counts,
+)
 from steepest.tables.typing.cells import Cells
-from steepest.tables.typing.dates import has_clocks, instants_of_dates, looks_like_date, parse_clock
-from steepest.tables.typing.markers import could_be_marker
+from steepest.tables.typing.dates import (
+    has_time_of_day,
+    looks_like_date,
+    parse_time,
+    timestamps_from_dates,
+)
+from steepest.tables.typing.markers import few_distinct
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.words import TRUTH, UNSPACED, looks_missing, tidy
+from steepest.tables.typing.words import BOOLEANS, CJK, looks_missing, tidy
 
-FEW = 20  # Distinct numbers are listed up to this many.
 _CODE = r"^\s*(?:0[0-9]+|[0-9]{17,})\s*$"
-_WORD = re.compile(f"[{UNSPACED}]{{1,2}}|[^\\s|{UNSPACED}]+")
+_WORD = re.compile(f"[{CJK}]{{1,2}}|[^\\s|{CJK}]+")
 
 
 @dataclass
-class Survey:
-    """How many cells each reading understands."""
+class ParseStats:
+    """How many of a column's cells each parser accepts, and what they show of their format."""
 
-    blanks: int = 0
+    n_blank: int = 0
     missing_words: Counter[str] = field(default_factory=Counter)
-    filled: int = 0
-    native: str | None = None
-    booleans: int = 0
-    times: int = 0
+    n_filled: int = 0  # Neither blank nor a missing word.
+    native_kind: str | None = None
+    n_booleans: int = 0
+    n_times: int = 0
 
-    numbers: int = 0
-    few_numbers: set[float] | None = None
-    codes: bool = False  # Leading zeros, or more digits than a number holds.
-    strays: Counter[str] = field(default_factory=Counter)
+    n_numbers: int = 0
+    distinct_numbers: set[float] | None = None  # None if they are many, or were not needed.
+    has_codes: bool = False  # Leading zeros, or more digits than a float holds.
+    unparsed: Counter[str] = field(default_factory=Counter)  # Filled cells that are not numbers.
     units: Counter[str] = field(default_factory=Counter)
-    decimal_marks: set[str] = field(default_factory=set)
-    doubtful_numbers: dict[str, str] = field(default_factory=dict)
+    decimal_marks: set[str] = field(default_factory=set)  # Those that some cell proves.
+    ambiguous_numbers: dict[str, str] = field(default_factory=dict)  # An example for each mark.
 
-    dates: Counter[str] = field(default_factory=Counter)  # By the order of day, month and year.
-    any_dates: int = 0
-    day_counts: int = 0  # Numbers that a spreadsheet may have made of dates.
-    date_spans: dict[str, int] = field(default_factory=dict)
-    doubtful_date: str | None = None
-    clocks: bool = False
-    zoned: bool = False
+    dates_by_order: Counter[str] = field(default_factory=Counter)
+    n_dates: int = 0  # Under any order of day, month and year.
+    n_serial_dates: int = 0  # Numbers that a spreadsheet may have made of dates.
+    date_spans: dict[str, int] = field(default_factory=dict)  # Last minus first, by order.
+    ambiguous_date: str | None = None
+    has_time: bool = False
+    has_zone: bool = False
 
 
 @functools.cache
-def _native_survey(kind: str, shows_point: bool, zoned: bool, clocks: bool) -> Survey:
-    """Shared, since a wide table has thousands of columns with nothing to survey."""
-    return Survey(
-        native=kind, decimal_marks={"."} if shows_point else set(), zoned=zoned, clocks=clocks
-    )
+def _native_stats(kind: str, has_decimal_point: bool, has_zone: bool, has_time: bool) -> ParseStats:
+    """Shared, since a wide table has thousands of typed columns with nothing to count."""
+    marks = {"."} if has_decimal_point else set()
+    return ParseStats(native_kind=kind, decimal_marks=marks, has_zone=has_zone, has_time=has_time)
 
 
-def survey(cells: Cells, wanted: str | None = None) -> Survey:
-    """Try the ``wanted`` reading, or else those that a sample of the cells suggests."""
+def collect_stats(cells: Cells, kind_to_try: str | None = None) -> ParseStats:
+    """Try the parser of ``kind_to_try``, or else those that a sample of the cells suggests."""
     raw = cells.raw
-    if cells.native:
-        instants = cells.dtype if isinstance(cells.dtype, pl.Datetime) else None
-        zoned = instants is not None and instants.time_zone is not None
-        clocks = instants is not None and has_clocks(instants_of_dates(raw))
-        return _native_survey(cells.native, cells.shows_point, zoned, clocks)
-    found = Survey(blanks=raw.null_count(), filled=raw.count())
-    sample = [] if wanted or cells.declared_category else [tidy(cell) for cell in cells.sample]
+    if cells.native_kind:
+        dtype = cells.dtype
+        has_zone = isinstance(dtype, pl.Datetime) and dtype.time_zone is not None
+        has_time = isinstance(dtype, pl.Datetime) and has_time_of_day(timestamps_from_dates(raw))
+        return _native_stats(cells.native_kind, cells.has_decimal_point, has_zone, has_time)
+    stats = ParseStats(n_blank=raw.null_count(), n_filled=raw.count())
+    sample = [] if kind_to_try or cells.is_categorical else [tidy(cell) for cell in cells.sample]
 
-    def suggests(kind: str, reads: Callable[[str], Any]) -> bool:
-        return wanted == kind or (bool(sample) and _a_fifth_of(sample, reads))
+    def suggests(kind: str, parser: Callable[[str], object]) -> bool:
+        return kind_to_try == kind or (bool(sample) and _accepts_a_fifth(sample, parser))
 
     if suggests("number", parse_number):
-        _survey_numbers(cells, found)
-        if not found.strays:
-            return found
-        # A spreadsheet may have turned most of a column's dates into day counts.
-        sample = [] if wanted else list(found.strays)[:12]
+        _add_number_stats(cells, stats)
+        if not stats.unparsed:
+            return stats
+        # A spreadsheet may have turned most of a column's dates into serial numbers.
+        sample = [] if kind_to_try else list(stats.unparsed)[:12]
     else:
-        short = {
+        short_cells = {
             cell: tidy(cell)
             for cell in cells.distinct
             if len(cell) < 16 and (cells.missing or not cell[-1:].isdigit())
         }
-        for cell, word in short.items():
+        for cell, word in short_cells.items():
             if looks_missing(word) or word in cells.missing:
-                found.missing_words[word] += cells.rows_of([cell])
-        _count_missing(found)
-        if suggests("boolean", lambda word: word.casefold() in TRUTH):
-            found.booleans = cells.rows_of(
-                [cell for cell, word in short.items() if word.casefold() in TRUTH]
+                stats.missing_words[word] += cells.count_rows([cell])
+        _discount_missing_words(stats)
+        if suggests("boolean", lambda word: word.casefold() in BOOLEANS):
+            stats.n_booleans = cells.count_rows(
+                [cell for cell, word in short_cells.items() if word.casefold() in BOOLEANS]
             )
     if suggests("date", looks_like_date):
-        _survey_dates(cells, found)
-    if suggests("time", parse_clock):
-        found.times = cells.times.count()
-    return found
+        _add_date_stats(cells, stats)
+    if suggests("time", parse_time):
+        stats.n_times = cells.times.count()
+    return stats
 
 
-def _a_fifth_of(sample: list[str], reads: Callable[[str], Any]) -> bool:
+def _accepts_a_fifth(sample: list[str], parser: Callable[[str], object]) -> bool:
     needed = -(-len(sample) // 5)
     for cell in sample:
-        needed -= bool(reads(cell))
+        needed -= bool(parser(cell))
         if not needed:
             return True
     return False
 
 
-def _count_missing(found: Survey) -> None:
-    found.filled -= found.missing_words.total()
-    found.blanks += found.missing_words.pop("", 0)
+def _discount_missing_words(stats: ParseStats) -> None:
+    stats.n_filled -= stats.missing_words.total()
+    stats.n_blank += stats.missing_words.pop("", 0)
 
 
-def _survey_numbers(cells: Cells, found: Survey) -> None:
+def _add_number_stats(cells: Cells, stats: ParseStats) -> None:
     numbers = cells.numbers
-    found.missing_words = numbers.missing_words.copy()
-    _count_missing(found)
-    found.numbers, found.strays = numbers.values.count(), numbers.strays
+    stats.missing_words = numbers.missing_words.copy()
+    _discount_missing_words(stats)
+    stats.n_numbers, stats.unparsed = numbers.values.count(), numbers.unparsed
     if numbers.units is not None:
-        found.units = Counter({unit: rows for unit, rows in counts(numbers.units).items() if unit})
-    found.decimal_marks = set(filter(numbers.proves, ".,"))
-    for mark in {".", ","} - (found.decimal_marks if len(found.decimal_marks) == 1 else set()):
-        if cell := numbers.doubtful_cell(mark):
-            found.doubtful_numbers[mark] = cell
-    if found.strays or found.units:
-        found.few_numbers = _few_distinct(numbers.values)
-    if not found.decimal_marks and found.numbers:
+        stats.units = Counter(
+            {unit: rows for unit, rows in value_counts(numbers.units).items() if unit}
+        )
+    stats.decimal_marks = set(filter(numbers.proves_decimal, ".,"))
+    for mark in {".", ","} - (stats.decimal_marks if len(stats.decimal_marks) == 1 else set()):
+        if cell := numbers.ambiguous_cell(mark):
+            stats.ambiguous_numbers[mark] = cell
+    if stats.unparsed or stats.units:
+        stats.distinct_numbers = few_distinct(numbers.values)
+    if not stats.decimal_marks and stats.n_numbers:
         if numbers.values.dtype == pl.Int64:  # Comparing is several times faster than matching.
             padded = (numbers.text >= "00") & (numbers.text < "0:")
-            found.codes = padded.any() and bool((matches(numbers.text, _CODE)).any())
+            stats.has_codes = padded.any() and bool((contains_pattern(numbers.text, _CODE)).any())
         else:
-            found.codes = bool(matches(numbers.text, _CODE).any())
+            stats.has_codes = bool(contains_pattern(numbers.text, _CODE).any())
 
 
-def _survey_dates(cells: Cells, found: Survey) -> None:
+def _add_date_stats(cells: Cells, stats: ParseStats) -> None:
     dates = cells.dates
-    found.dates, found.doubtful_date, found.zoned = dates.counts(), dates.doubtful_cell, dates.zoned
-    found.clocks = dates.clocks
-    if found.numbers:
-        values = present(cells.numbers.values)
-        found.day_counts = int(((values >= 10_000) & (values < 80_000)).sum())
-    if dates.instants["dmy"] is dates.instants["ymd"]:  # The order makes no difference.
-        found.any_dates = found.dates["dmy"]
+    stats.dates_by_order = Counter(
+        {order: values.count() for order, values in dates.timestamps.items()}
+    )
+    stats.ambiguous_date = dates.ambiguous_cell
+    stats.has_zone, stats.has_time = dates.has_zone, dates.has_time
+    if stats.n_numbers:
+        values = non_null_values(cells.numbers.values)
+        stats.n_serial_dates = int(((values >= 10_000) & (values < 80_000)).sum())
+    if dates.timestamps["dmy"] is dates.timestamps["ymd"]:  # The order makes no difference.
+        stats.n_dates = stats.dates_by_order["dmy"]
         return
-    unread = np.logical_and.reduce(list(map(nulls, dates.instants.values())))
-    found.any_dates = int((~unread).sum())
-    for order, instants in dates.instants.items():
-        if instants.count():
-            found.date_spans[order] = instants.max() - instants.min()  # type: ignore[assignment, operator]
-
-
-def _few_distinct(values: pl.Series) -> set[float] | None:
-    found = set(values.slice(0, 3 * FEW).to_list()) - {None}
-    if len(found) <= FEW and len(values) > 3 * FEW:
-        found = set(distinct(values, FEW + 1))
-    return found if len(found) <= FEW else None
-
-
-@dataclass(slots=True)
-class NumberSummary:
-    """``low`` and ``high`` bound all values but the ``outliers``, which may be missing markers."""
-
-    rows: int
-    count: int
-    fractions: bool
-    low: float
-    high: float
-    outliers: dict[float, int]  # With the rows of each.
-    few: set[float] | None = None  # The distinct values, if they are few and some are outliers.
-
-    @property
-    def is_constant(self) -> bool:
-        one_value = len(self.few or ()) == 1 if self.outliers else self.low == self.high
-        return not self.count or (one_value and self.count == self.rows)
-
-
-def summarise_numbers(column: pl.Series, markers: Sequence[float] = ()) -> NumberSummary:
-    """``column`` has no NaN, and is Int64 if all its values are whole."""
-    rows, low, high = len(column), column.min(), column.max()
-    if not isinstance(low, int | float) or not isinstance(high, int | float):
-        return NumberSummary(rows, 0, False, np.inf, -np.inf, {})
-    found = NumberSummary(rows, rows - column.null_count(), type(low) is float, low, high, {})
-    if not (markers or could_be_marker(low) or could_be_marker(high)):
-        return found
-    found.few, values = _few_distinct(column), present(column)
-    for marker in markers:
-        found.outliers[marker] = int((values == marker).sum())
-        values = values[values != marker]
-    while len(values):
-        found.low, found.high = values.min().item(), values.max().item()
-        ends = [end for end in {found.low, found.high} if could_be_marker(end)]
-        if not ends:
-            return found
-        for end in ends:
-            others = values[values != end]
-            found.outliers[end], values = len(values) - len(others), others
-    found.low, found.high = np.inf, -np.inf
-    return found
+    unparsed = np.logical_and.reduce(list(map(nulls, dates.timestamps.values())))
+    stats.n_dates = int((~unparsed).sum())
+    for order, timestamps in dates.timestamps.items():
+        if timestamps.count():
+            stats.date_spans[order] = timestamps.max() - timestamps.min()  # type: ignore[assignment, operator]
 
 
 @dataclass
 class LabelSummary:
-    """Of a sample of the cells: their mean number of words, and the shares of two sorts."""
+    """What a sample of a column's labels looks like."""
 
-    words: float
-    phrases: float
-    lists: float
+    mean_words: float
+    phrase_fraction: float  # Cells of several words.
+    list_fraction: float  # Cells such as Comedy|Drama.
 
 
 def summarise_labels(labels: pl.Series) -> LabelSummary:
     sample = spaced_sample(labels, 100 if len(labels) > 1000 else 30)
-    words = [
+    word_counts = [
         1 if cell.isalnum() and cell.isascii() else len(_WORD.findall(cell, 0, 500))
         for cell in sample
     ]
-    totals = sum(words), sum(count > 1 for count in words), sum("|" in cell for cell in sample)
-    return LabelSummary(*(total / len(sample) for total in totals))
+    return LabelSummary(
+        mean_words=sum(word_counts) / len(sample),
+        phrase_fraction=sum(count > 1 for count in word_counts) / len(sample),
+        list_fraction=sum("|" in cell for cell in sample) / len(sample),
+    )
