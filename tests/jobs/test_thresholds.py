@@ -3,8 +3,8 @@ import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score
 
 from steepest import SteepestError
-from steepest.jobs.train.thresholds import Rule, choose_threshold
-from steepest.models.conformal import ErrorSpread
+from steepest.jobs.train.thresholds import ThresholdRule, choose_threshold
+from steepest.models.conformal import ConformalIntervals
 
 
 def calibrated(rows, shift, seed=0, strength=1.5):
@@ -17,7 +17,7 @@ def test_f1_threshold_is_the_best_of_all():
     truth, probability = calibrated(60, 1)
     weights = np.random.default_rng(1).random(60)
     best = max(f1_score(truth, probability >= cut, sample_weight=weights) for cut in probability)
-    chosen = choose_threshold(Rule("f1"), truth, probability, weights).value
+    chosen = choose_threshold(ThresholdRule("f1"), truth, probability, weights).value
     assert f1_score(truth, probability >= chosen, sample_weight=weights) == pytest.approx(best)
 
 
@@ -26,34 +26,38 @@ def test_f1_threshold_is_the_best_of_all():
 )
 def test_a_requirement_mostly_holds_on_new_rows(name, score):
     truth, probability = calibrated(10_000, 1, seed=99)
-    cuts = [choose_threshold(Rule(name, 0.7), *calibrated(1000, 1, seed)) for seed in range(20)]
+    cuts = [
+        choose_threshold(ThresholdRule(name, 0.7), *calibrated(1000, 1, seed)) for seed in range(20)
+    ]
     reached = np.array([score(truth, probability >= cut.value) for cut in cuts])
     assert np.mean(reached >= 0.7) >= 0.7 and reached.mean() < 0.76
 
 
 def test_an_impossible_precision_is_flagged():
-    assert not choose_threshold(Rule("precision", 1), np.arange(9) == 0, np.arange(9) / 9).met
+    assert not choose_threshold(
+        ThresholdRule("precision", 1), np.arange(9) == 0, np.arange(9) / 9
+    ).met
 
 
 def test_cost():
-    assert Rule.from_options(None, None, None, "1:4") == Rule("cost", 0.2)
+    assert ThresholdRule.from_options(None, None, None, "1:4") == ThresholdRule("cost", 0.2)
     for cost in ("4", "0:1", "a:b", "1:nan"):
         with pytest.raises(SteepestError, match="FP:FN"):
-            Rule.from_options(None, None, None, cost)
+            ThresholdRule.from_options(None, None, None, cost)
     with pytest.raises(SteepestError, match="only one"):
-        Rule.from_options("f1", 0.9, None, None)
+        ThresholdRule.from_options("f1", 0.9, None, None)
 
 
 @pytest.mark.parametrize("shift", [4, 1, -4])
 def test_the_default_gives_both_answers_on_weak_evidence(shift):
     truth, probability = calibrated(5000, shift, strength=0.2)
     assert len(set(probability >= 0.5)) == 1
-    said_yes = np.mean(probability >= choose_threshold(Rule(), truth, probability).value)
+    said_yes = np.mean(probability >= choose_threshold(ThresholdRule(), truth, probability).value)
     assert 0 < said_yes < 1 and (said_yes <= 0.5) == (shift > 0)
 
 
 def test_the_default_for_balanced_classes():
-    assert choose_threshold(Rule(), *calibrated(500, 0.3)).value == 0.5
+    assert choose_threshold(ThresholdRule(), *calibrated(500, 0.3)).value == 0.5
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9])
@@ -61,7 +65,9 @@ def test_ranges_cover_low_and_high_predictions_alike(level):
     random = np.random.default_rng(0)
     predictions = random.uniform(1, 10, 25_000)
     y = predictions * random.lognormal(0, 0.4, 25_000)
-    low, high = ErrorSpread.measure(y[:5000], predictions[:5000]).around(predictions[5000:], level)
+    low, high = ConformalIntervals.fit(y[:5000], predictions[:5000]).predict(
+        predictions[5000:], level
+    )
     covered = (low <= y[5000:]) & (y[5000:] <= high)
     for part in (predictions[5000:] < 4, predictions[5000:] > 7):
         assert covered[part].mean() == pytest.approx(level, abs=0.03)
@@ -69,8 +75,8 @@ def test_ranges_cover_low_and_high_predictions_alike(level):
 
 def test_ranges_from_few_rows_are_honest():
     random = np.random.default_rng(0)
-    spreads = [ErrorSpread.measure(random.random(19), np.full(19, 0.5)) for _ in range(300)]
-    widths = [np.ptp(spread.around(np.array([0.5]), 0.9)) for spread in spreads]
+    spreads = [ConformalIntervals.fit(random.random(19), np.full(19, 0.5)) for _ in range(300)]
+    widths = [np.ptp(spread.predict(np.array([0.5]), 0.9)) for spread in spreads]
     assert np.mean(widths) == pytest.approx(0.9, abs=0.015)
     with pytest.raises(SteepestError, match=r"at most 0\.9"):
-        spreads[0].around(np.array([0.5]), 0.99)
+        spreads[0].predict(np.array([0.5]), 0.99)

@@ -27,7 +27,7 @@ def stages(
 
     Within a stage the longest trials come first, so that the threads finish together.
     """
-    family = family or (_family_taking(presets, params) if params else None)
+    family = family or (_family_with(presets, params) if params else None)
     if presets.in_blocks and (
         family not in (None, "linear", "boosting") or "most_levels" in params
     ):
@@ -175,7 +175,7 @@ def _random_forest(presets: Presets, random: np.random.Generator, number: str) -
     )
 
 
-def _family_taking(presets: Presets, params: dict[str, Any]) -> str:
+def _family_with(presets: Presets, params: dict[str, Any]) -> str:
     """The first family that has all these parameters; else boosting, to name the one it lacks."""
     for family in ("boosting", "linear", "forest"):
         if params.keys() <= _default(presets, family).estimator.setting_paths().keys():

@@ -13,7 +13,7 @@ Names: TypeAlias = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     targets: list[str]
     features: list[str]
     weight: str | None
@@ -24,63 +24,63 @@ class Roles:
 
 def assign_roles(
     schema: Schema, target: Names, features: Names, drop: Names, weight: Any, group: Any, time: Any
-) -> Roles:
+) -> ColumnRoles:
     names = schema.names
-    targets = find_columns(target, names, "--target")
+    targets = find_columns(target, names, "`target`")
     if not targets:
-        raise SteepestError("Name the column to predict, with --target.")
-    weight = _one(weight, names, "--weight")
-    group = False if group is False else _one(group, names, "--group")
-    time = False if time is False else _one(time, names, "--time")
+        raise SteepestError("Name the column to predict, with `target`.")
+    weight = _single_column(weight, names, "`weight`")
+    group = False if group is False else _single_column(group, names, "`group`")
+    time = False if time is False else _single_column(time, names, "`time`")
     if weight in targets:
         raise SteepestError(f"{weight!r} cannot be both the target and the weight.")
     # New rows belong to new groups, so a group's name tells nothing about them.
-    wanted = find_columns(features, names, "--features") or [n for n in names if n != group]
-    unwanted = {*targets, weight, *find_columns(drop, names, "--drop")}
+    wanted = find_columns(features, names, "`features`") or [n for n in names if n != group]
+    unwanted = {*targets, weight, *find_columns(drop, names, "`drop`")}
     chosen = [name for name in wanted if name not in unwanted]
     usable = [name for name in chosen if schema[name].is_feature]
     if not usable:
         cause = "the others are ids or constant" if chosen else "all are targets or dropped"
         raise SteepestError(f"No column is left to predict {targets[0]!r} from: {cause}.")
-    return Roles(targets, usable, weight, group, time, bool(_items(features)))
+    return ColumnRoles(targets, usable, weight, group, time, bool(_as_texts(features)))
 
 
 class Mentioned:
     """The columns that some options mean, before the table's names are known."""
 
     def __init__(self, *options: Any) -> None:
-        self._items = [item for given in options for item in _items(given)]
+        self._as_texts = [item for given in options for item in _as_texts(given)]
 
     def __contains__(self, name: object) -> bool:
-        parts = (part for item in self._items for part in (item, *_parts(item)))
+        parts = (part for item in self._as_texts for part in (item, *_split_at_commas(item)))
         return any(_matches(part, [str(name)]) for part in parts)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
+        return iter(self._as_texts)
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._as_texts)
 
 
-def find_columns(given: Names, names: list[str], option: str) -> list[str]:
+def find_columns(given: Names, names: list[str], argument: str) -> list[str]:
     """The columns meant by names, by lists such as ``a,b``, or by patterns such as ``Class*``."""
-    found: list[str] = []
-    for item in _items(given):
-        for part in [item] if item in names else _parts(item):
+    columns: list[str] = []
+    for item in _as_texts(given):
+        for part in [item] if item in names else _split_at_commas(item):
             if not (matches := _matches(part, names)):
                 hint = did_you_mean(part, names)
-                raise SteepestError(f"There is no column {part!r} for {option}. {hint}")
-            found += matches
-    return list(dict.fromkeys(found))
+                raise SteepestError(f"There is no column {part!r} for {argument}. {hint}")
+            columns += matches
+    return list(dict.fromkeys(columns))
 
 
-def _items(given: Any) -> list[str]:
+def _as_texts(given: Any) -> list[str]:
     if given is None or isinstance(given, bool):
         return []
     return [str(item) for item in ([given] if isinstance(given, str | int) else given)]
 
 
-def _parts(item: str) -> list[str]:
+def _split_at_commas(item: str) -> list[str]:
     return [part.strip() for part in item.split(",")]
 
 
@@ -88,16 +88,16 @@ def _matches(part: str, names: list[str]) -> list[str]:
     if part in names:
         return [part]
     folded = fold_name(part)
-    if len(alike := [name for name in names if fold_name(name) == folded]) == 1:
-        return alike
+    if len(matches_folded := [name for name in names if fold_name(name) == folded]) == 1:
+        return matches_folded
     # Brackets are no pattern here, as they are common in names such as "mass [g]".
     return fnmatch.filter(names, part.replace("[", "[[]")) if "*" in part else []
 
 
-def _one(given: Any, names: list[str], option: str) -> str | None:
+def _single_column(given: Any, names: list[str], argument: str) -> str | None:
     if not isinstance(given, str | int | None):
-        raise SteepestError(f"{option} takes the name of a column.")
-    found = find_columns(given, names, option)  # type: ignore[arg-type]
-    if len(found) > 1:
-        raise SteepestError(f"{option} takes one column; {given!r} names {len(found)}.")
-    return found[0] if found else None
+        raise SteepestError(f"{argument} takes the name of a column.")
+    columns = find_columns(given, names, argument)  # type: ignore[arg-type]
+    if len(columns) > 1:
+        raise SteepestError(f"{argument} takes one column; {given!r} names {len(columns)}.")
+    return columns[0] if columns else None

@@ -2,14 +2,16 @@
 
 import math
 
-from steepest.jobs.scoring import Score, Scored, mean_scores
+import numpy as np
+
+from steepest.jobs.scoring import HoldoutScores, Score, mean_scores
 from steepest.model_selection.metrics import METRICS
 from steepest.models.supervised import Predictor
 from steepest.report import Block, ReportTable, count, number
 from steepest.report.words import score_number, shortened
 
 
-def headline(predictor: Predictor, test: Scored, noun: str = "test row") -> str:
+def headline(predictor: Predictor, test: HoldoutScores, noun: str = "test row") -> str:
     """The main score beside the trivial model's, in a sentence or two."""
     name, score = next(iter(test.scores.items()))
     metric, classes = METRICS[name], predictor.target.classes
@@ -19,7 +21,7 @@ def headline(predictor: Predictor, test: Scored, noun: str = "test row") -> str:
     if classes is None:
         guess = "the mean"
     elif metric.kind == "labels":
-        guess = repr(classes.tolist()[predictor.trivial.argmax()])
+        guess = repr(classes.tolist()[np.argmax(predictor.trivial)])
     else:
         guess = "the class shares"
     text = (
@@ -53,7 +55,7 @@ def scores_table(scores: dict[str, Score], heading: str = "Test") -> ReportTable
     return ReportTable(["Metric", heading, "95% interval", "Trivial model"], rows, marked=[0])
 
 
-def scores_by_target(predictors: list[Predictor], tests: list[Scored]) -> list[Block]:
+def scores_by_target(predictors: list[Predictor], tests: list[HoldoutScores]) -> list[Block]:
     """For several targets: each one's main score, then the means."""
     rows = []
     for predictor, test in zip(predictors, tests, strict=True):
@@ -73,7 +75,7 @@ def scores_by_target(predictors: list[Predictor], tests: list[Scored]) -> list[B
     return [ReportTable(columns, rows), *averages]
 
 
-def confusion_table(predictor: Predictor, test: Scored) -> list[Block]:
+def confusion_table(predictor: Predictor, test: HoldoutScores) -> list[Block]:
     """Nothing for numbers, or for more classes than a terminal has room for."""
     classes = predictor.target.classes
     if classes is None or test.confusion is None or len(classes) > 8:

@@ -15,13 +15,13 @@ from steepest.models.target import Target
 from steepest.report.words import count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
 
-_FOR_NUMBERS = ("rmse", "mae", "r2")
-_FOR_TWO_CLASSES = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
-_FOR_MANY_CLASSES = ("log_loss", "accuracy", "balanced_accuracy", "f1")
+_REGRESSION_METRICS = ("rmse", "mae", "r2")
+_BINARY_METRICS = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
+_MULTICLASS_METRICS = ("log_loss", "accuracy", "balanced_accuracy", "f1")
 
 
 @dataclass(frozen=True, eq=False)
-class Scored:
+class HoldoutScores:
     """How a predictor did on ``rows``. ``outputs`` are its numbers or probabilities."""
 
     rows: Dataset
@@ -59,15 +59,15 @@ def read_labelled(
 
 
 def labelled_rows(
-    table: Table, target: Target, weight: str | None, notes: list[Note], which: str = "row"
+    table: Table, target: Target, weight: str | None, notes: list[Note], noun: str = "row"
 ) -> Dataset:
     """The rows to learn from or to score. What is left out, and why, is added to ``notes``."""
     frame, name = table.frame, target.name
     keep = frame[name].is_not_null().to_numpy(writable=True)
     if not keep.any():
-        raise SteepestError(f"No {which} has a value of the target {name!r}.")
+        raise SteepestError(f"No {noun} has a value of the target {name!r}.")
     if missing := int((~keep).sum()):
-        message = f"Left out {count(missing, which)} of {len(keep):,} with no value of {name!r}"
+        message = f"Left out {count(missing, noun)} of {len(keep):,} with no value of {name!r}"
         if marked := table.marked.get(name):
             marker = f"{table.schema[name].markers[0]:.15g}"
             message += f" ({marked:,} hold a missing marker; --keep={marker} keeps it)"
@@ -78,21 +78,21 @@ def labelled_rows(
         weights = _weights(frame[weight].filter(keep))
         if zeros := int((weights == 0).sum()):
             notes.append(
-                Note("zero-weight", (weight,), f"Left out {count(zeros, which)} of weight 0.")
+                Note("zero-weight", (weight,), f"Left out {count(zeros, noun)} of weight 0.")
             )
         keep[keep], weights = weights > 0, weights[weights > 0]
     values = frame[name].filter(keep)
     y = target.encode(values)
     if target.classes is not None and (unknown := y == len(target.classes)).any():
         labels = listed(map(repr, values.filter(unknown).unique(maintain_order=True)), 4)
-        found = f"{name!r} is {labels} in {count(int(unknown.sum()), which)}"
+        problem = f"{name!r} is {labels} in {count(int(unknown.sum()), noun)}"
         if len(target.classes) == 2 or unknown.all():
             known = listed(map(repr, target.classes.tolist()), 8)
             raise SteepestError(
-                f"{found}, but the model's classes are {known}. "
+                f"{problem}, but the model's classes are {known}. "
                 "Use those labels, or leave the cells empty."
             )
-        message = f"{found}. The model has no such class, so these count as mistakes."
+        message = f"{problem}. The model has no such class, so these count as mistakes."
         notes.append(Note("unknown-class", (name,), message))
     features = table.features if keep.all() else table.features.filter(keep)
     return Dataset(
@@ -108,10 +108,10 @@ def labelled_rows(
 
 def _weights(column: pl.Series) -> np.ndarray:
     weights = column.cast(pl.Float64, strict=False).to_numpy(writable=True)
-    if bad := int((~(np.isfinite(weights) & (weights >= 0))).sum()):
+    if n_invalid := int((~(np.isfinite(weights) & (weights >= 0))).sum()):
         raise SteepestError(
             f"The weight {column.name!r} is missing, negative or not a number in "
-            f"{count(bad, 'row')}. Give every row a weight of 0 or more."
+            f"{count(n_invalid, 'row')}. Give every row a weight of 0 or more."
         )
     if not weights.any():
         raise SteepestError(f"The weight {column.name!r} is 0 in every row. Some must be above 0.")
@@ -121,7 +121,7 @@ def _weights(column: pl.Series) -> np.ndarray:
 def independent_units(
     rows: Dataset, task: str, features: list[str], group: str | None, time: str | None
 ) -> np.ndarray | None:
-    """The groups, stretches of time or twins among rows that came apart from the training rows."""
+    """The groups, blocks of time or duplicates among rows that were given apart from training."""
     by_group, by_time = (name if name and name in rows.frame else False for name in (group, time))
     plan = plan_split(rows.frame, rows.y, task, group=by_group, time=by_time, features=features)
     return plan.units()
@@ -133,7 +133,7 @@ def score_rows(
     units: np.ndarray | None = None,
     metric_name: str | None = None,
     seed: int = 0,
-) -> Scored:
+) -> HoldoutScores:
     """The usual scores of the task, after ``metric_name``. ``units`` are the independent ones."""
     y, weights, classes = rows.y, rows.weights, predictor.target.n_classes
     outputs, trivial = predictor.outputs(rows.frame), predictor.trivial
@@ -141,26 +141,28 @@ def score_rows(
         outputs, trivial = np.pad(outputs, ((0, 0), (0, 1))), np.append(trivial, 0.0)
     main = predictor.metric(metric_name)
     check_scorable(main.name, y)
-    usual = {None: _FOR_NUMBERS, 2: _FOR_TWO_CLASSES}.get(classes, _FOR_MANY_CLASSES)
+    defaults = {None: _REGRESSION_METRICS, 2: _BINARY_METRICS}.get(classes, _MULTICLASS_METRICS)
     scores = {}
-    for name in dict.fromkeys([main.name, *usual]):
+    for name in dict.fromkeys([main.name, *defaults]):
         metric = predictor.metric(name)
         estimate = metric.interval(y, outputs, weights, units, seed=seed)
         scores[name] = Score(*estimate, metric.trivial_score(trivial, y, weights))
     if main.kind == "labels":
         beats_trivial = scores[main.name].low > scores[main.name].trivial
     else:
-        always = np.broadcast_to(trivial, outputs.shape)
-        beats_trivial = main.gain(y, always, outputs, weights, units, seed=seed).low > 0
+        trivial_outputs = np.broadcast_to(trivial, outputs.shape)
+        beats_trivial = main.gain(y, trivial_outputs, outputs, weights, units, seed=seed).low > 0
     confusion = None
     if classes is not None:
         size = outputs.shape[1]
         confusion = np.bincount(y * size + main.labels(outputs), minlength=size**2)
         confusion = confusion.reshape(size, size)[:, :classes]
-    return Scored(rows, outputs, scores, beats_trivial, confusion)
+    return HoldoutScores(
+        rows=rows, outputs=outputs, scores=scores, beats_trivial=beats_trivial, confusion=confusion
+    )
 
 
-def mean_scores(tests: list[Scored]) -> dict[str, Score]:
+def mean_scores(tests: list[HoldoutScores]) -> dict[str, Score]:
     """One target's scores; or the means, with no interval, of those without unit that all have."""
     if len(tests) == 1:
         return tests[0].scores

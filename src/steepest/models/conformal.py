@@ -1,6 +1,7 @@
 """Prediction intervals from the errors made on validation rows (conformal prediction)."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -8,98 +9,125 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.model_selection.dependence import moments
 
-_KEPT_ERRORS = 2001
-_ROWS_A_BAND, _MOST_BANDS = 100, 8
-_STRETCHES = 6
+_MAX_QUANTILES = 2001
+_ROWS_PER_BIN, _MAX_BINS = 100, 8
+_TIME_BLOCKS = 6
 _HORIZON = 0.15  # As a share of the training period: about how far ahead validation looks.
 
 
-@dataclass(frozen=True, eq=False)
-class ErrorSpread:
-    """How far the truth fell from predictions, in units of the usual error at that prediction."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConformalIntervals:
+    """The distribution of residuals, each divided by the mean absolute error near its prediction.
 
-    predictions: np.ndarray  # (bands,) rising
-    usual_errors: np.ndarray  # (bands,) the mean absolute error around each of them
-    scaled_errors: np.ndarray  # Evenly spaced quantiles, from the least to the greatest.
-    rows: int
+    Attributes
+    ----------
+    bin_centres, bin_mae : rising predictions, and the mean absolute error around each.
+    quantiles : of the normalised residuals, evenly spaced from the least to the greatest.
+    n_rows : how many residuals there were.
+    drift : how far the errors of a time series wander, as a share of their size.
+    time_column, period : its time column, and the first and last timestamps of training.
+    """
+
+    bin_centres: np.ndarray
+    bin_mae: np.ndarray
+    quantiles: np.ndarray
+    n_rows: int
     never_negative: bool
-    drift: float = 0.0  # How far errors wander in a time series, as a share of their size.
-    clock: str | None = None  # Its time column, and the first and last moments of training.
+    drift: float = 0.0
+    time_column: str | None = None
     period: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
-    def measure(cls, y: np.ndarray, predictions: np.ndarray) -> "ErrorSpread":
-        errors = y - predictions
-        count = np.clip(len(y) // _ROWS_A_BAND, 1, _MOST_BANDS)
-        bands = np.array_split(np.argsort(predictions, kind="stable"), count)
-        middles = np.array([np.median(predictions[band]) for band in bands])
-        usual = np.array([np.abs(errors[band]).mean() for band in bands])
-        usual = np.maximum(usual, 0.01 * usual.mean() or 1.0)
-        scaled = errors / np.interp(predictions, middles, usual)
-        kept = np.quantile(scaled, np.linspace(0, 1, min(len(y), _KEPT_ERRORS)))
-        return cls(middles, usual, kept, len(y), bool(y.min() >= 0))
+    def fit(cls, y: np.ndarray, predictions: np.ndarray) -> Self:
+        residuals = y - predictions
+        n_bins = np.clip(len(y) // _ROWS_PER_BIN, 1, _MAX_BINS)
+        bins = np.array_split(np.argsort(predictions, kind="stable"), n_bins)
+        centres = np.array([np.median(predictions[rows]) for rows in bins])
+        mae = np.array([np.abs(residuals[rows]).mean() for rows in bins])
+        mae = np.maximum(mae, 0.01 * mae.mean() or 1.0)
+        normalised = residuals / np.interp(predictions, centres, mae)
+        return cls(
+            bin_centres=centres,
+            bin_mae=mae,
+            quantiles=np.quantile(normalised, np.linspace(0, 1, min(len(y), _MAX_QUANTILES))),
+            n_rows=len(y),
+            never_negative=bool(y.min() >= 0),
+        )
 
     @classmethod
-    def measure_in_time(
-        cls, y: np.ndarray, predictions: np.ndarray, frame: pl.DataFrame, clock: str | None
-    ) -> "ErrorSpread":
-        """For errors in order of time, of a model that learnt from ``frame``.
+    def fit_in_time(
+        cls, y: np.ndarray, predictions: np.ndarray, frame: pl.DataFrame, time_column: str | None
+    ) -> Self:
+        """For residuals in order of time, of a model that learnt from ``frame``.
 
-        A bias may as well turn round as go on, so errors count on both sides.
+        A bias may as well reverse as persist, so the residuals are made symmetric.
         """
-        spread = cls.measure(y, predictions)
-        scaled = (y - predictions) / spread._usual(predictions)
-        kept = np.quantile(np.r_[scaled, -scaled], np.linspace(0, 1, len(spread.scaled_errors)))
-        spread = replace(spread, scaled_errors=kept, drift=_drift(scaled))
-        if clock not in frame.columns or clock is None:
-            return spread
-        when = moments(frame, clock)
-        return replace(spread, clock=clock, period=(float(np.nanmin(when)), float(np.nanmax(when))))
+        fitted = cls.fit(y, predictions)
+        normalised = (y - predictions) / fitted._mae_at(predictions)
+        levels = np.linspace(0, 1, len(fitted.quantiles))
+        quantiles = np.quantile(np.r_[normalised, -normalised], levels)
+        fitted = replace(fitted, quantiles=quantiles, drift=_drift(normalised))
+        if time_column is None or time_column not in frame.columns:
+            return fitted
+        times = moments(frame, time_column)
+        period = float(np.nanmin(times)), float(np.nanmax(times))
+        return replace(fitted, time_column=time_column, period=period)
 
-    def _usual(self, predictions: np.ndarray) -> np.ndarray:
-        return np.interp(predictions, self.predictions, self.usual_errors)
+    def _mae_at(self, predictions: np.ndarray) -> np.ndarray:
+        return np.interp(predictions, self.bin_centres, self.bin_mae)
 
     def _widening(self, frame: pl.DataFrame | None) -> np.ndarray | float:
         """Drift adds up as rows lie further beyond the training period."""
         first, last = self.period
-        if frame is None or self.clock is None or not last > first:
+        if frame is None or self.time_column is None or not last > first:
             return 1 + self.drift
-        ahead = (moments(frame, self.clock) - last) / (last - first)
+        ahead = (moments(frame, self.time_column) - last) / (last - first)
         return 1 + self.drift * np.nan_to_num(ahead / _HORIZON, nan=1.0).clip(0)
 
-    def around(
+    def predict(
         self, predictions: np.ndarray, level: float, frame: pl.DataFrame | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The ranges that hold the truth for ``level`` of new rows, missing equally either side.
+        """The intervals that hold the truth for ``level`` of new rows, missing equally either side.
 
         ``frame`` holds the rows, whose times matter in a series.
         """
         if not 0 < level < 1:
-            raise SteepestError(f"--interval is a share between 0 and 1, such as 0.9; got {level}.")
-        # A new error is equally likely to take any of rows + 1 places among the known ones.
-        rank = (1 - level) / 2 * (self.rows + 1)
+            raise SteepestError(f"`interval` is a share between 0 and 1, such as 0.9; got {level}.")
+        # A new error is equally likely to take any of rows + 1 places among the sorted ones.
+        rank = (1 - level) / 2 * (self.n_rows + 1)
         if rank < 1 - 1e-9:
-            most = np.floor(1000 * (self.rows - 1) / (self.rows + 1)) / 1000
+            max_level = np.floor(1000 * (self.n_rows - 1) / (self.n_rows + 1)) / 1000
             raise SteepestError(
-                f"The model was validated on {self.rows:,} rows, too few for an interval of "
-                f"{level:g}. Ask for at most {most:g}."
+                f"The model was validated on {self.n_rows:,} rows, too few for an interval of "
+                f"{level:g}. Ask for at most {max_level:g}."
             )
-        tail = max(rank - 1, 0) / max(self.rows - 1, 1)
-        below, above = np.quantile(self.scaled_errors, [tail, 1 - tail])
-        usual = self._usual(predictions) * self._widening(frame)
-        low, high = predictions + min(below, 0) * usual, predictions + max(above, 0) * usual
+        tail = max(rank - 1, 0) / max(self.n_rows - 1, 1)
+        below, above = np.quantile(self.quantiles, [tail, 1 - tail])
+        scale = self._mae_at(predictions) * self._widening(frame)
+        low, high = predictions + min(below, 0) * scale, predictions + max(above, 0) * scale
         if self.never_negative:
             low = np.maximum(low, np.minimum(predictions, 0))
         return low, high
 
+    def _check_loaded(self) -> None:
+        arrays = self.bin_centres, self.bin_mae, self.quantiles
+        if (
+            any(array.ndim != 1 or not len(array) for array in arrays)
+            or len(self.bin_centres) != len(self.bin_mae)
+            or len(self.quantiles) != min(self.n_rows, _MAX_QUANTILES)
+        ):
+            raise SteepestError("its intervals do not fit their residuals")
+
 
 def _drift(errors: np.ndarray) -> float:
     """How much the errors' mean and size differ between stretches of time, beyond chance."""
-    if len(errors) < 2 * _STRETCHES or not errors.any():
+    if len(errors) < 2 * _TIME_BLOCKS or not errors.any():
         return 0.0
-    sizes, rows = np.abs(errors), len(errors) / _STRETCHES
+    sizes, rows = np.abs(errors), len(errors) / _TIME_BLOCKS
     bias = np.mean(
-        [one.mean() ** 2 - one.var() / rows for one in np.array_split(errors, _STRETCHES)]
+        [block.mean() ** 2 - block.var() / rows for block in np.array_split(errors, _TIME_BLOCKS)]
     )
-    growth = np.var([one.mean() for one in np.array_split(sizes, _STRETCHES)]) - sizes.var() / rows
+    growth = (
+        np.var([block.mean() for block in np.array_split(sizes, _TIME_BLOCKS)]) - sizes.var() / rows
+    )
     return float(np.sqrt(max(bias, 0) / np.mean(errors**2) + max(growth, 0) / sizes.mean() ** 2))

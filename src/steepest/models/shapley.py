@@ -7,20 +7,22 @@ import polars as pl
 
 from steepest.core.threads import row_blocks
 
-_CELLS_AT_ONCE = 4_000_000
-_TYPICAL_ROWS = 16
+_VALUES_AT_ONCE = 4_000_000
+_BACKGROUND_ROWS = 16
 
 
-def typical_rows(frame: pl.DataFrame) -> pl.DataFrame:
+def background_rows(frame: pl.DataFrame) -> pl.DataFrame:
     """A few made-up rows that span each column's values, to explain predictions against.
 
     Columns are shuffled apart, and text that occurs once is left out, so no real row is kept.
     """
-    random = np.random.default_rng(0)
-    places = ((np.arange(_TYPICAL_ROWS) + 0.5) * frame.height / _TYPICAL_ROWS).astype(np.int64)
+    rng = np.random.default_rng(0)
+    indices = ((np.arange(_BACKGROUND_ROWS) + 0.5) * frame.height / _BACKGROUND_ROWS).astype(
+        np.int64
+    )
     columns = []
     for column in frame:
-        picked = column.sort().gather(random.permutation(places))
+        picked = column.sort().gather(rng.permutation(indices))
         if column.dtype == pl.String:
             repeated = picked.is_in(column.filter(column.is_duplicated()).unique().implode())
             picked = picked.set(~repeated.fill_null(False), None)
@@ -28,41 +30,45 @@ def typical_rows(frame: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def explain(
+def shapley_values(
     predict: Callable[[pl.DataFrame], np.ndarray],
     frame: pl.DataFrame,
-    typical: pl.DataFrame,
+    background: pl.DataFrame,
     groups: Sequence[Sequence[str]] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Share each row's prediction out among ``groups`` of columns (by default, single columns).
 
-    These are sampled Shapley values. Starting from each ``typical`` row, the groups take the
+    These are sampled Shapley values. Starting from each ``background`` row, the groups take the
     explained row's values one after another, and each is credited with the change that it makes.
 
     Returns
     -------
-    usual : (outputs,) the mean prediction for the typical rows
-    effects : (rows, groups, outputs), which add up to each prediction less ``usual``
+    base_value : (outputs,) the mean prediction for the background rows
+    effects : (rows, groups, outputs), which add up to each prediction less ``base_value``
     """
-    groups = groups or [[name] for name in typical.columns]
-    group_of = {name: at for at, names in enumerate(groups) for name in names}
-    random, starts = np.random.default_rng(0), typical.height
-    turn = np.array([random.permutation(len(groups)) for _ in range(starts)])
-    turn[1::2] = (
-        len(groups) - 1 - turn[: starts - 1 : 2]
-    )  # Opposite orders cancel each other's luck.
-    switched = turn[:, :, None] <= np.arange(len(groups))  # (start, group, step)
-    before = predict(typical).reshape(starts, 1, -1)
+    groups = groups or [[name] for name in background.columns]
+    group_of = {name: j for j, names in enumerate(groups) for name in names}
+    rng, n_paths = np.random.default_rng(0), background.height
+    position = np.array([rng.permutation(len(groups)) for _ in range(n_paths)])
+    # Antithetic sampling: every second permutation reverses the one before, to lower the variance.
+    position[1::2] = len(groups) - 1 - position[: n_paths - 1 : 2]
+    switched = position[:, :, None] <= np.arange(len(groups))  # (path, group, step)
+    before = predict(background).reshape(n_paths, 1, -1)
     effects = [np.empty((0, len(groups), before.shape[-1]))]
-    block_rows = max(1, _CELLS_AT_ONCE // (starts * len(groups) * typical.width))
+    block_rows = max(1, _VALUES_AT_ONCE // (n_paths * len(groups) * background.width))
     for block in row_blocks(frame.height, block_rows):
-        rows = frame[block].select(typical.columns)
-        both = pl.concat([typical, rows], how="vertical_relaxed")
-        own, start = starts + np.arange(rows.height)[:, None, None], np.arange(starts)[:, None]
-        sources = [np.where(switched[:, at], own, start).ravel() for at in range(len(groups))]
+        rows = frame[block].select(background.columns)
+        both = pl.concat([background, rows], how="vertical_relaxed")
+        explained_row, path = (
+            n_paths + np.arange(rows.height)[:, None, None],
+            np.arange(n_paths)[:, None],
+        )
+        sources = [
+            np.where(switched[:, j], explained_row, path).ravel() for j in range(len(groups))
+        ]
         mixed = pl.DataFrame([column.gather(sources[group_of[column.name]]) for column in both])
-        after = predict(mixed).reshape(rows.height, starts, len(groups), -1)
+        after = predict(mixed).reshape(rows.height, n_paths, len(groups), -1)
         first = np.broadcast_to(before, (rows.height, *before.shape))
         changes = np.diff(after, axis=2, prepend=first)
-        effects.append(changes[:, start, turn].mean(axis=1))
+        effects.append(changes[:, path, position].mean(axis=1))
     return before.mean(axis=(0, 1)), np.concatenate(effects)

@@ -9,7 +9,8 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.model_selection.metrics import Metric, decide, get_metric
 from steepest.models.blend import Blend
-from steepest.models.conformal import ErrorSpread
+from steepest.models.conformal import ConformalIntervals
+from steepest.models.explanation import explanation_columns
 from steepest.models.table_model import TableModel, free_name
 from steepest.models.target import Target
 from steepest.tables import Schema
@@ -23,11 +24,11 @@ class Predictor:
     features: list[str]
     estimator: Blend
     metric_name: str
-    trivial: Any  # The mean, or the class shares, of the rows that it learnt from.
+    trivial: np.ndarray | float  # The mean, or the class shares, of the rows that it learnt from.
     threshold: float | None = None
-    spread: ErrorSpread | None = None
-    recipe: str = ""
-    typical: pl.DataFrame | None = None  # Made-up rows to explain predictions against.
+    intervals: ConformalIntervals | None = None
+    description: str = ""  # The names of the blend's members.
+    background: pl.DataFrame | None = None  # Made-up rows to explain predictions against.
 
     def outputs(self, frame: pl.DataFrame) -> np.ndarray:
         """Numbers (m,), or probabilities (m, K)."""
@@ -43,6 +44,17 @@ class Predictor:
         if self.target.classes is None:
             return outputs
         return self.target.classes[decide(outputs, self.threshold, self.target.positive)]
+
+    def explain(self, frame: pl.DataFrame, outputs: np.ndarray) -> list[pl.Series]:
+        """What is explained is the number, or the probability of the positive or predicted class."""
+        if self.background is None:
+            raise SteepestError(
+                "This model was saved without typical rows to explain against. Train it again."
+            )
+        explained = np.zeros(frame.height, np.int64)
+        if outputs.ndim == 2:
+            explained += self.target.positive if outputs.shape[1] == 2 else outputs.argmax(axis=1)
+        return explanation_columns(self.outputs, frame, self.background, explained)
 
     def metric(self, name: str | None = None) -> Metric:
         """The metric ``name``, by default the one of training, at this model's threshold."""
@@ -62,12 +74,20 @@ class Predictor:
                     "positive": facts["classes"][target.positive],
                     "threshold": self.threshold,
                 }
-        return facts | {"model": self.recipe, "metric": self.metric_name}
+        return facts | {"model": self.description, "metric": self.metric_name}
 
     def _check_loaded(self) -> None:
-        classes = () if self.target.classes is None else (len(self.target.classes),)
-        if np.shape(self.trivial) != classes or self.target.positive not in (0, 1):
+        n_classes = self.target.n_classes
+        shape = (n_classes,) if n_classes else ()
+        if np.shape(self.trivial) != shape or self.estimator.n_classes != n_classes:
             raise SteepestError("its classes do not agree")
+        if self.background is not None and (
+            self.background.is_empty() or sorted(self.background.columns) != sorted(self.features)
+        ):
+            raise SteepestError("its typical rows do not have its features")
+        if self.intervals and self.intervals.time_column not in (None, *self.features):
+            raise SteepestError("its time column is no feature")
+        self.metric()
 
 
 @dataclass(eq=False, repr=False)
@@ -84,7 +104,7 @@ class SupervisedModel(TableModel):
     weight: str | None = None
     group: str | None = None
     time: str | None = None
-    training_digest: str | int | None = None  # See ``digest``.
+    training_digest: str | int | None = None  # See ``has_digest``.
 
     job = "train"
     options: ClassVar[tuple[str, ...]] = ("interval", "explain")
@@ -121,13 +141,13 @@ class SupervisedModel(TableModel):
         return _one_or_all([predictor.outputs(frame) for predictor in self.predictors])
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
-        """The predictions and probabilities; with ``interval=0.9``, ranges for the numbers; with
+        """The predictions and probabilities; with ``interval=0.9``, intervals for the numbers; with
         ``explain=True``, what each column adds to each prediction.
         """
         level = options.get("interval")
-        if level is not None and all(predictor.spread is None for predictor in self.predictors):
+        if level is not None and all(predictor.intervals is None for predictor in self.predictors):
             raise SteepestError(
-                "--interval is for models that predict numbers. This one gives probabilities."
+                "`interval` is for models that predict numbers. This one gives probabilities."
             )
         columns: list[pl.Series] = []
 
@@ -137,29 +157,39 @@ class SupervisedModel(TableModel):
 
         for predictor in self.predictors:
             target, outputs = predictor.target, predictor.outputs(frame)
+            prefix = f"{target.name}_" if len(self.predictors) > 1 else ""
             answers = predictor.answers(outputs)
             if target.spellings:
                 answers = np.array(target.spellings)[answers.astype(int)]
             add(f"predicted_{target.name}", answers)
             if target.classes is not None:
-                whose = f"{target.name}_" if len(self.predictors) > 1 else ""
                 for label, probabilities in zip(target.classes, outputs.T, strict=True):
-                    add(f"probability_{whose}{label}", probabilities)
-            elif level is not None and predictor.spread is not None:
-                low, high = predictor.spread.around(outputs, level, frame)
+                    add(f"probability_{prefix}{label}", probabilities)
+            elif level is not None and predictor.intervals is not None:
+                low, high = predictor.intervals.predict(outputs, level, frame)
                 add(f"predicted_{target.name}_low", low)
                 add(f"predicted_{target.name}_high", high)
             if options.get("explain"):
-                from steepest.models.reasons import reason_columns
-
-                prefix = f"{target.name}_" if len(self.predictors) > 1 else ""
-                for column in reason_columns(predictor, frame, outputs, prefix):
-                    add(column.name, column.to_numpy())
+                for column in predictor.explain(frame, outputs):
+                    add(prefix + column.name, column.to_numpy())
         return pl.DataFrame(columns)
 
+    def _check_loaded(self) -> None:
+        needed = {*self.schema.names, *self.targets}
+        if not self.predictors or not needed <= {*self.labelled_schema.names}:
+            raise SteepestError("it lacks a target")
+
+    def _try_out(self) -> None:
+        super()._try_out()
+        for predictor in self.predictors:
+            if predictor.background is not None:
+                predictor.outputs(predictor.background)
+
     def describe(self) -> dict[str, Any]:
-        each = [predictor.describe() for predictor in self.predictors]
-        return (each[0] if len(each) == 1 else {"targets": each}) | super().describe()
+        descriptions = [predictor.describe() for predictor in self.predictors]
+        return (
+            descriptions[0] if len(descriptions) == 1 else {"targets": descriptions}
+        ) | super().describe()
 
 
 def _one_or_all(values: list[Any]) -> Any:

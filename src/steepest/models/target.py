@@ -14,7 +14,7 @@ from steepest.tables import Table
 TASKS = ("regression", "classification")
 MAX_CLASSES = 500
 
-_NAMES_A_CLASS = re.compile(r"class|label|type|categor|digit|cluster|code|类|标签", re.IGNORECASE)
+_CLASS_NAME = re.compile(r"class|label|type|categor|digit|cluster|code|类|标签", re.IGNORECASE)
 _YES = frozenset({"1", "true", "t", "yes", "y", "positive", "pos", "是", "有", "阳性"})
 
 
@@ -40,9 +40,19 @@ class Target:
         codes = pl.Series([self._code(value) for value in distinct], dtype=pl.Int32)
         return column.replace_strict(distinct, codes).to_numpy(writable=True)
 
+    def _check_loaded(self) -> None:
+        if self.classes is None:
+            is_sound = self.task == "regression" and not self.spellings
+        else:
+            is_sound = self.task == "classification" and self.classes.ndim == 1
+            is_sound &= len(self.spellings) in (0, len(self.classes))
+            is_sound &= len({isinstance(label, str) for label in self.classes}) == 1
+        if not is_sound or self.positive not in (0, 1):
+            raise SteepestError("its target does not fit its task")
+
     def _code(self, value: Any) -> int:
         labels = [] if self.classes is None else self.classes.tolist()
-        position = _position(value, labels)
+        position = _index_of(value, labels)
         return len(labels) if position is None else position
 
 
@@ -68,19 +78,19 @@ def read_target(
             f"The target {name!r} has only one value, {values[0]!r}, so there "
             "is nothing to learn. Add rows of another class or value, or choose another column."
         )
-    if (task or _likely_task(column, hint)) == "regression":
+    if (task or _infer_task(column, hint)) == "regression":
         if positive is not None:
             raise SteepestError(
-                f"--positive names one of two classes, and {name!r} is a number to predict."
+                f"`positive` names one of two classes, and {name!r} is a number to predict."
             )
         _finite_numbers(column)
         return Target(name, "regression")
     _check_class_count(column, len(values))
-    if values.dtype.is_float() and (values == values.round()).all() and _is_small(values):
+    if values.dtype.is_float() and (values == values.round()).all() and _fits_integers(values):
         values = values.cast(pl.Int64)
     labels = values.to_list()
     classes = np.array(labels, dtype=object if values.dtype == pl.String else None)
-    positive = _positive(column, labels, positive)
+    positive = _positive_index(column, labels, positive)
     return Target(name, "classification", classes, positive, _spellings(table, name))
 
 
@@ -89,23 +99,23 @@ def with_own_labels(target: Target, data: Any) -> Target:
     is_frame = hasattr(data, "shape") and hasattr(data, "columns")
     if target.classes is None or not is_frame or target.name not in data.columns:
         return target
-    own = list(data[target.name].unique()) if data[target.name].shape[1:] == () else []
-    own = [value for value in own if isinstance(value, str | int | np.integer)]
-    places = [_position(label, own) for label in target.classes.tolist()]
-    labels = [own[place] for place in places if place is not None]
+    originals = list(data[target.name].unique()) if data[target.name].shape[1:] == () else []
+    originals = [value for value in originals if isinstance(value, str | int | np.integer)]
+    indices = [_index_of(label, originals) for label in target.classes.tolist()]
+    labels = [originals[index] for index in indices if index is not None]
     are_text = {isinstance(label, str) for label in labels}
-    if len(labels) < len(places) or are_text != {target.classes.dtype != object}:
+    if len(labels) < len(indices) or are_text != {target.classes.dtype != object}:
         return target
     return replace(
         target, classes=np.array(labels, object if True in are_text else None), spellings=()
     )
 
 
-def _is_small(values: pl.Series) -> bool:
+def _fits_integers(values: pl.Series) -> bool:
     return bool((values.abs() < 2**53).all())
 
 
-def _likely_task(column: pl.Series, hint: str | None) -> str:
+def _infer_task(column: pl.Series, hint: str | None) -> str:
     if not column.dtype.is_numeric():
         return "classification"
     values, counts = np.unique(column.to_numpy(), return_counts=True)
@@ -115,20 +125,20 @@ def _likely_task(column: pl.Series, hint: str | None) -> str:
         return "regression"
     if hint:
         return hint
-    if _NAMES_A_CLASS.search(column.name) and len(values) <= 100:
+    if _CLASS_NAME.search(column.name) and len(values) <= 100:
         return "classification"
     consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    is_tally = values[0] == 0 and not consecutive and counts[0] > len(column) / 2
-    if is_tally or len(values) > (12 if consecutive else 6) or _tails_off(counts):
+    is_count = values[0] == 0 and not consecutive and counts[0] > len(column) / 2
+    if is_count or len(values) > (12 if consecutive else 6) or _is_unimodal(counts):
         return "regression"
     return "classification"
 
 
-def _tails_off(counts: np.ndarray) -> bool:
+def _is_unimodal(counts: np.ndarray) -> bool:
     """Whether the counts fall away from one peak, as those of a grade or a tally do."""
     peak = counts.argmax()
-    away = np.diff(counts) * np.where(np.arange(1, len(counts)) > peak, 1, -1)
-    has_one_peak = (away <= 2 * np.sqrt(counts[1:] + counts[:-1])).all()
+    rises = np.diff(counts) * np.where(np.arange(1, len(counts)) > peak, 1, -1)
+    has_one_peak = (rises <= 2 * np.sqrt(counts[1:] + counts[:-1])).all()
     return bool(len(counts) >= 5 and has_one_peak and (counts < counts[peak] / 3).sum() >= 2)
 
 
@@ -137,12 +147,13 @@ def _finite_numbers(column: pl.Series) -> np.ndarray:
     if numbers.has_nulls():
         raise SteepestError(
             f"The target {column.name!r} holds {column.filter(numbers.is_null())[0]!r}, which is "
-            "not a number. Correct that cell, or predict classes with --task classification."
+            "not a number. Correct that cell, or predict classes with "
+            '`task="classification"`.'
         )
     # Beyond this, squared errors overflow.
-    if wild := (~(numbers.abs() < 1e150)).sum():
+    if n_too_large := (~(numbers.abs() < 1e150)).sum():
         raise SteepestError(
-            f"The target {column.name!r} is infinite or beyond 1e150 in {count(int(wild), 'row')}. "
+            f"The target {column.name!r} is infinite or beyond 1e150 in {count(int(n_too_large), 'row')}. "
             "Correct those cells, or leave them empty."
         )
     return numbers.to_numpy(writable=True)
@@ -153,10 +164,10 @@ def _check_class_count(column: pl.Series, classes: int) -> None:
         return
     numbers = column.cast(pl.Float64, strict=False)
     if 0 < numbers.null_count() < len(column) / 2:
-        strays = listed(map(repr, column.filter(numbers.is_null()).unique(maintain_order=True)), 3)
-        remedy = f"It looks like numbers, except for {strays}: correct or empty those cells."
+        texts = listed(map(repr, column.filter(numbers.is_null()).unique(maintain_order=True)), 3)
+        remedy = f"It looks like numbers, except for {texts}: correct or empty those cells."
     else:
-        remedy = "Choose a column of classes, or of numbers with --task regression."
+        remedy = 'Choose a column of classes, or of numbers with `task="regression"`.'
     raise SteepestError(
         f"The target {column.name!r} has {classes:,} different values in {len(column):,} rows, too "
         f"many to be classes (at most {MAX_CLASSES}, with two rows each on average). {remedy}"
@@ -170,33 +181,35 @@ def _spellings(table: Table, name: str) -> tuple[str, ...]:
     return tuple(cells.filter(values == truth).mode().sort()[0].strip() for truth in (False, True))
 
 
-def _positive(column: pl.Series, labels: list[Any], given: Any) -> int:
+def _positive_index(column: pl.Series, labels: list[Any], given: Any) -> int:
     if given is not None and len(labels) != 2:
         raise SteepestError(
-            f"--positive names one of two classes, and {column.name!r} has {len(labels)}."
+            f"`positive` names one of two classes, and {column.name!r} has {len(labels)}."
         )
     if given is not None:
-        position = _position(given, labels)
+        position = _index_of(given, labels)
         if position is None:
             hint = did_you_mean(given, labels)
             raise SteepestError(f"The target {column.name!r} has no class {given!r}. {hint}")
         return position
     if len(labels) != 2 or column.dtype != pl.String:
         return 1
-    is_yes = [_plain(label) in _YES for label in labels]
+    is_yes = [_normalised(label) in _YES for label in labels]
     if sum(is_yes) == 1:
         return is_yes.index(True)
     return int((column == labels[1]).sum() <= len(column) / 2)  # The rarer class.
 
 
-def _position(value: Any, labels: list[Any]) -> int | None:
+def _index_of(value: Any, labels: list[Any]) -> int | None:
     """Where ``value`` is in ``labels``: exactly, or else as the only one that is spelled alike."""
     if value in labels:
         return labels.index(value)
-    alike = [at for at, label in enumerate(labels) if _plain(label) == _plain(value)]
+    alike = [
+        index for index, label in enumerate(labels) if _normalised(label) == _normalised(value)
+    ]
     return alike[0] if len(alike) == 1 else None
 
 
-def _plain(label: Any) -> str:
+def _normalised(label: Any) -> str:
     """A label less its case, outer spaces, and a final full stop or ".0"."""
     return re.sub(r"\.0*$", "", str(label).strip().casefold())

@@ -16,8 +16,8 @@ from steepest.model_selection.trials import Trial
 from steepest.tables import Note
 
 # Flaws that train puts right by itself, and tells of in its notes.
-_MENDED = ("target-leak", "id-column", "missing-marker")
-NOTED = (*_MENDED, "repeated-source")
+_FIXED_BY_TRAIN = ("target-leak", "id-column", "missing-marker")
+NOTED = (*_FIXED_BY_TRAIN, "repeated-source")
 
 
 def diagnose_training(
@@ -68,7 +68,7 @@ def diagnose_training(
 
 
 def findings_in(notes: Sequence[Note]) -> list[Finding]:
-    flaws = (note for note in notes if note.code in _MENDED)
+    flaws = (note for note in notes if note.code in _FIXED_BY_TRAIN)
     return [Finding(note.code, list(note.columns), note.message, {}) for note in flaws]
 
 
@@ -90,14 +90,14 @@ def _as_options(step: Step, search: SearchResult, features: list[str]) -> None:
     elif step.params:
         changed = {path.rpartition("__")[2]: value for path, value in step.params.items()}
         settings = changed | {
-            name: one
-            for name, one in search.best_single.estimator.settings().items()
+            name: value
+            for name, value in search.best_single.estimator.settings().items()
             if name not in changed
         }
         step.params = {"model": search.family, "params": settings}
         options = [
             ("--model", search.family),
-            *(("--set", f"{name}={one}") for name, one in settings.items()),
+            *(("--set", f"{name}={value}") for name, value in settings.items()),
         ]
     step.how = _command_line(options)
 

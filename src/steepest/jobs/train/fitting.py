@@ -10,11 +10,11 @@ from steepest.jobs.train.diagnosis import diagnose_training
 from steepest.jobs.train.problem import Problem
 from steepest.jobs.train.streaming import family_that_fits, refit_on_all_blocks
 from steepest.jobs.train.target_result import TargetResult
-from steepest.jobs.train.thresholds import Rule, Threshold, choose_threshold
+from steepest.jobs.train.thresholds import Threshold, ThresholdRule, choose_threshold
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.dependence import moments
-from steepest.models.conformal import ErrorSpread
-from steepest.models.reasons import background
+from steepest.models.conformal import ConformalIntervals
+from steepest.models.explanation import choose_background
 from steepest.models.supervised import Predictor
 from steepest.report.words import count
 from steepest.tables import Note
@@ -56,7 +56,9 @@ def fit_target(
     except KeyboardInterrupt:
         hurry = True
     ranked = list(result.diagnosis.importances) if result.diagnosis else []
-    result.predictor.typical = background(data.frame, data.y, data.classes is None, ranked)
+    result.predictor.background = choose_background(
+        data.frame, data.y, data.classes is None, ranked
+    )
     if hurry:
         fitted = count(result.fitted_rows, "row")
         message = f"Stopped by Ctrl-C: this is the best model so far, fitted on {fitted}."
@@ -76,7 +78,7 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
         estimator=search.blend,
         metric_name=metric.name,
         trivial=_trivial(problem, problem.training),
-        recipe=" + ".join(entry["name"] for entry in search.leaderboard if entry["weight"]),
+        description=" + ".join(entry["name"] for entry in search.leaderboard if entry["weight"]),
     )
     notes, threshold = list(problem.notes), None
     if target.n_classes == 2:
@@ -87,7 +89,7 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
             notes.append(Note("threshold-unmet", (target.name,), message))
     test = score_rows(predictor, problem.test, problem.test_units, seed=problem.options.seed)
     if target.task == "regression":
-        predictor.spread = _intervals(problem, validation_rows, search.predictions, test.outputs)
+        predictor.intervals = _intervals(problem, validation_rows, search.predictions, test.outputs)
     validated = predictor.metric().score(validation.y, search.predictions, validation.weights)
     notes += _disagreement(problem, test.scores[metric.name], validated, len(validation))
     return TargetResult(
@@ -121,24 +123,26 @@ def _trivial(problem: Problem, rows: Dataset) -> np.ndarray | float:
 def _threshold(problem: Problem, rows: Dataset, probabilities: np.ndarray) -> Threshold:
     rule, metric = problem.options.threshold_rule, problem.cv.metric
     if rule.name == "default" and metric.name in ("f1", "accuracy", "balanced_accuracy"):
-        rule = Rule(metric.name)
+        rule = ThresholdRule(metric.name)
     positive = problem.target.positive
     return choose_threshold(rule, rows.y == positive, probabilities[:, positive], rows.weights)
 
 
 def _intervals(
     problem: Problem, rows: np.ndarray, predictions: np.ndarray, test_predictions: np.ndarray
-) -> ErrorSpread:
+) -> ConformalIntervals:
     """From the validation ``rows``; of a time series, also from the test rows, once scored."""
     plan, y, test = problem.cv.plan, problem.training.y[rows], problem.test
     if plan.kind != "time":
-        return ErrorSpread.measure(y, predictions)
+        return ConformalIntervals.fit(y, predictions)
     order, time = np.argsort(plan.unit[rows], kind="stable"), plan.column_for("time")
     y, predictions = y[order], predictions[order]
     if not problem.test_was_given:
         order = np.argsort(moments(test.frame, time) if time else test.positions)
         y, predictions = np.r_[y, test.y[order]], np.r_[predictions, test_predictions[order]]
-    return ErrorSpread.measure_in_time(y, predictions, problem.final.frame[problem.features], time)
+    return ConformalIntervals.fit_in_time(
+        y, predictions, problem.final.frame[problem.features], time
+    )
 
 
 def _disagreement(problem: Problem, score: Score, validated: float, rows: int) -> list[Note]:

@@ -9,10 +9,10 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.diagnosis.copies import find_copies
 from steepest.diagnosis.verdict import check_baseline
-from steepest.jobs.columns import Roles
+from steepest.jobs.columns import ColumnRoles
 from steepest.jobs.scoring import check_scorable, independent_units, labelled_rows
 from steepest.jobs.source import TableSource
-from steepest.jobs.train.thresholds import Rule
+from steepest.jobs.train.thresholds import ThresholdRule
 from steepest.model_selection.cross_validation import CrossValidator
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.metrics import find_metric, get_metric
@@ -30,11 +30,11 @@ _MANY_TARGETS, _MANY_COLUMNS = 3, 1000
 class TrainOptions:
     """The arguments of ``train`` that hold for every target."""
 
-    roles: Roles
+    roles: ColumnRoles
     task: str | None
     positive: Any
     metric: str | None
-    threshold_rule: Rule
+    threshold_rule: ThresholdRule
     family: str | None
     params: dict[str, Any]
     diagnose: bool
@@ -142,7 +142,9 @@ def make_problem(
     )
 
 
-def _plan_split(rows: Dataset, test_table: Table | None, task: str, roles: Roles) -> SplitPlan:
+def _plan_split(
+    rows: Dataset, test_table: Table | None, task: str, roles: ColumnRoles
+) -> SplitPlan:
     """Groups are not guessed where the user has shown that new rows come from the same sources."""
     frame = rows.frame.drop(name for name in roles.targets if name not in (roles.group, roles.time))
     known = roles.features if roles.features_were_named or len(roles.features) == 1 else ()

@@ -32,7 +32,7 @@ from steepest.report import (
 )
 from steepest.tables import Note
 
-_MOST_TARGETS_CHARTED = 3
+_MAX_TARGETS_CHARTED = 3
 
 
 def build_report(
@@ -45,7 +45,7 @@ def build_report(
     else:
         tests = [target.test for target in targets]
         summary = [*scores_by_target(predictors, tests), *_verdicts(targets)]
-        charted = len(targets) <= _MOST_TARGETS_CHARTED
+        charted = len(targets) <= _MAX_TARGETS_CHARTED
         sections = [_target_section(target, charted) for target in targets]
     return Report(
         f"Predicting {listed([predictor.target.name for predictor in predictors], 4)}",
@@ -77,11 +77,11 @@ def _headline(result: TargetResult) -> str:
             "average."
         )
     if target.classes is not None and "recall" in scores:
-        yes = target.classes.tolist()[target.positive]
-        found, right = (percent(scores[key].value) for key in ("recall", "precision"))
+        positive = target.classes.tolist()[target.positive]
+        recall, precision = (percent(scores[key].value) for key in ("recall", "precision"))
         return (
-            f"{text} It finds {found} of the {yes!r} rows, and is right {right} of the times "
-            f"that it says {yes!r}."
+            f"{text} It finds {recall} of the {positive!r} rows, and is right {precision} of the times "
+            f"that it says {positive!r}."
         )
     return text
 
@@ -102,16 +102,19 @@ def _figures(result: TargetResult) -> Stats:
     errors = result.diagnosis.errors if result.diagnosis else None
     if errors and errors.baseline is not None:
         baseline, own = (
-            score_text(name, metric.to_error(one)) for one in (errors.baseline, errors.validation)
+            score_text(name, metric.to_error(error))
+            for error in (errors.baseline, errors.validation)
         )
         source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
         if own == baseline and errors.baseline_source != GIVEN:
             stats.append(Stat(f"Validation {metric.label}", own, f"the baseline: {source}"))
         else:
             stats.append(Stat("Baseline", baseline, f"{source}; the model has {own} in validation"))
-    for other, its in [pair for pair in others if pair[0] in ("r2", "accuracy")][:1]:
-        trivial = f"trivial model: {score_text(other, its.trivial)}"
-        stats.append(Stat(f"Test {METRICS[other].label}", score_text(other, its.value), trivial))
+    for other, other_score in [pair for pair in others if pair[0] in ("r2", "accuracy")][:1]:
+        trivial = f"trivial model: {score_text(other, other_score.trivial)}"
+        stats.append(
+            Stat(f"Test {METRICS[other].label}", score_text(other, other_score.value), trivial)
+        )
     return Stats(stats)
 
 

@@ -34,9 +34,11 @@ class TrainResult(Result):
         weakest = self._weakest()
         if weakest.diagnosis is None or len(self.targets) == 1:
             return weakest.diagnosis
-        each = (one.diagnosis.findings for one in [weakest, *self.targets] if one.diagnosis)
-        found = {finding.message: finding for findings in each for finding in findings}
-        return replace(weakest.diagnosis, findings=list(found.values()))
+        per_target = (
+            target.diagnosis.findings for target in [weakest, *self.targets] if target.diagnosis
+        )
+        by_message = {finding.message: finding for findings in per_target for finding in findings}
+        return replace(weakest.diagnosis, findings=list(by_message.values()))
 
     def _weakest(self) -> TargetResult:
         def error_left(target: TargetResult) -> float:
@@ -46,15 +48,15 @@ class TrainResult(Result):
         return max(self.targets, key=error_left)
 
     def facts(self) -> dict[str, Any]:
-        each = [target.to_dict() for target in self.targets]
-        if len(each) == 1:
-            return {"rows_read": self.rows_read} | each[0]
+        per_target = [target.to_dict() for target in self.targets]
+        if len(per_target) == 1:
+            return {"rows_read": self.rows_read} | per_target[0]
         name, diagnosis = self._weakest().predictor.target.name, self.diagnosis
         return {
             "rows_read": self.rows_read,
             "task": self.task,
             "scores": {metric: asdict(score) for metric, score in self.scores.items()},
-            "targets": each,
+            "targets": per_target,
             "diagnosis": diagnosis and {"target": name} | diagnosis.to_dict(),
         }
 

@@ -10,7 +10,7 @@ import polars as pl
 from steepest.automl.presets import FAMILIES
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.jobs.columns import Mentioned, Names, Roles, assign_roles
+from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles
 from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.jobs.scoring import read_labelled
 from steepest.jobs.source import TableSource, open_source
@@ -19,7 +19,7 @@ from steepest.jobs.train.fitting import fit_target
 from steepest.jobs.train.problem import Problem, TrainOptions, make_problem
 from steepest.jobs.train.result import TrainResult
 from steepest.jobs.train.target_result import TargetResult
-from steepest.jobs.train.thresholds import Rule
+from steepest.jobs.train.thresholds import ThresholdRule
 from steepest.model_selection.metrics import find_metric
 from steepest.model_selection.splits import SplitPlan
 from steepest.models.basis_expansion import MAX_TERMS
@@ -63,37 +63,57 @@ def train(
 
     Parameters
     ----------
-    data
+    data : path or frame
         A file, folder or glob, or a pandas or Polars frame.
-    target, features, drop
-        A column's name, a list of names, or a pattern such as ``"Class*"``. Several targets get a
-        learner each.
-    task
-        "regression" or "classification"; by default it is worked out from the target.
-    positive
-        Which of two classes is "yes".
-    weight, group, time
-        Columns: row weights; groups that a split must keep whole; the order of a time series.
-        Groups and a time series are looked for, unless ``group`` or ``time`` is ``False``.
-    test
+    target : str or list of str
+        A column's name, several names, or a pattern such as ``"Class*"``. Each gets a learner.
+    task : {"regression", "classification"}, default=None
+        By default it is worked out from the target.
+    features : str or list of str, default=None
+        The columns to use, as names or patterns. By default, all the others.
+    drop : str or list of str, default=None
+        The columns to leave out.
+    positive : label, default=None
+        Which of two classes is "yes". By default 1, true or yes, or else the rarer one.
+    weight : str, default=None
+        The column of row weights.
+    group : str or False, default=None
+        The column of groups that a split must keep whole. By default groups are looked for.
+    time : str or False, default=None
+        The column that orders a time series. By default one is looked for.
+    test : path or frame, default=None
         Labelled rows to score on, instead of a fifth of ``data``. They are never learnt from.
-    model, params
-        One family ("linear", "tree", "forest", "boosting" or "neural"), and parameters to fix.
-    metric
+    model : {"linear", "tree", "forest", "boosting", "neural"}, default=None
+        The one family to try.
+    params : dict, default=None
+        Parameters of that family's estimator to fix.
+    metric : str, default=None
         What to optimise and report first. The default is "rmse" or "log_loss".
-    budget
+    budget : float, default=None
         Seconds for the search. Without one, the same ``seed`` gives the same model.
-    threshold, min_precision, min_recall, cost
-        For two classes, one way to set the threshold: a probability or "f1"; a precision or a
-        recall to reach; or the costs of a false yes and of a missed one, as ``(1, 5)``.
-    diagnose, baseline
-        Whether to diagnose the model, and the score that is thought achievable.
-    memory, cluster
-        The cap, such as ``"4GB"``, within which a large table is read in blocks; and a Dask
-        cluster to work on: ``"local"``, or a scheduler's address.
-    options
+    threshold : float or "f1", default=None
+        For two classes, the probability from which to say yes. Give one of these four at most.
+    min_precision : float, default=None
+        A precision that the threshold should reach.
+    min_recall : float, default=None
+        A recall that the threshold should reach.
+    cost : (float, float), default=None
+        The costs of a false yes and of a missed one, which set the threshold.
+    diagnose : bool, default=True
+        Whether to diagnose the model.
+    baseline : float, default=None
+        The score that is thought achievable, for the diagnosis.
+    seed : int, default=0
+        Seeds the splits and the learners.
+    n_jobs : int, default=None
+        The number of threads. By default, one for each core.
+    memory : str or float, default=None
+        The cap, such as ``"4GB"``, within which a large table is read in blocks.
+    cluster : str, default=None
+        A Dask cluster to work on: ``"local"``, or a scheduler's address.
+    options : ReadOptions, default=None
         Overrides for reading the table.
-    on_progress
+    on_progress : callable, default=None
         Called with the fraction done and a few words.
     """
     for name, value, choices in (("`task`", task, TASKS), ("`model`", model, FAMILIES)):
@@ -107,7 +127,7 @@ def train(
             "target is the name of a column, not its values. Put them in the table first, as in "
             "train(X.assign(y=y), 'y')."
         )
-    threshold_rule = Rule.from_options(threshold, min_precision, min_recall, cost)
+    threshold_rule = ThresholdRule.from_options(threshold, min_precision, min_recall, cost)
     metric = metric and find_metric(metric).name
     on_progress = on_progress or unreported
 
@@ -156,7 +176,7 @@ def _read(
     weight: str | None,
     group: str | bool | None,
     time: str | bool | None,
-) -> Roles:
+) -> ColumnRoles:
     """Read ``source.table``, and settle which column plays which part."""
     use = Mentioned(target, features, weight, group, time) if features else None
     read = functools.partial(
@@ -173,7 +193,7 @@ def _read(
 
 
 def _read_test(
-    test: Any, table: Table, roles: Roles, options: ReadOptions | None
+    test: Any, table: Table, roles: ColumnRoles, options: ReadOptions | None
 ) -> tuple[Table | None, list[Note]]:
     """The test rows, if any, and the reader's notes on the columns in use in either table."""
     others = [name for name in (roles.weight, roles.group, roles.time) if isinstance(name, str)]
@@ -219,7 +239,7 @@ def _fit_targets(
 
 
 def _assemble(
-    source: TableSource, roles: Roles, plan: SplitPlan, predictors: list[Predictor]
+    source: TableSource, roles: ColumnRoles, plan: SplitPlan, predictors: list[Predictor]
 ) -> SupervisedModel:
     used = {name for predictor in predictors for name in predictor.features}
     inputs = source.table.schema.select(name for name in roles.features if name in used)

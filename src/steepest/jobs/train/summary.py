@@ -31,21 +31,21 @@ def method(result: TargetResult) -> Items:
         )
     items = [Item(split)]
     if result.threshold is not None and target.classes is not None:
-        yes, threshold = target.classes.tolist()[target.positive], result.threshold
-        rule = f"It predicts {yes!r} from a probability of {number(threshold.value)} up"
+        positive, threshold = target.classes.tolist()[target.positive], result.threshold
+        rule = f"It predicts {positive!r} from a probability of {number(threshold.value)} up"
         items.append(Item(f"{rule}, {threshold.reason}."))
     if result.fitted_rows > len(plan):
         items.append(Item(f"The saved model was then refitted on all {result.fitted_rows:,} rows."))
     return Items(items, "Method")
 
 
-def leaderboard(result: TargetResult, most: int = 8) -> ReportTable:
+def leaderboard(result: TargetResult, max_entries: int = 8) -> ReportTable:
     """The best candidates, and every one that is in the model."""
     name = result.predictor.metric_name
     shown = [
         entry
-        for place, entry in enumerate(result.leaderboard)
-        if place < most or entry.get("weight")
+        for rank, entry in enumerate(result.leaderboard)
+        if rank < max_entries or entry.get("weight")
     ]
     rows = [
         [
@@ -62,5 +62,5 @@ def leaderboard(result: TargetResult, most: int = 8) -> ReportTable:
         rows,
         "Leaderboard",
         f"{hidden} more are in result.json." if hidden else "",
-        [place for place, entry in enumerate(shown) if entry.get("weight")],
+        [rank for rank, entry in enumerate(shown) if entry.get("weight")],
     )

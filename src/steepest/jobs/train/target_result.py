@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from steepest.diagnosis.results import Diagnosis
-from steepest.jobs.scoring import Scored
+from steepest.jobs.scoring import HoldoutScores
 from steepest.jobs.train.thresholds import Threshold
 from steepest.model_selection.splits import SplitPlan
 from steepest.models.supervised import Predictor
@@ -16,7 +16,7 @@ class TargetResult:
     """How one target's model was chosen, and how it did."""
 
     predictor: Predictor
-    test: Scored
+    test: HoldoutScores
     plan: SplitPlan  # Of the rows that are not test rows.
     test_was_given: bool
     folds: int

@@ -25,7 +25,7 @@ def _name_the_steps(state: dict[str, Any]) -> None:
 
 
 CLASSES = {
-    "ErrorSpread": "steepest.models.conformal.ErrorSpread",
+    "ConformalIntervals": "steepest.models.conformal.ConformalIntervals",
     "Predictor": "steepest.models.supervised.Predictor",
     "SupervisedModel": "steepest.models.supervised.SupervisedModel",
     "Target": "steepest.models.target.Target",
@@ -38,9 +38,20 @@ CLASSES = {
 }
 FROM_FORMAT_1 = {
     "jobs.ErrorSpread": Upgrade(
-        "ErrorSpread", defaults={"drift": 0.0, "clock": None, "period": (0.0, 0.0)}
+        "ConformalIntervals",
+        defaults={"drift": 0.0, "clock": None, "period": (0.0, 0.0)},
+        renamed={
+            "predictions": "bin_centres",
+            "usual_errors": "bin_mae",
+            "scaled_errors": "quantiles",
+            "rows": "n_rows",
+            "clock": "time_column",
+        },
     ),
-    "jobs.Predictor": Upgrade("Predictor"),
+    "jobs.Predictor": Upgrade(
+        "Predictor",
+        renamed={"spread": "intervals", "recipe": "description", "typical": "background"},
+    ),
     "jobs.SupervisedModel": Upgrade("SupervisedModel", defaults={"training_digest": None}),
     "jobs.Target": Upgrade("Target"),
     "search.Blend": Upgrade("Blend", defaults={"limits": None}, renamed={"limits": "bounds"}),
