@@ -4,10 +4,10 @@ import numpy as np
 from scipy import sparse
 
 
-def _rows(successors, chances):
-    """``successors`` is (states, actions, outcomes); ``chances`` broadcasts to it."""
+def _transition_matrix(successors, probabilities):
+    """``successors`` is (states, actions, outcomes); ``probabilities`` broadcasts to it."""
     states, actions, outcomes = successors.shape
-    data = np.broadcast_to(chances, successors.shape).ravel()
+    data = np.broadcast_to(probabilities, successors.shape).ravel()
     starts = np.arange(0, successors.size + 1, outcomes, dtype=np.int32)
     indices = successors.ravel().astype(np.int32)
     return sparse.csr_array((data, indices, starts), (states * actions, states))
@@ -17,7 +17,7 @@ def scattered(states, gamma):
     """Each of 4 actions leads to 3 random states. Nothing ends."""
     rng = np.random.default_rng(0)
     successors = rng.integers(states, size=(states, 4, 3))
-    return _rows(successors, [0.6, 0.3, 0.1]), rng.random((states, 4)), gamma
+    return _transition_matrix(successors, [0.6, 0.3, 0.1]), rng.random((states, 4)), gamma
 
 
 def dense(states, gamma):
@@ -34,11 +34,16 @@ def grid(states, gamma):
     to_y = np.clip(y[:, None, None] + np.array([0, 1, 0, -1])[heading], 0, side - 1)
     to_x = np.clip(x[:, None, None] + np.array([1, 0, -1, 0])[heading], 0, side - 1)
     goal = side // 2 * (side + 1)
-    return _rows(to_y * side + to_x, [0.8, 0.1, 0.1]), -np.ones((side * side, 4)), gamma, [goal]
+    return (
+        _transition_matrix(to_y * side + to_x, [0.8, 0.1, 0.1]),
+        -np.ones((side * side, 4)),
+        gamma,
+        [goal],
+    )
 
 
 def chain(states, gamma):
     """The rover on a long row, where a move costs 1 and slips 4 times in 10."""
-    moves = np.array([[-1, 1], [1, -1]])
-    successors = np.clip(np.arange(states)[:, None, None] + moves, 0, states - 1)
-    return _rows(successors, [0.6, 0.4]), -np.ones((states, 2)), gamma, [0, states - 1]
+    offsets = np.array([[-1, 1], [1, -1]])
+    successors = np.clip(np.arange(states)[:, None, None] + offsets, 0, states - 1)
+    return _transition_matrix(successors, [0.6, 0.4]), -np.ones((states, 2)), gamma, [0, states - 1]

@@ -11,11 +11,11 @@ from steepest.rl import MDP
 
 
 def rover(gamma: float, slip: float = 0.0) -> MDP:
-    """The rover moves left or right; with the chance ``slip``, it goes the other way."""
+    """The rover moves left or right; with probability ``slip``, it goes the other way."""
     transitions = np.zeros((6, 2, 6))  # (state, action, next state)
-    for at in range(1, 5):
-        transitions[at, 0, [at - 1, at + 1]] = 1 - slip, slip
-        transitions[at, 1, [at - 1, at + 1]] = slip, 1 - slip
+    for state in range(1, 5):
+        transitions[state, 0, [state - 1, state + 1]] = 1 - slip, slip
+        transitions[state, 1, [state - 1, state + 1]] = slip, 1 - slip
     rewards = [100, 0, 0, 0, 0, 40]
     return MDP(
         transitions, rewards, gamma, terminal=[1, 6], states=range(1, 7), actions=["left", "right"]
@@ -26,10 +26,10 @@ def main(picture: str = "rover.png") -> None:
     for slip in (0.0, 0.1):
         solution = rover(0.5, slip).solve()
         print(f"gamma 0.5, chance of slipping {slip}")
-        for at in range(1, 5):
-            left, right = solution.q[at]
-            best = solution.policy[at]
-            print(f"  state {at + 1}: Q(left) {left:7.4f}, Q(right) {right:7.4f}, so go {best}")
+        for state in range(1, 5):
+            left, right = solution.q[state]
+            best = solution.policy[state]
+            print(f"  state {state + 1}: Q(left) {left:7.4f}, Q(right) {right:7.4f}, so go {best}")
 
     print("gamma 0.9, from state 4")
     for action in ("left", "right"):

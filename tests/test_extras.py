@@ -2,15 +2,16 @@ import subprocess
 import sys
 
 WITHOUT_EXTRAS = """
-import pydoc, sys
+import operator, pydoc, sys
 sys.modules.update(dict.fromkeys(["jax", "optax", "equinox", "gymnasium", "dask", "faiss"]))
 import steepest
 from steepest import *
 assert "find_clusters" in pydoc.plain(pydoc.render_doc(steepest))
 assert "MDP" in pydoc.plain(pydoc.render_doc(steepest.rl))
-for name in ("train_agent", "train_images", "neural"):
+assert "MLPClassifier" in pydoc.plain(pydoc.render_doc(steepest.neural))
+for name in ("train_agent", "train_images", "neural.minimize"):
     try:
-        getattr(steepest, name)
+        operator.attrgetter(name)(steepest)
     except SteepestError as error:
         print(error)
 """

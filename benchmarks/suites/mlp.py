@@ -21,7 +21,7 @@ from benchmarks.shapes import Subject, log_loss, rmse, shape_cases
 from steepest import neural
 
 HIDDEN, BATCH, RATE, EPOCHS = (128, 64), 128, 1e-3, 10
-MOST_ROWS = 4000
+MAX_ROWS = 4000
 
 
 class TorchMLP:
@@ -49,9 +49,9 @@ class TorchMLP:
         loss = nn.CrossEntropyLoss() if self.is_classifier else nn.MSELoss()
         y = torch.tensor(y) if self.is_classifier else torch.tensor(y).float()[:, None]
         for _ in range(EPOCHS):
-            for picked in torch.randperm(len(rows)).split(BATCH):
+            for batch in torch.randperm(len(rows)).split(BATCH):
                 optimizer.zero_grad()
-                loss(self.network(rows.index_select(0, picked)), y[picked]).backward()
+                loss(self.network(rows.index_select(0, batch)), y[batch]).backward()
                 optimizer.step()
         self.network.requires_grad_(False)
         return self
@@ -78,8 +78,8 @@ def subject(name, kind):
 
 
 def arrays(problem, rows):
-    """One-hot columns, with medians for gaps; at most ``rows`` to learn from."""
-    both = pd.concat([problem.learn[:rows], problem.score[:MOST_ROWS]])
+    """One-hot columns, with medians for missing values; at most ``rows`` to learn from."""
+    both = pd.concat([problem.learn[:rows], problem.score[:MAX_ROWS]])
     y, count = both.pop(problem.target), min(rows, len(problem.learn))
     both = both.select_dtypes(exclude="datetime")
     both = both.loc[:, (both.dtypes.map(pd.api.types.is_numeric_dtype)) | (both.nunique() < 50)]
@@ -116,7 +116,7 @@ def defaults(rows):
 
 
 CASES = {
-    **{f"defaults-{rows}": partial(defaults, rows) for rows in (200, MOST_ROWS)},
+    **{f"defaults-{rows}": partial(defaults, rows) for rows in (200, MAX_ROWS)},
     **shape_cases(subject("classes", "MLPClassifier")),
     **shape_cases(subject("numbers", "MLPRegressor")),
 }

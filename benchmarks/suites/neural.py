@@ -101,18 +101,18 @@ def torch_network(layers, shape):
     from torch import nn as tn
 
     parts = []
-    for layer, given in zip(
+    for layer, input_shape in zip(
         layers, nn.Sequential(layers, input_shape=shape).network.shapes[:-1], strict=True
     ):
-        axes = f"{len(given) - 1}d"
+        axes = f"{len(input_shape) - 1}d"
         if isinstance(layer, nn.Dense):
-            parts.append(tn.Linear(given[0], layer.units))
+            parts.append(tn.Linear(input_shape[0], layer.units))
         elif isinstance(layer, nn.Conv2D):
             margin = layer.kernel_size // 2 * (layer.padding == "same")
             kind = getattr(tn, f"Conv{axes}")
-            parts.append(kind(given[-1], layer.filters, layer.kernel_size, padding=margin))
+            parts.append(kind(input_shape[-1], layer.filters, layer.kernel_size, padding=margin))
         elif isinstance(layer, nn.BatchNorm):
-            parts.append(tn.BatchNorm2d(given[-1]))
+            parts.append(tn.BatchNorm2d(input_shape[-1]))
         elif isinstance(layer, nn.MaxPool2D):  # Before the ReLU, which then has less to do.
             parts.insert(-1, getattr(tn, f"MaxPool{axes}")(layer.pool_size))
         else:
@@ -141,9 +141,9 @@ def torch_trainer(layers, X, y, batch, compiled=False):
     def train(epochs):
         for _ in range(epochs):
             losses = []
-            for picked in torch.randperm(len(X)).split(batch):
+            for indices in torch.randperm(len(X)).split(batch):
                 optimizer.zero_grad()
-                loss = loss_of(rows.index_select(0, picked), labels[picked])
+                loss = loss_of(rows.index_select(0, indices), labels[indices])
                 loss.backward()
                 optimizer.step()
                 losses.append(loss.item())
@@ -156,7 +156,7 @@ def keras_trainer(layers, X, y, batch):
     os.environ["KERAS_BACKEND"] = "jax"
     import keras
 
-    def twin(layer):
+    def keras_layers(layer):
         name, kl = type(layer).__name__, keras.layers
         activation = getattr(layer, "activation", "").replace("auto", "relu")
         if name == "Dense":
@@ -169,7 +169,7 @@ def keras_trainer(layers, X, y, batch):
         return [kl.Flatten() if name == "Flatten" else getattr(kl, name)(layer.pool_size)]
 
     model = keras.Sequential(
-        [keras.Input(X.shape[1:]), *(one for layer in layers for one in twin(layer))]
+        [keras.Input(X.shape[1:]), *(one for layer in layers for one in keras_layers(layer))]
     )
     model.compile("adam", "sparse_categorical_crossentropy", jit_compile=True)
     return lambda epochs: model.fit(X, y, batch, epochs, verbose=0).history["loss"][-1]
@@ -306,16 +306,16 @@ def transfer(draws=3):
         with tempfile.TemporaryDirectory() as scratch:
             folder = write_folder(Path(scratch, "train"), few)
             test = write_folder(Path(scratch, "test"), range(500 * draw, 500 * (draw + 1)), "t10k")
-            for found, base in zip(scores.values(), (None, "none"), strict=True):
+            for accuracies, base in zip(scores.values(), (None, "none"), strict=True):
                 result = train_images(folder, base=base, test=test, seed=draw)
-                found.append(result.scores["accuracy"].value)
+                accuracies.append(result.scores["accuracy"].value)
     return [
         {
             "100 images": name,
-            "Test accuracy": f"{np.mean(found):.1%}",
-            "Each draw": ", ".join(f"{score:.1%}" for score in found),
+            "Test accuracy": f"{np.mean(accuracies):.1%}",
+            "Each draw": ", ".join(f"{score:.1%}" for score in accuracies),
         }
-        for name, found in scores.items()
+        for name, accuracies in scores.items()
     ]
 
 

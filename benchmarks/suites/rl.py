@@ -27,13 +27,13 @@ def _peer(library, env, n_envs):
     """With 8 environments, a peer gets our own schedule: 128 steps, then 32 updates."""
     from stable_baselines3.common.env_util import make_vec_env
 
-    turns, updates = (4, 1) if n_envs == 1 else (16, 32)
+    train_freq, updates = (4, 1) if n_envs == 1 else (16, 32)
     model = library.DQN(
         "MlpPolicy",
         make_vec_env(env, n_envs, seed=0),
         policy_kwargs={"net_arch": [64, 64]},
         batch_size=64,
-        train_freq=turns,
+        train_freq=train_freq,
         gradient_steps=updates,
         learning_rate=1e-3,
         learning_starts=128,
@@ -88,10 +88,10 @@ def acting(env="LunarLander-v3"):
         a, b, name = f"{folder}/a.steepest", f"{folder}/b.zip", "Stable-Baselines3"
         saves = race({OURS: lambda: steepest.save(ours, a), name: lambda: theirs.save(b)})
         loads = race({OURS: lambda: steepest.load(a), name: lambda: peer.DQN.load(b)})
-    seen, _ = ours.make_env().reset(seed=0)
+    observation, _ = ours.make_env().reset(seed=0)
     acts = {
-        OURS: functools.partial(loads[OURS].result.act, seen),
-        name: functools.partial(loads[name].result.predict, seen, deterministic=True),
+        OURS: functools.partial(loads[OURS].result.act, observation),
+        name: functools.partial(loads[name].result.predict, observation, deterministic=True),
     }
     timings = {"Save": saves, "Load": loads, "One action": race(acts, 3, 200)}
     return [ratio_row(*pair) for pair in timings.items()]
@@ -136,22 +136,26 @@ def against_quantecon(shape, states, gamma, methods):
     from quantecon.markov import DiscreteDP
 
     arguments = getattr(decision_processes, shape)(states, gamma)
-    moves, rewards = arguments[0], arguments[1].copy()
+    transitions, rewards = arguments[0], arguments[1].copy()
     pairs = ()
-    if sparse.issparse(moves):  # There, a terminal state is one that stays put and pays nothing.
+    if sparse.issparse(
+        transitions
+    ):  # There, a terminal state is one that stays put and pays nothing.
         pairs = np.divmod(np.arange(rewards.size), rewards.shape[1])
         ended = np.isin(pairs[0], arguments[3:])
-        stays = sparse.csr_array((1.0 * ended, (np.arange(rewards.size), pairs[0])), moves.shape)
-        moves = sparse.csr_matrix(sparse.diags_array(1.0 * ~ended) @ moves + stays)
+        stays = sparse.csr_array(
+            (1.0 * ended, (np.arange(rewards.size), pairs[0])), transitions.shape
+        )
+        transitions = sparse.csr_matrix(sparse.diags_array(1.0 * ~ended) @ transitions + stays)
         rewards = rewards.ravel() * ~ended
 
     def theirs(method):
-        process = DiscreteDP(rewards, moves, gamma, *pairs)
+        process = DiscreteDP(rewards, transitions, gamma, *pairs)
         return process.solve(method, epsilon=1e-8, max_iter=10**5).v
 
     def error(values):
         return np.abs(
-            (rewards + gamma * (moves @ values)).reshape(states, -1).max(1) - values
+            (rewards + gamma * (transitions @ values)).reshape(states, -1).max(1) - values
         ).max()
 
     contenders = {OURS: lambda: MDP(*arguments).solve().values}

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from steepest import neural as nn
-from steepest.neural import convolution
-from steepest.neural.cpu_windows import Convolution, prepared
-from steepest.neural.windows import Window
+from steepest.neural.backend import convolution
+from steepest.neural.kernels.drivers import ConvSpec, prepare_conv
+from steepest.neural.kernels.windows import Window
 
 SAME = ((1, 1), (1, 1))
 
@@ -26,7 +26,7 @@ def value_and_gradients(function, arguments):
 
 def assert_paths_agree(monkeypatch, function, *arguments):
     ours = value_and_gradients(function, arguments)
-    monkeypatch.setattr(convolution, "_suits_our_kernels", lambda *_: False)
+    monkeypatch.setattr(convolution, "_use_cpu_kernels", lambda *_: False)
     for got, expected in zip(ours, value_and_gradients(function, arguments), strict=True):
         np.testing.assert_allclose(got, expected, atol=2e-5 * np.abs(expected).max())
     return ours[0]
@@ -54,14 +54,14 @@ def test_convolution_and_its_gradients(monkeypatch, shape, filters, window, pool
     rng = np.random.default_rng(0)
     shapes = (shape, (*window.size, shape[-1], filters), (filters,))
     arguments = [rng.integers(-3, 4, one).astype(np.float32) for one in shapes]
-    how = Convolution(shape[1:], filters, window, pool, bool(relu), measures=relu is None)
+    spec = ConvSpec(shape[1:], filters, window, pool, bool(relu), batch_moments=relu is None)
 
     def convolved(*given):
-        out, (mean, variance) = convolution.convolve(*given, how)
-        return (out, 100 * mean, variance) if how.measures else out
+        out, (mean, variance) = convolution.convolve(*given, spec)
+        return (out, 100 * mean, variance) if spec.batch_moments else out
 
     out = assert_paths_agree(monkeypatch, convolved, *arguments)
-    np.testing.assert_array_equal(prepared(how, *arguments[1:])(arguments[0]), out)
+    np.testing.assert_array_equal(prepare_conv(spec, *arguments[1:])(arguments[0]), out)
 
 
 @pytest.mark.parametrize("window", [Window((2, 2), (2, 2)), Window((3, 3), (2, 2), SAME)])
@@ -71,7 +71,7 @@ def test_max_pooling_and_its_gradient(monkeypatch, window):
     np.testing.assert_array_equal(convolution.max_pool(images, window), out)
 
 
-def test_a_stage_trains_and_predicts_as_its_layers_do_one_by_one(monkeypatch):
+def test_fused_layers_train_and_predict_as_they_do_one_by_one(monkeypatch):
     rng = np.random.default_rng(0)
     X, y = 1000 + rng.standard_normal((6, 6, 10, 2), np.float32), rng.standard_normal((6, 3))
     rest = [nn.BatchNorm("relu"), nn.MaxPool2D(), nn.AveragePool2D(2, 1), nn.Flatten(), nn.Dense(3)]
@@ -103,7 +103,7 @@ def test_without_the_experimental_callback_convolutions_still_train(monkeypatch)
         return model.fit(np.eye(5), np.arange(5), epochs=3).history_.loss
 
     expected = loss()
-    monkeypatch.setattr("steepest.neural.cpu_gradients.buffer_callback", None)
+    monkeypatch.setattr("steepest.neural.backend.callbacks.buffer_callback", None)
     monkeypatch.setattr(convolution, "_callbacks", convolution._callbacks.__wrapped__)
     with pytest.warns(UserWarning, match="more slowly"):
         assert loss() == pytest.approx(expected, 1e-4)

@@ -7,8 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from steepest.neural import Dense, Dropout, Flatten, Normalize, Sequential, dense, fitting
+from steepest.neural import Dense, Dropout, Flatten, Normalize, Sequential
 from steepest.neural.network import forward
+from steepest.neural.training import dense_runner, loop
 
 RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(1, 2, (300, 33))
@@ -50,9 +51,9 @@ def test_a_fit_ends_at_the_weights_that_jax_gives(monkeypatch, layers, X, y, opt
         return model.fit(X, y, epochs=3, batch_size=batch_size, sample_weight=weights)
 
     with monkeypatch.context() as patched:
-        patched.setattr("steepest.neural.autodiff.JaxLearner", None)
+        patched.setattr("steepest.neural.training.autodiff.JaxRunner", None)
         ours = fit()
-    monkeypatch.setattr(fitting, "is_dense", lambda _: False)
+    monkeypatch.setattr(loop, "is_dense", lambda _: False)
     automatic = fit()
     np.testing.assert_allclose(ours.history_.loss, automatic.history_.loss, 1e-5)
     for got, expected in zip(ours.get_weights(), automatic.get_weights(), strict=True):
@@ -70,7 +71,7 @@ def fitted_weights():
 def test_the_weights_are_the_same_on_any_threads_and_in_a_fork(monkeypatch):
     found = []
     for threads in (1, 2, 5):
-        monkeypatch.setattr(dense, "thread_count", lambda threads=threads: threads)
+        monkeypatch.setattr(dense_runner, "thread_count", lambda threads=threads: threads)
         found.append(fitted_weights())
     if "fork" in multiprocessing.get_all_start_methods():
         children = multiprocessing.get_context("fork")
@@ -87,7 +88,7 @@ import sys, numpy as np, steepest
 from steepest.neural import MLPRegressor
 steepest.save(MLPRegressor(max_iter=1).fit(np.eye(3), [1, 2, 3]), sys.argv[1])
 steepest.load(sys.argv[1]).predict(np.eye(3))
-print("jax" in sys.modules, steepest.neural.runtime.has_accelerator())
+print("jax" in sys.modules, steepest.neural.backend.runtime.has_accelerator())
 """
     run = [sys.executable, "-c", script, tmp_path / "m.steepest"]
     imported, has_accelerator = subprocess.check_output(run, text=True).split()

@@ -1,4 +1,6 @@
+import shutil
 import signal
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,9 @@ from sklearn.datasets import load_digits, make_moons
 import steepest
 from steepest import SteepestError
 from steepest import neural as nn
-from steepest.neural import Conv1D, Conv2D, Dense, Flatten, Sequential, cpu_gradients, cpu_windows
+from steepest.neural import Conv1D, Conv2D, Dense, Flatten, Sequential
+from steepest.neural.backend import callbacks
+from steepest.neural.kernels import drivers
 
 MOONS = make_moons(200, noise=0.15, random_state=0)
 
@@ -85,19 +89,19 @@ def huber(y, predicted):
 def test_gradients_match_finite_differences(layers, shape, loss):
     import jax
 
-    from steepest.neural.autodiff import Batch, prepare
+    from steepest.neural.training.autodiff import NetworkBatch, build_trainer
 
     rng = np.random.default_rng(1)
     model = Sequential(layers, input_shape=shape, loss=loss)
     model.set_weights([rng.normal(0, 0.5, array.shape) for array in model.get_weights()])
     X, y = rng.normal(size=(4, *shape)), np.eye(3)[[0, 1, 2, 1]]
-    network, function, X, y = model._labelled(X, y)
-    trainer, trained, context = prepare(network, function, None)
-    batch = Batch(X, y, np.full(4, 0.25, np.float32), np.uint32(0))
+    network, function, X, y = model._loss_operands(X, y)
+    trainer, trained, context = build_trainer(network, function, None)
+    batch = NetworkBatch(X, y, np.full(4, 0.25, np.float32), np.uint32(0))
     cost = jax.jit(lambda w: trainer.loss(w, batch, context)[0] + trainer.penalty(w, context))
 
-    places = model._weight_places(None)
-    for (index, name, size), gradient in zip(places, model.gradients(X, y), strict=True):
+    entries = model._weight_entries(None)
+    for (index, name, size), gradient in zip(entries, model.gradients(X, y), strict=True):
         if name in trained[index]:
             nudge = 1e-3 * np.sign(rng.normal(size=size)) / np.float32(np.sqrt(gradient.size))
             ends = []
@@ -134,8 +138,8 @@ def test_a_convolutional_network_learns_digits_is_saved_and_transfers(tmp_path, 
     np.testing.assert_array_equal(loaded.predict(X[1::2]), model.predict(X[1::2]))
 
     parity = loaded.transfer(Dense(1, "sigmoid"), learning_rate=0.02)
-    calls, call = [], cpu_windows.call
-    monkeypatch.setattr(cpu_windows, "call", lambda *a: calls.append(len(a[2])) or call(*a))
+    calls, call = [], drivers.call
+    monkeypatch.setattr(drivers, "call", lambda *a: calls.append(len(a[2])) or call(*a))
     parity.fit(X[:256], y[:256] % 2, epochs=30)
     assert sum(calls) == 256  # Each image is convolved once, for all 30 epochs.
     assert (parity.predict_classes(X[1::2]) == y[1::2] % 2).mean() > 0.85
@@ -146,7 +150,7 @@ def test_a_convolutional_network_learns_digits_is_saved_and_transfers(tmp_path, 
 
     # Ctrl-C arrives inside a kernel's callback, which XLA turns into an error of its own.
     monkeypatch.setattr(
-        cpu_gradients, "sum_blocks", lambda *_: signal.default_int_handler(signal.SIGINT, None)
+        callbacks, "sum_blocks", lambda *_: signal.default_int_handler(signal.SIGINT, None)
     )
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[::2], y[::2], epochs=1)
@@ -188,6 +192,18 @@ def test_an_interrupted_fit_resumes_to_the_same_weights(tmp_path):
     with pytest.raises(SteepestError, match="not a checkpoint"):
         small().fit(*MOONS, checkpoint=file)
     assert file.read_text() == "my notes"
+
+
+def test_a_checkpoint_of_version_0_1_resumes(tmp_path):
+    def fit(**options):  # Version 0.1.0 wrote the file with this call, for 2 epochs.
+        X = np.arange(48).reshape(16, 3) % 7
+        model = Sequential([Dense(2, l2=0.1), nn.BatchNorm(), Dense(1)], learning_rate=0.01)
+        return model.fit(X, X[:, 0], epochs=4, batch_size=8, **options)
+
+    file, seen = shutil.copy(Path(__file__).with_name("version-0.1.checkpoint"), tmp_path), []
+    resumed = fit(checkpoint=file, progress=lambda done, text: seen.append(text))
+    assert seen[0].startswith("epoch 3 of 4")
+    np.testing.assert_allclose(resumed.history_.loss, fit().history_.loss, 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -252,3 +268,13 @@ def test_a_file_whose_weights_do_not_fit_is_refused(tmp_path):
     steepest.save(model, tmp_path / "m.steepest")
     with pytest.raises(SteepestError, match="do not fit"):
         steepest.load(tmp_path / "m.steepest")
+
+
+def test_a_file_whose_classes_or_pooling_windows_are_unusable_is_refused(tmp_path):
+    labelled = Sequential([Dense(3, "softmax")], input_shape=2)
+    labelled.classes_ = np.array(["a", "b"])
+    pooled = Sequential([nn.MaxPool2D(60_000, padding="same")], input_shape=(2, 2))
+    for model, message in ((labelled, "classes do not fit"), (pooled, "too large")):
+        steepest.save(model, tmp_path / "m.steepest")
+        with pytest.raises(SteepestError, match=message):
+            steepest.load(tmp_path / "m.steepest")

@@ -13,8 +13,8 @@ import pytest
 
 from steepest import SteepestError
 from steepest.neural import DivergedError, minimize
-from steepest.neural.chance import branch, normal, uniform
-from steepest.neural.training.step import DESCENT, Trainer
+from steepest.neural.backend.prng import fold_in, normal, uniform
+from steepest.neural.training.step import SGD, Trainer
 
 
 class Line(eqx.Module):
@@ -27,7 +27,7 @@ def squared(model, batch, context):
 
 
 def test_steps_match_descent_by_hand_and_stop_at_count():
-    trainer = Trainer(squared, DESCENT, after=lambda model, total: total + model.slope)
+    trainer = Trainer(squared, SGD, after=lambda model, total: total + model.slope)
     given = Line(np.array(2.0, np.float32))
     batches, rates = np.float32([1, 2, 3, np.nan]), [0.1, 0.05, 0.02, 1]
     state, losses = trainer.run(trainer.start(given, np.float32(0)), batches, rates, count=3)
@@ -81,8 +81,8 @@ print(hash(tuple(Sequential([Dense(10)], input_shape=500).gradients(X, X[:, :10]
 def test_random_numbers_are_even_and_unrelated():
     @jax.jit
     def draw(seed):
-        return [uniform(branch(seed + s, n), (20_000,)) for s, n in ((0, 0), (0, 1), (1, 0))] + [
-            normal(branch(seed, 2), (20_000,))
+        return [uniform(fold_in(seed + s, n), (20_000,)) for s, n in ((0, 0), (0, 1), (1, 0))] + [
+            normal(fold_in(seed, 2), (20_000,))
         ]
 
     draws = np.array(draw(np.uint32(5)))

@@ -2,6 +2,7 @@ import copy
 import functools
 import io
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,9 +17,9 @@ from PIL import Image  # noqa: E402
 import steepest  # noqa: E402
 from steepest import SteepestError  # noqa: E402
 from steepest.rl import DQN, dqn  # noqa: E402
-from steepest.rl.episodes import CHOOSING, SCORING, TRAINING, EpisodeReturns, episode_seeds  # noqa: E402
-from steepest.rl.replay import Batch, Replay, step_type  # noqa: E402
-from steepest.rl.spaces import Spaces  # noqa: E402
+from steepest.rl.environments import spaces_of  # noqa: E402
+from steepest.rl.episodes import TEST, TRAINING, VALIDATION, EpisodeReturns, episode_seeds  # noqa: E402
+from steepest.rl.replay import ReplayBatch, ReplayBuffer, transition_dtype  # noqa: E402
 
 SMALL = {"hidden_layer_sizes": (16,), "learning_starts": 256, "exploration_steps": 2000}
 QUICK = SMALL | {"eval_episodes": 0, "learning_rate": 0.005, "tau": 0.05}
@@ -90,11 +91,11 @@ def test_a_time_limit_bootstraps_from_the_true_last_observation(ends, unit, q):
 @pytest.mark.parametrize(("n_steps", "capacity"), [(1, 500), (3, 500), (4, 50)])
 def test_sampled_returns_match_a_walk_through_the_steps(n_steps, capacity):
     rng, n_envs = np.random.default_rng(0), 3
-    steps = np.zeros(120, step_type(1))
+    steps = np.zeros(120, transition_dtype(1))
     steps["observation"][:, 0], steps["next_observation"][:, 0] = np.arange(120), -np.arange(120)
     steps["reward"], steps["terminated"] = rng.normal(size=120), rng.random(120) < 0.1
     steps["follows"][n_envs:] = ~steps["terminated"][:-n_envs] & (rng.random(117) < 0.8)
-    replay = Replay(capacity, 1, n_envs)
+    replay = ReplayBuffer.empty(capacity, 1, n_envs)
     for part in np.split(steps.reshape(-1, n_envs), 4):
         replay.add(part)
     batch = replay.sample(rng, (2000,), 0.9, n_steps)
@@ -113,8 +114,10 @@ def test_the_loss_and_the_soft_update_have_their_worked_values():
         return [{"kernel": np.zeros((1, len(q)), "f4"), "bias": np.float32(q)}]
 
     units = {"mean": np.zeros(1, "f4"), "variance": np.ones(1, "f4")}
-    context = dqn.Context(constant(10, 4), np.float32(0.25), units, np.float32(1))
-    batch = Batch(np.zeros((1, 1)), np.array([0]), np.ones(1), np.full(1, 0.5), np.zeros((1, 1)))
+    context = dqn.TDContext(constant(10, 4), np.float32(0.25), units, np.float32(1))
+    batch = ReplayBatch(
+        np.zeros((1, 1)), np.array([0]), np.ones(1), np.full(1, 0.5), np.zeros((1, 1))
+    )
     assert dqn.td_loss(constant(2, 8), batch, context, False, False) == (2 - (1 + 0.5 * 10)) ** 2
     assert dqn.td_loss(constant(2, 8), batch, context, True, False) == (2 - (1 + 0.5 * 4)) ** 2
     assert_array_equal(dqn.soft_update(constant(2, 8), context).target[0]["bias"], [8, 5])
@@ -152,8 +155,8 @@ def test_a_score_from_an_easier_environment_is_not_held_against_later_policies(b
 
 
 def test_final_episodes_are_fresh_and_their_interval_is_students():
-    used = {*episode_seeds(0, TRAINING, 500), *episode_seeds(0, CHOOSING, 500)}
-    assert used.isdisjoint(episode_seeds(0, SCORING, 500))
+    used = {*episode_seeds(0, TRAINING, 500), *episode_seeds(0, VALIDATION, 500)}
+    assert used.isdisjoint(episode_seeds(0, TEST, 500))
     played = EpisodeReturns(None, np.array([1.0, 2, 3, 4, 5]), None, None)
     assert played.interval == pytest.approx((1.03676, 4.96324), abs=1e-5)
 
@@ -184,6 +187,37 @@ def test_it_resumes_from_a_file_as_it_would_in_memory(tmp_path):
     loaded = steepest.load(tmp_path / "agent.steepest").learn()
     assert loaded.steps_ == 2000
     assert_array_equal(weights_of(loaded), weights_of(agent.learn()))
+
+
+def test_an_agent_that_was_stopped_and_saved_in_format_1_resumes():
+    # Version 0.1.0 saved the agent at step 256 of 512, then loaded it and finished with these Q.
+    agent = steepest.load(Path(__file__).with_name("format-1-stopped.steepest"))["agent"]
+    assert (agent.steps_, agent.updates_, len(agent._replay)) == (256, 32, 200)
+    assert agent._learner.adam_steps == 32
+    assert_allclose(agent.learn().q_values([0, 0.1, 0.1, -0.1]), [4.10123, 5.41965], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda agent: agent._learner.adam_second_moments.pop(),
+        lambda agent: agent._learner.target_weights[0].update(bias=np.zeros(3, "f4")),
+        lambda agent: setattr(agent._replay, "ring", np.zeros(200, transition_dtype(5))),
+        lambda agent: setattr(agent._replay, "capacity", 2**40),
+    ],
+)
+def test_a_file_from_which_learning_could_not_go_on_is_refused(damage, tmp_path):
+    agent = steepest.load(Path(__file__).with_name("format-1-stopped.steepest"))["agent"]
+    damage(agent)
+    steepest.save(agent, tmp_path / "agent.steepest")
+    with pytest.raises(SteepestError, match=r"learning state|replay buffer"):
+        steepest.load(tmp_path / "agent.steepest")
+
+
+def test_loading_makes_no_environment(balancer, tmp_path, monkeypatch):
+    steepest.save(balancer, tmp_path / "agent.steepest")
+    monkeypatch.delattr(gymnasium, "make")
+    assert steepest.load(tmp_path / "agent.steepest").act([0, 0, 0.15, 1]) == 1
 
 
 @pytest.mark.parametrize(
@@ -220,10 +254,13 @@ def test_compound_spaces_are_flattened_as_gymnasium_does():
     grid, dials = spaces.Box(0, 9, (2, 3)), spaces.MultiDiscrete([2, 4], start=[1, 0])
     env.observation_space = spaces.Dict({"grid": grid, "inner": inner, "dials": dials}, seed=0)
     env.action_space = dials
-    found, seen = Spaces.of(env), [env.observation_space.sample() for _ in range(10)]
-    assert_allclose(found.rows(seen), [spaces.flatten(env.observation_space, one) for one in seen])
-    actions = found.actions(np.arange(found.n_actions))
+    found, seen = spaces_of(env), [env.observation_space.sample() for _ in range(10)]
+    assert_allclose(
+        found.encode(seen), [spaces.flatten(env.observation_space, one) for one in seen]
+    )
+    actions = found.decode_actions(np.arange(found.n_actions))
     assert len(set(map(tuple, actions))) == 8
+    assert found.encode([found.example()]).shape == (1, found.n_features)
     assert all(action in dials for action in actions)
 
 

@@ -182,7 +182,7 @@ def test_large_processes_satisfy_the_bellman_equation_in_little_memory(gamma, mo
 
 
 def test_news_of_a_far_end_arrives_in_few_rounds(monkeypatch):
-    monkeypatch.setattr(bellman, "MOST_ROUNDS", 10)
+    monkeypatch.setattr(bellman, "MAX_ROUNDS", 10)
     policy = walk(20_000, 0.4, -np.ones((20_000, 2)), 0.99999).solve().policy
     assert_array_equal(policy[1:-1], np.arange(1, 19_999) >= 10_000)
 

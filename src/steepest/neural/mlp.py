@@ -5,17 +5,27 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import column_or_1d
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_sample_weight, encode_classes
 from steepest.neural.layers.basic import Dense
-from steepest.neural.mlp_base import BaseMLP, mean_and_scale, merge_repeats
+from steepest.neural.mlp_base import (
+    MLP_ATTRIBUTES,
+    MLP_PARAMETERS,
+    BaseMLP,
+    ValidationSet,
+    mean_and_scale,
+    merge_duplicates,
+)
 
 
-def _validation_rows(X: Any, y: Any, sample_weight: Any, encode: Callable[[Any], Any]) -> Any:
+def _validation_set(
+    X: Any, y: Any, sample_weight: ArrayLike | None, encode: Callable[[ArrayLike], np.ndarray]
+) -> ValidationSet | None:
     if X is None and y is None:
         return None
     if X is None or y is None or np.shape(X)[0] != len(y):
@@ -25,42 +35,52 @@ def _validation_rows(X: Any, y: Any, sample_weight: Any, encode: Callable[[Any],
 
 class MLPClassifier(ClassifierMixin, BaseMLP):
     __doc__ = f"""A dense network for classes; or, when y is a 0/1 matrix, one sigmoid a label.
-    {BaseMLP.__doc__}"""
+
+    Parameters
+    ----------
+    {MLP_PARAMETERS}
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The sorted labels; for a 0/1 matrix, the indices of its columns.
+    {MLP_ATTRIBUTES}
+    """
 
     classes_: np.ndarray
-    _label_dtype: np.dtype | None
+    _multilabel_dtype: np.dtype | None  # That of y, if it was a 0/1 matrix.
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        X, y = self._checked(X, y)
+        X, y = self._validate_fit(X, y)
         weights = check_sample_weight(sample_weight, len(X))
-        self._label_dtype = y.dtype if y.ndim == 2 and y.shape[1] > 1 else None
-        if self._label_dtype is None:
+        self._multilabel_dtype = y.dtype if y.ndim == 2 and y.shape[1] > 1 else None
+        if self._multilabel_dtype is None:
             self.classes_, y = encode_classes(column_or_1d(y, warn=True))
             output = Dense(len(self.classes_), "softmax")
         else:
             self.classes_ = np.arange(y.shape[1])
-            y, output = self._encode(y), Dense(y.shape[1], "sigmoid")
-        given = _validation_rows(X_val, y_val, sample_weight_val, self._encode)
+            y, output = self._encode_targets(y), Dense(y.shape[1], "sigmoid")
+        validation_set = _validation_set(X_val, y_val, sample_weight_val, self._encode_targets)
         if len(X) <= self.batch_size:
-            X, y, weights = merge_repeats(X, y, weights)
-        return self._train(X, y, weights, output, given)
+            X, y, weights = merge_duplicates(X, y, weights)
+        return self._train(X, y, weights, output, validation_set)
 
-    def _encode(self, y: Any) -> np.ndarray:
+    def _encode_targets(self, y: Any) -> np.ndarray:
         y = np.asarray(y)
-        if self._label_dtype is None:
+        if self._multilabel_dtype is None:
             if not np.isin(y, self.classes_).all():
                 raise SteepestError("y_val has a class that y does not have.")
             return np.searchsorted(self.classes_, y.ravel()).astype(np.int32)
@@ -70,66 +90,82 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             )
         return y.astype(np.float32)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, classes), or the chance of each label."""
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """(rows, classes): the probability of each class, or of each label."""
         return self._outputs(X)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return np.log(self._outputs(X))
 
-    def predict(self, X: Any) -> np.ndarray:
-        chances = self._outputs(X)
-        if self._label_dtype is None:
-            return self.classes_[chances.argmax(1)]
-        return (chances >= 0.5).astype(self._label_dtype)
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        probabilities = self._outputs(X)
+        if self._multilabel_dtype is None:
+            return self.classes_[probabilities.argmax(1)]
+        return (probabilities >= 0.5).astype(self._multilabel_dtype)
+
+    def _check_loaded(self) -> None:
+        if hasattr(self, "network_") and self.classes_.shape != self.network_.shapes[-1]:
+            raise SteepestError("its classes do not fit its outputs")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MLPRegressor(RegressorMixin, BaseMLP):
     __doc__ = f"""A dense network for one number or several.
 
-    When no training target is below zero, ``non_negative=True`` gives it a ReLU output.
-    {BaseMLP.__doc__}"""
+    Parameters
+    ----------
+    {MLP_PARAMETERS}
+    non_negative : bool, default=False
+        Give the network a ReLU output. No training target may then be below zero.
+
+    Attributes
+    ----------
+    {MLP_ATTRIBUTES}
+    """
 
     non_negative: bool = False
-    target_mean_: Any = field(init=False)
-    target_scale_: Any = field(init=False)
+    target_mean_: np.ndarray = field(init=False)
+    target_scale_: np.ndarray = field(init=False)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        X, y = self._checked(X, y, y_numeric=True)
-        y, weights = (
-            np.asarray(y, float).reshape(len(X), -1),
-            check_sample_weight(sample_weight, len(X)),
-        )
+        X, y = self._validate_fit(X, y, y_numeric=True)
+        y = np.asarray(y, float).reshape(len(X), -1)
+        weights = check_sample_weight(sample_weight, len(X))
         if len(X) <= self.batch_size:
-            X, y, weights = merge_repeats(X, y, weights)
+            X, y, weights = merge_duplicates(X, y, weights)
         self.target_mean_, self.target_scale_ = mean_and_scale(y, weights)
         if self.non_negative:
             if y.min() < 0:
                 raise SteepestError(f"With non_negative, y cannot be below 0; it has {y.min():g}.")
             self.target_mean_[:] = 0
-        given = _validation_rows(X_val, y_val, sample_weight_val, self._encode)
+        validation_set = _validation_set(X_val, y_val, sample_weight_val, self._encode_targets)
         output = Dense(y.shape[1], "relu" if self.non_negative else "linear")
-        return self._train(X, self._encode(y), weights, output, given)
+        return self._train(X, self._encode_targets(y), weights, output, validation_set)
 
-    def _encode(self, y: Any) -> np.ndarray:
+    def _encode_targets(self, y: Any) -> np.ndarray:
         y = check_array(y, ensure_2d=False, input_name="y").reshape(len(y), len(self.target_mean_))
         return ((y - self.target_mean_) / self.target_scale_).astype(np.float32)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         y = self._outputs(X) * self.target_scale_ + self.target_mean_
         return y[:, 0] if y.shape[1] == 1 else y
+
+    def _check_loaded(self) -> None:
+        if hasattr(self, "network_") and not (
+            self.target_mean_.shape == self.target_scale_.shape == self.network_.shapes[-1]
+        ):
+            raise SteepestError("its target scaling does not fit its outputs")

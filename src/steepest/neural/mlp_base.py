@@ -8,12 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
+from steepest.core.saved import Transient
 from steepest.core.threads import map_threads, row_blocks
 from steepest.core.validation import (
     check_choice,
@@ -21,66 +23,98 @@ from steepest.core.validation import (
     check_number,
     check_predict_X,
 )
-from steepest.neural.batches import Examples
-from steepest.neural.dense import Packed, is_dense
-from steepest.neural.fitting import Fit, Settings, progress_bar
-from steepest.neural.history import History
 from steepest.neural.layers.basic import Dense, Dropout, Layer, Normalize
-from steepest.neural.losses import settle_loss
-from steepest.neural.network import MOST_VALUES, Network, changed, starting_weights
-from steepest.neural.sequential import Sequential, start_alive
+from steepest.neural.layers.packed import PackedDense, is_dense
+from steepest.neural.losses import resolve_loss
+from steepest.neural.network import MAX_VALUES, Network, starting_weights, with_settings
+from steepest.neural.sequential import Sequential, init_relu_output
+from steepest.neural.training.batches import NetworkData
+from steepest.neural.training.history import LossHistory
+from steepest.neural.training.loop import LoopSettings, TrainingLoop
+from steepest.neural.training.progress import progress_bar
 
 _ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": "linear"}
-_FEWEST_TO_HOLD_OUT, _MANY_ROWS = 50, 2000
+# With early_stopping="auto": the rows from which some are held out, and those below which the
+# network is then trained again on all of them.
+_MIN_ROWS_TO_HOLD_OUT, _REFIT_BELOW_ROWS = 50, 2000
+
+MLP_PARAMETERS = """hidden_layer_sizes : sequence of int, default=(128, 64)
+        The units of each hidden layer.
+    activation : {"relu", "tanh", "logistic", "identity"}, default="relu"
+        The activation of the hidden layers.
+    solver : {"adam", "sgd"}, default="adam"
+        "sgd" is plain descent, with no momentum.
+    alpha : float, default=None
+        The L2 penalty: alpha / 2 · Σw², divided by the rows in a batch. The default is
+        Σw² / 4 divided by all the rows, or by 200 if they are fewer.
+    dropout : float, default=0.1
+        The fraction of each hidden layer's outputs that is zeroed in training.
+    batch_size : int, default=128
+        The rows in each step.
+    learning_rate_init : float, default=0.003
+        The first learning rate. It is halved whenever the loss stalls.
+    max_iter : int, default=None
+        The most epochs. The default is 200, or more when an epoch has few steps.
+    n_iter_no_change : int, default=None
+        Stop after this many epochs in which the loss does not fall by ``tol``. The default is 10,
+        or more when an epoch has few steps.
+    tol : float, default=1e-4
+        The smallest fall in the loss that counts as progress.
+    early_stopping : bool or "auto", default="auto"
+        Watch the loss on held-out rows, and keep the best epoch. "auto" does so from 50 rows on,
+        or when ``fit`` is given ``X_val`` and ``y_val``. After holding some of under 2,000 rows
+        out, it trains again on all of them for the best number of epochs.
+    validation_fraction : float, default=None
+        The fraction of the rows to hold out. The default is a tenth, or a fifth under 2,000 rows.
+    random_state : int, RandomState or None, default=0
+        Seeds the initial weights, the held-out rows, the shuffling and dropout.
+    verbose : bool, default=False
+        Show a progress bar on a terminal."""
+MLP_ATTRIBUTES = """coefs_ : list of ndarray
+        Each layer's (inputs, units) kernel, for standardised inputs and targets.
+    intercepts_ : list of ndarray
+        Each layer's bias.
+    history_ : LossHistory
+        The training and validation losses, which ``history_.plot()`` draws.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    loss_ : float
+        The last of those.
+    n_iter_ : int
+        The number of epochs.
+    n_features_in_ : int
+        The number of columns in ``fit``."""
+
+# X_val, y_val as the loss takes it, and sample_weight_val.
+ValidationSet = tuple[ArrayLike, np.ndarray, np.ndarray | None]
 
 
 def mean_and_scale(X: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and deviation; 1 for a column that is constant, or as good as."""
-    found = moments(X, weights, diagonal=True)
-    deviation = np.sqrt(found.scatter / found.weight)
-    return found.mean, np.where(deviation > 1e-12 * np.abs(found.mean), deviation, 1.0)
+    """Each column's mean and standard deviation. A column that is constant to rounding gets 1."""
+    stats = moments(X, weights, diagonal=True)
+    deviation = np.sqrt(stats.scatter / stats.weight)
+    return stats.mean, np.where(deviation > 1e-12 * np.abs(stats.mean), deviation, 1.0)
 
 
-def merge_repeats(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> tuple:
-    """Distinct rows in a fixed order, each with the weight of all its copies."""
-    _, first, copy_of = np.unique(np.c_[X, y], axis=0, return_index=True, return_inverse=True)
-    total = np.bincount(copy_of, weights).astype(float)
+def _densify(X: Any) -> np.ndarray:
+    return X.toarray() if scipy.sparse.issparse(X) else X
+
+
+def merge_duplicates(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Distinct rows in sorted order, each with the total weight of its copies.
+
+    For data that fits one batch, this makes a whole-number weight equal to repeating the row.
+    """
+    _, first, inverse = np.unique(np.c_[X, y], axis=0, return_index=True, return_inverse=True)
+    total = np.bincount(inverse, weights).astype(float)
     return X[first[total > 0]], y[first[total > 0]], total[total > 0]
 
 
 @dataclass(eq=False, repr=False)
 class BaseMLP(BaseEstimator):
-    """
-    Parameters
-    ----------
-    hidden_layer_sizes, activation
-        The units of each hidden layer, and "relu", "tanh", "logistic" or "identity".
-    solver
-        "adam", or "sgd" for plain descent.
-    alpha
-        The L2 penalty: alpha / 2 · Σw², divided by the rows in a batch. The default is
-        Σw² / 4 divided by all the rows, or by 200 if they are fewer.
-    dropout
-        The share of each hidden layer's outputs that is zeroed in training.
-    learning_rate_init
-        The first learning rate. It is halved whenever the loss stalls.
-    max_iter, n_iter_no_change, tol
-        The most epochs, and how many may pass without the loss falling by ``tol``. By default
-        they are 200 and 10, or more when an epoch has few steps.
-    early_stopping, validation_fraction
-        Watch the loss on held-out rows, and keep the best epoch. "auto" does so from 50 rows on,
-        or when ``fit`` is given ``X_val`` and ``y_val``. It holds out a tenth; of under 2,000 rows
-        a fifth, and then trains again on all rows for the best number of epochs.
-    verbose
-        Show a progress bar on a terminal.
-
-    Attributes
-    ----------
-    coefs_, intercepts_
-        Each layer's weights, for standardised inputs and targets.
-    history_, loss_curve_, loss_, n_iter_
-        The losses, which ``history_.plot()`` draws; the last of them; the number of epochs.
-    """
+    """The parameters and the training of ``MLPClassifier`` and ``MLPRegressor``."""
 
     hidden_layer_sizes: Sequence[int] = (128, 64)
     activation: str = "relu"
@@ -95,16 +129,17 @@ class BaseMLP(BaseEstimator):
     tol: float = 1e-4
     early_stopping: bool | str = "auto"
     validation_fraction: float | None = None
-    random_state: Any = 0
+    random_state: int | np.random.RandomState | None = 0
     verbose: bool = False
     n_features_in_: int = field(init=False)
     mean_: np.ndarray = field(init=False)
     scale_: np.ndarray = field(init=False)
     network_: Network = field(init=False)
-    history_: History = field(init=False)
+    history_: LossHistory = field(init=False)
     n_iter_: int = field(init=False)
+    _packed: Transient[PackedDense] = field(init=False)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
@@ -119,104 +154,111 @@ class BaseMLP(BaseEstimator):
             layers += [Dropout(self.dropout)] if self.dropout else []
         return layers
 
-    def _settings(self, rows: int) -> Settings:
+    def _loop_settings(self, rows: int) -> LoopSettings:
         check_number("max_iter", self.max_iter, 1, whole=True, optional=True)
         check_number("n_iter_no_change", self.n_iter_no_change, 1, whole=True, optional=True)
         check_number("learning_rate_init", self.learning_rate_init, 0, above=True)
         check_number("tol", self.tol, 0)
         check_choice("solver", self.solver, ("adam", "sgd"))
         steps = -(-rows // self.batch_size)
-        return Settings(
-            self.max_iter or max(200, 1000 // steps),
-            min(self.batch_size, max(rows, 256)),
-            self.learning_rate_init,
-            self.solver,
-            "plateau",
-            self.n_iter_no_change or max(10, 60 // steps),
-            self.tol,
+        return LoopSettings(
+            epochs=self.max_iter or max(200, 1000 // steps),
+            batch_size=min(self.batch_size, max(rows, 256)),
+            learning_rate=self.learning_rate_init,
+            optimizer=self.solver,
+            schedule="plateau",
+            patience=self.n_iter_no_change or max(10, 60 // steps),
+            tolerance=self.tol,
         )
 
-    def _checked(self, X: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _validate_fit(
+        self, X: ArrayLike, y: ArrayLike, **checks: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
         check_number("alpha", self.alpha, 0, optional=True)
         check_number("batch_size", self.batch_size, 1, whole=True)
         check_choice("early_stopping", self.early_stopping, ("auto", True, False))
         fraction = self.validation_fraction
         check_number("validation_fraction", fraction, 0, 0.9, above=True, optional=True)
         X, y = check_fit_X_y(self, X, y, accept_sparse="csr", multi_output=True, **checks)
-        if scipy.sparse.issparse(X) and math.prod(X.shape) > MOST_VALUES:
+        if scipy.sparse.issparse(X) and math.prod(X.shape) > MAX_VALUES:
             raise SteepestError(
                 f"X is sparse, with shape {X.shape}, and too large to make dense for a network. "
                 "Reduce its columns first."
             )
-        X, y = (one.toarray() if scipy.sparse.issparse(one) else one for one in (X, y))
-        return X, y
+        return _densify(X), _densify(y)
 
     def _train(
-        self, X: np.ndarray, y: np.ndarray, weights: Any, output: Dense, given: tuple | None
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None,
+        output: Dense,
+        validation_set: ValidationSet | None,
     ) -> Self:
-        """``y`` is as the loss takes it; so is that of ``given``, the validation rows."""
+        """Fit a network that ends in ``output``, to a ``y`` that is encoded for its loss."""
         self.mean_, self.scale_ = mean_and_scale(X, weights)
         # A rare 0/1 column, scaled, would dwarf the others in its few rows.
-        is_flag = np.isclose(self.scale_**2, self.mean_ * (1 - self.mean_), rtol=1e-6, atol=0)
-        self.scale_[is_flag] = 1.0
+        is_binary = np.isclose(self.scale_**2, self.mean_ * (1 - self.mean_), rtol=1e-6, atol=0)
+        self.scale_[is_binary] = 1.0
         seed = int(check_random_state(self.random_state).randint(2**31))
         rng = np.random.default_rng(seed)
 
-        everything = Examples.of(self._scaled(X), y, weights)
-        train, validation = self._split(everything, given, rng)
-        l2 = 0.25 / max(len(everything.rows), 200)
+        data = NetworkData.of(self._standardise(X), y, weights)
+        train, validation = self._split(data, validation_set, rng)
+        l2 = 0.25 / max(len(data.rows), 200)
         if self.alpha is not None:
             l2 = self.alpha / 2 / min(self.batch_size, len(train.rows))
-        layers = tuple(changed(layer, l2=l2) for layer in (*self._hidden_layers(), output))
-        loss, loss_layers = settle_loss("auto", layers)
-        network = Network(loss_layers, starting_weights(layers, X.shape[1:], rng), X.shape[1:])
-        if len(network.layers) > 1:  # With no bias, every unit would bend at the mean row.
+        layers = tuple(with_settings(layer, l2=l2) for layer in (*self._hidden_layers(), output))
+        loss, loss_layers = resolve_loss("auto", layers)
+        input_shape = X.shape[1:]
+        network = Network(loss_layers, starting_weights(layers, input_shape, rng), input_shape)
+        if len(network.layers) > 1:  # With zero biases, every ReLU's kink would meet the mean row.
             bias = network.weights[0]["bias"]
             bias[:] = rng.uniform(-1, 1, len(bias)) * np.abs(network.weights[0]["kernel"]).max()
         if output.activation == "relu":
-            start_alive(network, y)
+            init_relu_output(network, y)
 
-        settings = self._settings(len(train.rows))
-        first = fit = Fit(network, loss, train, validation, settings, seed)
+        settings = self._loop_settings(len(train.rows))
+        first_loop = loop = TrainingLoop(network, loss, train, validation, settings, seed)
         try:
-            with progress_bar(self.verbose) as report:
-                fit.run(progress=report)
-                too_few_to_spare = self.early_stopping == "auto" and len(X) < _MANY_ROWS
-                if too_few_to_spare and train is not everything:
-                    settings = replace(settings, epochs=first.history.kept_epoch)
-                    fit = Fit(network, loss, everything, None, settings, seed)
-                    fit.run(progress=report)
+            with progress_bar(self.verbose) as on_progress:
+                loop.run(progress=on_progress)
+                refits = self.early_stopping == "auto" and len(X) < _REFIT_BELOW_ROWS
+                if refits and train is not data:
+                    settings = replace(settings, epochs=first_loop.history.kept_epoch)
+                    loop = TrainingLoop(network, loss, data, None, settings, seed)
+                    loop.run(progress=on_progress)
         finally:
-            self.network_, self.history_ = fit.network._replace(layers=layers), first.history
-            self.n_iter_ = len(first.history.loss)
+            self.network_, self.history_ = loop.network._replace(layers=layers), first_loop.history
+            self.n_iter_ = len(first_loop.history.loss)
             self._pack()
         return self
 
     def _split(
-        self, examples: Examples, given: tuple | None, rng: np.random.Generator
-    ) -> tuple[Examples, Examples | None]:
-        """The rows to train on, and those to stop by."""
-        rows, stops_early = len(examples.rows), self.early_stopping
+        self, data: NetworkData, validation_set: ValidationSet | None, rng: np.random.Generator
+    ) -> tuple[NetworkData, NetworkData | None]:
+        """The training rows, and the validation rows for early stopping."""
+        rows, stops_early = len(data.rows), self.early_stopping
         if stops_early == "auto":
-            stops_early = given is not None or rows >= _FEWEST_TO_HOLD_OUT
+            stops_early = validation_set is not None or rows >= _MIN_ROWS_TO_HOLD_OUT
         if not stops_early:
-            return examples, None
-        if given is not None:
-            X_val = check_predict_X(self, given[0], accept_sparse="csr")
-            return examples, Examples.of(self._scaled(X_val), *given[1:])
-        train, held = examples.split(self.validation_fraction or (0.1, 0.2)[rows < _MANY_ROWS], rng)
-        if len(train.rows) and len(held.rows):
-            return train, held
+            return data, None
+        if validation_set is not None:
+            X_val = check_predict_X(self, validation_set[0], accept_sparse="csr")
+            return data, NetworkData.of(self._standardise(X_val), *validation_set[1:])
+        fraction = self.validation_fraction or (0.2 if rows < _REFIT_BELOW_ROWS else 0.1)
+        train, validation = data.split(fraction, rng)
+        if len(train.rows) and len(validation.rows):
+            return train, validation
         if self.early_stopping == "auto":  # Each row is the only one of its class.
-            return examples, None
+            return data, None
         raise SteepestError(f"{rows} rows are too few to hold some out. Set early_stopping=False.")
 
-    def _scaled(self, X: Any) -> np.ndarray:
+    def _standardise(self, X: Any) -> np.ndarray:
         out = np.empty(X.shape, np.float32)
 
         def fill(block: slice) -> None:
-            rows = X[block].toarray() if scipy.sparse.issparse(X) else X[block]
-            np.divide(rows - self.mean_, self.scale_, out=out[block])
+            np.divide(_densify(X[block]) - self.mean_, self.scale_, out=out[block])
 
         map_threads(fill, row_blocks(len(out), max(1, 50_000 // out.shape[1])))
         return out
@@ -226,18 +268,19 @@ class BaseMLP(BaseEstimator):
         self.network_._check_loaded()
         if not is_dense(self.network_.layers):
             raise SteepestError("its layers are not those of a dense network")
-        self._packed = Packed(*self.network_, self.mean_, self.scale_)
+        self._packed = PackedDense(*self.network_, self.mean_, self.scale_)
         self.network_ = self.network_._replace(weights=self._packed.weights)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: one for name, one in super().__getstate__().items() if name != "_packed"}
+        """Without ``_packed``: a copy of it would no longer share memory with ``coefs_``."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_packed"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "network_" in state:
             self._pack()
 
-    def _outputs(self, X: Any) -> np.ndarray:
+    def _outputs(self, X: ArrayLike) -> np.ndarray:
         if "_packed" not in vars(self):
             check_is_fitted(self, "network_")
         X = check_predict_X(self, X, accept_sparse="csr")

@@ -4,33 +4,42 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.saved import Transient
 from steepest.core.validation import check_choice, check_number, check_sample_weight
-from steepest.neural import inputs
-from steepest.neural.batches import Examples
-from steepest.neural.checkpoint import Checkpoint, fingerprint
-from steepest.neural.fitting import Fit, Progress, Settings, progress_bar
-from steepest.neural.history import History
+from steepest.neural.backend.runtime import require_jax
 from steepest.neural.layers.basic import Layer, Normalize, Shape, activate, is_statistic
-from steepest.neural.losses import INCLUDED, Loss, cross_entropy, settle_loss
+from steepest.neural.losses import FUSED_ACTIVATIONS, Loss, cross_entropy, resolve_loss
 from steepest.neural.network import (
     Layers,
     Network,
-    changed,
-    label,
+    PredictFunction,
+    layer_label,
+    resolve_activations,
     starting_weights,
     weight_shapes,
-    with_activations_settled,
+    with_settings,
 )
+from steepest.neural.training import inputs
+from steepest.neural.training.batches import NetworkData
+from steepest.neural.training.checkpoint import Checkpoint, fingerprint
+from steepest.neural.training.history import LossHistory
+from steepest.neural.training.loop import LoopSettings, OptaxOptimizer, TrainingLoop
+from steepest.neural.training.progress import ProgressCallback, progress_bar
 from steepest.report import Report, ReportTable
 
-MOST_CACHED_FEATURES = 4096
+if TYPE_CHECKING:
+    from steepest.neural.training.augment import Augmentation
+    from steepest.neural.vision.image_files import ImageFiles
+
+_MAX_CACHED_FEATURES = 4096  # For each row, of the frozen layers' outputs.
+_MAX_TRY_OUT_VALUES = 2**24  # With a larger row, one prediction would make loading slow.
 
 
 class Sequential:
@@ -38,70 +47,79 @@ class Sequential:
 
     Parameters
     ----------
-    loss
-        "auto" is "binary_cross_entropy" after a sigmoid, "cross_entropy" after a softmax, and
-        otherwise "squared_error"; cross-entropies are computed from the logits. Or your own
-        ``loss(y, predicted)``, written with ``jax.numpy``: one number, or one for each row.
-    optimizer
-        "adam", "sgd" (plain descent), or any Optax optimiser, which then brings its own rate.
-    input_shape
+    layers : sequence of layers
+        In order from the input to the output.
+    loss : str or callable, default="auto"
+        "squared_error", "binary_cross_entropy" or "cross_entropy". "auto" picks the second after a
+        sigmoid, the third after a softmax, and otherwise the first. Cross-entropies are computed
+        from the logits. Your own ``loss(y, predicted)`` is written with ``jax.numpy``, and gives
+        one number, or one for each row.
+    optimizer : {"adam", "sgd"} or an Optax optimiser, default="adam"
+        "sgd" is plain descent. An Optax optimiser brings its own learning rate.
+    learning_rate : float, default=1e-3
+        The step size of "adam" and "sgd".
+    input_shape : int or tuple of int, default=None
         The shape of one row. It is needed only to see or set the weights before the first fit.
+    random_state : int, RandomState or None, default=0
+        Seeds the initial weights, the shuffling, dropout and augmentation.
 
     Attributes
     ----------
-    history_
+    history_ : LossHistory
         The last fit's losses; ``history_.plot()`` draws them.
-    classes_
+    classes_ : ndarray or None
         The label of each class, after a fit to labels.
     """
 
     layers: Layers
-    loss: Any
-    optimizer: Any
+    loss: str | Loss
+    optimizer: str | OptaxOptimizer
     learning_rate: float
-    random_state: Any
-    history_: History
+    random_state: int | np.random.RandomState | None
+    history_: LossHistory
     classes_: np.ndarray | None
     _network: Network | None
-    _unmeasured: list[int]
-    _fits: int
-    # The network that last predicted, laid out for it.
-    _ready: Transient[tuple[Network, Any] | None] = None
+    # The indices of the layers that the first fit initialises from its data.
+    _pending_init: list[int]
+    _n_fits: int  # Added to the seed, so that each fit shuffles differently.
+    # The network that last predicted, and its ``predictor``.
+    _predictor: Transient[tuple[Network, PredictFunction] | None] = None
 
     def __init__(
         self,
         layers: Sequence[Layer],
         *,
         loss: str | Loss = "auto",
-        optimizer: Any = "adam",
+        optimizer: str | OptaxOptimizer = "adam",
         learning_rate: float = 1e-3,
         input_shape: int | Shape | None = None,
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
-        listed = isinstance(layers, Sequence) and all(isinstance(one, Layer) for one in layers)
-        if not (listed and layers):
+        are_layers = isinstance(layers, Sequence) and all(
+            isinstance(layer, Layer) for layer in layers
+        )
+        if not (are_layers and layers):
             raise SteepestError(
                 "Sequential needs a list of layers, such as [Dense(25, 'relu'), Dense(1)]."
             )
-        self.layers = with_activations_settled(layers)
+        self.layers = resolve_activations(layers)
         self.loss, self.optimizer, self.learning_rate = loss, optimizer, learning_rate
         self.random_state = random_state
-        settle_loss(loss, self.layers)
-        self.history_ = History()
+        resolve_loss(loss, self.layers)
+        self.history_ = LossHistory()
         self.classes_ = None
         self._network = None
-        # The layers whose starting weights come from the rows of the first fit.
-        self._unmeasured = [i for i, one in enumerate(layers) if isinstance(one, Normalize)]
+        self._pending_init = [i for i, layer in enumerate(layers) if isinstance(layer, Normalize)]
         if getattr(self.layers[-1], "activation", None) == "relu":
-            self._unmeasured.append(len(layers) - 1)
-        self._fits = 0
+            self._pending_init.append(len(layers) - 1)
+        self._n_fits = 0
         if input_shape is not None:
-            self._network = self._built(inputs.checked_shape(input_shape), self._seed())
+            self._network = self._build(inputs.check_input_shape(input_shape), self._seed())
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _built(self, shape: Shape, seed: int) -> Network:
+    def _build(self, shape: Shape, seed: int) -> Network:
         weights = starting_weights(self.layers, shape, np.random.default_rng(seed))
         return Network(self.layers, weights, shape)
 
@@ -113,156 +131,183 @@ class Sequential:
 
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: "ArrayLike | ImageFiles",
+        y: ArrayLike,
         *,
         epochs: int = 10,
         batch_size: int = 32,
-        sample_weight: Any = None,
-        validation_data: tuple[Any, Any] | None = None,
+        sample_weight: ArrayLike | None = None,
+        validation_data: "tuple[ArrayLike | ImageFiles, ArrayLike] | None" = None,
         validation_fraction: float | None = None,
         early_stopping: bool = False,
         patience: int = 10,
         schedule: str = "constant",
-        augment: Any = None,
+        augment: "Augmentation | None" = None,
         checkpoint: str | os.PathLike[str] | None = None,
-        progress: bool | Progress = True,
+        progress: bool | ProgressCallback = True,
     ) -> Self:
         """Train on shuffled mini-batches.
 
         Parameters
         ----------
-        validation_data, validation_fraction
-            Rows to measure the loss on after each epoch: ``(X, y)``, or a share of the rows given.
-        early_stopping, patience
-            Stop after ``patience`` epochs without a better validation loss, and keep the best
-            weights. A tenth of the rows is held out unless you say otherwise.
-        schedule
-            How the learning rate moves: "constant"; "cosine", a short rise and then a fall to
-            zero; or "plateau", halved whenever the loss has stalled for ``patience // 3`` epochs.
-        augment
-            An ``ImageAugmentation`` or ``AudioAugmentation``, applied to training batches only.
-        checkpoint
+        X : array-like of shape (rows, ...) or ImageFiles
+            The inputs. A vector is one feature of many rows.
+        y : array-like
+            Numbers, class labels, or a column for each output.
+        epochs : int, default=10
+            The most passes over the rows.
+        batch_size : int, default=32
+            The rows in each step.
+        sample_weight : array-like of shape (rows,), default=None
+            Each row's weight in the loss.
+        validation_data : tuple of (X, y), default=None
+            Rows to measure the loss on after each epoch.
+        validation_fraction : float, default=None
+            Without ``validation_data``, the fraction of the rows to hold out for that.
+        early_stopping : bool, default=False
+            Stop when the validation loss stalls, and keep the best weights. A tenth of the rows is
+            held out unless you say otherwise.
+        patience : int, default=10
+            The epochs without a better validation loss after which early stopping ends the fit.
+        schedule : {"constant", "cosine", "plateau"}, default="constant"
+            How the learning rate moves. "cosine" is a short rise and then a fall to zero. "plateau"
+            halves it whenever the loss has stalled for ``patience // 3`` epochs.
+        augment : ImageAugmentation or AudioAugmentation, default=None
+            Applied to training batches only.
+        checkpoint : str or path, default=None
             A file written after each epoch. If it exists, the fit resumes from it.
-        progress
-            Show a bar on a terminal; or a function of the share done and a text.
+        progress : bool or callable, default=True
+            Show a bar on a terminal; or call ``progress(fraction_done, text)``.
         """
         check_number("validation_fraction", validation_fraction, 0, 0.9, above=True, optional=True)
-        X = inputs.input_rows(X, self._network)
-        stop = patience if early_stopping else None
-        settings = Settings(epochs, batch_size, self.learning_rate, self.optimizer, schedule, stop)
-        # Some filler rows cost less than compiling again, but a user's loss might count them.
+        X = inputs.check_inputs(X, self._network)
+        settings = LoopSettings(
+            epochs=epochs,
+            batch_size=batch_size,
+            learning_rate=self.learning_rate,
+            optimizer=self.optimizer,
+            schedule=schedule,
+            patience=patience if early_stopping else None,
+        )
+        # Padding a batch costs less than compiling a new shape, but a user's loss might count it.
         if batch_size > max(len(X), 0 if callable(self.loss) else 256):
             settings = replace(settings, batch_size=len(X))
-        loss, loss_layers = settle_loss(self.loss, self.layers)
-        seed = self._seed() + self._fits
-        network = self._network or self._built(X.shape[1:], seed)
-        y, classes = inputs.targets(y, len(X), network, loss, self.classes_)
-        train, validation = Examples.of(X, y, check_sample_weight(sample_weight, len(X))), None
+        loss, loss_layers = resolve_loss(self.loss, self.layers)
+        seed = self._seed() + self._n_fits
+        network = self._network or self._build(X.shape[1:], seed)
+        y, classes = inputs.encode_targets(y, len(X), network, loss, self.classes_)
+        train, validation = NetworkData.of(X, y, check_sample_weight(sample_weight, len(X))), None
         if validation_data is not None:
-            X_val = inputs.input_rows(validation_data[0], network)
-            y_val, _ = inputs.targets(validation_data[1], len(X_val), network, loss, classes)
-            validation = Examples.of(X_val, y_val)
+            X_val = inputs.check_inputs(validation_data[0], network)
+            y_val, _ = inputs.encode_targets(validation_data[1], len(X_val), network, loss, classes)
+            validation = NetworkData.of(X_val, y_val)
         if sample_weight is not None and callable(self.loss):
-            _require_loss_by_row(loss, y, network)
+            _check_loss_is_per_row(loss, y, network)
         if augment is not None and not hasattr(augment, "apply"):
             raise SteepestError("augment must be an ImageAugmentation or an AudioAugmentation.")
 
-        saved = None
+        checkpoint_file = None
         if checkpoint is not None:
-            described = (self.layers, getattr(loss, "__name__", ""), settings.identity())
-            changes = getattr(augment, "__dict__", None)
-            fit_id = fingerprint((*described, validation_fraction, changes), train, validation)
-            saved = Checkpoint(checkpoint, fit_id)
-            seed = saved.notes.get("seed", seed)
+            identity = (self.layers, getattr(loss, "__name__", ""), settings.checkpoint_key())
+            augment_settings = getattr(augment, "__dict__", None)
+            fit_id = fingerprint(
+                (*identity, validation_fraction, augment_settings), train, validation
+            )
+            checkpoint_file = Checkpoint(checkpoint, fit_id)
+            seed = checkpoint_file.metadata.get("seed", seed)
         if validation is None and (validation_fraction or early_stopping):
             train, validation = train.split(validation_fraction or 0.1, np.random.default_rng(seed))
             if not (len(train.rows) and len(validation.rows)):
                 raise SteepestError(f"{len(X)} rows are too few to hold some out for validation.")
-        for index in self._unmeasured:
-            if isinstance(self.layers[index], Normalize):
-                network.measure_normalization(X, train.rows, index)
-            else:
-                start_alive(network, y[train.rows])
+        self._init_from_data(network, train)
 
-        frozen = 0 if augment is not None else _frozen_prefix(network)
-        with progress_bar(progress) as report:
-            if frozen:  # Their outputs never change, so they are computed once.
-                base = network.part(0, frozen)
-                if report:
-                    report(0.0, "outputs of the frozen layers")
-                features = base.outputs(X)
-                if validation:
-                    given = features if validation.X is X else base.outputs(validation.X)
-                    validation = validation._replace(X=given)
-                train = train._replace(X=features)
-            rest = network._replace(layers=loss_layers).part(frozen)
-            fit = Fit(rest, loss, train, validation, settings, seed, augment)
+        n_frozen = 0 if augment is not None else _frozen_prefix(network)
+        with progress_bar(progress) as on_progress:
+            if n_frozen:
+                if on_progress:
+                    on_progress(0.0, "outputs of the frozen layers")
+                train, validation = _precompute(network.part(0, n_frozen), train, validation)
+            trained_part = network._replace(layers=loss_layers).part(n_frozen)
+            loop = TrainingLoop(trained_part, loss, train, validation, settings, seed, augment)
             try:
-                fit.run(saved, report)
+                loop.run(checkpoint_file, on_progress)
             finally:
-                weights = network.weights[:frozen] + fit.network.weights
-                self._network, self.history_ = network._replace(weights=weights), fit.history
-                self.classes_, self._unmeasured, self._fits = classes, [], self._fits + 1
+                weights = network.weights[:n_frozen] + loop.network.weights
+                self._network, self.history_ = network._replace(weights=weights), loop.history
+                self.classes_, self._pending_init, self._n_fits = classes, [], self._n_fits + 1
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The last layer's outputs, (rows, units): probabilities after a sigmoid or softmax."""
-        network, ready = self.network, self._ready
-        if ready is None or ready[0] is not network:
-            ready = self._ready = (network, network.predictor())
-        return ready[1](inputs.input_rows(X, network), np.float32, None)
+    def _init_from_data(self, network: Network, train: NetworkData) -> None:
+        for index in self._pending_init:
+            if isinstance(self.layers[index], Normalize):
+                network.adapt_normalization(train.X, train.rows, index)
+            else:
+                init_relu_output(network, train.y[train.rows])
 
-    def predict_classes(self, X: Any, threshold: float = 0.5) -> np.ndarray:
+    def predict(self, X: "ArrayLike | ImageFiles") -> np.ndarray:
+        """The last layer's outputs, (rows, units): probabilities after a sigmoid or softmax."""
+        network, cached = self.network, self._predictor
+        if cached is None or cached[0] is not network:
+            cached = self._predictor = (network, network.predictor())
+        return cached[1](inputs.check_inputs(X, network), np.float32, None)
+
+    def predict_classes(self, X: "ArrayLike | ImageFiles", threshold: float = 0.5) -> np.ndarray:
         """The likeliest class; or, for each sigmoid, whether it reaches ``threshold``."""
         check_number("threshold", threshold, 0, 1)
         activation = getattr(self.layers[-1], "activation", None)
-        loss, _ = settle_loss(self.loss, self.layers)
-        if loss not in INCLUDED and activation not in INCLUDED.values():
+        loss, _ = resolve_loss(self.loss, self.layers)
+        if loss not in FUSED_ACTIVATIONS and activation not in FUSED_ACTIVATIONS.values():
             raise SteepestError("The network predicts numbers. End it with a sigmoid or softmax.")
         outputs = self.predict(X)
-        if loss is cross_entropy or activation == "softmax":
+        if self._is_multiclass(loss):
             codes = outputs.argmax(-1)
         else:
-            shares = outputs if activation == "sigmoid" else activate("sigmoid", outputs)
-            codes = (shares >= threshold).astype(int)
+            probabilities = outputs if activation == "sigmoid" else activate("sigmoid", outputs)
+            codes = (probabilities >= threshold).astype(int)
             codes = codes[:, 0] if codes.shape[1:] == (1,) else codes
         return codes if self.classes_ is None else self.classes_[codes]
 
-    def evaluate(self, X: Any, y: Any) -> float:
+    def _is_multiclass(self, loss: Loss) -> bool:
+        return loss is cross_entropy or getattr(self.layers[-1], "activation", None) == "softmax"
+
+    def evaluate(self, X: "ArrayLike | ImageFiles", y: ArrayLike) -> float:
         """The mean loss on these rows, without the L2 penalty."""
-        network, loss, X, y = self._labelled(X, y)
+        network, loss, X, y = self._loss_operands(X, y)
         return float(np.mean(loss(y, network.outputs(X))))
 
-    def gradients(self, X: Any, y: Any) -> list[np.ndarray]:
+    def gradients(self, X: "ArrayLike | ImageFiles", y: ArrayLike) -> list[np.ndarray]:
         """Back-propagate the cost of these rows as one training batch, penalty included.
 
         The arrays match ``get_weights()``; those that are not trained get zeros.
         """
-        from steepest.neural.autodiff import gradients
+        require_jax("Computing gradients")
+        from steepest.neural.training.autodiff import gradients
 
-        found = gradients(*self._labelled(X, y))
+        by_layer = gradients(*self._loss_operands(X, y))
         return [
-            np.array(found[index].get(name, np.zeros(shape, np.float32)))
-            for index, name, shape in self._weight_places(None)
+            np.array(by_layer[index].get(name, np.zeros(shape, np.float32)))
+            for index, name, shape in self._weight_entries(None)
         ]
 
-    def _labelled(self, X: Any, y: Any) -> tuple[Network, Loss, Any, np.ndarray]:
-        loss, layers = settle_loss(self.loss, self.layers)
-        X = inputs.input_rows(X, self.network)
-        y, _ = inputs.targets(y, len(X), self.network, loss, self.classes_)
+    def _loss_operands(
+        self, X: "ArrayLike | ImageFiles", y: ArrayLike
+    ) -> tuple[Network, Loss, Any, np.ndarray]:
+        """The network that gives the logits, the loss, and X and y as those take them."""
+        loss, layers = resolve_loss(self.loss, self.layers)
+        X = inputs.check_inputs(X, self.network)
+        y, _ = inputs.encode_targets(y, len(X), self.network, loss, self.classes_)
         return self.network._replace(layers=layers), loss, X, y
 
-    def activations(self, X: Any, layer: int | str | None = None) -> Any:
+    def activations(self, X: "ArrayLike | ImageFiles", layer: int | str | None = None) -> Any:
         """The outputs of one layer, by position or name; or a list of every layer's."""
-        values = inputs.input_rows(X, self.network)
+        values = inputs.check_inputs(X, self.network)
         if layer is not None:
-            return self.network.part(0, self._position(layer) + 1).outputs(values)
-        steps = (self.network.part(index, index + 1) for index in range(len(self.layers)))
-        return [values := step.outputs(values) for step in steps]
+            return self.network.part(0, self._layer_index(layer) + 1).outputs(values)
+        parts = (self.network.part(index, index + 1) for index in range(len(self.layers)))
+        return [values := part.outputs(values) for part in parts]
 
-    def _position(self, layer: int | str) -> int:
-        names = [one.name for one in self.layers]
+    def _layer_index(self, layer: int | str) -> int:
+        names = [candidate.name for candidate in self.layers]
         if not isinstance(layer, str):
             check_number("layer", layer, -len(names), len(names) - 1, whole=True)
             return layer % len(names)
@@ -271,31 +316,32 @@ class Sequential:
             raise SteepestError(f"No layer is named {layer!r}. {advice}")
         return names.index(layer)
 
-    def _weight_places(self, layer: int | str | None) -> list[tuple[int, str, Shape]]:
+    def _weight_entries(self, layer: int | str | None) -> list[tuple[int, str, Shape]]:
+        """The layer index, name and shape of each array of one layer, or of all."""
         shapes = weight_shapes(self.layers, self.network.input_shape)
-        chosen = range(len(shapes)) if layer is None else [self._position(layer)]
-        return [(index, name, shape) for index in chosen for name, shape in shapes[index].items()]
+        indices = range(len(shapes)) if layer is None else [self._layer_index(layer)]
+        return [(index, name, shape) for index in indices for name, shape in shapes[index].items()]
 
     def get_weights(self, layer: int | str | None = None) -> list[np.ndarray]:
         """Copies of one layer's arrays, such as ``[kernel, bias]``, or of all layers' in order."""
-        return [self.network.weights[i][name].copy() for i, name, _ in self._weight_places(layer)]
+        return [self.network.weights[i][name].copy() for i, name, _ in self._weight_entries(layer)]
 
-    def set_weights(self, weights: Sequence[Any], layer: int | str | None = None) -> Self:
+    def set_weights(self, weights: Sequence[ArrayLike], layer: int | str | None = None) -> Self:
         """The inverse of ``get_weights``."""
-        places = self._weight_places(layer)
-        if len(weights) != len(places):
-            wanted = ", ".join(f"{name} {shape}" for _, name, shape in places)
-            raise SteepestError(f"Got {len(weights)} arrays for {len(places)} weights: {wanted}.")
-        updated = [dict(named) for named in self.network.weights]
-        for (index, name, shape), values in zip(places, weights, strict=True):
+        entries = self._weight_entries(layer)
+        if len(weights) != len(entries):
+            wanted = ", ".join(f"{name} {shape}" for _, name, shape in entries)
+            raise SteepestError(f"Got {len(weights)} arrays for {len(entries)} weights: {wanted}.")
+        updated = [dict(arrays) for arrays in self.network.weights]
+        for (index, name, shape), values in zip(entries, weights, strict=True):
             if np.shape(values) != shape:
                 raise SteepestError(
-                    f"Shape mismatch: the {name} of {label(self.layers, index)} has shape {shape}, "
-                    f"but the array given has shape {np.shape(values)}."
+                    f"Shape mismatch: the {name} of {layer_label(self.layers, index)} has shape "
+                    f"{shape}, but the array given has shape {np.shape(values)}."
                 )
-            updated[index][name] = inputs.numbers(values, f"the {name}").astype(np.float32)
+            updated[index][name] = inputs.to_finite_array(values, f"the {name}").astype(np.float32)
         self._network = self.network._replace(weights=updated)
-        self._unmeasured = sorted(set(self._unmeasured) - {index for index, _, _ in places})
+        self._pending_init = sorted(set(self._pending_init) - {index for index, _, _ in entries})
         return self
 
     def transfer(self, *head: Layer, train: str = "output", **settings: Any) -> "Sequential":
@@ -307,49 +353,45 @@ class Sequential:
         check_choice("train", train, ("output", "all"))
         if not head:
             raise SteepestError("Give the new output layer, as in transfer(Dense(3, 'softmax')).")
-        kept = max((index for index, named in enumerate(self.network.weights) if named), default=0)
-        layers = [changed(layer, trainable=train == "all") for layer in self.layers[:kept]]
+        n_kept = max(
+            (index for index, arrays in enumerate(self.network.weights) if arrays), default=0
+        )
+        layers = [with_settings(layer, trainable=train == "all") for layer in self.layers[:n_kept]]
         settings = {"random_state": self.random_state} | settings
         model = Sequential([*layers, *head], input_shape=self.network.input_shape, **settings)
-        model.network.weights[:kept] = map(dict, self.network.weights[:kept])
-        model._unmeasured = [i for i in model._unmeasured if i >= kept or i in self._unmeasured]
+        model.network.weights[:n_kept] = map(dict, self.network.weights[:n_kept])
+        model._pending_init = [
+            i for i in model._pending_init if i >= n_kept or i in self._pending_init
+        ]
         return model
 
     def unfreeze(self, start: int | str = 0) -> Self:
         """Let later fits train the layers from ``start`` on."""
-        first = self._position(start)
-        thawed = (changed(layer, trainable=True) for layer in self.layers[first:])
-        self.layers = (*self.layers[:first], *thawed)
+        first = self._layer_index(start)
+        unfrozen = (with_settings(layer, trainable=True) for layer in self.layers[first:])
+        self.layers = (*self.layers[:first], *unfrozen)
         self._network = self._network and self._network._replace(layers=self.layers)
         return self
 
     def summary(self) -> str:
         """A table of the layers, with their output shapes and weights once those are known."""
-        rows: list[list[object]] = [
-            [
-                index,
-                " ".join(filter(None, (type(one).__name__, one.name))),
-                vars(one).get("activation", ""),
-            ]
-            for index, one in enumerate(self.layers)
-        ]
-        if self._network is None:
-            table, total = (
-                ReportTable(["", "Layer", "Activation"], rows),
-                "Shapes follow from the data.",
-            )
-        else:
+        header = ["", "Layer", "Activation"]
+        rows: list[list[object]] = []
+        for index, layer in enumerate(self.layers):
+            title = " ".join(filter(None, (type(layer).__name__, layer.name)))
+            rows.append([index, title, getattr(layer, "activation", "")])
+        total = "Shapes follow from the data."
+        if network := self._network:
             sizes, trained = [0] * len(rows), 0
-            for index, name, shape in self._weight_places(None):
+            for index, name, shape in self._weight_entries(None):
                 sizes[index] += math.prod(shape)
-                trained += math.prod(shape) * (self.layers[index].trainable > is_statistic(name))
-            for row, shape, size in zip(rows, self.network.shapes[1:], sizes, strict=True):
+                if self.layers[index].trainable and not is_statistic(name):
+                    trained += math.prod(shape)
+            header += ["Output", "Weights"]
+            for row, shape, size in zip(rows, network.shapes[1:], sizes, strict=True):
                 row += [str(shape), f"{size:,}"]
-            table = ReportTable(["", "Layer", "Activation", "Output", "Weights"], rows)
-            total = (
-                f"Input {self.network.input_shape}; {sum(sizes):,} weights, {trained:,} trained."
-            )
-        return _Text(Report("Sequential", [table, total]).to_text())
+            total = f"Input {network.input_shape}; {sum(sizes):,} weights, {trained:,} trained."
+        return _SummaryText(Report("Sequential", [ReportTable(header, rows), total]).to_text())
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -363,21 +405,40 @@ class Sequential:
         return f"Sequential({list(self.layers)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_ready"}
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
 
     def _check_loaded(self) -> None:
-        if self._network and self._network.layers != self.layers:
+        loss, _ = resolve_loss(self.loss, self.layers)
+        if not all(0 <= index < len(self.layers) for index in self._pending_init):
+            raise SteepestError("it has no such layer to initialise")
+        if self._network is None:
+            return
+        if self._network.layers != self.layers:
             raise SteepestError("its weights belong to other layers")
+        n_classes = self._network.shapes[-1][-1] if self._is_multiclass(loss) else 2
+        if self.classes_ is not None and (
+            self.classes_.ndim != 1 or len(self.classes_) < n_classes
+        ):
+            raise SteepestError("its classes do not fit its outputs")
+
+    def _try_out(self) -> None:
+        """Predict on the CPU even beside a GPU, so that loading does not start JAX."""
+        network = self._network
+        if network is None:
+            return
+        if max(network.window_reads, *map(math.prod, network.shapes)) <= _MAX_TRY_OUT_VALUES:
+            row = np.ones((1, *network.input_shape), np.float32)
+            network.cpu_predictor()(row, np.float32, None)
 
 
-class _Text(str):
+class _SummaryText(str):
     """Text that a notebook or prompt shows as it is, with no quotes or escapes."""
 
     __slots__ = ()
     __repr__ = str.__str__
 
 
-def start_alive(network: Network, y: np.ndarray) -> None:
+def init_relu_output(network: Network, y: np.ndarray) -> None:
     """Start a ReLU output at the mean target. One that starts below zero gets no gradient."""
     weights = network.weights[-1]
     if "bias" in weights and y.shape[-1] == len(weights["bias"]):
@@ -391,12 +452,24 @@ def _frozen_prefix(network: Network) -> int:
     for index, layer in enumerate(network.layers[:-1]):
         if layer.trainable:
             break
-        if math.prod(shapes[index + 1]) <= MOST_CACHED_FEATURES:
+        if math.prod(shapes[index + 1]) <= _MAX_CACHED_FEATURES:
             frozen = index + 1
     return frozen
 
 
-def _require_loss_by_row(loss: Loss, y: np.ndarray, network: Network) -> None:
+def _precompute(
+    frozen: Network, train: NetworkData, validation: NetworkData | None
+) -> tuple[NetworkData, NetworkData | None]:
+    """The data with the outputs of ``frozen`` for inputs. Those are the same in every epoch."""
+    features = frozen.outputs(train.X)
+    if validation:
+        is_split = validation.X is train.X
+        validation = validation._replace(X=features if is_split else frozen.outputs(validation.X))
+    return train._replace(X=features), validation
+
+
+def _check_loss_is_per_row(loss: Loss, y: np.ndarray, network: Network) -> None:
+    require_jax("Your own loss")
     import jax
 
     outputs = jax.ShapeDtypeStruct((len(y), *network.shapes[-1]), np.float32)

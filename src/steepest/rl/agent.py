@@ -15,15 +15,16 @@ from steepest.core.validation import check_number
 from steepest.neural.layers.basic import Dense, Layer, Normalize, Weights
 from steepest.neural.network import Network, forward
 from steepest.report import number
-from steepest.rl.environments import Environments, make_env
-from steepest.rl.episodes import CHOOSING, SCORING, EpisodeReturns, Policy, episode_seeds, play
-from steepest.rl.history import Progress, Score
+from steepest.rl.animation import Animation, record
+from steepest.rl.environments import EnvBatch, EnvSource, make_env, spaces_of
+from steepest.rl.episodes import TEST, VALIDATION, EpisodeReturns, Policy, episode_seeds, play
+from steepest.rl.history import LearningHistory, PolicyScore
 from steepest.rl.spaces import Spaces
 
-PLAYED_TOGETHER = 10
+_EVALUATION_ENVS = 10
 MOST_EPISODES = 1_000_000
 # Short episodes are cheap and noisy, so an evaluation goes on until it has taken this many steps.
-EVALUATION_STEPS = 2000
+_MIN_EVALUATION_STEPS = 2000
 
 
 @functools.cache
@@ -41,16 +42,27 @@ def q_network(weights: list[Weights]) -> Callable[[Any], Any]:
     return functools.partial(forward, q_layers(weights), weights)
 
 
-def greedy(weights: list[Weights]) -> Policy:
+def greedy_policy(weights: list[Weights]) -> Policy:
     q = q_network(weights)
     return lambda observations: q(observations).argmax(1)
 
 
+class _AgentState:
+    """An agent's fitted attributes. In the dataclass they would count as parameters."""
+
+    spaces_: Spaces
+    steps_: int
+    planned_steps_: int
+    history_: LearningHistory
+    network_: Network | None
+    next_evaluation_: int
+
+
 @dataclass(eq=False, repr=False)
-class Agent:
+class Agent(_AgentState):
     """A policy for an environment, with the record of how it was learned. See ``DQN``."""
 
-    env: str | Callable[..., gymnasium.Env] | None
+    env: EnvSource
     random_state: int = 0
     _: KW_ONLY
     env_options: dict[str, Any] = field(default_factory=dict)
@@ -63,20 +75,20 @@ class Agent:
             self.random_state = int(np.random.default_rng().integers(2**31))
         self._check_settings()
         with contextlib.closing(self.make_env()) as env:
-            self.spaces_ = Spaces.of(env)
+            self.spaces_ = spaces_of(env)
         self.steps_ = self.planned_steps_ = 0
-        self.history_ = Progress()
-        self.network_: Network | None = None
+        self.history_ = LearningHistory()
+        self.network_ = None
         self.next_evaluation_ = self.eval_every
-        self._start_empty()
 
     def act(self, observation: Any) -> Any:
         """The best action for one observation, as the environment's ``step`` takes it."""
-        return self.spaces_.actions(self.q_values(observation).argmax(0, keepdims=True))[0]
+        best = self.q_values(observation).argmax(0, keepdims=True)
+        return self.spaces_.decode_actions(best)[0]
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The learned Q of each action, for one observation."""
-        return q_network(self._kept())(self.spaces_.rows([observation]))[0]
+        return q_network(self._policy_weights())(self.spaces_.encode([observation]))[0]
 
     def evaluate(
         self,
@@ -88,35 +100,45 @@ class Agent:
     ) -> EpisodeReturns:
         """Play fresh episodes: none was learned from, or used to choose the policy.
 
-        ``at_random`` plays the same starts with random actions, as a score to beat.
+        Parameters
+        ----------
+        episodes : int, default=100
+            How many to play.
+        random_state : int, default=0
+            Seeds their starts.
+        at_random : bool, default=False
+            Play the same starts with random actions, as a score to beat.
+        on_progress : callable, optional
+            Is called with the fraction that has been played.
         """
         check_number("episodes", episodes, 1, MOST_EPISODES, whole=True)
         check_number("random_state", random_state, 0, whole=True)
         rng = np.random.default_rng(random_state)
 
-        def guess(observations: np.ndarray) -> np.ndarray:
+        def random_policy(observations: np.ndarray) -> np.ndarray:
             return rng.integers(self.spaces_.n_actions, size=len(observations))
 
-        policy = guess if at_random else greedy(self._kept())
-        seeds = episode_seeds(random_state, SCORING, episodes)
-        envs = Environments(self.make_env, min(episodes, 2 * PLAYED_TOGETHER), self.spaces_)
+        policy = random_policy if at_random else greedy_policy(self._policy_weights())
+        seeds = episode_seeds(random_state, TEST, episodes)
+        envs = EnvBatch(self.make_env, min(episodes, 2 * _EVALUATION_ENVS), self.spaces_)
         with contextlib.closing(envs):
             return play(envs, policy, seeds, lambda played, _: on_progress(played / episodes))
 
-    def animate(self, seed: int = 0) -> Any:
+    def animate(self, seed: int = 0) -> Animation:
         """Play the episode that ``seed`` starts, and give it as an ``Animation``."""
-        from steepest.rl.animation import record
-
-        envs = Environments(functools.partial(self.make_env, drawn=True), 1, self.spaces_)
+        envs = EnvBatch(functools.partial(self.make_env, drawn=True), 1, self.spaces_)
         with contextlib.closing(envs):
-            return record(envs, greedy(self._kept()), seed)
+            return record(envs, greedy_policy(self._policy_weights()), seed)
 
     def make_env(self, drawn: bool = False) -> gymnasium.Env:
         return make_env(self.env, self.env_options, self.max_episode_steps, drawn)
 
     def settings(self) -> dict[str, Any]:
         """The parameters, other than the environment."""
-        return {one.name: getattr(self, one.name) for one in dataclasses.fields(self)[1:]}
+        return {
+            parameter.name: getattr(self, parameter.name)
+            for parameter in dataclasses.fields(self)[1:]
+        }
 
     def describe(self) -> dict[str, Any]:
         best = self.history_.best
@@ -140,12 +162,12 @@ class Agent:
         if not isinstance(self.env_options, dict):
             raise SteepestError(f"env_options must be a dict; got {self.env_options!r:.60}.")
 
-    def _kept(self) -> list[Weights]:
+    def _policy_weights(self) -> list[Weights]:
         if self.network_ is None:
             raise SteepestError("The agent has no policy yet. Call learn(steps), or resume it.")
         return self.network_.weights
 
-    def _plan(self, steps: float | None) -> None:
+    def _plan_steps(self, steps: float | None) -> None:
         if steps is None and not self.planned_steps_:
             raise SteepestError("Say how many steps to learn for, such as learn(100_000).")
         if steps is not None:
@@ -153,68 +175,76 @@ class Agent:
             check_number("steps", steps, 1, whole=True)
             self.planned_steps_ = self.steps_ + int(steps)
 
-    def _judges(self) -> Environments:
-        count = min(max(self.eval_episodes, 1), PLAYED_TOGETHER)
-        return Environments(self.make_env, count, self.spaces_)
+    def _evaluation_envs(self) -> EnvBatch:
+        count = min(max(self.eval_episodes, 1), _EVALUATION_ENVS)
+        return EnvBatch(self.make_env, count, self.spaces_)
 
     def _evaluation_is_due(self) -> bool:
         return self.steps_ >= min(self.next_evaluation_, self.planned_steps_)
 
-    def _world(self) -> str:
+    def _env_key(self) -> str:
+        """Changes when the environment's settings do."""
         return repr((self.env, self.env_options, self.max_episode_steps))
 
-    def _judge(self, weights: list[Weights], judges: Environments) -> EpisodeReturns:
-        """Play from the same starts each time, so that luck differs as little as it can."""
+    def _validate(self, weights: list[Weights], envs: EnvBatch) -> EpisodeReturns:
+        """Score a policy. Every call has the same starts, so that the scores are paired."""
 
-        def enough(episodes: int, steps: int) -> bool:
-            return episodes >= self.eval_episodes and steps >= EVALUATION_STEPS
+        def is_enough(episodes: int, steps: int) -> bool:
+            return episodes >= self.eval_episodes and steps >= _MIN_EVALUATION_STEPS
 
-        seeds = episode_seeds(self.random_state, CHOOSING, max(self.eval_episodes, 500))
-        return play(judges, greedy(weights), seeds, enough)
+        seeds = episode_seeds(self.random_state, VALIDATION, max(self.eval_episodes, 500))
+        return play(envs, greedy_policy(weights), seeds, is_enough)
 
-    def _score_kept_again(self, judges: Environments) -> None:
-        """The environment may have changed: a score from an easier one would never be beaten."""
+    def _rescore_best(self, envs: EnvBatch) -> None:
+        """Score the kept policy again: a score from an easier environment would never be beaten."""
         if (best := self.history_.best) and self.eval_episodes:
-            played = self._judge(self._kept(), judges)
-            self.history_.best = Score(best.step, played.mean, *played.interval)
+            played = self._validate(self._policy_weights(), envs)
+            self.history_.best = _score(best.step, played)
 
-    def _keep_if_best(self, weights: list[Weights], judges: Environments) -> None:
+    def _keep_if_best(self, weights: list[Weights], envs: EnvBatch) -> None:
         network = Network(q_layers(weights), weights, (self.spaces_.n_features,))
-        history, spent = self.history_, 0
+        history, steps_used = self.history_, 0
         if self.eval_episodes:
-            played = self._judge(weights, judges)
-            score, spent = Score(self.steps_, played.mean, *played.interval), played.lengths.sum()
+            played = self._validate(weights, envs)
+            score, steps_used = _score(self.steps_, played), played.lengths.sum()
             history.evaluations.append(score)
             if history.best is None or score.mean >= history.best.mean:
                 self.network_, history.best = network, score
         else:
             self.network_, history.best = network, None
-        # Long episodes put the next evaluation off, so that most steps go to learning.
-        periods = max(1, -(-2 * int(spent) // self.eval_every))
+        # Delay the next evaluation until learning has taken about twice this one's steps.
+        periods = max(1, -(-2 * int(steps_used) // self.eval_every))
         self.next_evaluation_ = (self.steps_ // self.eval_every + periods) * self.eval_every
 
     def _status(self) -> str:
         return f"step {self.steps_:,}, recent return {number(self.history_.recent_return())}"
 
-    def _start_empty(self) -> None:
-        """Set the private attributes, which are not saved as they stand."""
-
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return state | _without_code(self.env, self.env_options)
+        return vars(self) | _without_code(self.env, self.env_options)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state | _without_code(state["env"], state["env_options"]))
-        self._start_empty()
 
     def _check_loaded(self) -> None:
         self._check_settings()
-        ends = ((self.spaces_.n_features,), (self.spaces_.n_actions,))
-        if self.network_ and (self.network_.shapes[0], self.network_.shapes[-1]) != ends:
+        expected = ((self.spaces_.n_features,), (self.spaces_.n_actions,))
+        if self.network_ and (self.network_.shapes[0], self.network_.shapes[-1]) != expected:
             raise SteepestError("its network does not fit its environment")
 
+    def _try_out(self) -> None:
+        observation = self.spaces_.example()
+        if self.network_ is None:
+            self.spaces_.encode([observation])
+        else:
+            self.act(observation)
 
-def _without_code(env: Any, options: dict[str, Any]) -> dict[str, Any]:
+
+def _score(step: int, played: EpisodeReturns) -> PolicyScore:
+    low, high = played.interval
+    return PolicyScore(step=step, mean=played.mean, low=low, high=high)
+
+
+def _without_code(env: EnvSource, options: dict[str, Any]) -> dict[str, Any]:
     """What a model file may say of an environment: never a function, or a module to import.
 
     Gymnasium imports MODULE for the id MODULE:ID, and some environments pass an option on as an id.

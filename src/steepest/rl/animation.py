@@ -11,12 +11,12 @@ from PIL import Image
 
 from steepest.core.errors import MissingExtraError, SteepestError
 from steepest.core.files import written_atomically
-from steepest.rl.environments import INSTALL_LANDER, Environments
+from steepest.rl.environments import INSTALL_LANDER, EnvBatch
 from steepest.rl.episodes import Policy, play
 
-MOST_FRAMES = 240
-MOST_PIXELS = (600, 600)
-FASTEST_RATE = 25  # Frames a second. Browsers slow down a GIF that asks for much more.
+_MAX_FRAMES = 240
+_MAX_FRAME_SIZE = (600, 600)
+_MAX_FPS = 25  # Browsers slow down a GIF that asks for much more.
 
 
 @dataclass
@@ -36,30 +36,30 @@ class Animation:
         return f'<img alt="An episode" src="data:image/gif;base64,{encoded}">'
 
 
-def record(envs: Environments, policy: Policy, seed: int) -> Animation:
+def record(envs: EnvBatch, policy: Policy, seed: int) -> Animation:
     """Play one episode in the one environment of ``envs``. A long one is sped up."""
     [env] = envs.envs
-    rate = env.metadata.get("render_fps") or FASTEST_RATE
-    stride = first_stride = max(1, round(rate / FASTEST_RATE))
+    fps = env.metadata.get("render_fps") or _MAX_FPS
+    stride = first_stride = max(1, round(fps / _MAX_FPS))
     frames: list[Image.Image] = []
     step = 0
 
     def on_step() -> None:
         nonlocal step, stride
         if step % stride == 0:
-            frames.append(_frame(env))
-        if len(frames) > MOST_FRAMES:
+            frames.append(_render(env))
+        if len(frames) > _MAX_FRAMES:
             del frames[1::2]
             stride *= 2
         step += 1
 
-    played = play(envs, policy, [seed], on_step=on_step)
-    frames.append(_frame(env))
-    milliseconds = [max(20, round(1000 * first_stride / rate))] * (len(frames) - 1) + [1000]
-    return Animation(_gif(frames, milliseconds), played.mean, step)
+    episode = play(envs, policy, [seed], on_step=on_step)
+    frames.append(_render(env))
+    milliseconds = [max(20, round(1000 * first_stride / fps))] * (len(frames) - 1) + [1000]
+    return Animation(gif=_encode_gif(frames, milliseconds), episode_return=episode.mean, steps=step)
 
 
-def _frame(env: gymnasium.Env) -> Image.Image:
+def _render(env: gymnasium.Env) -> Image.Image:
     try:
         pixels = env.render()
     except gymnasium.error.DependencyNotInstalled:
@@ -67,11 +67,11 @@ def _frame(env: gymnasium.Env) -> Image.Image:
     if not (isinstance(pixels, np.ndarray) and pixels.ndim == 3 and pixels.shape[2] in (3, 4)):
         raise SteepestError("The environment's render() must return an array (height, width, 3).")
     frame = Image.fromarray(np.ascontiguousarray(pixels[..., :3], np.uint8))
-    frame.thumbnail(MOST_PIXELS)
+    frame.thumbnail(_MAX_FRAME_SIZE)
     return frame
 
 
-def _gif(frames: list[Image.Image], milliseconds: list[int]) -> bytes:
+def _encode_gif(frames: list[Image.Image], milliseconds: list[int]) -> bytes:
     """Each frame keeps its exact colours if it has few, as drawings do."""
     first, *rest = (frame.quantize(255, Image.Quantize.FASTOCTREE) for frame in frames)
     file = io.BytesIO()

@@ -1,8 +1,8 @@
 """Solve the Bellman equation Q(s, a) = R(s, a) + γ E[max Q(s′, a′)] on sparse tables.
 
-Sweeps of value iteration do the work. Where they crawl (γ near 1, long ways to an end), the greedy
-policy's values are solved for directly, as in policy iteration. A process with no end first gets
-MacQueen's extrapolation. Nothing here holds more than a fixed multiple of the transitions.
+Gauss-Seidel value iteration does most of the work. Where it converges slowly (γ near 1, long paths
+to an end), the greedy policy is evaluated exactly, as in policy iteration. A process with no end
+first gets MacQueen's extrapolation. Memory stays within a fixed multiple of the transitions.
 """
 
 from typing import NamedTuple
@@ -16,137 +16,179 @@ from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 
 TOLERANCE = 1e-13  # The Bellman equation's largest error, as a share of the largest value.
-SWEEPS = 20
-MOST_ROUNDS = 1000
-DIRECT_STATES = 1000
-BLOCK_MOVES = 200_000
+SWEEPS_PER_ROUND = 20
+MAX_ROUNDS = 1000
+MAX_REWARD = 1e250
+_MAX_DIRECT_STATES = 1000  # Up to here, a policy is evaluated by an exact LU factorisation.
+_BLOCK_TRANSITIONS = 200_000
 
 
-class Tables(NamedTuple):
-    """Row ``s · actions + a`` of ``moves`` has the chance of going on to each state.
+class MDPTables(NamedTuple):
+    """Row ``s · actions + a`` of ``transitions`` has the probability of each next state.
 
-    ``ends`` (states, actions) marks the rows that have a chance of ending instead. ``rewards`` are
-    expected rewards, and -inf for an action that is not allowed.
+    ``may_end`` (states, actions) marks the rows that can end the process instead, and so sum to
+    less than 1. ``rewards`` are expected rewards, and -inf for an action that is not allowed.
     """
 
-    moves: sparse.csr_array
+    transitions: sparse.csr_array
     rewards: np.ndarray
-    ends: np.ndarray
+    may_end: np.ndarray
     gamma: float
 
     def q(self, values: np.ndarray) -> np.ndarray:
-        q = (self.moves @ (self.gamma * values)).reshape(self.rewards.shape)
+        q = (self.transitions @ (self.gamma * values)).reshape(self.rewards.shape)
         q += self.rewards
         return q
 
+    def _check_loaded(self) -> None:
+        transitions, rewards, may_end, gamma = self
+        if not (
+            rewards.ndim == 2
+            and rewards.size
+            and rewards.dtype == transitions.dtype == np.float64
+            and transitions.shape == (rewards.size, len(rewards))
+            and (may_end.shape, may_end.dtype) == (rewards.shape, bool)
+        ):
+            raise SteepestError("its tables do not fit each other")
+        allowed = rewards != -np.inf
+        totals = (transitions @ np.ones(len(rewards))).reshape(rewards.shape)
+        if not (
+            0 <= gamma <= 1
+            and allowed.any(1).all()
+            and (np.abs(rewards[allowed]) < MAX_REWARD).all()
+            and (transitions.data >= 0).all()
+            and (totals <= 1 + 1e-9).all()
+            and (totals[allowed & ~may_end] >= 1 - 1e-9).all()
+            and (gamma < 1 or proper_policy(self, allowed).min() >= 0)
+        ):
+            raise SteepestError("its tables are not those of a decision process")
 
-def best_values(tables: Tables) -> np.ndarray:
-    """The values of the best policy. They start too low and rise, which spreads news fastest."""
-    moves, rewards, ends, gamma = tables
-    arrays = (moves.indptr, moves.indices, moves.data, rewards)
+
+def optimal_values(tables: MDPTables) -> np.ndarray:
+    """V of the best policy. It starts at a lower bound, from which rewards propagate fastest."""
+    transitions, rewards, may_end, gamma = tables
+    arrays = (transitions.indptr, transitions.indices, transitions.data, rewards)
     if gamma < 1:
         values = np.full(len(rewards), min(rewards.max(1).min(), 0) / (1 - gamma))
-        if not ends.any():
-            values = _extrapolated(tables, values)
+        if not may_end.any():
+            values = _extrapolate(tables, values)
     else:
-        values = policy_values(tables, towards_an_end(tables, rewards > -np.inf))
-    change, solved = np.inf, gamma == 1
-    for turn in range(MOST_ROUNDS):
-        before = change
-        for sweep in range(SWEEPS):
+        values = policy_values(tables, proper_policy(tables, rewards > -np.inf))
+    change, has_solved = np.inf, gamma == 1
+    for round_index in range(MAX_ROUNDS):
+        previous_change = change
+        for sweep in range(SWEEPS_PER_ROUND):
             if (change := _sweep(*arrays, gamma, values, sweep % 2)) <= TOLERANCE:
                 return values
-        # At the present pace, would ten more rounds fall short? A direct solution costs as much.
-        if turn % 2 and change * min(change / before, 1) ** 10 > TOLERANCE:
-            policy = best_policy(tables, tables.q(values))
-            if not solved:  # States that no news has reached have only ties to choose from.
-                homeward = towards_an_end(tables, rewards > -np.inf)
-                policy, solved = np.where(homeward >= 0, homeward, policy), True
+        # Exact evaluation costs about ten rounds. Use it if ten at this rate would not converge.
+        if round_index % 2 and change * min(change / previous_change, 1) ** 10 > TOLERANCE:
+            policy = greedy_policy(tables, tables.q(values))
+            # Where no reward has propagated yet all actions tie, so first head for an end.
+            if not has_solved:
+                ending_policy = proper_policy(tables, rewards > -np.inf)
+                policy, has_solved = np.where(ending_policy >= 0, ending_policy, policy), True
             values = np.maximum(values, policy_values(tables, policy, values))
     raise SteepestError(
-        f"The values did not settle in {MOST_ROUNDS * SWEEPS:,} sweeps. Use a lower gamma."
+        f"The values did not settle in {MAX_ROUNDS * SWEEPS_PER_ROUND:,} sweeps. Use a lower gamma."
     )
 
 
-def _extrapolated(tables: Tables, values: np.ndarray) -> np.ndarray:
-    """Raise values that are too low, for as long as that goes fast.
+def _extrapolate(tables: MDPTables, values: np.ndarray) -> np.ndarray:
+    """Raise a lower bound on the values by MacQueen's bound, while that converges quickly.
 
     If a sweep adds at least c to every value, the later ones will add γc + γ²c + …, and that can
-    be added at once. What is left fades as the states mix, however near to 1 γ is. Between sweeps
-    over all actions come cheaper ones over the greedy policy's, as in modified policy iteration.
+    be added at once. The remaining error shrinks at the chain's mixing rate, even for γ near 1.
+    Between sweeps over all actions come cheaper ones under the greedy policy, as in modified policy
+    iteration.
     """
-    moves, rewards, _, gamma = tables
-    policy, later, lift = np.zeros(len(values), np.intp), np.empty_like(values), 0.0
-    blocks = row_blocks(len(values), max(1, len(values) * BLOCK_MOVES // moves.nnz))
+    transitions, rewards, _, gamma = tables
+    arrays = (transitions.indptr, transitions.indices, transitions.data, rewards)
+    policy, next_values, offset = np.zeros(len(values), np.intp), np.empty_like(values), 0.0
+    blocks = row_blocks(len(values), max(1, len(values) * _BLOCK_TRANSITIONS // transitions.nnz))
 
-    def sweep(improves: bool) -> tuple[float, float]:
-        """The spread of the gains, and the spread that is as good as none."""
-        nonlocal values, later, lift
-        given = (moves.indptr, moves.indices, moves.data, rewards, gamma, values, lift, policy)
-        found = map_threads(lambda b: _backup(*given, improves, b.start, b.stop, later), blocks)
-        least, most, largest = zip(*found, strict=True)
-        values, later, lift = later, values, min(least) * gamma / (1 - gamma)
-        return max(most) - min(least), 0.1 * TOLERANCE * max(largest)
+    def sweep(improve_policy: bool) -> tuple[float, float]:
+        """One backup of all states. Returns the span of their gains, and its tolerance."""
+        nonlocal values, next_values, offset
+        operands = (*arrays, gamma, values, offset, policy)
+        results = map_threads(
+            lambda block: _backup(*operands, improve_policy, block.start, block.stop, next_values),
+            blocks,
+        )
+        min_gains, max_gains, largest = zip(*results, strict=True)
+        values, next_values, offset = next_values, values, min(min_gains) * gamma / (1 - gamma)
+        return max(max_gains) - min(min_gains), 0.1 * TOLERANCE * max(largest)
 
-    for _ in range(MOST_ROUNDS):
-        spread, none = sweep(improves=True)
-        if spread <= none:
+    for _ in range(MAX_ROUNDS):
+        spread, tolerance = sweep(improve_policy=True)
+        if spread <= tolerance:
             break
-        for _ in range(SWEEPS):
-            if (left := sweep(improves=False)[0]) <= max(0.001 * spread, none):
+        for _ in range(SWEEPS_PER_ROUND):
+            if (remaining := sweep(improve_policy=False)[0]) <= max(0.001 * spread, tolerance):
                 break
-        if left > 0.25 * spread:
+        if remaining > 0.25 * spread:
             break
-    return values + lift
+    return values + offset
 
 
 @inlined
-def _expected(
-    starts: np.ndarray, successors: np.ndarray, chances: np.ndarray, row: int, values: np.ndarray
+def _expected_value(
+    indptr: np.ndarray,
+    successors: np.ndarray,
+    probabilities: np.ndarray,
+    row: int,
+    values: np.ndarray,
 ) -> float:
     total = 0.0
-    for move in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-        total += chances[move] * values[np.uintp(successors[move])]
+    for entry in range(np.uintp(indptr[row]), np.uintp(indptr[row + 1])):
+        total += probabilities[entry] * values[np.uintp(successors[entry])]
     return total
 
 
 @kernel(allocates=False)
 def _backup(
-    starts: np.ndarray,
+    indptr: np.ndarray,
     successors: np.ndarray,
-    chances: np.ndarray,
+    probabilities: np.ndarray,
     rewards: np.ndarray,
     gamma: float,
     values: np.ndarray,
-    lift: float,
+    offset: float,
     policy: np.ndarray,
-    improves: bool,
+    improve_policy: bool,
     first: int,
     last: int,
     out: np.ndarray,
 ) -> tuple[float, float, float]:
-    """Q of the policy's action, or of the best, for V = ``values + lift``.
+    """Q of the policy's action, or of the best, for V = ``values + offset``.
 
-    Gives the least and the most that a state gains, and the largest value.
+    Returns the smallest and the largest gain of a state, and the largest absolute value.
     """
-    actions, least, most, largest = rewards.shape[1], np.inf, -np.inf, 0.0
+    actions, min_gain, max_gain, largest = rewards.shape[1], np.inf, -np.inf, 0.0
     for state in range(first, last):
-        best, kept = -np.inf, policy[state]
-        for action in range(0 if improves else kept, actions if improves else kept + 1):
-            expected = _expected(starts, successors, chances, state * actions + action, values)
-            q = rewards[state, action] + gamma * (expected + lift)
+        best, best_action = -np.inf, policy[state]
+        for action in range(
+            0 if improve_policy else best_action, actions if improve_policy else best_action + 1
+        ):
+            expected = _expected_value(
+                indptr, successors, probabilities, state * actions + action, values
+            )
+            q = rewards[state, action] + gamma * (expected + offset)
             if q > best:
-                best, kept = q, action
-        out[state], policy[state], gain = best, kept, best - (values[state] + lift)
-        least, most, largest = min(least, gain), max(most, gain), max(largest, abs(best))
-    return least, most, largest
+                best, best_action = q, action
+        out[state], policy[state], gain = best, best_action, best - (values[state] + offset)
+        min_gain, max_gain, largest = (
+            min(min_gain, gain),
+            max(max_gain, gain),
+            max(largest, abs(best)),
+        )
+    return min_gain, max_gain, largest
 
 
 @kernel(allocates=False)
 def _sweep(
-    starts: np.ndarray,
+    indptr: np.ndarray,
     successors: np.ndarray,
-    chances: np.ndarray,
+    probabilities: np.ndarray,
     rewards: np.ndarray,
     gamma: float,
     values: np.ndarray,
@@ -155,25 +197,27 @@ def _sweep(
     """V(s) ← max Q(s, a), in place. Gives the largest change, as a share of the largest value."""
     states, actions = rewards.shape
     change, largest = 0.0, 1e-300
-    for at in range(states):
-        state = states - 1 - at if backwards else at
+    for position in range(states):
+        state = states - 1 - position if backwards else position
         best = -np.inf
         for action in range(actions):
-            expected = _expected(starts, successors, chances, state * actions + action, values)
+            expected = _expected_value(
+                indptr, successors, probabilities, state * actions + action, values
+            )
             best = max(best, rewards[state, action] + gamma * expected)
         change, largest = max(change, abs(best - values[state])), max(largest, abs(best))
         values[state] = best if abs(best) > 1e-290 else 0.0  # Subnormal numbers are very slow.
     return change / largest
 
 
-def best_policy(tables: Tables, q: np.ndarray) -> np.ndarray:
-    """The greedy policy. With γ = 1, waiting can tie with winning: ties go towards an end."""
+def greedy_policy(tables: MDPTables, q: np.ndarray) -> np.ndarray:
+    """With γ = 1, a loop that earns nothing can tie with ending, so ties go towards an end."""
     if tables.gamma < 1:
         return q.argmax(1)
     for rounding in (1e-12, 1e-8):
         values = q.max(1, keepdims=True)
         ties = q >= values - rounding * np.abs(values).max()
-        if (policy := towards_an_end(tables, ties)).min() >= 0:
+        if (policy := proper_policy(tables, ties)).min() >= 0:
             return policy
     raise SteepestError(
         "With gamma = 1 the return has no limit: a loop that never ends keeps earning rewards. "
@@ -181,71 +225,81 @@ def best_policy(tables: Tables, q: np.ndarray) -> np.ndarray:
     )
 
 
-def towards_an_end(tables: Tables, allowed: np.ndarray) -> np.ndarray:
-    """A policy that surely ends, of ``allowed`` actions; -1 for a state that has no way to end."""
+def proper_policy(tables: MDPTables, allowed: np.ndarray) -> np.ndarray:
+    """A policy of ``allowed`` actions that ends with probability 1; -1 where none can end."""
     states, actions = allowed.shape
     rows = np.flatnonzero(allowed)
-    moves = tables.moves if allowed.all() else tables.moves[rows]
-    owners, ends = rows // actions, tables.ends.ravel()[rows]
-    if not ends.any():
+    transitions = tables.transitions if allowed.all() else tables.transitions[rows]
+    row_states, may_end = rows // actions, tables.may_end.ravel()[rows]
+    if not may_end.any():
         return np.full(states, -1)
-    starts = moves.indptr[np.searchsorted(owners, np.arange(states + 1))]
-    backwards = sparse.csr_array((moves.data, moves.indices, starts), (states, states)).T
-    exits = np.unique(owners[ends])
-    distance = csgraph.dijkstra(backwards, indices=exits, unweighted=True, min_only=True) + 1
+    indptr = transitions.indptr[np.searchsorted(row_states, np.arange(states + 1))]
+    reverse_graph = sparse.csr_array(
+        (transitions.data, transitions.indices, indptr), (states, states)
+    ).T
+    exits = np.unique(row_states[may_end])
+    distance = csgraph.dijkstra(reverse_graph, indices=exits, unweighted=True, min_only=True) + 1
 
-    # Any action that may come closer ends in time; the one that comes closest on average, sooner.
+    # Any action that can reduce the distance is proper. Take the least expected distance of those.
     nearest = np.zeros(len(rows))
-    filled = np.diff(moves.indptr) > 0
-    nearest[filled] = np.minimum.reduceat(distance[moves.indices], moves.indptr[:-1][filled])
-    closer = ends | (nearest < distance[owners])
+    has_successors = np.diff(transitions.indptr) > 0
+    nearest[has_successors] = np.minimum.reduceat(
+        distance[transitions.indices], transitions.indptr[:-1][has_successors]
+    )
+    closer = may_end | (nearest < distance[row_states])
     expected = np.full(allowed.shape, np.inf)
-    expected.ravel()[rows[closer]] = (moves @ np.minimum(distance, states))[closer]
+    expected.ravel()[rows[closer]] = (transitions @ np.minimum(distance, states))[closer]
     return np.where(np.isfinite(distance), expected.argmin(1), -1)
 
 
 def policy_values(
-    tables: Tables, policy: np.ndarray, guess: np.ndarray | None = None
+    tables: MDPTables, policy: np.ndarray, guess: np.ndarray | None = None
 ) -> np.ndarray:
-    """Solve V = R + γ P V, for an action in each state or for each action's chance there."""
+    """Solve V = R + γ P V, for an action in each state or for a matrix of action probabilities."""
     states, actions = tables.rewards.shape
     if policy.ndim == 1:
         rows = np.arange(states) * actions + policy
-        moves, rewards = tables.moves[rows], tables.rewards.ravel()[rows]
+        transitions, rewards = tables.transitions[rows], tables.rewards.ravel()[rows]
     else:
         rows = np.flatnonzero(policy)
-        mix = sparse.csr_array(
+        policy_matrix = sparse.csr_array(
             (policy.ravel()[rows], (rows // actions, rows)), (states, policy.size)
         )
-        moves, rewards = mix @ tables.moves, mix @ tables.rewards.ravel()
-    system = sparse.eye_array(states, format="csr") - tables.gamma * moves
-    if not (unit := np.abs(rewards).max()):
+        transitions = policy_matrix @ tables.transitions
+        rewards = policy_matrix @ tables.rewards.ravel()
+    system = sparse.eye_array(states, format="csr") - tables.gamma * transitions
+    if not (scale := np.abs(rewards).max()):
         return np.zeros(states)
     with serial_blas():  # Sums in one order, on any number of threads.
-        start = np.zeros(states) if guess is None else guess / unit
-        return unit * _solve(system, rewards / unit, start)
+        start = np.zeros(states) if guess is None else guess / scale
+        return scale * _solve(system, rewards / scale, start)
 
 
 def _solve(system: sparse.csr_array, rewards: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Krylov steps suit states that mix fast. Those that mix slowly (chains, grids) factorise with
-    little fill, so they get a factorisation of bounded size to steer the steps."""
-    if len(rewards) <= DIRECT_STATES:
+    """Solve a policy's linear system by BiCGSTAB with iterative refinement, starting at ``values``.
+
+    That is fast when the states mix fast. Chains and grids do not, but they factorise with little
+    fill, so an incomplete LU preconditioner is added once the residual falls slowly.
+    """
+    if len(rewards) <= _MAX_DIRECT_STATES:
         return linalg.spsolve(system, rewards)
-    steering, residual = None, rewards - system @ values
+    preconditioner, residual = None, rewards - system @ values
     for _ in range(100):
         error = np.abs(residual).max()
         if error <= 0.1 * TOLERANCE * np.abs(values).max():
             return values
         with np.errstate(all="ignore"):
-            step = linalg.bicgstab(system, residual / error, rtol=1e-8, maxiter=150, M=steering)[0]
+            step = linalg.bicgstab(
+                system, residual / error, rtol=1e-8, maxiter=150, M=preconditioner
+            )[0]
             trial = values + error * step
-            left = rewards - system @ trial
-        gain = np.abs(left).max() / error
-        if gain < 1:
-            values, residual = trial, left
-        if not gain < 0.01 and np.abs(residual).max() <= TOLERANCE * np.abs(values).max():
+            trial_residual = rewards - system @ trial
+        reduction = np.abs(trial_residual).max() / error
+        if reduction < 1:
+            values, residual = trial, trial_residual
+        if not reduction < 0.01 and np.abs(residual).max() <= TOLERANCE * np.abs(values).max():
             break
-        if not gain < 0.01 and steering is None:
+        if not reduction < 0.01 and preconditioner is None:
             factors = linalg.spilu(
                 system.tocsc(),
                 1e-9,
@@ -256,8 +310,8 @@ def _solve(system: sparse.csr_array, rewards: np.ndarray, values: np.ndarray) ->
                 panel_size=1,
                 relax=1,
             )
-            steering = linalg.LinearOperator(system.shape, factors.solve, dtype=float)
-        elif not gain < 1:
+            preconditioner = linalg.LinearOperator(system.shape, factors.solve, dtype=float)
+        elif not reduction < 1:
             break
     if np.abs(residual).max() <= 1e3 * TOLERANCE * np.abs(values).max():  # Rounding allows no more.
         return values

@@ -1,46 +1,48 @@
 """Deep Q-learning, top to bottom: the network, its loss, the soft update, and the loop.
 
-The loop goes in rounds. While the environments take ``ROUND`` steps, one compiled call makes all of
-the round's updates from earlier steps. Between rounds everything is a NumPy array, so an
-interrupted agent is always whole.
+The loop goes in rounds. While the environments take ``ROUND_STEPS`` steps, one compiled call makes
+all of the round's updates from earlier steps. Between rounds everything is a NumPy array, so an
+interrupted agent can always be saved and resumed.
 """
 
 import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NotRequired, TypedDict, cast
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from steepest.core.errors import SteepestError
+from steepest.core.saved import Transient
 from steepest.core.threads import serial_blas
 from steepest.core.validation import check_choice, check_number
-from steepest.neural.fitting import DivergedError
+from steepest.neural.backend.runtime import check_not_forked
 from steepest.neural.layers.basic import Dense, Weights
-from steepest.neural.network import Network, starting_weights
-from steepest.neural.training.step import ADAM, Trainer, TrainState, to_numpy
-from steepest.rl.agent import Agent, greedy, q_network
-from steepest.rl.environments import Environments
+from steepest.neural.network import starting_weights
+from steepest.neural.training.loop import DivergedError
+from steepest.neural.training.step import Trainer, TrainState, adam_parts, adam_state, to_numpy
+from steepest.rl.agent import Agent, greedy_policy, q_network
+from steepest.rl.environments import EnvBatch
 from steepest.rl.episodes import TRAINING, episode_seeds
-from steepest.rl.history import Progress
-from steepest.rl.replay import Batch, Replay, step_type
-from steepest.rl.spaces import Spaces
+from steepest.rl.learner_state import QLearnerState
+from steepest.rl.replay import ReplayBatch, ReplayBuffer, transition_dtype
 
-ROUND = 128
+ROUND_STEPS = 128
 
 
-class Context(NamedTuple):
-    """What the gradient leaves alone. ``units`` is for the network's first layer, Normalize."""
+class TDContext(NamedTuple):
+    """The inputs of the loss that the gradient does not train."""
 
     target: list[Weights]
     tau: np.float32
-    units: Weights
-    reward_unit: np.float32
+    observation_scaling: Weights
+    reward_scale: np.ndarray | np.float32
 
 
-def q_weights(weights: list[Weights], context: Context, dueling: bool) -> list[Weights]:
+def q_weights(weights: list[Weights], context: TDContext, dueling: bool) -> list[Weights]:
     """The trained weights as those of a plain network, from an observation to Q for each action.
 
     A duelling head has Q = V + A - mean A. That is linear, so it is applied to the last layer.
@@ -51,34 +53,34 @@ def q_weights(weights: list[Weights], context: Context, dueling: bool) -> list[W
             name: w[..., :1] + w[..., 1:] - w[..., 1:].mean(-1, keepdims=True)
             for name, w in last.items()
         }
-    last = {name: w * context.reward_unit for name, w in last.items()}
-    return [context.units, *weights[:-1], last]
+    last = {name: w * context.reward_scale for name, w in last.items()}
+    return [context.observation_scaling, *weights[:-1], last]
 
 
 def td_loss(
-    weights: list[Weights], batch: Batch, context: Context, double: bool, dueling: bool
+    weights: list[Weights], batch: ReplayBatch, context: TDContext, double: bool, dueling: bool
 ) -> jax.Array:
     """The mean of (Q(s, a) - y)², where y = R + γ max Q_target(s′, a′)."""
     online = q_network(q_weights(weights, context, dueling))
     target = q_network(q_weights(context.target, context, dueling))
 
-    later_q = target(batch.later_observation)  # (batch, actions)
-    if double:  # The online network picks a′, so the target's own errors are not maximised over.
-        picker = online(batch.later_observation)
-        later_q = jnp.where(picker == picker.max(1, keepdims=True), later_q, -jnp.inf)
-    y = batch.reward + batch.discount * jax.lax.stop_gradient(later_q.max(1))  # (batch,)
+    next_q = target(batch.next_observation)  # (batch, actions)
+    if double:  # The online network picks a′, which avoids the upward bias of the target's max.
+        online_next_q = online(batch.next_observation)
+        next_q = jnp.where(online_next_q == online_next_q.max(1, keepdims=True), next_q, -jnp.inf)
+    y = batch.reward + batch.discount * jax.lax.stop_gradient(next_q.max(1))  # (batch,)
 
     q = online(batch.observation)  # (batch, actions)
-    taken = batch.action[:, None] == jnp.arange(q.shape[1])
-    errors = jnp.where(taken, q - y[:, None], 0) / context.reward_unit
+    is_taken = batch.action[:, None] == jnp.arange(q.shape[1])
+    errors = jnp.where(is_taken, q - y[:, None], 0) / context.reward_scale
     return (errors**2).sum() / len(y)
 
 
-def soft_update(weights: list[Weights], context: Context) -> Context:
+def soft_update(weights: list[Weights], context: TDContext) -> TDContext:
     """target ← τ · new + (1 - τ) · target"""
     tau = context.tau
-    mixed = jax.tree.map(lambda new, old: tau * new + (1 - tau) * old, weights, context.target)
-    return context._replace(target=mixed)
+    target = jax.tree.map(lambda new, old: tau * new + (1 - tau) * old, weights, context.target)
+    return context._replace(target=target)
 
 
 @functools.cache
@@ -86,55 +88,86 @@ def _trainer(double: bool, dueling: bool) -> Trainer:
     return Trainer(functools.partial(td_loss, double=double, dueling=dueling), after=soft_update)
 
 
-class _SavedLearning(TypedDict):
-    spaces_: Spaces
-    steps_: int
-    planned_steps_: int
-    history_: Progress
-    network_: Network | None
-    next_evaluation_: int
+class _TrainingEpisodes:
+    """The training episodes that are under way."""
+
+    def __init__(self, agent: Agent, n_envs: int) -> None:
+        self.env_key = agent._env_key()
+        self.envs = EnvBatch(agent.make_env, n_envs, agent.spaces_)
+        seeds = episode_seeds(agent.random_state, TRAINING, n_envs, agent.steps_)
+        self.observations = self.envs.reset(range(n_envs), seeds)
+        self.returns, self.ended = np.zeros(n_envs), np.ones(n_envs, bool)
+
+
+class _DQNState:
+    """What learning adds to an agent. In the dataclass these would count as parameters."""
+
     updates_: int
-    learner: NotRequired[dict[str, Any]]
-    replay: NotRequired[tuple[int, Any]]
+    _learner: QLearnerState | None
+    _replay: ReplayBuffer | None
+    _episodes: Transient[_TrainingEpisodes | None] = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class DQN(Agent):
+class DQN(Agent, _DQNState):
     """An agent that learns Q for a Gymnasium environment with discrete actions.
 
     Parameters
     ----------
-    env, env_options
-        A Gymnasium id, or a function that makes a new environment; and keywords for either.
-    max_episode_steps
+    env : str or callable
+        A Gymnasium id, or a function that makes a new environment.
+    random_state : int or None, default=0
+        Seeds the weights, the exploration, the mini-batches and the episodes.
+    env_options : dict, default={}
+        Keywords for the environment.
+    max_episode_steps : int, default=None
         A time limit. By default it is the environment's registered one, or else 10,000.
-    eval_every, eval_episodes
-        Steps between evaluations of the greedy policy, and the fewest episodes in each. The best
-        policy is kept; with ``eval_episodes=0``, the latest is.
-    hidden_layer_sizes, dueling
-        The ReLU layers, and whether the last layer splits Q into a value and advantages.
-    gamma, tau
-        The discount, and the share of the new weights in each soft update of the target network.
-    update_every
-        Environment steps for each update on a mini-batch of ``batch_size``, with Adam.
-    buffer_size, learning_starts
-        The most steps that the replay buffer holds, and the fewest with which updates are made.
-    exploration_steps, final_epsilon
-        The chance ε of a random action falls from 1 to ``final_epsilon`` over these steps.
-    longest_hold
+    eval_every : int, default=10000
+        The steps between evaluations of the greedy policy. The best policy is kept.
+    eval_episodes : int, default=10
+        The fewest episodes in an evaluation. With 0 there is none, and the latest policy is kept.
+    hidden_layer_sizes : tuple of int, default=(128, 128)
+        The units of each ReLU layer.
+    gamma : float, default=0.99
+        The discount.
+    learning_rate : float, default=1e-3
+        Adam's step size.
+    batch_size : int, default=64
+        The transitions in each update.
+    update_every : int, default=4
+        The environment steps for each update.
+    tau : float, default=0.01
+        The weight of the online network in each soft update of the target network.
+    buffer_size : int, default=100000
+        The most transitions that the replay buffer holds.
+    learning_starts : int, default=1000
+        The transitions that it must have been given before updates are made.
+    exploration_steps : int, default=30000
+        The steps over which ε, the probability of a random action, falls linearly from 1.
+    final_epsilon : float, default=0.01
+        The value that ε falls to.
+    longest_hold : int, default=8
         A random action is repeated for 1 to this many steps. ε remains the share of random steps.
-    double, n_steps
-        Double Q-learning, and the most rewards that are summed before Q takes over in a target.
-    n_envs
-        How many copies of the environment step together.
+    double : bool, default=False
+        Double Q-learning: the online network picks the action that the target network values.
+    dueling : bool, default=False
+        Split Q into a state's value and each action's advantage in the last layer.
+    n_steps : int, default=3
+        The most rewards that a target sums before it bootstraps from Q.
+    n_envs : int, default=8
+        The copies of the environment that step together.
 
     Attributes
     ----------
-    network_
+    network_ : Network or None
         The kept policy, from a flat observation to Q for each action.
-    steps_, planned_steps_, updates_
-        Environment steps taken and asked for, not counting evaluations; and updates made.
-    history_
+    steps_ : int
+        The environment steps taken, not counting evaluations.
+    planned_steps_ : int
+        The value of ``steps_`` at which the last call of ``learn`` was to end.
+    updates_ : int
+        The gradient updates made.
+    history_ : LearningHistory
         The returns of training episodes and evaluations, with ``chart()``.
     """
 
@@ -156,17 +189,12 @@ class DQN(Agent):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.updates_ = 0
-
-    def _start_empty(self) -> None:
-        self._state: Any = None
-        self._replay: Any = None
-        self._run: _Run | None = None
+        self.updates_, self._learner, self._replay = 0, None, None
 
     def epsilon(self) -> float:
-        """The chance of a random action at the present step."""
-        left = max(0.0, 1 - self.steps_ / self.exploration_steps)
-        return self.final_epsilon + (1 - self.final_epsilon) * left
+        """The probability of a random action at the present step."""
+        remaining = max(0.0, 1 - self.steps_ / self.exploration_steps)
+        return self.final_epsilon + (1 - self.final_epsilon) * remaining
 
     def learn(
         self, steps: int | None = None, on_progress: Callable[[float, str], None] | None = None
@@ -176,101 +204,137 @@ class DQN(Agent):
         With no ``steps``, finish the call that Ctrl-C or an error cut short.
         """
         self._check_settings()
-        self._plan(steps)
+        self._plan_steps(steps)
+        check_not_forked()
         rng = np.random.default_rng([self.random_state, self.steps_, 1])
-        self._prepare(rng)
-        # The episodes under way are fit to go on with only if this call succeeds.
-        run, self._run = self._run, None
-        with serial_blas(), contextlib.closing(self._judges()) as judges:
-            if run is None or run.world != self._world():
-                run = _Run(self)
-                self._score_kept_again(judges)
+        if self._learner is None:
+            self._learner = self._new_learner(rng)
+        if self._replay is None or self._replay.n_envs != self.n_envs:
+            n_features, self._episodes = self.spaces_.n_features, None
+            self._replay = ReplayBuffer.empty(self.buffer_size, n_features, self.n_envs)
+        # An error can leave the episodes half stepped, so they are kept only if this call succeeds.
+        episodes, self._episodes, replay = self._episodes, None, self._replay
+        with serial_blas(), contextlib.closing(self._evaluation_envs()) as evaluation_envs:
+            if episodes is None or episodes.env_key != self._env_key():
+                episodes = _TrainingEpisodes(self, self.n_envs)
+                self._rescore_best(evaluation_envs)
             while self.steps_ < self.planned_steps_:
-                turns = min(self._turns(), -(-(self.planned_steps_ - self.steps_) // self.n_envs))
-                updated, count = self._start_updates(turns * self.n_envs, rng)
-                taken = self._explore(run, turns, rng)
-                self._state, self.updates_ = to_numpy(updated), self.updates_ + count
-                self._replay.add(taken)
-                self.steps_ += taken.size
+                learner = self._run_round(self._learner, replay, episodes, rng)
                 if self._evaluation_is_due():
                     # The target network is a running mean of the weights, and so plays steadier.
-                    self._keep_if_best(self._q_weights(self._state.context.target), judges)
+                    target = self._q_weights(learner.target_weights, learner)
+                    self._keep_if_best(target, evaluation_envs)
                 if on_progress:
                     on_progress(self.steps_ / self.planned_steps_, self._status())
-        self._run = run
+        self._episodes = episodes
         return self
 
-    def _explore(self, run: "_Run", turns: int, rng: np.random.Generator) -> np.ndarray:
-        """A round of ε-greedy steps, shaped (turns, environments)."""
-        steps = np.empty((turns, self.n_envs), step_type(self.spaces_.n_features))
+    def _run_round(
+        self,
+        learner: QLearnerState,
+        replay: ReplayBuffer,
+        episodes: _TrainingEpisodes,
+        rng: np.random.Generator,
+    ) -> QLearnerState:
+        """Explore while the updates run in the background, and then record both."""
+        round_length = max(1, ROUND_STEPS // self.n_envs)  # In steps of each environment.
+        length = min(round_length, -(-(self.planned_steps_ - self.steps_) // self.n_envs))
+        pending, n_updates = None, 0
+        if replay.n_added >= self.learning_starts:
+            if not self.updates_:
+                learner = _with_scaling(learner, replay.transitions())
+            end = self.steps_ + length * self.n_envs
+            n_updates = end // self.update_every - self.steps_ // self.update_every
+            # Every round samples the same number of batches, so that one shape is compiled.
+            shape = (-(-round_length * self.n_envs // self.update_every), self.batch_size)
+            batches = replay.sample(rng, shape, self.gamma, self.n_steps)
+            pending = self._start_updates(learner, batches, n_updates)
+        transitions = self._explore(
+            self._q_weights(learner.weights, learner), episodes, length, rng
+        )
+        if pending is not None:
+            learner = _finish_updates(learner, pending)
+        self._learner, self.updates_ = learner, self.updates_ + n_updates
+        replay.add(transitions)
+        self.steps_ += transitions.size
+        return learner
+
+    def _explore(
+        self,
+        weights: list[Weights],
+        episodes: _TrainingEpisodes,
+        length: int,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """``length`` ε-greedy steps in each environment, as transitions (length, environments)."""
+        shape = (length, self.n_envs)
+        transitions = np.empty(shape, transition_dtype(self.spaces_.n_features))
         # Random actions that change at every step cancel out, so each is held for a few steps.
         hold = rng.integers(1, self.longest_hold + 1, self.n_envs)
-        held = (np.arange(turns)[:, None] // hold, np.arange(self.n_envs))
-        explores = (rng.random((turns, self.n_envs)) < self.epsilon())[held]
-        guesses = rng.integers(self.spaces_.n_actions, size=(turns, self.n_envs))[held]
-        policy = greedy(self._q_weights(self._state.model))
-        everyone = range(self.n_envs)
-        for turn, step in enumerate(steps):
-            best = policy(run.observations)
-            actions = np.where(explores[turn], guesses[turn], best)
-            observations, rewards, terminated, truncated = run.envs.step(everyone, actions)
-            step["observation"], step["next_observation"] = run.observations, observations
+        held = (np.arange(length)[:, None] // hold, np.arange(self.n_envs))
+        explores = (rng.random(shape) < self.epsilon())[held]
+        random_actions = rng.integers(self.spaces_.n_actions, size=shape)[held]
+        policy, envs = greedy_policy(weights), episodes.envs
+        for t, step in enumerate(transitions):
+            greedy_actions = policy(episodes.observations)
+            actions = np.where(explores[t], random_actions[t], greedy_actions)
+            observations, rewards, terminated, truncated = envs.step(range(self.n_envs), actions)
+            step["observation"], step["next_observation"] = episodes.observations, observations
             step["action"], step["reward"], step["terminated"] = actions, rewards, terminated
-            step["follows"] = ~run.ended & (actions == best)
-            run.returns += rewards
-            run.observations, run.ended = observations, terminated | truncated
-            if ended := run.ended.nonzero()[0].tolist():
-                self.history_.add_episodes(self.steps_ + turn * self.n_envs, run.returns[ended])
-                run.observations[ended], run.returns[ended] = run.envs.reset(ended), 0
-        return steps
+            step["follows"] = ~episodes.ended & (actions == greedy_actions)
+            episodes.returns += rewards
+            episodes.observations, episodes.ended = observations, terminated | truncated
+            if ended := episodes.ended.nonzero()[0].tolist():
+                self.history_.add_episodes(self.steps_ + t * self.n_envs, episodes.returns[ended])
+                episodes.observations[ended], episodes.returns[ended] = envs.reset(ended), 0
+        return transitions
 
-    def _start_updates(self, steps: int, rng: np.random.Generator) -> tuple[TrainState, int]:
-        """Start the updates for the next ``steps``, and count them. Reading the state waits."""
-        if self._replay.added < self.learning_starts:
-            return self._state, 0
-        if not self.updates_:
-            self._measure_units()
-        count = (self.steps_ + steps) // self.update_every - self.steps_ // self.update_every
-        most = -(-self._turns() * self.n_envs // self.update_every)  # One shape compiles once.
-        batches = self._replay.sample(rng, (most, self.batch_size), self.gamma, self.n_steps)
-        trainer = _trainer(self.double, self._is_dueling())
-        return trainer.run(self._state, batches, self.learning_rate, count)[0], count
+    def _start_updates(
+        self, learner: QLearnerState, batches: ReplayBatch, count: int
+    ) -> TrainState:
+        """Start updates on the first ``count`` batches. Reading the result waits for them."""
+        adam = adam_state(
+            learner.adam_steps, learner.adam_first_moments, learner.adam_second_moments
+        )
+        state = TrainState(
+            model=learner.weights, optimizer_state=adam, context=self._context(learner)
+        )
+        trainer = _trainer(self.double, self._is_dueling(learner))
+        return trainer.run(state, batches, self.learning_rate, count)[0]
 
-    def _measure_units(self) -> None:
-        """Scale observations and rewards by the first steps, so that their units do not matter."""
-        steps = self._replay.steps()
-        seen, rewards = steps["observation"].astype(np.float64), np.abs(steps["reward"])
-        mean, spread = seen.mean(0), np.ptp(seen, axis=0) / 2
-        is_flag = ((seen == 0) | (seen == 1)).all(0)
-        spread = np.where(is_flag, 1, np.where(spread > 1e-15, spread, np.maximum(abs(mean), 1)))
-        units = {"mean": np.float32(mean * ~is_flag), "variance": np.float32(spread**2)}
-        reward_unit = np.float32(rewards[rewards > 0].mean() if rewards.any() else 1)
-        context = self._state.context._replace(units=units, reward_unit=reward_unit)
-        self._state = self._state._replace(context=context)
+    def _new_learner(self, rng: np.random.Generator) -> QLearnerState:
+        n_features, n_outputs = self.spaces_.n_features, self.spaces_.n_actions + self.dueling
+        layers = tuple(map(Dense, (*self.hidden_layer_sizes, n_outputs)))
+        weights = starting_weights(layers, (n_features,), rng)
+        return QLearnerState(
+            weights=weights,
+            target_weights=jax.tree.map(np.copy, weights),
+            adam_steps=np.zeros((), np.int32),
+            adam_first_moments=jax.tree.map(np.zeros_like, weights),
+            adam_second_moments=jax.tree.map(np.zeros_like, weights),
+            observation_scaling={
+                "mean": np.zeros(n_features, np.float32),
+                "variance": np.ones(n_features, np.float32),
+            },
+            reward_scale=np.float32(1),
+        )
 
-    def _prepare(self, rng: np.random.Generator) -> None:
-        features, actions = self.spaces_.n_features, self.spaces_.n_actions
-        if self._state is None:
-            layers = tuple(map(Dense, (*self.hidden_layer_sizes, actions + self.dueling)))
-            weights = starting_weights(layers, (features,), rng)
-            units = {"mean": np.zeros(features, "f4"), "variance": np.ones(features, "f4")}
-            context = Context(weights, np.float32(0), units, np.float32(1))
-            self._state = to_numpy(_trainer(self.double, self.dueling).start(weights, context))
-        context = self._state.context._replace(tau=np.float32(self.tau))
-        self._state = self._state._replace(context=context)
-        if self._replay is None or self._replay.n_envs != self.n_envs:
-            self._replay, self._run = Replay(self.buffer_size, features, self.n_envs), None
+    def _context(self, learner: QLearnerState) -> TDContext:
+        return TDContext(
+            target=learner.target_weights,
+            tau=np.float32(self.tau),
+            observation_scaling=learner.observation_scaling,
+            reward_scale=learner.reward_scale,
+        )
 
-    def _turns(self) -> int:
-        return max(1, ROUND // self.n_envs)
+    def _is_dueling(self, learner: QLearnerState) -> bool:
+        """Read from the weights, because ``dueling`` may have been changed since they were made."""
+        return len(learner.weights[-1]["bias"]) > self.spaces_.n_actions
 
-    def _is_dueling(self) -> bool:
-        return len(self._state.model[-1]["bias"]) > self.spaces_.n_actions
-
-    def _q_weights(self, weights: list[Weights]) -> list[Weights]:
+    def _q_weights(self, weights: list[Weights], learner: QLearnerState) -> list[Weights]:
         if not np.isfinite(weights[-1]["bias"]).all():
             raise DivergedError("Learning diverged. Start again with a lower learning_rate.")
-        return q_weights(weights, self._state.context, self._is_dueling())
+        return q_weights(weights, self._context(learner), self._is_dueling(learner))
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -284,44 +348,53 @@ class DQN(Agent):
             check_number(name, getattr(self, name), 0, 1, above=True)
         for name in ("update_every", "exploration_steps", "learning_starts", "longest_hold"):
             check_number(name, getattr(self, name), 1, whole=True)
-        for name, most in (("batch_size", 8192), ("n_steps", 100), ("n_envs", ROUND)):
-            check_number(name, getattr(self, name), 1, most, whole=True)
-        check_number("buffer_size", self.buffer_size, ROUND, whole=True)
+        for name, maximum in (("batch_size", 8192), ("n_steps", 100), ("n_envs", ROUND_STEPS)):
+            check_number(name, getattr(self, name), 1, maximum, whole=True)
+        check_number("buffer_size", self.buffer_size, ROUND_STEPS, whole=True)
         for name in ("double", "dueling"):
             check_choice(name, getattr(self, name), (True, False))
 
-    def __getstate__(self) -> _SavedLearning:  # type: ignore[override]
+    def __getstate__(self) -> dict[str, Any]:
         """The replay buffer is large, so it is saved only while there are planned steps left."""
         state = super().__getstate__()
-        if self._state is not None:
-            weights, optimizer_state, context = self._state
-            state["learner"] = context._asdict() | {
-                "weights": weights,
-                "adam": jax.tree.leaves(optimizer_state),
-            }
-        if self._replay is not None and self.steps_ < self.planned_steps_:
-            state["replay"] = (self._replay.n_envs, self._replay.steps())
-        return cast(_SavedLearning, state)
+        state.pop("_episodes", None)
+        return state if self.steps_ < self.planned_steps_ else state | {"_replay": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        learner, replay = state.pop("learner", None), state.pop("replay", None)
-        super().__setstate__(state)
-        if learner:
-            weights, adam = learner["weights"], learner["adam"]
-            context = Context(*(learner[name] for name in Context._fields))
-            layout = jax.tree.structure(jax.eval_shape(ADAM.init, weights))
-            self._state = TrainState(weights, jax.tree.unflatten(layout, adam), context)
-        if replay:
-            self._replay = Replay(self.buffer_size, self.spaces_.n_features, replay[0])
-            self._replay.add(replay[1])
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        n_features = self.spaces_.n_features
+        if self._learner is not None:
+            self._learner.check_shapes(n_features, self.spaces_.n_actions)
+        if self._replay is not None and self._replay.ring.dtype != transition_dtype(n_features):
+            raise SteepestError("its replay buffer does not fit its environment")
 
 
-class _Run:
-    """The training episodes that are under way."""
+def _finish_updates(learner: QLearnerState, pending: TrainState) -> QLearnerState:
+    weights, adam, context = to_numpy(pending)
+    steps, first_moments, second_moments = adam_parts(adam)
+    return learner._replace(
+        weights=weights,
+        target_weights=context.target,
+        adam_steps=steps,
+        adam_first_moments=first_moments,
+        adam_second_moments=second_moments,
+    )
 
-    def __init__(self, agent: DQN) -> None:
-        count, self.world = agent.n_envs, agent._world()
-        self.envs = Environments(agent.make_env, count, agent.spaces_)
-        seeds = episode_seeds(agent.random_state, TRAINING, count, agent.steps_)
-        self.observations = self.envs.reset(range(count), seeds)
-        self.returns, self.ended = np.zeros(count), np.ones(count, bool)
+
+def _with_scaling(learner: QLearnerState, transitions: np.ndarray) -> QLearnerState:
+    """Scale observations and rewards by the first transitions, so that their units do not matter.
+
+    A feature is centred and divided by half its range, unless it only takes 0 and 1.
+    """
+    observations = transitions["observation"].astype(np.float64)
+    mean, spread = observations.mean(0), np.ptp(observations, axis=0) / 2
+    is_binary = ((observations == 0) | (observations == 1)).all(0)
+    spread = np.where(is_binary, 1, np.where(spread > 1e-15, spread, np.maximum(abs(mean), 1)))
+    rewards = np.abs(transitions["reward"])
+    return learner._replace(
+        observation_scaling={
+            "mean": np.float32(mean * ~is_binary),
+            "variance": np.float32(spread**2),
+        },
+        reward_scale=np.float32(rewards[rewards > 0].mean() if rewards.any() else 1),
+    )

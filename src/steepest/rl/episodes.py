@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from steepest.rl.environments import Environments
+from steepest.rl.environments import EnvBatch
 
 Policy = Callable[[np.ndarray], np.ndarray]
-# Seeds for different purposes never meet, so a final score is from episodes that chose nothing.
-TRAINING, CHOOSING, SCORING = range(3)
+# Each purpose has its own seeds modulo 3, so test episodes never train or select the policy.
+TRAINING, VALIDATION, TEST = range(3)
 
 
 def episode_seeds(random_state: int, purpose: int, count: int, start: int = 0) -> list[int]:
     first = int(np.random.default_rng([random_state, start]).integers(2**29 - count))
-    return [3 * (first + at) + purpose for at in range(count)]
+    return [3 * (first + index) + purpose for index in range(count)]
 
 
 @dataclass
@@ -38,8 +38,8 @@ class EpisodeReturns:
         count = len(self.returns)
         if count < 2:
             return np.nan, np.nan
-        half = scipy.special.stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / count**0.5
-        return self.mean - float(half), self.mean + float(half)
+        half_width = scipy.special.stdtrit(count - 1, 0.975) * self.returns.std(ddof=1) / count**0.5
+        return self.mean - float(half_width), self.mean + float(half_width)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -58,20 +58,21 @@ class EpisodeReturns:
 
 
 def play(
-    envs: Environments,
+    envs: EnvBatch,
     policy: Policy,
     seeds: Sequence[int],
-    enough: Callable[[int, int], Any] = lambda episodes, steps: False,
+    should_stop: Callable[[int, int], Any] = lambda episodes, steps: False,
     on_step: Callable[[], None] = lambda: None,
 ) -> EpisodeReturns:
-    """An episode for each seed, in waves as wide as ``envs``, until ``enough`` have been played.
+    """Play an episode for each seed, ``len(envs.envs)`` at a time, until ``should_stop``.
 
-    Every episode that starts is played out: stopping at a count would favour short ones.
+    That is given the episodes and the steps so far. Every episode that starts is finished, because
+    stopping in the middle of a wave would favour short ones.
     """
     returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), np.int64)
     cut_off = np.zeros(len(seeds), bool)
     played = 0
-    while played < len(seeds) and not enough(played, int(lengths.sum())):
+    while played < len(seeds) and not should_stop(played, int(lengths.sum())):
         wave = seeds[played : played + len(envs.envs)]
         running = np.arange(len(wave))
         observations = envs.reset(running.tolist(), wave)
@@ -87,5 +88,8 @@ def play(
                 running, observations = running[~ended], observations[~ended]
         played += len(wave)
     return EpisodeReturns(
-        np.array(seeds[:played]), *(a[:played] for a in (returns, lengths, cut_off))
+        seeds=np.array(seeds[:played]),
+        returns=returns[:played],
+        lengths=lengths[:played],
+        cut_off=cut_off[:played],
     )

@@ -1,24 +1,29 @@
-"""Layers that look at no neighbourhood. ``spatial`` has those that do.
+"""The base class, and the layers that have no sliding window.
 
-A layer is a fixed description; its weights are a separate dict of arrays. Shapes leave out the
-first axis, which counts rows. JAX is imported only where its arrays arrive.
+Shapes leave out the first axis, which counts rows. JAX is imported only when its arrays arrive.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import scipy.special
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
+from steepest.neural.backend import Tensor
 
 Shape = tuple[int, ...]
-Weights = dict[str, Any]
+Weights = dict[str, Tensor]
 
-_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+LAYER_PARAMETERS = """name : str, default=None
+        Selects the layer in ``get_weights``, ``activations`` and ``unfreeze``.
+    trainable : bool, default=True
+        ``False`` freezes the layer: it then behaves in training as it does in prediction."""
+ACTIVATION_CHOICES = '{"auto", "linear", "relu", "sigmoid", "tanh", "softmax"}'
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda z: z,
     "relu": lambda z: np.maximum(z, 0),
     "sigmoid": scipy.special.expit,
@@ -27,7 +32,7 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def activate(activation: str, z: Any) -> Any:
+def activate(activation: str, z: Tensor) -> Tensor:
     if isinstance(z, np.ndarray) or activation == "linear":
         return _ACTIVATIONS[activation](z)
     import jax
@@ -45,12 +50,12 @@ def is_statistic(name: str) -> bool:
 
 
 class WrongShapeError(SteepestError):
-    """A layer's account of the input that it needs. The network adds which layer, and what came."""
+    """Describes the input that a layer needs. The network adds the layer and the actual shape."""
 
 
 @dataclass(frozen=True)
 class Layer:
-    """``name`` selects the layer in ``get_weights``; ``trainable=False`` freezes it."""
+    """A layer's settings. Layers are hashable, so that compiled code can be cached by them."""
 
     name: str | None = field(default=None, kw_only=True)
     trainable: bool = field(default=True, kw_only=True)
@@ -67,7 +72,11 @@ class Layer:
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         return {}
 
-    def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
+    def _window_reads(self, shape: Shape) -> int:
+        """The pixels that pooling reads of one row: a cost that no weight or activation bounds."""
+        return 0
+
+    def apply(self, weights: Weights, x: Tensor, seed: Tensor | None) -> Tensor:
         """The outputs for a batch. ``seed`` is ``None`` unless this layer is being trained.
 
         A layer that keeps running statistics then replaces them in ``weights``.
@@ -75,15 +84,23 @@ class Layer:
         raise NotImplementedError
 
     def prepared(self, weights: Weights, shape: Shape) -> Callable[[np.ndarray], np.ndarray]:
-        """``apply`` for predictions from NumPy arrays, with what they share worked out once."""
+        """``apply`` for predictions from NumPy arrays, with the weights laid out once."""
         return lambda x: self.apply(weights, x, None)
 
 
 @dataclass(frozen=True)
 class Dense(Layer):
-    """``activation(x @ kernel + bias)``. ``l2`` adds l2 · Σ kernel² to the cost.
+    __doc__ = f"""``activation(x @ kernel + bias)``. ``l2`` adds l2 · Σ kernel² to the cost.
 
-    The activation "auto" is ReLU in a hidden layer and linear in the last.
+    Parameters
+    ----------
+    units : int
+        The number of outputs.
+    activation : {ACTIVATION_CHOICES}, default="auto"
+        "auto" is ReLU in a hidden layer, and linear in the last.
+    l2 : float, default=0.0
+        The strength of the penalty.
+    {LAYER_PARAMETERS}
     """
 
     units: int
@@ -105,66 +122,93 @@ class Dense(Layer):
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         return {"kernel": (shape[0], self.units), "bias": (self.units,)}
 
-    def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
+    def apply(self, weights: Weights, x: Tensor, seed: Tensor | None) -> Tensor:
         if isinstance(x, np.ndarray) or len(x) <= 64:
             z = x @ weights["kernel"]
-        else:
-            from steepest.neural.training.step import product
+        else:  # XLA would split a gradient's sum over this many rows between its threads.
+            from steepest.neural.backend.matmul import matmul
 
-            z = product(x, weights["kernel"])
+            z = matmul(x, weights["kernel"])
         z += weights["bias"]
         return activate(self.activation, z)
 
 
 @dataclass(frozen=True)
 class Flatten(Layer):
-    """Each row's values in one line."""
+    __doc__ = f"""Each row's values as one vector.
+
+    Parameters
+    ----------
+    {LAYER_PARAMETERS}
+    """
 
     def output_shape(self, shape: Shape) -> Shape:
         return (math.prod(shape),)
 
-    def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
+    def apply(self, weights: Weights, x: Tensor, seed: Tensor | None) -> Tensor:
         return x.reshape(len(x), -1)
 
 
 @dataclass(frozen=True)
 class Dropout(Layer):
-    """In training, zero a share ``rate`` of the values, and scale the rest to keep the mean."""
+    __doc__ = f"""In training, zero random values, and scale the rest to keep the mean.
+
+    Parameters
+    ----------
+    rate : float
+        The probability that a value is zeroed, from 0 to 0.99.
+    {LAYER_PARAMETERS}
+    """
 
     rate: float
 
     def __post_init__(self) -> None:
         check_number("Dropout's rate", self.rate, 0, 0.99)
 
-    def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
+    def apply(self, weights: Weights, x: Tensor, seed: Tensor | None) -> Tensor:
         if seed is None:
             return x
-        from steepest.neural.chance import uniform
+        from steepest.neural.backend.prng import uniform
 
         return x * (uniform(seed, x.shape) >= self.rate) * (1 / (1 - self.rate))
 
 
 @dataclass(frozen=True)
 class Normalize(Layer):
-    """``(x - mean) / √variance``, as measured on the rows of the first fit.
+    __doc__ = f"""``(x - mean) / √variance``, as measured on the rows of the first fit.
 
     Each feature of a table, or channel of an image, has its own mean and variance. Rows with two
-    axes may be grey images, which have no channel axis, so they share one.
+    axes may be grey images, which have no channel axis, so all their values share one.
+
+    Parameters
+    ----------
+    {LAYER_PARAMETERS}
     """
 
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         return dict.fromkeys(("mean", "variance"), (1,) if len(shape) == 2 else shape[-1:])
 
-    def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
+    def apply(self, weights: Weights, x: Tensor, seed: Tensor | None) -> Tensor:
         return (x - weights["mean"]) * weights["variance"] ** -0.5
 
 
 @dataclass(frozen=True)
 class BatchNorm(Layer):
-    """``activation(scale · (x - mean) / √(variance + epsilon) + shift)`` along the last axis.
+    __doc__ = f"""``activation(scale · (x - mean) / √(variance + epsilon) + shift)``
+    along the last axis.
 
-    Training uses each batch's mean and variance, and prediction their running averages, which keep
-    the share ``momentum`` at each step. With ``momentum=1`` the stored ones are always used.
+    Training uses each batch's mean and variance, and prediction uses their running averages.
+
+    Parameters
+    ----------
+    activation : {ACTIVATION_CHOICES}, default="linear"
+        Applied after the normalisation.
+    momentum : float, default=0.9
+        The fraction of the running averages that each step keeps. With 1, training uses the stored
+        averages too.
+    epsilon : float, default=1e-5
+        Added to the variance.
+    {LAYER_PARAMETERS}
     """
 
     activation: str = "linear"
@@ -179,19 +223,22 @@ class BatchNorm(Layer):
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         return dict.fromkeys(("scale", "shift", "mean", "variance"), shape[-1:])
 
-    def measures(self, seed: Any) -> bool:
+    def measures(self, seed: Tensor | None) -> bool:
         """Whether this batch's own mean and variance are used."""
         return seed is not None and self.momentum < 1
 
-    def line(self, weights: Weights, moments: Any = None) -> tuple[Any, Any]:
-        """The mean to take away and the factor that follows. A batch's ``moments`` are noted."""
+    def line(self, weights: Weights, moments: tuple | None = None) -> tuple[Tensor, Tensor]:
+        """The mean and the factor of ``(x - mean) · factor + shift``.
+
+        Given a batch's ``moments``, it uses those, and updates the running averages in ``weights``.
+        """
         mean, variance = (weights["mean"], weights["variance"]) if moments is None else moments
         if moments is not None:
             weights["mean"] += (1 - self.momentum) * (mean - weights["mean"])
             weights["variance"] += (1 - self.momentum) * (variance - weights["variance"])
         return mean, weights["scale"] * (variance + self.epsilon) ** -0.5
 
-    def apply(self, weights: Weights, x: Any, seed: Any) -> Any:
+    def apply(self, weights: Weights, x: Tensor, seed: Tensor | None) -> Tensor:
         values = x.reshape(-1, x.shape[-1])
         moments = (values.mean(0), values.var(0)) if self.measures(seed) else None
         mean, factor = self.line(weights, moments)

@@ -1,1 +1,1 @@
-"""The training step, and the loop over epochs."""
+"""Training: inputs, batches, the loop over epochs, and the two ways to take its steps."""

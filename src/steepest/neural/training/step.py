@@ -15,18 +15,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from steepest.neural.runtime import compiled, require_own_threads
+from steepest.neural.backend.runtime import check_not_forked, jit
 
 # At rate 1: the learning rate is an argument of each step, so a new rate compiles nothing.
-ADAM = optax.adam(1.0)
-DESCENT = optax.sgd(1.0)
-OPTIMIZERS = {"adam": ADAM, "sgd": DESCENT}
+ADAM = optax.chain(optax.scale_by_adam(), optax.scale(-1.0))
+SGD = optax.sgd(1.0)
+OPTIMIZERS = {"adam": ADAM, "sgd": SGD}
+
+PyTree = Any  # Any nest of arrays that JAX can flatten.
 
 
 class TrainState(NamedTuple):
-    model: Any
-    optimizer_state: Any
-    context: Any
+    model: PyTree
+    optimizer_state: PyTree
+    context: PyTree
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,14 @@ class Trainer:
 
     Parameters
     ----------
-    loss
+    loss : callable
         ``loss(model, batch, context)`` gives a scalar, or a scalar and the next context. The
         context holds what the gradient does not train: running statistics, a target network.
-    optimizer
+    optimizer : optax.GradientTransformation, default=ADAM
         Any Optax optimiser. Its updates are multiplied by each step's ``rate``.
-    penalty
+    penalty : callable, default=None
         ``penalty(model, context)`` is minimised with the loss, but left out of the reported value.
-    after
+    after : callable, default=None
         ``after(updated_model, context)`` gives the context for the next step.
     """
 
@@ -54,21 +56,23 @@ class Trainer:
     penalty: Callable[[Any, Any], Any] | None = None
     after: Callable[[Any, Any], Any] | None = None
 
-    def start(self, model: Any, context: Any = None) -> TrainState:
+    def start(self, model: PyTree, context: PyTree = None) -> TrainState:
         """The state before the first step. It owns copies of the arrays given."""
-        require_own_threads()
+        check_not_forked()
         weights = eqx.filter(model, eqx.is_inexact_array)
-        if self.optimizer in (ADAM, DESCENT):  # These start at zero, which needs no compiling.
+        if self.optimizer in (ADAM, SGD):  # These start at zero, which needs no compiling.
             shapes = jax.eval_shape(self.optimizer.init, weights)
             optimizer_state = to_device(jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes))
         else:
-            optimizer_state = _start_optimizer(self.optimizer, weights)
+            optimizer_state = _init_optimizer(self.optimizer, weights)
         return TrainState(to_device(model), optimizer_state, to_device(context))
 
-    def gradient(self, model: Any, batch: Any, context: Any) -> tuple[Any, tuple[Any, Any]]:
-        """The gradient of loss plus penalty in the model's floats; the loss; the next context."""
+    def gradient(
+        self, model: PyTree, batch: PyTree, context: PyTree
+    ) -> tuple[Any, tuple[Any, Any]]:
+        """(gradient of loss + penalty in the model's float arrays, (loss, next context))"""
 
-        def cost(model: Any) -> tuple[Any, tuple[Any, Any]]:
+        def cost(model: PyTree) -> tuple[Any, tuple[Any, Any]]:
             result = self.loss(model, batch, context)
             loss, next_context = result if isinstance(result, tuple) else (result, context)
             penalty = self.penalty(model, context) if self.penalty else 0.0
@@ -76,7 +80,7 @@ class Trainer:
 
         return eqx.filter_grad(cost, has_aux=True)(model)
 
-    def step(self, state: TrainState, batch: Any, rate: Any = 1.0) -> tuple[TrainState, Any]:
+    def step(self, state: TrainState, batch: PyTree, rate: Any = 1.0) -> tuple[TrainState, Any]:
         """One update, and the loss before it. It is pure, for use inside other compiled code."""
         gradient, (loss, context) = self.gradient(state.model, batch, state.context)
         updates, optimizer_state = self.optimizer.update(
@@ -88,7 +92,7 @@ class Trainer:
         return TrainState(model, optimizer_state, context), loss
 
     def run(
-        self, state: TrainState, batches: Any, rate: Any = 1.0, count: int | None = None
+        self, state: TrainState, batches: PyTree, rate: Any = 1.0, count: int | None = None
     ) -> tuple[TrainState, jax.Array]:
         """Take a step on each batch; give the new state and each step's loss.
 
@@ -102,58 +106,59 @@ class Trainer:
         leaves, structure = jax.tree.flatten(state)
         is_array = [isinstance(leaf, jax.Array | np.ndarray | np.generic) for leaf in leaves]
         arrays = [leaf if keep else None for leaf, keep in zip(leaves, is_array, strict=True)]
-        rest = tuple(None if keep else leaf for leaf, keep in zip(leaves, is_array, strict=True))
-        used = np.int32(steps if count is None else min(count, steps))
-        arrays, losses = compiled(_run, (0, 1, 2), (3,))(
-            self, structure, rest, arrays, batches, rates, used
+        static = tuple(None if keep else leaf for leaf, keep in zip(leaves, is_array, strict=True))
+        n_steps = np.int32(steps if count is None else min(count, steps))
+        arrays, losses = jit(_run, (0, 1, 2), (3,))(
+            self, structure, static, arrays, batches, rates, n_steps
         )
-        return _join(structure, rest, arrays), losses
+        return _join(structure, static, arrays), losses
 
 
-def _join(structure: Any, rest: tuple, arrays: list) -> Any:
-    pairs = zip(arrays, rest, strict=True)
+def _join(structure: Any, static: tuple, arrays: list) -> Any:
+    pairs = zip(arrays, static, strict=True)
     return structure.unflatten([other if array is None else array for array, other in pairs])
 
 
 def _run(
-    trainer: Trainer, structure: Any, rest: tuple, arrays: list, batches: Any, rates: Any, used: Any
+    trainer: Trainer,
+    structure: Any,
+    static: tuple,
+    arrays: list,
+    batches: PyTree,
+    rates: Any,
+    n_steps: Any,
 ) -> tuple[list, jax.Array]:
-    def one_step(index: Any, carried: tuple[list, jax.Array]) -> tuple[list, jax.Array]:
-        arrays, losses = carried
+    def one_step(index: Any, carry: tuple[list, jax.Array]) -> tuple[list, jax.Array]:
+        arrays, losses = carry
         batch = jax.tree.map(lambda stacked: stacked[index], batches)
-        state, loss = trainer.step(_join(structure, rest, arrays), batch, rates[index])
+        state, loss = trainer.step(_join(structure, static, arrays), batch, rates[index])
         pairs = zip(arrays, jax.tree.leaves(state), strict=True)
         return [None if old is None else new for old, new in pairs], losses.at[index].set(loss)
 
-    return jax.lax.fori_loop(0, used, one_step, (arrays, jnp.zeros_like(rates)))
-
-
-@jax.custom_vjp
-def product(x: Any, kernel: Any) -> Any:
-    """``x @ kernel``, with a gradient that does not depend on the number of cores.
-
-    XLA would split the long sums of ``x.T @ gradient`` between its threads, unless x.T is a copy.
-    """
-    return x @ kernel
-
-
-product.defvjp(
-    lambda x, kernel: (x @ kernel, (x, kernel)),
-    lambda given, out: (out @ given[1].T, jax.lax.optimization_barrier(given[0].T) @ out),
-)
+    return jax.lax.fori_loop(0, n_steps, one_step, (arrays, jnp.zeros_like(rates)))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _start_optimizer(optimizer: optax.GradientTransformation, weights: Any) -> Any:
+def _init_optimizer(optimizer: optax.GradientTransformation, weights: PyTree) -> Any:
     return optimizer.init(weights)
 
 
-def to_numpy(tree: Any) -> Any:
+def adam_state(steps: np.ndarray, first_moments: PyTree, second_moments: PyTree) -> PyTree:
+    """The ``optimizer_state`` of ``ADAM``, from its parts."""
+    return optax.ScaleByAdamState(steps, first_moments, second_moments), optax.EmptyState()  # type: ignore[arg-type]
+
+
+def adam_parts(state: PyTree) -> tuple[np.ndarray, PyTree, PyTree]:
+    """The inverse of ``adam_state``."""
+    return state[0].count, state[0].mu, state[0].nu
+
+
+def to_numpy(tree: PyTree) -> PyTree:
     """A copy with NumPy arrays, which later steps leave alone and a model file can hold."""
     return jax.tree.map(lambda leaf: np.array(leaf) if eqx.is_array(leaf) else leaf, tree)
 
 
-def to_device(tree: Any) -> Any:
+def to_device(tree: PyTree) -> PyTree:
     """A copy with JAX arrays. Going through NumPy compiles nothing, unlike ``jnp.copy``."""
     return jax.tree.map(
         lambda leaf: jax.device_put(np.array(leaf)) if eqx.is_array(leaf) else leaf, tree

@@ -18,32 +18,34 @@ from steepest.neural.layers.basic import Shape
 
 # Pillow knows more formats, but some of its readers run other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
-MOST_PIXELS = 150_000_000
+_MAX_PIXELS = 150_000_000
 
 
 class UnreadableImageError(SteepestError):
-    def __init__(self, path: Any, reason: str) -> None:
+    def __init__(self, path: str | os.PathLike[str], reason: str) -> None:
         super().__init__(f"Cannot read the image {path}: {reason}. Replace it or remove it.")
         self.reason = reason
 
 
-def upright_image(path: Any, least: tuple[int, int]) -> tuple[Image.Image, tuple[int, int]]:
+def upright_image(
+    path: str | os.PathLike[str], min_size: tuple[int, int]
+) -> tuple[Image.Image, tuple[int, int]]:
     """The image as a viewer shows it, in grey or RGB, with white behind what is transparent.
 
-    A JPEG is decoded at a fraction of its size, no less than ``least``; so the size on file is
+    A JPEG is decoded at a fraction of its size, down to ``min_size``, so the size on file is
     returned too.
     """
     try:
         with Image.open(path, formats=_FORMATS) as image:
             size = image.size
-            if size[0] * size[1] > MOST_PIXELS:
+            if size[0] * size[1] > _MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.draft(None, (max(least), max(least)))
+            image.draft(None, (max(min_size), max(min_size)))
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
-            return _eight_bit(image), size
+            return _to_eight_bit(image), size
     except Image.DecompressionBombError:
-        reason = f"it has over {MOST_PIXELS:,} pixels"
+        reason = f"it has over {_MAX_PIXELS:,} pixels"
     except Image.UnidentifiedImageError:
         reason = f"it is empty, damaged or none of {', '.join(_FORMATS)}"
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
@@ -51,20 +53,19 @@ def upright_image(path: Any, least: tuple[int, int]) -> tuple[Image.Image, tuple
     raise UnreadableImageError(path, reason)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _to_eight_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip, not scale.
         values = np.nan_to_num(np.asarray(image, np.float32))
-        white = (
-            1 if image.mode == "F" and values.max() <= 1 else 255 if image.mode == "F" else 65535
-        )
+        float_white = 1 if values.max() <= 1 else 255
+        white = float_white if image.mode == "F" else 65535
         return Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
     if image.has_transparency_data:
-        backdrop = Image.new("RGBA", image.size, "white")
-        return Image.alpha_composite(backdrop, image.convert("RGBA")).convert("RGB")
+        background = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(background, image.convert("RGBA")).convert("RGB")
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
-def read_image(path: Any, shape: Shape) -> np.ndarray:
+def read_image(path: str | os.PathLike[str], shape: Shape) -> np.ndarray:
     """Bytes of ``shape``: (height, width), or with 1 or 3 channels. It is stretched to fit."""
     size = (shape[1], shape[0])
     image, _ = upright_image(path, size)
@@ -78,11 +79,11 @@ class _DiskCache:
     def __init__(self, images: int) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._has, self._lock = np.zeros(images, bool), threading.Lock()
+        self._is_cached, self._lock = np.zeros(images, bool), threading.Lock()
 
     def get(self, slot: int, out: np.ndarray) -> bool:
         with self._lock:
-            if not self._has[slot]:
+            if not self._is_cached[slot]:
                 return False
             self._file.seek(slot * out.nbytes)
             return self._file.readinto(out.data) == out.nbytes
@@ -90,14 +91,20 @@ class _DiskCache:
     def put(self, slot: int, image: np.ndarray) -> None:
         with self._lock, contextlib.suppress(OSError):
             self._file.seek(slot * image.nbytes)
-            self._has[slot] = self._file.write(image.data) == image.nbytes
+            self._is_cached[slot] = self._file.write(image.data) == image.nbytes
 
 
 class ImageFiles:
     """Stands for an array of bytes (files, *shape) in ``fit`` and ``predict``; holds only paths.
 
-    ``shape`` is (height, width, 1 or 3). With ``cache``, each image is decoded once and then kept
-    in a temporary file, which pays when there are several epochs.
+    Parameters
+    ----------
+    paths : sequence of str or path
+        The image files, one for each row.
+    shape : tuple of int
+        (height, width), or (height, width, 1 or 3). Each image is stretched to it.
+    cache : bool, default=False
+        Decode each image once and keep it in a temporary file, which pays over several epochs.
     """
 
     dtype = np.dtype(np.uint8)
@@ -123,16 +130,16 @@ class ImageFiles:
         return len(self._slots)
 
     def subset(self, rows: Any) -> "ImageFiles":
-        chosen = copy.copy(self)
-        chosen._slots = self._slots[rows]
-        return chosen
+        selection = copy.copy(self)
+        selection._slots = self._slots[rows]
+        return selection
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         slots = self._slots[rows]
         out = np.empty((slots.size, *self._row_shape), np.uint8)
 
-        def decode(waiting: tuple[int, np.ndarray]) -> None:
-            slot, image = waiting
+        def decode(job: tuple[int, np.ndarray]) -> None:
+            slot, image = job
             image[:] = read_image(self._paths[slot], self._row_shape)
             if self._cache:
                 self._cache.put(slot, image)

@@ -11,8 +11,9 @@ import safetensors.numpy
 
 from steepest.core.errors import SteepestError, require_extra
 from steepest.neural.layers.basic import BatchNorm, Dense, Layer, Normalize
+from steepest.neural.layers.residual import Residual
+from steepest.neural.layers.spatial import Conv2D, GlobalAveragePool, MaxPool2D
 from steepest.neural.sequential import Sequential
-from steepest.neural.spatial import Conv2D, GlobalAveragePool, MaxPool2D, Residual
 
 DEFAULT = "timm/resnet18.a1_in1k"
 _ARCHITECTURES = ("resnet18", "resnet34")
@@ -27,7 +28,14 @@ def pretrained(name: str | os.PathLike[str] = DEFAULT, image_size: int = 224) ->
     """A ResNet-18 or ResNet-34 in timm's format, by its name on Hugging Face or from a folder.
 
     It takes RGB images (rows, image_size, image_size, 3) with values from 0 to 255, and gives the
-    chance of each class. Its batch statistics stay fixed, which suits training on few images.
+    probability of each class. Its batch statistics stay fixed, which suits training on few images.
+
+    Parameters
+    ----------
+    name : str or path, default="timm/resnet18.a1_in1k"
+        A Hugging Face repository, or a folder with config.json and model.safetensors.
+    image_size : int, default=224
+        The height and width of the input.
     """
     config_file, weights_file = _files(name)
     try:
@@ -35,7 +43,7 @@ def pretrained(name: str | os.PathLike[str] = DEFAULT, image_size: int = 224) ->
         if config.get("architecture") not in _ARCHITECTURES:
             raise SteepestError(f"its architecture is {config.get('architecture')!r}")
         tensors = safetensors.numpy.load_file(weights_file)
-        return _resnet(tensors, config["pretrained_cfg"], image_size)
+        return _build_resnet(tensors, config["pretrained_cfg"], image_size)
     except (
         OSError,
         ValueError,
@@ -60,8 +68,8 @@ def _files(name: str | os.PathLike[str]) -> list[Path]:
         # A copy in the cache is used without asking the hub, so that results stay the same.
         cached = [try_to_load_from_cache(name, file) for file in _FILES]
         return [
-            Path(copy if isinstance(copy, str) else hf_hub_download(name, file))
-            for copy, file in zip(cached, _FILES, strict=True)
+            Path(cached_path if isinstance(cached_path, str) else hf_hub_download(name, file))
+            for cached_path, file in zip(cached, _FILES, strict=True)
         ]
     except Exception as error:  # The hub's client raises those of its own HTTP library too.
         raise DownloadError(
@@ -71,8 +79,8 @@ def _files(name: str | os.PathLike[str]) -> list[Path]:
         ) from error
 
 
-def _resnet(tensors: dict[str, np.ndarray], config: dict, image_size: int) -> Sequential:
-    def normalised_convolution(convolution: str, norm: str) -> list[np.ndarray]:
+def _build_resnet(tensors: dict[str, np.ndarray], config: dict, image_size: int) -> Sequential:
+    def conv_norm_weights(convolution: str, norm: str) -> list[np.ndarray]:
         kernel = tensors[f"{convolution}.weight"].transpose(2, 3, 1, 0)
         parts = ("weight", "bias", "running_mean", "running_var")
         return [kernel, np.zeros(kernel.shape[-1]), *(tensors[f"{norm}.{part}"] for part in parts)]
@@ -83,19 +91,19 @@ def _resnet(tensors: dict[str, np.ndarray], config: dict, image_size: int) -> Se
         BatchNorm("relu", momentum=1.0),
         MaxPool2D(3, strides=2, padding=1),
     ]
-    mean, deviation = 255 * np.array(config["mean"]), 255 * np.array(config["std"])
-    weights = [mean, deviation**2, *normalised_convolution("conv1", "bn1")]
+    mean, std = 255 * np.array(config["mean"]), 255 * np.array(config["std"])
+    weights = [mean, std**2, *conv_norm_weights("conv1", "bn1")]
     blocks = Counter(name.split(".")[0] for name in tensors if name.endswith(".conv2.weight"))
     for stage in sorted(blocks):
-        for number in range(blocks[stage]):
-            block = f"{stage}.{number}"
-            halves = number == 0 and stage != "layer1"
+        for index in range(blocks[stage]):
+            block = f"{stage}.{index}"
+            downsamples = index == 0 and stage != "layer1"
             filters = len(tensors[f"{block}.conv1.weight"])
-            layers.append(Residual(filters, 2 if halves else 1, momentum=1.0, name=block))
-            weights += normalised_convolution(f"{block}.conv1", f"{block}.bn1")
-            weights += normalised_convolution(f"{block}.conv2", f"{block}.bn2")
-            if halves:
-                weights += normalised_convolution(f"{block}.downsample.0", f"{block}.downsample.1")
+            layers.append(Residual(filters, 2 if downsamples else 1, momentum=1.0, name=block))
+            weights += conv_norm_weights(f"{block}.conv1", f"{block}.bn1")
+            weights += conv_norm_weights(f"{block}.conv2", f"{block}.bn2")
+            if downsamples:
+                weights += conv_norm_weights(f"{block}.downsample.0", f"{block}.downsample.1")
     layers += [GlobalAveragePool(name="features"), Dense(len(tensors["fc.bias"]), "softmax")]
     weights += [tensors["fc.weight"].T, tensors["fc.bias"]]
     return Sequential(layers, input_shape=(image_size, image_size, 3)).set_weights(weights)

@@ -1,4 +1,4 @@
-"""What JAX's runtime asks of the process that uses it. Importing this does not import JAX."""
+"""JAX's runtime: devices, compiler options and forks. Importing this does not import JAX."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.errors import SteepestError
+from steepest.core.errors import SteepestError, require_extra
 
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
@@ -23,11 +23,20 @@ _CPU_OPTIONS = {
 
 _PID_AT_IMPORT = os.getpid()
 _PROBE_SECONDS = 20.0
-_users: list[int] = []  # The process in which we first used JAX.
+_jax_pid: list[int] = []  # The process in which we first used JAX, or -1 if it hung there.
+JAX_MODULES = ("jax", "optax", "equinox")
+
+
+def require_jax(purpose: str) -> None:
+    require_extra("neural", purpose, *JAX_MODULES)
+
+
+def is_installed(*modules: str) -> bool:
+    return all(map(importlib.util.find_spec, modules))
 
 
 def on_cpu() -> bool:
-    require_own_threads()
+    check_not_forked()
     import jax
 
     return jax.default_backend() == "cpu"
@@ -36,22 +45,23 @@ def on_cpu() -> bool:
 @functools.cache
 def has_accelerator() -> bool:
     """Whether JAX has a GPU or TPU. Without a plug-in for one, JAX is not started to ask."""
-    return any(map(importlib.util.find_spec, ("jax_plugins", "libtpu"))) and not on_cpu()
+    has_plugin = is_installed("jax_plugins") or is_installed("libtpu")
+    return has_plugin and is_installed(*JAX_MODULES) and not on_cpu()
 
 
-def require_own_threads() -> None:
+def check_not_forked() -> None:
     """A forked process inherits none of JAX's threads, and would wait for them for ever."""
-    if not _users:
-        _users.append(os.getpid() if _answers() else -1)
-    if _users[0] != os.getpid():
+    if not _jax_pid:
+        _jax_pid.append(os.getpid() if _jax_responds() else -1)
+    if _jax_pid[0] != os.getpid():
         raise SteepestError(
             "This process was forked after JAX had started, so JAX cannot run in it. Use threads, "
             "joblib, or multiprocessing.get_context('spawn')."
         )
 
 
-def _answers() -> bool:
-    """Other code may have started JAX before a fork, and only trying it shows that."""
+def _jax_responds() -> bool:
+    """Whether JAX can compute here. Other code may have started it before a fork."""
     is_child = os.getpid() != _PID_AT_IMPORT or multiprocessing.parent_process()
     if not (is_child and "jax" in sys.modules):
         return True
@@ -60,14 +70,14 @@ def _answers() -> bool:
     def multiply() -> None:  # Large enough to go to its threads.
         jax.jit(lambda x: x @ x)(np.eye(256, dtype=np.float32)).block_until_ready()
 
-    trial = threading.Thread(target=multiply, daemon=True)
-    trial.start()
-    trial.join(_PROBE_SECONDS)
-    return not trial.is_alive()
+    probe = threading.Thread(target=multiply, daemon=True)
+    probe.start()
+    probe.join(_PROBE_SECONDS)
+    return not probe.is_alive()
 
 
 @functools.cache
-def _options() -> dict[str, Any]:
+def _cpu_options() -> dict[str, Any]:
     import jax
 
     try:
@@ -77,9 +87,9 @@ def _options() -> dict[str, Any]:
     return _CPU_OPTIONS
 
 
-def compiled(function: Callable[..., Any], static: tuple[int, ...], donated: tuple = ()) -> Any:
+def jit(function: Callable[..., Any], static: tuple[int, ...], donated: tuple = ()) -> Any:
     """``jax.jit``, with our settings for a CPU."""
-    require_own_threads()
+    check_not_forked()
     return _jitted(function, static, donated)
 
 
@@ -87,7 +97,7 @@ def compiled(function: Callable[..., Any], static: tuple[int, ...], donated: tup
 def _jitted(function: Callable[..., Any], static: tuple[int, ...], donated: tuple) -> Any:
     import jax
 
-    options = _options() if on_cpu() else {}
+    options = _cpu_options() if on_cpu() else {}
     return jax.jit(
         function, static_argnums=static, donate_argnums=donated, compiler_options=options
     )
@@ -95,7 +105,7 @@ def _jitted(function: Callable[..., Any], static: tuple[int, ...], donated: tupl
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
-    """Restore a Ctrl-C that arrived in a kernel's callback, of which XLA keeps only the text."""
+    """Raise again a Ctrl-C that arrived in a callback, which XLA reports as its own error."""
     try:
         yield
     except (ValueError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-"""What each epoch of a fit achieved."""
+"""The losses of each epoch of a fit."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,10 +7,17 @@ from steepest.report import Line, Lines
 
 
 @dataclass
-class History:
-    """Losses leave out the L2 penalty. ``loss`` is the mean over an epoch's batches.
+class LossHistory:
+    """The losses of a fit, without the L2 penalty.
 
-    ``kept_epoch`` counts from 1, and is the epoch whose weights the model has.
+    Attributes
+    ----------
+    loss : list of float
+        The mean over each epoch's batches.
+    validation_loss : list of float
+        The loss on the validation rows after each epoch, if there are any.
+    kept_epoch : int
+        The epoch whose weights the model has, counted from 1.
     """
 
     loss: list[float] = field(default_factory=list)

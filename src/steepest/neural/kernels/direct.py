@@ -1,0 +1,181 @@
+"""Direct convolution and its gradients, one group of images at a time to stay in the cache.
+
+Arrays are flat. ``windows`` explains the tables of offsets, and ``pooling`` the masks.
+"""
+
+import numpy as np
+
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import LANES, filled, load, multiply_add, store
+from steepest.neural.kernels.matmul import indexed_matmul
+from steepest.neural.kernels.pooling import max_pool, max_pool_backward
+from steepest.neural.kernels.windows import ConvIndices
+
+
+@kernel(allocates=False)
+def copy_padded(images: np.ndarray, row_starts: np.ndarray, padded: np.ndarray) -> None:
+    """Copy the images' rows into the interior of a zero-padded buffer."""
+    length = len(images) // len(row_starts)
+    for row in range(len(row_starts)):
+        source, target = images[row * length :], padded[row_starts[row] :]
+        for i in range(length):
+            target[i] = source[i]
+
+
+@kernel(allocates=False)
+def pool_strip(
+    strip: np.ndarray,
+    strip_rows: np.ndarray,
+    first: int,
+    pool_size: int,
+    bias: np.ndarray,
+    lower_bound: float,
+    out: np.ndarray,
+    masks: np.ndarray,
+    raw: np.ndarray,
+    moment_sums: np.ndarray,
+) -> None:
+    """Pool a strip of convolved pixels, which starts at the group's pixel ``first``.
+
+    For batch norm ``raw`` is not empty. The strip is then copied there, and each channel's sum and
+    sum of squares are added to ``moment_sums``.
+    """
+    width = len(bias)
+    pooled, window_masks = out[first // pool_size * width :], masks[first * width // LANES :]
+    max_pool(strip, strip_rows, pool_size, bias, lower_bound, pooled, window_masks)
+    for channel in range(0, width * (len(raw) > 0), LANES):
+        # Shifting by the first pixel keeps the float32 sums accurate when the mean is large.
+        origin = load(strip, channel, filled(0.0))
+        total = squares = filled(0.0)
+        for row in strip_rows:
+            value = load(strip, row + channel, origin)
+            store(raw, first * width + row + channel, value)
+            deviation = multiply_add(-1.0, origin, value)
+            total = multiply_add(1.0, deviation, total)
+            squares = multiply_add(deviation, deviation, squares)
+        store(strip, channel, total)
+        for f in range(channel, channel + LANES):
+            z = np.float64(raw[first * width + f])
+            moment_sums[0, f] += strip[f] + z * len(strip_rows)
+            moment_sums[1, f] += z * (2.0 * strip[f] + z * len(strip_rows))
+        store(strip, channel, squares)
+        for f in range(channel, channel + LANES):
+            moment_sums[1, f] += strip[f]
+
+
+@kernel(allocates=False)
+def conv_forward(
+    groups: np.ndarray,
+    indices: ConvIndices,
+    panels: np.ndarray,
+    panel_width: int,
+    bias: np.ndarray,
+    lower_bound: float,
+    pool_size: int,
+    factor_rows: np.ndarray,
+    strip_rows: np.ndarray,
+    padded: np.ndarray,
+    strip: np.ndarray,
+    out: np.ndarray,
+    masks: np.ndarray,
+    raw: np.ndarray,
+    moment_sums: np.ndarray,
+) -> None:
+    """Convolve and pool each of ``groups``. ``padded`` (zeros) and ``strip`` are scratch."""
+    width, panel_step, accumulate = len(bias), len(factor_rows) * panel_width, np.bool_(False)
+    for group in range(len(groups)):
+        copy_padded(groups[group], indices.row_starts, padded)
+        results = (out[group], masks[group], raw[group], moment_sums)
+        for first in range(0, len(indices.starts), len(strip_rows)):
+            starts = indices.starts[first : first + len(strip_rows)]
+            indexed_matmul(
+                padded,
+                starts,
+                indices.taps,
+                panels,
+                factor_rows,
+                panel_width,
+                panel_step,
+                strip,
+                width,
+                accumulate,
+            )
+            pool_strip(
+                strip, strip_rows[: len(starts)], first, pool_size, bias, lower_bound, *results
+            )
+
+
+@kernel(allocates=False)
+def conv_backward(
+    groups: np.ndarray,
+    gradient: np.ndarray,
+    masks: np.ndarray,
+    raw: np.ndarray,
+    affine: np.ndarray,
+    indices: ConvIndices,
+    pool_size: int,
+    panel_width: int,
+    flipped: np.ndarray,
+    flipped_rows: np.ndarray,
+    flipped_panel_width: int,
+    padded: np.ndarray,
+    dilated: np.ndarray,
+    kernel_gradient: np.ndarray,
+    bias_gradient: np.ndarray,
+    input_gradient: np.ndarray,
+) -> None:
+    """Accumulate the kernel's and the bias's gradients, and write the input's unless it is empty.
+
+    Through batch norm's moments, each ``raw`` value z has the extra gradient
+    ``affine[0] + affine[1] · z``.
+    """
+    width = len(bias_gradient)
+    padded_channels = input_gradient.shape[1] // len(indices.backward_starts)
+    overwrite, accumulate = np.bool_(False), np.bool_(True)
+    for group in range(len(groups)):
+        copy_padded(groups[group], indices.row_starts, padded)
+        max_pool_backward(
+            gradient[group],
+            masks[group],
+            indices.gradient_offsets,
+            pool_size,
+            overwrite,
+            dilated,
+            bias_gradient,
+        )
+        for channel in range(0, width * (raw.shape[1] > 0), LANES):
+            a, b = load(affine, channel, filled(0.0)), load(affine, width + channel, filled(0.0))
+            for pixel, offset in enumerate(indices.gradient_offsets):
+                extra = multiply_add(b, load(raw[group], pixel * width + channel, a), a)
+                store(
+                    dilated,
+                    offset + channel,
+                    multiply_add(1.0, extra, load(dilated, offset + channel, a)),
+                )
+        for first in range(0, len(indices.starts), 256):  # Blocks that stay in the cache.
+            starts = indices.starts[first : first + 256]
+            gradient_offsets = indices.gradient_offsets[first : first + 256]
+            indexed_matmul(
+                padded,
+                indices.taps,
+                starts,
+                dilated,
+                gradient_offsets,
+                panel_width,
+                panel_width,
+                kernel_gradient,
+                width,
+                accumulate,
+            )
+        indexed_matmul(
+            dilated,
+            indices.backward_starts,
+            indices.backward_taps,
+            flipped,
+            flipped_rows,
+            flipped_panel_width,
+            len(flipped_rows) * flipped_panel_width,
+            input_gradient[group],
+            padded_channels,
+            overwrite,
+        )
