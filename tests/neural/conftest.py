@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+CORE_INSTALL = ("test_mlp.py", "test_without_extra.py")
+
 
 def pytest_pycollect_makemodule(module_path, parent):
-    if importlib.util.find_spec("jax") is None and module_path.name != "test_without_extra.py":
+    if importlib.util.find_spec("jax") is None and module_path.name not in CORE_INSTALL:
         return _Skipped.from_parent(parent, path=module_path)
     return None
 
