@@ -16,7 +16,7 @@ import polars as pl
 from benchmarks.harness import Row
 
 CAP = "1GB"
-FILES, ROWS_A_FILE, FEATURES = 40, 250_000, 49
+FILES, ROWS_PER_FILE, FEATURES = 40, 250_000, 49
 
 
 @functools.cache
@@ -24,11 +24,11 @@ def folder() -> Path:
     """Holds table/: 10 million rows of 50 floats, as 40 links to one 100 MB Parquet file."""
     path = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, path)
-    random = np.random.default_rng(0)
-    group, y, columns = random.integers(0, 5, ROWS_A_FILE), random.normal(size=ROWS_A_FILE), {}
+    rng = np.random.default_rng(0)
+    group, y, columns = rng.integers(0, 5, ROWS_PER_FILE), rng.normal(size=ROWS_PER_FILE), {}
     for j in range(FEATURES):
-        columns[f"x{j}"] = x = random.normal(size=5)[group] + 2 * random.random(ROWS_A_FILE)
-        y += random.normal() * x
+        columns[f"x{j}"] = x = rng.normal(size=5)[group] + 2 * rng.random(ROWS_PER_FILE)
+        y += rng.normal() * x
     pl.DataFrame(columns | {"y": y}).write_parquet(path / "rows", compression="uncompressed")
     (path / "table").mkdir()
     for number in range(FILES):
@@ -36,20 +36,20 @@ def folder() -> Path:
     return path
 
 
-def measured(work: str, out: str, *words: object) -> list[Row]:
+def run_command(title: str, out: str, *arguments: object) -> list[Row]:
     """Run a command in a process of its own, whose peak resident size the kernel reports."""
-    command = [sys.executable, "-m", "steepest", *map(str, words), "--memory", CAP, "--json"]
+    command = [sys.executable, "-m", "steepest", *map(str, arguments), "--memory", CAP, "--json"]
     Path("/proc/self/clear_refs").write_text("5")  # A child would inherit this process's peak.
     command += ["--out", str(folder() / out), "--force"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise RuntimeError(f"{work} failed")
+        raise RuntimeError(f"{title} failed")
     result = json.loads(output)
     rows = result.get("rows", result.get("rows_read"))
     row = {
-        "Work": work,
+        "Work": title,
         "Rows": f"{rows['final'] if isinstance(rows, dict) else rows:,}",
         "Peak memory": f"{usage.ru_maxrss * 1024 / 1e6:.0f} MB",
         "CPU time": f"{usage.ru_utime + usage.ru_stime:.0f} s",
@@ -60,30 +60,30 @@ def measured(work: str, out: str, *words: object) -> list[Row]:
 
 
 def linear() -> list[Row]:
-    words = ("train", folder() / "table", "--target", "y", "--model", "linear")
-    return measured("train --model linear", "linear", *words)
+    arguments = ("train", folder() / "table", "--target", "y", "--model", "linear")
+    return run_command("train --model linear", "linear", *arguments)
 
 
 def predict() -> list[Row]:
     if not (folder() / "linear").exists():
         linear()
-    return measured(
+    return run_command(
         "predict", "predicted.parquet", "predict", folder() / "linear", folder() / "table"
     )
 
 
 def kmeans() -> list[Row]:
-    return measured("cluster --k 5", "cluster", "cluster", folder() / "table", "--k", 5)
+    return run_command("cluster --k 5", "cluster", "cluster", folder() / "table", "--k", 5)
 
 
 def pca() -> list[Row]:
-    return measured("pca --components 3", "pca", "pca", folder() / "table", "--components", 3)
+    return run_command("pca --components 3", "pca", "pca", folder() / "table", "--components", 3)
 
 
 def boosting() -> list[Row]:
     """On the 1.25 million rows of five files, whose bins fit."""
-    words = ("train", folder() / "table" / "0[0-4].parquet", "--target", "y", "--no-diagnose")
-    return measured("train, boosting", "boosting", *words, "--set", "n_estimators=20")
+    arguments = ("train", folder() / "table" / "0[0-4].parquet", "--target", "y", "--no-diagnose")
+    return run_command("train, boosting", "boosting", *arguments, "--set", "n_estimators=20")
 
 
 def one_file() -> list[Row]:
@@ -97,8 +97,8 @@ def one_file() -> list[Row]:
     del rows, body
     options = ("--target", "y", "--set", "alpha=1", "--no-diagnose")
     return [
-        *measured("train, linear: one Parquet file", "one", "train", parquet, *options),
-        *measured("train, linear: one CSV file", "one", "train", text, *options),
+        *run_command("train, linear: one Parquet file", "one", "train", parquet, *options),
+        *run_command("train, linear: one CSV file", "one", "train", text, *options),
     ]
 
 

@@ -21,12 +21,12 @@ LINE = {"features": NUMBERS, "params": {"alpha": 0.0}, "diagnose": False, "memor
 @pytest.fixture(scope="module")
 def frame():
     """Sorted by ``group``, so that the first rows are no sample."""
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     group = np.repeat([0, 1, 2], [6000, 4000, 2000])
-    X = random.normal(size=(ROWS, 3)) + 9 * np.eye(3)[group]
-    y = X @ [1.0, -2.0, 0.5] + random.normal(size=ROWS)
+    X = rng.normal(size=(ROWS, 3)) + 9 * np.eye(3)[group]
+    y = X @ [1.0, -2.0, 0.5] + rng.normal(size=ROWS)
     kind = np.where(np.arange(ROWS) == 9001, "rare", np.where(y > 0, "high", "low"))
-    columns = {"shop": random.choice(list("pqrst"), ROWS), "kind": kind, "w": 1.0 * group}
+    columns = {"shop": rng.choice(list("pqrst"), ROWS), "kind": kind, "w": 1.0 * group}
     y[:1500] = np.nan
     return pl.DataFrame({**dict(zip(NUMBERS, X.T, strict=True)), **columns, "y": y}).fill_nan(None)
 
@@ -111,7 +111,7 @@ def test_clusters_are_those_of_every_row(frame, folder, tmp_path):
         assert result.to_dict()[name] == pytest.approx(whole.to_dict()[name], rel=1e-6)
     assert_frame_equal(pl.concat(result.row_blocks()), whole.rows, abs_tol=1e-5)
     pl.concat([frame[NUMBERS]] * 2).write_parquet(tmp_path / "twice.parquet")
-    with pytest.raises(SteepestError, match=r"k-means would hold .* needs --memory"):
+    with pytest.raises(SteepestError, match=r"k-means would hold .* needs `memory="):
         find_clusters(tmp_path, memory="1MB", **options)
 
 
@@ -131,9 +131,9 @@ def test_the_oddest_row_is_found_outside_the_sample(frame, tmp_path):
     assert 10_007 not in result.source.stream.sampled
     assert result.to_dict()["oddest"][0]["row"] == 10_008
     rows = pl.concat(result.row_blocks())
-    assert result.flagged_count == rows["flagged"].sum() >= 230
+    assert result.summary.n_flagged == rows["flagged"].sum() >= 230
     unheld = rows.filter(used_for="not held out", bad="false")
-    assert result.fitted_rows == unheld.height > 10_000
+    assert result.summary.n_fitted == unheld.height > 10_000
 
 
 def test_commands_take_a_folder_and_a_cap(folder, line, tmp_path, capsys):
@@ -159,9 +159,13 @@ def test_a_cluster_gives_the_same_model(frame, folder, tmp_path):
 
     options = {"features": NUMBERS, "model": "linear", "diagnose": False, "memory": CAP}
     expected = predict(train(folder, "y", **options).model, frame)
+    detect = {"features": NUMBERS, "model": "full", "trim": 0, "memory": CAP}
+    oddest = find_anomalies(folder, **detect).summary.top_anomalies
     with open_cluster("local", workers=1) as client:
         address = client.scheduler.address
         result = train(folder, "y", cluster=address, **options)
         predict_to_file(result.model, folder, tmp_path / "p.parquet", memory=CAP, cluster=address)
+        anomalies = find_anomalies(folder, cluster=address, **detect)
+    assert_frame_equal(anomalies.summary.top_anomalies, oddest)
     assert "cluster-unused" not in notes(result)
     assert_frame_equal(pl.read_parquet(tmp_path / "p.parquet"), expected)

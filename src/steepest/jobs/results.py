@@ -33,7 +33,7 @@ class Score:
 
 
 class Reported:
-    """Anything with a report, which it shows as text at a prompt and as a page in a notebook."""
+    """A mixin that shows ``report()`` as text at a prompt, and as a page in a notebook."""
 
     def report(self) -> Report:
         """The page of report.html. Its summary is what the terminal shows."""
@@ -75,9 +75,18 @@ class Result(Reported):
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
-        about = {"steepest": steepest.__version__, "job": self.job, "file": self.file}
-        notes = {name: list(map(asdict, getattr(self, name))) for name in ("notes", "reading")}
-        return plain(about | self.facts() | notes | {"seed": self.seed, "seconds": self.seconds})
+        return plain(
+            {
+                "steepest": steepest.__version__,
+                "job": self.job,
+                "file": self.file,
+                **self.facts(),
+                "notes": [asdict(note) for note in self.notes],
+                "reading": [asdict(note) for note in self.reading],
+                "seed": self.seed,
+                "seconds": self.seconds,
+            }
+        )
 
     @needs_engine
     def save(self, out: PathLike | OutputFolder | None = None, *, force: bool = False) -> Path:
@@ -87,14 +96,14 @@ class Result(Reported):
         """
         if not isinstance(out, OutputFolder):
             out = OutputFolder(out, run_name(self.file, self.job), force, inputs=[self.file])
-        with out.writing() as stage:
-            save(self.model, stage / MODEL)
-            self.write_more(stage)
-            write_json(self.to_dict(), stage / RESULT)
-            self.report().save(stage / REPORT)
+        with out.writing() as staging:
+            save(self.model, staging / MODEL)
+            self.write_more(staging)
+            write_json(self.to_dict(), staging / RESULT)
+            self.report().save(staging / REPORT)
         return out.path
 
 
-def path_of(data: Any) -> str | None:
-    """For ``Result.file``."""
+def path_of(data: object) -> str | None:
+    """``data`` as a string if it is a path, for ``Result.file``."""
     return os.fspath(data) if isinstance(data, str | os.PathLike) else None

@@ -1,4 +1,4 @@
-"""What surrounds every job on a table: where it runs, and its clock."""
+"""The decorator and the progress callback that all jobs on tables share."""
 
 import contextlib
 import functools
@@ -10,20 +10,21 @@ from steepest.core.workers import open_cluster
 from steepest.tables.forks import needs_engine
 
 Job = TypeVar("Job", bound=Callable[..., Any])
+# Called with the fraction done and a few words.
 OnProgress = Callable[[float, str], None]
 
 
 def table_job(job: Job) -> Job:
-    """Keep the cluster that the argument ``cluster`` names open while ``job`` runs, let it work
-    in a forked process, and fill in the ``seconds`` of its result.
+    """Wrap ``job`` so that it works in a forked process, has the Dask cluster of its argument
+    ``cluster`` open while it runs, and gets its time recorded in ``result.seconds``.
     """
 
     @needs_engine
     @functools.wraps(job)
-    def run(*arguments: Any, **options: Any) -> Any:
-        started, address = time.perf_counter(), options.get("cluster")
+    def run(*args: Any, **kwargs: Any) -> Any:
+        started, address = time.perf_counter(), kwargs.get("cluster")
         with contextlib.nullcontext() if address is None else open_cluster(address):
-            result = job(*arguments, **options)
+            result = job(*args, **kwargs)
         result.seconds = time.perf_counter() - started
         return result
 
@@ -31,4 +32,4 @@ def table_job(job: Job) -> Job:
 
 
 def unreported(fraction: float, text: str) -> None:
-    """The ``on_progress`` of a caller who gave none."""
+    """The default ``on_progress``, which does nothing."""

@@ -1,19 +1,24 @@
 """A job's input table, whether it is held in memory, read in blocks, or read by Dask's workers.
 
 A job makes its choices on ``source.table``, which is a sample if the whole does not fit. For work
-on every row it goes through ``map_blocks`` or ``scan``, and need not know where the rows are.
+on every row it goes through ``encode_all``, ``map_blocks`` or ``scan``, and need not know where the
+rows are. It hands over what it has computed for ``table``, so nothing is done twice in memory.
 """
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+import polars as pl
 
+from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partitions, Rows
 from steepest.core.workers import current_client, map_workers
+from steepest.models.table_model import TableLike
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
 from steepest.tables.digest import table_digest
 from steepest.tables.memory import Memory
@@ -25,14 +30,22 @@ SelectRows = Callable[[Table, int], Rows]
 
 
 def open_source(
-    data: Any,
+    data: TableLike,
     options: ReadOptions | None = None,
     memory: str | float | None = None,
     schema: Schema | None = None,
 ) -> "TableSource":
-    """``data`` as a source, streamed if ``memory`` demands it. ``schema`` is a saved model's."""
-    stream = open_stream(data, options, memory, schema)
-    return StreamedSource(data, options, stream) if stream else TableSource(data, options)
+    """``data`` as a source, streamed if ``memory`` demands it.
+
+    A saved model's ``schema`` settles the types, so that the source needs no call of ``read``.
+    """
+    if stream := open_stream(data, options, memory, schema):
+        return StreamedSource(data, options, stream)
+    return TableSource(data, options, schema)
+
+
+def select_all(table: Table, first_row: int) -> Rows:
+    return Rows(table.features)
 
 
 class TableSource:
@@ -41,9 +54,14 @@ class TableSource:
     is_sampled = False
     table: Table  # Set by ``read``.
 
-    def __init__(self, data: Any, options: ReadOptions | None) -> None:
+    def __init__(
+        self, data: TableLike, options: ReadOptions | None, schema: Schema | None = None
+    ) -> None:
         self.path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-        self._load = functools.partial(load_table, data, options=options)
+        self._data: TableLike | None = data
+        self._options = options
+        if schema is not None:
+            self.table, self._data = load_table(data, schema, options), None
 
     def read(
         self,
@@ -58,7 +76,12 @@ class TableSource:
 
         Without ``keep_cells``, reading may be quicker, but ``table.cells`` is not as written.
         """
-        self.table = self._load(use=use, drop=drop, echo=keep_cells)
+        if self._data is not None:
+            self.table = load_table(
+                self._data, options=self._options, use=use, drop=drop, echo=keep_cells
+            )
+        if keep_cells:  # No later read could add anything, and a result must not hold the input.
+            self._data = None
         return self.table
 
     @property
@@ -69,9 +92,9 @@ class TableSource:
     def decimal(self) -> str:
         return self.table.decimal
 
-    def row_numbers(self, positions: np.ndarray) -> np.ndarray:
+    def row_numbers(self, indices: np.ndarray) -> np.ndarray:
         """Where these rows of ``table`` are in the user's files, counted from 1."""
-        return positions + 1
+        return indices + 1
 
     def digest(self, schema: Schema) -> str | None:
         """A fingerprint of these columns, by which ``evaluate`` recognises the training rows."""
@@ -81,12 +104,42 @@ class TableSource:
         """The cap that a fit with so much state would need, if the present one is too low."""
         return None
 
+    def encode_all(
+        self,
+        encode: Callable[[pl.DataFrame], np.ndarray],
+        schema: Schema,
+        select: SelectRows = select_all,
+        *,
+        precomputed: np.ndarray,
+    ) -> tuple[np.ndarray | Partitions, list[Note]]:
+        """The X of a fit to every selected row, and the notes that reading them gave.
+
+        ``precomputed`` is that X for the rows of ``table``.
+        """
+        return precomputed, []
+
     def map_blocks(
-        self, function: Callable[..., T], schema: Schema, *shared: Any, extra_features: int = 0
+        self,
+        function: Callable[..., T],
+        schema: Schema,
+        *shared: Any,
+        extra_features: int = 0,
+        keep_cells: bool = True,
+        precomputed: T | None = None,
     ) -> Iterator[T]:
-        """``function(block, *shared)`` for each block that has rows, typed by ``schema``."""
-        self.table = self._load(schema)
-        yield function(self.table, *shared)
+        """``function(block, *shared)`` for each block in order, with the columns of ``schema``.
+
+        ``precomputed`` is the result for ``table``, if the caller has it.
+        """
+        yield function(self.table, *shared) if precomputed is None else precomputed
+
+    def sample_notes(self, sample_work: str, full_work: str, n_rows: int) -> list[Note]:
+        """If ``table`` is a sample, a note on what it was used for, and what used ``n_rows``."""
+        return []
+
+    def block_notes(self, tally: Tally) -> list[Note]:
+        """The reader's notes on the whole table, given the ``tally`` of all its blocks."""
+        return list(self.table.notes)
 
 
 class StreamedSource(TableSource):
@@ -94,7 +147,7 @@ class StreamedSource(TableSource):
 
     is_sampled = True
 
-    def __init__(self, data: Any, options: ReadOptions | None, stream: Stream) -> None:
+    def __init__(self, data: TableLike, options: ReadOptions | None, stream: Stream) -> None:
         super().__init__(data, options)
         self.stream = stream
 
@@ -119,8 +172,8 @@ class StreamedSource(TableSource):
     def decimal(self) -> str:
         return self.stream.decimal
 
-    def row_numbers(self, positions: np.ndarray) -> np.ndarray:
-        return self.stream.sampled[positions] + 1
+    def row_numbers(self, indices: np.ndarray) -> np.ndarray:
+        return self.stream.sampled[indices] + 1
 
     def digest(self, schema: Schema) -> None:
         return None
@@ -130,17 +183,46 @@ class StreamedSource(TableSource):
             return None
         return Memory.with_room(state_bytes)
 
+    def encode_all(
+        self,
+        encode: Callable[[pl.DataFrame], np.ndarray],
+        schema: Schema,
+        select: SelectRows = select_all,
+        *,
+        precomputed: np.ndarray,
+    ) -> tuple[Partitions, list[Note]]:
+        scanned = self.scan(schema, select)
+        partitions = scanned.partitions(lambda rows: encode(rows.X), precomputed.shape[1])
+        return partitions, scanned.notes
+
     def map_blocks(
-        self, function: Callable[..., T], schema: Schema, *shared: Any, extra_features: int = 0
+        self,
+        function: Callable[..., T],
+        schema: Schema,
+        *shared: Any,
+        extra_features: int = 0,
+        keep_cells: bool = True,
+        precomputed: T | None = None,
     ) -> Iterator[T]:
-        blocks = self.stream.blocks(schema, extra_features, echo=True)
+        blocks = self.stream.blocks(schema, extra_features, echo=keep_cells)
+        # Workers get a few blocks at a time, since all their results are held here at once.
         step = 2 * self.stream.memory.blocks_at_once if current_client() else 1
+        is_empty = True
         for start in range(0, len(blocks), step):
             if current_client():
                 results = map_workers(_apply, blocks[start : start + step], function, *shared)
             else:
                 results = [_apply(blocks[start], function, *shared)]
-            yield from (result for one_or_none in results for result in one_or_none)
+            is_empty = is_empty and not any(results)
+            yield from itertools.chain.from_iterable(results)
+        if is_empty:
+            raise SteepestError("The files have no rows of data. Give a table with at least one.")
+
+    def sample_notes(self, sample_work: str, full_work: str, n_rows: int) -> list[Note]:
+        return [self.stream.sample_note(sample_work, full_work, n_rows)]
+
+    def block_notes(self, tally: Tally) -> list[Note]:
+        return [*self.stream.notes, *tally.others.values(), *tally.counted_notes()]
 
     def scan(
         self,
@@ -199,6 +281,7 @@ def _workers_can_hold(n_values: float) -> bool:
 
 
 def _apply(block: TableBlock, function: Callable[..., T], *shared: Any) -> list[T]:
+    """A list of the one result, or an empty list for a block without rows."""
     table = block.read()
     return [function(table, *shared)] if table.frame.height else []
 

@@ -1,4 +1,4 @@
-"""The saved model of ``detect``: it flags rows, and says what is odd about each."""
+"""The saved model of ``detect``: it flags rows, and gives a reason for each."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,162 +8,235 @@ import polars as pl
 
 from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
-from steepest.models.feature_space import FeatureSpace, numbers_in
-from steepest.models.table_model import TableModel, free_name
+from steepest.models.feature_space import FeatureSpace, to_floats
+from steepest.models.table_model import TableLike, TableModel, free_name
 from steepest.models.target import Target
 from steepest.report import listed, percent
 from steepest.report.words import column_value
 from steepest.tables import Column, Schema
 
-_MOST_REASONS = 3
-_MOST_LEVELS = 64
-_IN_CONTEXT = ", but odd beside the rest"
+_MAX_REASONS = 3
+_MAX_LEVELS = 64
+_COMMON_FREQUENCY = 0.05
+# For a value that is ordinary in itself, and anomalous only given the other columns.
+_CONTEXTUAL = ", but odd beside the rest"
 
 
 @dataclass(frozen=True)
-class Ratio:
-    """A feature made of two columns. ``least`` stands in for a denominator of 0."""
+class RatioFeature:
+    """One column divided by another. ``zero_substitute`` replaces a denominator of 0."""
 
     name: str
-    top: str
-    bottom: str
-    least: float
+    numerator: str
+    denominator: str
+    zero_substitute: float
 
     @classmethod
     def fit(cls, text: str, frame: pl.DataFrame, schema: Schema) -> Self:
-        """``text`` is ``A/B``. Names may have slashes of their own."""
-        cuts = [
-            (text[:at].strip(), text[at + 1 :].strip()) for at, c in enumerate(text) if c == "/"
-        ]
-        if not cuts:
-            raise SteepestError(f"--ratio takes two columns, such as load/traffic; got {text!r}.")
-        top, bottom = next((cut for cut in cuts if all(part in schema for part in cut)), cuts[0])
-        for name in (top, bottom):
-            if schema[name].kind != "number":
-                raise SteepestError(f"--ratio needs numbers, and {name!r} is {schema[name].kind}.")
-        sizes = frame[bottom].cast(pl.Float64).abs().drop_nulls().to_numpy()
-        least = float(sizes[sizes > 0].min()) / 2
-        return cls(free_name(f"{top}/{bottom}", set(schema.names)), top, bottom, least)
+        """``text`` is ``A/B``."""
+        numerator, denominator = _parse_ratio(text, schema)
+        magnitudes = frame[denominator].cast(pl.Float64).abs().drop_nulls().to_numpy()
+        return cls(
+            name=free_name(f"{numerator}/{denominator}", set(schema.names)),
+            numerator=numerator,
+            denominator=denominator,
+            zero_substitute=float(magnitudes[magnitudes > 0].min()) / 2,
+        )
 
     @property
     def column(self) -> Column:
         return Column(self.name, "number", "float")
 
-    def values(self, frame: pl.DataFrame, schema: Schema) -> pl.Series:
-        top, bottom = (numbers_in(frame[n], schema[n].markers) for n in (self.top, self.bottom))
-        return pl.Series(self.name, top / np.where(bottom, bottom, self.least), nan_to_null=True)
+    def compute(self, frame: pl.DataFrame, schema: Schema) -> pl.Series:
+        numerator, denominator = (
+            to_floats(frame[name], schema[name].markers)
+            for name in (self.numerator, self.denominator)
+        )
+        ratio = numerator / np.where(denominator, denominator, self.zero_substitute)
+        return pl.Series(self.name, ratio, nan_to_null=True)
+
+    def _check_loaded(self) -> None:
+        if not self.zero_substitute > 0:
+            raise SteepestError("its ratio would divide by zero")
+
+
+def _parse_ratio(text: str, schema: Schema) -> tuple[str, str]:
+    """Names may have slashes of their own, so each slash is tried as the separator."""
+    slashes = [index for index, character in enumerate(text) if character == "/"]
+    if not slashes:
+        raise SteepestError(f"`ratios` takes two columns, such as load/traffic; got {text!r}.")
+    pairs = [(text[:index].strip(), text[index + 1 :].strip()) for index in slashes]
+    operands = next((pair for pair in pairs if all(name in schema for name in pair)), pairs[0])
+    for name in operands:
+        if schema[name].kind != "number":
+            raise SteepestError(f"`ratios` needs numbers, and {name!r} is {schema[name].kind}.")
+    return operands
+
+
+def with_ratios(frame: pl.DataFrame, schema: Schema, ratios: list[RatioFeature]) -> pl.DataFrame:
+    return frame.hstack([ratio.compute(frame, schema) for ratio in ratios])
 
 
 @dataclass(frozen=True)
-class Usual:
-    """A column among normal rows: the middle 95% of its numbers, or the shares of its levels."""
+class ReferenceStats:
+    """A column among normal rows: the middle 95% of its numbers, or its levels' frequencies."""
 
     low: float | None = None
     high: float | None = None
-    shares: dict[str, float] | None = None
+    frequencies: dict[str, float] | None = None  # The commonest first.
 
     @classmethod
-    def of(cls, values: pl.Series, column: Column) -> Self:
+    def fit(cls, values: pl.Series, column: Column) -> Self:
         if column.kind == "number":
-            numbers = numbers_in(values, column.markers)
+            numbers = to_floats(values, column.markers)
             if len(present := numbers[~np.isnan(numbers)]):
-                return cls(*np.quantile(present, [0.025, 0.975], method="nearest").tolist())
+                low, high = np.quantile(present, [0.025, 0.975], method="nearest").tolist()
+                return cls(low=low, high=high)
         if column.kind not in ("category", "boolean"):
             return cls()
-        counted = values.cast(pl.String).drop_nulls().alias("level").value_counts()
-        ranked = counted.sort("count", "level", descending=[True, False])[:_MOST_LEVELS]
-        return cls(shares={level: rows / len(values) for level, rows in ranked.rows()})
+        counts = values.cast(pl.String).drop_nulls().alias("level").value_counts()
+        commonest = counts.sort("count", "level", descending=[True, False])[:_MAX_LEVELS]
+        return cls(frequencies={level: n_rows / len(values) for level, n_rows in commonest.rows()})
 
-    def beside(self, name: str, value: Any) -> str:
+    def describe(self, name: str, value: Any) -> str:
+        """A cell of the column ``name`` beside the reference: ``load = 97 (usually 31 to 69)``."""
         if value is None or value != value:
             return f"{name} is missing"
-        if self.shares is not None:
-            if share := self.shares.get(value):
-                common = share > 0.05
-                return f"{name} = {value} ({percent(share)} of rows{_IN_CONTEXT * common})"
-            return f"{name} = {value} (rare or new; usually {listed(self.shares, 4)})"
+        if self.frequencies is not None:
+            return f"{name} = {_describe_level(value, self.frequencies)}"
         if self.low is None or self.high is None:
             return f"{name} = {value}"
-        alone = _IN_CONTEXT * (self.low <= value <= self.high)
-        # Enough digits to tell the ends apart.
-        width = (self.high - self.low) or abs(value - self.low) or 1.0
-        digits = int(np.clip(np.log10(max(abs(self.low) / width, 1)) + 3, 3, 15))
-        shown, low, high = (_figure(one, digits) for one in (value, self.low, self.high))
-        return f"{name} = {shown} (usually {low if low == high else f'{low} to {high}'}{alone})"
+        return f"{name} = {_describe_number(value, self.low, self.high)}"
+
+    def _check_loaded(self) -> None:
+        bounds = [bound for bound in (self.low, self.high) if bound is not None]
+        frequencies = (self.frequencies or {}).values()
+        is_range = np.isfinite(bounds).all() and bounds == sorted(bounds)
+        if not (is_range and all(0 <= frequency <= 1 for frequency in frequencies)):
+            raise SteepestError("its usual values are out of range")
 
 
-def _figure(value: float, digits: int) -> str:
-    return column_value(int(value) if value % 1 == 0 and abs(value) < 1e12 else value, digits)
+def _describe_level(level: str, frequencies: dict[str, float]) -> str:
+    if frequency := frequencies.get(level):
+        remark = _CONTEXTUAL if frequency > _COMMON_FREQUENCY else ""
+        return f"{level} ({percent(frequency)} of rows{remark})"
+    return f"{level} (rare or new; usually {listed(frequencies, 4)})"
+
+
+def _describe_number(value: float, low: float, high: float) -> str:
+    # Enough significant digits to tell the two bounds apart.
+    width = (high - low) or abs(value - low) or 1.0
+    digits = int(np.clip(np.log10(max(abs(low) / width, 1)) + 3, 3, 15))
+
+    def text(number: float) -> str:
+        is_whole = number % 1 == 0 and abs(number) < 1e12
+        return column_value(int(number) if is_whole else number, digits)
+
+    low_text, high_text = text(low), text(high)
+    interval = low_text if low_text == high_text else f"{low_text} to {high_text}"
+    remark = _CONTEXTUAL if low <= value <= high else ""
+    return f"{text(value)} (usually {interval}{remark})"
 
 
 @dataclass(eq=False, repr=False)
 class DetectModel(TableModel):
+    """A density over the columns of ``schema`` and their ``ratios``, with a threshold."""
+
     job = "detect"
     schema: Schema
-    ratios: list[Ratio]
+    ratios: list[RatioFeature]
     space: FeatureSpace
     detector: GaussianDetector
-    usual: dict[str, Usual]
-    label: Target | None = None  # These three are for ``evaluate``.
+    reference: dict[str, ReferenceStats]  # For each source column of ``space``, in its order.
+    # For ``evaluate``, if the model was fitted with a label.
+    label: Target | None = None
     labelled_schema: Schema | None = None
     training_digest: str | int | None = None
 
-    def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
-        frame = with_ratios(frame, self.schema, self.ratios)
-        points = self.space.points(frame)
-        return self.columns_for(frame, points, self.detector.score_samples(points))
-
-    def predict(self, rows: Any) -> np.ndarray:
+    def predict(self, rows: TableLike) -> np.ndarray:
         """-1 for an anomaly and 1 for a normal row. ``rows`` is a path or a frame."""
         return np.where(self.score_samples(rows) < self.detector.offset_, -1, 1)
 
-    def score_samples(self, rows: Any) -> np.ndarray:
+    def score_samples(self, rows: TableLike) -> np.ndarray:
         """Each row's log density: higher is more normal."""
-        return self.densities(self.read(rows))
+        return self.log_density(self.read(rows))
 
-    def densities(self, frame: pl.DataFrame) -> np.ndarray:
+    def log_density(self, frame: pl.DataFrame) -> np.ndarray:
+        """``score_samples`` for a frame that is typed already."""
         frame = with_ratios(frame, self.schema, self.ratios)
-        return self.detector.score_samples(self.space.points(frame))
+        return self.detector.score_samples(self.space.transform(frame))
 
-    def columns_for(
-        self, frame: pl.DataFrame, points: np.ndarray, scores: np.ndarray
+    def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
+        frame = with_ratios(frame, self.schema, self.ratios)
+        points = self.space.transform(frame)
+        return self.output_columns(frame, points, self.detector.score_samples(points))
+
+    def output_columns(
+        self, frame: pl.DataFrame, points: np.ndarray, log_density: np.ndarray
     ) -> pl.DataFrame:
-        flagged = scores < self.detector.offset_
-        reasons = np.full(len(scores), None)
-        if len(rows := np.flatnonzero(flagged)):
+        """Each row's flag, score and reason. ``frame`` has the ratios."""
+        is_flagged = log_density < self.detector.offset_
+        reasons = np.full(len(log_density), None)
+        if len(rows := np.flatnonzero(is_flagged)):
             reasons[rows] = self.reasons(frame, points, rows)
-        reason = pl.Series(reasons.tolist(), dtype=pl.String)
-        columns = {"flagged": flagged.astype(np.int8), "log_density": scores, "reason": reason}
-        return pl.DataFrame(columns)
+        return pl.DataFrame(
+            {
+                "flagged": is_flagged.astype(np.int8),
+                "log_density": log_density,
+                "reason": pl.Series(reasons.tolist(), dtype=pl.String),
+            }
+        )
 
-    def blame(self, points: np.ndarray) -> np.ndarray:
-        """How much each of the ``usual`` columns lowers each row's score."""
-        sources = self.space.sources
-        starts = [at for at, name in enumerate(sources) if not at or name != sources[at - 1]]
+    def attributions(self, points: np.ndarray) -> np.ndarray:
+        """How much each column of ``reference`` lowers each row's score: (rows, columns)."""
+        sources = self.space.source_columns
+        starts = [j for j, name in enumerate(sources) if j == 0 or name != sources[j - 1]]
         return np.add.reduceat(self.detector.explain(points), starts, axis=1)
 
     def reasons(self, frame: pl.DataFrame, points: np.ndarray, rows: np.ndarray) -> list[str]:
-        """For each of ``rows``, the columns that are most to blame, beside their usual values."""
-        names, schema = list(self.usual), self.space.encoder.schema_
-        blame = self.blame(points[rows])
-        cells = [
-            numbers_in(frame[name][rows], schema[name].markers).tolist()
-            if schema[name].kind == "number"
-            else frame[name][rows].cast(pl.String).to_list()
-            for name in names
-        ]
-        order = np.argsort(-blame, axis=1, kind="stable")[:, :_MOST_REASONS]
-        worst = np.take_along_axis(blame, order, axis=1)
-        counts = np.maximum((worst >= worst[:, :1] / 4).sum(axis=1), 1)
+        """For each of ``rows``, the columns with the largest attributions, and their values."""
+        names, schema = list(self.reference), self.space.encoder.schema_
+        cells = [_plain_values(frame[name][rows], schema[name]) for name in names]
+        attributions = self.attributions(points[rows])
+        ranked = np.argsort(-attributions, axis=1, kind="stable")[:, :_MAX_REASONS]
+        largest = np.take_along_axis(attributions, ranked, axis=1)
+        # After the first, a column is named only if it has a quarter of the first's attribution.
+        n_reasons = np.maximum((largest >= largest[:, :1] / 4).sum(axis=1), 1).tolist()
         return [
-            "; ".join(self.usual[names[j]].beside(names[j], cells[j][row]) for j in columns[:n])
-            for row, (columns, n) in enumerate(zip(order.tolist(), counts.tolist(), strict=True))
+            "; ".join(
+                self.reference[names[j]].describe(names[j], cells[j][row])
+                for j in columns[: n_reasons[row]]
+            )
+            for row, columns in enumerate(ranked.tolist())
         ]
 
     def describe(self) -> dict[str, Any]:
-        facts = {"model": self.detector.model, "log_epsilon": self.detector.offset_}
-        return super().describe() | facts | {"ratios": [ratio.name for ratio in self.ratios]}
+        return super().describe() | {
+            "model": self.detector.model,
+            "log_epsilon": self.detector.offset_,
+            "ratios": [ratio.name for ratio in self.ratios],
+        }
+
+    def _check_loaded(self) -> None:
+        schema = self.space.encoder.schema_
+        if list(self.reference) != list(dict.fromkeys(self.space.source_columns)) or any(
+            stats.low is not None and schema[name].kind != "number"
+            for name, stats in self.reference.items()
+        ):
+            raise SteepestError("its usual values do not fit its columns")
+        if self.labelled_schema is not None and not (
+            self.label and {*self.schema.names, self.label.name} <= {*self.labelled_schema.names}
+        ):
+            raise SteepestError("its label does not fit its columns")
+
+    def _try_out(self) -> None:
+        super()._try_out()
+        # Predicting gives reasons only for flagged rows, which these may not be.
+        frame = with_ratios(self.schema.example(), self.schema, self.ratios)
+        self.reasons(frame, self.space.transform(frame), np.arange(frame.height))
 
 
-def with_ratios(frame: pl.DataFrame, schema: Schema, ratios: list[Ratio]) -> pl.DataFrame:
-    return frame.hstack([ratio.values(frame, schema) for ratio in ratios])
+def _plain_values(values: pl.Series, column: Column) -> list[float] | list[str | None]:
+    if column.kind == "number":
+        return to_floats(values, column.markers).tolist()
+    return values.cast(pl.String).to_list()

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from steepest.cluster import KMeans
-from steepest.models.feature_space import FeatureSpace, distances
-from steepest.models.table_model import TableModel
+from steepest.core.errors import SteepestError
+from steepest.models.feature_space import FeatureSpace, paired_distances
+from steepest.models.table_model import TableLike, TableModel
 from steepest.tables import Schema
 
 
@@ -21,24 +22,30 @@ class ClusterModel(TableModel):
     space: FeatureSpace
     clusterings: list[KMeans]
 
-    def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
-        return self.columns_for(self.space.points(frame))
-
-    def predict(self, rows: Any) -> np.ndarray:
+    def predict(self, rows: TableLike) -> np.ndarray:
         """Each row's cluster, under the first k. ``rows`` is a path or a frame."""
-        return self.clusterings[0].predict(self.space.points(self.read(rows))) + 1
+        return self.clusterings[0].predict(self.space.transform(self.read(rows))) + 1
 
-    def columns_for(self, points: np.ndarray) -> pl.DataFrame:
-        columns = {}
-        for clustering in self.clusterings:
-            suffix = f"_k{clustering.n_clusters}" if len(self.clusterings) > 1 else ""
-            columns[f"cluster{suffix}"], columns[f"distance{suffix}"] = _placed(clustering, points)
+    def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
+        return self.output_columns(self.space.transform(frame))
+
+    def output_columns(self, points: np.ndarray) -> pl.DataFrame:
+        """For each k in turn, each point's cluster and its distance to the centre."""
+        columns: dict[str, np.ndarray] = {}
+        for kmeans in self.clusterings:
+            suffix = f"_k{kmeans.n_clusters}" if len(self.clusterings) > 1 else ""
+            labels, distances = _assign(kmeans, points)
+            columns |= {f"cluster{suffix}": labels + 1, f"distance{suffix}": distances}
         return pl.DataFrame(columns)
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"k": [one.n_clusters for one in self.clusterings]}
+        return super().describe() | {"k": [kmeans.n_clusters for kmeans in self.clusterings]}
+
+    def _check_loaded(self) -> None:
+        if not self.clusterings:
+            raise SteepestError("it has no clusters")
 
 
-def _placed(clustering: KMeans, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    labels = clustering.predict(points)
-    return labels + 1, distances(points, lambda rows: clustering.cluster_centers_[labels[rows]])
+def _assign(kmeans: KMeans, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    labels = kmeans.predict(points)
+    return labels, paired_distances(points, lambda rows: kmeans.cluster_centers_[labels[rows]])

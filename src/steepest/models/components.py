@@ -7,40 +7,46 @@ import numpy as np
 import polars as pl
 
 from steepest.decomposition import PCA
-from steepest.models.feature_space import FeatureSpace, distances
-from steepest.models.table_model import TableModel
+from steepest.models.feature_space import FeatureSpace, paired_distances
+from steepest.models.table_model import TableLike, TableModel
 from steepest.tables import Schema
 
 
 @dataclass(eq=False, repr=False)
 class PCAModel(TableModel):
+    """With ``reconstruct``, the output also has each number as rebuilt from the components."""
+
     job = "pca"
     schema: Schema
     space: FeatureSpace
     pca: PCA
     reconstruct: bool
 
-    def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
-        return self.columns_for(self.space.points(frame))
+    @property
+    def component_names(self) -> list[str]:
+        return [f"PC{index + 1}" for index in range(len(self.pca.components_))]
 
-    def transform(self, rows: Any) -> np.ndarray:
+    def transform(self, rows: TableLike) -> np.ndarray:
         """The components of ``rows``, a path or a frame: (rows, components)."""
-        return self.pca.transform(self.space.points(self.read(rows)))
+        return self.pca.transform(self.space.transform(self.read(rows)))
 
-    def columns_for(self, points: np.ndarray) -> pl.DataFrame:
-        positions = self.pca.transform(points)
-        rebuild = self.pca.inverse_transform
-        columns = dict(zip(self.names, positions.T, strict=True))
-        columns["reconstruction_error"] = distances(points, lambda rows: rebuild(positions[rows]))
+    def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
+        return self.output_columns(self.space.transform(frame))
+
+    def output_columns(self, points: np.ndarray) -> pl.DataFrame:
+        """Each point's components, and its distance from its reconstruction."""
+        projected = self.pca.transform(points)
+        columns = dict(zip(self.component_names, projected.T, strict=True))
+        columns["reconstruction_error"] = paired_distances(
+            points, lambda rows: self.pca.inverse_transform(projected[rows])
+        )
         if self.reconstruct:
-            numbers = self.space.numbers(rebuild(positions))
+            numbers = self.space.inverse_transform(self.pca.inverse_transform(projected))
             columns |= {f"{name}_reconstructed": values for name, values in numbers.items()}
         return pl.DataFrame(columns)
 
-    @property
-    def names(self) -> list[str]:
-        return [f"PC{at + 1}" for at in range(self.pca.n_components_)]
-
     def describe(self) -> dict[str, Any]:
-        explained = float(self.pca.explained_variance_ratio_.sum())
-        return super().describe() | {"components": len(self.names), "variance_explained": explained}
+        return super().describe() | {
+            "components": len(self.pca.components_),
+            "variance_explained": float(self.pca.explained_variance_ratio_.sum()),
+        }

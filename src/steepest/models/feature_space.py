@@ -1,163 +1,227 @@
 """A table's rows as points, for the jobs that have no target: cluster, pca and detect."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
 from steepest.core.threads import map_threads, row_blocks, serial_blas
-from steepest.tables import Schema, TableEncoder
-from steepest.tables.encoding.features import CategoryEncoder, NumberEncoder
+from steepest.tables import Column, Schema, TableEncoder
+from steepest.tables.encoding.features import CategoryEncoder, NumberEncoder, Part
 
-_MOST_FEATURES_TO_RELATE = 500
+Mode: TypeAlias = Literal["scaled", "unscaled", "density"]
+
+_MAX_FEATURES_FOR_COVARIANCE = 500  # Above this, a missing number gets its column's mean.
+_MIN_RIDGE = 0.01
+_IMPUTATION_SWEEPS = 6
+_UNSEEN_CODE = -2  # As ``CategoryEncoder.codes`` gives it.
+_UNSEEN_VALUE = -2.0  # Far from 0 and from 1, and so from every one-hot vector.
 
 
 @dataclass(eq=False)
 class FeatureSpace:
-    """The encoder's ``kept`` features, times ``factor``, plus ``offset``.
+    """Encode, impute and scale: a point is ``encoded[mask] * scale + offset``.
 
-    "scaled" numbers have the variance 1, so two rows differ by 2 on average in squared distance;
-    two different categories count the same. "unscaled" keeps the numbers' units. "density" does
-    too, and also shows that a value is missing or a category new, as either may be the anomaly.
+    Attributes
+    ----------
+    mode : {"scaled", "unscaled", "density"}
+        "scaled" numbers have the variance 1, so two rows differ by 2 on average in squared
+        distance, as do two different categories. "unscaled" keeps the numbers' units. "density"
+        does too, and also shows that a value is missing or a category unseen, as either may be
+        the anomaly.
+    mean, precision : ndarray
+        The mean and the inverse covariance of all the encoder's features, for imputation.
     """
 
     encoder: TableEncoder
-    purpose: str
-    kept: np.ndarray
-    factor: np.ndarray
-    offset: np.ndarray
-    mean: np.ndarray  # of the encoder's features
-    precision: np.ndarray | None  # their inverse covariance, which fills gaps
+    mode: Mode
+    mask: NDArray[np.bool_]
+    scale: NDArray[np.float64]
+    offset: NDArray[np.float64]
+    mean: NDArray[np.float64]
+    precision: NDArray[np.float64] | None
 
     @classmethod
-    def fit(
-        cls, frame: pl.DataFrame, schema: Schema, purpose: Literal["scaled", "unscaled", "density"]
-    ) -> Self:
+    def fit(cls, frame: pl.DataFrame, schema: Schema, mode: Mode) -> Self:
         encoder = TableEncoder("numeric", schema)
         encoded = encoder.fit_transform(frame)
-        width, for_distance = encoded.shape[1], purpose != "density"
-        kept, factor, offset = np.ones(width, bool), np.ones(width), np.zeros(width)
-        for (column, part), at in zip(_parts(encoder), _spans(encoder), strict=True):
-            is_yes_or_no = column.kind == "boolean"
-            if isinstance(part, NumberEncoder):
-                kept[at.start + 1 : at.stop] = not for_distance
-                if purpose != "scaled" or is_yes_or_no:
-                    factor[at.start], offset[at.start] = part.scale, part.centre
-                elif part.gaps:  # The encoder's spread counts the gaps as if they held the mean.
-                    factor[at.start] = np.sqrt(1 - encoded[:, at.stop - 1].mean())
-            elif isinstance(part, CategoryEncoder):
-                is_yes_or_no = at.stop - at.start == 1
-            if is_yes_or_no and for_distance:
-                factor[at.start] *= np.sqrt(2)
-        can_relate = width <= _MOST_FEATURES_TO_RELATE
-        sums = moments(encoded, diagonal=not can_relate)
-        precision = None
-        if can_relate:
-            ridge = (0.01 + width / len(encoded) / 4) * np.eye(width)
-            with serial_blas():
-                precision = np.linalg.inv(sums.scatter / sums.weight + ridge)
-        return cls(encoder, purpose, kept, factor[kept], offset[kept], sums.mean, precision)
+        mask, scale, offset = _fit_scaling(encoder, encoded, mode)
+        mean, precision = _fit_gaussian(encoded)
+        return cls(
+            encoder=encoder,
+            mode=mode,
+            mask=mask,
+            scale=scale[mask],
+            offset=offset[mask],
+            mean=mean,
+            precision=precision,
+        )
 
     @property
-    def names(self) -> list[str]:
-        return self.encoder.get_feature_names_out()[self.kept].tolist()
+    def feature_names(self) -> list[str]:
+        return self.encoder.get_feature_names_out()[self.mask].tolist()
 
     @property
-    def sources(self) -> list[str]:
+    def source_columns(self) -> list[str]:
         """The column that each feature comes from."""
-        return list(itertools.compress(self.encoder.source_columns_, self.kept))
+        return list(itertools.compress(self.encoder.source_columns_, self.mask))
 
-    def points(self, frame: pl.DataFrame, rng: np.random.Generator | None = None) -> np.ndarray:
-        """With ``rng``, filled gaps vary as real values do, lest a density fit too tightly."""
-        encoded, gaps, new = self.encoder.transform(frame), {}, []
-        # Gaps are filled in order of name, so that the file's order of columns changes nothing.
-        parts = zip(_parts(self.encoder), _spans(self.encoder), strict=True)
-        for (column, part), at in sorted(parts, key=lambda one: one[0][0].name):
-            values = frame[column.name]
-            if isinstance(part, NumberEncoder) and (values.null_count() or column.markers):
-                gaps[at.start] = np.isnan(numbers_in(values, column.markers))
-            elif (
-                isinstance(part, CategoryEncoder) and self.purpose == "density" and not part.pooled
-            ):
-                new.append((part.codes(values, column) == -2, at))
-        self._fill(encoded, gaps, rng)
-        for rows, at in new:
-            encoded[rows, at] = -2.0  # Far from 0 and from 1, and so from every known category.
-        points = np.empty((len(encoded), len(self.factor)))
+    def transform(self, frame: pl.DataFrame, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The points, (rows, features).
 
-        def place(rows: slice) -> None:
-            np.multiply(encoded[rows][:, self.kept], self.factor, out=points[rows])
+        With ``rng``, imputed values are drawn from their conditional distribution. Its mean alone
+        would give a density that is fitted to them too little variance.
+        """
+        encoded = self.encoder.transform(frame)
+        self._impute(encoded, self._missing_numbers(frame), rng)
+        if self.mode == "density":
+            self._mark_unseen(encoded, frame)
+        points = np.empty((len(encoded), len(self.scale)))
+
+        def scale_block(rows: slice) -> None:
+            np.multiply(encoded[rows][:, self.mask], self.scale, out=points[rows])
             points[rows] += self.offset
 
-        map_threads(place, _blocks(encoded))
+        map_threads(scale_block, _cache_blocks(encoded))
         return points
 
-    def numbers(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        """The columns of numbers that ``points`` stand for, in their own units."""
-        position, found = np.cumsum(self.kept) - 1, {}
-        for (column, part), at in zip(_parts(self.encoder), _spans(self.encoder), strict=True):
-            if column.kind == "number":
-                j = position[at.start]
-                standard = (points[:, j] - self.offset[j]) / (self.factor[j] or 1.0)
-                found[column.name] = standard * part.scale + part.centre
-        return found
+    def inverse_transform(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns of numbers that ``points`` stand for, by name and in their own units."""
+        index_in_points, columns = np.cumsum(self.mask) - 1, {}
+        for column, part, span in _column_encoders(self.encoder):
+            if column.kind == "number" and isinstance(part, NumberEncoder):
+                j = index_in_points[span.start]
+                standardised = (points[:, j] - self.offset[j]) / (self.scale[j] or 1.0)
+                columns[column.name] = standardised * part.scale + part.centre
+        return columns
 
-    def _fill(
-        self, encoded: np.ndarray, gaps: dict[int, np.ndarray], rng: np.random.Generator | None
+    def _missing_numbers(self, frame: pl.DataFrame) -> dict[int, np.ndarray]:
+        """For each encoded feature that may have missing values, which rows lack it."""
+        missing = {}
+        # In order of name, so that imputation does not depend on the file's order of columns.
+        by_name = sorted(_column_encoders(self.encoder), key=lambda entry: entry[0].name)
+        for column, part, span in by_name:
+            values = frame[column.name]
+            if isinstance(part, NumberEncoder) and (values.null_count() or column.markers):
+                missing[span.start] = np.isnan(to_floats(values, column.markers))
+        return missing
+
+    def _impute(
+        self, encoded: np.ndarray, missing: dict[int, np.ndarray], rng: np.random.Generator | None
     ) -> None:
-        """Give each gap the value that the rest of its row predicts. The column's mean would make
-        an odd combination of a normal row, and would gather such rows in a cluster of their own.
+        """Give each missing value its Gaussian conditional mean, given the rest of its row.
+
+        The column's mean would give a normal row an odd combination of values, and would gather
+        such rows in a cluster of their own.
         """
-        if self.precision is None or not gaps:
+        if self.precision is None or not missing:
             return
-        rows = np.flatnonzero(np.logical_or.reduce(list(gaps.values())))
-        centred = np.subtract(encoded[rows], self.mean, order="C")
-        places = {j: np.flatnonzero(missing[rows]) for j, missing in gaps.items()}
-        for _ in range(6):  # Gauss-Seidel, for rows with several gaps.
-            for j, some in places.items():
-                pull = np.einsum("ij,j->i", centred[some], self.precision[j])
-                centred[some, j] -= pull / self.precision[j, j]
-        for j, some in places.items():
-            encoded[rows[some], j] = centred[some, j] + self.mean[j]
+        incomplete = np.flatnonzero(np.logical_or.reduce(list(missing.values())))
+        centred = np.subtract(encoded[incomplete], self.mean, order="C")
+        missing_rows = {j: np.flatnonzero(mask[incomplete]) for j, mask in missing.items()}
+        # Gauss-Seidel on x' P x, since a row may lack several values: x_j -= (P x)_j / P_jj.
+        for _ in range(_IMPUTATION_SWEEPS):
+            for j, rows in missing_rows.items():
+                gradient = np.einsum("ij,j->i", centred[rows], self.precision[j])
+                centred[rows, j] -= gradient / self.precision[j, j]
+        for j, rows in missing_rows.items():
+            encoded[incomplete[rows], j] = centred[rows, j] + self.mean[j]
             if rng is not None:
-                present = max(1 - len(some) / len(encoded), 1 / len(encoded))
-                spread = (self.precision[j, j] * present) ** -0.5
-                encoded[rows[some], j] += rng.normal(0, spread, len(some))
+                # The variance 1 / P_jj was estimated with the mean in place of missing values.
+                share_present = max(1 - len(rows) / len(encoded), 1 / len(encoded))
+                std = (self.precision[j, j] * share_present) ** -0.5
+                encoded[incomplete[rows], j] += rng.normal(0, std, len(rows))
+
+    def _mark_unseen(self, encoded: np.ndarray, frame: pl.DataFrame) -> None:
+        for column, part, span in _column_encoders(self.encoder):
+            if isinstance(part, CategoryEncoder) and not part.pooled:
+                is_unseen = part.codes(frame[column.name], column) == _UNSEEN_CODE
+                encoded[is_unseen, span] = _UNSEEN_VALUE
+
+    def _check_loaded(self) -> None:
+        n_encoded, n_features = len(self.encoder.source_columns_), int(self.mask.sum())
+        if not (
+            self.mask.shape == self.mean.shape == (n_encoded,)
+            and self.scale.shape == self.offset.shape == (n_features,)
+            and (self.precision is None or self.precision.shape == (n_encoded, n_encoded))
+        ):
+            raise SteepestError("its scaling does not fit its features")
+        if not all(np.isfinite(vector).all() for vector in (self.scale, self.offset, self.mean)):
+            raise SteepestError("its scaling is not finite")
+        # The ridge bounds the eigenvalues of the precision matrix, and so its entries.
+        if self.precision is not None and not (
+            (self.precision.diagonal() > 0).all() and np.abs(self.precision).max() <= 1 / _MIN_RIDGE
+        ):
+            raise SteepestError("its precision matrix is out of range")
 
 
-def numbers_in(values: pl.Series, markers: tuple[float, ...] = ()) -> np.ndarray:
-    """Floats, with NaN for whatever stands for a missing value."""
-    numbers = values.cast(pl.Float64).to_numpy()
-    missing = np.isinf(numbers)
+def to_floats(values: pl.Series, markers: tuple[float, ...] = ()) -> np.ndarray:
+    """Floats, with NaN for nulls, infinities and the ``markers`` of a missing value."""
+    floats = values.cast(pl.Float64).to_numpy()
+    missing = np.isinf(floats)
     for marker in markers:
-        missing |= numbers == marker
-    return np.where(missing, np.nan, numbers)
+        missing |= floats == marker
+    return np.where(missing, np.nan, floats)
 
 
-def distances(points: np.ndarray, others: Callable[[slice], np.ndarray]) -> np.ndarray:
-    """How far each point is from its counterpart, which ``others(rows)`` gives."""
+def paired_distances(points: np.ndarray, others: Callable[[slice], np.ndarray]) -> np.ndarray:
+    """The Euclidean distance from each of ``points[rows]`` to its row of ``others(rows)``."""
 
-    def of_block(rows: slice) -> np.ndarray:
-        away = points[rows] - others(rows)
-        return np.sqrt(np.einsum("ij,ij->i", away, away))
+    def block_distances(rows: slice) -> np.ndarray:
+        residuals = points[rows] - others(rows)
+        return np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
 
     with serial_blas():
-        return np.concatenate([[], *map_threads(of_block, _blocks(points))])
+        return np.concatenate([[], *map_threads(block_distances, _cache_blocks(points))])
 
 
-def _blocks(points: np.ndarray) -> list[slice]:
-    """Blocks that stay in the cache, and need no second copy of the table."""
+def _fit_scaling(
+    encoder: TableEncoder, encoded: np.ndarray, mode: Mode
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each of the encoder's features: whether it is kept, its scale and its offset."""
+    n_encoded, for_distances = encoded.shape[1], mode != "density"
+    mask, scale, offset = np.ones(n_encoded, bool), np.ones(n_encoded), np.zeros(n_encoded)
+    for column, part, span in _column_encoders(encoder):
+        first, is_binary = span.start, column.kind == "boolean"
+        if isinstance(part, NumberEncoder):
+            mask[first + 1 : span.stop] = not for_distances  # The missing-value indicators.
+            if mode != "scaled" or is_binary:  # Undo the encoder's standardisation.
+                scale[first], offset[first] = part.scale, part.centre
+            elif part.gaps:  # The encoder's variance counts missing values as the mean.
+                scale[first] = np.sqrt(1 - encoded[:, span.stop - 1].mean())
+        elif isinstance(part, CategoryEncoder):
+            is_binary = span.stop - first == 1
+        if is_binary and for_distances:
+            scale[first] *= np.sqrt(2)  # The distance between two one-hot vectors.
+    return mask, scale, offset
+
+
+def _fit_gaussian(encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The mean, and the inverse of the ridged covariance unless the features are too many."""
+    n_rows, n_features = encoded.shape
+    if n_features > _MAX_FEATURES_FOR_COVARIANCE:
+        return moments(encoded, diagonal=True).mean, None
+    sums = moments(encoded, diagonal=False)
+    ridge = (_MIN_RIDGE + n_features / n_rows / 4) * np.eye(n_features)
+    with serial_blas():
+        return sums.mean, np.linalg.inv(sums.scatter / sums.weight + ridge)
+
+
+def _column_encoders(encoder: TableEncoder) -> Iterator[tuple[Column, Part, slice]]:
+    """Each column, with its encoder and the span of the features that this writes."""
+    start = 0
+    for column, part in zip(encoder.schema_, encoder.parts_, strict=True):
+        stop = start + len(part.suffixes())
+        yield column, part, slice(start, stop)
+        start = stop
+
+
+def _cache_blocks(points: np.ndarray) -> list[slice]:
+    """Blocks of rows whose temporaries stay in the cache, so that the matrix is not copied."""
     return row_blocks(len(points), 100_000 // points.shape[1] + 16)
-
-
-def _parts(encoder: TableEncoder) -> zip:
-    return zip(encoder.schema_, encoder.parts_, strict=True)
-
-
-def _spans(encoder: TableEncoder) -> list[slice]:
-    ends = itertools.accumulate((len(part.suffixes()) for part in encoder.parts_), initial=0)
-    return list(itertools.starmap(slice, itertools.pairwise(ends)))

@@ -1,14 +1,21 @@
 """The base of every saved model that ``steepest predict`` applies to a table."""
 
+import os
 import reprlib
 import warnings
-from collections.abc import Iterable
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias
 
 import polars as pl
+from numpy.typing import ArrayLike
 
 from steepest.tables import Note, Schema, load_table
 from steepest.tables.digest import table_digest
+
+# What ``load_table`` reads. A pandas frame is an ``ArrayLike``.
+TableLike: TypeAlias = (
+    str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | Mapping | Sequence[Mapping] | ArrayLike
+)
 
 
 class TableModel:
@@ -20,13 +27,13 @@ class TableModel:
     options: ClassVar[tuple[str, ...]] = ()
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
-        """The columns to add to ``frame``, which is typed by ``schema``: one row for each row."""
+        """The output columns for ``frame``, which is typed by ``schema``: one row for each row."""
         raise NotImplementedError
 
-    def read(self, rows: Any) -> pl.DataFrame:
+    def read(self, rows: TableLike) -> pl.DataFrame:
         """A path, or a pandas or Polars frame, matched by name and typed as in training."""
         table = load_table(rows, self.schema, echo=False)
-        warn_of_surprises(table.notes)
+        warn_unusable_cells(table.notes)
         return table.features
 
     def digest(self, frame: pl.DataFrame) -> str:
@@ -34,26 +41,28 @@ class TableModel:
         return table_digest(frame[self.schema.names])
 
     def has_digest(self, frame: pl.DataFrame, digest: str | int | None) -> bool:
+        """Whether the input columns of ``frame`` have this ``table_digest``."""
+        inputs = frame[self.schema.names]
         if isinstance(digest, int):  # From format 1, which kept a hash that Polars may change.
-            return digest == int(frame[self.schema.names].hash_rows().to_numpy().sum() >> 12)
-        return digest == self.digest(frame)
-
-    def _try_out(self) -> None:
-        self.describe()
-        self.predict_table(self.schema.example())
+            return digest == int(inputs.hash_rows().to_numpy().sum() >> 12)
+        return digest == table_digest(inputs)
 
     def describe(self) -> dict[str, Any]:
         """Plain facts for ``steepest inspect``."""
         return {"columns": {column.name: column.kind for column in self.schema.columns}}
 
+    def _try_out(self) -> None:
+        self.describe()
+        self.predict_table(self.schema.example())
+
     def __repr__(self) -> str:
         facts = self.describe() | {"columns": self.schema.names}
-        shown = (f"{name}={reprlib.repr(fact)}" for name, fact in facts.items())
-        return f"{type(self).__name__}({', '.join(shown)})"
+        fields = (f"{name}={reprlib.repr(fact)}" for name, fact in facts.items())
+        return f"{type(self).__name__}({', '.join(fields)})"
 
 
-def warn_of_surprises(notes: Iterable[Note]) -> None:
-    """In Python, where no notes are printed, count the cells that a model cannot use."""
+def warn_unusable_cells(notes: Iterable[Note]) -> None:
+    """Warn of unseen categories and unreadable cells, since Python callers see no notes."""
     for note in notes:
         if note.code in ("unseen-category", "unreadable-cells"):
             warnings.warn(note.message, stacklevel=4)
@@ -65,12 +74,12 @@ def free_name(name: str, taken: set[str]) -> str:
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
-def renamed(added: pl.DataFrame, beside: pl.DataFrame) -> pl.DataFrame:
-    """``added``, under names that ``beside`` does not have."""
-    taken, columns = set(beside.columns), []
-    if taken.isdisjoint(added.columns):
-        return added
-    for column in added:
+def with_unique_names(outputs: pl.DataFrame, existing: Iterable[str]) -> pl.DataFrame:
+    """``outputs``, with a suffix on each column whose name is among the ``existing`` ones."""
+    taken, columns = set(existing), []
+    if taken.isdisjoint(outputs.columns):
+        return outputs
+    for column in outputs:
         columns.append(column.alias(free_name(column.name, taken)))
         taken.add(columns[-1].name)
     return pl.DataFrame(columns)

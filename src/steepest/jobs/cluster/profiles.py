@@ -1,100 +1,93 @@
-"""Describe groups of rows in the table's own columns and units."""
+"""Describe clusters in the table's own columns and units."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from steepest.jobs.exploration import Source
+from steepest.jobs.cluster.summary import ClusterProfile, ColumnProfile
+from steepest.jobs.unsupervised.inputs import UnsupervisedInputs
 from steepest.report import percent
-from steepest.report.words import column_value
 
-_NOTABLE = 0.3  # in standard deviations
-_MOST_TRAITS = 3
-
-
-@dataclass
-class Typical:
-    """One column in one cluster. ``departure`` from all rows is in standard deviations."""
-
-    value: Any  # the mean, or the commonest level; None if the cluster has only gaps
-    share: float | None  # of that level
-    departure: float
-
-    def __str__(self) -> str:
-        if self.share is not None:
-            return f"{self.value} ({percent(self.share)})"
-        if isinstance(self.value, float):
-            return column_value(self.value, 4)
-        return str(self.value or "–")
+_MIN_TRAIT_DEPARTURE = 0.3  # In standard deviations.
+_MAX_TRAITS = 3
 
 
-@dataclass
-class Profile:
-    cluster: int
-    rows: int
-    share: float
-    traits: list[str] = field(default_factory=list)  # what sets it apart, most telling first
-    columns: dict[str, Typical] = field(default_factory=dict)
+class _Trait(NamedTuple):
+    profile: ColumnProfile
+    text: str  # Such as "high income (90,000 against 55,000)".
 
 
-def profiles(source: Source, labels: np.ndarray, sizes: list[int]) -> list[Profile]:
-    """``sizes`` count all rows, where the source's table and the ``labels`` may be a sample."""
-    k = len(sizes)
-    found = [Profile(j + 1, size, size / len(source)) for j, size in enumerate(sizes)]
-    traits: list[list[tuple[float, str]]] = [[] for _ in found]
-    for column in source.schema:
-        if column.kind == "text":
-            continue
-        describe = _levels if column.kind in ("category", "boolean") else _means
-        for j, (typical, trait) in enumerate(describe(source.table.frame[column.name], labels, k)):
-            found[j].columns[column.name] = typical
-            traits[j].append((abs(typical.departure), trait))
-    for profile, candidates in zip(found, traits, strict=True):
-        strongest = sorted(candidates, key=lambda trait: -trait[0])[:_MOST_TRAITS]
-        profile.traits = [text for size, text in strongest if size >= _NOTABLE]
-    return found
+def profile_clusters(
+    inputs: UnsupervisedInputs, labels: np.ndarray, sizes: list[int]
+) -> list[ClusterProfile]:
+    """``labels`` are those of ``inputs.table``, which may be a sample; ``sizes`` count all rows."""
+    by_column = {}
+    for column in inputs.schema:
+        if column.kind != "text":
+            describe = _level_traits if column.kind in ("category", "boolean") else _mean_traits
+            by_column[column.name] = describe(inputs.table.frame[column.name], labels, len(sizes))
+    return [
+        ClusterProfile(
+            cluster=label + 1,
+            rows=size,
+            share=size / inputs.source.n_rows,
+            traits=_strongest([traits[label] for traits in by_column.values()]),
+            columns={name: traits[label].profile for name, traits in by_column.items()},
+        )
+        for label, size in enumerate(sizes)
+    ]
 
 
-def _means(values: pl.Series, labels: np.ndarray, k: int) -> list[tuple[Typical, str]]:
+def _strongest(traits: list[_Trait]) -> list[str]:
+    ranked = sorted(traits, key=lambda trait: -abs(trait.profile.departure))[:_MAX_TRAITS]
+    return [text for profile, text in ranked if abs(profile.departure) >= _MIN_TRAIT_DEPARTURE]
+
+
+def _mean_traits(values: pl.Series, labels: np.ndarray, k: int) -> list[_Trait]:
+    """For a column of numbers, dates or times: each cluster's mean against the overall mean."""
     numbers = values.to_physical().cast(pl.Float64).to_numpy()
     present = np.isfinite(numbers)
     numbers, labels = numbers[present], labels[present]
-    overall, spread = numbers.mean(), numbers.std() or 1.0
+    mean, std = numbers.mean(), numbers.std() or 1.0
 
-    def shown(mean: float) -> Any:
+    def in_own_type(number: float) -> Any:
         if not values.dtype.is_temporal():
-            return float(mean)
-        return pl.Series([round(mean)]).cast(values.to_physical().dtype).cast(values.dtype)[0]
+            return float(number)
+        return pl.Series([round(number)]).cast(values.to_physical().dtype).cast(values.dtype)[0]
 
-    found, usual = [], Typical(shown(overall), None, 0.0)
-    totals = np.bincount(labels, numbers - overall, minlength=k)
-    for total, rows in zip(totals, np.bincount(labels, minlength=k), strict=True):
-        away = total / max(rows, 1)
-        typical = Typical(shown(overall + away) if rows else None, None, away / spread)
-        side = "high" if away > 0 else "low"
-        found.append((typical, f"{side} {values.name} ({typical} against {usual})"))
-    return found
+    traits, overall = [], ColumnProfile(value=in_own_type(mean))
+    totals = np.bincount(labels, numbers - mean, minlength=k)
+    for total, n_rows in zip(totals, np.bincount(labels, minlength=k), strict=True):
+        shift = total / max(n_rows, 1)
+        value = in_own_type(mean + shift) if n_rows else None
+        profile = ColumnProfile(value=value, departure=shift / std)
+        direction = "high" if shift > 0 else "low"
+        traits.append(_Trait(profile, f"{direction} {values.name} ({profile} against {overall})"))
+    return traits
 
 
-def _levels(values: pl.Series, labels: np.ndarray, k: int) -> list[tuple[Typical, str]]:
+def _level_traits(values: pl.Series, labels: np.ndarray, k: int) -> list[_Trait]:
+    """For a category: each cluster's commonest level, and its most over-represented one."""
     texts = values.cast(pl.String).fill_null("missing")
     levels = texts.unique().sort()
     codes = texts.cast(pl.Enum(levels)).to_physical().to_numpy()
-    counts = np.bincount(labels.astype(np.int64) * len(levels) + codes, minlength=k * len(levels))
-    counts = counts.reshape(k, -1)
-    overall, found = counts.sum(axis=0) / len(labels), []
-    # Only a level that much of the cluster has can stand for it.
-    spread = np.sqrt(overall * (1 - overall)).clip(0.25)
-    for own in counts:
-        if not own.any():  # A sample may have no row of a tiny cluster.
-            found.append((Typical(None, None, 0.0), ""))
+    pairs = labels.astype(np.int64) * len(levels) + codes
+    contingency = np.bincount(pairs, minlength=k * len(levels)).reshape(k, -1)
+    overall = contingency.sum(axis=0) / len(labels)
+    # The floor keeps a rare level from standing for a cluster in which it is still rare.
+    std = np.sqrt(overall * (1 - overall)).clip(0.25)
+    traits = []
+    for counts in contingency:
+        if not counts.any():  # A sample may have no row of a tiny cluster.
+            traits.append(_Trait(ColumnProfile(value=None), ""))
             continue
-        shares = own / own.sum()
-        departures = (shares - overall) / spread
-        usual, telling = int(shares.argmax()), int(np.where(own, departures, -np.inf).argmax())
-        typical = Typical(levels[usual], float(shares[usual]), float(departures[telling]))
-        against = f"{percent(shares[telling])} against {percent(overall[telling])}"
-        found.append((typical, f"{values.name} = {levels[telling]} ({against})"))
-    return found
+        shares = counts / counts.sum()
+        departures = (shares - overall) / std
+        mode, enriched = int(shares.argmax()), int(np.where(counts, departures, -np.inf).argmax())
+        profile = ColumnProfile(
+            value=levels[mode], share=float(shares[mode]), departure=float(departures[enriched])
+        )
+        comparison = f"{percent(shares[enriched])} against {percent(overall[enriched])}"
+        traits.append(_Trait(profile, f"{values.name} = {levels[enriched]} ({comparison})"))
+    return traits

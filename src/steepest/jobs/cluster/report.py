@@ -4,7 +4,8 @@ import numpy as np
 
 from steepest.cluster import KChoice
 from steepest.decomposition import PCA
-from steepest.jobs.cluster.run import Candidate, ClusterResult
+from steepest.jobs.cluster.summary import ClusterSolution, ClusterSummary
+from steepest.models.clusters import ClusterModel
 from steepest.report import (
     Block,
     Callout,
@@ -23,44 +24,42 @@ from steepest.report import (
     percent,
 )
 
-_MOST_CLUSTERS = 20
-_MOST_COLUMNS = 25
+_MAX_LISTED_CLUSTERS = 20
+_MAX_COMPARED_CLUSTERS = 10
+_MAX_COLOURED_CLUSTERS = 100
+_MAX_COLUMNS = 25
 _WEAK_SILHOUETTE = 0.25
 
 
-def cluster_report(result: ClusterResult) -> Report:
-    candidates = result.candidates
-    summary: list[Block] = [_headline(result)]
-    if len(candidates) == 1:
-        summary += [_figures(candidates[0]), _traits(candidates[0])]
-    else:
-        summary += [_side_by_side(candidates), *map(_traits, candidates)]
-    if all(candidate.silhouette < _WEAK_SILHOUETTE for candidate in candidates):
-        text = (
-            f"The silhouette is below {_WEAK_SILHOUETTE}, so these are slices of one cloud of rows "
-            "rather than separate groups. They may still serve a purpose, as clothing sizes do."
-        )
-        summary.append(Callout("The clusters overlap", text, "warn"))
-    sections = [Section("On two principal axes", _maps(result))]
-    sections += [Section(f"Each column, for k = {one.k}", _columns(one)) for one in candidates]
-    if result.choice:
-        sections.append(Section("Choosing k", _choosing(result.choice)))
-    sections.append(Section("How the search went", _search(candidates), folded=True))
-    title = f"{listed((one.k for one in candidates), 12)} clusters"
-    return result.framed("1 cluster" if title == "1 clusters" else title, summary, sections)
+def cluster_report(model: ClusterModel, summary: ClusterSummary, choice: KChoice | None) -> Report:
+    solutions = summary.solutions
+    overview = [
+        _headline(summary, choice),
+        _metrics(solutions[0]) if len(solutions) == 1 else _comparison_table(solutions),
+        *map(_traits_table, solutions),
+        *_overlap_warning(solutions),
+    ]
+    sections = [Section("On two principal axes", _projection_plots(model, summary))]
+    for solution in solutions:
+        sections.append(Section(f"Each column, for k = {solution.k}", _column_profiles(solution)))
+    if choice:
+        sections.append(Section("Choosing k", _elbow_plots(choice)))
+    sections.append(Section("How the search went", _convergence(solutions), folded=True))
+    ks = [solution.k for solution in solutions]
+    return Report("1 cluster" if ks == [1] else f"{listed(ks, 12)} clusters", overview, sections)
 
 
-def _headline(result: ClusterResult) -> str:
-    choice, ks = result.choice, [candidate.k for candidate in result.candidates]
-    if choice and not result.k_was_given:
+def _headline(summary: ClusterSummary, choice: KChoice | None) -> str:
+    ks = [solution.k for solution in summary.solutions]
+    if choice and not summary.k_was_given:
         if choice.elbow:
             return f"k = {ks[0]} is suggested: the distortion has an elbow there."
         return (
             f"The distortion has no elbow up to k = {choice.ks[-1]}, so no k is clearly right. "
             f"k = {ks[0]} is suggested by the silhouette. To choose by purpose, try --k 3,5."
         )
-    asked = f"The rows are grouped for k = {listed(ks, 12)}, as asked."
-    return f"{asked} {_elbow_text(choice)}" if choice else asked
+    text = f"The rows are grouped for k = {listed(ks, 12)}, as asked."
+    return f"{text} {_elbow_text(choice)}" if choice else text
 
 
 def _elbow_text(choice: KChoice) -> str:
@@ -69,100 +68,115 @@ def _elbow_text(choice: KChoice) -> str:
     return f"The distortion has no elbow up to k = {choice.ks[-1]}."
 
 
-def _figures(candidate: Candidate) -> Stats:
+def _metrics(solution: ClusterSolution) -> Block:
     return Stats(
         [
-            Stat("Variance explained", percent(candidate.variance_explained), "by the centres"),
-            Stat("Silhouette", number(candidate.silhouette, 2), "1 is far apart, 0 is touching"),
-            Stat("Distortion", number(candidate.distortion), "mean squared distance to a centre"),
+            Stat("Variance explained", percent(solution.variance_explained), "by the centres"),
+            Stat("Silhouette", number(solution.silhouette, 2), "1 is far apart, 0 is touching"),
+            Stat("Distortion", number(solution.distortion), "mean squared distance to a centre"),
         ]
     )
 
 
-def _side_by_side(candidates: list[Candidate]) -> ReportTable:
+def _comparison_table(solutions: list[ClusterSolution]) -> Block:
     rows = [
-        [c.k, c.distortion, percent(c.variance_explained), c.silhouette, c.clusters[-1].rows]
-        for c in candidates
+        [
+            solution.k,
+            solution.distortion,
+            percent(solution.variance_explained),
+            solution.silhouette,
+            solution.clusters[-1].rows,
+        ]
+        for solution in solutions
     ]
     return ReportTable(
         ["k", "Distortion", "Variance explained", "Silhouette", "Smallest cluster"], rows
     )
 
 
-def _traits(candidate: Candidate) -> ReportTable:
-    rows = [
-        [one.cluster, one.rows, percent(one.share), "; ".join(one.traits) or "near the average"]
-        for one in candidate.clusters[:_MOST_CLUSTERS]
-    ]
-    more = candidate.k - len(rows)
+def _traits_table(solution: ClusterSolution) -> Block:
+    rows = []
+    for profile in solution.clusters[:_MAX_LISTED_CLUSTERS]:
+        traits = "; ".join(profile.traits) or "near the average"
+        rows.append([profile.cluster, profile.rows, percent(profile.share), traits])
+    n_omitted = solution.k - len(rows)
     return ReportTable(
         ["Cluster", "Rows", "Share", "What sets it apart from all rows"],
         rows,
-        f"k = {candidate.k}",
-        f"{count(more, 'smaller cluster')} more: see result.json." if more else "",
+        f"k = {solution.k}",
+        f"{count(n_omitted, 'smaller cluster')} more: see result.json." if n_omitted else "",
     )
 
 
-def _maps(result: ClusterResult) -> list[Block]:
-    points, names = result.points, result.model.space.names
-    axes = PCA(min(2, *points.shape)).fit(points)
-    labels = [
-        f"Axis {at + 1} ({percent(share)}): most of all {names[np.abs(direction).argmax()]}"
-        for at, (direction, share) in enumerate(
-            zip(axes.components_, axes.explained_variance_ratio_, strict=True)
-        )
-    ]
+def _overlap_warning(solutions: list[ClusterSolution]) -> list[Block]:
+    if not all(solution.silhouette < _WEAK_SILHOUETTE for solution in solutions):
+        return []
+    text = (
+        f"The silhouette is below {_WEAK_SILHOUETTE}, so these are slices of one cloud of rows "
+        "rather than separate groups. They may still serve a purpose, as clothing sizes do."
+    )
+    return [Callout("The clusters overlap", text, "warn")]
 
-    def placed(rows: np.ndarray) -> np.ndarray:
-        return np.pad(axes.transform(rows), ((0, 0), (0, 2 - axes.n_components_)))
 
-    x, y = placed(points).T
-    seen = percent(axes.explained_variance_ratio_.sum())
+def _projection_plots(model: ClusterModel, summary: ClusterSummary) -> list[Block]:
+    """For each k, the rows and the centres on the first two principal components."""
+    pca = PCA(min(2, *summary.points.shape)).fit(summary.points)
+    ratios = pca.explained_variance_ratio_
+    main_feature = model.space.feature_names[np.abs(pca.components_[0]).argmax()]
+
+    def project(points: np.ndarray) -> np.ndarray:
+        return np.pad(pca.transform(points), ((0, 0), (0, 2 - pca.n_components_)))
+
+    x, y = project(summary.points).T
+    label_columns = summary.outputs.get_columns()[::2]  # The others are distances.
     return [
         Scatter(
-            f"k = {clustering.n_clusters}",
+            f"k = {kmeans.n_clusters}",
             x,
             y,
-            result.added[:, 2 * at].to_numpy() if clustering.n_clusters <= 100 else None,
-            placed(clustering.cluster_centers_),
-            x_label=labels[0],
-            y_label=labels[1].split(":")[0] if len(labels) > 1 else "",
-            note=f"Crosses are centres. This view holds {seen} of the variance.",
-            wide=len(result.candidates) == 1,
+            labels.to_numpy() if kmeans.n_clusters <= _MAX_COLOURED_CLUSTERS else None,
+            project(kmeans.cluster_centers_),
+            x_label=f"Axis 1 ({percent(ratios[0])}): most of all {main_feature}",
+            y_label=f"Axis 2 ({percent(ratios[1])})" if len(ratios) > 1 else "",
+            note=f"Crosses are centres. This view holds {percent(ratios.sum())} of the variance.",
+            wide=len(model.clusterings) == 1,
         )
-        for at, clustering in enumerate(result.model.clusterings)
+        for kmeans, labels in zip(model.clusterings, label_columns, strict=True)
     ]
 
 
-def _columns(candidate: Candidate) -> list[Block]:
-    clusters = candidate.clusters[:10]
+def _column_profiles(solution: ClusterSolution) -> list[Block]:
+    profiles = solution.clusters[:_MAX_COMPARED_CLUSTERS]
+    first_columns = profiles[0].columns
 
-    def weight(name: str) -> float:
-        return sum(one.share * one.columns[name].departure ** 2 for one in clusters)
+    def between_variance(name: str) -> float:
+        return sum(profile.share * profile.columns[name].departure ** 2 for profile in profiles)
 
-    names = sorted(clusters[0].columns, key=weight, reverse=True)[:_MOST_COLUMNS]
+    names = sorted(first_columns, key=between_variance, reverse=True)[:_MAX_COLUMNS]
     table = ReportTable(
-        ["Column", *(f"Cluster {one.cluster}" for one in clusters)],
-        [[name, *(str(one.columns[name]) for one in clusters)] for name in names],
+        ["Column", *(f"Cluster {profile.cluster}" for profile in profiles)],
+        [[name, *(str(profile.columns[name]) for profile in profiles)] for name in names],
         note="Means, or the commonest level. Columns that differ most come first.",
     )
-    numbers = [name for name in names if clusters[0].columns[name].share is None]
-    if not numbers:
+    numeric = [name for name in names if first_columns[name].share is None]
+    if not numeric:
         return [table]
-    departures = np.array([[one.columns[name].departure for one in clusters] for name in numbers])
-    heat = HeatMap(
+    departures = np.array(
+        [[profile.columns[name].departure for profile in profiles] for name in numeric]
+    )
+    heat_map = HeatMap(
         "Each cluster's means, in standard deviations from the overall mean",
         departures,
-        numbers,
-        [one.cluster for one in clusters],
+        numeric,
+        [profile.cluster for profile in profiles],
         np.clip(departures / 2, -1, 1),
         x_label="Cluster",
         wide=True,
     )
-    return [table, heat]
+    return [table, heat_map]
 
 
-def _choosing(choice: KChoice) -> list[Block]:
+def _elbow_plots(choice: KChoice) -> list[Block]:
     marks = {"elbow": float(choice.elbow)} if choice.elbow else {}
     distortion = Line("", choice.ks, choice.distortions)
     silhouette = Line("", choice.ks[1:], choice.silhouettes[1:])
@@ -174,14 +188,13 @@ def _choosing(choice: KChoice) -> list[Block]:
     ]
 
 
-def _search(candidates: list[Candidate]) -> list[Block]:
-    starts = [
-        f"For k = {c.k}, {c.restarts_as_good} of {count(c.restarts, 'start')} ended within 0.1% of "
-        "the lowest distortion."
-        for c in candidates
-    ]
-    lines = [
-        Line(f"k = {c.k}", range(len(c.distortion_history)), c.distortion_history)
-        for c in candidates
-    ]
-    return [" ".join(starts), Lines("Distortion of the best start", lines, x_label="Step")]
+def _convergence(solutions: list[ClusterSolution]) -> list[Block]:
+    sentences, lines = [], []
+    for solution in solutions:
+        sentences.append(
+            f"For k = {solution.k}, {solution.restarts_as_good} of "
+            f"{count(solution.restarts, 'start')} ended within 0.1% of the lowest distortion."
+        )
+        history = solution.distortion_history
+        lines.append(Line(f"k = {solution.k}", range(len(history)), history))
+    return [" ".join(sentences), Lines("Distortion of the best start", lines, x_label="Step")]

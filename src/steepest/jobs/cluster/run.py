@@ -1,89 +1,31 @@
 """``cluster``: group a table's rows, and describe each group in the table's own terms."""
 
-import functools
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from steepest.cluster import KChoice, KMeans, choose_k
-from steepest.cluster.choosing import Silhouette
+from steepest.cluster import choose_k
 from steepest.core.errors import SteepestError
-from steepest.core.partitions import Partition, Partitions
 from steepest.core.validation import check_number
-from steepest.jobs.cluster.profiles import Profile, profiles
+from steepest.jobs.cluster.fitting import ClusterFitter
+from steepest.jobs.cluster.result import ClusterResult
+from steepest.jobs.cluster.summary import ClusterSummary
 from steepest.jobs.columns import Names
-from steepest.jobs.exploration import Exploration, read_source
 from steepest.jobs.running import OnProgress, table_job, unreported
+from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.clusters import ClusterModel
 from steepest.models.feature_space import FeatureSpace
-from steepest.report import Report
+from steepest.models.table_model import TableLike
 from steepest.tables import ReadOptions
-from steepest.tables.forks import needs_engine
-from steepest.tables.memory import size_text
-from steepest.tables.streaming.stream import Stream
 
-_MOST_SIDE_BY_SIDE = 12
-_MOST_K_TO_SEARCH = 50
-
-
-@dataclass
-class Candidate:
-    """The clusters for one k."""
-
-    k: int
-    distortion: float
-    variance_explained: float
-    silhouette: float
-    distortion_history: list[float]
-    restarts: int
-    restarts_as_good: int  # those that ended within 0.1% of the best
-    clusters: list[Profile]
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class ClusterResult(Exploration):
-    """What ``find_clusters`` returns. ``rows`` has each row's cluster, ``candidates`` describes
-    the clusters for each k, and ``choice`` holds the curves from which k is suggested.
-    """
-
-    job = "cluster"
-    model: ClusterModel
-    candidates: list[Candidate]
-    points: np.ndarray
-    max_k: int
-    suggestion: KChoice | None  # None if k was given.
-
-    @property
-    def k_was_given(self) -> bool:
-        return self.suggestion is None
-
-    @functools.cached_property
-    def choice(self) -> KChoice | None:
-        """Beside a given k, the curves are only a second opinion, so few rows will do."""
-        if self.suggestion or max(one.k for one in self.candidates) > self.max_k:
-            return self.suggestion
-        some = self.points[_sample(len(self.points), self.seed)]
-        return choose_k(some, self.max_k, n_init=3, random_state=self.seed)
-
-    def facts(self) -> dict[str, Any]:
-        each = [asdict(candidate) for candidate in self.candidates]
-        choice = asdict(self.choice) if self.choice else None
-        about_k = {"k_was_given": self.k_was_given, "choice": choice, "other_k": each[1:]}
-        return super().facts() | each[0] | about_k
-
-    @needs_engine
-    def report(self) -> Report:
-        from steepest.jobs.cluster.report import cluster_report
-
-        return cluster_report(self)
+_MAX_K_VALUES = 12
+_MAX_K_TO_SEARCH = 50
 
 
 @table_job
 def find_clusters(
-    data: Any,
+    data: TableLike,
     k: int | Sequence[int] | None = None,
     *,
     max_k: int = 10,
@@ -101,125 +43,102 @@ def find_clusters(
 
     Parameters
     ----------
-    data
+    data : path or DataFrame
         A file, folder or glob, or a pandas or Polars frame.
-    k, max_k
-        The number of clusters, or several to compare. By default, one up to ``max_k`` is suggested.
-    restarts
-        The starts to try. The default is 3 to 100, by the table's size.
-    scale
-        Whether to give every column of numbers the same spread.
-    features, drop
-        The columns to use, or to leave out: a name, a list, or a pattern such as ``"size*"``.
-    seed, memory, cluster, options, on_progress
-        As for ``train``.
+    k : int or sequence of int, default=None
+        The number of clusters, or up to 12 numbers to compare. By default, one is suggested.
+    max_k : int, default=10
+        The largest k to suggest, from 2 to 50.
+    restarts : int, default=None
+        The starts to try. By default 3 to 100, by the table's size.
+    scale : bool, default=True
+        Whether to standardise the columns of numbers.
+    features : str or sequence of str, default=None
+        The columns to use: names, or patterns such as ``"size*"``. By default, all numbers,
+        categories and booleans.
+    drop : str or sequence of str, default=None
+        The columns to leave out, given in the same way.
+    seed : int, default=0
+        The seed of every random choice.
+    memory : str or float, default=None
+        The cap, such as ``"4GB"`` or a number of bytes, within which a large table is read in
+        blocks. By default, three quarters of the machine's memory.
+    cluster : str, default=None
+        A Dask cluster to work on: ``"local"``, or a scheduler's address.
+    options : ReadOptions, default=None
+        Overrides for reading the table.
+    on_progress : callable, default=None
+        Called with the fraction done and a few words.
     """
-    tell = on_progress or unreported
-    ks = [] if k is None else list(dict.fromkeys(np.atleast_1d(k).tolist()))
-    for one in ks:
-        check_number("--k", one, 1, whole=True)
-    if len(ks) > _MOST_SIDE_BY_SIDE:
-        raise SteepestError(f"--k takes at most {_MOST_SIDE_BY_SIDE} values; got {len(ks)}.")
-    check_number("--max-k", max_k, 2, _MOST_K_TO_SEARCH, whole=True)
-    check_number("--restarts", restarts, 1, whole=True, optional=True)
-    tell(0.0, "Reading")
-    source = read_source(data, options, features, drop, memory=memory, seed=seed)
-    space = FeatureSpace.fit(
-        source.table.features, source.schema, "scaled" if scale else "unscaled"
+    ks = _check_k(k)
+    check_number("`max_k`", max_k, 2, _MAX_K_TO_SEARCH, whole=True)
+    check_number("`restarts`", restarts, 1, whole=True, optional=True)
+    progress = on_progress or unreported
+
+    progress(0.0, "Reading")
+    inputs = read_inputs(
+        data, features=features, drop=drop, seed=seed, memory=memory, options=options
     )
-    points = space.points(source.table.features)
-    _check_enough_rows(points, max(ks, default=2))
-    all_points = None
-    if source.stream:
-        sampled = "Scales and starts were chosen, and the clusters described, on"
-        rows = source.all_rows(sampled, "The centres, sizes and distortion are those of")
-        all_points = rows.points(space.points, points.shape[1])
+    frame = inputs.table.features
+    space = FeatureSpace.fit(frame, inputs.schema, "scaled" if scale else "unscaled")
+    points = space.transform(frame)
+    _check_distinct_rows(points, max(ks, default=2))
+    all_points = inputs.encode_all(
+        space.transform,
+        inputs.schema,
+        precomputed=points,
+        sample_work="Scales and starts were chosen, and the clusters described, on",
+        full_work="The centres, sizes and distortion are those of",
+    )
 
-    choice = None
+    k_search = None
     if not ks:
-        choice = choose_k(
-            points, max_k, random_state=seed, on_progress=lambda done: tell(0.4 * done, "Trying k")
+        k_search = choose_k(
+            points,
+            max_k,
+            random_state=seed,
+            on_progress=lambda fraction: progress(0.4 * fraction, "Trying k"),
         )
-    clusterings, candidates = [], []
-    sample = _sample(len(points), seed)
-    silhouette, variance = Silhouette(points[sample]), points.var(axis=0).sum()
-    for done, one in enumerate(wanted := ks or [choice.suggested if choice else 2]):
-        tell(0.4 + 0.5 * done / len(wanted), f"Clustering for k = {one}")
-        if source.stream and all_points and not all_points.resident:
-            _check_room(source.stream, one, points.shape[1])
-        starts = restarts or int(np.clip(2e8 / (points.size * one), 3, 100))
-        clustering = KMeans(one, n_init=starts, random_state=seed).fit(points)
-        ends = clustering.restart_distortions_
-        if all_points is None:
-            sizes = np.bincount(clustering.labels_, minlength=one)
-        else:
-            clustering, sizes, variance = _refitted(clustering, all_points)
-        labels, distortion = _number_by_size(clustering, sizes, points), clustering.distortion_
-        clusterings.append(clustering)
-        candidates.append(
-            Candidate(
-                one,
-                distortion,
-                max(1 - distortion / variance, 0) if variance else 0.0,
-                silhouette(labels[sample]),
-                clustering.distortion_history_.tolist(),
-                starts,
-                int((ends <= 1.001 * ends.min()).sum()),
-                profiles(source, labels, np.sort(sizes)[::-1].tolist()),
-            )
-        )
-    model = ClusterModel(source.schema, space, clusterings)
-    return ClusterResult(
-        source=source, model=model, added=model.columns_for(points), points=points,
-        candidates=candidates, max_k=max_k, suggestion=choice,
-    )  # fmt: skip
+        ks = [k_search.suggested]
+
+    fitter, clusterings, solutions = ClusterFitter(inputs, points, all_points), [], []
+    for index, n_clusters in enumerate(ks):
+        progress(0.4 + 0.5 * index / len(ks), f"Clustering for k = {n_clusters}")
+        kmeans, solution = fitter.fit(n_clusters, restarts)
+        clusterings.append(kmeans)
+        solutions.append(solution)
+
+    model = ClusterModel(schema=inputs.schema, space=space, clusterings=clusterings)
+    summary = ClusterSummary(
+        inputs=inputs,
+        outputs=model.output_columns(points),
+        points=points,
+        solutions=solutions,
+        k_was_given=k_search is None,
+    )
+    return ClusterResult(model=model, summary=summary, max_k=max_k, k_search=k_search)
 
 
-def _sample(rows: int, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(rows)[:2000]
+def _check_k(k: int | Sequence[int] | None) -> list[int]:
+    """The distinct values of k that were given."""
+    ks = [] if k is None else list(dict.fromkeys(np.atleast_1d(k).tolist()))
+    for n_clusters in ks:
+        check_number("`k`", n_clusters, 1, whole=True)
+    if len(ks) > _MAX_K_VALUES:
+        raise SteepestError(f"`k` takes at most {_MAX_K_VALUES} values; got {len(ks)}.")
+    return ks
 
 
-def _check_enough_rows(points: np.ndarray, k: int) -> None:
+def _check_distinct_rows(points: np.ndarray, k: int) -> None:
     if k > len(points):
         raise SteepestError(
-            f"--k {k} is more than the table's {len(points):,} rows. Ask for fewer clusters."
+            f"`k={k}` is more than the table's {len(points):,} rows. Ask for fewer clusters."
         )
-    for some in (points[: 4 * k], points):  # The first few rows nearly always settle it.
-        distinct = pl.from_numpy(some + 0.0, orient="row").n_unique()
-        if distinct >= k:
+    for rows in (points[: 4 * k], points):  # The first few rows nearly always settle it.
+        n_distinct = pl.from_numpy(rows + 0.0, orient="row").n_unique()  # -0.0 + 0.0 is 0.0.
+        if n_distinct >= k:
             return
     raise SteepestError(
-        f"The columns in use have only {distinct:,} distinct rows, too few for {k} clusters. "
+        f"The columns in use have only {n_distinct:,} distinct rows, too few for {k} clusters. "
         "Ask for fewer clusters, or use more columns."
     )
-
-
-def _check_room(stream: Stream, k: int, features: int) -> None:
-    """k-means keeps a label and a few bounds for every row."""
-    need = stream.rows * (8 + 4 * min(k, max(features // 4, 1)))
-    if 1.5 * need > stream.memory.room:
-        raise SteepestError(
-            f"k-means would hold {size_text(need)} for these {stream.rows:,} rows, and needs "
-            f"--memory {stream.memory.with_room(1.5 * need)}. Give that, or a --cluster."
-        )
-
-
-def _refitted(start: KMeans, points: Partitions) -> tuple[KMeans, np.ndarray, float]:
-    """The clusters of all rows from a sample's centres; their sizes; and the rows' variance."""
-    clustering = KMeans(start.n_clusters, init=start.cluster_centers_, n_init=1).fit(points)
-    clustering.labels_, centres = None, clustering.cluster_centers_
-    sizes = points.sum(_sizes, clustering)
-    between = ((centres - np.average(centres, 0, sizes)) ** 2).sum(axis=1) @ sizes / sizes.sum()
-    return clustering, sizes, clustering.distortion_ + between
-
-
-def _sizes(part: Partition, clustering: KMeans) -> np.ndarray:
-    return np.bincount(clustering.predict(part.X), minlength=clustering.n_clusters)
-
-
-def _number_by_size(clustering: KMeans, sizes: np.ndarray, points: np.ndarray) -> np.ndarray:
-    centres = clustering.cluster_centers_
-    order = np.lexsort((*centres.T, -sizes))
-    clustering.cluster_centers_ = centres[order]
-    del clustering.labels_  # A saved model holds nothing for each row.
-    return clustering.predict(points)

@@ -1,9 +1,9 @@
 """``evaluate`` for a detector that was fitted with a label."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
-from steepest.jobs.detect.labels import flag_scores
+from steepest.jobs.detect.scoring import score_flags
 from steepest.jobs.notes import note_items
 from steepest.jobs.outputs import plain
 from steepest.jobs.results import Reported, Score
@@ -27,13 +27,13 @@ class DetectorEvaluation(Reported):
     @classmethod
     def of(
         cls, model: DetectModel, label: Target, table: Table, notes: list[Note], seed: int
-    ) -> "DetectorEvaluation":
+    ) -> Self:
         rows = labelled_rows(table, label, None, notes)
-        densities = model.densities(rows.frame)
-        units = independent_units(rows, label.task, model.schema.names, None, None)
-        flagged = densities < model.detector.offset_
-        found = flag_scores(rows.y == label.positive, flagged, densities, units, seed)
-        return cls(label.name, *found, [*notes, *table.notes])
+        log_density = model.log_density(rows.frame)
+        groups = independent_units(rows, label.task, model.schema.names, None, None)
+        y_true, y_pred = rows.y == label.positive, log_density < model.detector.offset_
+        scores, counts = score_flags(y_true, y_pred, log_density, groups, seed)
+        return cls(label=label.name, scores=scores, counts=counts, notes=[*notes, *table.notes])
 
     def to_dict(self) -> dict[str, Any]:
         scores = {name: asdict(score) for name, score in self.scores.items()}

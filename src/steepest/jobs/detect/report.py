@@ -7,8 +7,13 @@ import numpy as np
 from steepest.anomaly.epsilon import f1_curve
 from steepest.anomaly.skew import skewness
 from steepest.decomposition import PCA
-from steepest.jobs.detect.labels import ENOUGH_FOR_A_CLASSIFIER
-from steepest.jobs.detect.run import DetectResult, Verdict
+from steepest.jobs.detect.split import AnomalySplit
+from steepest.jobs.detect.summary import (
+    MIN_ANOMALIES_FOR_CLASSIFIER,
+    DetectorHoldout,
+    DetectSummary,
+)
+from steepest.models.anomalies import DetectModel
 from steepest.report import (
     Bars,
     Block,
@@ -29,74 +34,93 @@ from steepest.report import (
     percent,
 )
 
-_ON_FIRST_SCREEN, _MOST_ROWS, _MOST_SKEWED = 5, 50, 6
+_MAX_OVERVIEW_ROWS = 5
+_MAX_TABLE_ROWS = 50
+_MAX_SKEWED_FEATURES = 6
+_MAX_ATTRIBUTED_ROWS = 10_000
+_MAX_ATTRIBUTED_COLUMNS = 8
 
 
-def detect_report(result: DetectResult) -> Report:
-    flagged, oddest, verdict = result.flagged_count, result.oddest.rows(), result.verdict
-    summary = _scored(result, verdict) if verdict else _unscored(result)
-    sections = [Section("Scores", [_scores(result), *_map(result), *_culprits(result)])]
-    if flagged:
-        summary.append(_rows(oddest[:_ON_FIRST_SCREEN], 0, "The oddest rows"))
-    if verdict:
-        summary.append(_advice(result, verdict))
-        sections.append(Section("Choosing ε", _choosing(result, verdict)))
-    if verdict and len(verdict.missed):
-        note = "Nearest to ε first. A column that tells these from normal rows would catch them."
-        missed = _rows(_described(result, verdict.missed), len(verdict.missed), note=note)
-        sections.append(Section("Anomalies that were missed", [missed]))
-    if flagged > _ON_FIRST_SCREEN:
-        sections.append(Section("Flagged rows", [_rows(oddest, flagged)], folded=True))
-    if corrections := _corrections(result):
-        sections.append(Section("Skewed columns, before and after correction", corrections))
-    return result.framed("Unusual rows", summary, sections)
+def detect_report(model: DetectModel, summary: DetectSummary) -> Report:
+    holdout, rate = summary.holdout, model.detector.false_alarm_rate
+    if holdout:
+        overview = _test_scores(holdout, summary.n_flagged)
+    else:
+        overview = [_flag_rate_text(summary, rate), *_unflagged_outliers(summary, rate)]
+    if summary.n_flagged:
+        rows = summary.top_anomalies.rows()[:_MAX_OVERVIEW_ROWS]
+        overview.append(_rows_table(rows, len(rows), title="The oddest rows"))
+    if holdout:
+        overview.append(_classifier_advice(holdout, summary.inputs.source.path))
+    return Report("Unusual rows", overview, _sections(model, summary))
 
 
-def _unscored(result: DetectResult) -> list[Block]:
-    rows, rate = len(result.source), result.model.detector.false_alarm_rate
-    return [
-        f"Flagged: {result.flagged_count:,} of {count(rows, 'row')}. The limit ε is set so that "
-        f"about {100 * rate:g}% of new rows like these are flagged, even when nothing is wrong "
-        "with them. --false-alarms changes that share.",
-        *_more_apart(result),
+def _sections(model: DetectModel, summary: DetectSummary) -> list[Section]:
+    holdout, log_epsilon = summary.holdout, model.detector.offset_
+    plots = [
+        _score_histogram(summary, log_epsilon),
+        *_projection_plot(summary),
+        *_attribution_bars(model, summary),
     ]
+    sections = [Section("Scores", plots)]
+    if holdout:
+        sections.append(Section("Choosing ε", _f1_curve(summary, holdout.split, log_epsilon)))
+    if holdout and len(holdout.false_negatives):
+        table = _false_negatives_table(model, summary, holdout.false_negatives)
+        sections.append(Section("Anomalies that were missed", [table]))
+    if summary.n_flagged > _MAX_OVERVIEW_ROWS:
+        table = _rows_table(summary.top_anomalies.rows(), summary.n_flagged)
+        sections.append(Section("Flagged rows", [table], folded=True))
+    if histograms := _skew_histograms(model, summary):
+        sections.append(Section("Skewed columns, before and after correction", histograms))
+    return sections
 
 
-def _more_apart(result: DetectResult) -> list[Block]:
-    """Anomalies in the table use up the share of false alarms, and a gap in the scores shows it."""
-    scores, flagged = np.sort(result.added["log_density"].to_numpy()), len(result.flagged)
-    below = (np.median(scores) - scores)[: len(scores) // 20 + 1]
-    gaps = np.flatnonzero((below[:-1] > 3 * below[1:]) & (below[1:] > 0)) + 1
-    if not len(gaps) or gaps[-1] <= flagged:
+def _flag_rate_text(summary: DetectSummary, false_alarm_rate: float) -> str:
+    return (
+        f"Flagged: {summary.n_flagged:,} of {count(summary.inputs.source.n_rows, 'row')}. The "
+        f"limit ε is set so that about {100 * false_alarm_rate:g}% of new rows like these are "
+        "flagged, even when nothing is wrong with them. --false-alarms changes that share."
+    )
+
+
+def _unflagged_outliers(summary: DetectSummary, false_alarm_rate: float) -> list[Block]:
+    """Warn if more rows lie below a gap in the scores than the false-alarm rate lets be flagged.
+
+    A gap is where, among the lowest 5% of scores, the distance below the median falls threefold.
+    """
+    scores = np.sort(summary.log_density)
+    depths = (np.median(scores) - scores)[: len(scores) // 20 + 1]
+    gaps = np.flatnonzero((depths[:-1] > 3 * depths[1:]) & (depths[1:] > 0)) + 1
+    n_outliers = int(gaps.max(initial=0))
+    if n_outliers <= len(summary.flagged):
         return []
-    share = (gaps[-1] + 2) / len(scores) + result.model.detector.false_alarm_rate
+    needed_rate = (n_outliers + 2) / len(scores) + false_alarm_rate
     text = (
         "They may be a rare kind of normal row. If they are anomalies, "
-        f"--false-alarms {np.ceil(100 * share):.0f}% takes them in."
+        f"--false-alarms {np.ceil(100 * needed_rate):.0f}% takes them in."
     )
-    return [
-        Callout(f"{count(int(gaps[-1]), 'row')} far from the rest, not all flagged", text, "warn")
-    ]
+    return [Callout(f"{count(n_outliers, 'row')} far from the rest, not all flagged", text, "warn")]
 
 
-def _scored(result: DetectResult, verdict: Verdict) -> list[Block]:
-    scores, counts, labels = verdict.scores, verdict.counts, verdict.labels
-    how = "On test rows, which took no part in fitting or in choosing ε,"
-    if labels.cross_validated:
-        how = "The anomalies are too few to split, so ε is cross-validated: on held-out rows"
-    f1 = scores["f1"]
-    trivial = f"95%: {f1.low:.2f} to {f1.high:.2f}; flagging every row gives {f1.trivial:.2f}"
-    diluted = f"{counts['precision_at_file_share']:.2f} at the whole file's share of anomalies"
+def _test_scores(holdout: DetectorHoldout, n_flagged: int) -> list[Block]:
+    scores, counts, split = holdout.scores, holdout.counts, holdout.split
+    opening = "On test rows, which took no part in fitting or in choosing ε,"
+    if split.cross_validated:
+        opening = "The anomalies are too few to split, so ε is cross-validated: on held-out rows"
+    f1, precision = scores["f1"], counts["precision_at_file_share"]
+    f1_note = f"95%: {f1.low:.2f} to {f1.high:.2f}; flagging every row gives {f1.trivial:.2f}"
+    precision_note = f"{precision:.2f} at the whole file's share of anomalies"
     return [
-        f"{how} the detector caught {counts['caught']:,} of "
-        f"{count(counts['anomalies'], 'anomaly', 'anomalies')} ({labels.column} = "
-        f"{labels.anomaly}), with {count(counts['false_alarms'], 'false alarm')} among "
+        f"{opening} the detector caught {counts['caught']:,} of "
+        f"{count(counts['anomalies'], 'anomaly', 'anomalies')} ({split.column} = "
+        f"{split.anomaly_label}), with {count(counts['false_alarms'], 'false alarm')} among "
         f"{count(counts['rows'] - counts['anomalies'], 'normal row')}. In the whole table it flags "
-        f"{count(result.flagged_count, 'row')}.",
+        f"{count(n_flagged, 'row')}.",
         Stats(
             [
-                Stat("F1", f"{scores['f1'].value:.2f}", trivial),
-                Stat("Precision", f"{scores['precision'].value:.2f}", diluted),
+                Stat("F1", f"{f1.value:.2f}", f1_note),
+                Stat("Precision", f"{scores['precision'].value:.2f}", precision_note),
                 Stat("Recall", f"{scores['recall'].value:.2f}"),
                 Stat("ROC AUC", f"{scores['roc_auc'].value:.3f}", "chance gives 0.5"),
             ]
@@ -104,52 +128,64 @@ def _scored(result: DetectResult, verdict: Verdict) -> list[Block]:
     ]
 
 
-def _advice(result: DetectResult, verdict: Verdict) -> Items:
-    trial, labels = verdict.classifier, verdict.labels
-    anomalies = count(int(labels.is_anomaly.sum()), "labelled anomaly", "labelled anomalies")
-    if trial is None:
-        text = f"{anomalies} are too few to learn from; try again from {ENOUGH_FOR_A_CLASSIFIER}."
+def _classifier_advice(holdout: DetectorHoldout, path: str | None) -> Items:
+    comparison, split = holdout.comparison, holdout.split
+    anomalies = count(split.n_anomalies, "labelled anomaly", "labelled anomalies")
+    if comparison is None:
+        text = (
+            f"{anomalies} are too few to learn from; try again from {MIN_ANOMALIES_FOR_CLASSIFIER}."
+        )
         return Items([Item("Keep to the detector", text)])
     text = (
-        f"With {anomalies}, boosted trees reach an average precision of {trial['classifier']:.2f} "
-        f"on the test rows, and the detector {trial['detector']:.2f}."
+        f"With {anomalies}, boosted trees reach an average precision of "
+        f"{comparison.classifier:.2f} on the test rows, and the detector {comparison.detector:.2f}."
     )
-    if not trial["classifier_is_better"]:
+    if not comparison.classifier_is_better:
         return Items([Item("A classifier is not clearly better", text)])
     text += " A classifier finds only the kinds of anomaly that it has seen."
-    command = shlex.join(
-        ["steepest", "train", result.source.file or "FILE", "--target", labels.column]
-    )
+    command = shlex.join(["steepest", "train", path or "FILE", "--target", split.column])
     return Items([Item("A classifier does better", text, command, tone="good")])
 
 
-def _described(result: DetectResult, rows: np.ndarray) -> list[tuple]:
-    shown = rows[:_MOST_ROWS]
-    reasons = result.model.reasons(result.frame, result.points, shown)
-    scores = result.added["log_density"].gather(shown)
-    return list(zip(result.source.row_numbers(shown).tolist(), scores, reasons, strict=True))
+def _false_negatives_table(
+    model: DetectModel, summary: DetectSummary, indices: np.ndarray
+) -> ReportTable:
+    shown = indices[:_MAX_TABLE_ROWS]
+    rows = zip(
+        summary.inputs.source.row_numbers(shown).tolist(),
+        summary.log_density[shown].tolist(),
+        model.reasons(summary.frame, summary.points, shown),
+        strict=True,
+    )
+    note = "Nearest to ε first. A column that tells these from normal rows would catch them."
+    return _rows_table(list(rows), len(indices), note=note)
 
 
-def _rows(rows: list[tuple], total: int, title: str = "", note: str = "") -> ReportTable:
-    cells = rows[:_MOST_ROWS]
-    if total > len(cells):
-        note += f" These are the first {len(cells)} of {total:,}; rows.csv has every row."
-    return ReportTable(["Row", "log p", "What is oddest about it"], cells, title, note.strip())
+def _rows_table(rows: list[tuple], total: int, title: str = "", note: str = "") -> ReportTable:
+    shown = rows[:_MAX_TABLE_ROWS]
+    if total > len(shown):
+        note += f" These are the first {len(shown)} of {total:,}; rows.csv has every row."
+    return ReportTable(["Row", "log p", "What is oddest about it"], shown, title, note.strip())
 
 
-def _scores(result: DetectResult) -> Histogram:
-    scores, epsilon = result.added["log_density"].to_numpy(), result.model.detector.offset_
-    floor = epsilon - 2 * max(scores.max() - epsilon, 1)
-    shown, verdict = np.maximum(scores, floor), result.verdict
-    if verdict:
-        rows, odd = verdict.labels.scored, verdict.labels.is_anomaly
-        series = {"normal": shown[rows & ~odd], "anomaly": shown[rows & odd]}
+def _axis_floor(scores: np.ndarray, log_epsilon: float) -> float:
+    """The lowest score to plot. Outliers can lie so far out that they would squash the rest."""
+    return log_epsilon - 2 * max(scores.max() - log_epsilon, 1)
+
+
+def _score_histogram(summary: DetectSummary, log_epsilon: float) -> Block:
+    scores, holdout = summary.log_density, summary.holdout
+    floor = _axis_floor(scores, log_epsilon)
+    clipped = np.maximum(scores, floor)
+    if holdout:
+        test, is_anomaly = holdout.split.test_mask, holdout.split.is_anomaly
+        series = {"normal": clipped[test & ~is_anomaly], "anomaly": clipped[test & is_anomaly]}
     else:
-        series = {"usual": shown[scores >= epsilon], "flagged": shown[scores < epsilon]}
+        series = {"usual": clipped[scores >= log_epsilon], "flagged": clipped[scores < log_epsilon]}
     return Histogram(
-        "How likely the scored rows are" if verdict else "How likely each row is",
+        "How likely the scored rows are" if holdout else "How likely each row is",
         series,
-        marks={"log ε": epsilon},
+        marks={"log ε": log_epsilon},
         log_y=True,
         x_label="log p(x)",
         y_label="Rows",
@@ -157,58 +193,59 @@ def _scores(result: DetectResult) -> Histogram:
     )
 
 
-def _map(result: DetectResult) -> list[Block]:
-    if result.points.shape[1] < 2:
+def _projection_plot(summary: DetectSummary) -> list[Block]:
+    if summary.points.shape[1] < 2:
         return []
-    x, y = PCA(2, scale=True).fit_transform(result.points).T
-    groups = np.where(result.added["flagged"].to_numpy(), "flagged", "usual")
+    x, y = PCA(2, scale=True).fit_transform(summary.points).T
+    groups = np.where(summary.outputs["flagged"].to_numpy(), "flagged", "usual")
     note = "Flagged rows may lie inside the cloud, when they are odd in another direction."
     return [Scatter("On two principal axes", x, y, groups, note=note)]
 
 
-def _culprits(result: DetectResult) -> list[Block]:
-    if not len(rows := result.flagged[:10_000]):
+def _attribution_bars(model: DetectModel, summary: DetectSummary) -> list[Block]:
+    if not len(rows := summary.flagged[:_MAX_ATTRIBUTED_ROWS]):
         return []
-    names = list(result.model.usual)
-    shares = np.bincount(result.model.blame(result.points[rows]).argmax(axis=1)) / len(rows)
-    order = [j for j in np.argsort(-shares, kind="stable")[:8] if shares[j]]
+    names = list(model.reference)
+    shares = np.bincount(model.attributions(summary.points[rows]).argmax(axis=1)) / len(rows)
+    order = [j for j in np.argsort(-shares, kind="stable")[:_MAX_ATTRIBUTED_COLUMNS] if shares[j]]
     texts = [percent(share) for share in shares[order]]
     title = "The column most to blame, by share of flagged rows"
     return [Bars(title, [names[j] for j in order], shares[order], texts=texts)]
 
 
-def _choosing(result: DetectResult, verdict: Verdict) -> list[Block]:
-    labels, epsilon = verdict.labels, result.model.detector.offset_
-    scores, rows = result.added["log_density"].to_numpy(), labels.choosing
-    candidates, f1 = f1_curve(scores[rows], labels.is_anomaly[rows])
-    near = np.flatnonzero(candidates >= epsilon - 2 * max(scores.max() - epsilon, 1))
-    near = np.union1d(near[:: len(near) // 400 + 1], [f1.argmax()])
-    anomalies = count(int(labels.is_anomaly[rows].sum()), "anomaly", "anomalies")
+def _f1_curve(summary: DetectSummary, split: AnomalySplit, log_epsilon: float) -> list[Block]:
+    scores, validation = summary.log_density, split.validation_mask
+    y = split.is_anomaly[validation]
+    thresholds, f1 = f1_curve(scores[validation], y)
+    shown = np.flatnonzero(thresholds >= _axis_floor(scores, log_epsilon))
+    shown = np.union1d(shown[:: len(shown) // 400 + 1], [f1.argmax()])
     return [
-        f"The density was fitted to {count(result.fitted_rows, 'normal row')}. log ε = "
-        f"{number(epsilon, 4)} has the best F1 on {count(int(rows.sum()), 'other row')}, with "
-        f"{anomalies}. The column used_for in rows.csv gives each row's part.",
+        f"The density was fitted to {count(summary.n_fitted, 'normal row')}. log ε = "
+        f"{number(log_epsilon, 4)} has the best F1 on {count(len(y), 'other row')}, with "
+        f"{count(int(y.sum()), 'anomaly', 'anomalies')}. The column used_for in rows.csv gives "
+        "each row's part.",
         Lines(
             "F1 on those rows",
-            [Line("", candidates[near], f1[near])],
-            marks={"chosen": epsilon},
+            [Line("", thresholds[shown], f1[shown])],
+            marks={"chosen": log_epsilon},
             x_label="log ε",
         ),
     ]
 
 
-def _corrections(result: DetectResult) -> list[Block]:
-    unskew, names = result.model.detector.unskew_, result.model.space.names
+def _skew_histograms(model: DetectModel, summary: DetectSummary) -> list[Block]:
+    unskew, names = model.detector.unskew_, model.space.feature_names
     if unskew is None or not len(unskew.columns):
         return []
-    points = result.points[result.verdict.labels.training] if result.verdict else result.points
+    points = summary.points[summary.holdout.split.train_mask] if summary.holdout else summary.points
     points = points[:: len(points) // 20_000 + 1]
     before, after = (rows[:, unskew.columns].T for rows in (points, unskew.apply(points)[0]))
-    was, now, blocks = skewness(before), skewness(after), list[Block]()
-    for at in np.argsort(-np.abs(was), kind="stable")[:_MOST_SKEWED]:
-        name = names[unskew.columns[at]]
-        blocks.append(Histogram(f"{name}: skew {was[at]:z.1f}", before[at]))
-        blocks.append(Histogram(f"As {unskew.formula(at)}: skew {now[at]:z.1f}", after[at]))
-    if len(was) > _MOST_SKEWED:
-        blocks.append(f"result.json lists all {len(was):,} corrections.")
+    skew_before, skew_after = skewness(before), skewness(after)
+    blocks: list[Block] = []
+    for j in np.argsort(-np.abs(skew_before), kind="stable")[:_MAX_SKEWED_FEATURES]:
+        name = names[unskew.columns[j]]
+        blocks.append(Histogram(f"{name}: skew {skew_before[j]:z.1f}", before[j]))
+        blocks.append(Histogram(f"As {unskew.formula(j)}: skew {skew_after[j]:z.1f}", after[j]))
+    if len(unskew.columns) > _MAX_SKEWED_FEATURES:
+        blocks.append(f"result.json lists all {len(unskew.columns):,} corrections.")
     return blocks

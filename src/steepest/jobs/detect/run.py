@@ -1,115 +1,32 @@
 """``detect``: flag a table's unusual rows."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import polars as pl
+from collections.abc import Sequence
 
 from steepest.anomaly import GaussianDetector
 from steepest.anomaly.detector import MODELS
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.columns import Names
-from steepest.jobs.detect.large import normal_points, oddest_in_blocks, oddest_of
-from steepest.jobs.exploration import Exploration, read_source
-from steepest.jobs.results import Score
+from steepest.jobs.detect.fitting import add_ratios, fit_density
+from steepest.jobs.detect.ranking import rank_anomalies
+from steepest.jobs.detect.result import DetectResult
+from steepest.jobs.detect.scoring import score_holdout
+from steepest.jobs.detect.split import split_by_label
+from steepest.jobs.detect.summary import DetectSummary
 from steepest.jobs.running import OnProgress, table_job, unreported
-from steepest.models.anomalies import DetectModel, Ratio, Usual, with_ratios
-from steepest.models.feature_space import FeatureSpace
-from steepest.models.table_model import free_name
-from steepest.report import Report
-from steepest.tables import ReadOptions, Schema
-from steepest.tables.forks import needs_engine
+from steepest.jobs.unsupervised.inputs import read_inputs
+from steepest.models.table_model import TableLike
+from steepest.tables import ReadOptions
 
-if TYPE_CHECKING:
-    from steepest.jobs.detect.labels import Labels
-
-_FEWEST_ROWS = 10
-
-
-@dataclass(eq=False)
-class Verdict:
-    """How the detector did on labelled rows."""
-
-    labels: "Labels"
-    scores: dict[str, Score]
-    counts: dict[str, Any]
-    missed: np.ndarray  # positions of rows, oddest first
-    classifier: dict[str, Any] | None
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class DetectResult(Exploration):
-    """What ``find_anomalies`` returns. ``rows`` has each row's flag, score and reason."""
-
-    job = "detect"
-    model: DetectModel
-    verdict: Verdict | None
-    frame: pl.DataFrame  # with the ratios
-    points: np.ndarray
-    fitted_rows: int
-    flagged_count: int  # in the whole table, where the fields above may be of a sample
-    oddest: pl.DataFrame  # row, log_density and reason
-
-    @property
-    def scores(self) -> dict[str, Score]:
-        """Test scores by metric. Without a label, there are none."""
-        return self.verdict.scores if self.verdict else {}
-
-    @property
-    def flagged(self) -> np.ndarray:
-        """The positions of the flagged rows, oddest first."""
-        rows = np.flatnonzero(self.added["flagged"].to_numpy())
-        return rows[np.argsort(self.added["log_density"].to_numpy()[rows], kind="stable")]
-
-    def row_blocks(self) -> Iterator[pl.DataFrame]:
-        if not (self.source.stream and self.verdict):
-            yield from super().row_blocks()
-            return
-        labels, first_row = self.verdict.labels, 1
-        held = np.flatnonzero(labels.fold >= 0)
-        numbers, roles = self.source.row_numbers(held), labels.roles()[held]
-        for rows in super().row_blocks():
-            own = pl.int_range(first_row, first_row := first_row + rows.height, eager=True)
-            used_for = own.replace_strict(numbers, roles.tolist(), default="not held out")
-            yield rows.hstack([used_for.alias(free_name("used_for", set(rows.columns)))])
-
-    def facts(self) -> dict[str, Any]:
-        detector, verdict = self.model.detector, self.verdict
-        unskew, names = detector.unskew_, self.model.space.names
-        corrected = enumerate(unskew.columns if unskew else ())
-        facts = super().facts() | {
-            "model": detector.model,
-            "log_epsilon": detector.offset_,
-            "false_alarm_rate": None if verdict else detector.false_alarm_rate,
-            "flagged": self.flagged_count,
-            "oddest": self.oddest.to_dicts(),
-            "skew_corrected": {names[column]: unskew.formula(at) for at, column in corrected},
-        }
-        if verdict:
-            labels = verdict.labels
-            facts |= {"label": labels.column, "anomaly": labels.anomaly, "test": verdict.counts}
-            facts["scores"] = {name: asdict(score) for name, score in verdict.scores.items()}
-            facts |= {"cross_validated": labels.cross_validated}
-            facts["missed_rows"] = self.source.row_numbers(verdict.missed)
-            facts["classifier"] = verdict.classifier
-        return facts
-
-    @needs_engine
-    def report(self) -> Report:
-        from steepest.jobs.detect.report import detect_report
-
-        return detect_report(self)
+_MIN_ROWS = 10
 
 
 @table_job
 def find_anomalies(
-    data: Any,
+    data: TableLike,
     label: str | None = None,
     *,
-    positive: Any = None,
+    positive: str | float | None = None,
     false_alarm_rate: float | None = None,
     model: str = "ensemble",
     unskew: bool | None = None,
@@ -127,90 +44,94 @@ def find_anomalies(
 
     Parameters
     ----------
-    data
+    data : path or DataFrame
         A file, folder or glob, or a pandas or Polars frame.
-    label, positive
-        A column that marks known anomalies, so that ε is chosen by F1; and an anomaly's mark.
-    false_alarm_rate
-        Without a label, the share of new normal rows to flag. The default is 0.01.
-    model, unskew, trim
-        As for ``GaussianDetector``.
-    ratios
+    label : str, default=None
+        A column that marks known anomalies, so that ε is chosen by F1.
+    positive : str, number or bool, default=None
+        The label of an anomaly. By default it is 1 or true, or else the rarer of the two.
+    false_alarm_rate : float, default=None
+        Without a label, the share of new normal rows to flag: 0.01 by default, and at most 0.5.
+    model : {"ensemble", "per-feature", "full", "mixture"}, default="ensemble"
+        The density, as for ``GaussianDetector``.
+    unskew : bool, default=None
+        Whether to correct skewed columns. By default, for every model but "per-feature".
+    trim : float, default=None
+        The share of the oddest rows to leave out of the fit, at most 0.45. By default 0.03 for the
+        ensemble, and otherwise 0.
+    ratios : str or sequence of str, default=()
         Features to add, such as ``["load/traffic"]``.
-    features, drop
-        The columns to use, or to leave out: a name, a list, or a pattern such as ``"size*"``.
-    seed, memory, cluster, options, on_progress
-        As for ``train``.
+    features : str or sequence of str, default=None
+        The columns to use: names, or patterns such as ``"size*"``. By default, all numbers,
+        categories and booleans.
+    drop : str or sequence of str, default=None
+        The columns to leave out, given in the same way.
+    seed : int, default=0
+        The seed of every random choice.
+    memory : str or float, default=None
+        The cap, such as ``"4GB"`` or a number of bytes, within which a large table is read in
+        blocks. By default, three quarters of the machine's memory.
+    cluster : str, default=None
+        A Dask cluster to work on: ``"local"``, or a scheduler's address.
+    options : ReadOptions, default=None
+        Overrides for reading the table.
+    on_progress : callable, default=None
+        Called with the fraction done and a few words.
     """
-    tell = on_progress or unreported
-    check_choice("--model", model, MODELS)
-    check_number("--false-alarms", false_alarm_rate, 0, 0.5, above=True, optional=True)
-    check_number("--trim", trim, 0, 0.45, optional=True)
+    detector = _make_detector(model, false_alarm_rate, unskew, trim, seed)
     if label is not None and false_alarm_rate is not None:
-        raise SteepestError("--label and --false-alarms would each set ε. Give one of them.")
+        raise SteepestError("`label` and `false_alarm_rate` would each set ε. Give one of them.")
     if label is None and positive is not None:
-        raise SteepestError("--positive names a value of the --label column. Give that too.")
-    tell(0.0, "Reading")
-    source = read_source(
-        data, options, features, drop, ("--label", label), memory=memory, seed=seed
+        raise SteepestError("`positive` names a value of the `label` column. Give that too.")
+    progress = on_progress or unreported
+
+    progress(0.0, "Reading")
+    inputs = read_inputs(
+        data, features=features, drop=drop, label=label, seed=seed, memory=memory, options=options
     )
-    if len(source) < _FEWEST_ROWS:
-        raise SteepestError(
-            f"{len(source)} rows cannot show what is usual. Give {_FEWEST_ROWS} or more."
-        )
-    table, labels = source.table, None
-    if source.aside is not None:
-        from steepest.jobs.detect import labels as detect_labels
+    if (n_rows := inputs.source.n_rows) < _MIN_ROWS:
+        raise SteepestError(f"{n_rows} rows cannot show what is usual. Give {_MIN_ROWS} or more.")
+    split = None if inputs.label is None else split_by_label(inputs, inputs.label, positive)
+    ratio_features, frame = add_ratios(inputs, ratios)
 
-        labels = detect_labels.Labels.read(source, source.aside, positive, seed)
-    ratios = [ratios] if isinstance(ratios, str) else list(dict.fromkeys(ratios))
-    made = [Ratio.fit(text, table.frame, table.schema) for text in ratios]
-    operands = [name for ratio in made for name in (ratio.top, ratio.bottom)]
-    if source.aside in operands:
-        raise SteepestError(f"The label {source.aside!r} cannot be part of a ratio.")
-    inputs = table.schema.select([*source.schema.names, *operands])
-    schema = Schema((*source.schema.columns, *(ratio.column for ratio in made)))
-    frame = with_ratios(table.features, inputs, made).select(schema.names)
-    normal = frame.filter(labels.training) if labels else frame
+    progress(0.3, "Fitting the density")
+    fitted, n_fitted = fit_density(detector, inputs, ratio_features, frame, split)
+    points = fitted.space.transform(frame)
+    log_density = detector.score_samples(points)
 
-    tell(0.3, "Fitting the density")
-    space = FeatureSpace.fit(normal, schema, "density")
-    if source.stream:
-        learning: Any = normal_points(source, inputs, made, space, labels, seed)
-    else:
-        learning = space.points(normal, np.random.default_rng(seed))
-    detector = GaussianDetector(
+    holdout = None
+    if split:
+        progress(0.6, "Choosing ε")
+        validation = split.validation_mask
+        detector.choose_epsilon(points[validation], split.is_anomaly[validation])
+        holdout = score_holdout(split, points, log_density, seed)
+
+    outputs = fitted.output_columns(frame, points, log_density)
+    n_flagged, top_anomalies = rank_anomalies(inputs.source, fitted, outputs)
+    summary = DetectSummary(
+        inputs=inputs,
+        outputs=outputs.with_columns(used_for=split.roles()) if split else outputs,
+        frame=frame,
+        points=points,
+        holdout=holdout,
+        n_fitted=n_fitted,
+        n_flagged=n_flagged,
+        top_anomalies=top_anomalies,
+    )
+    return DetectResult(model=fitted, summary=summary)
+
+
+def _make_detector(
+    model: str, false_alarm_rate: float | None, unskew: bool | None, trim: float | None, seed: int
+) -> GaussianDetector:
+    """The arguments are checked here, so that a mistake is refused before the table is read."""
+    check_choice("`model`", model, MODELS)
+    check_number("`false_alarm_rate`", false_alarm_rate, 0, 0.5, above=True, optional=True)
+    check_number("`trim`", trim, 0, 0.45, optional=True)
+    return GaussianDetector(
         model,
         unskew="auto" if unskew is None else unskew,
         trim="auto" if trim is None else trim,
         false_alarm_rate=false_alarm_rate or 0.01,
         random_state=seed,
-    ).fit(learning)
-    fitted_rows = learning.rows if source.stream else len(learning)
-    del learning
-    points = space.points(frame)
-    scores, verdict = detector.score_samples(points), None
-    if labels:
-        tell(0.6, "Choosing ε")
-        detector.choose_epsilon(points[labels.choosing], labels.is_anomaly[labels.choosing])
-        flags = labels.honest_flags(scores)
-        missed = np.flatnonzero(labels.scored & labels.is_anomaly & ~flags)
-        verdict = Verdict(
-            labels,
-            *detect_labels.judged(labels, scores, flags, seed),
-            missed[np.argsort(scores[missed], kind="stable")],
-            detect_labels.classifier_trial(labels, points, scores, seed),
-        )
-    usual = {name: Usual.of(normal[name], schema[name]) for name in dict.fromkeys(space.sources)}
-    fitted = DetectModel(inputs, made, space, detector, usual)
-    added = fitted.columns_for(frame, points, scores)
-    if labels:
-        added = added.with_columns(used_for=labels.roles())
-        fitted.label = labels.target
-        fitted.labelled_schema = table.schema.select([*inputs.names, labels.column])
-        fitted.training_digest = None if source.stream else fitted.digest(table.frame)
-    flagged, oddest = oddest_in_blocks(source.stream, fitted) if source.stream else oddest_of(added)
-    return DetectResult(
-        source=source, model=fitted, added=added, verdict=verdict, frame=frame, points=points,
-        fitted_rows=fitted_rows, flagged_count=flagged, oddest=oddest,
-    )  # fmt: skip
+    )

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from steepest.jobs.exploration import Source
-from steepest.jobs.pca.run import PCAResult
+from steepest.jobs.pca.summary import PCASummary
+from steepest.jobs.unsupervised.inputs import UnsupervisedInputs
+from steepest.models.components import PCAModel
 from steepest.report import (
     Block,
     HeatMap,
@@ -23,116 +24,122 @@ from steepest.report import (
 )
 from steepest.report.space import Scatter3D
 
-_MOST_COMPONENTS = 10
-_MOST_FEATURES = 30
-_MOST_COLOURS = 10
+_MAX_COMPONENTS = 10
+_MAX_FEATURES = 30
+_MAX_COLOURS = 10
 
 
-def pca_report(result: PCAResult) -> Report:
-    pca, space = result.model.pca, result.model.space
-    kept = pca.n_components_
-    headline = (
-        f"{count(kept, 'component')} {'keeps' if kept == 1 else 'keep'} "
-        f"{percent(min(pca.explained_variance_ratio_.sum().round(12), 1))} of the variance of "
-        f"{count(len(space.names), 'feature')}"
-    )
-    units = "with numbers scaled alike" if space.purpose == "scaled" else "in their own units"
+def pca_report(model: PCAModel, summary: PCASummary) -> Report:
     sections = [
-        Section("The rows", _views(result)),
-        Section("Variance", _scree(result)),
-        Section("Loadings", [_loadings(result)]),
+        Section("The rows", _projection_plots(summary)),
+        Section("Variance", _scree_plots(summary.variance_ratios, model.pca.n_components_)),
+        Section("Loadings", [_loadings_map(model, summary.variance_ratios)]),
     ]
-    return result.framed(
-        "Principal components", [f"{headline}, {units}.", _table(result)], sections
+    return Report("Principal components", [_headline(model), _components_table(model)], sections)
+
+
+def _headline(model: PCAModel) -> str:
+    n_components = model.pca.n_components_
+    explained = min(model.pca.explained_variance_ratio_.sum().round(12), 1)
+    units = "with numbers scaled alike" if model.space.mode == "scaled" else "in their own units"
+    return (
+        f"{count(n_components, 'component')} {'keeps' if n_components == 1 else 'keep'} "
+        f"{percent(explained)} of the variance of "
+        f"{count(len(model.space.feature_names), 'feature')}, {units}."
     )
 
 
-def _table(result: PCAResult) -> ReportTable:
-    pca, names, rows = result.model.pca, result.model.space.names, []
-    totals = np.cumsum(pca.explained_variance_ratio_).round(12)
-    for at, direction in enumerate(pca.components_[:_MOST_COMPONENTS]):
-        leading = np.argsort(-np.abs(direction).round(9), kind="stable")[:3]
-        parts = [f"{direction[j]:+.2f} {names[j]}" for j in leading if abs(direction[j]) >= 0.005]
-        share = pca.explained_variance_ratio_[at].round(12)
-        rows.append([f"PC{at + 1}", percent(share), percent(totals[at]), ", ".join(parts)])
-    more = pca.n_components_ - len(rows)
-    note = f"{more:,} more are in loadings.csv." if more else ""
+def _components_table(model: PCAModel) -> ReportTable:
+    """Values are rounded first, so that noise in the last digits changes no text or order."""
+    pca, names, rows = model.pca, model.space.feature_names, []
+    ratios = pca.explained_variance_ratio_.round(12)
+    cumulative = np.cumsum(pca.explained_variance_ratio_).round(12)
+    for i, loadings in enumerate(pca.components_[:_MAX_COMPONENTS]):
+        largest = np.argsort(-np.abs(loadings).round(9), kind="stable")[:3]
+        terms = [f"{loadings[j]:+.2f} {names[j]}" for j in largest if abs(loadings[j]) >= 0.005]
+        rows.append([f"PC{i + 1}", percent(ratios[i]), percent(cumulative[i]), ", ".join(terms)])
+    n_omitted = pca.n_components_ - len(rows)
+    note = f"{n_omitted:,} more are in loadings.csv." if n_omitted else ""
     return ReportTable(["Component", "Variance", "So far", "Largest loadings"], rows, note=note)
 
 
-def _views(result: PCAResult) -> list[Block]:
-    view, (column, groups) = result.view, _colours(result.source)
-    names = tuple(f"PC{at + 1} ({percent(share)})" for at, share in enumerate(result.shares[:3]))
-    if view.shape[1] == 1:
-        return [Histogram("Along the only axis", view[:, 0], x_label=names[0])]
+def _projection_plots(summary: PCASummary) -> list[Block]:
+    projection, ratios = summary.projection, summary.variance_ratios[:3]
+    names = tuple(f"PC{i + 1} ({percent(ratio)})" for i, ratio in enumerate(ratios))
+    if projection.shape[1] == 1:
+        return [Histogram("Along the only axis", projection[:, 0], x_label=names[0])]
+    column = _colour_column(summary.inputs)
+    groups = None if column is None else _colour_groups(summary.inputs.table.frame[column])
     by = f", by {column}" if column else ""
-    x, y = view[:, 0], view[:, 1]
-    flat = Scatter(f"In two dimensions{by}", x, y, groups, x_label=names[0], y_label=names[1])
-    if view.shape[1] == 2:
-        return [flat]
-    solid = Scatter3D(f"In three dimensions{by}", x, y, groups, z=view[:, 2], axis_names=names)
+    x, y = projection[:, 0], projection[:, 1]
+    plot_2d = Scatter(f"In two dimensions{by}", x, y, groups, x_label=names[0], y_label=names[1])
+    if projection.shape[1] == 2:
+        return [plot_2d]
+    z = projection[:, 2]
+    plot_3d = Scatter3D(f"In three dimensions{by}", x, y, groups, z=z, axis_names=names)
     return [
-        replace(flat, wide=True),
-        solid,
-        replace(solid, title="From another side", azimuth=-150),
+        replace(plot_2d, wide=True),
+        plot_3d,
+        replace(plot_3d, title="From another side", azimuth=-150),
     ]
 
 
-def _colours(source: Source) -> tuple[str | None, np.ndarray | None]:
+def _colour_column(inputs: UnsupervisedInputs) -> str | None:
     """The column that was asked for, or else the first category with few levels."""
-    few = (c.name for c in source.schema if 2 <= len(c.levels) <= _MOST_COLOURS)
-    name = source.aside or next(few, None)
-    if name is None:
-        return None, None
-    values = source.table.frame[name]
+    names = (column.name for column in inputs.schema if 2 <= len(column.levels) <= _MAX_COLOURS)
+    return inputs.label or next(names, None)
+
+
+def _colour_groups(values: pl.Series) -> np.ndarray:
+    """Each row's entry in the legend."""
     is_ordered = values.dtype.is_numeric() or values.dtype.is_temporal()
-    if is_ordered and values.n_unique() > _MOST_COLOURS:
-        texts = _fifths(values)
+    if is_ordered and values.n_unique() > _MAX_COLOURS:
+        groups = _quintiles(values)
     else:
-        texts = values.cast(pl.String)
-        counted = texts.drop_nulls().alias("level").value_counts()
-        ranked = counted.sort("count", "level", descending=[True, False])["level"]
-        if len(ranked) > _MOST_COLOURS:
-            texts = texts.replace(ranked[_MOST_COLOURS - 2 :], "(others)")
-    return name, texts.fill_null("missing").to_numpy().astype(str)
+        groups = values.cast(pl.String)
+        counts = groups.drop_nulls().alias("level").value_counts()
+        ranked = counts.sort("count", "level", descending=[True, False])["level"]
+        if len(ranked) > _MAX_COLOURS:  # Two colours are kept for these and for missing values.
+            groups = groups.replace(ranked[_MAX_COLOURS - 2 :], "(others)")
+    return groups.fill_null("missing").to_numpy().astype(str)
 
 
-def _fifths(values: pl.Series) -> pl.Series:
-    band = (values.rank("min").cast(pl.Int64) - 1) * 5 // values.count()
+def _quintiles(values: pl.Series) -> pl.Series:
+    """Each value's quintile, named by its rank and range. Ties may leave fewer than five."""
+    quintiles = (values.rank("min").cast(pl.Int64) - 1) * 5 // values.count()
     names = {}
-    for place, at in enumerate(band.drop_nulls().unique().sort(), 1):
-        members = values.filter(band == at)
-        ends = [members.min(), members.max()]
-        low, high = (number(end) if isinstance(end, int | float) else str(end) for end in ends)
-        names[at] = f"{place}: {low} to {high}"
-    return band.replace_strict(names, default=None)
+    for rank, quintile in enumerate(quintiles.drop_nulls().unique().sort(), 1):
+        members = values.filter(quintiles == quintile)
+        bounds = [members.min(), members.max()]
+        low, high = (number(end) if isinstance(end, int | float) else str(end) for end in bounds)
+        names[quintile] = f"{rank}: {low} to {high}"
+    return quintiles.replace_strict(names, default=None)
 
 
-def _scree(result: PCAResult) -> list[Block]:
-    places, shares = np.arange(1, len(result.shares) + 1), 100 * result.shares
-    marks = {"kept": float(result.model.pca.n_components_)}
+def _scree_plots(variance_ratios: np.ndarray, n_kept: int) -> list[Block]:
+    components, percents = np.arange(1, len(variance_ratios) + 1), 100 * variance_ratios
     return [
         Lines(
             title,
-            [Line("", places, values)],
-            marks=marks,
+            [Line("", components, values)],
+            marks={"kept": float(n_kept)},
             x_label="Component",
             y_label="% of the variance",
             y_range=(0, None),
         )
-        for title, values in (("Scree plot", shares), ("Running total", np.cumsum(shares)))
+        for title, values in (("Scree plot", percents), ("Running total", np.cumsum(percents)))
     ]
 
 
-def _loadings(result: PCAResult) -> HeatMap:
-    weights, names = result.model.pca.components_[:_MOST_COMPONENTS].T, result.model.space.names
-    importance = weights**2 @ result.shares[: weights.shape[1]]
-    shown = np.sort(np.argsort(-importance, kind="stable")[:_MOST_FEATURES])
+def _loadings_map(model: PCAModel, variance_ratios: np.ndarray) -> HeatMap:
+    loadings, names = model.pca.components_[:_MAX_COMPONENTS].T, model.space.feature_names
+    importance = loadings**2 @ variance_ratios[: loadings.shape[1]]
+    shown = np.sort(np.argsort(-importance, kind="stable")[:_MAX_FEATURES])
     return HeatMap(
         "Each feature's weight in each component",
-        weights[shown],
+        loadings[shown],
         [names[j] for j in shown],
-        result.model.names[:_MOST_COMPONENTS],
+        model.component_names[:_MAX_COMPONENTS],
         note="" if len(shown) == len(names) else "The weightiest features; loadings.csv has all.",
         wide=True,
     )

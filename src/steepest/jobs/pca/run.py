@@ -1,68 +1,28 @@
 """``pca``: a table's principal components."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
 import numpy as np
-import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.core.partitions import Partitions
 from steepest.core.validation import check_number
 from steepest.decomposition import PCA
 from steepest.jobs.columns import Names
-from steepest.jobs.exploration import Exploration, read_source
+from steepest.jobs.pca.result import PCAResult
+from steepest.jobs.pca.summary import PCASummary
 from steepest.jobs.running import OnProgress, table_job, unreported
+from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.components import PCAModel
 from steepest.models.feature_space import FeatureSpace
-from steepest.report import Report, count
-from steepest.tables import ReadOptions, write_table
-from steepest.tables.forks import needs_engine
+from steepest.models.table_model import TableLike
+from steepest.report import count
+from steepest.tables import ReadOptions
 
-_SHOWN_IN_SCREE = 10
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class PCAResult(Exploration):
-    """What ``find_components`` returns. ``rows`` has each row's components."""
-
-    job = "pca"
-    model: PCAModel
-    shares: np.ndarray  # of the kept components, and of a few more
-    view: np.ndarray  # (rows, at most 3)
-
-    @property
-    def loadings(self) -> pl.DataFrame:
-        """Each feature's weight in each component."""
-        weights = zip(self.model.names, self.model.pca.components_, strict=True)
-        return pl.DataFrame({"feature": self.model.space.names, **dict(weights)})
-
-    def write_more(self, folder: Path) -> None:
-        super().write_more(folder)
-        write_table(self.loadings, folder / "loadings.csv", self.source.decimal)
-
-    def facts(self) -> dict[str, Any]:
-        pca, space = self.model.pca, self.model.space
-        return super().facts() | {
-            "components": pca.n_components_,
-            "scaled": space.purpose == "scaled",
-            "whitened": pca.whiten,
-            "variance_explained": pca.explained_variance_ratio_.sum(),
-            "explained_variance_ratio": pca.explained_variance_ratio_,
-            "explained_variance": pca.explained_variance_,
-            "loadings": dict(zip(space.names, pca.components_.T, strict=True)),
-        }
-
-    @needs_engine
-    def report(self) -> Report:
-        from steepest.jobs.pca.report import pca_report
-
-        return pca_report(self)
+_MIN_SCREE_COMPONENTS = 10
 
 
 @table_job
 def find_components(
-    data: Any,
+    data: TableLike,
     components: float = 0.95,
     *,
     color: str | None = None,
@@ -81,52 +41,98 @@ def find_components(
 
     Parameters
     ----------
-    data
+    data : path or DataFrame
         A file, folder or glob, or a pandas or Polars frame.
-    components
+    components : int or float, default=0.95
         How many to keep; or, below 1, the share of the variance to keep.
-    color
-        A column that colours the pictures, and takes no other part.
-    scale, whiten
-        Whether to give every column of numbers the same spread, and each component the variance 1.
-    reconstruct
+    color : str, default=None
+        A column that colours the plots, and takes no other part.
+    scale : bool, default=True
+        Whether to standardise the columns of numbers.
+    whiten : bool, default=False
+        Whether to give each component the variance 1.
+    reconstruct : bool, default=False
         Whether to add each column of numbers as rebuilt from the components.
-    features, drop
-        The columns to use, or to leave out: a name, a list, or a pattern such as ``"size*"``.
-    seed, memory, cluster, options, on_progress
-        As for ``train``.
+    features : str or sequence of str, default=None
+        The columns to use: names, or patterns such as ``"size*"``. By default, all numbers,
+        categories and booleans.
+    drop : str or sequence of str, default=None
+        The columns to leave out, given in the same way.
+    seed : int, default=0
+        The seed of every random choice.
+    memory : str or float, default=None
+        The cap, such as ``"4GB"`` or a number of bytes, within which a large table is read in
+        blocks. By default, three quarters of the machine's memory.
+    cluster : str, default=None
+        A Dask cluster to work on: ``"local"``, or a scheduler's address.
+    options : ReadOptions, default=None
+        Overrides for reading the table.
+    on_progress : callable, default=None
+        Called with the fraction done and a few words.
     """
-    tell = on_progress or unreported
-    check_number("--components", components)
-    if not (0 < components < 1 or (components >= 1 and components % 1 == 0)):
-        raise SteepestError(
-            f"--components takes a whole number, or a share such as 0.9; got {components:g}."
-        )
-    tell(0.0, "Reading")
-    source = read_source(
-        data, options, features, drop, ("--color", color), memory=memory, seed=seed
+    n_components = _check_components(components)
+    progress = on_progress or unreported
+
+    progress(0.0, "Reading")
+    inputs = read_inputs(
+        data,
+        features=features,
+        drop=drop,
+        label=color,
+        label_argument="color",
+        seed=seed,
+        memory=memory,
+        options=options,
     )
-    space = FeatureSpace.fit(
-        source.table.features, source.schema, "scaled" if scale else "unscaled"
+    frame = inputs.table.features
+    space = FeatureSpace.fit(frame, inputs.schema, "scaled" if scale else "unscaled")
+    points = space.transform(frame)
+    _check_rank(points, components)
+
+    progress(0.4, "Finding the axes")
+    all_points = inputs.encode_all(
+        space.transform,
+        inputs.schema,
+        precomputed=points,
+        sample_work="Scales were set, and the pictures drawn, on",
+        full_work="The axes were fitted to",
     )
-    points = space.points(source.table.features)
-    rank = min(points.shape)
-    if components > rank:
-        size = f"{count(len(points), 'row')} and {count(points.shape[1], 'feature')}"
+    pca = PCA(n_components, whiten=whiten, random_state=seed).fit(all_points)
+    plotted = _pca_for_plots(pca, all_points, max_rank=min(points.shape))
+
+    model = PCAModel(schema=inputs.schema, space=space, pca=pca, reconstruct=reconstruct)
+    summary = PCASummary(
+        inputs=inputs,
+        projection=plotted.transform(points)[:, :3].copy(),
+        variance_ratios=plotted.explained_variance_ratio_,
+        outputs=model.output_columns(points),
+    )
+    return PCAResult(model=model, summary=summary)
+
+
+def _check_components(components: float) -> float:
+    """A share of the variance as it is, or a count as an ``int``."""
+    check_number("`components`", components)
+    if 0 < components < 1:
+        return components
+    if components >= 1 and components % 1 == 0:
+        return int(components)
+    raise SteepestError(
+        f"`components` takes a whole number, or a share such as 0.9; got {components:g}."
+    )
+
+
+def _check_rank(points: np.ndarray, components: float) -> None:
+    if components > (max_rank := min(points.shape)):
         raise SteepestError(
-            f"{size} have at most {count(rank, 'component')}. Give --components {rank} or fewer."
+            f"{count(len(points), 'row')} and {count(points.shape[1], 'feature')} have at most "
+            f"{count(max_rank, 'component')}. Give `components={max_rank}` or fewer."
         )
-    tell(0.4, "Finding the axes")
-    wanted = components if components < 1 else int(components)
-    rows: Any = points
-    if source.stream:
-        sampled, whole = "Scales were set, and the pictures drawn, on", "The axes were fitted to"
-        rows = source.all_rows(sampled, whole).points(space.points, points.shape[1])
-    kept = shown = PCA(wanted, whiten=whiten, random_state=seed).fit(rows)
-    if whiten or kept.n_components_ < min(_SHOWN_IN_SCREE, rank):
-        more = max(kept.n_components_, min(_SHOWN_IN_SCREE, rank))
-        shown = PCA(more, random_state=seed).fit(rows)
-    model = PCAModel(source.schema, space, kept, reconstruct)
-    view = shown.transform(points)[:, :3].copy()
-    added, shares = model.columns_for(points), shown.explained_variance_ratio_
-    return PCAResult(source=source, model=model, added=added, shares=shares, view=view)
+
+
+def _pca_for_plots(pca: PCA, points: np.ndarray | Partitions, max_rank: int) -> PCA:
+    """``pca``, or a second fit if it whitens or keeps too few components for a scree plot."""
+    n_components = max(pca.n_components_, min(_MIN_SCREE_COMPONENTS, max_rank))
+    if pca.whiten or n_components > pca.n_components_:
+        return PCA(n_components, random_state=pca.random_state).fit(points)
+    return pca

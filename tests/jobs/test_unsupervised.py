@@ -1,6 +1,8 @@
 """cluster, pca and detect, as functions and as commands."""
 
+import gc
 import json
+import weakref
 
 import numpy as np
 import polars as pl
@@ -13,6 +15,7 @@ import steepest
 from steepest import find_anomalies, find_clusters, find_components
 from steepest.cli.main import main
 from steepest.core.errors import SteepestError
+from steepest.models.feature_space import FeatureSpace
 
 
 def run(*arguments):
@@ -84,6 +87,49 @@ def test_mistakes_get_a_message(arguments, message, tmp_path, capsys):
     assert run(*arguments.split(), tmp_path / "t.csv", "--out", tmp_path / "out") == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("job", "arguments", "message"),
+    [
+        (find_clusters, {"max_k": 1}, "`max_k` must be"),
+        (find_clusters, {"drop": "lode"}, "no column 'lode' for `drop`"),
+        (find_components, {"components": 9}, "Give `components=4` or fewer"),
+        (find_components, {"color": "*a*"}, "`color` takes one column"),
+        (find_anomalies, {"label": "site", "false_alarm_rate": 0.1}, "`false_alarm_rate` would"),
+        (find_anomalies, {"ratios": "load/site"}, "`ratios` needs numbers"),
+    ],
+)
+def test_mistakes_in_python_name_the_argument(job, arguments, message):
+    with pytest.raises(SteepestError, match=message):
+        job(servers(30), **arguments)
+
+
+@pytest.mark.parametrize(
+    ("job", "passes"),
+    # The detector's training rows are encoded apart, since their missing values get noise.
+    [(find_clusters, 1), (find_components, 1), (find_anomalies, 2)],
+)
+def test_a_table_in_memory_is_not_encoded_again(job, passes, monkeypatch):
+    transform, calls = FeatureSpace.transform, []
+
+    def counted(*arguments):
+        calls.append(arguments)
+        return transform(*arguments)
+
+    monkeypatch.setattr(FeatureSpace, "transform", counted)
+    result = job(servers(60))
+    assert pl.concat(result.row_blocks()).equals(result.rows)
+    assert len(calls) == passes
+
+
+def test_a_result_does_not_keep_its_input_alive():
+    matrix = servers(60).drop("site").to_numpy().copy()
+    frame = pytest.importorskip("pandas").DataFrame(matrix)
+    reference, result = weakref.ref(frame), find_components(frame)
+    del frame
+    gc.collect()
+    assert reference() is None and result.rows.height == 60
 
 
 def test_clusters_are_found_whatever_the_units_and_described_in_them():

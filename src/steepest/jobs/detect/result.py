@@ -1,0 +1,87 @@
+"""The result of ``detect``."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from steepest.jobs.detect.report import detect_report
+from steepest.jobs.detect.split import AnomalySplit
+from steepest.jobs.detect.summary import DetectSummary
+from steepest.jobs.results import Score
+from steepest.jobs.unsupervised.result import UnsupervisedResult
+from steepest.models.anomalies import DetectModel
+from steepest.models.table_model import free_name
+from steepest.report import Report
+from steepest.tables.forks import needs_engine
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DetectResult(UnsupervisedResult):
+    """What ``find_anomalies`` returns. ``rows`` has each row's flag, score and reason."""
+
+    job = "detect"
+    model: DetectModel
+    summary: DetectSummary
+
+    @property
+    def scores(self) -> dict[str, Score]:
+        """Test scores by metric. Without a label, there are none."""
+        return self.summary.holdout.scores if self.summary.holdout else {}
+
+    @property
+    def flagged(self) -> np.ndarray:
+        """The positions of the flagged rows, oddest first."""
+        return self.summary.flagged
+
+    def row_blocks(self) -> Iterator[pl.DataFrame]:
+        blocks, holdout = super().row_blocks(), self.summary.holdout
+        if holdout and self.source.is_sampled:  # The split covers only the sample.
+            return self._with_roles(blocks, holdout.split)
+        return blocks
+
+    def facts(self) -> dict[str, Any]:
+        detector, holdout = self.model.detector, self.summary.holdout
+        facts = super().facts() | {
+            "model": detector.model,
+            "log_epsilon": detector.offset_,
+            "false_alarm_rate": None if holdout else detector.false_alarm_rate,
+            "flagged": self.summary.n_flagged,
+            "oddest": self.summary.top_anomalies.to_dicts(),
+            "skew_corrected": self._skew_formulas(),
+        }
+        if holdout is None:
+            return facts
+        return facts | {
+            "label": holdout.split.column,
+            "anomaly": holdout.split.anomaly_label,
+            "test": holdout.counts,
+            "scores": {name: asdict(score) for name, score in holdout.scores.items()},
+            "cross_validated": holdout.split.cross_validated,
+            "missed_rows": self.source.row_numbers(holdout.false_negatives),
+            "classifier": asdict(holdout.comparison) if holdout.comparison else None,
+        }
+
+    @needs_engine
+    def report(self) -> Report:
+        return self._with_reading_notes(detect_report(self.model, self.summary))
+
+    def _skew_formulas(self) -> dict[str, str]:
+        unskew, names = self.model.detector.unskew_, self.model.space.feature_names
+        features = unskew.columns if unskew else ()
+        return {names[feature]: unskew.formula(index) for index, feature in enumerate(features)}
+
+    def _with_roles(
+        self, blocks: Iterator[pl.DataFrame], split: AnomalySplit
+    ) -> Iterator[pl.DataFrame]:
+        """Add ``used_for``, which can tell only the sample's held-out rows from all others."""
+        held_out = np.flatnonzero(split.held_out_mask)
+        held_out_numbers, roles = self.source.row_numbers(held_out), split.roles()[held_out]
+        first_number = 1
+        for block in blocks:
+            numbers = pl.int_range(first_number, first_number + block.height, eager=True)
+            first_number += block.height
+            role = numbers.replace_strict(held_out_numbers, roles.tolist(), default="not held out")
+            yield block.hstack([role.alias(free_name("used_for", set(block.columns)))])

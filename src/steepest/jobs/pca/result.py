@@ -1,0 +1,50 @@
+"""The result of ``pca``."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from steepest.jobs.pca.report import pca_report
+from steepest.jobs.pca.summary import PCASummary
+from steepest.jobs.unsupervised.result import UnsupervisedResult
+from steepest.models.components import PCAModel
+from steepest.report import Report
+from steepest.tables import write_table
+from steepest.tables.forks import needs_engine
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PCAResult(UnsupervisedResult):
+    """What ``find_components`` returns. ``rows`` has each row's components."""
+
+    job = "pca"
+    model: PCAModel
+    summary: PCASummary
+
+    @property
+    def loadings(self) -> pl.DataFrame:
+        """Each feature's weight in each component."""
+        weights = zip(self.model.component_names, self.model.pca.components_, strict=True)
+        return pl.DataFrame({"feature": self.model.space.feature_names, **dict(weights)})
+
+    def write_more(self, folder: Path) -> None:
+        super().write_more(folder)
+        write_table(self.loadings, folder / "loadings.csv", self.source.decimal)
+
+    def facts(self) -> dict[str, Any]:
+        pca, space = self.model.pca, self.model.space
+        return super().facts() | {
+            "components": pca.n_components_,
+            "scaled": space.mode == "scaled",
+            "whitened": pca.whiten,
+            "variance_explained": pca.explained_variance_ratio_.sum(),
+            "explained_variance_ratio": pca.explained_variance_ratio_,
+            "explained_variance": pca.explained_variance_,
+            "loadings": dict(zip(space.feature_names, pca.components_.T, strict=True)),
+        }
+
+    @needs_engine
+    def report(self) -> Report:
+        return self._with_reading_notes(pca_report(self.model, self.summary))

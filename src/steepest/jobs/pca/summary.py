@@ -1,0 +1,13 @@
+"""What ``pca`` found beyond its model, as plain data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from steepest.jobs.unsupervised.summary import UnsupervisedSummary
+
+
+@dataclass(eq=False, kw_only=True)
+class PCASummary(UnsupervisedSummary):
+    variance_ratios: np.ndarray  # Of the kept components, and of a few more for the scree plot.
+    projection: np.ndarray  # The rows on the first three components, or fewer; never whitened.

@@ -1,0 +1,98 @@
+"""A table's own cells with a model's output columns beside them, a block at a time."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import polars as pl
+
+from steepest.core.errors import SteepestError
+from steepest.jobs.outputs import PathLike
+from steepest.jobs.predict.loading import table_model
+from steepest.jobs.source import TableSource, open_source
+from steepest.models.table_model import TableLike, TableModel, with_unique_names
+from steepest.tables import Note, ReadOptions, Table
+from steepest.tables.streaming.stream import Tally
+
+# For the size of a block: room in each row for derived features, and for the output columns.
+EXTRA_FEATURES = 128
+_PREVIEW_ROWS = 5
+
+
+class Predictions:
+    """An iterable of blocks of rows with the model's columns. Iterating fills in the attributes.
+
+    Attributes
+    ----------
+    tally : Tally
+        The counts of rows, unseen categories and unreadable cells.
+    first_added : polars.DataFrame
+        The model's columns for the first five rows.
+    decimal : str
+        The input's decimal mark.
+    """
+
+    def __init__(
+        self, model: TableModel, source: TableSource, predict_options: Mapping[str, Any]
+    ) -> None:
+        self._model, self._source, self._predict_options = model, source, predict_options
+        self.tally, self.first_added, self.decimal = Tally(), pl.DataFrame(), source.decimal
+
+    @classmethod
+    def of(
+        cls,
+        model: TableModel | PathLike,
+        data: TableLike,
+        options: ReadOptions | None,
+        memory: str | float | None,
+        predict_options: Mapping[str, Any],
+    ) -> Self:
+        """For ``data``, which is streamed if ``memory`` demands it."""
+        model = table_model(model)
+        return cls(model, open_source(data, options, memory, model.schema), predict_options)
+
+    @property
+    def notes(self) -> list[Note]:
+        return self._source.block_notes(self.tally)
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        self.tally = Tally()
+        blocks = self._source.map_blocks(
+            _predict_block,
+            self._model.schema,
+            self._model,
+            self._predict_options,
+            extra_features=EXTRA_FEATURES,
+        )
+        for cells, outputs, tally in blocks:
+            if not self.tally.rows:
+                self.first_added = outputs[:_PREVIEW_ROWS]
+            self.tally.add(tally)
+            yield cells.hstack(outputs)
+
+
+def with_predictions(table: Table, model: TableModel, **predict_options: Any) -> pl.DataFrame:
+    """The cells of ``table``, with the model's columns at the right."""
+    return table.cells.hstack(_output_columns(table, model, predict_options))
+
+
+def _predict_block(
+    table: Table, model: TableModel, predict_options: Mapping[str, Any]
+) -> tuple[pl.DataFrame, pl.DataFrame, Tally]:
+    return table.cells, _output_columns(table, model, predict_options), Tally.of(table)
+
+
+def _output_columns(
+    table: Table, model: TableModel, predict_options: Mapping[str, Any]
+) -> pl.DataFrame:
+    """The model's columns, under names that the table does not have."""
+    given = {
+        name: value
+        for name, value in predict_options.items()
+        if value is not None and value is not False
+    }
+    for name in given:
+        if name not in model.options:
+            raise SteepestError(
+                f"`{name}` does not apply to a model from {model.job}. Leave it out."
+            )
+    return with_unique_names(model.predict_table(table.features, **given), table.cells.columns)

@@ -1,0 +1,109 @@
+"""Read the table of an unsupervised job, and choose its feature columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from steepest.core.errors import SteepestError
+from steepest.core.partitions import Partitions, as_partitions
+from steepest.core.validation import check_number
+from steepest.jobs.columns import Mentioned, Names, find_columns
+from steepest.jobs.source import SelectRows, TableSource, open_source, select_all
+from steepest.models.table_model import TableLike
+from steepest.report import count, listed
+from steepest.tables import Note, ReadOptions, Schema, Table
+
+_OPT_IN_KINDS = ("text", "date", "time")  # Used only if ``features`` names them.
+
+
+@dataclass(kw_only=True)
+class UnsupervisedInputs:
+    """A source, and the part that each of its columns plays."""
+
+    source: TableSource
+    schema: Schema  # Of the feature columns.
+    label: str | None  # A column that is no feature: it colours the plots, or marks anomalies.
+    notes: list[Note]
+    seed: int
+
+    @property
+    def table(self) -> Table:
+        """All rows, or a sample if they do not fit in memory."""
+        return self.source.table
+
+    def encode_all(
+        self,
+        encode: Callable[[pl.DataFrame], np.ndarray],
+        schema: Schema,
+        select: SelectRows = select_all,
+        *,
+        precomputed: np.ndarray,
+        sample_work: str,
+        full_work: str,
+    ) -> np.ndarray | Partitions:
+        """``TableSource.encode_all``. Its notes, and the one on sampling, go to ``notes``."""
+        X, scan_notes = self.source.encode_all(encode, schema, select, precomputed=precomputed)
+        sample_notes = self.source.sample_notes(sample_work, full_work, as_partitions(X).rows)
+        self.notes = [*sample_notes, *self.notes, *scan_notes]
+        return X
+
+
+def read_inputs(
+    data: TableLike,
+    *,
+    features: Names,
+    drop: Names,
+    label: str | None = None,
+    label_argument: str = "label",
+    seed: int,
+    memory: str | float | None,
+    options: ReadOptions | None,
+) -> UnsupervisedInputs:
+    """``label_argument`` is the job's own name for ``label``, for messages."""
+    check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
+    source = open_source(data, options, memory)
+    use = Mentioned(features, label) if features else None
+    table = source.read(seed, use=use, drop=Mentioned(drop))
+    schema = table.schema
+
+    requested = find_columns(features, schema.names, "`features`")
+    labels = find_columns(label, schema.names, f"`{label_argument}`")
+    if len(labels) > 1:
+        raise SteepestError(f"`{label_argument}` takes one column; {label!r} names {len(labels)}.")
+    excluded = {*find_columns(drop, schema.names, "`drop`"), *labels}
+    selected = [name for name in requested or schema.names if name not in excluded]
+    skipped = [name for name in selected if not requested and schema[name].kind in _OPT_IN_KINDS]
+    usable = [name for name in selected if schema[name].is_feature and name not in skipped]
+    if table.frame.height < 2:
+        raise SteepestError(f"The table has {count(table.frame.height, 'row')}; it needs more.")
+    if not usable:
+        raise _no_usable_column(schema.select(selected))
+    return UnsupervisedInputs(
+        source=source,
+        schema=schema.select(usable),
+        label=labels[0] if labels else None,
+        notes=_reading_notes(table, {*selected, *labels}, skipped),
+        seed=seed,
+    )
+
+
+def _no_usable_column(selected: Schema) -> SteepestError:
+    kinds = listed(f"{column.name!r} ({column.kind})" for column in selected)
+    cause = f"there is only {kinds}" if selected.names else "all are dropped or set aside"
+    return SteepestError(
+        f"No usable column is left: {cause}. Numbers or categories that vary are needed. "
+        '`types={"COL": "TYPE"}` changes how a column is read; `features` brings in dates and text.'
+    )
+
+
+def _reading_notes(table: Table, in_use: set[str], skipped: list[str]) -> list[Note]:
+    """The reader's notes, less those on columns that the user left out."""
+    notes = [note for note in table.notes if not note.columns or in_use & set(note.columns)]
+    if skipped:
+        message = (
+            f"Dates and free text are left out, unless --features names them: {listed(skipped)}."
+        )
+        notes.append(Note("left-out", tuple(skipped), message))
+    return notes
