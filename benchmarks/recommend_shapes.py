@@ -21,14 +21,14 @@ from benchmarks.harness import OURS, THREADS, duration, race
 from steepest.recommend import CollaborativeFilter
 
 
-def events(count: int, with_ratings: bool) -> pl.DataFrame:
-    """Users and items have eight hidden traits, which decide both who meets what and the rating."""
+def interactions(count: int, with_ratings: bool) -> pl.DataFrame:
+    """Users and items have eight latent factors, which decide both the choices and the ratings."""
     rng = np.random.default_rng(0)
     users, items = int(count**0.8 / 5) + 5, int(count**0.7) + 5
     w, x = rng.normal(size=(users, 8)), rng.normal(size=(items, 8))
     user = (users * rng.random(count) ** 1.5).astype(int)
     offered = (items * rng.random((8, count)) ** 2).astype(int)
-    fits = np.array([np.einsum("ij,ij->i", w[user], x[one]) for one in offered])
+    fits = np.array([np.einsum("ij,ij->i", w[user], x[choice]) for choice in offered])
     item = offered[fits.argmax(axis=0), np.arange(count)]
     rating = 2.5 + 0.25 * fits.max(axis=0) + rng.normal(0, 0.3, items)[item]
     rating = np.round(rating + rng.normal(0, 0.6, count)).clip(1, 5)
@@ -126,7 +126,7 @@ def _hit_rate(lists, users, test: pl.DataFrame) -> float:
 
 def one_shape(feedback: str, count: int, library: str = "polars", ids: str = "integer"):
     is_rated = feedback == "ratings"
-    frame = events(count * 6 // 5, is_rated)
+    frame = interactions(count * 6 // 5, is_rated)
     if ids == "text":
         frame = frame.with_columns(
             pl.format("id-{}", name).alias(name) for name in ("user", "item")
@@ -141,16 +141,18 @@ def one_shape(feedback: str, count: int, library: str = "polars", ids: str = "in
     )
     cells, models = _saved(models)
     pairs = test["user"], test["item"]
-    row["Predict"], found = _race({n: partial(m.predict, *pairs) for n, m in models.items()})
+    row["Predict"], outputs = _race({n: partial(m.predict, *pairs) for n, m in models.items()})
     if is_rated:
-        quality = [np.mean((one - held["rating"].to_numpy()) ** 2) ** 0.5 for one in found.values()]
+        quality = [
+            np.mean((one - held["rating"].to_numpy()) ** 2) ** 0.5 for one in outputs.values()
+        ]
         first = [one[:1] for one in pairs]
         row["One pair"] = _race({n: partial(m.predict, *first) for n, m in models.items()})[0]
     else:
         listers = {name: model.recommend for name, model in models.items()}
         listers["faiss"] = flat_lists(models[peer])
-        row["All lists"], found = _race(listers)
-        quality = [_hit_rate(found[name], models[peer].users, held) for name in models]
+        row["All lists"], outputs = _race(listers)
+        quality = [_hit_rate(outputs[name], models[peer].users, held) for name in models]
         user = models[peer].users[:1].tolist()[0]
         row["One user"] = _race({name: partial(one, user) for name, one in listers.items()})[0]
     measure = "RMSE" if is_rated else "Test events listed"

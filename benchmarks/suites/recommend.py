@@ -13,10 +13,10 @@ import steepest
 from benchmarks import recommend_shapes
 from benchmarks.harness import DATA, OURS, THREADS, Timing, duration, extra_memory, race, ratio_row
 from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
-from steepest.recommend.events import Events
-from steepest.recommend.log import read_log
+from steepest.recommend.dataset import read_dataset
+from steepest.recommend.embeddings import Embeddings, FittedItems, FittedUsers, pair_products
+from steepest.recommend.interactions import Interactions
 from steepest.recommend.metrics import ndcg
-from steepest.recommend.sides import Items, Side, Users
 
 FOLDER = DATA / "ratings"
 
@@ -39,19 +39,19 @@ def movies() -> pl.DataFrame:
     return pl.read_csv(FOLDER / "ml-latest-small/movies.csv").rename({"movieId": "item"})
 
 
-def clicks(users: int, items: int, events: int, skew: float = 2.0) -> pl.DataFrame:
+def clicks(users: int, items: int, size: int, skew: float = 2.0) -> pl.DataFrame:
     """Each user draws from three of many topics; activity and popularity have long tails."""
     rng = np.random.default_rng(0)
     topics = 200
-    user = (users * rng.random(events) ** 1.5).astype(np.int64)
-    topic = (topics * rng.random((users, 3)) ** 1.5).astype(int)[user, rng.integers(3, size=events)]
-    item = (items // topics * rng.random(events) ** skew).astype(np.int64) * topics + topic
+    user = (users * rng.random(size) ** 1.5).astype(np.int64)
+    topic = (topics * rng.random((users, 3)) ** 1.5).astype(int)[user, rng.integers(3, size=size)]
+    item = (items // topics * rng.random(size) ** skew).astype(np.int64) * topics + topic
     pairs = {"user": rng.permutation(users)[user], "item": rng.permutation(items)[item]}
     return pl.DataFrame(pairs).unique(maintain_order=True)
 
 
 def as_matrix(frame: pl.DataFrame) -> scipy.sparse.csr_matrix:
-    return scipy.sparse.csr_matrix(read_log(frame, "implicit").events.matrix())
+    return scipy.sparse.csr_matrix(read_dataset(frame, "implicit").interactions.to_csr())
 
 
 def peer_als(matrix, **settings):
@@ -97,54 +97,54 @@ def rating_error(name: str):
 
 def implicit_lists(name: str):
     """The mean nDCG@10 of three random splits."""
-    found: dict[str, list[float]] = {}
+    ndcgs: dict[str, list[float]] = {}
     for seed in range(3):
         train, test, *_ = split(ratings(name).drop("rating"), "implicit", random_state=seed)
         scores = evaluate(CollaborativeFilter("implicit").fit(train), test)
-        found.setdefault(OURS, []).append(scores["model"]["ndcg"])
-        found.setdefault("Most popular", []).append(scores["most popular"]["ndcg"])
-        log, held, matrix = (
-            read_log(train, "implicit"),
-            read_log(test, "implicit"),
+        ndcgs.setdefault(OURS, []).append(scores["model"]["ndcg"])
+        ndcgs.setdefault("Most popular", []).append(scores["most popular"]["ndcg"])
+        dataset, held, matrix = (
+            read_dataset(train, "implicit"),
+            read_dataset(test, "implicit"),
             as_matrix(train),
         )
-        rows, in_test = log.users.find(held.users), held.items.find(log.items)
+        rows, in_test = dataset.users.get_indexer(held.users), held.items.get_indexer(dataset.items)
         best = peer_als(matrix).recommend(rows, matrix[rows], 10)[0]
-        found.setdefault("implicit's defaults", []).append(ndcg(in_test[best], held.events).mean())
-    spread = {"Our range": f"{min(found[OURS]):.3f} to {max(found[OURS]):.3f}"}
-    yield {"Data": name} | {label: f"{np.mean(one):.3f}" for label, one in found.items()} | spread
+        ndcgs.setdefault("implicit's defaults", []).append(
+            ndcg(in_test[best], held.interactions).mean()
+        )
+    spread = {"Our range": f"{min(ndcgs[OURS]):.3f} to {max(ndcgs[OURS]):.3f}"}
+    yield {"Data": name} | {label: f"{np.mean(runs):.3f}" for label, runs in ndcgs.items()} | spread
 
 
-def fit_ours(frame, factors: int = 64, sweeps: int = 10):
-    settings = {"regularization": 10.0, "confidence": 9.0, "damping": 0, "max_iter": sweeps}
+def fit_ours(frame, factors: int = 64, iterations: int = 10):
+    settings = {"regularization": 10.0, "confidence": 9.0, "damping": 0, "max_iter": iterations}
     return CollaborativeFilter("implicit", factors, **settings).fit(frame)
 
 
-def fit_peer(matrix, factors: int = 64, sweeps: int = 10):
-    return peer_als(matrix, factors=factors, regularization=10.0, alpha=10.0, iterations=sweeps)
+def fit_peer(matrix, factors: int = 64, iterations: int = 10):
+    return peer_als(matrix, factors=factors, regularization=10.0, alpha=10.0, iterations=iterations)
 
 
-def als_cost(events: Events, w: np.ndarray, x: np.ndarray) -> float:
-    """The cost that both libraries lower, for each event."""
-    from steepest.recommend.sides import pair_products
-
-    scores = pair_products(w, x, events.owners(), events.others).astype(float)
+def als_cost(seen: Interactions, w: np.ndarray, x: np.ndarray) -> float:
+    """The cost that both libraries lower, for each interaction."""
+    scores = pair_products(w, x, seen.row_indices(), seen.indices).astype(float)
     w, x = w.astype(float), x.astype(float)
     total = np.vdot(w.T @ w, x.T @ x) + (10 * (scores - 1) ** 2 - scores**2).sum()
-    return (total + 10 * (np.vdot(w, w) + np.vdot(x, x))) / len(events)
+    return (total + 10 * (np.vdot(w, w) + np.vdot(x, x))) / len(seen)
 
 
 def prepare_fit(library: str):
     frame = clicks(100_000, 20_000, 3_500_000)
     fit, data = (fit_ours, frame) if library == OURS else (fit_peer, as_matrix(frame))
-    fit(data[:2000], sweeps=1)
-    return partial(fit, data, sweeps=1)
+    fit(data[:2000], iterations=1)
+    return partial(fit, data, iterations=1)
 
 
 def implicit_fit(users: int, items: int, draws: int, factors: int):
     """We start from a frame of ids; the peer is handed its sparse matrix."""
     frame = clicks(users, items, draws)
-    matrix, events = as_matrix(frame), read_log(frame, "implicit").events
+    matrix, seen = as_matrix(frame), read_dataset(frame, "implicit").interactions
     contenders = {
         OURS: partial(fit_ours, frame, factors),
         "implicit": partial(fit_peer, matrix, factors),
@@ -152,8 +152,8 @@ def implicit_fit(users: int, items: int, draws: int, factors: int):
 
     def cost(model) -> float:
         if isinstance(model, CollaborativeFilter):
-            return als_cost(events, model.user_factors_, model.item_factors_)
-        return als_cost(events, model.user_factors, model.item_factors)
+            return als_cost(seen, model.user_factors_, model.item_factors_)
+        return als_cost(seen, model.user_factors, model.item_factors)
 
     work = f"Fit {frame.height:,} events, {factors} factors, 10 sweeps"
     yield ratio_row(work, race(contenders, rounds=1), cost)
@@ -164,7 +164,7 @@ def fit_memory():
 
 
 def prepare_lists():
-    model = fit_ours(clicks(20_000, 20_000, 600_000), sweeps=1)
+    model = fit_ours(clicks(20_000, 20_000, 600_000), iterations=1)
     model.recommend(0)
     return model.recommend
 
@@ -175,7 +175,7 @@ def all_lists():
 
     frame = clicks(20_000, 20_000, 600_000)
     model, matrix = fit_ours(frame), as_matrix(frame)
-    peer, index = fit_peer(matrix, sweeps=1), faiss.IndexFlatIP(64)
+    peer, index = fit_peer(matrix, iterations=1), faiss.IndexFlatIP(64)
     peer.user_factors, peer.item_factors = model.user_factors_.copy(), model.item_factors_.copy()
     index.add(peer.item_factors)
     contenders = {
@@ -193,22 +193,24 @@ def list_memory():
 def large_model(kind: str) -> CollaborativeFilter:
     """A million items: fitted to clicks, or clustered vectors of one length, which is harder."""
     if kind == "fitted":
-        return fit_ours(clicks(100_000, 1_000_000, 6_000_000, skew=1.5), sweeps=3)
+        return fit_ours(clicks(100_000, 1_000_000, 6_000_000, skew=1.5), iterations=3)
     rng, size = np.random.default_rng(0), 1_000_000
     model = fit_ours(
-        pl.DataFrame({"user": np.arange(size) // 20, "item": rng.permutation(size)}), sweeps=1
+        pl.DataFrame({"user": np.arange(size) // 20, "item": rng.permutation(size)}), iterations=1
     )
     centres = rng.standard_normal((2000, 64), np.float32)
 
-    def side(rows: int) -> Side:
+    def embeddings(rows: int) -> Embeddings:
         vectors = centres[rng.integers(2000, size=rows)] + rng.standard_normal(
             (rows, 64), np.float32
         )
-        return Side(vectors / np.linalg.norm(vectors, axis=1)[:, None], np.zeros(rows, np.float32))
+        return Embeddings(
+            vectors / np.linalg.norm(vectors, axis=1)[:, None], np.zeros(rows, np.float32)
+        )
 
     users, items = model.users_, model.items_
-    model.users_ = Users(users.ids, users.history, side(len(users.ids)), None)
-    model.items_ = Items(items.ids, items.popularity, side(size), None)
+    model.users_ = FittedUsers(users.ids, users.history, embeddings(len(users.ids)), None)
+    model.items_ = FittedItems(items.ids, items.popularity, embeddings(size), None)
     return model
 
 
@@ -227,7 +229,7 @@ def one_user(kind: str):
     rows = np.arange(0, len(model.user_ids_), len(model.user_ids_) // 300)
     users, x, w = model.user_ids_[rows].tolist(), model.item_factors_, model.user_factors_
     exact = model.recommend(users)
-    found = stage.recommend(users).join(exact, on=["user", "item"]).height / exact.height
+    recall = stage.recommend(users).join(exact, on=["user", "item"]).height / exact.height
     timings = race(
         {
             "two stages": lambda: [stage.recommend(user) for user in users],
@@ -242,7 +244,7 @@ def one_user(kind: str):
         "One user": f"{len(x):,} items, {kind}",
         **{name: duration(seconds) for name, seconds in each.items()},
         "Ratio to faster": f"{exact_time / each['two stages']:.3g}x",
-        "Top 10 found": f"{found:.1%}",
+        "Top 10 found": f"{recall:.1%}",
         "Building": duration(building),
         "Loading, to the first list": duration(loading),
     }
@@ -263,8 +265,10 @@ def two_towers(kind: str):
     if kind == "unrated":
         lists = model.recommend(only=unrated)
         hits = lists.join(test, on=["user", "item"]).height / lists.height
-        chance = test.height / len(model.user_ids_) / len(unrated)
-        among = {"Listed unrated items that the user rated; by chance": f"{hits:.1%}; {chance:.1%}"}
+        base_rate = test.height / len(model.user_ids_) / len(unrated)
+        among = {
+            "Listed unrated items that the user rated; by chance": f"{hits:.1%}; {base_rate:.1%}"
+        }
     yield among | {
         "Held out": "a fifth of the items" if kind == "unrated" else "a fifth of the ratings",
         "TwoTower RMSE": f"{scores['model']['rmse']:.4f}",
@@ -284,7 +288,7 @@ def tower_sizes():
         return duration((time.process_time() - start) / calls)
 
     for count in (200, 10_000, 100_000):
-        frame, model = recommend_shapes.events(count, with_ratings=True), TwoTower()
+        frame, model = recommend_shapes.interactions(count, with_ratings=True), TwoTower()
         row = {"Events": f"{count:,}", "Fit, with compiling": cell(partial(model.fit, frame))}
         row["Fit again"] = cell(partial(model.fit, frame))
         model.recommend()

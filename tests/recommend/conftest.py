@@ -4,7 +4,7 @@ import pytest
 
 
 class World:
-    """Users of three tastes, who mostly meet the items of their own genre and rate those higher.
+    """Users of three tastes, who mostly choose the items of their own genre and rate those higher.
 
     A user's taste is ``user % 3``, and an item's genre ``item % 3``. Items from 190 on are unrated.
     """
@@ -13,9 +13,9 @@ class World:
         rng = np.random.default_rng(0)
         users, items = np.arange(150), np.arange(100, 199)
         match = users[:, None] % 3 == items % 3
-        met = rng.random(match.shape) < np.where(match, 0.5, 0.1) * (items < 190)
-        rows, columns = np.nonzero(met)
-        ratings = np.round(2 + 2.2 * match[met] + rng.normal(0, 0.5, met.sum())).clip(1, 5)
+        seen = rng.random(match.shape) < np.where(match, 0.5, 0.1) * (items < 190)
+        rows, columns = np.nonzero(seen)
+        ratings = np.round(2 + 2.2 * match[seen] + rng.normal(0, 0.5, seen.sum())).clip(1, 5)
         frame = pl.DataFrame({"user": users[rows], "item": items[columns], "rating": ratings})
         held = rng.random(frame.height) < 0.2
         self._train, self._test = frame.filter(~held), frame.filter(held)

@@ -10,9 +10,9 @@ from sklearn.metrics import ndcg_score
 
 from steepest import SteepestError
 from steepest.recommend import CollaborativeFilter, evaluate, split
-from steepest.recommend.events import Events
-from steepest.recommend.ids import Ids
-from steepest.recommend.log import read_log
+from steepest.recommend.dataset import read_dataset
+from steepest.recommend.ids import IdMap
+from steepest.recommend.interactions import Interactions
 from steepest.recommend.metrics import ndcg
 
 FILMS = np.array(
@@ -72,12 +72,15 @@ def test_both_solvers_find_the_minimum_of_the_stated_cost(world, feedback):
 
     def cost_and_slope(model):
         w, x, y = model.user_factors_, model.item_factors_, dense(model, frame)
-        z, met = w @ x.T + model.user_bias_[:, None] + model.item_means_, ~np.isnan(y)
+        z, seen = w @ x.T + model.user_bias_[:, None] + model.item_means_, ~np.isnan(y)
         y = np.nan_to_num(y)
         if feedback == "binary":
-            losses, slopes = met * (np.logaddexp(0, z) - y * z), met * (scipy.special.expit(z) - y)
+            losses, slopes = (
+                seen * (np.logaddexp(0, z) - y * z),
+                seen * (scipy.special.expit(z) - y),
+            )
         else:
-            weights = met if feedback == "ratings" else 1 + 4.0 * met
+            weights = seen if feedback == "ratings" else 1 + 4.0 * seen
             losses, slopes = 0.5 * weights * (z - y) ** 2, weights * (z - y)
         slope = max(np.abs(slopes @ x + lam * w).max(), np.abs(slopes.T @ w + lam * x).max())
         return losses.sum() + lam / 2 * ((w**2).sum() + (x**2).sum()), slope
@@ -92,6 +95,11 @@ def test_both_solvers_find_the_minimum_of_the_stated_cost(world, feedback):
     assert (np.diff(descent.cost_history_) <= 0).all()
     assert descent.cost_history_[-1] == pytest.approx(cost_and_slope(descent)[0], rel=2e-3)
     assert descent.cost_history_[-1] == pytest.approx(least, rel=0.01)
+
+
+def test_damping_may_be_an_integer():
+    as_int, as_float = (CollaborativeFilter(damping=d).fit(film_ratings()) for d in (1, 1.0))
+    assert as_int.recommend().equals(as_float.recommend())
 
 
 def test_descent_explains_a_rate_that_is_too_high():
@@ -181,8 +189,8 @@ def test_values_that_do_not_suit_the_feedback():
 )
 def test_repeated_pairs_are_merged(feedback, values, times, merged):
     frame = pd.DataFrame({"user": [1, "1", 1.0], "item": "a", "rating": values})
-    log = read_log(frame.assign(timestamp=times) if times else frame, feedback)
-    assert log.events.values.tolist() == [merged]
+    dataset = read_dataset(frame.assign(timestamp=times) if times else frame, feedback)
+    assert dataset.interactions.values.tolist() == [merged]
 
 
 def test_no_pair_is_on_both_sides_of_a_split(world):
@@ -218,8 +226,8 @@ def test_scores_match_a_plain_computation(world):
 def test_ndcg_matches_scikit_learn():
     rng = np.random.default_rng(0)
     gains, scores = rng.integers(3, size=(20, 15)), rng.random((20, 15))
-    events = Events.merged(*np.nonzero(gains), gains.shape, "ratings", gains[gains > 0])
-    ours = ndcg(np.argsort(-scores)[:, :5], events).mean()
+    matrix = Interactions.from_coo(*np.nonzero(gains), gains.shape, "ratings", gains[gains > 0])
+    ours = ndcg(np.argsort(-scores)[:, :5], matrix).mean()
     assert ours == pytest.approx(ndcg_score(gains, scores, k=5))
 
 
@@ -227,9 +235,9 @@ def test_ndcg_matches_scikit_learn():
     st.lists(st.integers(-(2**70), 2**70) | st.integers(0, 9) | st.sampled_from(["007", "7", "é"]))
 )
 def test_ids_come_back_as_they_went_in(column):
-    ids, codes = Ids.of(column, "user")
+    ids, codes = IdMap.factorize(column, "user")
     assert [str(one) for one in ids.values[codes]] == [str(one) for one in column]
-    assert ids.positions([str(one) for one in column], "user").tolist() == codes.tolist()
+    assert ids.lookup([str(one) for one in column], "user").tolist() == codes.tolist()
 
 
 def test_quality_on_movielens(shared_data):

@@ -85,7 +85,7 @@ def test_an_unknown_user_gets_the_marked_fallback(model):
     assert np.isfinite(model.predict(["stranger", "stranger", 2], [100, "new", "new"])).all()
 
 
-def test_a_new_user_is_placed_without_retraining(model):
+def test_a_new_user_is_folded_in_without_retraining(model):
     before, liked = model.recommend(), [101, 104, 107, 110, 113, 116]
     lists = model.recommend("Ada", 8, history=history_of(model, "Ada", liked), explain=True)
     assert not lists["fallback"].any()
@@ -102,7 +102,7 @@ def test_a_known_history_gives_the_known_user(model, world):
     np.testing.assert_allclose(twin, model.predict(4, model.item_ids_), atol=0.03)
 
 
-def test_new_events_join_the_stored_ones(model, world):
+def test_new_interactions_join_the_stored_ones(model, world):
     first = model.recommend(4, 1)["item"][0]
     listed = model.recommend(4, 200, history=history_of(model, 4, [first]))["item"]
     assert {*listed} == {*model.recommend(4, 200)["item"]} - {first}
@@ -135,7 +135,7 @@ def test_saved_and_loaded(model, tmp_path):
 
 def test_a_file_whose_parts_do_not_fit_is_refused(model, tmp_path):
     broken, items = copy.copy(model), model.items_
-    short = items.interest.take(np.arange(5))
+    short = items.implicit.take(np.arange(5))
     broken.items_ = type(items)(items.ids, items.popularity, short, items.rating)
     steepest.save(broken, tmp_path / "m.steepest")
     with pytest.raises(SteepestError, match="do not fit"):
@@ -215,7 +215,7 @@ def test_negatives_from_the_batch_are_corrected_for_popularity():
     """With one kind of user, the best logits are the items' log shares, and not all equal."""
     import jax
 
-    from steepest.recommend.towers import in_batch_loss
+    from steepest.recommend.tower_training import in_batch_softmax_loss
 
     shares = np.array([0.5, 0.3, 0.2], np.float32)
     items, ones = np.repeat(np.arange(3), [5, 3, 2]), np.ones(10, np.float32)
@@ -224,7 +224,7 @@ def test_negatives_from_the_batch_are_corrected_for_popularity():
     @jax.grad
     def slope(logits):
         batch = ones[:, None] * logits[items]
-        return in_batch_loss(batch, np.log(shares)[items], ones, ones)
+        return in_batch_softmax_loss(batch, np.log(shares)[items], ones, ones)
 
     np.testing.assert_allclose(slope(np.log(shares)), 0, atol=1e-6)
     assert slope(np.zeros(3, np.float32))[0] < -0.05
@@ -246,8 +246,14 @@ def test_lists_in_a_forked_child(world):
     assert mine.recv() == expected
 
 
+def test_fitting_towers_names_the_missing_extra(world, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", None)
+    with pytest.raises(ImportError, match="TwoTower needs the 'neural' extra"):
+        TwoTower().fit(world.train())
+
+
 def test_the_package_needs_no_extra():
     code = "import sys; sys.modules.update(jax=None, faiss=None); import steepest.recommend"
     subprocess.run(
-        [sys.executable, "-c", f"{code}, steepest.storage.allowed.recommend"], check=True
+        [sys.executable, "-c", f"{code}, steepest.storage.families.recommend"], check=True
     )

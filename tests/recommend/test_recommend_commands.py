@@ -6,7 +6,8 @@ import pytest
 import steepest
 from steepest import SteepestError
 from steepest.cli.main import main
-from steepest.jobs.recommend.reading import Columns, read_events
+from steepest.jobs.recommend.reading import read_interactions
+from steepest.jobs.recommend.summary import InteractionColumns
 from steepest.recommend import TwoStage
 from steepest.tables import ReadOptions
 
@@ -34,7 +35,7 @@ def films(world, tmp_path_factory):
     items.write_csv(folder / "m.csv")
     arguments = ["fit", folder / "r.csv", "--items", folder / "m.csv", "--out", folder / "out"]
     with pytest.raises(SystemExit, match="0"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("steepest.jobs.recommend.run._FEWEST_TO_RETRIEVE", 50)
+        patch.setattr("steepest.jobs.recommend.run._MIN_ITEMS_FOR_RETRIEVAL", 50)
         main(["recommend", *map(str, arguments)])
     return folder / "out"
 
@@ -96,15 +97,15 @@ def test_items_are_found_by_name(films, run):
 
 
 def test_two_tower_on_the_example_files(examples, run, tmp_path, monkeypatch):
-    monkeypatch.setattr("steepest.recommend.two_tower._FEWEST_STEPS_OF_PATIENCE", 0)
-    monkeypatch.setattr("steepest.jobs.recommend.run._FEWEST_TO_SCORE", 10**6)
+    monkeypatch.setattr("steepest.recommend.two_tower._MIN_PATIENCE_STEPS", 0)
+    monkeypatch.setattr("steepest.jobs.recommend.run._MIN_INTERACTIONS_TO_SCORE", 10**6)
     folder = examples / "restaurants"
     tables = ["--items", folder / "geoplaces2.csv", "--items", folder / "chefmozcuisine.csv"]
     tables += ["--users", folder / "usercuisine.csv"]
     printed = run("fit", folder / "rating_final.csv", *tables, "--out", tmp_path, "--json")
     assert json.loads(printed)["model"] == "TwoTower"
     assert json.loads(printed)["items"] > 700  # Most have a cuisine and no rating.
-    assert "Rcuisine" in steepest.load(tmp_path).encoders_[1].lists
+    assert "Rcuisine" in steepest.load(tmp_path).encoders_[1].multilabel
     assert "Like Kiku Cuernavaca" in run("similar", tmp_path, "kiku")
 
 
@@ -122,7 +123,7 @@ def test_two_tower_on_the_example_files(examples, run, tmp_path, monkeypatch):
 )
 def test_usual_files_are_recognised(tmp_path, text, feedback, rows):
     (tmp_path / "f.csv").write_text(text, encoding="utf-8")
-    file = read_events(tmp_path / "f.csv", Columns())
+    file = read_interactions(tmp_path / "f.csv", InteractionColumns())
     assert (file.feedback, file.frame.head(1).rows()) == (feedback, rows)
 
 
@@ -138,10 +139,33 @@ def test_usual_files_are_recognised(tmp_path, text, feedback, rows):
         ("user,item,rating\n" + "a,x,1\nb,x,2\n" * 200 + "b,y,five\n", "'five' in row 401"),
     ],
 )
-def test_unclear_files_are_refused(tmp_path, text, message):
+def test_unclear_files_are_refused(run, tmp_path, text, message):
     (tmp_path / "f.csv").write_text(text)
-    with pytest.raises(SteepestError, match=message):
-        read_events(tmp_path / "f.csv", Columns())
+    assert message in run("fit", tmp_path / "f.csv", "--out", tmp_path / "out", status=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "in_python", "in_command"),
+    [
+        ({"model": "svd"}, "`model` cannot be 'svd'", "--model cannot be 'svd'"),
+        (
+            {"title": "name"},
+            "`title` names a column of `items`",
+            "--title names a column of --items",
+        ),
+        (
+            {"wide": "users", "item": "a"},
+            '`wide="users"`, only `user`',
+            "--wide users, only --user",
+        ),
+    ],
+)
+def test_errors_name_the_argument_or_the_option(run, tmp_path, arguments, in_python, in_command):
+    (tmp_path / "f.csv").write_text("user,item\na,x\n")
+    with pytest.raises(SteepestError, match=in_python):
+        steepest.train_recommender(tmp_path / "f.csv", **arguments)
+    options = [f"--{name}={value}" for name, value in arguments.items()]
+    assert in_command in run("fit", tmp_path / "f.csv", *options, "--out", tmp_path / "o", status=2)
 
 
 MATRIX = {("Ann", "Up", 5), ("Ann", "Jaws", 1.5), ("Bob", "Heat", 2), ("Cy", "Up", 3)}
@@ -164,7 +188,7 @@ MATRIX |= {("Cy", "Heat", 4), ("Cy", "Jaws", 4)}
 )
 def test_a_matrix_is_read_as_its_ratings(tmp_path, text):
     (tmp_path / "f.csv").write_text(text)
-    file = read_events(tmp_path / "f.csv", Columns())
+    file = read_interactions(tmp_path / "f.csv", InteractionColumns())
     assert (file.feedback, {*file.frame.rows()}) == ("ratings", MATRIX)
 
 
@@ -179,15 +203,17 @@ def test_a_matrix_is_read_as_its_ratings(tmp_path, text):
 )
 def test_other_matrices(tmp_path, text, feedback, first):
     (tmp_path / "f.csv").write_text(text)
-    file = read_events(tmp_path / "f.csv", Columns())
+    file = read_interactions(tmp_path / "f.csv", InteractionColumns())
     assert (file.feedback, file.frame.height, file.frame.row(0)) == (feedback, 6, first)
 
 
 def test_a_matrix_can_be_turned_and_its_zeros_kept():
     frame = pl.DataFrame({"": ["a", "b"], "x": [0, 0], "y": [0, 1], "z": [1, 0]})
-    bought = read_events(frame, Columns())
+    bought = read_interactions(frame, InteractionColumns())
     assert (bought.feedback, {*bought.frame.rows()}) == ("implicit", {("b", "y", 1), ("a", "z", 1)})
-    shown = read_events(frame, Columns(), options=ReadOptions(keep=[0]), wide="items")
+    shown = read_interactions(
+        frame, InteractionColumns(), options=ReadOptions(keep=[0]), wide="items"
+    )
     assert (shown.feedback, shown.frame.height, shown.frame.row(0)) == ("binary", 6, ("x", "a", 0))
 
 
@@ -196,10 +222,14 @@ def test_a_pivot_and_a_bare_matrix_with_counts_are_the_long_table(world, tmp_pat
     pivot = world.train().to_pandas().pivot(index="user", columns="item", values="rating")
     for index_label in ("user", ""):
         pivot.to_csv(tmp_path / "f.csv", index_label=index_label)
-        read = read_events(tmp_path / "f.csv", Columns()).frame.cast(dict(long.schema))
+        read = read_interactions(tmp_path / "f.csv", InteractionColumns()).frame.cast(
+            dict(long.schema)
+        )
         assert {*read.rows()} == {*long.rows()}
-    assert {*read_events(pivot, Columns()).frame.cast(dict(long.schema)).rows()} == {*long.rows()}
+    assert {
+        *read_interactions(pivot, InteractionColumns()).frame.cast(dict(long.schema)).rows()
+    } == {*long.rows()}
     pivot.insert(0, "count", pivot.count(axis=1))
     pivot.fillna(99).to_csv(tmp_path / "f.csv", index=False, header=False)
-    read = read_events(tmp_path / "f.csv", Columns()).frame
+    read = read_interactions(tmp_path / "f.csv", InteractionColumns()).frame
     assert {(user - 1, item + 99, y) for user, item, y in read.rows()} == {*world.train().rows()}

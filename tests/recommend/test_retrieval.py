@@ -5,7 +5,7 @@ import pytest
 import steepest
 from steepest import SteepestError
 from steepest.recommend import CollaborativeFilter, TwoStage
-from steepest.recommend.features import FeatureTable
+from steepest.recommend.side_features import SideFeatures
 
 
 @pytest.fixture(scope="module")
@@ -64,11 +64,14 @@ def test_the_approximate_index_finds_the_exact_top_ten(tmp_path):
     model = CollaborativeFilter("implicit", 50, regularization=3.0, confidence=5.0, max_iter=3)
     stage = TwoStage(model.fit(frame), 100, approximate=True)
     exact = model.recommend()
-    assert stage.cells_ < len(stage.list_cells_.centres) / 2
+    assert stage.cells_ < len(stage.ranking_quantizer_.centroids) / 2
     assert stage.recommend().join(exact, on=["user", "item"]).height > 0.95 * exact.height
     steepest.save(stage, tmp_path / "m.steepest")
-    assert steepest.load(tmp_path / "m.steepest").recommend().equals(stage.recommend())
-    stage.list_cells_.labels[0] = 30_000
+    loaded = steepest.load(tmp_path / "m.steepest")
+    assert "_ranking_ivf" not in vars(loaded)  # Loading indexes nothing.
+    assert "ranking_index" not in vars(loaded.items_)
+    assert loaded.recommend().equals(stage.recommend())
+    stage.ranking_quantizer_.assignments[0] = 30_000
     steepest.save(stage, tmp_path / "m.steepest")
     with pytest.raises(SteepestError, match="does not fit"):
         steepest.load(tmp_path / "m.steepest")
@@ -85,5 +88,9 @@ def test_the_approximate_index_finds_the_exact_top_ten(tmp_path):
     ],
 )
 def test_lists_in_any_form_are_the_same_features(table):
-    features = FeatureTable.read(pl.DataFrame(table), "item")
-    assert features.encoder().encode(features, features.ids).tolist() == [[1, 1], [1, 1], [1, 0]]
+    features = SideFeatures.read(pl.DataFrame(table), "item")
+    assert features.fit_encoder().transform(features, features.ids).tolist() == [
+        [1, 1],
+        [1, 1],
+        [1, 0],
+    ]

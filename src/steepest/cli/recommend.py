@@ -1,7 +1,7 @@
 """``steepest recommend fit``, ``user`` and ``similar``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +23,12 @@ from steepest.cli.shared import (
 )
 from steepest.core.errors import SteepestError
 
+if TYPE_CHECKING:
+    import polars as pl
+
+    from steepest.recommend.base import Recommender
+    from steepest.report import ReportTable
+
 app = command_group(
     help="""Learn from ratings or clicks, and recommend items.
 
@@ -33,7 +39,7 @@ app = command_group(
       steepest recommend similar movies "Toy Story"
     """
 )
-_DEFAULT_NAME = "recommendations.csv"
+_DEFAULT_FILE_NAME = "recommendations.csv"
 
 Length = Annotated[int, option("N", "Items in a list. Default: 10.", "-n", "--n", "--top", min=1)]
 Only = Annotated[
@@ -104,7 +110,7 @@ def fit(
     """
 
     def work(on_progress: Any) -> Any:
-        from steepest.jobs.recommend import train_recommender
+        from steepest.jobs.recommend.run import train_recommender
 
         return train_recommender(
             file,
@@ -134,7 +140,7 @@ def for_users(
     users: Annotated[
         list[str] | None, typer.Argument(metavar="[USER]...", help="User ids.", show_default=False)
     ] = None,
-    everyone: Annotated[bool, typer.Option("--all", help="Every user, to a file.")] = False,
+    all_users: Annotated[bool, typer.Option("--all", help="Every user, to a file.")] = False,
     n: Length = 10,
     rated: Annotated[
         list[str] | None, option("ITEM=RATING", "A new rating by this user. May be repeated.")
@@ -169,42 +175,47 @@ def for_users(
       steepest recommend user movies --rated "Alien=5" --rated "Grease=1"
       steepest recommend user movies --all --out lists.csv
     """
-    if everyone == bool(users or rated) and (everyone or not history):
+    if all_users == bool(users or rated) and (all_users or not history):
         raise SteepestError("Name the users, or give --all, but not both. A new one needs --rated.")
     if rated and (history or len(users or ()) > 1):
         raise SteepestError("--rated is for one user. For several, give only --history.")
     if by != "blend" and (candidates or approximate):
         raise SteepestError("Retrieval ranks by the blend. Leave out --by.")
     inputs = [model_file, history, *(only or ()), *(exclude or ())]
-    target = _target(out, force, as_json, inputs) if out or everyone else None
+    target = _output(out, force, as_json, inputs) if out or all_users else None
     with progress("Recommending"):
-        from steepest.jobs.recommend import lists
-        from steepest.jobs.recommend.reading import Columns, read_events
+        from steepest.jobs.recommend.item_lookup import find_items, parse_history
+        from steepest.jobs.recommend.presentation import annotate_recommendations, list_table
+        from steepest.jobs.recommend.run import load_recommender
         from steepest.recommend import TwoStage
 
-        (model, stages), events = lists.load_recommender(model_file), None
-        asked = model.user_ids_ if everyone else users and list(dict.fromkeys(users))
+        model, two_stage = load_recommender(model_file)
+        user_ids = model.user_ids_ if all_users else users and list(dict.fromkeys(users))
+        new_rows = None
         if rated:
-            asked = users or ["(new)"]
-            events = lists.rated_history(model, asked[0], rated)
+            user_ids = users or ["(new)"]
+            new_rows = parse_history(model, user_ids[0], rated)
         elif history:
-            events = read_events(history, Columns(), model.scale_.feedback).frame
-            if unknown := int((model.items_.ids.positions(events["item"], "item") < 0).sum()):
-                note(
-                    f"Note: {unknown:,} rows of {history} have items that the model does not know."
-                )
-        options = {**_filters(model, only, exclude), "history": events, "explain": True}
-        options["unrated"] = unrated
+            new_rows = _read_history(model, history)
+        options: dict[str, Any] = {
+            "only": find_items(model, only) if only else None,
+            "exclude": find_items(model, exclude) if exclude else None,
+            "history": new_rows,
+            "unrated": unrated,
+            "explain": True,
+        }
         if candidates or approximate:
-            stages = TwoStage(model, candidates or 200, approximate=approximate)
-        if stages and by == "blend":
-            rows = stages.recommend(asked, n, **options)
+            two_stage = TwoStage(model, candidates or 200, approximate=approximate)
+        if two_stage and by == "blend":
+            rows = two_stage.recommend(user_ids, n, **options)
         else:
-            rows = model.recommend(asked, n, by=by, **options)
-        rows = lists.with_words(model, rows, events)
-    if not _delivered(rows, target, as_json, "recommendations"):
+            rows = model.recommend(user_ids, n, by=by, **options)
+        rows = annotate_recommendations(model, rows, new_rows)
+    if not _write_rows(rows, target, as_json, "recommendations"):
         groups = rows.partition_by("user", maintain_order=True)
-        _show([lists.list_table(model, one, f"For user {one['user'][0]}") for one in groups])
+        _print_tables(
+            [list_table(model, group, f"For user {group['user'][0]}") for group in groups]
+        )
 
 
 @app.command()
@@ -225,38 +236,43 @@ def similar(
       steepest recommend similar movies "Toy Story" -n 5
     """
     inputs = [model_file, *(only or ()), *(exclude or ())]
-    target = _target(out, force, as_json, inputs) if out else None
+    target = _output(out, force, as_json, inputs) if out else None
     with progress("Searching"):
-        from steepest.jobs.recommend import lists
+        from steepest.jobs.recommend.item_lookup import find_item, find_items
+        from steepest.jobs.recommend.presentation import annotate_similar, similar_table
+        from steepest.jobs.recommend.run import load_recommender
 
-        model = lists.load_recommender(model_file)[0]
-        ids = list(dict.fromkeys(lists.find_item(model, name) for name in items))
-        rows = model.similar_items(ids, n, **_filters(model, only, exclude))
-        rows = lists.similar_with_words(model, rows)
-    if not _delivered(rows, target, as_json, "similar"):
+        model = load_recommender(model_file)[0]
+        rows = model.similar_items(
+            list(dict.fromkeys(find_item(model, name) for name in items)),
+            n,
+            only=find_items(model, only) if only else None,
+            exclude=find_items(model, exclude) if exclude else None,
+        )
+        rows = annotate_similar(model, rows)
+    if not _write_rows(rows, target, as_json, "similar"):
         groups = rows.partition_by("item", maintain_order=True)
-        names = [lists.name_of(model, one["item"][0]) for one in groups]
-        pairs = zip(groups, names, strict=True)
-        _show([lists.list_table(model, one, f"Like {name}") for one, name in pairs])
+        _print_tables([similar_table(model, group) for group in groups])
 
 
-def _filters(model: Any, only: list[str] | None, exclude: list[str] | None) -> dict[str, Any]:
-    from steepest.jobs.recommend.lists import named_items
+def _read_history(model: "Recommender", path: Path) -> "pl.DataFrame":
+    from steepest.jobs.recommend.reading import read_interactions
+    from steepest.jobs.recommend.summary import InteractionColumns
 
-    return {
-        "only": named_items(model, only) if only else None,
-        "exclude": named_items(model, exclude) if exclude else None,
-    }
+    frame = read_interactions(path, InteractionColumns(), model.scale_.feedback).frame
+    if n_unknown := int((model.items_.ids.lookup(frame["item"], "item") < 0).sum()):
+        note(f"Note: {n_unknown:,} rows of {path} have items that the model does not know.")
+    return frame
 
 
-def _target(out: Path | None, force: bool, as_json: bool, inputs: list[Any]) -> RowsOut:
+def _output(out: Path | None, force: bool, as_json: bool, inputs: list[Any]) -> RowsOut:
     from steepest.jobs.outputs import run_name
 
-    return RowsOut(out, force, as_json, inputs, (run_name(inputs[0], "lists"), _DEFAULT_NAME))
+    return RowsOut(out, force, as_json, inputs, (run_name(inputs[0], "lists"), _DEFAULT_FILE_NAME))
 
 
-def _delivered(rows: Any, target: RowsOut | None, as_json: bool, key: str) -> bool:
-    """Write the rows as a file, CSV or JSON, if any of those was asked for."""
+def _write_rows(rows: "pl.DataFrame", target: RowsOut | None, as_json: bool, key: str) -> bool:
+    """Write the rows as a file, CSV or JSON. Returns false if none of those was asked for."""
     from steepest.report import count
 
     path = target and target.write(rows)
@@ -267,7 +283,7 @@ def _delivered(rows: Any, target: RowsOut | None, as_json: bool, key: str) -> bo
     return bool(target or as_json)
 
 
-def _show(tables: list[Any]) -> None:
+def _print_tables(tables: list["ReportTable"]) -> None:
     from steepest.report import Report
 
     Report("Recommendations", tables or ["No item is left to list."]).print()

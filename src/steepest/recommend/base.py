@@ -1,4 +1,4 @@
-"""The interface that all recommenders share: predictions, lists and similar items."""
+"""The interface that all recommenders share: predictions, top-n lists and similar items."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,52 +11,63 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.core.linalg.nearest import Best
+from steepest.core.linalg.nearest import Best, ItemIndex
 from steepest.core.threads import row_blocks
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.events import FEEDBACKS, Events, Scale
-from steepest.recommend.ids import Ids, id_series
-from steepest.recommend.log import read_history
-from steepest.recommend.sides import (
-    Catalogue,
-    Items,
-    Side,
-    Users,
-    blended,
+from steepest.recommend.dataset import InteractionDataset, TableLike, read_history
+from steepest.recommend.embeddings import (
+    Embeddings,
+    FittedItems,
+    FittedUsers,
+    ItemMetadata,
+    is_float32_matrix,
     pair_products,
     pair_scores,
 )
+from steepest.recommend.ids import IdMap, IdsLike, id_series
+from steepest.recommend.interactions import FeedbackScale, Interactions
 
-MOST_LIST_ROWS = 500_000_000
-_USERS_PER_BLOCK = 32_768  # Their vectors and histories are copied to be searched.
-Progress = Callable[[float, str], None]
+_MAX_OUTPUT_ROWS = 500_000_000
+_USERS_PER_BLOCK = 32_768  # Bounds the copies of vectors and histories that a search needs.
+ProgressCallback = Callable[[float, str], None]
+_TopN = tuple[np.ndarray, np.ndarray]  # Item indices, padded with -1, and scores: (users, n) each.
 
 
-class Request(NamedTuple):
-    """Users who want ``n`` items each, with a row for each in every part."""
+class SearchRequest(NamedTuple):
+    """A request for the top ``n`` items of each of several queries."""
 
-    vectors: np.ndarray
-    seen: Events
+    vectors: np.ndarray  # (queries, factors)
+    seen: Interactions  # (queries, items), to leave out
     n: int
-    allowed: np.ndarray | None
+    allowed: np.ndarray | None = None  # a mask of the items, for all queries
+
+
+SearchFunction = Callable[[SearchRequest], Best]
 
 
 class Recommender(BaseEstimator):
-    """A model learns ``users_`` and ``items_``, and says how to place users from a history."""
+    """A subclass fits the attributes below, and implements ``_fold_in``.
+
+    Throughout, index -1 stands for a user or an item that the model does not know.
+    """
 
     feedback: str
     n_jobs: int | None
-    users_: Users
-    items_: Items
-    scale_: Scale
-    catalogue_: Catalogue
+    users_: FittedUsers
+    items_: FittedItems
+    scale_: FeedbackScale
+    item_metadata_: ItemMetadata
 
-    def _place(self, ids: Ids, history: Events) -> tuple[Side, Side | None]:
-        """The interest and rating vectors of users with this history, with nothing retrained."""
+    def _fold_in(self, ids: IdMap, history: Interactions) -> tuple[Embeddings, Embeddings | None]:
+        """The implicit and rating embeddings of users with this history, without retraining."""
         raise NotImplementedError
 
+    @property
+    def _is_fitted(self) -> bool:
+        return "items_" in vars(self)
+
     def _check_fitted(self) -> None:
-        if "items_" not in vars(self):
+        if not self._is_fitted:
             raise NotFittedError(f"This {type(self).__name__} has no ratings yet. Call fit first.")
 
     @property
@@ -70,278 +81,306 @@ class Recommender(BaseEstimator):
     @property
     def item_vectors_(self) -> np.ndarray:
         """The vectors whose distances ``similar_items`` compares, in the order of ``item_ids_``."""
-        return self.items_.for_similarity
+        return self.items_.similarity_vectors
 
-    def predict(self, users: Any, items: Any, *, history: Any = None) -> np.ndarray:
-        """For each pair: the rating, the chance of engagement, or a score of implicit interest.
+    def predict(self, users: IdsLike, items: IdsLike, *, history: TableLike = None) -> np.ndarray:
+        """For each pair: the rating, the probability of engagement, or the implicit score.
 
-        One user, or one item, pairs with all of the others. An unknown user gets the item's mean
-        and an unknown item the user's mean; with implicit feedback, its popularity and 0.
-        ``history`` is as for ``recommend``.
+        An unknown user gets the item's mean, and an unknown item the user's mean. With implicit
+        feedback they get the item's popularity, and 0.
+
+        Parameters
+        ----------
+        users : id or array-like of ids
+            A single user is paired with each of ``items``.
+        items : id or array-like of ids
+            A single item is paired with each of ``users``.
+        history : frame or path, default=None
+            As for ``recommend``.
         """
         self._check_fitted()
         if history is None:
-            people, rows = self.users_, self.users_.ids.positions(users, "user")
+            fitted, user_rows = self.users_, self.users_.ids.lookup(users, "user")
         else:
-            asked, codes = Ids.of(users, "user")
-            people, found = self._people(asked, history)
-            rows = found[codes]
-        others = self.items_.ids.positions(items, "item")
-        if len(rows) != len(others) and 1 not in (len(rows), len(others)):
-            raise SteepestError(
-                f"predict takes pairs, but got {len(rows):,} users and {len(others):,} items. "
-                "Give equally many, or a single one of either."
-            )
-        if len(rows) != len(others):
-            rows, others = (one.copy() for one in np.broadcast_arrays(rows, others))
-        if people.rating is None or self.items_.rating is None:
-            scores = pair_scores(people.interest, self.items_.interest, rows, others)
-            scores = np.where(rows < 0, self.items_.popularity[others], self._as_interest(scores))
-            return np.where(others < 0, 0.0, scores.astype(np.float64))
-        raw = pair_scores(people.rating, self.items_.rating, rows, others)
-        values = self._as_values(np.where(rows < 0, self.items_.rating.bias[others], raw))
-        if others.min(initial=0) < 0:
-            values[others < 0] = self._user_means(people, rows[others < 0])
-        return values
+            user_ids, codes = IdMap.factorize(users, "user")
+            fitted, unique_rows = self._resolve_users(user_ids, history)
+            user_rows = unique_rows[codes]
+        item_rows = self.items_.ids.lookup(items, "item")
+        if len(user_rows) != len(item_rows):
+            if 1 not in (len(user_rows), len(item_rows)):
+                raise SteepestError(
+                    f"predict takes pairs, but got {len(user_rows):,} users and "
+                    f"{len(item_rows):,} items. Give equally many, or a single one of either."
+                )
+            user_rows, item_rows = map(np.copy, np.broadcast_arrays(user_rows, item_rows))
+        return self._predict_rows(fitted, user_rows, item_rows)
 
-    def _as_interest(self, scores: np.ndarray) -> np.ndarray:
+    def _predict_rows(
+        self, users: FittedUsers, user_rows: np.ndarray, item_rows: np.ndarray
+    ) -> np.ndarray:
+        items, is_new_user, is_new_item = self.items_, user_rows < 0, item_rows < 0
+        if users.rating is None or items.rating is None:
+            scores = pair_scores(users.implicit, items.implicit, user_rows, item_rows)
+            scores = np.where(is_new_user, items.popularity[item_rows], self._implicit_link(scores))
+            return np.where(is_new_item, 0.0, scores.astype(np.float64))
+        scores = pair_scores(users.rating, items.rating, user_rows, item_rows)
+        ratings = self._rating_link(np.where(is_new_user, items.rating.bias[item_rows], scores))
+        if is_new_item.any():
+            ratings[is_new_item] = self._user_means(users, user_rows[is_new_item])
+        return ratings
+
+    def _implicit_link(self, scores: np.ndarray) -> np.ndarray:
+        """The implicit model's raw scores as predictions."""
         return scores
 
-    def _as_values(self, raw: np.ndarray) -> np.ndarray:
-        raw = raw.astype(np.float64)
+    def _rating_link(self, scores: np.ndarray) -> np.ndarray:
+        """The rating model's raw scores as probabilities, or as ratings within the scale."""
+        scores = scores.astype(np.float64)
         if self.scale_.feedback == "binary":
-            return scipy.special.expit(raw)
-        return np.minimum(np.maximum(raw, self.scale_.low), self.scale_.high)
+            return scipy.special.expit(scores)
+        return np.minimum(np.maximum(scores, self.scale_.min), self.scale_.max)
 
-    def _user_means(self, people: Users, rows: np.ndarray) -> np.ndarray:
-        sums = np.where(rows < 0, 0, people.sums[rows])
-        counts = np.where(rows < 0, 0, people.history.counts[rows])
-        # One more event at the mean keeps a chance away from 0 and 1.
-        extra = (counts == 0) | (self.scale_.feedback == "binary")
-        return (sums + extra * self.scale_.mean) / (counts + extra)
+    def _user_means(self, users: FittedUsers, rows: np.ndarray) -> np.ndarray:
+        sums = np.where(rows < 0, 0, users.rating_sums[rows])
+        counts = np.where(rows < 0, 0, users.history.row_counts[rows])
+        return self.scale_.smoothed_means(sums, counts)
 
     def recommend(
         self,
-        users: Any = None,
+        users: IdsLike | None = None,
         n: int = 10,
         *,
-        only: Any = None,
-        exclude: Any = None,
-        history: Any = None,
+        only: IdsLike | None = None,
+        exclude: IdsLike | None = None,
+        history: TableLike = None,
         by: str = "blend",
         unrated: int = 0,
         explain: bool = False,
     ) -> pl.DataFrame:
-        """The best ``n`` items that each user has not met: user, rank, item, score, fallback.
+        """The top ``n`` unseen items for each user: a frame of user, rank, item, score, fallback.
 
         Parameters
         ----------
-        users
-            One id or several; by default, all. An unknown user gets the most popular items, with
-            ``fallback`` true. A list is shorter when fewer than ``n`` items are left.
-        only, exclude
-            Ids of items to keep to, and of items to leave out.
-        history
-            More events, in the form that ``fit`` takes, of new users or of known ones. They count
-            for this call alone, and nothing is retrained.
-        by : "blend" or "rating"
-            The default blends interest with the predicted rating. "rating" ranks by ``predict``.
-        unrated
-            Give this many of each list's places, the last, to items that have features but no
-            events. They seldom outrank the items that people are known to choose.
-        explain
+        users : id or array-like of ids, default=None
+            By default, all users. An unknown user gets the most popular items, with ``fallback``
+            true.
+        n : int, default=10
+            The length of a list. It is shorter when fewer items are left.
+        only : id or array-like of ids, default=None
+            Recommend none but these items.
+        exclude : id or array-like of ids, default=None
+            Leave out these items.
+        history : frame or path, default=None
+            More interactions, of new users or known ones, in the form that ``fit`` takes. They
+            count for this call alone, and nothing is retrained.
+        by : {"blend", "rating"}, default="blend"
+            Rank by a blend of the implicit score and the predicted rating, or by ``predict``.
+        unrated : int, default=0
+            Reserve the last so many ranks for cold-start items, which have features but no
+            interactions. They seldom outrank the others.
+        explain : bool, default=False
             Add ``because``: the item most like the recommended one among those that the user liked.
         """
         self._check_fitted()
         check_choice("by", by, ("blend", "rating"))
-        search = None if by == "rating" and self.scale_.feedback != "implicit" else self.search
-        return self._lists(users, n, only, exclude, history, unrated, explain, search)
+        by_rating = by == "rating" and self.scale_.feedback != "implicit"
+        return self._recommend(
+            users,
+            n,
+            search=None if by_rating else self.search,
+            only=only,
+            exclude=exclude,
+            history=history,
+            unrated=unrated,
+            explain=explain,
+        )
 
-    def search(self, request: Request) -> Best:
-        """The exact best items. Scores exist for a block of users and items at a time."""
-        return self._best(self.items_.list_index, request)
+    def search(self, request: SearchRequest) -> Best:
+        """The exact top items. Only a block of users and items is scored at a time."""
+        return self._search_index(self.items_.ranking_index, request)
 
-    def _best(self, index: Any, request: Request) -> Best:
+    def _search_index(self, index: ItemIndex, request: SearchRequest) -> Best:
         vectors, seen, n, allowed = request
-        excluded = (seen.starts, seen.others)
+        excluded = (seen.indptr, seen.indices)
         return index.best(vectors, n, allowed=allowed, excluded=excluded, n_jobs=self.n_jobs)
 
-    def _lists(
+    def _recommend(
         self,
-        users: Any,
+        users: IdsLike | None,
         n: int,
-        only: Any,
-        exclude: Any,
-        history: Any,
+        *,
+        search: SearchFunction | None,
+        only: IdsLike | None,
+        exclude: IdsLike | None,
+        history: TableLike,
         unrated: int,
         explain: bool,
-        search: Callable[[Request], Best] | None,
     ) -> pl.DataFrame:
-        """Without a ``search``, by the predicted rating."""
+        """``search`` ranks by the blend. Without one, items are ranked by the predicted rating."""
         check_number("unrated", unrated, 0, whole=True)
-        if unrated and not self.users_.unrated.any():
+        if unrated and not self.users_.cold_items.any():
             raise SteepestError(
                 "Every item that the model knows has been rated. Fit a two-tower model with a "
                 "table of items that has the new ones too."
             )
-        log = read_history(history, self.scale_.feedback)
+        new_data = read_history(history, self.scale_.feedback)
         if users is None:
-            asked = self.users_.ids if log is None else log.users
-            codes = np.arange(len(asked))
+            user_ids = self.users_.ids if new_data is None else new_data.users
+            codes = np.arange(len(user_ids))
         else:
-            asked, codes = Ids.of(users, "user")
-        n, allowed = self._length(n, len(codes)), self._allowed(only, exclude)
-        people, found = self._people(asked, log)
-        rows = found[codes]
+            user_ids, codes = IdMap.factorize(users, "user")
+        n, allowed = self._list_length(n, len(codes)), self._allowed_items(only, exclude)
+        fitted, unique_rows = self._resolve_users(user_ids, new_data)
+        rows = unique_rows[codes]
         items, scores = np.empty((len(rows), n), np.int32), np.empty((len(rows), n), np.float32)
         reasons = np.empty(items.shape if explain else 0, np.int32)
+        top = partial(self._top_by_blend, search) if search else self._top_by_rating
         for block in row_blocks(len(rows), _USERS_PER_BLOCK):
-            seen = people.history.of_rows(rows[block])
-            best = (
-                partial(self._best_rated, people.rating, rows[block], seen)
-                if search is None and people.rating
-                else partial(self._best_blended, people, rows[block], seen, search or self.search)
-            )
+            seen = fitted.history.take_rows(rows[block])
+            top_n = partial(top, fitted, rows[block], seen)
             if unrated:
-                is_new, mask = self.users_.unrated, True if allowed is None else allowed
-                new = best(min(unrated, n), mask & is_new)
-                items[block], scores[block] = _ending_in(new, best(n, mask & ~is_new))
+                is_cold, mask = self.users_.cold_items, True if allowed is None else allowed
+                cold = top_n(min(unrated, n), mask & is_cold)
+                items[block], scores[block] = _replace_tail(top_n(n, mask & ~is_cold), cold)
             else:
-                items[block], scores[block] = best(n, allowed)
+                items[block], scores[block] = top_n(n, allowed)
             if explain:
-                reasons[block] = self._reasons(items[block], seen)
-        line, place = np.nonzero(items >= 0)
+                liked = seen.filter(self.scale_.is_liked(seen.data))
+                reasons[block] = _nearest_liked(items[block], liked, self.item_vectors_)
+        query, rank = np.nonzero(items >= 0)
         columns = [
-            id_series("user", asked.like(self.users_.ids)[codes[line]]),
-            pl.Series("rank", place + 1),
-            id_series("item", self.item_ids_[items[line, place]]),
-            pl.Series("score", scores[line, place].astype(np.float64)),
-            pl.Series("fallback", rows[line] < 0),
+            id_series("user", user_ids.cast_like(self.users_.ids)[codes[query]]),
+            pl.Series("rank", rank + 1),
+            id_series("item", self.item_ids_[items[query, rank]]),
+            pl.Series("score", scores[query, rank].astype(np.float64)),
+            pl.Series("fallback", rows[query] < 0),
         ]
         if explain:
-            liked = reasons[line, place]
-            because = id_series("because", self.item_ids_[liked])
-            columns.append(because.scatter(np.flatnonzero(liked < 0), None))
+            reason = reasons[query, rank]
+            because = id_series("because", self.item_ids_[reason])
+            columns.append(because.scatter(np.flatnonzero(reason < 0), None))
         return pl.DataFrame(columns)
 
-    def _best_blended(
+    def _top_by_blend(
         self,
-        people: Users,
+        search: SearchFunction,
+        users: FittedUsers,
         rows: np.ndarray,
-        seen: Events,
-        search: Callable[[Request], Best],
+        seen: Interactions,
         n: int,
         allowed: np.ndarray | None,
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> _TopN:
         known = np.flatnonzero(rows >= 0)
-        picked, seen = rows[known], seen if len(known) == len(rows) else seen.of_rows(known)
-        mine = blended(people.interest.take(picked), people.rating and people.rating.take(picked))
-        best = search(Request(mine.vectors, seen, n, allowed))
-        scores = best.scores if people.rating else self._as_interest(best.scores)
-        if len(known) == len(rows):
-            return best.items, scores
-        popular = self.items_.popular_index.best(np.zeros((1, 1)), n, allowed=allowed)
-        all_items, all_scores = (one.repeat(len(rows), axis=0) for one in popular[:2])
-        all_items[known], all_scores[known] = best.items, scores
-        return all_items, all_scores
+        all_known = len(known) == len(rows)
+        seen = seen if all_known else seen.take_rows(known)
+        top = search(SearchRequest(users.query_vectors(rows[known]), seen, n, allowed))
+        known_scores = top.scores if users.rating else self._implicit_link(top.scores)
+        if all_known:
+            return top.items, known_scores
+        popular = self.items_.popularity_index.best(np.zeros((1, 1)), n, allowed=allowed)
+        items, scores = popular.items.repeat(len(rows), 0), popular.scores.repeat(len(rows), 0)
+        items[known], scores[known] = top.items, known_scores
+        return items, scores
 
-    def _best_rated(
-        self, rating: Side, rows: np.ndarray, seen: Events, n: int, allowed: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        mine, known = rating.take(rows), (rows >= 0)[:, None]
-        best = self._best(self.items_.rating_index, Request(mine.vectors * known, seen, n, allowed))
-        return best.items, self._as_values(best.scores + mine.bias[:, None] * known)
+    def _top_by_rating(
+        self,
+        users: FittedUsers,
+        rows: np.ndarray,
+        seen: Interactions,
+        n: int,
+        allowed: np.ndarray | None,
+    ) -> _TopN:
+        assert users.rating
+        (vectors, bias), is_known = users.rating.take(rows), (rows >= 0)[:, None]
+        request = SearchRequest(vectors * is_known, seen, n, allowed)
+        top = self._search_index(self.items_.rating_index, request)
+        return top.items, self._rating_link(top.scores + bias[:, None] * is_known)
 
-    def _length(self, n: int, lists: int) -> int:
+    def _list_length(self, n: int, n_lists: int) -> int:
         check_number("n", n, 1, whole=True)
         n = min(n, len(self.items_.ids))
-        if n * lists > MOST_LIST_ROWS:
+        if n * n_lists > _MAX_OUTPUT_ROWS:
             raise SteepestError(
-                f"{lists:,} lists of {n:,} items are over the limit of {MOST_LIST_ROWS:,} rows. "
-                "Ask for shorter lists, or for fewer at a time."
+                f"{n_lists:,} lists of {n:,} items are over the limit of {_MAX_OUTPUT_ROWS:,} "
+                "rows. Ask for shorter lists, or for fewer at a time."
             )
         return n
 
-    def _allowed(self, only: Any, exclude: Any) -> np.ndarray | None:
-        """A mask of the items. Ids that the model does not know are passed over."""
+    def _allowed_items(self, only: IdsLike | None, exclude: IdsLike | None) -> np.ndarray | None:
+        """A mask of the items. Unknown ids are ignored, unless all of ``only`` are unknown."""
         if only is None and exclude is None:
             return None
-        allowed = np.full(len(self.items_.ids) + 1, only is None)  # The last place takes the -1s.
+        allowed = np.full(len(self.items_.ids) + 1, only is None)  # The extra one is index -1.
         if only is not None:
-            found = self.items_.ids.positions(only, "item")
-            if len(found) and found.max() < 0:
-                self._known_items(only)
-            allowed[found] = True
+            rows = self.items_.ids.lookup(only, "item")
+            if len(rows) and rows.max() < 0:
+                self._require_items(only)
+            allowed[rows] = True
         if exclude is not None:
-            allowed[self.items_.ids.positions(exclude, "item")] = False
+            allowed[self.items_.ids.lookup(exclude, "item")] = False
         return allowed[:-1]
 
-    def _known_items(self, items: Any) -> np.ndarray:
-        asked, codes = Ids.of(items, "item")
-        found = self.items_.ids.find(asked)
-        if (found < 0).any():
-            name = str(asked.values[found.argmin()])
-            hint = (
-                "" if self.items_.ids.are_numbers else did_you_mean(name, self.item_ids_[:20_000])
-            )
+    def _require_items(self, items: IdsLike) -> np.ndarray:
+        """The indices of ``items``, or an error that names an unknown one."""
+        item_ids, codes = IdMap.factorize(items, "item")
+        rows = self.items_.ids.get_indexer(item_ids)
+        if (rows < 0).any():
+            name = str(item_ids.values[rows.argmin()])
+            hint = "" if self.items_.ids.is_numeric else did_you_mean(name, self.item_ids_[:20_000])
             raise SteepestError(
                 f"The model knows no item {name!r}. {hint or 'Give an id from its training data.'}"
             )
-        return found[codes]
+        return rows[codes]
 
-    def _people(self, asked: Ids, history: Any) -> tuple[Users, np.ndarray]:
-        """Users, and the row there of each one asked for; -1 for one of whom nothing is known."""
-        stored, rows = self.users_, self.users_.ids.find(asked)
+    def _resolve_users(
+        self, ids: IdMap, history: InteractionDataset | TableLike
+    ) -> tuple[FittedUsers, np.ndarray]:
+        """Users with ``history`` folded in, and the row there of each of ``ids``."""
+        stored, rows = self.users_, self.users_.ids.get_indexer(ids)
         feedback = self.scale_.feedback
-        if (log := read_history(history, feedback)) is None or not len(asked):
+        if (new_data := read_history(history, feedback)) is None or not len(ids):
             return stored, rows
-        new = log.within(asked, self.items_.ids)
-        events = stored.history.of_rows(rows).followed_by(new, feedback)
-        changed = np.flatnonzero(new.counts)
-        sides = stored.interest.take(rows), stored.rating and stored.rating.take(rows)
+        new = new_data.reindex(ids, self.items_.ids)
+        users = FittedUsers(
+            ids=ids,
+            history=stored.history.take_rows(rows).merge(new, feedback),
+            implicit=stored.implicit.take(rows),
+            rating=stored.rating and stored.rating.take(rows),
+        )
+        changed = np.flatnonzero(new.row_counts)
         if len(changed):
-            placed = self._place(Ids(asked.values[changed]), events.of_rows(changed))
-            for side, better in zip(sides, placed, strict=True):
-                if side and better:
-                    side.vectors[changed], side.bias[changed] = better
-        known = (rows >= 0) | (new.counts > 0)
-        return Users(asked, events, *sides), np.where(known, np.arange(len(rows)), -1)
-
-    def _reasons(self, lists: np.ndarray, seen: Events) -> np.ndarray:
-        """For each place of each list, the nearest item that its user liked, or -1."""
-        liked = seen.kept(self.scale_.is_liked(seen.amounts))
-        reasons, vectors = np.full(lists.shape, -1, np.int32), self.item_vectors_
-        users = np.flatnonzero(liked.counts)
-        if not len(users):
-            return reasons
-        owners, firsts = liked.owners(), liked.starts[users]
-        half_squares = 0.5 * pair_products(vectors, vectors, liked.others, liked.others)
-        for place, items in enumerate(lists.T):
-            nearness = pair_products(vectors, vectors, items[owners], liked.others) - half_squares
-            nearest = np.maximum.reduceat(nearness, firsts).repeat(liked.counts[users])
-            winners = np.where(nearness == nearest, liked.others, -1)
-            reasons[users, place] = np.maximum.reduceat(winners, firsts)
-        return reasons
+            updates = self._fold_in(IdMap(ids.values[changed]), users.history.take_rows(changed))
+            for embeddings, update in zip((users.implicit, users.rating), updates, strict=True):
+                if embeddings and update:
+                    embeddings.vectors[changed], embeddings.bias[changed] = update
+        is_known = (rows >= 0) | (new.row_counts > 0)
+        return users, np.where(is_known, np.arange(len(rows)), -1)
 
     def similar_items(
-        self, items: Any, n: int = 10, *, only: Any = None, exclude: Any = None
+        self,
+        items: IdsLike,
+        n: int = 10,
+        *,
+        only: IdsLike | None = None,
+        exclude: IdsLike | None = None,
     ) -> pl.DataFrame:
         """The ``n`` nearest other items for each: item, rank, similar, distance (squared)."""
         self._check_fitted()
-        rows = self._known_items(items)
-        itself = Events(np.arange(len(rows) + 1), rows, len(self.items_.ids))
-        n, allowed = self._length(n, len(rows)), self._allowed(only, exclude)
-        if self.items_.features is None:  # A vector of zeros says nothing about its item.
-            allowed = self.items_.placed if allowed is None else allowed & self.items_.placed
-        request = Request(self.item_vectors_[rows], itself, n, allowed)
-        best = self._best(self.items_.similar_index, request)
-        line, place = np.nonzero(best.items >= 0)
+        rows, fitted = self._require_items(items), self.items_
+        n, allowed = self._list_length(n, len(rows)), self._allowed_items(only, exclude)
+        if fitted.features is None:  # A learned vector of zeros carries no information.
+            nonzero = fitted.has_nonzero_vector
+            allowed = nonzero if allowed is None else allowed & nonzero
+        themselves = Interactions.one_per_row(rows, len(fitted.ids))
+        request = SearchRequest(self.item_vectors_[rows], themselves, n, allowed)
+        nearest = self._search_index(fitted.similarity_index, request)
+        query, rank = np.nonzero(nearest.items >= 0)
         return pl.DataFrame(
             [
-                id_series("item", self.item_ids_[rows[line]]),
-                pl.Series("rank", place + 1),
-                id_series("similar", self.item_ids_[best.items[line, place]]),
-                pl.Series("distance", best.scores[line, place].astype(np.float64)),
+                id_series("item", self.item_ids_[rows[query]]),
+                pl.Series("rank", rank + 1),
+                id_series("similar", self.item_ids_[nearest.items[query, rank]]),
+                pl.Series("distance", nearest.scores[query, rank].astype(np.float64)),
             ]
         )
 
@@ -355,33 +394,62 @@ class Recommender(BaseEstimator):
         }
 
     def _check_loaded(self) -> None:
-        if "items_" not in vars(self):
+        if not self._is_fitted:
             return
-        users, items, (titles, categories) = self.users_, self.items_, self.catalogue_
-        shape = len(users.ids), len(items.ids)
-        check_choice("feedback", self.scale_.feedback, FEEDBACKS)
-        lengths = [
-            len(one) for one in (items.popularity, items.features, titles) if one is not None
-        ]
-        if (
-            users.history.shape != shape
-            or min(shape) < 1
-            or {*lengths, categories.shape[0] if categories else shape[1]} != {shape[1]}
-            or (users.rating is None) != (items.rating is None)
-            or (items.features is not None and items.features.ndim != 2)
+        users, items, (titles, categories) = self.users_, self.items_, self.item_metadata_
+        n_users, n_items = len(users.ids), len(items.ids)
+        has_ratings = self.scale_.feedback != "implicit"
+        pairs = [(users.implicit, items.implicit), (users.rating, items.rating)]
+        if not (
+            min(n_users, n_items) > 0
+            and users.history.shape == (n_users, n_items)
+            and (items.popularity.shape, items.popularity.dtype) == ((n_items,), np.float32)
+            and (items.features is None or is_float32_matrix(items.features, n_items))
+            and (titles is None or len(titles) == n_items)
+            and (categories is None or categories.shape[0] == n_items)
+            and (users.rating is not None) == (items.rating is not None) == has_ratings
+            and all(
+                (len(w.bias), len(x.bias), w.n_factors) == (n_users, n_items, x.n_factors)
+                for w, x in pairs
+                if w and x
+            )
         ):
-            raise SteepestError("its parts differ in size")
-        for mine, theirs in ((users.interest, items.interest), (users.rating, items.rating)):
-            if mine and theirs:
-                mine.check(shape[0])
-                theirs.check(shape[1], like=mine)
+            raise SteepestError("its parts do not fit its ids")
+
+    def _try_out(self) -> None:
+        """Score and rank the first item alone: indexing a large catalogue would take long."""
+        if not self._is_fitted:
+            return
+        users, items, first = self.users_, self.items_, np.zeros(1, np.int32)
+        self._predict_rows(users, first, first)
+        index = ItemIndex(*items.implicit.take(first))
+        unseen = users.history.take_rows(first - 1)
+        self._search_index(index, SearchRequest(users.implicit.vectors[first], unseen, n=1))
 
 
-def _ending_in(new: tuple, usual: tuple) -> tuple[np.ndarray, np.ndarray]:
-    """The ``usual`` items and scores, with the ``new`` ones in the last places."""
-    n = usual[0].shape[1]
-    room = n - (new[0] >= 0).sum(axis=1, keepdims=True)
-    items = np.hstack([np.where(np.arange(n) < room, usual[0], -1), new[0]])
+def _replace_tail(head: _TopN, tail: _TopN) -> _TopN:
+    """The lists of ``head``, with those of ``tail`` in their last ranks."""
+    (head_items, head_scores), (tail_items, tail_scores) = head, tail
+    n = head_items.shape[1]
+    n_kept = n - (tail_items >= 0).sum(axis=1, keepdims=True)
+    items = np.hstack([np.where(np.arange(n) < n_kept, head_items, -1), tail_items])
+    scores = np.hstack([head_scores, tail_scores])
     order = np.argsort(items < 0, axis=1, kind="stable")[:, :n]
-    scores = np.hstack([usual[1], new[1]])
     return np.take_along_axis(items, order, 1), np.take_along_axis(scores, order, 1)
+
+
+def _nearest_liked(rankings: np.ndarray, liked: Interactions, vectors: np.ndarray) -> np.ndarray:
+    """For each item in ``rankings`` (users, n), the nearest item that its user liked, or -1."""
+    nearest = np.full(rankings.shape, -1, np.int32)
+    users = np.flatnonzero(liked.row_counts)
+    if not len(users):
+        return nearest
+    rows, starts = liked.row_indices(), liked.indptr[users]
+    # The x nearest to q has the largest q·x - |x|²/2.
+    half_norms = 0.5 * pair_products(vectors, vectors, liked.indices, liked.indices)
+    for rank, items in enumerate(rankings.T):
+        similarity = pair_products(vectors, vectors, items[rows], liked.indices) - half_norms
+        highest = np.maximum.reduceat(similarity, starts).repeat(liked.row_counts[users])
+        argmax = np.where(similarity == highest, liked.indices, -1)
+        nearest[users, rank] = np.maximum.reduceat(argmax, starts)
+    return nearest

@@ -1,91 +1,134 @@
-"""Collaborative filtering: vectors for users and items, learned from the events alone."""
+"""Collaborative filtering: user and item factors, learned from the interactions alone."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError
 from steepest.core.saved import IfSet
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.base import Progress, Recommender
-from steepest.recommend.events import FEEDBACKS, Events, Scale
-from steepest.recommend.factorisation import (
+from steepest.recommend.base import ProgressCallback, Recommender
+from steepest.recommend.dataset import TableLike, read_dataset
+from steepest.recommend.embeddings import (
     USERS,
-    USUAL_SHRINKAGE,
-    Factorisation,
-    InterestFactorisation,
+    Embeddings,
+    FittedItems,
+    FittedUsers,
+    ItemMetadata,
+    mean_preferences,
+)
+from steepest.recommend.factorisation import (
+    FOLD_IN_CG_STEPS,
+    ALSHyperparameters,
+    ImplicitFactorisation,
+    MatrixFactorisation,
     RatingFactorisation,
-    Settings,
+    noise_singular_value,
 )
-from steepest.recommend.features import FeatureTable
-from steepest.recommend.ids import Ids
-from steepest.recommend.interest import (
-    NEW_USER_STEPS,
-    InterestRule,
-    Weighting,
-    list_judges,
-    noise_level,
-    starting_settings,
-    tune_interest,
-    with_items_met,
+from steepest.recommend.ids import IdMap
+from steepest.recommend.implicit_feedback import (
+    ConfidenceWeighting,
+    ImplicitFoldIn,
+    default_hyperparameters,
 )
-from steepest.recommend.log import read_log
-from steepest.recommend.sides import Catalogue, Items, Side, Users
-from steepest.recommend.tuning import Fold, Trial, choose_rating_weight, climb, make_folds
+from steepest.recommend.interactions import FEEDBACK_TYPES, FeedbackScale, Interactions
+from steepest.recommend.metrics import rating_error
+from steepest.recommend.side_features import SideFeatures
+from steepest.recommend.tuning import (
+    InteractionFold,
+    NDCGScorer,
+    choose_rating_weight,
+    line_search,
+    make_folds,
+)
 from steepest.report import Line, Lines
 
-MOST_FACTORS = 1020
-_RATING_FACTORS, _INTEREST_FACTORS = 32, 64
-_SWEEPS, _WARM_SWEEPS, _DESCENT_STEPS = 10, 6, 300
-# Events too few to validate on would vanish under the λ that suits noise.
-_TOY_SHARE = 0.15
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MAX_FACTORS = 1020  # With the four extra columns of RatingFactorisation, a row is 1,024 floats.
+_RATING_FACTORS, _IMPLICIT_FACTORS = 32, 64
+_ALS_ITERATIONS, _WARM_ALS_ITERATIONS, _DESCENT_STEPS = 10, 6, 300
+# Scales the default λ for data too small to validate on, whose factors it would shrink to zero.
+_SMALL_DATA_PENALTY = 0.15
 
 
 class CollaborativeFilter(Recommender):
     """User j's rating of item i is w_j·x_i + b_j + μ_i; for binary feedback, its sigmoid.
 
-    The cost is half the squared error (or the cross-entropy) over the observed events, plus
+    The cost is half the squared error (or the cross-entropy) over the observed interactions, plus
     (λ/2)(Σw² + Σx²). Implicit feedback is weighted least squares over all pairs. For ratings and
-    binary feedback an implicit model is fitted too, since lists need it.
+    binary feedback an implicit model is fitted too, because ranking needs it.
 
     Parameters
     ----------
-    feedback : "ratings", "binary" or "implicit"
+    feedback : {"ratings", "binary", "implicit"}, default="ratings"
         Numbers on any scale; 1 for engaged and 0 for shown but ignored; or clicks and purchases,
         where an optional ``rating`` is an amount.
-    n_factors : int, optional
-        The length of w and x: by default 32. For implicit feedback 64, or 128 where items are
-        many and the vectors still small.
-    regularization : float, optional
-        λ. By default it is chosen on validation events.
-    confidence, damping : float
-        An implicit event weighs 1 + ``confidence``, by default chosen on validation events.
-        ``damping``, from 0 to 1, lowers that for users with many events.
-    normalization : "shrunk", "plain" or None
+    n_factors : int, default=None
+        The length of w and x, at most 1,020. By default 32; for implicit feedback 64, or 128 with
+        over 1,000 items and under 100,000 users and items together.
+    regularization : float, default=None
+        λ. By default it is chosen on validation interactions.
+    confidence : float, default=None
+        In the implicit model an interaction has the weight 1 + ``confidence``, and every other
+        pair the weight 1. By default it is chosen on validation interactions.
+    damping : float, default=0.5
+        From 0 to 1. A user's confidence is proportional to their number of interactions to the
+        power of ``-damping``.
+    normalization : {"shrunk", "plain"} or None, default="shrunk"
         μ_i is the item's mean, shrunk where ratings are few; exactly its mean; or 0.
-    solver : "als" or "gradient_descent"
-        Descent is far slower, and keeps ``cost_history_``. Its ``learning_rate`` adapts if unset.
-    max_iter : int, optional
-        Sweeps of the last fit (6 after tuning, otherwise 10), or steps of descent (300).
+    solver : {"als", "gradient_descent"}, default="als"
+        Alternating least squares, or gradient descent, which is far slower and keeps
+        ``cost_history_``.
+    learning_rate : float, default=None
+        The step size of gradient descent. By default it adapts.
+    max_iter : int, default=None
+        Iterations of the final fit. By default 6 of ALS after tuning, 10 without tuning, or 300
+        steps of gradient descent.
+    random_state : int, RandomState or None, default=0
+        Seeds the initial factors and the validation folds.
+    n_jobs : int, default=None
+        The number of threads; by default, all cores. The model does not depend on it.
 
     Attributes
     ----------
-    user_ids_, item_ids_ : the ids, in the order of the arrays below.
-    user_factors_, item_factors_ : w and x, (users, factors) and (items, factors).
-    user_bias_, item_means_ : b and μ.
-    regularization_, confidence_ : the values used.
-    bias_shrinkage_ : at most this many ratings at the mean are added to each user's, to shrink b.
-    validation_ : list of dicts, one for each setting tried.
+    user_ids_ : ndarray of shape (users,)
+        The ids, in the order of the user arrays below.
+    item_ids_ : ndarray of shape (items,)
+        The ids, in the order of the item arrays below.
+    user_factors_ : ndarray of shape (users, factors)
+        w.
+    item_factors_ : ndarray of shape (items, factors)
+        x.
+    user_bias_ : ndarray of shape (users,)
+        b.
+    item_means_ : ndarray of shape (items,)
+        μ.
+    item_vectors_ : ndarray of shape (items, dimensions)
+        The vectors whose distances ``similar_items`` compares.
+    regularization_ : float
+        The λ used.
+    confidence_ : float
+        The confidence used.
+    bias_shrinkage_ : float
+        At most this many ratings at the mean are added to each user's, to shrink b. Not set for
+        implicit feedback.
+    validation_ : list of dict
+        The hyperparameters and the validation score of each trial.
+    cost_history_ : ndarray of shape (steps + 1,)
+        The cost during gradient descent. Not set for ALS.
     """
 
-    validation_: list[dict[str, Any]]
+    validation_: list[dict[str, str | float]]
     regularization_: float
     confidence_: float
     normalization_: str | None
-    interest_rule_: InterestRule
+    implicit_fold_in_: ImplicitFoldIn
     bias_shrinkage_: IfSet[float]
-    cost_history_: IfSet[Any]
+    cost_history_: IfSet[np.ndarray]
 
     def __init__(
         self,
@@ -99,7 +142,7 @@ class CollaborativeFilter(Recommender):
         solver: str = "als",
         learning_rate: float | None = None,
         max_iter: int | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.feedback = feedback
@@ -115,8 +158,8 @@ class CollaborativeFilter(Recommender):
         self.n_jobs = n_jobs
 
     def _check_parameters(self) -> None:
-        check_choice("feedback", self.feedback, FEEDBACKS)
-        check_number("n_factors", self.n_factors, 1, MOST_FACTORS, whole=True, optional=True)
+        check_choice("feedback", self.feedback, FEEDBACK_TYPES)
+        check_number("n_factors", self.n_factors, 1, _MAX_FACTORS, whole=True, optional=True)
         check_number("regularization", self.regularization, 0, 1e18, optional=True)
         check_number("confidence", self.confidence, 0, 1e6, optional=True)
         check_number("damping", self.damping, 0, 1)
@@ -127,179 +170,228 @@ class CollaborativeFilter(Recommender):
 
     def fit(
         self,
-        frame: Any,
-        y: Any = None,
+        frame: TableLike,
+        y: ArrayLike | None = None,
         *,
-        item_features: Any = None,
-        user_features: Any = None,
-        on_progress: Progress | None = None,
+        item_features: TableLike = None,
+        user_features: TableLike = None,
+        on_progress: ProgressCallback | None = None,
     ) -> Self:
-        """Learn from ``user``, ``item``, ``rating`` (unless implicit) and, if any, ``timestamp``.
+        """Choose the hyperparameters that are not given, then fit to all interactions.
 
-        ``frame`` may also be a path or a sparse matrix, and ``y`` the ratings. With
-        ``item_features``, a table with an ``item`` column, x is those features, and only the
-        users' side is learned.
+        Parameters
+        ----------
+        frame : frame, path or sparse matrix
+            The columns ``user``, ``item``, ``rating`` (unless implicit) and optionally
+            ``timestamp``. A sparse matrix has a row for each user.
+        y : array-like of shape (rows,), default=None
+            The ratings, in place of the column ``rating``.
+        item_features : frame or path, default=None
+            A table with an ``item`` column. x is then its features, and is not learned.
+        user_features : None, default=None
+            Refused: only ``TwoTower`` learns from them.
+        on_progress : callable, default=None
+            Called with the fraction done and a description of the current step.
         """
         self._check_parameters()
         if user_features is not None:
             raise SteepestError("CollaborativeFilter learns no user features. Use TwoTower.")
         report = on_progress or (lambda fraction, text: None)
-        log = read_log(frame, self.feedback, y)
-        item_ids, features = log.items, None
+        dataset = read_dataset(frame, self.feedback, y)
+        item_ids, features = dataset.items, None
         if item_features is not None:
-            table = FeatureTable.read(item_features, "item", log.items)
-            item_ids = log.items.joined(table.ids)
-            features = table.encoder(MOST_FACTORS - 2).encode(table, item_ids)
-        events = log.within(log.users, item_ids)
-        scale = Scale.of(events, self.feedback)
+            table = SideFeatures.read(item_features, "item", dataset.items)
+            item_ids = dataset.items.union(table.ids)
+            features = table.fit_encoder(_MAX_FACTORS - 2).transform(table, item_ids)
+        interactions = dataset.reindex(dataset.users, item_ids)
+        scale = FeedbackScale.fit(interactions, self.feedback)
+        weighting = ConfidenceWeighting.fit(interactions, scale, self.damping)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         is_implicit = self.feedback == "implicit"
-        is_settled = is_implicit and None not in (self.regularization, self.confidence)
-        folds = [] if is_settled else make_folds(events, rng)
-        judges = list_judges(folds, scale, rng, self.n_jobs)
-        popularity = (scale.liking(events).column_sums() / len(log.users)).astype(np.float32)
-        weighting = Weighting.of(events, scale, self.damping)
-        self.validation_: list[dict[str, Any]] = []
-
-        def new_interest(part: Events) -> Factorisation:
-            if not is_implicit:
-                return InterestFactorisation(weighting(part), _INTEREST_FACTORS, None, self.n_jobs)
-            fixed = None if features is None else _with_fame(features, scale.liking(part))
-            is_cheap = part.columns > 1000 and sum(part.shape) < 100_000
-            factors = self.n_factors or _INTEREST_FACTORS * (2 if is_cheap else 1)
-            return InterestFactorisation(weighting(part), factors, fixed, self.n_jobs)
-
-        def new_rating(part: Events) -> RatingFactorisation:
-            factors = self.n_factors or _RATING_FACTORS
-            return RatingFactorisation(
-                part, scale, factors, self.normalization, features, self.n_jobs
-            )
+        needs_tuning = not is_implicit or None in (self.regularization, self.confidence)
+        folds = make_folds(interactions, rng) if needs_tuning else []
+        scorers = [NDCGScorer(fold, scale, rng, self.n_jobs) for fold in folds]
+        # A model for each fold, or one for all the data. The first starts the final fit.
+        train_sets = [fold.train for fold in folds] or [interactions]
+        self.validation_ = []
 
         report(0.05, "Choosing settings")
-        given = (self.regularization if is_implicit else None, self.confidence)
-        weight = 0.0 if is_implicit else 0.2 / scale.spread
-        if folds:
-            record: list[tuple[Settings, float]] = []
-            fits = [new_interest(fold.train) for fold in folds]
-            tuned = tune_interest(fits, judges, given, rng, record)
-            self.validation_ += [{"part": "interest", **s._asdict(), "ndcg": v} for s, v in record]
-            interest = tuned.fits[0]
-        else:
-            interest = new_interest(events)
-            interest.settings = starting_settings(events, *given)
-            if given[0] is None:
-                interest.settings = _for_toy(interest.settings)
-        rating: Any = None
+        implicit_models = [self._implicit_model(part, weighting, features) for part in train_sets]
+        implicit_models = self._tune_implicit(implicit_models, scorers, rng)
+        implicit, rating, rating_weight = implicit_models[0], None, 0.0
         if not is_implicit:
             report(0.4, "Choosing settings")
-            if folds:
-                rated = self._tune_rating([new_rating(fold.train) for fold in folds], folds, rng)
-                pairs = [
-                    (a.sides(), b.sides()) for a, b in zip(tuned.fits, rated.fits, strict=True)
-                ]
-                weight = choose_rating_weight(
-                    lambda weight: np.concatenate(
-                        [one.blend(*pair, weight) for one, pair in zip(judges, pairs, strict=True)]
-                    ),
-                    scale.spread,
-                )
-                rating = rated.fits[0]
-            else:
-                rating = new_rating(events)
-                rating.settings = self._rating_start(rating, _TOY_SHARE)
+            rating_models = [self._rating_model(part, scale, features) for part in train_sets]
+            rating_models = self._tune_rating(rating_models, folds, scale, rng)
+            rating_weight = _tune_rating_weight(implicit_models, rating_models, scorers, scale)
+            rating = rating_models[0]
+
         report(0.7, "Fitting")
         if folds:
-            interest.use(weighting(events))
-        self._finish(interest, rng, is_warm=bool(folds), is_main=is_implicit)
-        (users, items), rated_users, rated_items = interest.sides(), None, None
-        if rating is not None:
-            rating.use(events)
-            self._finish(rating, rng, is_warm=bool(folds), is_main=True)
-            rated_users, rated_items = rating.sides()
-            self.bias_shrinkage_ = rating.shrinkage[USERS]
-        self.regularization_ = (rating or interest).settings.regularization
-        self.confidence_ = interest.settings.confidence
+            implicit.set_interactions(weighting(interactions))
+        self._final_fit(implicit, rng, warm_start=bool(folds), is_primary=is_implicit)
+        implicit_users, implicit_items = implicit.embeddings()
+        rating_users = rating_items = None
+        if isinstance(rating, RatingFactorisation):
+            rating.set_interactions(interactions)
+            self._final_fit(rating, rng, warm_start=bool(folds), is_primary=True)
+            rating_users, rating_items = rating.embeddings()
+            self.bias_shrinkage_ = rating.bias_shrinkage[USERS]
+        self.regularization_ = (rating or implicit).hyperparameters.regularization
+        self.confidence_ = implicit.hyperparameters.confidence
         self.normalization_ = self.normalization
-        self.interest_rule_ = InterestRule.of(interest, weighting)
-        self.scale_, self.catalogue_ = scale, Catalogue()
-        self.users_ = Users(log.users, events, users, rated_users)
-        self.items_ = Items(item_ids, popularity, items, rated_items, weight, features)
+        self.implicit_fold_in_ = ImplicitFoldIn.from_model(implicit, weighting)
+        self.scale_, self.item_metadata_ = scale, ItemMetadata()
+        self.users_ = FittedUsers(
+            ids=dataset.users, history=interactions, implicit=implicit_users, rating=rating_users
+        )
+        self.items_ = FittedItems(
+            ids=item_ids,
+            popularity=mean_preferences(scale.preferences(interactions), len(dataset.users)),
+            implicit=implicit_items,
+            rating=rating_items,
+            rating_weight=rating_weight,
+            features=features,
+        )
         return self
 
-    def _rating_start(self, fit: Any, share: float = 1.0) -> Settings:
-        if self.regularization is not None:
-            return Settings(self.regularization)
-        if not fit.learns_items:  # Ridge regression on given features, whatever the ratings' unit.
-            return Settings(share * fit.factors)
-        return Settings(share * fit.scale.spread * noise_level(fit.events[USERS]))
+    def _implicit_model(
+        self, train: Interactions, weighting: ConfidenceWeighting, features: np.ndarray | None
+    ) -> MatrixFactorisation:
+        n_factors, item_factors = _IMPLICIT_FACTORS, None
+        if self.feedback == "implicit":  # Otherwise n_factors and features are the rating model's.
+            can_afford_more = train.n_columns > 1000 and sum(train.shape) < 100_000
+            n_factors = self.n_factors or _IMPLICIT_FACTORS * (2 if can_afford_more else 1)
+            if features is not None:
+                item_factors = _append_popularity(features, weighting.scale.preferences(train))
+        return ImplicitFactorisation(
+            weighting(train), n_factors=n_factors, item_factors=item_factors, n_jobs=self.n_jobs
+        )
+
+    def _rating_model(
+        self, train: Interactions, scale: FeedbackScale, features: np.ndarray | None
+    ) -> MatrixFactorisation:
+        return RatingFactorisation(
+            train,
+            scale,
+            normalization=self.normalization,
+            n_factors=self.n_factors or _RATING_FACTORS,
+            item_factors=features,
+            n_jobs=self.n_jobs,
+        )
+
+    def _tune_implicit(
+        self, models: list[MatrixFactorisation], scorers: list[NDCGScorer], rng: np.random.Generator
+    ) -> list[MatrixFactorisation]:
+        """Choose λ and the confidence by nDCG, or by rule if there are no folds."""
+        regularization = self.regularization if self.feedback == "implicit" else None
+        tunes_penalty = regularization is None
+        train = models[0].interactions[USERS]
+        start = default_hyperparameters(train, regularization, self.confidence)
+        if not scorers:
+            if tunes_penalty:
+                start = start._replace(regularization=_SMALL_DATA_PENALTY * start.regularization)
+            models[0].hyperparameters = start
+            return models
+        directions = [ALSHyperparameters(1 / 1.4, 1.0)] if tunes_penalty else []
+        if self.confidence is None:  # A higher confidence needs a higher λ.
+            directions.append(ALSHyperparameters(1.8 if tunes_penalty else 1.0, 2.5))
+        models, trials = line_search(
+            models, lambda fold, model: scorers[fold](model.embeddings()), start, directions, rng
+        )
+        for hyperparameters, ndcg in trials:
+            self.validation_.append({"part": "interest", **hyperparameters._asdict(), "ndcg": ndcg})
+        return models
 
     def _tune_rating(
-        self, fits: list[Factorisation], folds: list[Fold], rng: np.random.Generator
-    ) -> Trial:
-        def score(at: int, fit: Factorisation) -> np.ndarray:
-            held = folds[at].held
-            return -fit.losses(fit.scores(held), held.amounts)[0]
+        self,
+        models: list[MatrixFactorisation],
+        folds: list[InteractionFold],
+        scale: FeedbackScale,
+        rng: np.random.Generator,
+    ) -> list[MatrixFactorisation]:
+        """Choose λ by the validation loss, or by rule if there are no folds."""
+        first, multiplier = models[0], 1.0 if folds else _SMALL_DATA_PENALTY
+        if self.regularization is not None:
+            start = ALSHyperparameters(self.regularization)
+        elif first.learns_item_factors:
+            noise = noise_singular_value(first.interactions[USERS])
+            start = ALSHyperparameters(multiplier * scale.std * noise)
+        else:  # This is ridge regression, whose λ does not depend on the ratings' unit.
+            start = ALSHyperparameters(multiplier * first.n_factors)
+        if not folds:
+            first.hyperparameters = start
+            return models
 
-        record: list[tuple[Settings, float]] = []
-        step = 1.3 if fits[0].learns_items else 2.0
-        moves = [(1 / step, 1.0)] if self.regularization is None else []
-        best = climb(fits, score, self._rating_start(fits[0]), moves, rng, record)
-        for settings, value in record:
-            is_binary = self.feedback == "binary"
-            error = {"log_loss": -value} if is_binary else {"rmse": (-2 * value) ** 0.5}
-            self.validation_.append({"part": "rating", "regularization": settings[0], **error})
-        return best
+        def score(fold: int, model: MatrixFactorisation) -> np.ndarray:
+            return -model.losses(folds[fold].validation)[0]
 
-    def _finish(self, fit: Any, rng: np.random.Generator, is_warm: bool, is_main: bool) -> None:
-        """The last fit, on all events. The solver and its limit are for the main model alone."""
-        if is_main and self.solver == "gradient_descent":
-            fit.restart(rng)
-            costs = fit.descend(self.max_iter or _DESCENT_STEPS, self.learning_rate)
+        step = 1.3 if first.learns_item_factors else 2.0
+        directions = [ALSHyperparameters(1 / step, 1.0)] if self.regularization is None else []
+        models, trials = line_search(models, score, start, directions, rng)
+        for (regularization, _), mean_score in trials:
+            error = rating_error(-mean_score, self.feedback == "binary")
+            self.validation_.append({"part": "rating", "regularization": regularization, **error})
+        return models
+
+    def _final_fit(
+        self,
+        model: MatrixFactorisation,
+        rng: np.random.Generator,
+        warm_start: bool,
+        is_primary: bool,
+    ) -> None:
+        """``solver`` and ``max_iter`` apply only to the primary model, the one that predicts."""
+        if is_primary and self.solver == "gradient_descent":
+            model.initialise(rng)
+            costs = model.run_gradient_descent(self.max_iter or _DESCENT_STEPS, self.learning_rate)
             self.cost_history_ = np.array(costs)
-            if isinstance(fit, InterestFactorisation):
-                fit.align(USERS)
+            model.prepare_solve(USERS)  # As ALS leaves it, for folding in users.
             return
-        if hasattr(self, "cost_history_"):
-            del self.cost_history_
-        fit.shake(rng, 0.2 if is_warm else 1.0)
-        sweeps = (is_main and self.max_iter) or (_WARM_SWEEPS if is_warm else _SWEEPS)
-        fit.sweep(sweeps, steps=2 if is_warm else 3)
+        self.__dict__.pop("cost_history_", None)
+        model.perturb(rng, warm_start)
+        default_n_iter = _WARM_ALS_ITERATIONS if warm_start else _ALS_ITERATIONS
+        n_iter = (is_primary and self.max_iter) or default_n_iter
+        model.run_als(n_iter, cg_steps=2 if warm_start else 3)
 
-    def _place(self, ids: Ids, history: Events) -> tuple[Side, Side | None]:
-        items = self.items_
-        interest = self.interest_rule_.place(history, items.interest, self.n_jobs)
-        if items.rating is None:
-            return interest, None
-        events, met = with_items_met(history)
-        theirs = items.rating.take(met)
-        fit = RatingFactorisation(
-            events, self.scale_, 0, self.normalization_, theirs.vectors, self.n_jobs
+    def _fold_in(self, ids: IdMap, history: Interactions) -> tuple[Embeddings, Embeddings | None]:
+        implicit = self.implicit_fold_in_(history, self.items_.implicit, self.n_jobs)
+        if self.items_.rating is None:
+            return implicit, None
+        ratings, seen = history.drop_empty_columns()
+        items = self.items_.rating.take(seen)
+        model = RatingFactorisation(
+            ratings,
+            self.scale_,
+            normalization=self.normalization_,
+            item_factors=items.vectors,
+            n_jobs=self.n_jobs,
         )
-        fit.fix_means(theirs.bias)
-        fit.settings = Settings(self.regularization_)
-        if self.scale_.feedback == "ratings":
-            fit.shrinkage[USERS] = getattr(self, "bias_shrinkage_", USUAL_SHRINKAGE)
-        for _ in range(8 if self.scale_.feedback == "binary" else 1):  # Newton's steps.
-            fit.solve(USERS, 0.0, NEW_USER_STEPS)
-        return interest, fit.sides()[USERS]
+        model.set_item_means(items.bias)
+        model.hyperparameters = ALSHyperparameters(self.regularization_)
+        if not model.is_binary:
+            model.bias_shrinkage[USERS] = self.bias_shrinkage_
+        for _ in range(8 if model.is_binary else 1):  # Each solve is one Newton step.
+            model.solve(USERS, 0.0, FOLD_IN_CG_STEPS)
+        return implicit, model.embeddings()[USERS]
 
     @property
     def user_factors_(self) -> np.ndarray:
-        return (self.users_.rating or self.users_.interest).vectors
+        return (self.users_.rating or self.users_.implicit).vectors
 
     @property
     def item_factors_(self) -> np.ndarray:
-        return (self.items_.rating or self.items_.interest).vectors
+        return (self.items_.rating or self.items_.implicit).vectors
 
     @property
     def user_bias_(self) -> np.ndarray:
-        return (self.users_.rating or self.users_.interest).bias
+        return (self.users_.rating or self.users_.implicit).bias
 
     @property
     def item_means_(self) -> np.ndarray:
-        return (self.items_.rating or self.items_.interest).bias
+        return (self.items_.rating or self.items_.implicit).bias
 
-    def plot_cost(self) -> Any:
+    def plot_cost(self) -> "Figure":
         """The cost at each step of gradient descent, as a Matplotlib figure."""
         if "cost_history_" not in vars(self):
             raise SteepestError('There is no cost history. Fit with solver="gradient_descent".')
@@ -310,12 +402,43 @@ class CollaborativeFilter(Recommender):
         chosen = {"regularization": self.regularization_, "confidence": self.confidence_}
         return super().describe() | chosen
 
+    def _check_loaded(self) -> None:
+        """Folding in is checked here and not tried out, which would compile the solver."""
+        super()._check_loaded()
+        if not self._is_fitted:
+            return
+        n_factors, gram = self.items_.implicit.n_factors, self.implicit_fold_in_.gram_diagonal
+        if (
+            (gram.shape, gram.dtype) != ((n_factors,), np.float64)
+            or max(n_factors, self.item_factors_.shape[1]) > _MAX_FACTORS + 1
+            or (self.scale_.feedback == "ratings" and "bias_shrinkage_" not in vars(self))
+        ):
+            raise SteepestError("its settings for new users do not fit its factors")
 
-def _for_toy(settings: Settings) -> Settings:
-    return settings._replace(regularization=_TOY_SHARE * settings.regularization)
+
+def _tune_rating_weight(
+    implicit_models: list[MatrixFactorisation],
+    rating_models: list[MatrixFactorisation],
+    scorers: list[NDCGScorer],
+    scale: FeedbackScale,
+) -> float:
+    if not scorers:
+        return 0.2 / scale.std
+    by_fold = [
+        (scorer, implicit.embeddings(), rating.embeddings())
+        for scorer, implicit, rating in zip(scorers, implicit_models, rating_models, strict=True)
+    ]
+
+    def score(weight: float) -> np.ndarray:
+        return np.concatenate(
+            [scorer(implicit, rating, weight) for scorer, implicit, rating in by_fold]
+        )
+
+    return choose_rating_weight(score, scale.std)
 
 
-def _with_fame(features: np.ndarray, liking: Events) -> np.ndarray:
-    """Given features say nothing of how often an item is chosen, so that becomes one more."""
-    fame = np.sqrt(liking.column_sums())
-    return np.column_stack([features, np.ones(len(fame)), fame / (fame.std() or 1)])
+def _append_popularity(features: np.ndarray, preferences: Interactions) -> np.ndarray:
+    """Add an intercept and the items' popularity, which fixed features cannot express."""
+    popularity = np.sqrt(preferences.column_sums())
+    scaled = popularity / (popularity.std() or 1)
+    return np.column_stack([features, np.ones(len(features)), scaled])

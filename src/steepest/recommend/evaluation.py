@@ -1,6 +1,6 @@
-"""An honest score for a recommender: held-out events, and the baselines beside it."""
+"""The train/test split of interactions, and a recommender's test scores beside its baselines'."""
 
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,139 +9,184 @@ from steepest.core.errors import SteepestError
 from steepest.core.linalg.nearest import ItemIndex
 from steepest.core.validation import check_number
 from steepest.recommend.base import Recommender
-from steepest.recommend.events import Events
-from steepest.recommend.ids import Ids
-from steepest.recommend.log import Log, read_log
-from steepest.recommend.metrics import ndcg, recall, relevant
+from steepest.recommend.dataset import InteractionDataset, TableLike, read_dataset
+from steepest.recommend.ids import IdMap
+from steepest.recommend.interactions import Interactions
+from steepest.recommend.metrics import binary_relevance, ndcg, recall
 
 MODEL, POPULAR = "model", "most popular"
-_MOST_USERS = 20_000
+_MAX_RANKED_USERS = 20_000
+ScoresByMethod = dict[str, dict[str, float]]  # By method, then by metric.
 
 
-class Split(NamedTuple):
-    """Frames in the form that ``fit`` takes. ``kind`` is "time" or "random"."""
+class InteractionSplit(NamedTuple):
+    """Frames in the form that ``fit`` takes."""
 
     train: pl.DataFrame
     test: pl.DataFrame
-    history: pl.DataFrame | None  # The first events of users who came after the training period.
-    kind: str
+    history: pl.DataFrame | None  # the earlier interactions of users who are not in ``train``
+    kind: Literal["time", "random"]
 
 
 def split(
-    frame: Any, feedback: str = "ratings", test_size: float = 0.2, random_state: int = 0
-) -> Split:
-    """Hold out the latest events, or random ones if there are no times to tell them apart.
+    frame: TableLike, feedback: str = "ratings", test_size: float = 0.2, random_state: int = 0
+) -> InteractionSplit:
+    """Hold out the latest interactions, or random ones if timestamps do not tell them apart.
 
     Repeated pairs are merged first. A user who first appears after the cut has the earlier half of
-    their events as ``history``, to be placed by without retraining, and is tested on the rest.
+    their interactions in ``history``, to be folded in, and the rest in ``test``.
+
+    Parameters
+    ----------
+    frame : frame, path or sparse matrix
+        As for a recommender's ``fit``.
+    feedback : {"ratings", "binary", "implicit"}, default="ratings"
+        Decides how repeated pairs are merged.
+    test_size : float, default=0.2
+        The fraction to hold out, at most 0.9.
+    random_state : int, default=0
+        Seeds a random split.
+
+    Returns
+    -------
+    InteractionSplit
+        The frames ``train``, ``test`` and ``history`` (or ``None``), and the ``kind`` of split,
+        "time" or "random".
     """
     check_number("test_size", test_size, 0, 0.9, above=True)
-    log = read_log(frame, feedback)
-    events = log.events
-    if len(events) < 2:
+    dataset = read_dataset(frame, feedback)
+    interactions, size = dataset.interactions, len(dataset.interactions)
+    if size < 2:
         raise SteepestError("One event cannot be split. Give more.")
-    held_count = min(max(1, round(test_size * len(events))), len(events) - 1)
-    is_held, is_history, kind = None, np.zeros(len(events), bool), "time"
-    if events.times is not None:
-        cut = np.partition(events.times, -held_count)[-held_count]
-        choices = events.times >= cut, events.times > cut  # Equal times stay on one side.
-        is_held = min(choices, key=lambda later: abs(int(later.sum()) - held_count))
-        owners = events.owners()
-        ranks = np.empty(len(events), np.int64)
-        ranks[np.lexsort((events.times, owners))] = np.arange(len(events)) - events.starts[owners]
-        is_new = events.kept(~is_held).counts == 0
-        is_history = is_new[owners] & (ranks < events.counts[owners] // 2)
-    if is_held is None or not held_count / 20 < is_held.sum() < 0.95 * len(events):
-        is_held = np.random.default_rng(random_state).permutation(len(events)) < held_count
-        is_history, kind = np.zeros(len(events), bool), "random"
+    n_held_out = min(max(1, round(test_size * size)), size - 1)
 
-    def part(mask: np.ndarray) -> pl.DataFrame:
-        return Log(log.users, log.items, events.kept(mask)).frame()
+    def subset(mask: np.ndarray) -> pl.DataFrame:
+        return dataset._replace(interactions=interactions.filter(mask)).to_frame()
 
-    history = part(is_history) if is_history.any() else None
-    return Split(part(~is_held), part(is_held & ~is_history), history, kind)
+    if (timestamps := interactions.timestamps) is not None:
+        cut = np.partition(timestamps, -n_held_out)[-n_held_out]
+        masks = timestamps >= cut, timestamps > cut  # Ties stay on one side.
+        is_later = min(masks, key=lambda mask: abs(int(mask.sum()) - n_held_out))
+        if n_held_out / 20 < is_later.sum() < 0.95 * size:
+            users = interactions.row_indices()
+            ranks = np.empty(size, np.int64)  # in time, within each user
+            ranks[np.lexsort((timestamps, users))] = np.arange(size) - interactions.indptr[users]
+            is_new_user = interactions.filter(~is_later).row_counts == 0
+            is_history = is_new_user[users] & (ranks < interactions.row_counts[users] // 2)
+            return InteractionSplit(
+                train=subset(~is_later),
+                test=subset(is_later & ~is_history),
+                history=subset(is_history) if is_history.any() else None,
+                kind="time",
+            )
+    is_test = np.random.default_rng(random_state).permutation(size) < n_held_out
+    return InteractionSplit(
+        train=subset(~is_test), test=subset(is_test), history=None, kind="random"
+    )
 
 
 def evaluate(
-    model: Recommender, test: Any, n: int = 10, *, history: Any = None
-) -> dict[str, dict[str, float]]:
-    """Scores on held-out events, by name: "model", "most popular", and the means if there are any.
+    model: Recommender, test: TableLike, n: int = 10, *, history: TableLike = None
+) -> ScoresByMethod:
+    """Test scores by method: "model", "most popular", and the mean baselines if there are ratings.
 
-    ``rmse`` (``log_loss`` for binary feedback) is over all events. ``ndcg`` and ``recall`` are for
-    lists of ``n``, with every held-out item relevant; ``ndcg_liked`` counts only ratings at or
-    above the mean. ``coverage`` is the share of the catalogue in any list. The model's
-    ``ndcg_gain`` over the most popular has the standard error ``ndcg_gain_error``. For ratings
-    that gain is in ``ndcg_liked``: listing an item that the user went on to dislike is no success.
+    Parameters
+    ----------
+    model : CollaborativeFilter or TwoTower
+        A fitted model.
+    test : frame or path
+        Held-out interactions.
+    n : int, default=10
+        The length of the lists that are scored.
+    history : frame or path, default=None
+        Interactions to fold in first, such as the ``history`` from ``split``.
+
+    Returns
+    -------
+    dict of dict
+        ``rmse``, and ``log_loss`` for binary feedback, are over all test interactions. ``ndcg``
+        and ``recall`` count every held-out item as relevant, and ``ndcg_liked`` only ratings at or
+        above the mean. ``coverage`` is the fraction of the items that are in any list. The model's
+        ``ndcg_gain`` over the most popular has the standard error ``ndcg_gain_error``; for ratings
+        it is the gain in ``ndcg_liked``.
     """
     model._check_fitted()
-    feedback = model.scale_.feedback
-    held = read_log(test, feedback)
-    people, rows = model._people(held.users, history)
-    scores = _list_scores(model, held, people.history.of_rows(rows), n, history)
-    if feedback == "implicit":
+    scale = model.scale_
+    dataset = read_dataset(test, scale.feedback)
+    users, rows = model._resolve_users(dataset.users, history)
+    scores = _ranking_scores(model, dataset, users.history.take_rows(rows), n, history)
+    if scale.feedback == "implicit":
         return scores
-    owners, values, trained = held.events.owners(), held.events.amounts, model.users_.history
-    mean, is_binary = model.scale_.mean, feedback == "binary"
-    counts = np.append(trained.with_values(None).column_sums(), 0)  # -1 finds the last.
-    extra = (counts == 0) | is_binary
-    item_means = (np.append(trained.column_sums(), 0) + extra * mean) / (counts + extra)
-    pairs = held.users.values[owners], held.items.values[held.events.others]
+    held_out, train = dataset.interactions, model.users_.history
+    user_codes, item_codes, truth = held_out.row_indices(), held_out.indices, held_out.data
+    # The appended element is for unknown items, whose index is -1.
+    item_means = scale.smoothed_means(
+        np.append(train.column_sums(), 0), np.append(train.column_counts(), 0)
+    )
+    pairs = dataset.users.values[user_codes], dataset.items.values[item_codes]
     predictions = {
         MODEL: model.predict(*pairs, history=history),
-        "mean": np.full(len(values), mean),
-        "item mean": item_means[model.items_.ids.find(held.items)][held.events.others],
-        "user mean": model._user_means(people, rows)[owners],
+        "mean": np.full(len(truth), scale.mean),
+        "item mean": item_means[model.items_.ids.get_indexer(dataset.items)][item_codes],
+        "user mean": model._user_means(users, rows)[user_codes],
     }
-    for name, predicted in predictions.items():
-        error = {"rmse": float(np.sqrt(np.mean((predicted - values) ** 2)))}
-        if is_binary:
-            chances = np.where(values > 0, predicted, 1 - predicted).clip(1e-9)
-            error = {"log_loss": float(-np.log(chances).mean())} | error
-        scores[name] = error | scores.get(name, {})
+    for method, predicted in predictions.items():
+        errors = {"rmse": float(np.sqrt(np.mean((predicted - truth) ** 2)))}
+        if scale.feedback == "binary":
+            likelihoods = np.where(truth > 0, predicted, 1 - predicted).clip(1e-9)
+            errors = {"log_loss": float(-np.log(likelihoods).mean())} | errors
+        scores[method] = errors | scores.get(method, {})
     return scores
 
 
-def trivial_scores(scores: dict[str, dict[str, float]]) -> dict[str, tuple[str, float]]:
-    """For each measure that ``evaluate`` gave, the best baseline and its score."""
-    trivial = {}
-    for measure in scores[MODEL]:
-        rivals = [(name, row[measure]) for name, row in scores.items() if measure in row][1:]
-        if rivals:  # Only errors have several.
-            trivial[measure] = min(rivals, key=lambda rival: rival[1])
-    return trivial
+def best_baselines(scores: ScoresByMethod) -> dict[str, tuple[str, float]]:
+    """For each metric that baselines have too, the best baseline and its score."""
+    best = {}
+    for metric in scores[MODEL]:
+        baselines = [
+            (method, row[metric])
+            for method, row in scores.items()
+            if method != MODEL and metric in row
+        ]
+        if baselines:  # Only errors have more than one, so the lowest is the best.
+            best[metric] = min(baselines, key=lambda baseline: baseline[1])
+    return best
 
 
-def _list_scores(
-    model: Recommender, held: Log, seen: Events, n: int, history: Any
-) -> dict[str, dict[str, float]]:
-    scale, catalogue = model.scale_, model.items_.ids
-    gains = relevant(held.events, scale.feedback)
+def _ranking_scores(
+    model: Recommender, test: InteractionDataset, seen: Interactions, n: int, history: TableLike
+) -> ScoresByMethod:
+    scale, item_ids = model.scale_, model.items_.ids
+    gains = binary_relevance(test.interactions, scale.feedback)
     users = np.flatnonzero(gains.row_sums() > 0)
     if not len(users):
         return {MODEL: {}, POPULAR: {}}
-    users = users[:: -(-len(users) // _MOST_USERS)]
-    asked, gains, seen = Ids(held.users.values[users]), gains.of_rows(users), seen.of_rows(users)
-    counts = relevant(model.users_.history, scale.feedback).column_sums()
+    users = users[:: -(-len(users) // _MAX_RANKED_USERS)]
+    user_ids = IdMap(test.users.values[users])
+    gains, seen = gains.take_rows(users), seen.take_rows(users)
+    counts = binary_relevance(model.users_.history, scale.feedback).column_sums()
     popular = ItemIndex(np.zeros((len(counts), 1)), counts).best(
-        np.zeros((len(users), 1)), n, excluded=(seen.starts, seen.others)
+        np.zeros((len(users), 1)), n, excluded=(seen.indptr, seen.indices)
     )
-    frame, own = model.recommend(asked.values, n, history=history), np.full_like(popular.items, -1)
-    places = asked.positions(frame["user"], "user"), frame["rank"].to_numpy() - 1
-    own[places] = catalogue.positions(frame["item"], "item")
-    liked = gains.with_values(scale.is_liked(held.events.of_rows(users).amounts))
-    likes_any, in_test = liked.row_sums() > 0, np.append(held.items.find(catalogue), -1)
-    scores, by_user = {}, {}
-    for name, lists in ((MODEL, own), (POPULAR, popular.items)):
-        by_user[name] = ndcg(in_test[lists], gains)
-        scores[name] = {
-            "ndcg": float(by_user[name].mean()),
-            "recall": float(recall(in_test[lists], gains).mean()),
-            "coverage": len(np.unique(lists[lists >= 0])) / len(catalogue),
+    lists = model.recommend(user_ids.values, n, history=history)
+    recommended = np.full_like(popular.items, -1)
+    positions = user_ids.lookup(lists["user"], "user"), lists["rank"].to_numpy() - 1
+    recommended[positions] = item_ids.lookup(lists["item"], "item")
+    liked = gains.with_values(scale.is_liked(test.interactions.take_rows(users).data))
+    likes_any = liked.row_sums() > 0
+    to_test_index = np.append(test.items.get_indexer(item_ids), -1)
+    scores, user_ndcg = {}, {}
+    for method, rankings in ((MODEL, recommended), (POPULAR, popular.items)):
+        user_ndcg[method] = ndcg(to_test_index[rankings], gains)
+        scores[method] = {
+            "ndcg": float(user_ndcg[method].mean()),
+            "recall": float(recall(to_test_index[rankings], gains).mean()),
+            "coverage": len(np.unique(rankings[rankings >= 0])) / len(item_ids),
         }
         if scale.feedback == "ratings" and likes_any.any():
-            by_user[name] = ndcg(in_test[lists], liked)[likes_any]
-            scores[name]["ndcg_liked"] = float(by_user[name].mean())
-    gain = by_user[MODEL] - by_user[POPULAR]
-    error = float(gain.std(ddof=1) / len(gain) ** 0.5) if len(gain) > 1 else 1.0
-    scores[MODEL] |= {"ndcg_gain": float(gain.mean()), "ndcg_gain_error": error}
+            user_ndcg[method] = ndcg(to_test_index[rankings], liked)[likes_any]
+            scores[method]["ndcg_liked"] = float(user_ndcg[method].mean())
+    gain = user_ndcg[MODEL] - user_ndcg[POPULAR]
+    standard_error = float(gain.std(ddof=1) / len(gain) ** 0.5) if len(gain) > 1 else 1.0
+    scores[MODEL] |= {"ndcg_gain": float(gain.mean()), "ndcg_gain_error": standard_error}
     return scores

@@ -1,7 +1,7 @@
-"""The three costs of collaborative filtering, and the two ways to lower them.
+"""Matrix factorisation for ratings, binary and implicit feedback, by ALS or gradient descent.
 
-User j scores item i as w_j · x_i. Biases are lanes of the same vectors, each facing a constant 1,
-so that one solver learns everything.
+User j scores item i as w_j · x_i. A bias is one more column of the factors, paired with a constant
+1 on the other side, so that one solver learns everything. ``side`` is ``USERS`` or ``ITEMS``.
 """
 
 import copy
@@ -13,129 +13,157 @@ from scipy.linalg.lapack import ssyevd
 
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
-from steepest.recommend.events import Events, Scale
-from steepest.recommend.lanes import padded_rows
-from steepest.recommend.metrics import event_losses
-from steepest.recommend.sides import Side, pair_products
-from steepest.recommend.solver import IMPLICIT, LOGISTIC, SQUARED, Terms, improve_rows
+from steepest.recommend.conjugate_gradient import (
+    IMPLICIT,
+    LOGISTIC,
+    SQUARED,
+    FactorTerms,
+    solve_rows,
+)
+from steepest.recommend.embeddings import ITEMS, USERS, EmbeddingPair, Embeddings, pair_products
+from steepest.recommend.interactions import FeedbackScale, Interactions
+from steepest.recommend.metrics import rating_losses
+from steepest.recommend.simd import padded_zeros
 
-USERS, ITEMS = 0, 1
-_BLOCK = 4096
-USUAL_SHRINKAGE = 4.0  # Where ratings are too few to measure it.
-_LEAST_PENALTY = 1e-6  # Keeps a row without events solvable.
+FOLD_IN_CG_STEPS = 40  # A new user's factors start from zero, so they are solved to convergence.
+_BLOCK_ROWS = 4096
+_DEFAULT_SHRINKAGE = 4.0  # Used when there are too few ratings to estimate it.
+_MIN_PENALTY = 1e-6  # Keeps a row without interactions solvable.
 
 
-class Settings(NamedTuple):
+class ALSHyperparameters(NamedTuple):
     regularization: float
     confidence: float = 0.0
 
 
-class Factorisation:
-    """Vectors of users and of items, (rows, lanes) each, with a mask of the lanes to learn."""
+def noise_singular_value(interactions: Interactions) -> float:
+    """About the largest singular value of unit noise on these entries. A λ there suppresses it."""
+    return sum((len(interactions) / size) ** 0.5 for size in interactions.shape)
+
+
+class MatrixFactorisation:
+    """``factors``, ``trainable`` and ``interactions`` each have an element for each side.
+
+    The factor matrices are padded for SIMD; ``trainable`` is 1 for the columns to learn.
+    """
 
     loss: int
-    jitter = 0.1
-    settings: Settings
+    hyperparameters: ALSHyperparameters
+    init_scale = 0.1
 
-    def __init__(self, events: Events, lanes: int, factors: int, n_jobs: int | None) -> None:
-        self.factors, self.n_jobs = factors, n_jobs
-        self.vectors = [padded_rows(rows, lanes) for rows in events.shape]
-        self.free = np.zeros((2, self.vectors[USERS].shape[1]), np.float32)
-        self.free[:, :factors] = 1
+    def __init__(
+        self, shape: tuple[int, int], n_columns: int, n_factors: int, n_jobs: int | None
+    ) -> None:
+        self.n_factors, self.n_jobs = n_factors, n_jobs
+        self.factors = [padded_zeros(n_rows, n_columns) for n_rows in shape]
+        self.width = self.factors[USERS].shape[1]
+        self.trainable = np.zeros((2, self.width), np.float32)
+        self.trainable[:, :n_factors] = 1
 
     @property
-    def learns_items(self) -> bool:
-        return bool(self.free[ITEMS, 0])
+    def learns_item_factors(self) -> bool:
+        return bool(self.trainable[ITEMS, 0])
 
-    def use(self, events: Events) -> None:
-        """Learn from these events from now on."""
-        self.events = [events, events.transposed()]
+    def set_interactions(self, interactions: Interactions) -> None:
+        """Replace the training data, and keep the factors as a warm start."""
+        self.interactions = [interactions, interactions.transpose()]
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin.vectors = [padded_rows(*matrix.shape) for matrix in self.vectors]
-        for new, old in zip(twin.vectors, self.vectors, strict=True):
+        clone = copy.copy(self)
+        clone.factors = [padded_zeros(*matrix.shape) for matrix in self.factors]
+        for new, old in zip(clone.factors, self.factors, strict=True):
             new[:] = old
-        return twin
+        return clone
 
-    def shake(self, rng: np.random.Generator, share: float = 1.0) -> None:
-        """Add noise to the users' factors. At zero, a factor has no gradient and stays there."""
-        if not self.learns_items:
+    def perturb(self, rng: np.random.Generator, warm_start: bool = False) -> None:
+        """Add noise to the user factors. A factor that is zero on both sides has no gradient."""
+        if not self.learns_item_factors:
             return
-        users = self.vectors[USERS][:, : self.factors]
-        for block in row_blocks(len(users), _BLOCK):
+        users = self.factors[USERS][:, : self.n_factors]
+        amplitude = np.float32(3.5 * self.init_scale * (0.2 if warm_start else 1.0))
+        for block in row_blocks(len(users), _BLOCK_ROWS):
             noise = rng.random(users[block].shape, np.float32) - np.float32(0.5)
-            users[block] += np.float32(3.5 * self.jitter * share) * noise
+            users[block] += amplitude * noise
 
-    def restart(self, rng: np.random.Generator) -> None:
-        """Set all that is learned to small random numbers."""
-        for vectors, free in zip(self.vectors, self.free > 0, strict=True):
-            vectors[:, free] = self.jitter * rng.standard_normal((len(vectors), free.sum()))
+    def initialise(self, rng: np.random.Generator) -> None:
+        """Set all trainable columns to small random numbers."""
+        for factors, mask in zip(self.factors, self.trainable > 0, strict=True):
+            factors[:, mask] = self.init_scale * rng.standard_normal((len(factors), mask.sum()))
 
-    def sides(self) -> tuple[Side, Side]:
-        """The users and the items."""
+    def embeddings(self) -> EmbeddingPair:
         raise NotImplementedError
 
     def penalties(self, side: int) -> np.ndarray:
-        """λ for each lane."""
-        return np.full(self.free.shape[1], max(self.settings.regularization, _LEAST_PENALTY))
+        """λ for each column."""
+        return np.full(self.width, max(self.hyperparameters.regularization, _MIN_PENALTY))
 
-    def _shared_curvature(self, side: int) -> np.ndarray | float:
+    def prepare_solve(self, side: int) -> np.ndarray | float:
+        """Get ready to solve for ``side``, and return the diagonal Hessian that its rows share."""
         return 0.0
 
-    def sweep(self, times: int, steps: int = 3) -> None:
-        """Alternating least squares. Users come last, so that a new user is treated the same.
+    def run_als(self, n_iter: int, cg_steps: int = 3) -> None:
+        """Alternating least squares. Users are solved last, to agree with users folded in later.
 
-        A few ``steps`` of conjugate gradients are enough, since the other side moves on.
+        A few ``cg_steps`` are enough, because the other side changes again anyway.
         """
         with serial_blas():
-            for _ in range(times):
-                if self.free[ITEMS].any():
-                    self.solve(ITEMS, self._shared_curvature(ITEMS), steps)
-                self.solve(USERS, self._shared_curvature(USERS), steps)
+            for _ in range(n_iter):
+                if self.trainable[ITEMS].any():
+                    self.solve(ITEMS, self.prepare_solve(ITEMS), cg_steps)
+                self.solve(USERS, self.prepare_solve(USERS), cg_steps)
 
-    def solve(self, side: int, shared: np.ndarray | float, steps: int) -> None:
-        events, other = self.events[side], self.vectors[1 - side]
-        sample = other[events.others[:: len(events) // 512 + 1]]
-        mean_square = np.einsum("ij,ij->j", sample, sample) / max(len(sample), 1)
-        terms = Terms(shared + self.penalties(side), self.free[side], mean_square)
-        confidence = self.settings.confidence
-        improve_rows(
-            events, self.vectors[side], other, self.loss, confidence, terms, steps, self.n_jobs
+    def solve(self, side: int, shared_diagonal: np.ndarray | float, cg_steps: int) -> None:
+        interactions, fixed = self.interactions[side], self.factors[1 - side]
+        sample = fixed[interactions.indices[:: len(interactions) // 512 + 1]]
+        terms = FactorTerms(
+            diagonal=shared_diagonal + self.penalties(side),
+            trainable=self.trainable[side],
+            mean_square=np.einsum("ij,ij->j", sample, sample) / max(len(sample), 1),
+        )
+        solve_rows(
+            interactions,
+            self.factors[side],
+            fixed,
+            terms,
+            loss=self.loss,
+            confidence=self.hyperparameters.confidence,
+            cg_steps=cg_steps,
+            n_jobs=self.n_jobs,
         )
 
-    def scores(self, events: Events) -> np.ndarray:
-        users, items = self.vectors
-        return pair_products(users, items, events.owners(), events.others)
-
-    def losses(self, scores: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each event's loss, and its slope in the score."""
+    def losses(self, interactions: Interactions) -> tuple[np.ndarray, np.ndarray]:
+        """Each interaction's loss, and its derivative with respect to the score."""
         raise NotImplementedError
 
+    def _scores(self, interactions: Interactions) -> np.ndarray:
+        users, items = self.factors
+        return pair_products(users, items, interactions.row_indices(), interactions.indices)
+
     def cost_and_gradients(self) -> tuple[float, list[np.ndarray]]:
-        events = self.events[USERS]
-        losses, slopes = self.losses(self.scores(events), events.amounts)
-        cost, by_pair = float(losses.sum(dtype=np.float64)), events.matrix(slopes)
-        gradients = [by_pair @ self.vectors[ITEMS], by_pair.T @ self.vectors[USERS]]
-        for side, vectors in enumerate(self.vectors):
-            pull = self.penalties(side) * self.free[side] * vectors
-            cost += 0.5 * float(np.einsum("ij,ij", pull, vectors))
-            gradients[side] = gradients[side] * self.free[side] + pull
+        interactions = self.interactions[USERS]
+        losses, derivatives = self.losses(interactions)
+        cost, residuals = float(losses.sum(dtype=np.float64)), interactions.to_csr(derivatives)
+        gradients = [residuals @ self.factors[ITEMS], residuals.T @ self.factors[USERS]]
+        for side, factors in enumerate(self.factors):
+            penalty_gradient = self.penalties(side) * self.trainable[side] * factors
+            cost += 0.5 * float(np.einsum("ij,ij", penalty_gradient, factors))
+            gradients[side] = gradients[side] * self.trainable[side] + penalty_gradient
         return cost, gradients
 
-    def descend(self, steps: int, learning_rate: float | None) -> list[float]:
-        """Gradient descent on both sides at once; gives the cost before and after each step.
+    def run_gradient_descent(self, n_steps: int, learning_rate: float | None) -> list[float]:
+        """Descend on both sides at once. Returns the initial cost and that after each step.
 
         Without a ``learning_rate``, the rate grows while the cost falls, and halves otherwise.
         """
-        rate = learning_rate or 1 / (1 + max(side.counts.max() for side in self.events))
+        max_count = max(matrix.row_counts.max() for matrix in self.interactions)
+        rate = learning_rate or 1 / (1 + max_count)
         with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
             cost, gradients = self.cost_and_gradients()
             costs = [cost]
-            while len(costs) <= steps and rate > 1e-30:
-                start = self.copy()
-                for vectors, gradient in zip(self.vectors, gradients, strict=True):
-                    vectors -= rate * gradient
+            while len(costs) <= n_steps and rate > 1e-30:
+                previous = self.copy()
+                for factors, gradient in zip(self.factors, gradients, strict=True):
+                    factors -= rate * gradient
                 cost, next_gradients = self.cost_and_gradients()
                 if learning_rate and not cost <= 10 * costs[0]:
                     raise SteepestError(
@@ -146,174 +174,191 @@ class Factorisation:
                     costs.append(cost)
                     gradients, rate = next_gradients, learning_rate or 1.1 * rate
                 else:
-                    self.vectors, rate = start.vectors, rate / 2
+                    self.factors, rate = previous.factors, rate / 2
         return costs
 
 
-class RatingFactorisation(Factorisation):
+class RatingFactorisation(MatrixFactorisation):
     """Σ loss(w_j·x_i + b_j + μ_i, y_ij) + (λ/2)(Σw² + Σx²), with ½ error² or cross-entropy.
 
-    After the factors come four lanes:
+    Four more columns follow the k factors:
 
-        users   taste for fame   b_j   1                1
-        items   fame             1     shift of μ_i     start of μ_i
+                k                      k + 1   k + 2           k + 3
+        users   weight of popularity   b_j     1               1
+        items   log popularity         1       offset of μ_i   base of μ_i
 
-    "plain" normalisation starts μ_i at the item's mean, and learns neither shift nor taste.
-    "shrunk" starts it at the mean of all, and penalises the shift and b_j, so that they count for
-    less where ratings are few. Fame is the logarithm of the item's number of ratings.
+    With "plain" normalisation the base is the item's mean, and there is no offset or popularity.
+    With "shrunk" the base is the global mean, and the offset and b_j are penalised.
     """
 
     def __init__(
         self,
-        events: Events,
-        scale: Scale,
-        factors: int,
+        interactions: Interactions,
+        scale: FeedbackScale,
+        *,
         normalization: str | None,
-        features: np.ndarray | None = None,
+        n_factors: int = 0,
+        item_factors: np.ndarray | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        k = factors if features is None else features.shape[1]
-        super().__init__(events, k + 4, k, n_jobs)
+        """Give ``n_factors`` to learn both sides, or fixed ``item_factors`` to learn the users."""
+        k = n_factors if item_factors is None else item_factors.shape[1]
+        super().__init__(interactions.shape, k + 4, k, n_jobs)
         self.scale, self.normalization = scale, normalization
-        self.loss = LOGISTIC if scale.feedback == "binary" else SQUARED
-        self.unit = 1.0 if self.loss == LOGISTIC else scale.spread
-        self.jitter = 0.1 * self.unit**0.5
-        self.has_fame = normalization == "shrunk" and features is None
-        self.free[USERS, k : k + 2] = self.has_fame, 1
-        self.free[ITEMS, k + 2] = normalization == "shrunk"
-        self.vectors[USERS][:, k + 2 : k + 4] = self.vectors[ITEMS][:, k + 1] = 1
-        if features is not None:
-            self.vectors[ITEMS][:, :k], self.free[ITEMS, :k] = features, 0
-        self.use(events)
+        self.is_binary = scale.feedback == "binary"
+        self.loss = LOGISTIC if self.is_binary else SQUARED
+        self.init_scale = 0.1 * scale.score_unit**0.5
+        self.uses_popularity = normalization == "shrunk" and item_factors is None
+        self.trainable[USERS, k : k + 2] = self.uses_popularity, 1
+        self.trainable[ITEMS, k + 2] = normalization == "shrunk"
+        self.factors[USERS][:, k + 2 : k + 4] = self.factors[ITEMS][:, k + 1] = 1
+        if item_factors is not None:
+            self.factors[ITEMS][:, :k], self.trainable[ITEMS, :k] = item_factors, 0
+        self.set_interactions(interactions)
 
-    def use(self, events: Events) -> None:
-        super().use(events)
-        self.shrinkage = [1.5 if self.loss == LOGISTIC else _shrinkage(one) for one in self.events]
-        items, counts, k = self.vectors[ITEMS], self.events[ITEMS].counts, self.factors
-        if self.has_fame:
-            fame = np.log1p(counts)
-            fame -= np.average(fame, weights=counts)
-            spread = max(np.average(fame**2, weights=counts) ** 0.5, 0.5)
-            items[:, k] = 0.5 * self.unit**0.5 * fame / spread
+    def set_interactions(self, interactions: Interactions) -> None:
+        super().set_interactions(interactions)
+        self.bias_shrinkage = [
+            1.5 if self.is_binary else _estimate_shrinkage(matrix) for matrix in self.interactions
+        ]
+        items, counts = self.factors[ITEMS], self.interactions[ITEMS].row_counts
+        if self.uses_popularity:
+            log_counts = np.log1p(counts)
+            log_counts -= np.average(log_counts, weights=counts)
+            std = max(np.average(log_counts**2, weights=counts) ** 0.5, 0.5)
+            items[:, self.n_factors] = 0.5 * self.scale.score_unit**0.5 * log_counts / std
         if self.normalization:
             means = np.full(len(items), self.scale.mean)
             if self.normalization == "plain":
-                np.divide(events.column_sums(), counts, out=means, where=counts > 0)
-            is_logit = self.loss == LOGISTIC
-            items[:, k + 3] = scipy.special.logit(means.clip(0.01, 0.99)) if is_logit else means
+                np.divide(interactions.column_sums(), counts, out=means, where=counts > 0)
+            if self.is_binary:
+                means = scipy.special.logit(means.clip(0.01, 0.99))
+            self.set_item_means(means)
+
+    def set_item_means(self, means: np.ndarray) -> None:
+        self.factors[ITEMS][:, self.n_factors + 3] = means
 
     def penalties(self, side: int) -> np.ndarray:
-        penalties, k = super().penalties(side), self.factors
-        # As if each bias had so many more ratings at the mean. A small λ says that noise is slight.
-        shrinking = np.minimum(penalties[0] / self.unit, self.shrinkage)
-        penalties[k + 1 : k + 3] = shrinking if self.normalization == "shrunk" else _LEAST_PENALTY
-        if self.loss == LOGISTIC:  # A user who always engages has no finite bias otherwise.
+        penalties, k = super().penalties(side), self.n_factors
+        # A bias penalty of m equals m more ratings at the mean. A small λ implies little noise,
+        # so it caps m.
+        shrinkage = np.minimum(penalties[0] / self.scale.score_unit, self.bias_shrinkage)
+        penalties[k + 1 : k + 3] = shrinkage if self.normalization == "shrunk" else _MIN_PENALTY
+        if self.is_binary:  # Otherwise the bias of a user with only positives diverges.
             penalties[k + 1] = max(penalties[k + 1], 0.01)
         return penalties
 
-    def losses(self, scores: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        is_binary = self.loss == LOGISTIC
-        predictions = scipy.special.expit(scores) if is_binary else scores
-        return event_losses(scores, values, is_binary), predictions - values
+    def losses(self, interactions: Interactions) -> tuple[np.ndarray, np.ndarray]:
+        scores, values = self._scores(interactions), interactions.data
+        predictions = scipy.special.expit(scores) if self.is_binary else scores
+        return rating_losses(scores, values, self.is_binary), predictions - values
 
-    def sides(self) -> tuple[Side, Side]:
-        (users, items), k = self.vectors, self.factors
-        width = k + self.has_fame
+    def embeddings(self) -> EmbeddingPair:
+        (users, items), k = self.factors, self.n_factors
+        width = k + self.uses_popularity
         return (
-            Side(users[:, :width].copy(), users[:, k + 1].copy()),
-            Side(items[:, :width].copy(), items[:, k + 2] + items[:, k + 3]),
+            Embeddings(users[:, :width].copy(), users[:, k + 1].copy()),
+            Embeddings(items[:, :width].copy(), items[:, k + 2] + items[:, k + 3]),
         )
 
-    def fix_means(self, means: np.ndarray) -> None:
-        self.vectors[ITEMS][:, self.factors + 3] = means
 
+def _estimate_shrinkage(ratings: Interactions) -> float:
+    """Within-row variance over the variance of the rows' true means, by one-way ANOVA.
 
-def _shrinkage(events: Events) -> float:
-    """The variance of ratings within a row over that between the rows' true means, by one-way
-    analysis of variance. It is the penalty that gives each mean the least expected error.
+    As a ridge penalty, this ratio gives each row's mean the least expected squared error.
     """
-    counts = events.counts[events.counts > 0].astype(np.float64)
-    ratings, rows = len(events), len(counts)
-    if min(rows, ratings - rows) < 20:
-        return USUAL_SHRINKAGE
-    centred = events.amounts - events.amounts.mean(dtype=np.float64)
-    explained = (events.with_values(centred).row_sums()[events.counts > 0] ** 2 / counts).sum()
-    within = (np.einsum("i,i", centred, centred, dtype=np.float64) - explained) / (ratings - rows)
-    between = (explained - (rows - 1) * within) / (ratings - (counts**2).sum() / ratings)
+    has_ratings = ratings.row_counts > 0
+    counts = ratings.row_counts[has_ratings].astype(np.float64)
+    n, n_rows = len(ratings), len(counts)
+    if min(n_rows, n - n_rows) < 20:
+        return _DEFAULT_SHRINKAGE
+    centred = ratings.data - ratings.data.mean(dtype=np.float64)
+    explained = (ratings.with_values(centred).row_sums()[has_ratings] ** 2 / counts).sum()
+    within = (np.einsum("i,i", centred, centred, dtype=np.float64) - explained) / (n - n_rows)
+    between = (explained - (n_rows - 1) * within) / (n - (counts**2).sum() / n)
     return max(float(within / max(between, within / 50, 1e-300)), 0.01)
 
 
-class InterestFactorisation(Factorisation):
+class ImplicitFactorisation(MatrixFactorisation):
     """½ Σ c_ij (w_j·x_i - p_ij)² over all pairs + (λ/2)(Σw² + Σx²), after Hu, Koren and Volinsky.
 
-    p is 1 for an event with a value above 0, and otherwise 0; c is 1 + confidence · value.
+    p is 1 for an interaction with a value above 0, and otherwise 0; c is 1 + confidence · value.
     """
 
     loss = IMPLICIT
 
     def __init__(
         self,
-        events: Events,
-        factors: int,
-        features: np.ndarray | None = None,
+        interactions: Interactions,
+        *,
+        n_factors: int = 0,
+        item_factors: np.ndarray | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        k = factors if features is None else features.shape[1]
-        super().__init__(events, k, k, n_jobs)
-        if features is not None:
-            self.vectors[ITEMS][:, :k], self.free[ITEMS] = features, 0
-        self.use(events)
+        """Give ``n_factors`` to learn both sides, or fixed ``item_factors`` to learn the users."""
+        k = n_factors if item_factors is None else item_factors.shape[1]
+        super().__init__(interactions.shape, k, k, n_jobs)
+        if item_factors is not None:
+            self.factors[ITEMS][:, :k], self.trainable[ITEMS] = item_factors, 0
+        self.set_interactions(interactions)
 
     def _gram(self, side: int) -> np.ndarray:
-        vectors = self.vectors[side]
+        factors = self.factors[side]
 
-        def of_block(block: slice) -> np.ndarray:
-            return (vectors[block].T @ vectors[block]).astype(np.float64)
+        def block_gram(block: slice) -> np.ndarray:
+            return (factors[block].T @ factors[block]).astype(np.float64)
 
-        return sum_blocks(of_block, row_blocks(len(vectors), _BLOCK), self.n_jobs)
+        return sum_blocks(block_gram, row_blocks(len(factors), _BLOCK_ROWS), self.n_jobs)
 
-    def _shared_curvature(self, side: int) -> np.ndarray:
-        """All pairs together add ½ wᵀ(XᵀX)w to a row's cost. This turns both sides, which changes
-        no score, so that XᵀX is diagonal: a row then pays for k numbers, not for k².
+    def prepare_solve(self, side: int) -> np.ndarray:
+        """Rotate both sides so that the fixed side's Gram matrix XᵀX is diagonal, and return that.
+
+        The sum over all pairs adds ½ wᵀ(XᵀX)w to a row's cost. The rotation changes no score, and
+        makes that term cost O(k) and not O(k²).
         """
-        k = self.factors
-        diagonal, turn = np.zeros(self.free.shape[1]), np.eye(self.free.shape[1], dtype=np.float32)
-        diagonal[:k], turn[:k, :k] = ssyevd(self._gram(1 - side)[:k, :k])[:2]
+        k = self.n_factors
+        diagonal, rotation = np.zeros(self.width), np.eye(self.width, dtype=np.float32)
 
-        def apply(block: np.ndarray) -> None:
-            block[:] = block @ turn
+        def rotate(block: np.ndarray) -> None:
+            block[:] = block @ rotation
 
-        blocks = [one[rows] for one in self.vectors for rows in row_blocks(len(one), _BLOCK // 4)]
-        map_threads(apply, blocks, self.n_jobs)
+        blocks = [
+            factors[rows]
+            for factors in self.factors
+            for rows in row_blocks(len(factors), _BLOCK_ROWS // 4)
+        ]
+        with serial_blas():
+            diagonal[:k], rotation[:k, :k] = ssyevd(self._gram(1 - side)[:k, :k])[:2]
+            map_threads(rotate, blocks, self.n_jobs)
         return np.maximum(diagonal, 0)
 
-    def items_given(self, events: Events) -> np.ndarray:
-        """The items' vectors from these events alone, for the users' vectors as they are."""
-        self.events[ITEMS] = events.transposed()
-        self.vectors[ITEMS][:] = 0
-        self.solve(ITEMS, self._gram(USERS).diagonal(), steps=4)
-        return self.vectors[ITEMS][:, : self.factors]
+    def recalculate_items(self, interactions: Interactions) -> np.ndarray:
+        """Item factors from ``interactions`` alone. It must follow ``prepare_solve(ITEMS)``."""
+        self.interactions[ITEMS] = interactions.transpose()
+        self.factors[ITEMS][:] = 0
+        self.solve(ITEMS, self._gram(USERS).diagonal(), cg_steps=4)
+        return self.factors[ITEMS][:, : self.n_factors]
 
-    def align(self, side: int) -> None:
-        """Leave the other side's XᵀX diagonal, in order to solve for ``side`` alone."""
-        with serial_blas():
-            self._shared_curvature(side)
-
-    def losses(self, scores: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        extra, wanted = self.settings.confidence * values, values > 0
-        losses = 0.5 * ((1 + extra) * (scores - wanted) ** 2 - scores**2)
-        return losses, extra * (scores - 1) - wanted
+    def losses(self, interactions: Interactions) -> tuple[np.ndarray, np.ndarray]:
+        """Without the ½ score² that every pair costs, which ``cost_and_gradients`` adds."""
+        scores, values = self._scores(interactions), interactions.data
+        extra, target = self.hyperparameters.confidence * values, values > 0
+        losses = 0.5 * ((1 + extra) * (scores - target) ** 2 - scores**2)
+        return losses, extra * (scores - 1) - target
 
     def cost_and_gradients(self) -> tuple[float, list[np.ndarray]]:
         cost, gradients = super().cost_and_gradients()
         grams = self._gram(USERS), self._gram(ITEMS)
-        for side, vectors in enumerate(self.vectors):
-            gradients[side] += vectors @ grams[1 - side] * self.free[side]
+        for side, factors in enumerate(self.factors):
+            gradients[side] += factors @ grams[1 - side] * self.trainable[side]
         return cost + 0.5 * float(np.vdot(*grams)), gradients
 
-    def sides(self) -> tuple[Side, Side]:
+    def embeddings(self) -> EmbeddingPair:
         users, items = (
-            Side(np.ascontiguousarray(one[:, : self.factors]), np.zeros(len(one), np.float32))
-            for one in self.vectors
+            Embeddings(
+                vectors=np.ascontiguousarray(factors[:, : self.n_factors]),
+                bias=np.zeros(len(factors), np.float32),
+            )
+            for factors in self.factors
         )
         return users, items

@@ -1,4 +1,4 @@
-"""Choosing settings on validation events."""
+"""Validation folds, and the searches for hyperparameters and for the weight of the rating."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,136 +6,163 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.linalg.nearest import ItemIndex
-from steepest.recommend.events import Events
-from steepest.recommend.factorisation import Factorisation, Settings
+from steepest.recommend.embeddings import ITEMS, USERS, EmbeddingPair, blend
+from steepest.recommend.factorisation import ALSHyperparameters, MatrixFactorisation
+from steepest.recommend.interactions import FeedbackScale, Interactions
 from steepest.recommend.metrics import ndcg
-from steepest.recommend.sides import Side, blended
 
-FEWEST_EVENTS = 50  # With fewer, validation says nothing.
-_ENOUGH_HELD, _MOST_HELD = 8000, 200_000
-_DEPTH = 20  # Lists longer than those shown give a steadier score.
-_FIRST_SWEEPS, _LATER_SWEEPS = 6, 3
-_LONGEST_WALK = 16
-_LEAST_GAIN = 0.002  # As a share of the score. On many events, less is real but not worth a fit.
+_MIN_INTERACTIONS = 50  # Fewer are not worth validating on.
+_TARGET_VALIDATION_SIZE = 8000  # over all folds
+_MAX_VALIDATION_SIZE = 200_000
+_NDCG_CUTOFF = 20  # Less noisy than the 10 that is reported.
+_COLD_START_ITERATIONS, _WARM_START_ITERATIONS = 6, 3
+_MAX_STEPS = 16  # along one direction
+_MIN_RELATIVE_GAIN = 0.002  # On large data, smaller gains are significant but not worth a fit.
 _RATING_WEIGHTS = 0.01 * 2.5 ** np.arange(10)
 
 
-class Fold(NamedTuple):
-    train: Events
-    held: Events
+class InteractionFold(NamedTuple):
+    train: Interactions
+    validation: Interactions
 
 
-def make_folds(events: Events, rng: np.random.Generator, most: int = 5) -> list[Fold]:
-    """One random sixth of the events, or several in turn when they are few."""
-    if len(events) < FEWEST_EVENTS:
+def make_folds(
+    interactions: Interactions, rng: np.random.Generator, max_folds: int = 5
+) -> list[InteractionFold]:
+    """Hold out a random sixth: once, or several disjoint sixths if the data is small."""
+    size = len(interactions)
+    if size < _MIN_INTERACTIONS:
         return []
-    parts = max(6, len(events) // _MOST_HELD)
-    part = rng.integers(parts, size=len(events), dtype=np.int16)
-    part[:parts] = np.arange(parts)  # So that none is empty.
-    count = min(most, -(-_ENOUGH_HELD * parts // len(events)))
-    return [Fold(events.kept(part != at), events.kept(part == at)) for at in range(count)]
+    n_parts = max(6, size // _MAX_VALIDATION_SIZE)
+    part = rng.integers(n_parts, size=size, dtype=np.int16)
+    part[:n_parts] = np.arange(n_parts)  # So that no part is empty.
+    n_folds = min(max_folds, -(-_TARGET_VALIDATION_SIZE * n_parts // size))
+    return [
+        InteractionFold(interactions.filter(part != fold), interactions.filter(part == fold))
+        for fold in range(n_folds)
+    ]
 
 
-class ListJudge:
-    """Gives the nDCG of the lists for a fixed sample of a fold's users."""
+class NDCGScorer:
+    """Scores embeddings by the validation nDCG of each user in a fixed sample from one fold.
+
+    The gain is the squared preference, or 1 for any implicit interaction.
+    """
 
     def __init__(
-        self, seen: Events, gains: Events, rng: np.random.Generator, n_jobs: int | None
+        self,
+        fold: InteractionFold,
+        scale: FeedbackScale,
+        rng: np.random.Generator,
+        n_jobs: int | None,
     ) -> None:
-        rows = np.flatnonzero(gains.row_sums() > 0)
-        most = int(np.clip(3e8 // seen.columns, 300, 3000))
-        self.rows = np.sort(rng.choice(rows, most, replace=False)) if len(rows) > most else rows
-        self.seen, self.gains = seen.of_rows(self.rows), gains.of_rows(self.rows)
-        self.n_jobs = n_jobs
+        preferences = scale.preferences(fold.validation).data
+        gains = fold.validation.with_values(
+            preferences > 0 if scale.feedback == "implicit" else preferences**2
+        )
+        users = np.flatnonzero(gains.row_sums() > 0)
+        max_users = int(np.clip(3e8 // gains.n_columns, 300, 3000))
+        if len(users) > max_users:
+            users = np.sort(rng.choice(users, max_users, replace=False))
+        self.users, self.n_jobs = users, n_jobs
+        self.seen, self.gains = fold.train.take_rows(users), gains.take_rows(users)
 
-    def __call__(self, users: Side, items: Side) -> np.ndarray:
-        return self._of_sample(users.take(self.rows), items)
-
-    def blend(
-        self, interest: tuple[Side, Side], rating: tuple[Side, Side], weight: float
+    def __call__(
+        self, implicit: EmbeddingPair, rating: EmbeddingPair | None = None, weight: float = 0.0
     ) -> np.ndarray:
-        users = blended(interest[0].take(self.rows), rating[0].take(self.rows))
-        return self._of_sample(users, blended(interest[1], rating[1], weight))
+        """Items are ranked by ``implicit + weight * rating``."""
+        users, items = implicit[USERS].take(self.users), implicit[ITEMS]
+        if rating:
+            users = blend(users, rating[USERS].take(self.users))
+            items = blend(items, rating[ITEMS], weight)
+        seen = (self.seen.indptr, self.seen.indices)
+        top = ItemIndex(*items).best(users.vectors, _NDCG_CUTOFF, excluded=seen, n_jobs=self.n_jobs)
+        return ndcg(top.items, self.gains)
 
-    def _of_sample(self, users: Side, items: Side) -> np.ndarray:
-        seen = (self.seen.starts, self.seen.others)
-        best = ItemIndex(*items).best(users.vectors, _DEPTH, excluded=seen, n_jobs=self.n_jobs)
-        return ndcg(best.items, self.gains)
 
-
-def advantage(scores: np.ndarray, rival: np.ndarray) -> float:
-    """The mean difference of paired scores, in standard errors."""
-    differences = scores.astype(np.float64) - rival
+def _t_statistic(scores: np.ndarray, reference: np.ndarray) -> float:
+    """The mean of the paired differences, in standard errors."""
+    differences = scores.astype(np.float64) - reference
     if len(differences) < 2 or not differences.any():
         return 0.0
     return float(differences.mean() * len(differences) ** 0.5 / (differences.std() + 1e-300))
 
 
-def _gain(scores: np.ndarray, rival: np.ndarray) -> float:
-    return float((scores.sum() - rival.sum()) / max(abs(rival.sum()), 1e-30))
+def _relative_gain(scores: np.ndarray, reference: np.ndarray) -> float:
+    return float((scores.sum() - reference.sum()) / max(abs(reference.sum()), 1e-30))
 
 
-class Trial(NamedTuple):
-    settings: Settings
-    fits: list[Factorisation]  # One for each fold.
-    scores: np.ndarray  # For each validation event or user; higher is better.
+class _ALSTrial(NamedTuple):
+    hyperparameters: ALSHyperparameters
+    models: list[MatrixFactorisation]  # one for each fold
+    scores: np.ndarray  # for each validation interaction or user; higher is better
 
 
-def climb(
-    fits: list[Factorisation],
-    score: Callable[[int, Factorisation], np.ndarray],
-    start: Settings,
-    moves: Sequence[tuple[float, float]],
+def line_search(
+    models: list[MatrixFactorisation],
+    score: Callable[[int, MatrixFactorisation], np.ndarray],
+    start: ALSHyperparameters,
+    directions: Sequence[ALSHyperparameters],
     rng: np.random.Generator,
-    record: list[tuple[Settings, float]],
-) -> Trial:
-    """Walk from ``start`` along each of ``moves``, or back along it, while the score improves.
+) -> tuple[list[MatrixFactorisation], list[tuple[ALSHyperparameters, float]]]:
+    """Step from ``start`` along each direction, or against it, while the score improves.
 
-    A move is a factor for each setting. Each trial starts from the vectors of the one before, so
-    a few sweeps are enough. ``record`` gets every trial's settings and mean score.
+    A direction holds a multiplier for each hyperparameter. Each trial is warm-started from the
+    one before. ``models`` has a model for each fold, and ``score(fold, model)`` scores one.
+
+    Returns the best trial's models, and the hyperparameters and mean score of every trial.
     """
+    history = []
 
-    def attempt(fits: list[Factorisation], settings: Settings, is_first: bool = False) -> Trial:
-        for fit in fits:
-            fit.settings = settings
-            fit.shake(rng, 1.0 if is_first else 0.2)
-            fit.sweep(_FIRST_SWEEPS if is_first else _LATER_SWEEPS, steps=2)
-        scores = np.concatenate([score(at, fit) for at, fit in enumerate(fits)])
-        record.append((settings, float(scores.mean()) if len(scores) else 0.0))
-        return Trial(settings, fits, scores)
+    def run_trial(
+        models: list[MatrixFactorisation], hyperparameters: ALSHyperparameters, warm_start: bool
+    ) -> _ALSTrial:
+        n_iter = _WARM_START_ITERATIONS if warm_start else _COLD_START_ITERATIONS
+        for model in models:
+            model.hyperparameters = hyperparameters
+            model.perturb(rng, warm_start)
+            model.run_als(n_iter, cg_steps=2)
+        scores = np.concatenate([score(fold, model) for fold, model in enumerate(models)])
+        history.append((hyperparameters, float(scores.mean()) if len(scores) else 0.0))
+        return _ALSTrial(hyperparameters, models, scores)
 
-    best = attempt(fits, start, is_first=True)
-    for move in moves:
+    best = run_trial(models, start, warm_start=False)
+    for direction in directions:
         origin = best
-        for direction in (1, -1):
-            last, idle = origin, 0
-            for _ in range(_LONGEST_WALK):
-                settings = Settings(*(np.power(move, direction) * np.array(last.settings)).tolist())
-                last = attempt([fit.copy() for fit in last.fits], settings)
-                lead = advantage(last.scores, best.scores)
-                is_better = lead > 1 and _gain(last.scores, best.scores) > _LEAST_GAIN
-                best, idle = (last, 0) if is_better else (best, idle + 1)
-                if lead < -1.5 or idle == 2:
+        for sign in (1, -1):
+            trial, n_no_change = origin, 0
+            for _ in range(_MAX_STEPS):
+                values = np.power(direction, sign) * np.array(trial.hyperparameters)
+                copies = [model.copy() for model in trial.models]
+                trial = run_trial(copies, ALSHyperparameters(*values.tolist()), warm_start=True)
+                t = _t_statistic(trial.scores, best.scores)
+                if t > 1 and _relative_gain(trial.scores, best.scores) > _MIN_RELATIVE_GAIN:
+                    best, n_no_change = trial, 0
+                else:
+                    n_no_change += 1
+                if t < -1.5 or n_no_change == 2:
                     break
             if best is not origin:
                 break
-    return best
+    return best.models, history
 
 
 def choose_rating_weight(score: Callable[[float], np.ndarray], unit: float) -> float:
-    """The most weight for the predicted rating that leaves the lists as good as the best.
+    """The largest weight of the rating whose ``score`` is within a standard error of the best.
 
-    Validation sees only what users went on to rate, so it undervalues their liking it.
+    Large weights are preferred because nDCG mostly rewards predicting what users go on to rate,
+    and undervalues whether they like it. The candidates are divided by ``unit``.
     """
     weights, start = _RATING_WEIGHTS / unit, len(_RATING_WEIGHTS) // 3
     scores = {start: score(weights[start])}
-    for onward in (range(start + 1, len(weights)), range(start - 1, -1, -1)):
-        for at in onward:
-            best = max(scores, key=lambda one: scores[one].sum())
-            if at < start and best != at + 1:  # Less weight is worth trying only while it gains.
+    for indices in (range(start + 1, len(weights)), range(start - 1, -1, -1)):
+        for index in indices:
+            best = max(scores, key=lambda tried: scores[tried].sum())
+            if index < start and best != index + 1:  # Go lower only while that improves.
                 break
-            scores[at] = score(weights[at])
-            if advantage(scores[at], scores[best]) < -2:
+            scores[index] = score(weights[index])
+            if _t_statistic(scores[index], scores[best]) < -2:
                 break
-    top = max(scores.values(), key=np.sum)
-    return float(weights[max(at for at, own in scores.items() if advantage(own, top) > -1)])
+    best_scores = max(scores.values(), key=np.sum)
+    close = [index for index in scores if _t_statistic(scores[index], best_scores) > -1]
+    return float(weights[max(close)])

@@ -1,65 +1,106 @@
 """Content-based filtering: a network for users and one for items, trained together."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError, require_extra
 from steepest.core.threads import serial_blas
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.base import Progress, Recommender
-from steepest.recommend.events import FEEDBACKS, Events, Scale
-from steepest.recommend.features import FeatureEncoder, FeatureTable
-from steepest.recommend.histories import AUDIENCE_FACTORS, Deriver, Inputs, InputSource, score_unit
-from steepest.recommend.ids import Ids
-from steepest.recommend.interest import list_judges
-from steepest.recommend.log import Log, read_log
-from steepest.recommend.metrics import event_losses
-from steepest.recommend.sides import Catalogue, Items, Side, Users, pair_scores
-from steepest.recommend.tuning import Fold, ListJudge, choose_rating_weight, make_folds
+from steepest.recommend.base import ProgressCallback, Recommender
+from steepest.recommend.dataset import InteractionDataset, TableLike, read_dataset
+from steepest.recommend.embeddings import (
+    ITEMS,
+    USERS,
+    EmbeddingPair,
+    Embeddings,
+    FittedItems,
+    FittedUsers,
+    ItemMetadata,
+    is_float32_matrix,
+    mean_preferences,
+    pair_scores,
+)
+from steepest.recommend.ids import IdMap
+from steepest.recommend.interactions import FEEDBACK_TYPES, FeedbackScale, Interactions
+from steepest.recommend.metrics import rating_error, rating_losses
+from steepest.recommend.side_features import SideFeatureEncoder, SideFeatures
+from steepest.recommend.tower_inputs import (
+    N_ALS_FACTORS,
+    HistoryFeaturizer,
+    TowerInputBuilder,
+    TowerInputs,
+)
+from steepest.recommend.tuning import InteractionFold, NDCGScorer, choose_rating_weight, make_folds
 
-if TYPE_CHECKING:
-    from steepest.recommend.towers import Towers
+_CROSS_FITTING_FOLDS = 5  # In an epoch, each is predicted from features built from the others.
+_MIN_PATIENCE_STEPS = 150  # On small data, a few epochs are too few steps to show progress.
+_HeadEmbeddings = tuple[Embeddings, Embeddings | None]  # implicit, rating
 
-_PARTS = 5  # Each part of the events is predicted from features that the other parts give.
-_FEWEST_STEPS_OF_PATIENCE = 150
+
+@runtime_checkable
+class Tower(Protocol):
+    """A fitted ``neural.network.Network``. That package is imported only when it is needed."""
+
+    def outputs(self, X: np.ndarray) -> np.ndarray: ...
 
 
 class TwoTower(Recommender):
     """A user network and an item network map features to vectors of one length.
 
-    Their dot product, added to the user's and the item's mean, is the rating; for binary feedback
-    its sigmoid is the chance of engagement. A second pair of networks learns who meets what, for
-    the lists. Both sides' features are extended with some derived from the events, so either
-    table may be left out. Items and users that have features need no events. It needs the
-    ``neural`` extra.
+    Their dot product, added to the user's and the item's bias, is the rating; for binary feedback
+    its sigmoid is the probability of engagement. A second pair of networks learns which
+    interactions happen, for ranking. The features are extended with some derived from the
+    interactions, so either table may be left out. Items and users that have features need no
+    interactions. Fitting needs the ``neural`` extra.
 
     Parameters
     ----------
-    feedback : "ratings", "binary" or "implicit"
-    n_factors : int
-        The length of the vectors.
-    hidden_layer_sizes : tuple of int
+    feedback : {"ratings", "binary", "implicit"}, default="ratings"
+        Numbers on any scale; 1 for engaged and 0 for shown but ignored; or clicks and purchases,
+        where an optional ``rating`` is an amount.
+    n_factors : int, default=32
+        The length of the vectors, at most 1,024.
+    hidden_layer_sizes : tuple of int, default=(128,)
         The ReLU layers of each tower.
-    max_iter, n_iter_no_change : int
-        The most epochs, and how many may pass without a better validation score. The best weights
-        are kept.
+    learning_rate : float, default=0.002
+        The step size of Adam.
+    batch_size : int, default=256
+        Interactions in a step. The other items of a batch are each one's negatives.
+    max_iter : int, default=100
+        The maximum number of epochs.
+    n_iter_no_change : int, default=3
+        Stop after this many epochs without a better validation score, or more on small data. The
+        best weights are kept.
+    random_state : int, RandomState or None, default=0
+        Seeds the initial weights, the validation set and the order of the batches.
+    n_jobs : int, default=None
+        The number of threads that rank items; by default, all cores.
 
     Attributes
     ----------
-    user_ids_, item_ids_ : the ids of the events and of the feature tables.
-    validation_ : list of dicts, one for each epoch.
+    user_ids_ : ndarray of shape (users,)
+        The ids in the interactions and in the table of user features.
+    item_ids_ : ndarray of shape (items,)
+        The ids in the interactions and in the table of item features.
+    item_vectors_ : ndarray of shape (items, dimensions)
+        The vectors whose distances ``similar_items`` compares.
+    n_iter_ : int
+        The number of epochs run.
+    validation_ : list of dict
+        The validation scores after each epoch.
     """
 
-    validation_: list[dict[str, Any]]
+    validation_: list[dict[str, float]]
     n_iter_: int
-    encoders_: tuple[Any, ...]
+    towers_: dict[str, tuple[Tower, Tower]]  # by head, "implicit" or "rating"
+    encoders_: tuple[SideFeatureEncoder | None, SideFeatureEncoder | None]
+    featurizer_: HistoryFeaturizer
     user_features_: np.ndarray
     item_summaries_: np.ndarray
-    towers_: dict[str, Any]
-    deriver_: Deriver
 
     def __init__(
         self,
@@ -71,7 +112,7 @@ class TwoTower(Recommender):
         batch_size: int = 256,
         max_iter: int = 100,
         n_iter_no_change: int = 3,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.feedback = feedback
@@ -84,209 +125,294 @@ class TwoTower(Recommender):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(
-        self,
-        frame: Any,
-        y: Any = None,
-        *,
-        item_features: Any = None,
-        user_features: Any = None,
-        on_progress: Progress | None = None,
-    ) -> Self:
-        """Learn from ``user``, ``item``, ``rating`` (unless implicit) and, if any, ``timestamp``.
-
-        A feature table has an ``item`` or ``user`` column, and any numbers, categories, dates,
-        text and lists. Several rows for one id are a list too.
-        """
-        require_extra("neural", "TwoTower", "jax", "optax", "equinox")
-        check_choice("feedback", self.feedback, FEEDBACKS)
+    def _check_parameters(self) -> None:
+        check_choice("feedback", self.feedback, FEEDBACK_TYPES)
         check_number("n_factors", self.n_factors, 1, 1024, whole=True)
         check_number("learning_rate", self.learning_rate, 0, 10, above=True)
         check_number("batch_size", self.batch_size, 2, 16_384, whole=True)
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("n_iter_no_change", self.n_iter_no_change, 1, whole=True)
-        log = read_log(frame, self.feedback, y)
-        user_ids, user_encoder, own = _described(user_features, "user", log.users)
-        item_ids, item_encoder, content = _described(item_features, "item", log.items)
-        events = log.within(user_ids, item_ids)
-        scale = Scale.of(events, self.feedback)
+
+    def fit(
+        self,
+        frame: TableLike,
+        y: ArrayLike | None = None,
+        *,
+        item_features: TableLike = None,
+        user_features: TableLike = None,
+        on_progress: ProgressCallback | None = None,
+    ) -> Self:
+        """Train the towers, with early stopping on a random sixth of the interactions.
+
+        Parameters
+        ----------
+        frame : frame, path or sparse matrix
+            The columns ``user``, ``item``, ``rating`` (unless implicit) and optionally
+            ``timestamp``. A sparse matrix has a row for each user.
+        y : array-like of shape (rows,), default=None
+            The ratings, in place of the column ``rating``.
+        item_features : frame or path, default=None
+            An ``item`` column, and any numbers, categories, dates, text and lists. Several rows
+            for one id are a list too.
+        user_features : frame or path, default=None
+            The same for users, with a ``user`` column.
+        on_progress : callable, default=None
+            Called with the fraction done and a description of the current step.
+        """
+        require_extra("neural", "TwoTower", "jax", "optax", "equinox")
+        self._check_parameters()
+        dataset = read_dataset(frame, self.feedback, y)
+        user_ids, user_encoder, user_matrix = _fit_features(user_features, "user", dataset.users)
+        item_ids, item_encoder, item_matrix = _fit_features(item_features, "item", dataset.items)
+        interactions = dataset.reindex(user_ids, item_ids)
+        self.scale_ = scale = FeedbackScale.fit(interactions, self.feedback)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        fold = next(iter(make_folds(events, rng, most=1)), None)
+        fold = next(iter(make_folds(interactions, rng, max_folds=1)), None)
+        train = fold.train if fold else interactions
         with serial_blas():
-            source = InputSource(fold.train if fold else events, scale, own, content, rng)
-            judge = list_judges([fold], scale, rng, self.n_jobs)[0] if fold else None
-            towers = self._train(source, fold, judge, rng, on_progress or (lambda *_: None))
-            self.towers_, self.scale_, self.deriver_ = towers, scale, source.deriver
-            weight = 0.0 if self.feedback == "implicit" else 1 / scale.spread
-            if fold and judge and weight:
-                interest, rating = (
-                    self._pair(head, source.given(fold.train)[:2]) for head in towers
+            builder = TowerInputBuilder(train, scale, user_matrix, item_matrix, rng)
+            scorer = NDCGScorer(fold, scale, rng, self.n_jobs) if fold else None
+            self._train(builder, fold, scorer, rng, on_progress or (lambda fraction, text: None))
+            rating_weight = 0.0 if self.feedback == "implicit" else 1 / scale.std
+            if scorer and rating_weight:
+                pairs = self._embed_pairs(*builder.build(train)[:2])
+                rating_weight = choose_rating_weight(
+                    lambda weight: scorer(pairs["implicit"], pairs["rating"], weight), scale.std / 3
                 )
-                weight = choose_rating_weight(
-                    lambda weight: judge.blend(interest, rating, weight), scale.spread / 3
-                )
-            users, items, self.item_summaries_ = source.given(events)
-        self.encoders_, self.user_features_ = (user_encoder, item_encoder), own
-        popularity = (scale.liking(events).column_sums() / len(log.users)).astype(np.float32)
-        self.users_ = Users(user_ids, events, *self._sides(0, users))
-        self.items_ = Items(item_ids, popularity, *self._sides(1, items), weight)
-        self.catalogue_ = Catalogue()
+            user_inputs, item_inputs, self.item_summaries_ = builder.build(interactions)
+        self.encoders_ = (user_encoder, item_encoder)
+        self.featurizer_, self.user_features_ = builder.featurizer, user_matrix
+        implicit, rating = self._embed_heads(USERS, user_inputs)
+        self.users_ = FittedUsers(
+            ids=user_ids, history=interactions, implicit=implicit, rating=rating
+        )
+        implicit, rating = self._embed_heads(ITEMS, item_inputs)
+        self.items_ = FittedItems(
+            ids=item_ids,
+            popularity=mean_preferences(scale.preferences(interactions), len(dataset.users)),
+            implicit=implicit,
+            rating=rating,
+            rating_weight=rating_weight,
+        )
+        self.item_metadata_ = ItemMetadata()
         return self
 
     def _train(
         self,
-        source: InputSource,
-        fold: Fold | None,
-        judge: ListJudge | None,
+        builder: TowerInputBuilder,
+        fold: InteractionFold | None,
+        scorer: NDCGScorer | None,
         rng: np.random.Generator,
-        on_progress: Progress,
-    ) -> "Towers":
-        from steepest.recommend.towers import Batch, Context, TowerTraining
+        on_progress: ProgressCallback,
+    ) -> None:
+        """Set ``towers_``. Each head keeps the weights of its own best epoch."""
+        from steepest.recommend.tower_training import InteractionBatch, TowerContext, TowerTrainer
 
-        train, scale = source.train, source.deriver.scale
-        whole = source.given(train)[:2]
-        widths = whole[0].features.shape[1], whole[1].features.shape[1]
+        train = builder.train
+        user_inputs, item_inputs, _ = builder.build(train)
+        input_sizes = user_inputs.features.shape[1], item_inputs.features.shape[1]
         hidden = tuple(np.atleast_1d(self.hidden_layer_sizes).tolist())
-        training = TowerTraining(self.feedback, widths, hidden, self.n_factors, rng)
-        liking = scale.liking(train).amounts
-        events = Batch(train.owners(), train.others, train.amounts, liking, np.ones_like(liking))
-        log_chance = np.log((train.with_values(None).column_sums() + 1e-3) / len(train))
-        constants = log_chance.astype(np.float32), np.float32(score_unit(scale))
-        steps = _PARTS * -(-len(train) // (_PARTS * self.batch_size))
-        patience = max(self.n_iter_no_change, _FEWEST_STEPS_OF_PATIENCE // steps)
-        self.scale_ = scale
-        self.validation_: list[dict[str, float]] = []
-        best = training.towers()
-        records, last_gain = dict.fromkeys(best, -np.inf), 0
+        trainer = TowerTrainer(self.feedback, input_sizes, hidden, self.n_factors, rng)
+        data = InteractionBatch(
+            users=train.row_indices(),
+            items=train.indices,
+            values=train.data,
+            preferences=self.scale_.preferences(train).data,
+            mask=np.ones(len(train), np.float32),
+        )
+        log_q = np.log((train.column_counts() + 1e-3) / len(train)).astype(np.float32)
+        steps_per_fold = -(-len(train) // (_CROSS_FITTING_FOLDS * self.batch_size))
+        min_patience = _MIN_PATIENCE_STEPS // (_CROSS_FITTING_FOLDS * steps_per_fold)
+        self.validation_ = []
+        best_towers: dict[str, tuple[Tower, Tower]] = {**trainer.towers()}
+        best_scores, last_improved = dict.fromkeys(best_towers, -np.inf), 0
         for epoch in range(self.max_iter):
             on_progress(epoch / (epoch + 8), f"Epoch {epoch + 1}")
-            for part in np.array_split(rng.permutation(len(train)), _PARTS):
-                others = np.ones(len(train), bool)
-                others[part] = False
-                context = Context(*source.for_training(others, rng), *constants)
-                batches = Batch(*(column[part] for column in events))
-                training.learn(batches, context, self.batch_size, self.learning_rate)
-            self.towers_ = training.towers()
-            pairs = {head: self._pair(head, whole) for head in best}
-            if not all(np.isfinite(side.vectors).all() for pair in pairs.values() for side in pair):
+            for targets in np.array_split(rng.permutation(len(train)), _CROSS_FITTING_FOLDS):
+                users, items = builder.build_for_training(targets, rng)
+                context = TowerContext(users, items, log_q, np.float32(self.scale_.score_unit))
+                batches = InteractionBatch(*(column[targets] for column in data))
+                trainer.train(batches, context, self.batch_size, self.learning_rate)
+            self.towers_ = {**trainer.towers()}
+            pairs = self._embed_pairs(user_inputs, item_inputs)
+            if not all(
+                np.isfinite(vectors).all() for pair in pairs.values() for vectors, _ in pair
+            ):
                 raise SteepestError("Training diverged. Lower learning_rate.")
-            scores = dict.fromkeys(best, float(epoch))  # Without validation, the last is kept.
-            if fold and judge:
-                scores = self._validate(pairs, fold.held, judge)
-            for head in best:
-                if scores[head] > records[head]:
-                    if scores[head] > records[head] + 1e-3 * abs(scores[head]):
-                        last_gain = epoch
-                    best[head], records[head] = self.towers_[head], scores[head]
-            if epoch - last_gain >= patience:
+            scores = dict.fromkeys(pairs, float(epoch))  # Without validation, the last is kept.
+            if fold and scorer:
+                scores = self._validate(pairs, fold.validation, scorer)
+            for head, score in scores.items():
+                if score > best_scores[head] + 1e-3 * abs(score):
+                    last_improved = epoch
+                if score > best_scores[head]:
+                    best_towers[head], best_scores[head] = self.towers_[head], score
+            if epoch - last_improved >= max(self.n_iter_no_change, min_patience):
                 break
-        self.n_iter_ = epoch + 1
-        return best
+        self.towers_, self.n_iter_ = best_towers, epoch + 1
 
     def _validate(
-        self, pairs: dict[str, tuple[Side, Side]], held: Events, judge: ListJudge
+        self, pairs: dict[str, EmbeddingPair], validation: Interactions, scorer: NDCGScorer
     ) -> dict[str, float]:
-        """Each head's score, higher being better."""
-        by_user = judge(*pairs["interest"])
-        scores = {"interest": float(by_user.sum() / max(len(by_user), 1))}
-        entry = {"epoch": len(self.validation_) + 1, "ndcg": scores["interest"]}
+        """Append to ``validation_``, and return each head's score. Higher is better."""
+        user_ndcg = scorer(pairs["implicit"])
+        scores = {"implicit": float(user_ndcg.sum() / max(len(user_ndcg), 1))}
+        entry = {"epoch": len(self.validation_) + 1, "ndcg": scores["implicit"]}
         if "rating" in pairs:
-            raw = pair_scores(*pairs["rating"], held.owners(), held.others)
+            raw = pair_scores(*pairs["rating"], validation.row_indices(), validation.indices)
             is_binary = self.feedback == "binary"
-            loss = float(event_losses(raw, held.amounts, is_binary).mean(dtype=np.float64))
+            loss = float(rating_losses(raw, validation.data, is_binary).mean(dtype=np.float64))
             scores["rating"] = -loss
-            entry |= {"log_loss": loss} if is_binary else {"rmse": (2 * loss) ** 0.5}
+            entry |= rating_error(loss, is_binary)
         self.validation_.append(entry)
         return scores
 
-    def _side(self, head: str, side: int, inputs: Inputs) -> Side:
+    def _embed(self, head: str, side: int, inputs: TowerInputs) -> Embeddings:
         vectors = self.towers_[head][side].outputs(inputs.features)
-        if head == "interest":
-            return Side(vectors, inputs.interest_bias)
-        return Side(
-            vectors * np.float32(score_unit(self.scale_) if side else 1), inputs.rating_bias
-        )
+        if head == "implicit":
+            return Embeddings(vectors, inputs.implicit_bias)
+        unit = self.scale_.score_unit if side == ITEMS else 1  # The towers predict in this unit.
+        return Embeddings(vectors * np.float32(unit), inputs.rating_bias)
 
-    def _pair(self, head: str, inputs: tuple[Inputs, Inputs]) -> tuple[Side, Side]:
-        return self._side(head, 0, inputs[0]), self._side(head, 1, inputs[1])
+    def _embed_pairs(self, users: TowerInputs, items: TowerInputs) -> dict[str, EmbeddingPair]:
+        return {
+            head: (self._embed(head, USERS, users), self._embed(head, ITEMS, items))
+            for head in self.towers_
+        }
 
-    def _sides(self, side: int, inputs: Inputs) -> tuple[Side, Side | None]:
-        rating = self._side("rating", side, inputs) if "rating" in self.towers_ else None
-        return self._side("interest", side, inputs), rating
+    def _embed_heads(self, side: int, inputs: TowerInputs) -> _HeadEmbeddings:
+        rating = self._embed("rating", side, inputs) if "rating" in self.towers_ else None
+        return self._embed("implicit", side, inputs), rating
 
-    def _as_interest(self, scores: np.ndarray) -> np.ndarray:
+    def _embed_users(self, history: Interactions, features: np.ndarray) -> _HeadEmbeddings:
+        item_bias = (self.items_.rating or self.items_.implicit).bias
+        inputs = self.featurizer_.user_inputs(history, features, self.item_summaries_, item_bias)
+        return self._embed_heads(USERS, inputs)
+
+    def _embed_cold_items(self, features: np.ndarray) -> tuple[_HeadEmbeddings, np.ndarray]:
+        """The embeddings and the summaries of items without interactions."""
+        empty = Interactions.one_per_row(np.zeros(0, np.int32), len(features))
+        als_factors = np.zeros((len(features), N_ALS_FACTORS), np.float32)
+        inputs = self.featurizer_.item_inputs(empty, features, als_factors)
+        summaries = np.hstack([self.featurizer_.project(features), als_factors])
+        return self._embed_heads(ITEMS, inputs), summaries
+
+    def _implicit_link(self, scores: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-scores.clip(-80, 80)))
 
-    def _place(self, ids: Ids, history: Events) -> tuple[Side, Side | None]:
-        rows = self.users_.ids.find(ids)
-        return self._user_sides(history, self.user_features_[rows] * (rows >= 0)[:, None])
+    def _fold_in(self, ids: IdMap, history: Interactions) -> _HeadEmbeddings:
+        rows = self.users_.ids.get_indexer(ids)
+        return self._embed_users(history, self.user_features_[rows] * (rows >= 0)[:, None])
 
-    def _user_sides(self, history: Events, own: np.ndarray) -> tuple[Side, Side | None]:
-        item_bias = (self.items_.rating or self.items_.interest).bias
-        return self._sides(0, self.deriver_.users(history, own, self.item_summaries_, item_bias))
+    def extend(self, *, item_features: TableLike = None, user_features: TableLike = None) -> Self:
+        """Add new items and users by their features alone, without retraining.
 
-    def extend(self, *, item_features: Any = None, user_features: Any = None) -> Self:
-        """Add items and users that have come since ``fit``, by their features alone.
-
-        Nothing is retrained, and ids that the model knows already are passed over.
+        Parameters
+        ----------
+        item_features : frame or path, default=None
+            With the columns that ``fit`` was given. Ids that the model knows are ignored.
+        user_features : frame or path, default=None
+            The same for users.
         """
         self._check_fitted()
         users, items = self.users_, self.items_
-        user_ids, new_users, own = _newcomers(user_features, "user", users.ids, self.encoders_[0])
-        item_ids, new_items, content = _newcomers(
-            item_features, "item", items.ids, self.encoders_[1]
+        user_ids, is_new_user, user_matrix = _new_features(
+            user_features, "user", users.ids, self.encoders_[USERS]
         )
-        history = Log(users.ids, items.ids, users.history).within(user_ids, item_ids)
-        if len(content):
-            no_events = Events(np.zeros(1, np.int64), np.zeros(0, np.int32), len(content))
-            audience = np.zeros((len(content), AUDIENCE_FACTORS), np.float32)
-            sides = self._sides(1, self.deriver_.items(no_events, content, audience))
-            summaries = np.hstack([self.deriver_.summaries(content), audience])
-            self.item_summaries_ = _woven(self.item_summaries_, summaries, new_items)
-            popularity = _woven(items.popularity, np.zeros(len(content)), new_items)
-            interest, rating = _woven_sides((items.interest, items.rating), sides, new_items)
-            self.items_ = Items(item_ids, popularity, interest, rating, items.rating_weight)
-            self.catalogue_ = self.catalogue_.of_rows(items.ids.find(item_ids))
-        self.users_ = replace(users, ids=user_ids, history=history)
-        if len(own):
-            sides = self._user_sides(history.of_rows(np.flatnonzero(new_users)), own)
-            sides = _woven_sides((users.interest, users.rating), sides, new_users)
-            self.users_ = Users(user_ids, history, *sides)
-            self.user_features_ = _woven(self.user_features_, own, new_users)
+        item_ids, is_new_item, item_matrix = _new_features(
+            item_features, "item", items.ids, self.encoders_[ITEMS]
+        )
+        dataset = InteractionDataset(users.ids, items.ids, users.history)
+        history = dataset.reindex(user_ids, item_ids)
+        if len(item_matrix):
+            (implicit, rating), summaries = self._embed_cold_items(item_matrix)
+            self.item_summaries_ = _insert_rows(self.item_summaries_, summaries, is_new_item)
+            if items.rating and rating:
+                rating = _insert_embeddings(items.rating, rating, is_new_item)
+            self.items_ = replace(
+                items,
+                ids=item_ids,
+                popularity=_insert_rows(items.popularity, np.zeros(len(item_matrix)), is_new_item),
+                implicit=_insert_embeddings(items.implicit, implicit, is_new_item),
+                rating=rating,
+            )
+            self.item_metadata_ = self.item_metadata_.take(items.ids.get_indexer(item_ids))
+        implicit, rating = users.implicit, users.rating
+        if len(user_matrix):
+            no_history = history.take_rows(np.flatnonzero(is_new_user))
+            new_implicit, new_rating = self._embed_users(no_history, user_matrix)
+            implicit = _insert_embeddings(implicit, new_implicit, is_new_user)
+            if rating and new_rating:
+                rating = _insert_embeddings(rating, new_rating, is_new_user)
+            self.user_features_ = _insert_rows(self.user_features_, user_matrix, is_new_user)
+        self.users_ = FittedUsers(ids=user_ids, history=history, implicit=implicit, rating=rating)
         return self
 
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self._is_fitted and not (
+            is_float32_matrix(self.user_features_, len(self.users_.ids))
+            and is_float32_matrix(self.item_summaries_, len(self.items_.ids))
+        ):
+            raise SteepestError("its features do not fit its ids")
 
-def _described(source: Any, noun: str, rated: Ids) -> tuple[Ids, FeatureEncoder | None, np.ndarray]:
-    """All ids of one side, and their features."""
+    def _try_out(self) -> None:
+        """Also embed a new user and a new item, which must match the stored ones in width."""
+        super()._try_out()
+        if not self._is_fitted:
+            return
+        for encoder in self.encoders_:
+            if encoder and encoder.table_encoder:
+                encoder.table_encoder._try_out()
+        user, item = (
+            np.zeros((1, encoder.n_features if encoder else 0), np.float32)
+            for encoder in self.encoders_
+        )
+        history = Interactions.one_per_row(np.zeros(1, np.int32), len(self.items_.ids))
+        item_heads, summary = self._embed_cold_items(item)
+        stored = self.users_.implicit, self.users_.rating, self.items_.implicit, self.items_.rating
+        new = *self._embed_users(history, user), *item_heads
+        if (
+            [head and head.n_factors for head in new]
+            != [head and head.n_factors for head in stored]
+            or summary.shape[1:] != self.item_summaries_.shape[1:]
+            or user.shape[1:] != self.user_features_.shape[1:]
+        ):
+            raise SteepestError("its towers do not fit its embeddings")
+
+
+def _fit_features(
+    source: TableLike, entity: str, known: IdMap
+) -> tuple[IdMap, SideFeatureEncoder | None, np.ndarray]:
+    """The ``known`` ids with those of the table, the fitted encoder, and the features of all."""
     if source is None:
-        return rated, None, np.zeros((len(rated), 0), np.float32)
-    table = FeatureTable.read(source, noun, rated)
-    ids, encoder = rated.joined(table.ids), table.encoder()
-    return ids, encoder, encoder.encode(table, ids)
+        return known, None, np.zeros((len(known), 0), np.float32)
+    table = SideFeatures.read(source, entity, known)
+    ids, encoder = known.union(table.ids), table.fit_encoder()
+    return ids, encoder, encoder.transform(table, ids)
 
 
-def _newcomers(
-    source: Any, noun: str, known: Ids, encoder: FeatureEncoder | None
-) -> tuple[Ids, np.ndarray, np.ndarray]:
-    """All ids, a mask of the new ones among them, and the features of those."""
+def _new_features(
+    source: TableLike, entity: str, known: IdMap, encoder: SideFeatureEncoder | None
+) -> tuple[IdMap, np.ndarray, np.ndarray]:
+    """The ``known`` ids with those of the table, a mask of the new ones, and their features."""
     if source is None:
         return known, np.zeros(len(known), bool), np.zeros((0, 0), np.float32)
     if encoder is None:
-        raise SteepestError(f"The model was fitted without {noun} features. Fit again with them.")
-    table = FeatureTable.read(source, noun)
-    ids = known.joined(table.ids)
-    is_new = known.find(ids) < 0
-    return ids, is_new, encoder.encode(table, table.ids)[table.ids.find(ids)[is_new]]
+        raise SteepestError(f"The model was fitted without {entity} features. Fit again with them.")
+    table = SideFeatures.read(source, entity)
+    ids = known.union(table.ids)
+    is_new = known.get_indexer(ids) < 0
+    return ids, is_new, encoder.transform(table, table.ids)[table.ids.get_indexer(ids)[is_new]]
 
 
-def _woven(old: np.ndarray, new: np.ndarray, is_new: np.ndarray) -> np.ndarray:
-    both = np.empty((len(is_new), *old.shape[1:]), old.dtype)
-    both[~is_new], both[is_new] = old, new
-    return both
+def _insert_rows(old: np.ndarray, new: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+    rows = np.empty((len(is_new), *old.shape[1:]), old.dtype)
+    rows[~is_new], rows[is_new] = old, new
+    return rows
 
 
-def _woven_sides(old: tuple, new: tuple, is_new: np.ndarray) -> tuple:
-    return tuple(
-        mine and Side(*(_woven(*parts, is_new) for parts in zip(mine, added, strict=True)))
-        for mine, added in zip(old, new, strict=True)
+def _insert_embeddings(old: Embeddings, new: Embeddings, is_new: np.ndarray) -> Embeddings:
+    return Embeddings(
+        _insert_rows(old.vectors, new.vectors, is_new), _insert_rows(old.bias, new.bias, is_new)
     )

@@ -1,14 +1,19 @@
 """The report of ``recommend fit``."""
 
-from typing import Any
-
 import numpy as np
 
 from steepest.jobs.notes import note_items, reading_section
-from steepest.jobs.recommend.lists import list_table, name_of, similar_with_words, with_words
-from steepest.jobs.recommend.run import LIST_LENGTH, RecommendResult
-from steepest.recommend import TwoTower
-from steepest.recommend.evaluation import MODEL, trivial_scores
+from steepest.jobs.recommend.presentation import (
+    annotate_recommendations,
+    annotate_similar,
+    list_table,
+    similar_table,
+)
+from steepest.jobs.recommend.summary import LIST_LENGTH, InteractionSplitSizes, RecommendSummary
+from steepest.recommend import CollaborativeFilter, TwoTower
+from steepest.recommend.base import Recommender
+from steepest.recommend.evaluation import MODEL, ScoresByMethod, best_baselines
+from steepest.recommend.experiment import RetrievalExperiment
 from steepest.report import (
     Callout,
     Histogram,
@@ -24,9 +29,10 @@ from steepest.report import (
     percent,
 )
 from steepest.report.document import Block
+from steepest.tables import Note
 
 _NOUNS = {"ratings": "rating", "binary": "reaction", "implicit": "event"}
-_HEADINGS = {
+_METRIC_LABELS = {
     "log_loss": "Log loss",
     "rmse": "RMSE",
     "ndcg": f"nDCG@{LIST_LENGTH}",
@@ -36,165 +42,167 @@ _HEADINGS = {
 }
 
 
-def build_report(result: RecommendResult) -> Report:
-    model = result.model
+def build_report(
+    model: CollaborativeFilter | TwoTower,
+    summary: RecommendSummary,
+    *,
+    notes: list[Note],
+    reading: list[Note],
+    subtitle: str,
+) -> Report:
     facts = model.describe()
     kind = "two-tower model" if isinstance(model, TwoTower) else "collaborative filter"
-    roles = ", ".join(f"{role} {name!r}" for role, name in vars(result.columns).items() if name)
-    summary: list[Block] = [
+    roles = ", ".join(f"{role} {name!r}" for role, name in vars(summary.columns).items() if name)
+    opening: list[Block] = [
         f"A {kind} learned from {count(facts['events'], _NOUNS[facts['feedback']])} of "
         f"{count(facts['items'], 'item')} by {count(facts['users'], 'user')}. "
         f"Feedback: {facts['feedback']}. " + (f"Columns: {roles}." if roles else "")
     ]
-    if result.methods and result.split:
-        summary += _score_blocks(result.methods, result.split)
+    if summary.methods and summary.split:
+        opening += [*_headline(summary.methods), _score_table(summary.methods, summary.split)]
     else:
-        summary.append(Callout("Not scored", "There are too few rows to hold any out.", "warn"))
+        opening.append(Callout("Not scored", "There are too few rows to hold any out.", "warn"))
     sections = [
-        Section("Some lists", _example_lists(result)),
-        Section("Similar items", _example_neighbours(result)),
-        Section("How the settings were chosen", _validation(model)),
-        Section("Retrieval for large catalogues", _retrieval(result)),
-        Section("The data", _data(model), folded=True),
-        reading_section(result.reading),
+        Section("Some lists", _example_lists(model)),
+        Section("Similar items", _example_neighbours(model)),
+        Section("How the settings were chosen", _validation_charts(model.validation_)),
+        Section("Retrieval for large catalogues", _retrieval_blocks(summary.experiment)),
+        Section("The data", _data_histograms(model), folded=True),
+        reading_section(reading),
     ]
     return Report(
         "Recommendations",
-        summary + note_items(result.notes + result.reading),
-        [one for one in sections if one.blocks],
-        result.about(count(result.rows_read, "row")),
+        opening + note_items(notes + reading),
+        [section for section in sections if section.blocks],
+        subtitle,
     )
 
 
-def _cell(measure: str, value: float | None) -> str | None:
-    if value is None:
-        return None
-    return percent(value) if measure == "coverage" else number(value)
+def _format(metric: str, value: float) -> str:
+    return percent(value) if metric == "coverage" else number(value)
 
 
-def _score_blocks(scores: dict[str, dict[str, float]], split: dict[str, Any]) -> list[Block]:
-    own, trivial = scores[MODEL], trivial_scores(scores)
-    blocks: list[Block] = []
-    error = next((name for name in ("log_loss", "rmse") if name in own), None)
-    judged = "ndcg_liked" if "ndcg_liked" in own else "ndcg"
-    shown = [error, judged, *["recall"] * (judged == "ndcg"), "coverage"]
-    stats = [
-        Stat(_HEADINGS[name], str(_cell(name, own[name])), f"{rival}: {_cell(name, value)}")
-        for name in shown
-        if name in trivial
-        for rival, value in [trivial[name]]
-    ]
-    if error and own[error] >= trivial[error][1]:
-        best = trivial[error][0]
-        text = f"On the test rows, the {best} is as close. More rows for each user would help."
-        blocks.append(Callout(f"Its predictions are no better than the {best}", text, "warn"))
+def _headline(scores: ScoresByMethod) -> list[Block]:
+    """The main scores, and whether they beat their baselines."""
+    own, baselines = scores[MODEL], best_baselines(scores)
+    error = next((metric for metric in ("log_loss", "rmse") if metric in own), None)
+    ranking = ["ndcg_liked"] if "ndcg_liked" in own else ["ndcg", "recall"]
+    stats = []
+    for metric in (error, *ranking, "coverage"):
+        if metric in baselines:
+            baseline, value = baselines[metric]
+            comparison = f"{baseline}: {_format(metric, value)}"
+            stats.append(Stat(_METRIC_LABELS[metric], _format(metric, own[metric]), comparison))
+    blocks: list[Block] = [Stats(stats)]
+    if error and own[error] >= baselines[error][1]:
+        baseline = baselines[error][0]
+        text = f"On the test rows, the {baseline} is as close. More rows for each user would help."
+        blocks.append(Callout(f"Its predictions are no better than the {baseline}", text, "warn"))
     if "ndcg" in own:
         gain, margin = own["ndcg_gain"], 1.96 * own["ndcg_gain_error"]
-        text = (
-            f"{'On the items that users liked, ' * (judged != 'ndcg')}nDCG differs by {gain:+.3f} "
-            f"(95% range {gain - margin:+.3f} to {gain + margin:+.3f})."
+        text = "On the items that users liked, " if "ndcg_liked" in own else ""
+        text += (
+            f"nDCG differs by {gain:+.3f} (95% range {gain - margin:+.3f} to {gain + margin:+.3f})."
         )
         if gain > margin:
             blocks.append(Callout("Its lists beat the most popular items", text, "good"))
         else:
             verdict = "worse than" if gain < -margin else "not clearly better than"
             blocks.append(Callout(f"Its lists are {verdict} the most popular items", text, "warn"))
-    measures = [name for name in _HEADINGS if name in own]
+    return blocks
+
+
+def _score_table(scores: ScoresByMethod, split: InteractionSplitSizes) -> ReportTable:
+    metrics = [metric for metric in _METRIC_LABELS if metric in scores[MODEL]]
     rows = [
-        [name.capitalize(), *(_cell(measure, row.get(measure)) for measure in measures)]
-        for name, row in scores.items()
+        [method.capitalize(), *(_format(key, row[key]) if key in row else None for key in metrics)]
+        for method, row in scores.items()
     ]
-    how = f"Scored on {split['test']:,} rows held out at random."
+    note = f"Scored on {split['test']:,} rows held out at random."
     if split["kind"] == "time":
-        how = (
+        note = (
             f"Split by time: scored on {split['test']:,} rows later than all of the training rows."
         )
         if split["history"]:
-            how += " Users who were new by then were placed by the first half of their rows."
-    how += " The saved model was then fitted on all rows."
-    table = ReportTable(
-        ["Method", *(_HEADINGS[name] for name in measures)], rows, note=how, marked=[0]
-    )
-    return [Stats(stats), *blocks, table]
+            note += " Users who were new by then were placed by the first half of their rows."
+    note += " The saved model was then fitted on all rows."
+    headings = ["Method", *(_METRIC_LABELS[metric] for metric in metrics)]
+    return ReportTable(headings, rows, note=note, marked=[0])
 
 
-def _example_lists(result: RecommendResult) -> list[Block]:
-    model = result.model
-    counts = model.users_.history.counts
+def _example_lists(model: Recommender) -> list[Block]:
+    """For the users at three quantiles of activity."""
+    counts = model.users_.history.row_counts
     by_activity = np.argsort(counts, kind="stable")[(counts == 0).sum() :]
     blocks: list[Block] = []
-    for row in dict.fromkeys(by_activity[int(at * len(by_activity))] for at in (0.9, 0.5, 0.1)):
-        lists = with_words(model, model.recommend(model.user_ids_[[row]], 5, explain=True))
-        seen = count(int(counts[row]), _NOUNS[model.scale_.feedback])
-        if lists.height:
-            blocks.append(list_table(model, lists, f"For user {model.user_ids_[row]} ({seen})"))
+    for row in dict.fromkeys(by_activity[int(q * len(by_activity))] for q in (0.9, 0.5, 0.1)):
+        ranked = model.recommend(model.user_ids_[[row]], 5, explain=True)
+        if ranked.height:
+            activity = count(int(counts[row]), _NOUNS[model.scale_.feedback])
+            title = f"For user {model.user_ids_[row]} ({activity})"
+            blocks.append(list_table(model, annotate_recommendations(model, ranked), title))
     return blocks
 
 
-def _example_neighbours(result: RecommendResult) -> list[Block]:
-    model = result.model
+def _example_neighbours(model: Recommender) -> list[Block]:
+    """For the two most popular items."""
     blocks: list[Block] = []
     for item in model.item_ids_[np.argsort(-model.items_.popularity, kind="stable")[:2]].tolist():
-        similar = similar_with_words(model, model.similar_items(item, 5))
+        similar = annotate_similar(model, model.similar_items(item, 5))
         if similar.height:
-            blocks.append(list_table(model, similar, f"Like {name_of(model, item)}"))
+            blocks.append(similar_table(model, similar))
     return blocks
 
 
-def _validation(model: Any) -> list[Block]:
+def _validation_charts(validation: list[dict]) -> list[Block]:
     charts: list[Block] = []
-    for measure in ("rmse", "log_loss", "ndcg"):
-        trials = [one for one in model.validation_ if measure in one]
+    for metric in ("rmse", "log_loss", "ndcg"):
+        trials = [trial for trial in validation if metric in trial]
         if len(trials) < 2:
             continue
-        label = "nDCG@20" if measure == "ndcg" else _HEADINGS[measure]
-        along = "epoch" if "epoch" in trials[0] else "regularization"
-        curves: dict[Any, list[tuple[float, float]]] = {}
-        for one in sorted(trials, key=lambda one: one[along]):
-            curves.setdefault(one.get("confidence"), []).append((one[along], one[measure]))
+        x_key, x_label = ("epoch", "epoch") if "epoch" in trials[0] else ("regularization", "λ")
+        by_confidence: dict[float | None, list[dict]] = {}
+        for trial in sorted(trials, key=lambda trial: trial[x_key]):
+            by_confidence.setdefault(trial.get("confidence"), []).append(trial)
         lines = [
-            Line("" if key is None else f"confidence {key:.3g}", *_unzipped(points))
-            for key, points in curves.items()
-        ]
-        x_label = "epoch" if along == "epoch" else "λ"
-        charts.append(
-            Lines(
-                f"Validation {label}", lines, log_x=x_label == "λ", x_label=x_label, y_label=label
+            Line(
+                "" if confidence is None else f"confidence {confidence:.3g}",
+                [trial[x_key] for trial in curve],
+                [trial[metric] for trial in curve],
             )
-        )
+            for confidence, curve in by_confidence.items()
+        ]
+        label = "nDCG@20" if metric == "ndcg" else _METRIC_LABELS[metric]
+        title = f"Validation {label}"
+        charts.append(Lines(title, lines, log_x=x_label == "λ", x_label=x_label, y_label=label))
     text = "Each setting was scored on events that its fit had not seen."
     return [text, *charts] if charts else []
 
 
-def _unzipped(points: list[tuple[float, float]]) -> tuple[list[float], list[float]]:
-    return [x for x, _ in points], [y for _, y in points]
-
-
-def _retrieval(result: RecommendResult) -> list[Block]:
-    if result.experiment is None:
+def _retrieval_blocks(experiment: RetrievalExperiment | None) -> list[Block]:
+    if experiment is None:
         return []
     rows = [
         [candidates, number(milliseconds, 2), percent(share), number(ndcg), number(recall)]
-        for candidates, milliseconds, share, ndcg, recall in result.experiment.table.rows()
+        for candidates, milliseconds, share, ndcg, recall in experiment.table.rows()
     ]
-    headings = ["Candidates", "Milliseconds", "Exact list found", _HEADINGS["ndcg"], "Recall"]
+    headings = ["Candidates", "Milliseconds", "Exact list found", _METRIC_LABELS["ndcg"], "Recall"]
     return [
         "Lists score every item by default. With --candidates, only a few are ranked: neighbours "
         "of the user's latest items, the best of their categories, and the popular. That pays "
         "when the last row, which scores every item, is slower than those above it.",
-        result.experiment.chart("exact_share"),
-        result.experiment.chart("ndcg"),
+        experiment.chart("exact_share"),
+        experiment.chart("ndcg"),
         ReportTable(headings, rows, note="For a sample of the test users."),
     ]
 
 
-def _data(model: Any) -> list[Block]:
-    events, noun = model.users_.history, _NOUNS[model.scale_.feedback]
-    by_item = events.with_values(None).column_sums()
+def _data_histograms(model: Recommender) -> list[Block]:
+    history, noun = model.users_.history, _NOUNS[model.scale_.feedback].capitalize()
     charts: list[Block] = [
-        Histogram(f"{noun.capitalize()}s for each {side}", counts, log_y=True, y_label=f"{side}s")
-        for side, counts in (("user", events.counts), ("item", by_item))
+        Histogram(f"{noun}s for each {entity}", counts, log_y=True, y_label=f"{entity}s")
+        for entity, counts in (("user", history.row_counts), ("item", history.column_counts()))
     ]
     if model.scale_.feedback == "ratings":
-        charts.append(Histogram("Ratings", events.amounts, x_label="rating"))
+        charts.append(Histogram("Ratings", history.data, x_label="rating"))
     return charts

@@ -1,68 +1,33 @@
-"""Fit a recommender to a file: score it on held-out events, then fit again on all of them."""
+"""Fit a recommender to a file: score it on held-out interactions, then refit it to all of them."""
 
-from dataclasses import asdict, dataclass
+import os
 from typing import Any
 
 from steepest.core.errors import SteepestError, require_extra
 from steepest.core.validation import check_choice
-from steepest.jobs.recommend.reading import Columns, catalogue_of, read_described, read_events
-from steepest.jobs.results import Result, path_of
-from steepest.jobs.running import table_job, unreported
+from steepest.jobs.recommend.reading import InteractionTable, read_interactions
+from steepest.jobs.recommend.result import RecommendResult
+from steepest.jobs.recommend.side_tables import item_metadata, read_side_tables
+from steepest.jobs.recommend.summary import LIST_LENGTH, InteractionColumns, InteractionSplitSizes
+from steepest.jobs.results import path_of
+from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
-from steepest.recommend.base import Progress, Recommender
-from steepest.recommend.evaluation import MODEL, trivial_scores
-from steepest.recommend.events import FEEDBACKS
-from steepest.recommend.log import read_log
-from steepest.recommend.retrieval import Experiment
-from steepest.report import Report, count
+from steepest.recommend.base import Recommender
+from steepest.recommend.dataset import TableLike, read_dataset
+from steepest.recommend.evaluation import InteractionSplit
+from steepest.recommend.experiment import RetrievalExperiment
+from steepest.recommend.interactions import FEEDBACK_TYPES
+from steepest.report import count
+from steepest.storage import load
 from steepest.tables import Note, ReadOptions
 
-MODELS = ("collaborative", "two-tower")
-LIST_LENGTH = 10
-_FEWEST_TO_SCORE = 50
-_FEWEST_TO_RETRIEVE = 1000  # Items. Fewer are all scored in less time than retrieval takes.
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class RecommendResult(Result):
-    """``methods`` holds the scores, as ``evaluate`` gives them, of a model that never saw the test
-    events and of its baselines. ``model`` has seen all events.
-    """
-
-    job = "recommend"
-    model: Recommender
-    columns: Columns
-    rows_read: int
-    split: dict[str, Any] | None = None
-    methods: dict[str, dict[str, float]] | None = None
-    experiment: Experiment | None = None
-
-    def facts(self) -> dict[str, Any]:
-        scores = self.methods and {
-            measure: {"value": self.methods[MODEL][measure], "trivial": trivial}
-            for measure, (_, trivial) in trivial_scores(self.methods).items()
-        }
-        return {
-            "rows_read": self.rows_read,
-            "model": type(self.model).__name__,
-            **self.model.describe(),
-            "columns": asdict(self.columns),
-            "split": self.split,
-            "list_length": LIST_LENGTH,
-            "scores": scores,
-            "methods": self.methods,
-            "retrieval": self.experiment and self.experiment.table.to_dicts(),
-        }
-
-    def report(self) -> Report:
-        from steepest.jobs.recommend.report import build_report
-
-        return build_report(self)
+_MIN_INTERACTIONS_TO_SCORE = 50
+_MIN_ITEMS_FOR_RETRIEVAL = 1000  # With fewer, exact search is faster than retrieval.
 
 
 @table_job
 def train_recommender(
-    data: Any,
+    data: TableLike,
     *,
     user: str | None = None,
     item: str | None = None,
@@ -70,91 +35,157 @@ def train_recommender(
     time: str | None = None,
     wide: str | None = None,
     feedback: str | None = None,
-    items: Any = (),
-    users: Any = (),
+    items: TableLike = (),
+    users: TableLike = (),
     title: str | None = None,
     model: str | None = None,
     factors: int | None = None,
     regularization: float | None = None,
     seed: int = 0,
     options: ReadOptions | None = None,
-    on_progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
 ) -> RecommendResult:
     """Fit a recommender to ``data``, a path or a frame, as ``steepest recommend fit`` does.
 
-    ``user``, ``item``, ``rating`` and ``time`` name columns that are not recognised. ``wide`` is
-    "users" or "items" for a matrix with a row for each. ``items`` and ``users`` are a table, or a
-    list of tables, that describe them. Only the ``model`` "two-tower" learns from those, and it is
-    the default if there are ``users``.
+    Parameters
+    ----------
+    data : path or frame
+        A row for each rating, click or purchase; or a matrix of ratings.
+    user : str, default=None
+        The column of user ids. By default this and the next three are recognised by name.
+    item : str, default=None
+        The column of item ids.
+    rating : str, default=None
+        The column of ratings or amounts.
+    time : str, default=None
+        The column of times, or "none" to ignore them.
+    wide : {"users", "items"}, default=None
+        ``data`` is a matrix with a row for each of these. By default that is recognised.
+    feedback : {"ratings", "binary", "implicit"}, default=None
+        By default, as the values suggest.
+    items : table or list of tables, default=()
+        The items' titles, categories and other features.
+    users : table or list of tables, default=()
+        The users' features.
+    title : str, default=None
+        The column of titles in ``items``.
+    model : {"collaborative", "two-tower"}, default=None
+        Only "two-tower" learns from ``items`` and ``users``. It is the default if there are
+        ``users``.
+    factors : int, default=None
+        The length of the vectors; by default, the model's own.
+    regularization : float, default=None
+        λ of the collaborative model. By default it is chosen on validation interactions.
+    seed : int, default=0
+        Seeds the split and the model.
+    options : ReadOptions, default=None
+        Overrides for reading ``data``.
+    on_progress : callable, default=None
+        Called with the fraction done and a description of the current step.
     """
-    tell = on_progress or unreported
-    items, users = (one if isinstance(one, list | tuple) else [one] for one in (items, users))
-    model = model or MODELS[bool(users)]
-    check_choice("--model", model, MODELS)
-    check_choice("--feedback", feedback or FEEDBACKS[0], FEEDBACKS)
-    check_choice("--wide", wide or "users", ("users", "items"))
-    given = {"n_factors": factors, "regularization": regularization}
-    settings = {name: value for name, value in given.items() if value is not None}
-    has_towers = model == "two-tower"
+    report = on_progress or unreported
+    items, users = (
+        tables if isinstance(tables, list | tuple) else [tables] for tables in (items, users)
+    )
+    model = model or ("two-tower" if users else "collaborative")
+    check_choice("`model`", model, ("collaborative", "two-tower"))
+    check_choice("`feedback`", feedback or "ratings", FEEDBACK_TYPES)
+    check_choice("`wide`", wide or "users", ("users", "items"))
+    is_two_tower = model == "two-tower"
     if wide and (rating or time or (item if wide == "users" else user)):
-        raise SteepestError(f"With --wide {wide}, only --{wide[:-1]} can name a column.")
-    if has_towers:
+        raise SteepestError(f'With `wide="{wide}"`, only `{wide[:-1]}` can name a column.')
+    if is_two_tower:
         require_extra("neural", "The two-tower model", "jax", "optax", "equinox")
-    if users and not has_towers:
-        raise SteepestError("Only --model two-tower uses --users. Leave one of them out.")
+    if users and not is_two_tower:
+        raise SteepestError('Only `model="two-tower"` uses `users`. Leave one of them out.')
     if title and not items:
-        raise SteepestError("--title names a column of --items. Give that table too.")
-    if has_towers and "regularization" in settings:
-        raise SteepestError("Only --model collaborative has --regularization. Leave one out.")
-    tell(0.0, "Reading")
-    file = read_events(data, Columns(user, item, rating, time), feedback, options, wide)
-    item_table = read_described(items, "item", file.columns.item, options)
-    user_table = read_described(users, "user", file.columns.user, options)
-    log, notes = read_log(file.frame, file.feedback), []
-    if repeats := file.frame.height - len(log.events):
-        how = {"binary": "engaged if any was", "implicit": "added up"}.get(
-            file.feedback, "the latest rating" if file.columns.time else "the mean rating"
-        )
-        message = f"Merged {count(repeats, 'repeat')} of a user and item: {how}."
-        notes.append(Note("repeated-pairs", (), message))
-    if item_table is not None:
-        catalogue_of(item_table, log.items, title)  # A table that does not fit is refused now.
+        raise SteepestError("`title` names a column of `items`. Give that table too.")
+    if is_two_tower and regularization is not None:
+        raise SteepestError('Only `model="collaborative"` has `regularization`. Leave one out.')
+    given = {"n_factors": factors, "regularization": regularization}
+    parameters: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
 
-    def fitted(events: Any, start: float, end: float) -> Recommender:
-        kind: Any = TwoTower if has_towers else CollaborativeFilter
-        tables = {"item_features": item_table, "user_features": user_table} if has_towers else {}
-        learner = kind(file.feedback, random_state=seed, **settings).fit(
-            events,
-            **tables,
-            on_progress=lambda done, text: tell(start + done * (end - start), text),
+    report(0.0, "Reading")
+    columns = InteractionColumns(user=user, item=item, rating=rating, time=time)
+    table = read_interactions(data, columns, feedback, options, wide)
+    item_table = read_side_tables(items, "item", table.columns.item, options)
+    user_table = read_side_tables(users, "user", table.columns.user, options)
+    dataset = read_dataset(table.frame, table.feedback)
+    if item_table is not None:
+        item_metadata(item_table, dataset.items, title)  # Refuses a bad table before any fit.
+
+    def fit(train: TableLike, start: float, end: float) -> CollaborativeFilter | TwoTower:
+        """Its progress is reported as going from ``start`` to ``end``."""
+        estimator = TwoTower if is_two_tower else CollaborativeFilter
+        recommender = estimator(table.feedback, random_state=seed, **parameters).fit(
+            train,
+            item_features=item_table if is_two_tower else None,
+            user_features=user_table,
+            on_progress=lambda done, text: report(start + done * (end - start), text),
         )
         if item_table is not None:
-            learner.catalogue_ = catalogue_of(item_table, learner.items_.ids, title)
-        return learner
+            recommender.item_metadata_ = item_metadata(item_table, recommender.items_.ids, title)
+        return recommender
 
-    scored: dict[str, Any] = {}
-    if len(log.events) >= _FEWEST_TO_SCORE:
-        parts = split(log, file.feedback, random_state=seed)
-        tried = fitted(parts.train, 0.1, 0.45)
-        tell(0.45, "Scoring")
-        sizes = {part: 0 if rows is None else len(rows) for part, rows in parts._asdict().items()}
-        scored["split"] = sizes | {"kind": parts.kind}
-        scored["methods"] = evaluate(tried, parts.test, LIST_LENGTH, history=parts.history)
-        knows_some = parts.history is not None or (
-            tried.users_.ids.positions(parts.test["user"], "user").max(initial=-1) >= 0
+    sizes = scores = experiment = None
+    if len(dataset.interactions) >= _MIN_INTERACTIONS_TO_SCORE:
+        parts = split(dataset, table.feedback, random_state=seed)
+        holdout_model = fit(parts.train, 0.1, 0.45)
+        report(0.45, "Scoring")
+        sizes = InteractionSplitSizes(
+            train=parts.train.height,
+            test=parts.test.height,
+            history=0 if parts.history is None else parts.history.height,
+            kind=parts.kind,
         )
-        if len(tried.item_ids_) >= _FEWEST_TO_RETRIEVE and knows_some:
-            scored["experiment"] = TwoStage(tried).experiment(
-                parts.test, n=LIST_LENGTH, users=100, history=parts.history
-            )
-        del tried
+        scores = evaluate(holdout_model, parts.test, LIST_LENGTH, history=parts.history)
+        experiment = _retrieval_experiment(holdout_model, parts)
+        del holdout_model  # Frees its memory for the final fit.
     return RecommendResult(
-        model=fitted(log, 0.55, 0.95),
+        model=fit(dataset, 0.55, 0.95),
         file=path_of(data),
         seed=seed,
-        notes=notes,
-        reading=file.notes,
-        columns=file.columns,
-        rows_read=file.rows_read,
-        **scored,
+        notes=_duplicate_notes(table, len(dataset.interactions)),
+        reading=table.notes,
+        columns=table.columns,
+        rows_read=table.rows_read,
+        split=sizes,
+        methods=scores,
+        experiment=experiment,
     )
+
+
+def _duplicate_notes(table: InteractionTable, n_pairs: int) -> list[Note]:
+    if table.frame.height == n_pairs:
+        return []
+    rule = {
+        "ratings": "the latest rating" if table.columns.time else "the mean rating",
+        "binary": "engaged if any was",
+        "implicit": "added up",
+    }[table.feedback]
+    message = f"Merged {count(table.frame.height - n_pairs, 'repeat')} of a user and item: {rule}."
+    return [Note("repeated-pairs", (), message)]
+
+
+def _retrieval_experiment(
+    model: Recommender, parts: InteractionSplit
+) -> RetrievalExperiment | None:
+    knows_a_test_user = (
+        parts.history is not None
+        or (model.users_.ids.lookup(parts.test["user"], "user") >= 0).any()
+    )
+    if len(model.item_ids_) < _MIN_ITEMS_FOR_RETRIEVAL or not knows_a_test_user:
+        return None
+    return TwoStage(model).experiment(parts.test, n=LIST_LENGTH, users=100, history=parts.history)
+
+
+def load_recommender(path: str | os.PathLike[str]) -> tuple[Recommender, TwoStage | None]:
+    """The saved model, and the ``TwoStage`` around it if it was saved in one."""
+    saved = load(path)
+    model, two_stage = (saved.model, saved) if isinstance(saved, TwoStage) else (saved, None)
+    if not (isinstance(model, Recommender) and model._is_fitted):
+        raise SteepestError(
+            f"{path} holds a {type(model).__name__}, not a fitted recommender. "
+            "Give a model from: steepest recommend fit"
+        )
+    return model, two_stage

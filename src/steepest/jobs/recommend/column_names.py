@@ -1,4 +1,4 @@
-"""What columns of users, items, ratings and titles are usually called."""
+"""Recognise the columns of users, items, ratings and titles by their usual names."""
 
 import re
 from collections.abc import Iterable
@@ -8,38 +8,38 @@ import polars as pl
 from steepest.tables import Table
 from steepest.tables.typing.words import name_words
 
-AMOUNTS = "count plays playcount quantity qty clicks views purchases listens weight 次数 数量"
-_NAMES = {
+AMOUNT_NAMES = "count plays playcount quantity qty clicks views purchases listens weight 次数 数量"
+_NAMES_BY_ROLE = {
     "user": "user uid customer member reviewer visitor client reader listener person student "
     "account player session 用户 客户 会员",
     "item": "item iid product movie film book isbn asin sku song track place restaurant business "
     "article video joke game anime artist course recipe stock title 商品 物品 电影 产品 图书",
     "rating": "rating ratings score stars overall rate liked like clicked click engaged label "
-    f"评分 打分 {AMOUNTS}",
+    f"评分 打分 {AMOUNT_NAMES}",
     "time": "timestamp time datetime date ts 时间戳 时间 日期",
     "title": "title name 标题 名称 片名 书名",
     "category": "genres genre categories category cuisine rcuisine tags type 类型 类别 分类",
 }
-_ID_ENDING, _NAME_ENDING = (
-    re.compile("(id|code|key|no|number|编号)$"),
-    re.compile("(name|title|名称?)$"),
-)
+_ID_SUFFIX = re.compile("(id|code|key|no|number|编号)$")
+_NAME_SUFFIX = re.compile("(name|title|名称?)$")
 
 
-def recognise(role: str, names: Iterable[str]) -> str | None:
-    """The column most usually called so: ``userId`` before ``user``, before ``user_name``."""
-    usual, ranked = _NAMES[role].split(), []
+def find_column(role: str, names: Iterable[str]) -> str | None:
+    """The name that best suits ``role``: ``userId`` before ``user``, before ``user_name``."""
+    usual, matches = _NAMES_BY_ROLE[role].split(), []
     for name in names:
         words = name_words(name)
-        whole = "".join(words)
-        forms = [whole, *words[-1:]]
-        if role == "time" and words[-1:] == ["time"]:  # watch_time is how long, not when.
-            forms = [whole]
+        joined = "".join(words)
+        forms = [joined, *words[-1:]]
+        if role == "time" and words[-1:] == ["time"]:  # watch_time is a duration.
+            forms = [joined]
         if role in ("user", "item"):
-            stem = _ID_ENDING.sub("", whole)
-            forms = [stem if stem != whole else "", whole, _NAME_ENDING.sub("", whole)]
-        ranked += [(at, usual.index(form), name) for at, form in enumerate(forms) if form in usual]
-    return min(ranked, key=lambda one: one[:2])[2] if ranked else None
+            stem = _ID_SUFFIX.sub("", joined)
+            forms = [stem if stem != joined else "", joined, _NAME_SUFFIX.sub("", joined)]
+        for priority, form in enumerate(forms):
+            if form in usual:
+                matches.append(((priority, usual.index(form)), name))
+    return min(matches, key=lambda match: match[0])[1] if matches else None
 
 
 def is_unnamed(name: str) -> bool:
@@ -47,7 +47,7 @@ def is_unnamed(name: str) -> bool:
 
 
 def id_column(table: Table, name: str) -> pl.Series:
-    """Whole numbers as numbers, and anything else as written: ids have no markers or respelling."""
+    """Integers as typed, and anything else as written: type inference must not alter an id."""
     typed = table.frame[name]
     if typed.dtype == pl.Int64 and not typed.null_count() and not table.schema[name].unit:
         return typed

@@ -1,0 +1,159 @@
+"""A validated data set, from a table of ``user``, ``item``, ``rating`` and ``timestamp``."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+import scipy.sparse
+from numpy.typing import ArrayLike
+
+from steepest.core.errors import SteepestError
+from steepest.recommend.ids import IdMap, id_series
+from steepest.recommend.interactions import Interactions
+from steepest.tables import ReadOptions, load_table
+from steepest.tables.formats.sources import read_source
+from steepest.tables.typing.words import quoted
+
+# A path, a dict of columns, or a frame of any library. The last has no common type.
+TableLike: TypeAlias = Any
+
+_MAX_INTERACTIONS = 2_000_000_000
+_MAX_VALUE = 1e15  # Its square must be finite in float32.
+_COLUMNS = ("user", "item", "rating", "timestamp")
+
+
+class InteractionDataset(NamedTuple):
+    """The interaction matrix, with the ids of its rows and columns."""
+
+    users: IdMap
+    items: IdMap
+    interactions: Interactions
+
+    def to_frame(self) -> pl.DataFrame:
+        interactions = self.interactions
+        columns = [
+            id_series("user", self.users.values[interactions.row_indices()]),
+            id_series("item", self.items.values[interactions.indices]),
+        ]
+        optional = {"rating": interactions.values, "timestamp": interactions.timestamps}
+        columns += [pl.Series(name, array) for name, array in optional.items() if array is not None]
+        return pl.DataFrame(columns)
+
+    def reindex(self, users: IdMap, items: IdMap) -> Interactions:
+        """The matrix for other id maps. Users and items that they lack are left out."""
+        matrix = self.interactions
+        if users is self.users and items is self.items:
+            return matrix
+        rows, columns = users.get_indexer(self.users), items.get_indexer(self.items)
+        is_known = (rows >= 0).repeat(matrix.row_counts) & (columns[matrix.indices] >= 0)
+        matrix = matrix.filter(is_known)
+        return Interactions.from_coo(
+            rows=rows[matrix.row_indices()],
+            columns=columns[matrix.indices],
+            shape=(len(users), len(items)),
+            feedback="implicit",  # Any will do: there are no duplicates.
+            values=matrix.values,
+            timestamps=matrix.timestamps,
+        )
+
+
+def read_untyped(source: TableLike) -> pl.DataFrame:
+    """A path or any frame as a Polars frame, without type inference."""
+    if isinstance(source, pl.DataFrame):
+        return source
+    return read_source(source, ReadOptions(), None, (), True).cells
+
+
+def read_history(source: TableLike, feedback: str) -> InteractionDataset | None:
+    """As ``read_dataset``, but ``None`` for ``None`` or an empty frame."""
+    if source is None or (hasattr(source, "columns") and not len(source)):
+        return None
+    return read_dataset(source, feedback)
+
+
+def read_dataset(
+    source: TableLike, feedback: str, ratings: ArrayLike | None = None
+) -> InteractionDataset:
+    """``source`` may also be a sparse (users, items) matrix.
+
+    ``ratings``, scikit-learn's ``y``, replace the column ``rating``.
+    """
+    if isinstance(source, InteractionDataset):
+        return source
+    if scipy.sparse.issparse(source):
+        coo = source.tocoo()
+        source = pl.DataFrame({"user": coo.row, "item": coo.col, "rating": coo.data})
+    elif hasattr(source, "iloc") and {"user", "item"} <= {*source.columns}:
+        # Other columns of a pandas frame need no converting.
+        source = source[[name for name in _COLUMNS if name in source.columns]]
+    frame = read_untyped(source)
+    if ratings is not None:
+        if np.shape(ratings) != (frame.height,):
+            raise SteepestError(f"y must hold a rating for each of the {frame.height:,} rows.")
+        y = pl.Series("rating", np.asarray(ratings).tolist(), strict=False)
+        frame = pl.DataFrame([*(column for column in frame if column.name != "rating"), y])
+    required = _COLUMNS[: 2 if feedback == "implicit" else 3]
+    if absent := [name for name in required if name not in frame.columns]:
+        remedy = ', or use feedback="implicit" for clicks' if absent == ["rating"] else ""
+        raise SteepestError(
+            f"The table lacks {quoted(absent)}; it has {quoted(frame.columns, 8)}. "
+            f"Rename its columns to {', '.join(required)}{remedy}."
+        )
+    if not 0 < frame.height <= _MAX_INTERACTIONS:
+        raise SteepestError(f"The table must have 1 to {_MAX_INTERACTIONS:,} rows.")
+    users, rows = IdMap.factorize(frame["user"], "user")
+    items, columns = IdMap.factorize(frame["item"], "item")
+    interactions = Interactions.from_coo(
+        rows=rows,
+        columns=columns,
+        shape=(len(users), len(items)),
+        feedback=feedback,
+        values=check_ratings(frame["rating"], feedback) if "rating" in frame.columns else None,
+        timestamps=_timestamps(frame["timestamp"]) if "timestamp" in frame.columns else None,
+    )
+    return InteractionDataset(users, items, interactions)
+
+
+def check_ratings(column: pl.Series, feedback: str) -> np.ndarray:
+    """Ratings, flags or amounts as float32. An error names the first row that is invalid."""
+    numbers = column
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        numbers = column.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
+    if not (numbers.dtype.is_float() or (numbers.dtype.is_integer() and not numbers.null_count())):
+        numbers = numbers.cast(pl.Float64)
+    values = numbers.to_numpy()
+
+    def refuse(is_invalid: np.ndarray, remedy: str) -> None:
+        if is_invalid.any():
+            row, n_more = int(is_invalid.argmax()), int(is_invalid.sum()) - 1
+            cell = "nothing" if column[row] is None else quoted([column[row]])
+            raise SteepestError(
+                f"Column {column.name!r} holds {cell} in row {row + 1:,}"
+                f"{f', and is wrong in {n_more:,} more' if n_more else ''}. {remedy}"
+            )
+
+    refuse(~np.isfinite(values), "Ratings must be numbers: correct or remove such rows.")
+    refuse(np.abs(values) > _MAX_VALUE, f"The limit is {_MAX_VALUE:g}: rescale the column.")
+    if feedback == "binary":
+        refuse(
+            (values != 0) & (values != 1),
+            'Binary feedback is 1 (engaged) or 0 (ignored); other scales are "ratings".',
+        )
+    if feedback == "implicit":
+        refuse(values < 0, 'Implicit feedback counts from 0; a scale with dislikes is "ratings".')
+    return values.astype(np.float32)
+
+
+def _timestamps(column: pl.Series) -> np.ndarray:
+    """Floats that increase with time. A missing time is the earliest."""
+    if not (column.dtype.is_numeric() or column.dtype.is_temporal()) and column.count():
+        raw, column = column, load_table(column.to_frame()).frame.to_series()
+        if column.dtype in (pl.String, pl.Boolean):
+            raise SteepestError(
+                f"Column {column.name!r} must hold dates or numbers, not "
+                f"{quoted(raw.drop_nulls().head(1))}. Correct it, or leave it out."
+            )
+    if not column.count():
+        return np.zeros(len(column))
+    timestamps = column.to_physical().cast(pl.Float64).to_numpy()
+    return np.where(np.isnan(timestamps), -np.inf, timestamps)
