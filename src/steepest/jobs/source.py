@@ -18,9 +18,9 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partitions, Rows
 from steepest.core.workers import current_client, map_workers
-from steepest.models.table_model import TableLike
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
 from steepest.tables.digest import table_digest
+from steepest.tables.formats.sources import TableLike
 from steepest.tables.memory import Memory
 from steepest.tables.streaming.stream import Stream, TableBlock, Tally, open_stream
 

@@ -9,11 +9,12 @@ import polars as pl
 from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
 from steepest.models.feature_space import FeatureSpace, to_floats
-from steepest.models.table_model import TableLike, TableModel, free_name
+from steepest.models.table_model import TableModel, free_name
 from steepest.models.target import Target
 from steepest.report import listed, percent
 from steepest.report.words import column_value
 from steepest.tables import Column, Schema
+from steepest.tables.formats.sources import TableLike
 
 _MAX_REASONS = 3
 _MAX_LEVELS = 64

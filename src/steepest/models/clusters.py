@@ -9,8 +9,9 @@ import polars as pl
 from steepest.cluster import KMeans
 from steepest.core.errors import SteepestError
 from steepest.models.feature_space import FeatureSpace, paired_distances
-from steepest.models.table_model import TableLike, TableModel
+from steepest.models.table_model import TableModel
 from steepest.tables import Schema
+from steepest.tables.formats.sources import TableLike
 
 
 @dataclass(eq=False, repr=False)

@@ -13,14 +13,18 @@ from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.tables import Column, Schema, TableEncoder
-from steepest.tables.encoding.features import CategoryEncoder, NumberEncoder, Part
+from steepest.tables.encoding.features import (
+    UNSEEN_CODE,
+    CategoryEncoder,
+    ColumnEncoder,
+    NumberEncoder,
+)
 
 Mode: TypeAlias = Literal["scaled", "unscaled", "density"]
 
 _MAX_FEATURES_FOR_COVARIANCE = 500  # Above this, a missing number gets its column's mean.
 _MIN_RIDGE = 0.01
 _IMPUTATION_SWEEPS = 6
-_UNSEEN_CODE = -2  # As ``CategoryEncoder.codes`` gives it.
 _UNSEEN_VALUE = -2.0  # Far from 0 and from 1, and so from every one-hot vector.
 
 
@@ -141,7 +145,7 @@ class FeatureSpace:
     def _mark_unseen(self, encoded: np.ndarray, frame: pl.DataFrame) -> None:
         for column, part, span in _column_encoders(self.encoder):
             if isinstance(part, CategoryEncoder) and not part.pooled:
-                is_unseen = part.codes(frame[column.name], column) == _UNSEEN_CODE
+                is_unseen = part.codes(frame[column.name], column) == UNSEEN_CODE
                 encoded[is_unseen, span] = _UNSEEN_VALUE
 
     def _check_loaded(self) -> None:
@@ -193,7 +197,9 @@ def _fit_scaling(
             mask[first + 1 : span.stop] = not for_distances  # The missing-value indicators.
             if mode != "scaled" or is_binary:  # Undo the encoder's standardisation.
                 scale[first], offset[first] = part.scale, part.centre
-            elif part.gaps:  # The encoder's variance counts missing values as the mean.
+            elif (
+                part.missing_indicator
+            ):  # The encoder's variance counts missing values as the mean.
                 scale[first] = np.sqrt(1 - encoded[:, span.stop - 1].mean())
         elif isinstance(part, CategoryEncoder):
             is_binary = span.stop - first == 1
@@ -213,10 +219,10 @@ def _fit_gaussian(encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         return sums.mean, np.linalg.inv(sums.scatter / sums.weight + ridge)
 
 
-def _column_encoders(encoder: TableEncoder) -> Iterator[tuple[Column, Part, slice]]:
+def _column_encoders(encoder: TableEncoder) -> Iterator[tuple[Column, ColumnEncoder, slice]]:
     """Each column, with its encoder and the span of the features that this writes."""
     start = 0
-    for column, part in zip(encoder.schema_, encoder.parts_, strict=True):
+    for column, part in zip(encoder.schema_, encoder.encoders_, strict=True):
         stop = start + len(part.suffixes())
         yield column, part, slice(start, stop)
         start = stop

@@ -1,21 +1,15 @@
 """The base of every saved model that ``steepest predict`` applies to a table."""
 
-import os
 import reprlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
 import polars as pl
-from numpy.typing import ArrayLike
 
 from steepest.tables import Note, Schema, load_table
 from steepest.tables.digest import table_digest
-
-# What ``load_table`` reads. A pandas frame is an ``ArrayLike``.
-TableLike: TypeAlias = (
-    str | os.PathLike[str] | pl.DataFrame | pl.LazyFrame | Mapping | Sequence[Mapping] | ArrayLike
-)
+from steepest.tables.formats.sources import TableLike
 
 
 class TableModel:
@@ -35,10 +29,6 @@ class TableModel:
         table = load_table(rows, self.schema, echo=False)
         warn_unusable_cells(table.notes)
         return table.features
-
-    def digest(self, frame: pl.DataFrame) -> str:
-        """What a model keeps as its ``training_digest``."""
-        return table_digest(frame[self.schema.names])
 
     def has_digest(self, frame: pl.DataFrame, digest: str | int | None) -> bool:
         """Whether the input columns of ``frame`` have this ``table_digest``."""

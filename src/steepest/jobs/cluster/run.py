@@ -16,8 +16,8 @@ from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.clusters import ClusterModel
 from steepest.models.feature_space import FeatureSpace
-from steepest.models.table_model import TableLike
 from steepest.tables import ReadOptions
+from steepest.tables.formats.sources import TableLike
 
 _MAX_K_VALUES = 12
 _MAX_K_TO_SEARCH = 50

@@ -70,8 +70,9 @@ class DetectResult(UnsupervisedResult):
 
     def _skew_formulas(self) -> dict[str, str]:
         unskew, names = self.model.detector.unskew_, self.model.space.feature_names
-        features = unskew.columns if unskew else ()
-        return {names[feature]: unskew.formula(index) for index, feature in enumerate(features)}
+        if unskew is None:
+            return {}
+        return {names[feature]: unskew.formula(j) for j, feature in enumerate(unskew.columns)}
 
     def _with_roles(
         self, blocks: Iterator[pl.DataFrame], split: AnomalySplit

@@ -15,8 +15,8 @@ from steepest.jobs.detect.split import split_by_label
 from steepest.jobs.detect.summary import DetectSummary
 from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.jobs.unsupervised.inputs import read_inputs
-from steepest.models.table_model import TableLike
 from steepest.tables import ReadOptions
+from steepest.tables.formats.sources import TableLike
 
 _MIN_ROWS = 10
 

@@ -13,9 +13,9 @@ from steepest.jobs.running import OnProgress, table_job, unreported
 from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.components import PCAModel
 from steepest.models.feature_space import FeatureSpace
-from steepest.models.table_model import TableLike
 from steepest.report import count
 from steepest.tables import ReadOptions
+from steepest.tables.formats.sources import TableLike
 
 _MIN_SCREE_COMPONENTS = 10
 

@@ -9,8 +9,9 @@ from steepest.core.errors import SteepestError
 from steepest.jobs.outputs import PathLike
 from steepest.jobs.predict.loading import table_model
 from steepest.jobs.source import TableSource, open_source
-from steepest.models.table_model import TableLike, TableModel, with_unique_names
+from steepest.models.table_model import TableModel, with_unique_names
 from steepest.tables import Note, ReadOptions, Table
+from steepest.tables.formats.sources import TableLike
 from steepest.tables.streaming.stream import Tally
 
 # For the size of a block: room in each row for derived features, and for the output columns.

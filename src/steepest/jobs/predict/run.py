@@ -6,8 +6,9 @@ from steepest.jobs.outputs import PathLike, check_output_file
 from steepest.jobs.predict.loading import table_model
 from steepest.jobs.predict.result import Predictions, with_predictions
 from steepest.jobs.running import table_job
-from steepest.models.table_model import TableLike, TableModel, warn_unusable_cells
+from steepest.models.table_model import TableModel, warn_unusable_cells
 from steepest.tables import ReadOptions, check_table_path, load_table, write_table
+from steepest.tables.formats.sources import TableLike
 
 
 def predict(

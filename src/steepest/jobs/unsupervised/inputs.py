@@ -11,9 +11,9 @@ from steepest.core.partitions import Partitions, as_partitions
 from steepest.core.validation import check_number
 from steepest.jobs.columns import Mentioned, Names, find_columns
 from steepest.jobs.source import SelectRows, TableSource, open_source, select_all
-from steepest.models.table_model import TableLike
 from steepest.report import count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table
+from steepest.tables.formats.sources import TableLike
 
 _OPT_IN_KINDS = ("text", "date", "time")  # Used only if ``features`` names them.
 
