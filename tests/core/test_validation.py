@@ -1,4 +1,4 @@
-"""The quick checks of plain input give what scikit-learn's give, or leave the refusal to it."""
+"""Our checks, with their shortcut for small arrays, agree with scikit-learn's."""
 
 import warnings
 
@@ -99,6 +99,30 @@ def test_targets_are_checked_as_scikit_learn_checks_them(y, y_numeric):
     assert ours == outcome(lambda m: validate_data(m, ARRAY, y, y_numeric=y_numeric), Model())
 
 
+@pytest.mark.parametrize(
+    ("frame", "dtype"),
+    [
+        (pd.DataFrame(COLUMNS, dtype="float32"), np.float32),
+        (pd.DataFrame(COLUMNS).astype({"a": "float32", "b": "int16"}), np.float64),
+        (pd.DataFrame(COLUMNS, dtype="Float32"), np.float64),
+        (pl.DataFrame(COLUMNS).cast(pl.Float32), np.float32),
+        (pl.DataFrame(COLUMNS).cast({"a": pl.Float32, "b": pl.Int16}), np.float64),
+    ],
+)
+def test_a_frame_is_float32_only_if_every_column_is(frame, dtype):
+    model = Model()
+    for check in (validation.check_fit_X, validation.check_predict_X):
+        np.testing.assert_array_equal(check(model, frame), ARRAY.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize(("nullable", "plain"), [("Int64", np.int64), ("boolean", bool)])
+def test_nullable_labels_keep_their_kind(nullable, plain):
+    _, y = validation.check_fit_X_y(Model(), ARRAY, pd.Series([1, 0, 1], dtype=nullable))
+    np.testing.assert_array_equal(y, np.array([1, 0, 1], plain), strict=True)
+    with pytest.raises(ValueError, match="NaN"):
+        validation.check_fit_X_y(Model(), ARRAY, pd.Series([1, None, 1], dtype=nullable))
+
+
 def test_text_labels_are_numbered_in_sorted_order():
     y = np.array(["pear", "fig", "pear", "梨"], object)
     classes, codes = validation.encode_classes(y)
@@ -107,6 +131,15 @@ def test_text_labels_are_numbered_in_sorted_order():
         validation.encode_classes(np.array(["fig", None], object))
     with pytest.raises(ValueError, match="continuous"):
         validation.encode_classes(np.array([0.5, 1.0]))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32])
+@pytest.mark.parametrize("labels", [[1, 0, 1], [7, 19, 0, 7], [20, 0, 3]])
+def test_numbers_are_encoded_as_by_unique(labels, dtype):
+    y = np.array(labels).astype(dtype)
+    (classes, codes), expected = validation.encode_classes(y), np.unique(y, return_inverse=True)
+    np.testing.assert_array_equal(classes, expected[0], strict=True)
+    np.testing.assert_array_equal(codes, expected[1].astype(np.int32), strict=True)
 
 
 def test_balanced_classes_weigh_the_same_and_an_empty_one_nothing():

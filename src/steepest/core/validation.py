@@ -1,136 +1,114 @@
-"""Checks at an estimator's door, which also settle the few array types that kernels compile for."""
+"""Input and parameter checks. They also fix the few array types that kernels compile for."""
 
-import sys
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import (
+    get_polars,
+    is_pandas_dataframe,
+    is_pandas_series,
+    is_polars_dataframe,
+)
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
+from steepest.core.array_types import MatrixLike
 from steepest.core.errors import SteepestError, did_you_mean
 
 FLOATS = (np.float64, np.float32)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """A view that cannot be written, so that kernels compile once for writable and mapped data."""
+    """A read-only view, so that a kernel compiles once for writable and memory-mapped data."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
-def check_fit_X(estimator: Any, X: Any, **checks: Any) -> Any:
-    """``X`` as floats. ``estimator`` notes its columns; ``checks`` are those of ``check_array``."""
-    values, names = _plain_numbers(X, checks)
-    if values is None:
-        return validate_data(estimator, X, dtype=FLOATS, **checks)
-    _note_columns(estimator, values, names)
-    return values
+def check_fit_X(estimator: BaseEstimator, X: MatrixLike, **checks: Any) -> Any:
+    """``X`` as floats, with its columns recorded on ``estimator``. See ``check_array``."""
+    return validate_data(estimator, X, dtype=_float_dtype(X), **checks)
 
 
-def check_fit_X_y(estimator: Any, X: Any, y: Any, **checks: Any) -> tuple[Any, np.ndarray]:
-    """As ``check_fit_X``, with ``y`` and the checks of ``check_X_y``. ``estimator`` may be None."""
-    targets = np.asarray(y) if hasattr(y, "to_numpy") else y
-    if _are_plain_targets(targets, may_be_text=not checks.get("y_numeric")):
-        values, names = _plain_numbers(X, checks)
-        if values is not None and len(values) == len(targets):
-            if estimator is not None:
-                _note_columns(estimator, values, names)
-            return values, targets
+def check_fit_X_y(
+    estimator: BaseEstimator | None, X: MatrixLike, y: ArrayLike | None, **checks: Any
+) -> tuple[Any, np.ndarray]:
+    """As ``check_fit_X``, with ``y``. See ``check_X_y``."""
+    if is_pandas_series(y) and y.dtype.kind in "biu" and not y.hasnans:
+        # scikit-learn would turn nullable and Arrow labels into floats.
+        y = y.to_numpy(getattr(y.dtype, "numpy_dtype", None))
     if estimator is None:
-        return check_X_y(X, y, dtype=FLOATS, **checks)
-    return validate_data(estimator, X, y, dtype=FLOATS, **checks)
+        return check_X_y(X, y, dtype=_float_dtype(X), **checks)
+    return validate_data(estimator, X, y, dtype=_float_dtype(X), **checks)
 
 
-def check_predict_X(estimator: Any, X: Any, **checks: Any) -> Any:
-    """``X`` as floats with the fitted columns. ``checks`` are those of ``check_array``."""
-    values, names = _plain_numbers(X, checks)
-    if values is not None and has_fitted_columns(estimator, values.shape[1], names):
-        return values
-    check_is_fitted(estimator)
-    return validate_data(estimator, X, reset=False, dtype=FLOATS, **checks)
-
-
-def has_fitted_columns(estimator: Any, count: int, names: list[Any] | None) -> bool:
-    fitted = vars(estimator)
-    known = fitted["feature_names_in_"].tolist() if "feature_names_in_" in fitted else None
-    return count == fitted.get("n_features_in_") and names == known
-
-
-def _plain_numbers(X: Any, checks: dict[str, Any]) -> tuple[np.ndarray | None, list[str] | None]:
-    """The values and column names of a float array or a frame of numbers that passes ``checks``.
-
-    Anything else gives ``None``, and is left to scikit-learn to convert or refuse. Its checks take
-    0.1 ms for an array and 1 ms for a frame, which is longer than most small jobs.
-    """
-    values, names = (X, None) if type(X) is np.ndarray else _frame_numbers(X)
+def check_predict_X(estimator: BaseEstimator, X: MatrixLike, **checks: Any) -> Any:
+    """``X`` as floats, with the columns that ``estimator`` was fitted on. See ``check_array``."""
+    # scikit-learn takes 0.1 ms a call. A model from ``train`` passes each of its members an array
+    # from its own encoder, and must predict one row within 1 ms.
     if (
-        values is None
-        or values.ndim != 2
-        or values.dtype not in FLOATS
-        or values.size == 0
-        or len(values) < checks.get("ensure_min_samples", 1)
-        or not (checks.get("ensure_all_finite") is False or _are_finite_numbers(values))
+        type(X) is np.ndarray
+        and X.dtype in FLOATS
+        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
+        and 0 < len(X) <= 100
+        and not hasattr(estimator, "feature_names_in_")
+        and (checks.get("ensure_all_finite") is False or np.isfinite(X).all())
     ):
-        return None, None
-    return np.asarray(values, order=checks.get("order")), names
+        return np.asarray(X, order=checks.get("order"))
+    check_is_fitted(estimator)
+    return validate_data(estimator, X, reset=False, dtype=_float_dtype(X), **checks)
 
 
-def is_frame_of_numbers(X: Any) -> bool:
-    return _float_type_of_frame(X) is not None
+def _float_dtype(X: MatrixLike) -> type | tuple[type, ...]:
+    """The ``dtype`` for ``check_array``. A frame is float32 only if every column is."""
+    if is_pandas_dataframe(X):
+        float32 = np.float32
+    elif is_polars_dataframe(X):
+        float32 = get_polars().Float32
+    else:
+        return FLOATS
+    return np.float32 if all(dtype == float32 for dtype in X.dtypes) else np.float64
 
 
-def _float_type_of_frame(X: Any) -> type | None:
-    # A frame can come from a library only if that is imported already.
-    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
-    if pandas and type(X) is getattr(pandas, "DataFrame", None):
-        types = set(X.dtypes.to_numpy())
-        if all(isinstance(one, np.dtype) and one.kind in "biuf" for one in types):
-            return np.float32 if types == {np.dtype("f4")} else np.float64
-    elif polars and type(X) is getattr(polars, "DataFrame", None):
-        types = set(map(type, X.dtypes))
-        if all(one.is_float() or one.is_integer() for one in types):
-            return np.float32 if types == {polars.Float32} else np.float64
-    return None
+def has_fitted_columns(estimator: BaseEstimator, count: int, names: list[Any] | None) -> bool:
+    fitted = vars(estimator)
+    fitted_names = fitted["feature_names_in_"].tolist() if "feature_names_in_" in fitted else None
+    return count == fitted.get("n_features_in_") and names == fitted_names
 
 
-def _frame_numbers(X: Any) -> tuple[np.ndarray | None, list[str] | None]:
-    if (wanted := _float_type_of_frame(X)) is None:
-        return None, None
-    is_polars = isinstance(X.columns, list)
-    names = X.columns if is_polars else X.columns.tolist()
-    if set(map(type, names)) != {str} or len(set(names)) < len(names):
-        return None, None
-    return X.to_numpy().astype(wanted, copy=False) if is_polars else X.to_numpy(wanted), names
+def is_frame_of_numbers(X: MatrixLike) -> bool:
+    if is_pandas_dataframe(X):
+        return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes)
+    return is_polars_dataframe(X) and all(
+        dtype.is_float() or dtype.is_integer() for dtype in X.dtypes
+    )
 
 
-def _are_plain_targets(y: Any, may_be_text: bool) -> bool:
-    if type(y) is not np.ndarray or y.ndim != 1:
-        return False
-    if y.dtype.kind in "UO":
-        return may_be_text and (y.dtype.kind == "U" or set(map(type, y.tolist())) == {str})
-    return _are_finite_numbers(y)
+def check_loaded_shapes(estimator: BaseEstimator, **shapes: tuple[int, ...]) -> None:
+    """Refuse a loaded estimator unless these attributes are arrays of numbers with these shapes."""
+    check_loaded_names(estimator)
+    for name, shape in shapes.items():
+        array = getattr(estimator, name)
+        if array.shape != shape or array.dtype.kind not in "fiu":
+            owner = type(estimator).__name__
+            raise SteepestError(f"the field {name!r} of its {owner} has the wrong shape or type")
 
 
-def _are_finite_numbers(values: np.ndarray) -> bool:
-    if values.dtype.kind != "f":
-        return values.dtype.kind in "biu"
-    if values.size < 65_536:
-        return bool(np.isfinite(values).all())
-    with np.errstate(over="ignore", invalid="ignore"):  # A sum needs no second array.
-        return bool(np.isfinite(values.sum()))
+def check_loaded_names(estimator: BaseEstimator) -> None:
+    """Refuse a loaded estimator whose feature names are not one string for each column."""
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is not None and not (
+        names.shape == (estimator.n_features_in_,) and all(isinstance(name, str) for name in names)
+    ):
+        raise SteepestError(f"its {type(estimator).__name__} has the wrong feature names")
 
 
-def _note_columns(estimator: Any, values: np.ndarray, names: list[str] | None) -> None:
-    estimator.n_features_in_ = values.shape[1]
-    vars(estimator).pop("feature_names_in_", None)
-    if names is not None:
-        estimator.feature_names_in_ = np.array(names, object)
-
-
-def check_sample_weight(sample_weight: Any, rows: int) -> np.ndarray | None:
+def check_sample_weight(sample_weight: ArrayLike | None, rows: int) -> np.ndarray | None:
     """Weights as a float64 vector, or ``None`` when none were given."""
     if sample_weight is None:
         return None
@@ -149,16 +127,25 @@ def check_sample_weight(sample_weight: Any, rows: int) -> np.ndarray | None:
 
 
 def encode_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct labels, and each row's position among them as int32."""
+    """The sorted distinct labels, and each row's index among them as int32."""
     if y.dtype.kind == "O":
-        check_classification_targets(y[:1])  # It refuses objects other than text.
+        check_classification_targets(y[:1])  # Refuses objects other than text.
         labels = y.tolist()  # Hashing is many times faster than sorting objects.
         distinct = set(labels)
-        if len(set(map(type, distinct))) > 1 and not all(isinstance(one, str) for one in distinct):
+        if len(set(map(type, distinct))) > 1 and not all(
+            isinstance(label, str) for label in distinct
+        ):
             raise SteepestError("y mixes text with other or missing labels. Give one kind only.")
         code_of = {label: code for code, label in enumerate(sorted(distinct))}
         codes = np.fromiter(map(code_of.__getitem__, labels), np.int32, len(labels))
         return np.array(list(code_of), object), codes
+    # Small integers are counted: np.unique would add a tenth to a large logistic regression.
+    if y.dtype.kind in "biuf" and y.ndim == 1 and len(y) and 0 <= y.min() <= y.max() < 20:
+        numbers = y.astype(np.intp)
+        if y.dtype.kind != "f" or (numbers == y).all():
+            present = np.bincount(numbers) > 0
+            codes = (np.cumsum(present, dtype=np.int32) - 1)[numbers]
+            return np.flatnonzero(present).astype(y.dtype), codes
     classes = np.unique(y)
     if len(classes) > 20:  # scikit-learn warns when most labels are distinct.
         check_classification_targets(y)
@@ -167,9 +154,12 @@ def encode_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, np.searchsorted(classes, y).astype(np.int32)
 
 
-def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray | None:
-    """What ``class_weight`` (``None``, ``"balanced"`` or a dict by label) multiplies each class's
-    rows by, given the total weight of each class.
+def class_factors(
+    class_weight: str | Mapping[Any, float] | None, classes: np.ndarray, totals: np.ndarray
+) -> np.ndarray | None:
+    """The factor for each class's row weights, given the ``totals`` of those weights.
+
+    ``class_weight`` is "balanced", or a dict by label.
     """
     if class_weight is None:
         return None
@@ -207,15 +197,15 @@ def check_number(
         return
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if not (is_number and low <= value <= high) or (above and value == low):
-        wanted = "a whole number" if whole else "a number"
+        expected = "a whole number" if whole else "a number"
         if low > -np.inf:
-            wanted += f" {'above' if above else 'of at least'} {low:,}"
+            expected += f" {'above' if above else 'of at least'} {low:,}"
         if high < np.inf:
-            wanted += f", at most {high:,}"
-        raise SteepestError(f"{name} must be {wanted}; got {value!r}.")
+            expected += f", at most {high:,}"
+        raise SteepestError(f"{name} must be {expected}; got {value!r}.")
 
 
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse a parameter that is none of ``choices``."""
     if value not in choices:
         raise SteepestError(f"{name} cannot be {value!r}. {did_you_mean(value, choices)}")
