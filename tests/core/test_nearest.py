@@ -9,21 +9,21 @@ from steepest.core.linalg.nearest import ItemIndex
 
 
 @given(st.integers(1, 700), st.integers(1, 20), st.integers(1, 9), st.integers(1, 40))
-def test_matches_a_full_sort_with_ties_and_bars(n_items, n_queries, features, k):
+def test_matches_a_full_sort_with_ties_and_filters(n_items, n_queries, features, k):
     rng = np.random.default_rng([n_items, n_queries])
     # Small whole numbers have exact products, and many ties.
     items = rng.integers(-3, 4, (n_items, features)).astype(float)
     queries = rng.integers(-3, 4, (n_queries, features)).astype(float)
     bias = rng.integers(-2, 3, n_items).astype(float)
     allowed = rng.random(n_items) < rng.random()
-    barred = [rng.permutation(n_items)[: rng.integers(n_items + 1)] for _ in queries]
-    excluded = np.cumsum([0, *map(len, barred)]), np.concatenate(barred)
+    hidden = [rng.permutation(n_items)[: rng.integers(n_items + 1)] for _ in queries]
+    excluded = np.cumsum([0, *map(len, hidden)]), np.concatenate(hidden)
 
     best = ItemIndex(items, bias).best(queries, k, allowed=allowed, excluded=excluded)
 
     for q, scores in enumerate(queries @ items.T + bias):
         order = np.argsort(-scores, kind="stable")
-        expected = order[allowed[order] & ~np.isin(order, barred[q])][:k]
+        expected = order[allowed[order] & ~np.isin(order, hidden[q])][:k]
         assert best.counts[q] == len(expected)
         assert best.items[q, : len(expected)].tolist() == expected.tolist()
         assert best.scores[q, : len(expected)].tolist() == scores[expected].tolist()
@@ -47,8 +47,8 @@ def test_nothing_to_search_or_to_score():
 
 
 @pytest.mark.parametrize(
-    "bars", [{"allowed": [True]}, {"excluded": ([0, 5], [1])}, {"excluded": ([0], [])}]
+    "filters", [{"allowed": [True]}, {"excluded": ([0, 5], [1])}, {"excluded": ([0], [])}]
 )
-def test_misshapen_bars_are_refused(bars):
+def test_misshapen_filters_are_refused(filters):
     with pytest.raises(SteepestError):
-        ItemIndex(np.ones((3, 2))).best(np.ones((1, 2)), 2, **bars)
+        ItemIndex(np.ones((3, 2))).best(np.ones((1, 2)), 2, **filters)

@@ -1,9 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from steepest.core.linalg.moments import WideRows, moments
+from steepest.core.linalg.gram import CentredWideMatrix
+from steepest.core.linalg.moments import moments
 from steepest.core.linalg.projection import project
 from steepest.core.linalg.sparse_rows import SparseRows
 
@@ -19,19 +22,36 @@ def test_rows_far_from_zero_are_projected_with_all_their_digits(
     rng = np.random.default_rng(0)
     X = np.asarray(1e4 + rng.normal(size=(rows, columns)), dtype, order=order)
     origin, matrix = np.full(columns, 1e4 + 0.1), rng.normal(size=(outputs, columns)).astype(dtype)
-    found = project(X, origin, matrix, 3)
+    found = project(X, matrix, origin=origin, n_jobs=3)
     assert found.dtype == dtype
     assert_allclose(found, (X - origin) @ matrix.T, atol=2e-4 if dtype == np.float32 else 1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_one_row_matches_a_batch_and_the_batch_is_not_copied(dtype, order, outputs):
+    rng = np.random.default_rng(0)
+    X = np.asarray(1e4 + rng.normal(size=(20_011, 100)), dtype, order=order)
+    weights = rng.normal(size=(outputs, 100))
+    one_row = project(X[-1:], weights)
+    tracemalloc.start()
+    batch = project(X, weights, n_jobs=3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 4
+    assert_allclose(batch, X.astype(np.float64) @ weights.T, atol=1e-8)
+    assert_allclose(one_row, batch[-1:], atol=1e-8)
 
 
 @pytest.mark.parametrize("shape", [(5, 9), (301, 2300)])
 def test_wide_rows_match_a_centred_copy(shape):
     rng = np.random.default_rng(0)
-    X, shares = rng.normal(3, 1, shape), rng.normal(size=(2, shape[0]))
-    wide = WideRows(X, X.mean(axis=0), rng.random(shape[1]), 2)
+    X, matrix = rng.normal(3, 1, shape), rng.normal(size=(2, shape[0]))
+    wide = CentredWideMatrix(X, X.mean(axis=0), rng.random(shape[1]), 2)
     C = (X - wide.mean) * wide.factors
-    assert_allclose(wide.products(), C @ C.T, atol=1e-10)
-    assert_allclose(wide.combined(shares), shares @ C, atol=1e-10)
+    assert_allclose(wide.gram(), C @ C.T, atol=1e-10)
+    assert_allclose(wide.left_multiply(matrix), matrix @ C, atol=1e-10)
 
 
 @pytest.mark.parametrize("repeats", [False, True])

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import steepest
 from steepest.core.errors import SteepestError
 from steepest.linear import EngineeredFeatures, MeanNormalizer
 
@@ -39,3 +40,10 @@ def test_engineered_columns_and_their_names():
 def test_mistakes_are_named(settings, message):
     with pytest.raises(SteepestError, match=message):
         EngineeredFeatures(**settings).fit_transform(PLOTS)
+
+
+def test_a_model_loads_whatever_the_domain_of_its_formulas(tmp_path):
+    features = EngineeredFeatures(logs=["width"], log_offset=-3).fit(PLOTS)
+    steepest.save(features, tmp_path / "m.steepest")
+    logs = steepest.load(tmp_path / "m.steepest").transform(PLOTS)[:, -1]
+    assert_allclose(logs, [0, np.log(6), np.nan])

@@ -10,7 +10,7 @@ from sklearn import linear_model
 from sklearn.linear_model import Ridge
 
 from steepest.core.errors import SteepestError
-from steepest.linear import LinearRegression, conjugate, least_squares, ridge_path
+from steepest.linear import LinearRegression, conjugate_gradient, least_squares, ridge_path
 
 
 def table(rows, columns, seed=0):
@@ -122,7 +122,7 @@ def test_targets_in_columns_give_the_same_fits():
 def test_wide_sparse_input_is_solved_by_iteration(alpha, monkeypatch):
     X, (_, y, weights) = one_hot(400, [5, 40, 9]), table(400, 1)
     expected = LinearRegression(alpha).fit(X, y, weights)
-    monkeypatch.setattr(least_squares, "_MOST_SPARSE_COLUMNS", 10)
+    monkeypatch.setattr(least_squares, "_MAX_DIRECT_SPARSE_COLUMNS", 10)
     found = LinearRegression(alpha, tol=1e-8).fit(sparse.csr_array(X), y, weights)
     assert_allclose(found.coef_, expected.coef_, atol=1e-6)
     assert found.intercept_ == pytest.approx(expected.intercept_)
@@ -152,13 +152,13 @@ def test_sparse_columns_of_unequal_size_get_the_least_norm(shape, alpha):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("most_columns", [10, 2000])
-def test_iteration_misses_no_column_for_its_units(most_columns, monkeypatch):
+@pytest.mark.parametrize("max_columns", [10, 2000])
+def test_iteration_misses_no_column_for_its_units(max_columns, monkeypatch):
     rng = np.random.default_rng(0)
     X = (rng.random((2000, 500)) < 0.02) * rng.normal(size=(2000, 500))
     y = X @ rng.normal(size=500) + rng.normal(size=2000)
-    monkeypatch.setattr(least_squares, "_MOST_SPARSE_COLUMNS", most_columns)
-    monkeypatch.setattr(conjugate, "_PLAIN_STEPS", 100)
+    monkeypatch.setattr(least_squares, "_MAX_DIRECT_SPARSE_COLUMNS", max_columns)
+    monkeypatch.setattr(conjugate_gradient, "_MAX_UNPRECONDITIONED_STEPS", 100)
     scaled = sparse.csr_array(X * np.geomspace(1e-6, 1e6, 500))
     found = LinearRegression().fit(scaled, y).predict(scaled)
     assert_allclose(found, LinearRegression().fit(X, y).predict(X), atol=1e-3)

@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partitions
 from steepest.linear import LogisticRegression, cross_entropy, logistic_path
-from steepest.linear.cross_entropy import Census, CrossEntropy, Detail
-from steepest.linear.shards import Shards
+from steepest.linear.cross_entropy import CrossEntropy, DesignTotals, HessianKind
+from steepest.linear.partitioned_design import PartitionedDesign
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -54,13 +54,13 @@ def test_agrees_with_a_tight_scikit_learn_fit(shape, classes, C, form, weighted,
 @pytest.mark.parametrize("form", [np.array, np.float32, np.asfortranarray, sparse.csr_array])
 def test_derivatives_match_finite_differences(outputs, form):
     X, y, weights = table(1500, 3, max(outputs, 2))
-    shards = Shards(Partitions.of(form(X), y.astype(np.int32), weights), True, 1)
-    cost = CrossEntropy(shards, Census.of(shards, 3), outputs, True)
+    data = PartitionedDesign(Partitions.of(form(X), y.astype(np.int32), weights), True, 1)
+    cost = CrossEntropy(data, DesignTotals.of(data, 3), outputs, True)
     at, step = np.random.default_rng(1).normal(size=(2, outputs, 4))
     step -= step.mean(axis=0) * (outputs > 1)
     (above, slope_above), (below, slope_below) = cost(at + 1e-5 * step), cost(at - 1e-5 * step)
     assert np.vdot(cost(at)[1], step) == pytest.approx((above - below) / 2e-5, rel=1e-6)
-    solve = cost.hessian(Detail.EXACT)(0.0)
+    solve = cost.hessian(HessianKind.EXACT)(0.0)
     assert_allclose(solve((slope_above - slope_below) / 2e-5), step, atol=1e-6)
 
 
@@ -79,7 +79,7 @@ def test_many_rows_give_one_answer_on_any_number_of_threads(classes, form):
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("cells", [0, 4000])
 def test_converges_when_the_exact_hessian_is_too_large(classes, cells, monkeypatch):
-    monkeypatch.setattr(cross_entropy, "_MOST_HESSIAN_CELLS", cells)
+    monkeypatch.setattr(cross_entropy, "_MAX_HESSIAN_ENTRIES", cells)
     X, y, _ = table(2000, 30, classes)
     X *= np.geomspace(1e-2, 1e3, 30)
     assert_same_fit(LogisticRegression().fit(X, y), tight().fit(X, y), atol=2e-4)

@@ -1,4 +1,4 @@
-"""The one error type for mistakes that a user can put right."""
+"""The one error type for mistakes that a user can correct."""
 
 import difflib
 import importlib.util
@@ -18,16 +18,16 @@ class MissingExtraError(SteepestError, ImportError):
 
 def did_you_mean(name: object, choices: Iterable[object]) -> str:
     """A sentence that offers the closest choice, or lists the first few when none is close."""
-    spelled = {str(choice).casefold(): str(choice) for choice in choices}
-    close = difflib.get_close_matches(str(name).casefold(), spelled, n=1)
-    if close:
-        return f"Did you mean {spelled[close[0]]!r}?"
-    shown = ", ".join(repr(choice) for choice in list(spelled.values())[:12])
-    return f"The choices are {shown}{', ...' if len(spelled) > 12 else '.'}"
+    by_lowercase = {str(choice).casefold(): str(choice) for choice in choices}
+    matches = difflib.get_close_matches(str(name).casefold(), by_lowercase, n=1)
+    if matches:
+        return f"Did you mean {by_lowercase[matches[0]]!r}?"
+    shown = ", ".join(repr(choice) for choice in list(by_lowercase.values())[:12])
+    return f"The choices are {shown}{', ...' if len(by_lowercase) > 12 else '.'}"
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
-    """Give the install command unless all of ``modules`` can be imported."""
+    """Raise an error with the install command, unless all of ``modules`` can be imported."""
     if any(importlib.util.find_spec(module) is None for module in modules):
         raise MissingExtraError(
             f"{purpose} needs the {extra!r} extra. "

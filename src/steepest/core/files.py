@@ -1,4 +1,4 @@
-"""Write a file whole or not at all, and find a place for caches."""
+"""Atomic writes, and a private folder for caches."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from steepest.core.errors import SteepestError
 
 @contextlib.contextmanager
 def written_atomically(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Give a temporary path to write to, which replaces ``path`` once the block has succeeded."""
+    """Yield a temporary path, which replaces ``path`` if the ``with`` block succeeds."""
     path = Path(path)
     temporary = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
     try:
@@ -33,11 +33,11 @@ def written_atomically(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def private_temporary_folder() -> str | None:
-    """A lasting folder for a user with no writable home, unless someone else could write in it."""
+    """A cache folder for a user with no writable home; ``None`` if others could write in it."""
     with contextlib.suppress(OSError, AttributeError):  # Windows has no getuid.
         folder = Path(tempfile.gettempdir(), f"steepest-{os.getuid()}")
         folder.mkdir(0o700, exist_ok=True)
-        found = folder.lstat()
-        if found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700:
+        status = folder.lstat()
+        if status.st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
             return str(folder)
     return None

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 
-def lazy_getattr(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
-    """The ``__getattr__`` of ``package``. ``homes`` gives each name's module, relative to it."""
+def lazy_getattr(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
+    """The ``__getattr__`` of ``package``. ``modules`` maps each name to its submodule."""
 
-    def fetch(name: str) -> Any:
-        if name not in homes:
+    def import_attribute(name: str) -> Any:
+        if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        module = importlib.import_module(f"{package}.{homes[name]}")
-        return module if name == homes[name] else getattr(module, name)
+        module = importlib.import_module(f"{package}.{modules[name]}")
+        return module if name == modules[name] else getattr(module, name)
 
-    return fetch
+    return import_attribute

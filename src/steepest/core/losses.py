@@ -1,7 +1,7 @@
-"""Losses with their gradient and curvature, for linear models, boosting and factorisation.
+"""Losses with their gradient and Hessian, for linear models, boosting and factorisation.
 
 Each takes a raw score (a value, or a logit) and a target. They have no branch and call no
-library function, so a loop over rows that uses them compiles to vector code.
+library function, so a loop over rows that uses them compiles to SIMD code.
 """
 
 import numpy as np
@@ -9,17 +9,17 @@ import numpy as np
 from steepest.core.jit.kernels import kernel
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-# Adding this to a float leaves its nearest integer in the low bits.
-_ROUNDER = 1.5 * 2.0**52
+# Adding this to a float rounds it to an integer, which ends up in the mantissa's low bits.
+_ROUNDING_MAGIC = 1.5 * 2.0**52
 
 
 @kernel(inline=True, allocates=False)
 def exp(x: float) -> float:
-    """e**x to 15 digits, with x held within ±708: 2**k times a Taylor series in the remainder."""
+    """e**x to 15 digits, as 2**k e**r with a Taylor series for e**r. x is clipped to ±708."""
     x = -708.0 if x < -708.0 else x
     x = 708.0 if x > 708.0 else x
-    shifted = np.float64(x * 1.4426950408889634 + _ROUNDER)
-    k = shifted - _ROUNDER
+    shifted = np.float64(x * 1.4426950408889634 + _ROUNDING_MAGIC)
+    k = shifted - _ROUNDING_MAGIC
     r = (x - k * _LN2_HIGH) - k * _LN2_LOW
     r2 = r * r
     r4 = r2 * r2
@@ -32,7 +32,7 @@ def exp(x: float) -> float:
 
 
 @kernel(inline=True, allocates=False)
-def _log1p_of_fraction(x: float) -> float:
+def _log1p_unit_interval(x: float) -> float:
     """log(1 + x) for x from 0 to 1, as the series of 2 atanh(x / (2 + x))."""
     s = x / (2.0 + x)
     s2 = s * s
@@ -44,10 +44,10 @@ def _log1p_of_fraction(x: float) -> float:
 
 @kernel(inline=True, allocates=False)
 def log(x: float) -> float:
-    """The natural logarithm of a positive, normal float, from its exponent and its fraction."""
+    """The natural logarithm of a positive, normal float, from its exponent and its mantissa."""
     bits = np.float64(x).view(np.int64)
-    fraction = np.int64(bits & (2**52 - 1) | 1023 << 52).view(np.float64) - 1.0
-    return ((bits >> 52) - 1023) * (_LN2_HIGH + _LN2_LOW) + _log1p_of_fraction(fraction)
+    mantissa = np.int64(bits & (2**52 - 1) | 1023 << 52).view(np.float64) - 1.0
+    return ((bits >> 52) - 1023) * (_LN2_HIGH + _LN2_LOW) + _log1p_unit_interval(mantissa)
 
 
 @kernel(inline=True, allocates=False)
@@ -68,7 +68,7 @@ def squared_derivatives(raw: float, target: float) -> tuple[float, float]:
 @kernel(inline=True, allocates=False)
 def logistic_loss(raw: float, target: float) -> float:
     """Cross-entropy from the logit: log(1 + e**raw) - target * raw."""
-    return (raw if raw > 0.0 else 0.0) - target * raw + _log1p_of_fraction(exp(-abs(raw)))
+    return (raw if raw > 0.0 else 0.0) - target * raw + _log1p_unit_interval(exp(-abs(raw)))
 
 
 @kernel(inline=True, allocates=False)
@@ -111,5 +111,5 @@ def softmax(raw: np.ndarray, probabilities: np.ndarray, scratch: np.ndarray) -> 
 
 
 @kernel(inline=True, allocates=False)
-def softmax_loss(probability_of_truth: float) -> float:
-    return -np.log(max(probability_of_truth, 1e-300))
+def softmax_loss(true_class_probability: float) -> float:
+    return -np.log(max(true_class_probability, 1e-300))

@@ -1,17 +1,21 @@
 """Logistic regression, as a scikit-learn estimator."""
 
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
+from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import encode_partitions
 from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import (
+    check_loaded_shapes,
     check_number,
     check_sample_weight,
     class_factors,
@@ -19,10 +23,10 @@ from steepest.core.validation import (
     with_class_weights,
 )
 from steepest.linear.base import LinearModel
-from steepest.linear.descent import METHODS
-from steepest.linear.inputs import training_rows
+from steepest.linear.descent import DESCENT_METHODS
+from steepest.linear.descent_cost import LinearCost
+from steepest.linear.inputs import check_training_data
 from steepest.linear.logistic import fit_logistic
-from steepest.linear.stepwise import LinearCost
 
 
 class LogisticRegression(ClassifierMixin, LinearModel):
@@ -31,57 +35,80 @@ class LogisticRegression(ClassifierMixin, LinearModel):
 
     Parameters
     ----------
-    C
+    C : float, default=1.0
         1/λ, as in scikit-learn; ``np.inf`` is no penalty. Intercepts are not penalised.
-    fit_intercept
+    fit_intercept : bool, default=True
         ``False`` keeps b at 0.
-    class_weight
-        ``None``, "balanced", or a dict from label to weight.
-    threshold
+    class_weight : dict or "balanced", default=None
+        A weight for each label. "balanced" gives every class the same total weight.
+    threshold : float, default=0.5
         For two classes, ``predict`` gives the second when its probability is above this.
-    solver
+    solver : str, default="auto"
         "auto" is Newton's method, which needs no scaled features. scikit-learn's names, such as
-        "lbfgs", mean the same. "gd", "minibatch" and "adam" descend the gradient.
-    learning_rate, batch_size, random_state
-        For descent, as in ``LinearRegression``.
-    tol, max_iter
-        Newton's method stops when its next step would lower J by less than ``tol**2`` of J, or
-        with a warning after so many steps.
-    penalty, l1_ratio
-        "l2" or ``None``, and 0: there is no L1 penalty.
-    verbose, warm_start
-        Have no effect: the minimum is the same from any start.
-    n_jobs
-        Threads; ``None`` is every core.
+        "lbfgs", mean the same. "gd", "minibatch" and "adam" use gradient descent.
+    learning_rate : float or "auto", default="auto"
+        For descent. A number is used on the features as they are. "auto" descends as if
+        the features were z-scored, at a safe rate that halves whenever an epoch raises J.
+    tol : float, default=1e-5
+        Newton's method stops when its next step would lower J by less than ``tol**2`` of J.
+        Descent stops when J changes by less than ``tol**2``.
+    max_iter : int, default=1000
+        The maximum number of steps or, with batches, of epochs. Stopping short gives a warning.
+    batch_size : int, default=128
+        The rows in a batch, for "minibatch" and "adam".
+    random_state : int, RandomState or None, default=0
+        Seeds the shuffling of batches.
+    penalty : "l2" or None, default="l2"
+        ``None`` is no penalty, whatever ``C`` is.
+    l1_ratio : float or None, default=0.0
+        Must be 0 or ``None``: there is no L1 penalty.
+    verbose : int, default=0
+        Has no effect.
+    warm_start : bool, default=False
+        Has no effect: the minimum is the same from any start.
+    n_jobs : int, default=None
+        The number of threads; ``None`` is every core.
 
     Attributes
     ----------
-    classes_
+    classes_ : ndarray of shape (n_classes,)
         The sorted labels.
-    coef_, intercept_
-        (1, n) and (1,) for two classes; else (classes, n) and (classes,).
-    n_iter_
-        (1,): the steps taken.
-    cost_history_, parameter_history_, learning_rate_
-        After gradient descent, as in ``LinearRegression``.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The weights w. Two classes have one row, for the second class.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts b.
+    n_iter_ : ndarray of shape (1,)
+        The steps taken.
+    cost_history_ : ndarray of shape (n_steps + 1,)
+        Only after descent: J at each step.
+    parameter_history_ : ndarray or None
+        Only after descent: for one feature, (w, b) at each step.
+    learning_rate_ : float
+        Only after descent: the rate that it started with.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X was a frame.
     """
 
-    _exact_solvers = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+    _sklearn_solvers = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
     classes_: np.ndarray
+    intercept_: np.ndarray
+    n_iter_: np.ndarray
 
     def __init__(
         self,
         C: float = 1.0,
         *,
         fit_intercept: bool = True,
-        class_weight: Any = None,
+        class_weight: str | Mapping[Any, float] | None = None,
         threshold: float = 0.5,
         solver: str = "auto",
         learning_rate: float | str = "auto",
         tol: float = 1e-5,
         max_iter: int = 1000,
         batch_size: int = 128,
-        random_state: Any = 0,
+        random_state: RandomStateLike = 0,
         penalty: str | None = "l2",
         l1_ratio: float | None = 0.0,
         verbose: int = 0,
@@ -104,75 +131,91 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        self._prepare()
-        penalty = self._penalty()
+    def fit(
+        self,
+        X: MatrixLike | Partitions,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        self._start_fit()
+        alpha = self._alpha()
         if is_partitioned(X):
-            rows = self._partitions(X, y, sample_weight)
-            classes, rows = encode_partitions(rows, self.class_weight)
+            partitions = self._check_partitions(X, y, sample_weight)
+            classes, partitions = encode_partitions(partitions, self.class_weight)
         else:
-            X, y = training_rows(self, X, y)
-            classes, labels = _encode(y)
-            weights = check_sample_weight(sample_weight, len(y))
-            rows = Partitions.of(X, labels, self._weighted(weights, classes, labels))
+            X, targets = check_training_data(self, X, y)
+            classes, labels = encode_classes(targets)
+            weights = check_sample_weight(sample_weight, len(targets))
+            class_weighted = self._apply_class_weight(weights, classes, labels)
+            partitions = Partitions.of(X, labels, class_weighted)
         self._check_threshold(len(classes))
-        if self.solver not in METHODS or len(classes) == 1:
-            settings = (self.fit_intercept, self.tol, self.max_iter, self.n_jobs)
-            path = fit_logistic(rows, len(classes), np.array([penalty]), *settings)
+        if self.solver not in DESCENT_METHODS or len(classes) == 1:
+            path = fit_logistic(
+                partitions,
+                np.array([alpha]),
+                n_classes=len(classes),
+                fit_intercept=self.fit_intercept,
+                tol=self.tol,
+                max_iter=self.max_iter,
+                n_jobs=self.n_jobs,
+            )
             self.coef_, self.intercept_, steps = path.coef[0], path.intercept[0], path.n_iter[0]
         else:
-            self.coef_, self.intercept_, steps = self._descend(self._cost(X, y, weights))
+            cost = self._cost(X, targets, weights)
+            self.coef_, self.intercept_, steps = self._fit_by_descent(cost)
         self.classes_, self.n_iter_ = classes, np.array([steps])
         return self
 
     @by_partition
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Logits: (m,) of the second class for two classes, else (m, classes)."""
-        scores = self._scores(X)
+        scores = self._raw_predict(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     @by_partition
-    def predict_proba(self, X: Any) -> np.ndarray:
-        scores = self._scores(X)
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
+        scores = self._raw_predict(X)
         if scores.shape[1] > 1:
-            shares = np.ascontiguousarray(scores.T)  # NumPy is slow along a short last axis.
-            shares -= shares.max(axis=0)
-            np.exp(shares, out=shares)
-            return np.divide(shares.T, shares.sum(axis=0)[:, None], out=scores)
-        shares, odds_against = np.empty((len(scores), 2)), np.exp(np.minimum(-scores[:, 0], 708))
-        np.reciprocal(1 + odds_against, out=shares[:, 1])
-        np.multiply(odds_against, shares[:, 1], out=shares[:, 0])
-        return shares[:, : len(self.classes_)]
+            # A softmax with the classes first, because NumPy is slow along a short last axis.
+            probabilities = np.ascontiguousarray(scores.T)
+            probabilities -= probabilities.max(axis=0)
+            np.exp(probabilities, out=probabilities)
+            return np.divide(probabilities.T, probabilities.sum(axis=0)[:, None], out=scores)
+        probabilities = np.empty((len(scores), 2))
+        odds_against = np.exp(np.minimum(-scores[:, 0], 708))
+        np.reciprocal(1 + odds_against, out=probabilities[:, 1])
+        np.multiply(odds_against, probabilities[:, 1], out=probabilities[:, 0])
+        return probabilities[:, : len(self.classes_)]
 
     @by_partition
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        scores = self._scores(X)
+    def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
+        scores = self._raw_predict(X)
         if scores.shape[1] > 1:
             return special.log_softmax(scores, axis=1)
         return special.log_expit(np.hstack([-scores, scores]))[:, : len(self.classes_)]
 
     @by_partition
-    def predict(self, X: Any) -> np.ndarray:
-        scores = self._scores(X)
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        scores = self._raw_predict(X)
         self._check_threshold(len(self.classes_))
         if len(self.classes_) == 2:
             return self.classes_[(scores[:, 0] > special.logit(self.threshold)).astype(np.intp)]
         return self.classes_[scores.argmax(axis=1)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that ``predict`` gets right."""
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Accuracy."""
         y, predictions, weights = computed(y, self.predict(X), sample_weight)
         return accuracy_score(y, predictions, sample_weight=weights)
 
-    def _cost(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
-        classes, labels = _encode(y.ravel())
+    def _cost(self, X: FloatMatrix, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
+        classes, labels = encode_classes(y.ravel())
         is_binary = len(classes) == 2
         targets = (labels[:, None] == np.arange(int(is_binary), len(classes))).astype(np.float64)
-        weights = self._weighted(weights, classes, labels)
-        loss = "logistic" if is_binary else "softmax"
-        return LinearCost(X, targets, weights, loss, self._penalty(), self.fit_intercept)
+        weights = self._apply_class_weight(weights, classes, labels)
+        loss: Literal["logistic", "softmax"] = "logistic" if is_binary else "softmax"
+        return LinearCost(X, targets, weights, loss, self._alpha(), self.fit_intercept)
 
-    def _penalty(self) -> float:
+    def _alpha(self) -> float:
         check_number("C", self.C, 0, above=True)
         if self.penalty not in ("l2", None) or self.l1_ratio:
             raise SteepestError(
@@ -181,29 +224,27 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             )
         return 1 / self.C if self.penalty else 0.0
 
-    def _weighted(
+    def _apply_class_weight(
         self, weights: np.ndarray | None, classes: np.ndarray, labels: np.ndarray
     ) -> np.ndarray | None:
         if self.class_weight is None:
             return weights
         totals = np.bincount(labels, weights, len(classes))
-        return with_class_weights(
-            weights, class_factors(self.class_weight, classes, totals), labels
-        )
+        factors = class_factors(self.class_weight, classes, totals)
+        return with_class_weights(weights, factors, labels)
 
-    def _check_threshold(self, classes: int) -> None:
+    def _check_threshold(self, n_classes: int) -> None:
         check_number("threshold", self.threshold, 0, 1)
-        if classes > 2 and self.threshold != 0.5:
-            raise SteepestError(f"A threshold needs two classes; y has {classes}. Leave it at 0.5.")
+        if n_classes > 2 and self.threshold != 0.5:
+            raise SteepestError(
+                f"A threshold needs two classes; y has {n_classes}. Leave it at 0.5."
+            )
 
-
-def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``encode_classes``, without a sort when the labels are small whole numbers."""
-    if y.dtype.kind in "biuf" and y.min() >= 0 and y.max() < 20:
-        numbers = y.astype(np.intp)
-        if y.dtype.kind != "f" or (numbers == y).all():
-            present = np.bincount(numbers) > 0
-            positions = np.cumsum(present, dtype=np.int32) - 1
-            labels = numbers.astype(np.int32) if present.all() else positions[numbers]
-            return np.flatnonzero(present).astype(y.dtype), labels
-    return encode_classes(y)
+    def _check_loaded(self) -> None:
+        if hasattr(self, "coef_"):
+            if self.classes_.ndim != 1 or not len(self.classes_):
+                raise SteepestError("its LogisticRegression has no list of classes")
+            outputs = len(self.classes_) if len(self.classes_) > 2 else 1
+            check_loaded_shapes(self, coef_=(outputs, self.n_features_in_))
+            if len(self.classes_) == 1 and self.coef_.any():
+                raise SteepestError("its LogisticRegression has coefficients, but only one class")

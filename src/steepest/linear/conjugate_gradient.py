@@ -1,19 +1,19 @@
-"""Least squares by conjugate gradients, for sparse X with too many columns for X'X to pay."""
+"""Ridge regression by conjugate gradients, for sparse X with too many columns to form X'X."""
 
 import warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from steepest.linear.design import SparseDesign, evened_out
+from steepest.linear.design import SparseDesign, diagonal_preconditioner
 
-_PLAIN_STEPS, _MOST_STEPS = 2000, 10_000
+_MAX_UNPRECONDITIONED_STEPS, _MAX_STEPS = 2000, 10_000
 
 
-class SparseRidge:
-    """Solves (C'C + λI) w = C'y, where C is X minus ``mean`` with each row times √weight.
+class ConjugateGradientRidge:
+    """Solves (C'C + λI) w = C'y, where C is X minus ``mean``, with each row times √weight.
 
-    ``spread`` is the diagonal of C'C, and zero for the columns to leave out.
+    ``diagonal`` is that of C'C, and zero for the columns to leave out.
     """
 
     def __init__(
@@ -21,52 +21,63 @@ class SparseRidge:
         design: SparseDesign,
         weights: np.ndarray | None,
         mean: np.ndarray,
-        spread: np.ndarray,
+        diagonal: np.ndarray,
         tol: float,
     ) -> None:
-        self.design, self.mean, self.spread = design, mean, spread
+        self.design, self.mean, self.diagonal = design, mean, diagonal
         self.weights = np.ones(design.rows) if weights is None else weights
-        self.share = max(tol**2, 1e-20)  # Beyond that, the steps would follow rounding errors.
+        self.relative_tol = max(tol**2, 1e-20)  # Below that, steps would follow rounding errors.
 
-    def solve(self, penalty: float, y: np.ndarray, most_steps: int | None) -> np.ndarray | None:
-        """The coefficients for a centred ``y``, or ``None`` if ``most_steps`` do not find them."""
-        weighted, varies = self.weights * y, self.spread > 0
-        self.penalty, self.w = penalty, np.zeros(len(self.spread))
-        self.residual = self.design.X.T @ weighted - self.mean * weighted.sum()
-        self.cost = self.first_cost = float(weighted @ y)
-        self.by_spread = varies / (self.spread + penalty + ~varies)
-        # Scaling the columns saves steps, but without a penalty it leads off the least norm.
-        scaling = (
-            varies / (evened_out(self.spread, len(y)) + penalty + ~varies) if penalty else varies
-        )
-        if self._descend(scaling, most_steps or (_MOST_STEPS if penalty else _PLAIN_STEPS)):
-            return self.w
-        if most_steps:
+    def solve(self, alpha: float, y: np.ndarray, max_steps: int | None) -> np.ndarray | None:
+        """The coefficients for a centred ``y``, or ``None`` if ``max_steps`` are not enough."""
+        weighted_y, varies = self.weights * y, self.diagonal > 0
+        self.alpha, self.coef = alpha, np.zeros(len(self.diagonal))
+        self.residual = self.design.X.T @ weighted_y - self.mean * weighted_y.sum()
+        self.cost = self.initial_cost = float(weighted_y @ y)
+        self.jacobi = varies / (self.diagonal + alpha + ~varies)
+        # Preconditioning saves steps, but with no penalty it misses the minimum-norm solution.
+        preconditioner, steps = varies, _MAX_UNPRECONDITIONED_STEPS
+        if alpha:
+            scale = diagonal_preconditioner(self.diagonal, len(y)) + alpha + ~varies
+            preconditioner, steps = varies / scale, _MAX_STEPS
+        if self._iterate(preconditioner, max_steps or steps):
+            return self.coef
+        if max_steps:
             return None
-        if not self._descend(self.by_spread, _MOST_STEPS):
-            message = f"Least squares had not converged after {_MOST_STEPS:,} steps. Raise alpha."
+        if not self._iterate(self.jacobi, _MAX_STEPS):
+            message = f"Least squares had not converged after {_MAX_STEPS:,} steps. Raise alpha."
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
-        return self.w
+        return self.coef
 
-    def _descend(self, scaling: np.ndarray, steps: int) -> bool:
-        """True once neither the last steps, nor any column alone, lower the cost by tol² of it."""
-        direction, before, residual, falls = np.zeros_like(self.w), 1.0, self.residual, []
-        for _ in range(steps):
-            scaled = residual * scaling
-            size = residual @ scaled
-            direction *= size / before
-            direction += scaled
-            image, before = self.design.scatter_times(direction, self.mean, self.weights), size
-            image += self.penalty * direction
-            curvature = direction @ image
+    def _iterate(self, preconditioner: np.ndarray, max_steps: int) -> bool:
+        """Continue from ``coef``, and return whether it converged.
+
+        It has once the recent steps gained less than tol² of the cost, and an exact step along any
+        one coordinate would too.
+        """
+        direction, residual = np.zeros_like(self.coef), self.residual
+        previous_rho, decreases = 1.0, []
+        for _ in range(max_steps):
+            preconditioned = residual * preconditioner
+            rho = residual @ preconditioned
+            direction *= rho / previous_rho
+            direction += preconditioned
+            previous_rho = rho
+            product = self.design.scatter_times(direction, self.mean, self.weights)
+            product += self.alpha * direction
+            curvature = direction @ product
             if not curvature > 0:
                 return True
-            self.w += size / curvature * direction
-            residual -= size / curvature * image
-            falls.append(size**2 / curvature)
-            self.cost = max(self.cost - falls[-1], 0.0)
-            goal = self.share * (self.cost + 1e-4 * self.first_cost)
-            left = (residual * self.by_spread) @ residual
-            if left <= 1e-6 * goal or max(left, sum(falls[-2 - len(falls) // 8 :])) <= goal:
+            self.coef += rho / curvature * direction
+            residual -= rho / curvature * product
+            decreases.append(rho**2 / curvature)
+            self.cost = max(self.cost - decreases[-1], 0.0)
+            threshold = self.relative_tol * (self.cost + 1e-4 * self.initial_cost)
+            coordinate_gain = (residual * self.jacobi) @ residual
+            recent_gain = sum(decreases[-2 - len(decreases) // 8 :])
+            if (
+                coordinate_gain <= 1e-6 * threshold
+                or max(coordinate_gain, recent_gain) <= threshold
+            ):
                 return True
         return False

@@ -1,38 +1,37 @@
 """The cost J of the linear models, as a function for ``gradient_descent``."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from steepest.core.errors import SteepestError
+from steepest.core.array_types import FloatMatrix
 from steepest.core.threads import row_blocks
-from steepest.core.validation import check_number
-from steepest.linear.descent import Descent, gradient_descent
-from steepest.linear.design import design_of
+from steepest.linear.descent import Descent
+from steepest.linear.design import make_design
 
 
 class LinearCost:
     """J = (1/m) Σ loss + (λ/2m) Σ w², of parameters (outputs, n + 1) with the intercept last.
 
-    ``targets`` are (m, outputs). ``loss`` is "squared", "logistic" or "softmax". With weights, m
-    is their sum.
+    ``targets`` are (m, outputs). With weights, m is their sum.
     """
 
     def __init__(
         self,
-        X: Any,
+        X: FloatMatrix,
         targets: np.ndarray,
         weights: np.ndarray | None,
-        loss: str,
-        penalty: float,
+        loss: Literal["squared", "logistic", "softmax"],
+        alpha: float,
         fit_intercept: bool,
     ) -> None:
         self.X, self.targets, self.loss, self.fit_intercept = X, targets, loss, fit_intercept
-        self.columns = design_of(X, False, None).moments(weights, diagonal=True)
+        self.moments = make_design(X, may_shift=False, n_jobs=None).moments(weights, diagonal=True)
         self.weights = np.ones((len(targets), 1)) if weights is None else weights[:, None]
         self.weights = self.weights / self.weights.mean()
-        self.penalty = penalty / self.columns.weight
+        self.alpha_per_row = alpha / self.moments.weight
         self.start = np.zeros((targets.shape[1], X.shape[1] + 1))
 
     def __call__(self, parameters: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:
@@ -46,90 +45,74 @@ class LinearCost:
         elif self.loss == "logistic":
             predictions, losses = special.expit(scores), np.logaddexp(0, scores) - y * scores
         else:
-            logs = special.log_softmax(scores, axis=1)
-            predictions, losses = np.exp(logs), -y * logs
-        errors = weights * (predictions - y) / len(y)
+            log_probabilities = special.log_softmax(scores, axis=1)
+            predictions, losses = np.exp(log_probabilities), -y * log_probabilities
+        residuals = weights * (predictions - y) / len(y)
         gradient = np.empty_like(parameters)
-        gradient[:, :-1] = (X.T @ errors).T + self.penalty * w
-        gradient[:, -1] = errors.sum(axis=0) * self.fit_intercept
-        return (weights * losses).sum() / len(y) + self.penalty / 2 * np.vdot(w, w), gradient
+        gradient[:, :-1] = (X.T @ residuals).T + self.alpha_per_row * w
+        gradient[:, -1] = residuals.sum(axis=0) * self.fit_intercept
+        return (weights * losses).sum() / len(y) + self.alpha_per_row / 2 * np.vdot(w, w), gradient
 
 
-def descend(cost: LinearCost, model: Any, tol: float) -> Descent:
-    """Descend from zero with the settings of the estimator ``model``."""
-    options = {
-        "method": model.solver,
-        "max_iter": model.max_iter,
-        "n_rows": len(cost.targets),
-        "batch_size": model.batch_size,
-        "random_state": model.random_state,
-    }
-    if not isinstance(model.learning_rate, str):
-        return gradient_descent(cost, cost.start, model.learning_rate, tol=tol, **options)
-    if model.learning_rate != "auto":
-        raise SteepestError(
-            f"learning_rate must be a number or 'auto'; got {model.learning_rate!r}."
-        )
-    check_number("batch_size", model.batch_size, 1, whole=True)
-    scaled = _Standardised(cost)
-    rate = scaled.safe_rate(model.solver, model.batch_size)
-    run = gradient_descent(scaled, cost.start, rate, tol=tol, anneal=True, **options)
-    path = None if run.path is None else scaled.restore(run.path)
-    return Descent(scaled.restore(run.x), run.costs * scaled.unit**2, path, rate, run.status)
-
-
-class _Standardised:
+class StandardisedCost:
     """The same cost, in the parameters that z-scored features and targets would have."""
 
     def __init__(self, cost: LinearCost) -> None:
         self.cost = cost
-        self.mean = cost.columns.mean * cost.fit_intercept
-        self.curvature = {"squared": 1.0, "logistic": 0.25, "softmax": 0.5}[cost.loss]
-        variance = cost.columns.about(self.mean) / cost.columns.weight
+        self.mean = cost.moments.mean * cost.fit_intercept
+        self.max_curvature = {"squared": 1.0, "logistic": 0.25, "softmax": 0.5}[cost.loss]
+        variance = cost.moments.about(self.mean) / cost.moments.weight
         varies = variance > (1e-11 * self.mean) ** 2
-        spread = np.sqrt(variance + cost.penalty / self.curvature)
-        self.scale = np.divide(1.0, spread, out=np.zeros_like(spread), where=varies)
-        self.origin, self.unit = np.zeros(len(cost.start)), 1.0
+        scale = np.sqrt(variance + cost.alpha_per_row / self.max_curvature)
+        self.inverse_scale = np.divide(1.0, scale, out=np.zeros_like(scale), where=varies)
+        self.y_mean, self.y_scale = np.zeros(len(cost.start)), 1.0
         if cost.loss == "squared":
-            self.origin = (cost.weights * cost.targets).mean(axis=0) * cost.fit_intercept
-            self.unit = np.sqrt((cost.weights * (cost.targets - self.origin) ** 2).mean()) or 1.0
+            self.y_mean = (cost.weights * cost.targets).mean(axis=0) * cost.fit_intercept
+            self.y_scale = np.sqrt((cost.weights * (cost.targets - self.y_mean) ** 2).mean()) or 1.0
 
-    def restore(self, parameters: np.ndarray) -> np.ndarray:
-        restored = parameters * self.unit
-        restored[..., :-1] *= self.scale
-        restored[..., -1] += self.origin - restored[..., :-1] @ self.mean
-        return restored
+    def in_original_units(self, run: Descent) -> Descent:
+        return replace(
+            run,
+            x=self._unscale(run.x),
+            costs=run.costs * self.y_scale**2,
+            path=None if run.path is None else self._unscale(run.path),
+        )
+
+    def _unscale(self, parameters: np.ndarray) -> np.ndarray:
+        original = parameters * self.y_scale
+        original[..., :-1] *= self.inverse_scale
+        original[..., -1] += self.y_mean - original[..., :-1] @ self.mean
+        return original
 
     def __call__(self, parameters: np.ndarray, rows: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = self.cost(self.restore(parameters), rows)
-        gradient[:, :-1] = (gradient[:, :-1] - gradient[:, -1:] * self.mean) * self.scale
-        return value / self.unit**2, gradient / self.unit
+        value, gradient = self.cost(self._unscale(parameters), rows)
+        gradient[:, :-1] = (gradient[:, :-1] - gradient[:, -1:] * self.mean) * self.inverse_scale
+        return value / self.y_scale**2, gradient / self.y_scale
 
-    def safe_rate(self, method: str, batch_size: int) -> float:
-        """One over the greatest curvature, which power iteration finds; less for noisy batches."""
+    def safe_learning_rate(self, method: str, batch_size: int) -> float:
+        """1/L, with L a bound on the Hessian's largest eigenvalue, from power iteration."""
         cost = self.cost
         if method == "adam":
             return 0.03
-        direction, largest = np.random.default_rng(0).normal(size=len(self.scale)), 1.0
+        direction, eigenvalue = np.random.default_rng(0).normal(size=len(self.inverse_scale)), 1.0
         for _ in range(20):
-            w = direction * self.scale
-            along = (cost.X @ w - self.mean @ w) * cost.weights[:, 0] / len(cost.targets)
-            direction = (cost.X.T @ along - self.mean * along.sum()) * self.scale
-            largest = float(np.linalg.norm(direction))
-            direction /= largest or 1.0
+            w = direction * self.inverse_scale
+            projected = (cost.X @ w - self.mean @ w) * cost.weights[:, 0] / len(cost.targets)
+            direction = (cost.X.T @ projected - self.mean * projected.sum()) * self.inverse_scale
+            eigenvalue = float(np.linalg.norm(direction))
+            direction /= eigenvalue or 1.0
         # The intercept's curvature is 1, and the scaled penalty's at most 1.
-        bound = max(largest + float((cost.penalty / self.curvature * self.scale**2).max()), 1.0)
-        if method == "minibatch":  # The batch with the most extreme row curves more.
-            bound += float((self._squared_lengths() * cost.weights[:, 0]).max()) / batch_size
-        return 1 / (self.curvature * bound)
+        penalty_curvature = cost.alpha_per_row / self.max_curvature * self.inverse_scale**2
+        bound = max(eigenvalue + float(penalty_curvature.max()), 1.0)
+        if method == "minibatch":  # A batch that holds the longest row has more curvature.
+            bound += float((self._squared_row_norms() * cost.weights[:, 0]).max()) / batch_size
+        return 1 / (self.max_curvature * bound)
 
-    def _squared_lengths(self) -> np.ndarray:
-        X, squares = self.cost.X, self.scale**2
-        if sparse.issparse(X):
-            return X.power(2) @ squares - 2 * X @ (self.mean * squares) + self.mean**2 @ squares + 1
-        return (
-            np.concatenate(
-                [(X[rows] - self.mean) ** 2 @ squares for rows in row_blocks(len(X), 4096)]
-            )
-            + 1
-        )
+    def _squared_row_norms(self) -> np.ndarray:
+        """Of the standardised rows, with the intercept's 1."""
+        X, squares = self.cost.X, self.inverse_scale**2
+        if not isinstance(X, np.ndarray):
+            cross = 2 * X @ (self.mean * squares)
+            return X.power(2) @ squares - cross + self.mean**2 @ squares + 1
+        norms = [(X[rows] - self.mean) ** 2 @ squares for rows in row_blocks(len(X), 4096)]
+        return np.concatenate(norms) + 1

@@ -2,25 +2,28 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 from sklearn.exceptions import ConvergenceWarning
 
+from steepest.core.array_types import MatrixLike
 from steepest.core.errors import SteepestError
-from steepest.core.linalg.moments import WideRows
+from steepest.core.linalg.gram import CentredWideMatrix
 from steepest.core.partitions import Partition, Partitions, Rows
 from steepest.core.threads import serial_blas
 from steepest.core.validation import check_sample_weight
-from steepest.linear.cross_entropy import Census, CrossEntropy
-from steepest.linear.inputs import penalties_of, training_rows
-from steepest.linear.newton import Newton
-from steepest.linear.shards import Shards
+from steepest.linear.cross_entropy import CrossEntropy, DesignTotals
+from steepest.linear.inputs import check_alphas, check_training_data
+from steepest.linear.newton import NewtonSolver
+from steepest.linear.partitioned_design import PartitionedDesign
 
-# A logit this far below the others gives a probability that vanishes beside 1.
-_NEVER = -36.0
+# A logit this far below the others gives a probability of about 1e-16.
+_ABSENT_CLASS_LOGIT = -36.0
+_WARM_START_STEP = 13  # A large fit starts from a fit to every 13th row.
 
 
 class LogisticPath(NamedTuple):
@@ -35,11 +38,11 @@ class LogisticPath(NamedTuple):
 
 
 def logistic_path(
-    X: Any,
-    y: Any,
+    X: MatrixLike,
+    y: ArrayLike,
     alphas: Iterable[float],
     *,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     n_classes: int | None = None,
     fit_intercept: bool = True,
     tol: float = 1e-5,
@@ -51,69 +54,78 @@ def logistic_path(
     ``y`` holds class numbers from 0 to ``n_classes - 1``. A class without rows gets a probability
     of about 1e-16. Each fit starts from that of the next larger λ, and with its Hessian.
     """
-    X, y = training_rows(None, X, y)
+    X, y = check_training_data(None, X, y)
     if y.dtype.kind not in "biuf" or y.min() < 0 or (y != y.astype(np.int32)).any():
         raise SteepestError(
             "y must hold class numbers 0, 1, 2, ...: np.unique(y, return_inverse=True) makes them."
         )
-    classes = int(y.max()) + 1
-    if n_classes is not None and n_classes < classes:
-        raise SteepestError(f"y holds class {classes - 1}, but n_classes is {n_classes}.")
-    weights = check_sample_weight(sample_weight, len(y))
-    rows, classes = Partitions.of(X, y.astype(np.int32), weights), n_classes or classes
-    return fit_logistic(rows, classes, penalties_of(alphas), fit_intercept, tol, max_iter, n_jobs)
+    last_class = int(y.max())
+    if n_classes is not None and n_classes <= last_class:
+        raise SteepestError(f"y holds class {last_class}, but n_classes is {n_classes}.")
+    return fit_logistic(
+        Partitions.of(X, y.astype(np.int32), check_sample_weight(sample_weight, len(y))),
+        check_alphas(alphas),
+        n_classes=n_classes or last_class + 1,
+        fit_intercept=fit_intercept,
+        tol=tol,
+        max_iter=max_iter,
+        n_jobs=n_jobs,
+    )
 
 
 def fit_logistic(
-    rows: Partitions,
-    classes: int,
-    penalties: np.ndarray,
+    partitions: Partitions,
+    alphas: np.ndarray,
+    *,
+    n_classes: int,
     fit_intercept: bool,
     tol: float,
     max_iter: int,
     n_jobs: int | None,
 ) -> LogisticPath:
-    """``logistic_path`` for input that has been checked."""
-    whole = rows.whole
-    if whole and (span := _row_span(whole, penalties.min(), fit_intercept, n_jobs)):
-        centred, independent, triangle, coordinates = span
-        narrow = Partitions.of(coordinates, whole.y, whole.weights)
-        settings = (penalties, fit_intercept, tol, max_iter, n_jobs)
-        coef, intercept, n_iter = fit_logistic(narrow, classes, *settings)
-        shares = np.zeros((*coef.shape[:2], rows.rows))
-        for found, share in zip(coef, shares, strict=True):
-            share[:, independent] = solve_triangular(triangle, found.T, trans="T", lower=True).T
-        coef = centred.combined(shares.reshape(-1, rows.rows)).reshape(*coef.shape[:2], -1)
-        return LogisticPath(coef, intercept - coef @ centred.mean, n_iter)
-    outputs = 1 if classes <= 2 else classes
+    """``logistic_path`` for validated input."""
+    whole = partitions.whole
+    if whole and (span := _row_span(whole, alphas.min(), fit_intercept, n_jobs)):
+        reduced = fit_logistic(
+            Partitions.of(span.coordinates, whole.y, whole.weights),
+            alphas,
+            n_classes=n_classes,
+            fit_intercept=fit_intercept,
+            tol=tol,
+            max_iter=max_iter,
+            n_jobs=n_jobs,
+        )
+        return span.to_feature_space(reduced)
+    outputs = 1 if n_classes <= 2 else n_classes
     path = LogisticPath(
-        np.zeros((len(penalties), outputs, rows.features)),
-        np.full((len(penalties), outputs), _NEVER),
-        np.zeros(len(penalties), np.int32),
+        coef=np.zeros((len(alphas), outputs, partitions.features)),
+        intercept=np.full((len(alphas), outputs), _ABSENT_CLASS_LOGIT),
+        n_iter=np.zeros(len(alphas), np.int32),
     )
-    shards = Shards(rows, fit_intercept, n_jobs)
-    census = Census.of(shards, classes)
-    # The intercept of a class without rows would fall for ever; without one, its penalty holds it.
-    present = (census.totals > 0) | (not fit_intercept)
+    data = PartitionedDesign(partitions, fit_intercept, n_jobs)
+    totals = DesignTotals.of(data, n_classes)
+    # The intercept of a class without rows would fall for ever, so that class is not fitted.
+    # Without intercepts, the penalty keeps its coefficients finite.
+    present = (totals.class_weights > 0) | (not fit_intercept)
+    fitted = present[-outputs:]
     if present.sum() == 1:
-        shards.refuse_nan()  # As any other fit would.
-        if present[-outputs:].any() and classes > 1:
-            path.intercept[:, present[-outputs:]] = -_NEVER
+        data.check_finite()  # Any other fit would refuse NaN.
+        if n_classes > 1:
+            path.intercept[:, fitted] = -_ABSENT_CLASS_LOGIT
         return path
     if not present.all():
-        numbers = np.maximum(np.cumsum(present, dtype=np.int32) - 1, 0)
-        shards = Shards(rows.derive(_renumbered, numbers), fit_intercept, n_jobs)
-        census = census._replace(totals=census.totals[present])
-    fitted = present[-outputs:]
-    cost = CrossEntropy(shards, census, int(fitted.sum()), fit_intercept)
+        new_labels = np.maximum(np.cumsum(present, dtype=np.int32) - 1, 0)
+        data = PartitionedDesign(partitions.derive(_relabel, new_labels), fit_intercept, n_jobs)
+        totals = totals._replace(class_weights=totals.class_weights[present])
+    cost = CrossEntropy(data, totals, int(fitted.sum()), fit_intercept)
 
-    order = np.argsort(-penalties, kind="stable")
+    order = np.argsort(-alphas, kind="stable")
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        solver = _started(cost, penalties[order[0]])
+        solver = _initial_solver(cost, alphas[order[0]])
         for index in order:
-            found, path.n_iter[index], converged = solver.minimise(penalties[index], tol, max_iter)
-            path.coef[index, fitted] = found[:, :-1]
-            path.intercept[index, fitted] = found[:, -1] - found[:, :-1] @ shards.shift
+            solution, path.n_iter[index], converged = solver.minimise(alphas[index], tol, max_iter)
+            path.coef[index, fitted] = solution[:, :-1]
+            path.intercept[index, fitted] = solution[:, -1] - solution[:, :-1] @ data.shift
             if not converged:
                 warnings.warn(
                     f"Logistic regression had not converged after {path.n_iter[index]} steps. "
@@ -124,53 +136,73 @@ def fit_logistic(
     return path
 
 
-def _renumbered(part: Partition, numbers: np.ndarray) -> Rows:
-    return Rows(part.X, numbers[part.y], part.weights)
+def _relabel(partition: Partition, new_labels: np.ndarray) -> Rows:
+    return Rows(X=partition.X, y=new_labels[partition.y], weights=partition.weights)
+
+
+class _RowSpan(NamedTuple):
+    """A wide X in an orthonormal basis of its rows, where the penalised solution lies.
+
+    With C the centred X and CC' = LL', the rows of L are those of C in such a basis. So fitting L
+    is the same problem, in at most m columns.
+    """
+
+    centred: CentredWideMatrix
+    coordinates: np.ndarray  # L
+    independent_rows: np.ndarray  # The rows that form a basis. Their part of L is triangular.
+
+    def to_feature_space(self, path: LogisticPath) -> LogisticPath:
+        """Turn coefficients v for L into w = C'a, where L'a = v."""
+        triangle, rows = self.coordinates[self.independent_rows], len(self.coordinates)
+        duals = np.zeros((*path.coef.shape[:2], rows))
+        for coef, dual in zip(path.coef, duals, strict=True):
+            solution = solve_triangular(triangle, coef.T, trans="T", lower=True)
+            dual[:, self.independent_rows] = solution.T
+        coef = self.centred.left_multiply(duals.reshape(-1, rows)).reshape(*duals.shape[:2], -1)
+        return path._replace(coef=coef, intercept=path.intercept - coef @ self.centred.mean)
 
 
 def _row_span(
-    whole: Partition, penalty: float, fit_intercept: bool, n_jobs: int | None
-) -> tuple[WideRows, np.ndarray, np.ndarray, np.ndarray] | None:
-    """A wide X in fewer columns, or ``None`` where that would not pay or be exact.
-
-    The solution is a sum of rows. With XX' = LL', the rows of L are the rows of X on perpendicular
-    axes that span them, so fitting L is the same problem. Returns X centred, the numbers
-    of its independent rows, their part of L, and L.
-    """
-    X, _, weights = whole.data
+    partition: Partition, alpha: float, fit_intercept: bool, n_jobs: int | None
+) -> _RowSpan | None:
+    """``None`` where the reduction would not save time, or where λ is too small to be exact."""
+    X, _, weights = partition.data
     rows, columns = X.shape
-    pays = rows < columns if rows <= 400 else 3 * rows < columns and rows <= 2000
-    if not (isinstance(X, np.ndarray) and pays and penalty > 0):
+    is_faster = rows < columns if rows <= 400 else 3 * rows < columns and rows <= 2000
+    if not (isinstance(X, np.ndarray) and is_faster and alpha > 0):
         return None
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         mean = X.mean(axis=0, dtype=np.float64) * fit_intercept
-        centred = WideRows(X, mean, np.ones(columns), n_jobs)
-        gram = centred.products()
-        rounding = 1e-16 * gram.trace() * (1.0 if weights is None else weights.max())
-    if not 0 < rounding < 1e-6 * penalty:
+        centred = CentredWideMatrix(X=X, mean=mean, factors=np.ones(columns), n_jobs=n_jobs)
+        gram = centred.gram()
+        rounding_error = 1e-16 * gram.trace() * (1.0 if weights is None else weights.max())
+    if not 0 < rounding_error < 1e-6 * alpha:
         return None
     with serial_blas():
         factor, pivots, rank, _ = dpstrf(gram, lower=True)
-    lower = np.tril(factor)[:, :rank]
-    return centred, pivots[:rank] - 1, lower[:rank], lower[np.argsort(pivots)]
+    coordinates = np.tril(factor)[:, :rank][np.argsort(pivots)]
+    return _RowSpan(centred=centred, coordinates=coordinates, independent_rows=pivots[:rank] - 1)
 
 
-def _started(cost: CrossEntropy, penalty: float) -> Newton:
-    """A solver that starts from the class shares or, on many rows, from a fit to a few of them."""
-    shards, totals, every = cost.shards, cost.census.totals, 13
-    start = np.zeros((cost.outputs, shards.columns + 1))
+def _initial_solver(cost: CrossEntropy, alpha: float) -> NewtonSolver:
+    """A solver that starts from the class priors or, on many rows, from a fit to a subsample."""
+    data, class_weights = cost.data, cost.totals.class_weights
+    start, prior_loss = np.zeros((cost.outputs, data.columns + 1)), np.inf
     if cost.fit_intercept:
-        logs = np.log(totals)
+        logs = np.log(class_weights)
         start[:, -1] = logs[1] - logs[0] if cost.outputs == 1 else logs - logs.mean()
-    if shards.rows < every * max(1000, 10 * start.size):
-        return Newton(cost, start, penalty)
-    sample = shards.every(every)
-    few = CrossEntropy(sample, Census.of(sample, len(totals)), cost.outputs, cost.fit_intercept)
-    if not few.census.totals.all():
-        return Newton(cost, start, penalty)
-    thinning = max(every, shards.rows // sample.rows)
-    few_penalty = max(penalty / thinning, 0.1 * few.total_weight / sample.rows)
-    rough = _started(few, few_penalty).minimise(few_penalty, 0.02, 30)[0]
-    solver = Newton(cost, rough, penalty, caution=1.0)
-    loss_of_shares = -totals @ np.log(totals / totals.sum()) if cost.fit_intercept else np.inf
-    return solver if solver.loss < loss_of_shares else Newton(cost, start, penalty)
+        prior_loss = -class_weights @ np.log(class_weights / class_weights.sum())
+    if data.rows < _WARM_START_STEP * max(1000, 10 * start.size):
+        return NewtonSolver(cost, start, alpha)
+    sample = data.subsample(_WARM_START_STEP)
+    sample_totals = DesignTotals.of(sample, len(class_weights))
+    if not sample_totals.class_weights.all():
+        return NewtonSolver(cost, start, alpha)
+    sample_cost = CrossEntropy(sample, sample_totals, cost.outputs, cost.fit_intercept)
+    # λ shrinks with the rows, down to a floor that keeps a separable sample's fit finite.
+    step = max(_WARM_START_STEP, data.rows // sample.rows)
+    sample_alpha = max(alpha / step, 0.1 * sample_cost.total_weight / sample.rows)
+    sample_solver = _initial_solver(sample_cost, sample_alpha)
+    warm_start = sample_solver.minimise(sample_alpha, tol=0.02, max_iter=30)[0]
+    solver = NewtonSolver(cost, warm_start, alpha, damping=1.0)
+    return solver if solver.loss < prior_loss else NewtonSolver(cost, start, alpha)

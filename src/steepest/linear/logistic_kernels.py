@@ -8,7 +8,7 @@ import numpy as np
 
 from steepest.core.jit.kernels import kernel
 from steepest.core.linalg.blas import AS_IS, TRANSPOSED, blas
-from steepest.core.linalg.moments import shift_tile
+from steepest.core.linalg.matrix_view import shift_tile
 from steepest.core.losses import (
     exp,
     logistic_loss,
@@ -19,10 +19,10 @@ from steepest.core.losses import (
 
 
 @kernel(allocates=False)
-def dense_pass(
+def dense_loss_and_gradient(
     values: np.ndarray,
     stride: int,
-    by_rows: bool,
+    row_major: bool,
     shift: np.ndarray,
     tile: np.ndarray,
     start: int,
@@ -34,42 +34,43 @@ def dense_pass(
     scratch: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
-    """``tile`` receives x - shift. If it is empty, BLAS reads float64 ``values`` where they lie."""
+    """``tile`` receives x - shift. If it is empty, BLAS reads the float64 ``values`` in place."""
     outputs, width = parameters.shape
-    n, size = width - 1, scratch.shape[2]
-    scores, errors = scratch[0], scratch[1]
-    # To BLAS, which counts by columns, rows in C order are the transposed matrix.
-    forward, backward = (TRANSPOSED, AS_IS) if by_rows else (AS_IS, TRANSPOSED)
+    n, tile_rows = width - 1, scratch.shape[2]
+    scores, residuals = scratch[0], scratch[1]
+    # BLAS is column-major, so it sees a row-major X as X'. ``ldx`` is its leading dimension.
+    forward, backward = (TRANSPOSED, AS_IS) if row_major else (AS_IS, TRANSPOSED)
     loss = 0.0
-    for first in range(start, stop, size):
-        rows = stop - first if stop - first < size else size
-        height, length = (n, rows) if by_rows else (rows, n)
+    for tile_start in range(start, stop, tile_rows):
+        rows = stop - tile_start if stop - tile_start < tile_rows else tile_rows
+        height, length = (n, rows) if row_major else (rows, n)
         if len(tile):
-            shift_tile(values, stride, by_rows, shift, first, rows, tile)
-            x, step = tile.ctypes.data, height
+            shift_tile(values, stride, row_major, shift, tile_start, rows, tile)
+            x, ldx = tile.ctypes.data, height
         else:
-            x, step = values[first * stride if by_rows else first :].ctypes.data, stride
+            offset = tile_start * stride if row_major else tile_start
+            x, ldx = values[offset:].ctypes.data, stride
         if outputs == 1:
-            blas("dgemv", (forward, height, length, 1.0, x, step, parameters, 1, 0.0, scores, 1))
+            blas("dgemv", (forward, height, length, 1.0, x, ldx, parameters, 1, 0.0, scores, 1))
         else:
-            product = (forward, AS_IS, rows, outputs, n, 1.0, x, step)
-            blas("dgemm", (*product, parameters, width, 0.0, scores, size))
-        loss += _tile_errors(
-            first, rows, parameters, labels, weights, probabilities, scratch, gradient
+            product = (forward, AS_IS, rows, outputs, n, 1.0, x, ldx)
+            blas("dgemm", (*product, parameters, width, 0.0, scores, tile_rows))
+        loss += _tile_residuals(
+            tile_start, rows, parameters, labels, weights, probabilities, scratch, gradient
         )
         if outputs == 1:
-            blas("dgemv", (backward, height, length, 1.0, x, step, errors, 1, 1.0, gradient, 1))
+            blas("dgemv", (backward, height, length, 1.0, x, ldx, residuals, 1, 1.0, gradient, 1))
         else:
-            product = (backward, AS_IS, n, outputs, rows, 1.0, x, step)
-            blas("dgemm", (*product, errors, size, 1.0, gradient, width))
+            product = (backward, AS_IS, n, outputs, rows, 1.0, x, ldx)
+            blas("dgemm", (*product, residuals, tile_rows, 1.0, gradient, width))
     return loss
 
 
 @kernel(allocates=False, reorder=True)
-def sparse_pass(
+def sparse_loss_and_gradient(
     data: np.ndarray,
     indices: np.ndarray,
-    row_starts: np.ndarray,
+    indptr: np.ndarray,
     start: int,
     stop: int,
     parameters: np.ndarray,
@@ -79,33 +80,33 @@ def sparse_pass(
     scratch: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
-    size = scratch.shape[2]
+    tile_rows = scratch.shape[2]
     loss = 0.0
-    for first in range(start, stop, size):
-        rows = stop - first if stop - first < size else size
-        starts = row_starts[first:]
+    for tile_start in range(start, stop, tile_rows):
+        rows = stop - tile_start if stop - tile_start < tile_rows else tile_rows
+        tile_indptr = indptr[tile_start:]
         for k in range(len(parameters)):
             coefficients = parameters[k]
             for i in range(rows):
                 score = 0.0
-                for cell in range(starts[i], starts[i + 1]):
-                    score += data[cell] * coefficients[indices[cell]]
+                for entry in range(tile_indptr[i], tile_indptr[i + 1]):
+                    score += data[entry] * coefficients[indices[entry]]
                 scratch[0, k, i] = score
-        loss += _tile_errors(
-            first, rows, parameters, labels, weights, probabilities, scratch, gradient
+        loss += _tile_residuals(
+            tile_start, rows, parameters, labels, weights, probabilities, scratch, gradient
         )
         for k in range(len(parameters)):
             sums = gradient[k]
             for i in range(rows):
-                error = scratch[1, k, i]
-                for cell in range(starts[i], starts[i + 1]):
-                    sums[indices[cell]] += data[cell] * error
+                residual = scratch[1, k, i]
+                for entry in range(tile_indptr[i], tile_indptr[i + 1]):
+                    sums[indices[entry]] += data[entry] * residual
     return loss
 
 
 @kernel(allocates=False)
-def _tile_errors(
-    first: int,
+def _tile_residuals(
+    tile_start: int,
     rows: int,
     parameters: np.ndarray,
     labels: np.ndarray,
@@ -114,13 +115,13 @@ def _tile_errors(
     scratch: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
-    """From w·x in ``scratch[0]`` to the weighted errors p - y in ``scratch[1]``, and the loss.
+    """From w·x in ``scratch[0]`` to the weighted residuals p - y in ``scratch[1]``, and the loss.
 
-    Also records the probabilities, for the curvature, and adds the intercepts' gradient.
+    Also records the probabilities, for the Hessian, and adds the intercepts' gradient.
     """
     outputs, width = parameters.shape
-    scores, errors, losses = scratch[0], scratch[1], scratch[2, 0]
-    label, weight = labels[first:], weights[first:]
+    scores, residuals, losses = scratch[0], scratch[1], scratch[2, 0]
+    tile_labels, tile_weights = labels[tile_start:], weights[tile_start:]
     for k in range(outputs):
         intercept = parameters[k, width - 1]
         for i in range(rows):
@@ -128,26 +129,27 @@ def _tile_errors(
     if outputs == 1:
         for i in range(rows):
             # The sigmoid, written so that the compiler shares its exponential with the loss.
-            score, row_weight, target = scores[0, i], weight[i], float(label[i])
-            small = exp(-abs(score))
+            score, row_weight, target = scores[0, i], tile_weights[i], float(tile_labels[i])
+            exp_term = exp(-abs(score))
             losses[i] = row_weight * logistic_loss(score, target)
-            errors[0, i] = (1.0 if score > 0.0 else small) / (1.0 + small)
+            residuals[0, i] = (1.0 if score > 0.0 else exp_term) / (1.0 + exp_term)
     else:
-        softmax(scores, errors, losses)
+        softmax(scores, residuals, losses)
         for i in range(rows):
-            losses[i] = weight[i] * softmax_loss(errors[label[i], i])
+            losses[i] = tile_weights[i] * softmax_loss(residuals[tile_labels[i], i])
     for k in range(outputs):
-        recorded, error, own_label = probabilities[k][first:], errors[k], k + (outputs == 1)
+        tile_probabilities, residual = probabilities[k][tile_start:], residuals[k]
+        positive_label = k + (outputs == 1)
         for i in range(rows):
-            recorded[i] = error[i]
-            target = 1.0 if label[i] == own_label else 0.0
-            error[i] = weight[i] * probability_derivatives(error[i], target)[0]
-        gradient[k, width - 1] += _total(error, rows)
-    return _total(losses, rows)
+            tile_probabilities[i] = residual[i]
+            target = 1.0 if tile_labels[i] == positive_label else 0.0
+            residual[i] = tile_weights[i] * probability_derivatives(residual[i], target)[0]
+        gradient[k, width - 1] += _sum(residual, rows)
+    return _sum(losses, rows)
 
 
 @kernel(allocates=False, reorder=True)
-def _total(values: np.ndarray, count: int) -> float:
+def _sum(values: np.ndarray, count: int) -> float:
     total = 0.0
     for i in range(count):
         total += values[i]

@@ -1,18 +1,20 @@
 """Charts that need a model or a function evaluated on a grid."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import narwhals as nw
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 
+from steepest.core.array_types import MatrixLike
 from steepest.core.errors import SteepestError
 from steepest.report import Boundary, Chart
 from steepest.report.descent import contour_chart
 
 
-def plot_boundary(model: Any, X: Any, y: Any) -> Chart:
+def plot_boundary(model: BaseEstimator, X: MatrixLike, y: ArrayLike) -> Chart:
     """The rows of two features, over the class that ``model`` predicts at each point.
 
     ``model`` is any fitted classifier, or a pipeline that adds features to the two.
@@ -24,8 +26,8 @@ def plot_boundary(model: Any, X: Any, y: Any) -> Chart:
         raise SteepestError(
             f"A boundary is drawn for two features; X has {points.shape[1]}. Fit a model on two."
         )
-    across, up = (_span(values, 0.08, 200) for values in points.T)
-    grid = np.column_stack([axis.ravel() for axis in np.meshgrid(across, up)])
+    grid_x, grid_y = (_padded_grid(values, 0.08, 200) for values in points.T)
+    grid = np.column_stack([axis.ravel() for axis in np.meshgrid(grid_x, grid_y)])
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     names = ["feature 1", "feature 2"]
     if isinstance(frame, nw.DataFrame) and all(isinstance(name, str) for name in frame.columns):
@@ -36,9 +38,9 @@ def plot_boundary(model: Any, X: Any, y: Any) -> Chart:
         points[:, 0],
         points[:, 1],
         np.ravel(y),
-        grid_x=across,
-        grid_y=up,
-        regions=np.reshape(model.predict(grid), (len(up), len(across))),
+        grid_x=grid_x,
+        grid_y=grid_y,
+        regions=np.reshape(model.predict(grid), (len(grid_y), len(grid_x))),
         x_label=names[0],
         y_label=names[1],
     )
@@ -54,14 +56,16 @@ def plot_contours(
             "intercept, fitted with solver='gd', 'minibatch' or 'adam'."
         )
     points = path.reshape(-1, 2)
-    # Mirroring the path in its end puts the minimum in the middle.
-    across, up = (_span(np.append(axis, 2 * axis[-1] - axis), 0.1, 50) for axis in points.T)
+    # Reflecting the path about its last point centres the grid on the minimum.
+    grid_x, grid_y = (
+        _padded_grid(np.append(axis, 2 * axis[-1] - axis), 0.1, 50) for axis in points.T
+    )
     with np.errstate(all="ignore"):
-        costs = [[cost(np.reshape([a, b], path[0].shape)) for a in across] for b in up]
-    return contour_chart(across, up, np.where(np.isfinite(costs), costs, np.nan), points, names)
+        costs = [[cost(np.reshape([a, b], path[0].shape)) for a in grid_x] for b in grid_y]
+    return contour_chart(grid_x, grid_y, np.where(np.isfinite(costs), costs, np.nan), points, names)
 
 
-def _span(values: np.ndarray, margin: float, count: int) -> np.ndarray:
+def _padded_grid(values: np.ndarray, margin: float, count: int) -> np.ndarray:
     low, high = values.min(), values.max()
-    room = margin * (high - low) if high - low > 1e-9 * abs(high) else max(1.0, abs(high) / 10)
-    return np.linspace(low - room, high + room, count)
+    padding = margin * (high - low) if high - low > 1e-9 * abs(high) else max(1.0, abs(high) / 10)
+    return np.linspace(low - padding, high + padding, count)

@@ -1,24 +1,29 @@
 """Linear regression, as a scikit-learn estimator."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array
 
+from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
-from steepest.core.partitions import Partitions, is_partitioned
+from steepest.core.partitions import Partition, Partitions, Rows, is_partitioned
 from steepest.core.validation import (
     check_choice,
+    check_loaded_shapes,
     check_number,
     check_sample_weight,
 )
 from steepest.linear.base import LinearModel
-from steepest.linear.descent import METHODS
-from steepest.linear.inputs import training_rows, with_float_targets
+from steepest.linear.descent import DESCENT_METHODS
+from steepest.linear.descent_cost import LinearCost
+from steepest.linear.inputs import check_training_data
 from steepest.linear.least_squares import fit_ridge
-from steepest.linear.stepwise import LinearCost
 
 
 class LinearRegression(RegressorMixin, LinearModel):
@@ -26,41 +31,54 @@ class LinearRegression(RegressorMixin, LinearModel):
 
     Parameters
     ----------
-    alpha
+    alpha : float, default=0.0
         The penalty λ. The intercept is not penalised.
-    fit_intercept
+    fit_intercept : bool, default=True
         ``False`` keeps b at 0.
-    positive
+    positive : bool, default=False
         Keep every coefficient at 0 or above.
-    solver
-        "auto" is exact, and gives the least norm when several fits are equally good.
-        scikit-learn's names for ``Ridge`` mean the same. "gd", "minibatch" and "adam" descend
-        the gradient.
-    learning_rate
-        A number is used on the features as they are. "auto" descends as if features and target
-        were z-scored, at a safe rate that halves whenever an epoch raises J.
-    tol
-        Descent stops when J changes by less than ``tol**2``; the iteration for large sparse X,
-        when it changes by less than that share of itself.
-    max_iter, batch_size, random_state
-        Descent's most steps (or epochs of batches), the rows of a batch, and their shuffling.
-    copy_X
+    solver : str, default="auto"
+        "auto" is exact, and gives the minimum norm when several fits are equally good.
+        scikit-learn's names for ``Ridge`` mean the same. "gd", "minibatch" and "adam" use
+        gradient descent.
+    learning_rate : float or "auto", default="auto"
+        For descent. A number is used on the features as they are. "auto" descends as if
+        features and target were z-scored, at a safe rate that halves whenever an epoch raises J.
+    tol : float, default=1e-5
+        Descent stops when J changes by less than ``tol**2``. Conjugate gradients, for large
+        sparse X, stop when it changes by less than that fraction of itself.
+    max_iter : int, default=1000
+        For descent, the maximum number of steps or, with batches, of epochs.
+    batch_size : int, default=128
+        The rows in a batch, for "minibatch" and "adam".
+    random_state : int, RandomState or None, default=0
+        Seeds the shuffling of batches.
+    copy_X : bool, default=True
         Has no effect: X is never changed.
-    n_jobs
-        Threads; ``None`` is every core.
+    n_jobs : int, default=None
+        The number of threads; ``None`` is every core.
 
     Attributes
     ----------
-    coef_, intercept_
-        (n,) and a number; for y of shape (m, k), (k, n) and (k,).
-    n_iter_
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The weights w. It has two dimensions if y has.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept b.
+    n_iter_ : int
         The steps of descent, or 1.
-    cost_history_, parameter_history_, learning_rate_
-        After gradient descent: J at each step; for one feature, (w, b) at each step; and the
-        rate that it started with.
+    cost_history_ : ndarray of shape (n_steps + 1,)
+        Only after descent: J at each step.
+    parameter_history_ : ndarray or None
+        Only after descent: for one feature, (w, b) at each step.
+    learning_rate_ : float
+        Only after descent: the rate that it started with.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X was a frame.
     """
 
-    _exact_solvers = ("cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+    _sklearn_solvers = ("cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
     def __init__(
         self,
@@ -73,7 +91,7 @@ class LinearRegression(RegressorMixin, LinearModel):
         tol: float = 1e-5,
         max_iter: int = 1000,
         batch_size: int = 128,
-        random_state: Any = 0,
+        random_state: RandomStateLike = 0,
         copy_X: bool = True,
         n_jobs: int | None = None,
     ) -> None:
@@ -89,49 +107,115 @@ class LinearRegression(RegressorMixin, LinearModel):
         self.copy_X = copy_X
         self.n_jobs = n_jobs
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        self._prepare()
+    def fit(
+        self,
+        X: MatrixLike | Partitions,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        self._start_fit()
         check_number("alpha", self.alpha, 0, 1e300)
         check_choice("positive", self.positive, (True, False))
-        if self.positive and self.solver in METHODS:
+        if self.positive and self.solver in DESCENT_METHODS:
             raise SteepestError(f"solver={self.solver!r} cannot keep positive=True. Use 'auto'.")
         if is_partitioned(X):
-            rows = self._partitions(X, y, sample_weight).derive(with_float_targets)
+            partitions = self._check_partitions(X, y, sample_weight).derive(_with_float_targets)
         else:
-            X, y = training_rows(self, X, y, multi_output=True, y_numeric=True)
-            rows = Partitions.of(X, y, weights := check_sample_weight(sample_weight, len(y)))
-        if self.solver not in METHODS:
-            penalty = np.array([self.alpha], np.float64)
+            X, targets = check_training_data(self, X, y, multi_output=True, y_numeric=True)
+            weights = check_sample_weight(sample_weight, len(targets))
+            partitions = Partitions.of(X, targets, weights)
+        if self.solver not in DESCENT_METHODS:
             path = fit_ridge(
-                rows, penalty, self.fit_intercept, self.n_jobs, self.tol, self.positive
+                partitions,
+                np.array([self.alpha], np.float64),
+                fit_intercept=self.fit_intercept,
+                n_jobs=self.n_jobs,
+                tol=self.tol,
+                positive=self.positive,
             )
             self.coef_, self.intercept_, self.n_iter_ = path.coef[0], path.intercept[0], 1
             return self
-        coef, intercept, self.n_iter_ = self._descend(self._cost(X, y, weights))
-        self.coef_, self.intercept_ = (coef, intercept) if y.ndim > 1 else (coef[0], intercept[0])
+        coef, intercept, self.n_iter_ = self._fit_by_descent(self._cost(X, targets, weights))
+        if targets.ndim == 1:
+            coef, intercept = coef[0], intercept[0]
+        self.coef_, self.intercept_ = coef, intercept
         return self
 
     @by_partition
-    def predict(self, X: Any) -> np.ndarray:
-        return self._scores(X)
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        return self._raw_predict(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R²."""
         y, predictions, weights = computed(y, self.predict(X), sample_weight)
         return r2_score(y, predictions, sample_weight=weights)
 
-    def _cost(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
+    def _cost(self, X: FloatMatrix, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
         targets = np.asarray(y, np.float64).reshape(len(y), -1)
         return LinearCost(X, targets, weights, "squared", self.alpha, self.fit_intercept)
 
+    def _check_loaded(self) -> None:
+        if hasattr(self, "coef_"):
+            n_targets = self.coef_.shape[:1] if self.coef_.ndim > 1 else ()
+            check_loaded_shapes(self, coef_=(*n_targets, self.n_features_in_))
+
 
 class Ridge(LinearRegression):
-    """``LinearRegression`` under scikit-learn's name for it, with the default ``alpha=1.0``."""
+    """``LinearRegression`` under scikit-learn's name for it, with the default ``alpha=1.0``.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The penalty λ. The intercept is not penalised.
+    fit_intercept : bool, default=True
+        ``False`` keeps b at 0.
+    positive : bool, default=False
+        Keep every coefficient at 0 or above.
+    solver : str, default="auto"
+        "auto" is exact, and gives the minimum norm when several fits are equally good.
+        scikit-learn's names for ``Ridge`` mean the same. "gd", "minibatch" and "adam" use
+        gradient descent.
+    learning_rate : float or "auto", default="auto"
+        For descent. A number is used on the features as they are. "auto" descends as if
+        features and target were z-scored, at a safe rate that halves whenever an epoch raises J.
+    tol : float, default=1e-5
+        Descent stops when J changes by less than ``tol**2``. Conjugate gradients, for large
+        sparse X, stop when it changes by less than that fraction of itself.
+    max_iter : int, default=1000
+        For descent, the maximum number of steps or, with batches, of epochs.
+    batch_size : int, default=128
+        The rows in a batch, for "minibatch" and "adam".
+    random_state : int, RandomState or None, default=0
+        Seeds the shuffling of batches.
+    copy_X : bool, default=True
+        Has no effect: X is never changed.
+    n_jobs : int, default=None
+        The number of threads; ``None`` is every core.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The weights w. It has two dimensions if y has.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept b.
+    n_iter_ : int
+        The steps of descent, or 1.
+    cost_history_ : ndarray of shape (n_steps + 1,)
+        Only after descent: J at each step.
+    parameter_history_ : ndarray or None
+        Only after descent: for one feature, (w, b) at each step.
+    learning_rate_ : float
+        Only after descent: the rate that it started with.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X was a frame.
+    """
 
     def __init__(
         self,
@@ -144,7 +228,7 @@ class Ridge(LinearRegression):
         tol: float = 1e-5,
         max_iter: int = 1000,
         batch_size: int = 128,
-        random_state: Any = 0,
+        random_state: RandomStateLike = 0,
         copy_X: bool = True,
         n_jobs: int | None = None,
     ) -> None:
@@ -161,3 +245,8 @@ class Ridge(LinearRegression):
             copy_X=copy_X,
             n_jobs=n_jobs,
         )
+
+
+def _with_float_targets(partition: Partition) -> Rows:
+    y = check_array(partition.y, dtype=np.float64, ensure_2d=False, input_name="y")
+    return Rows(X=partition.X, y=y, weights=partition.weights)

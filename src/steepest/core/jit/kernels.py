@@ -16,7 +16,7 @@ import numba
 
 from steepest.core.files import private_temporary_folder
 
-_checked: set[str] = set()
+_checked_modules: set[str] = set()
 _jit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
@@ -31,79 +31,81 @@ def kernel(
 
     Parameters
     ----------
-    reorder
+    function : callable, default=None
+        Left out when the decorator is called with options.
+    reorder : bool, default=False
         Let the compiler reorder and fuse floating-point sums, which it needs in order to
         vectorise them. NaN and infinity keep their meaning.
-    inline
-        Always merge the function into its callers, so that their loops can vectorise.
-    allocates
+    inline : bool, default=False
+        Always inline the function, so that their loops can vectorise.
+    allocates : bool, default=True
         ``False`` promises that the function creates no array. That drops the atomic reference
         counting on every array passed or sliced, which can cost more than a short loop.
     """
     if function is None:
         return functools.partial(kernel, reorder=reorder, inline=inline, allocates=allocates)
-    compile_with = functools.partial(
+    jit = functools.partial(
         _jit,
         fastmath={"reassoc", "contract", "nsz"} if reorder else False,
         forceinline=inline,
         _nrt=allocates,
     )
     try:
-        compiled = compile_with(cache=True)(function)
+        compiled = jit(cache=True)(function)
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        compiled = _cached_in_temporary_folder(compile_with, function)
+        compiled = _cached_in_temporary_folder(jit, function)
         if compiled is None:
-            return compile_with(cache=False)(function)
-    if compiled is not function and function.__module__ not in _checked:
-        _drop_stale_code(function.__module__, Path(str(compiled.stats.cache_path)))
+            return jit(cache=False)(function)
+    if compiled is not function and function.__module__ not in _checked_modules:
+        _drop_stale_cache(function.__module__, Path(str(compiled.stats.cache_path)))
     return compiled
 
 
-def _cached_in_temporary_folder(compile_with: Any, function: Callable[..., Any]) -> Any:
+def _cached_in_temporary_folder(jit: Any, function: Callable[..., Any]) -> Any:
     if (folder := private_temporary_folder()) is None:
         return None
     config: Any = numba.config
-    usual, config.CACHE_DIR = config.CACHE_DIR, folder
+    previous, config.CACHE_DIR = config.CACHE_DIR, folder
     try:
-        return compile_with(cache=True)(function)
+        return jit(cache=True)(function)
     except RuntimeError:
         return None
     finally:
-        config.CACHE_DIR = usual
+        config.CACHE_DIR = previous
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A step that only kernels call, and that is merged into them. It creates no array.
+    """Compile a function that only kernels call, and inline it. It must create no array.
 
-    It needs no Python entry point and no cache of its own, which saves a fifth of the compiling.
+    It needs no Python entry point and no cache of its own, which saves a fifth of compile time.
     """
     return _jit(forceinline=True, no_cpython_wrapper=True, _nrt=False)(function)
 
 
-def _drop_stale_code(module_name: str, cache: Path) -> None:
-    """Forget a module's cached code when a module that it imports from has changed.
+def _drop_stale_cache(module_name: str, cache: Path) -> None:
+    """Delete a module's cached code when a module that it imports from has changed.
 
     Numba watches only the kernel's own file, though the cached code includes its callees.
     """
-    _checked.add(module_name)
-    newest = max(map(_last_edit, _imported_by(module_name)), default=0.0)
+    _checked_modules.add(module_name)
+    newest = max(map(_newest_mtime, _dependencies(module_name)), default=0.0)
     for index in cache.glob(f"{module_name.rpartition('.')[2]}.*.nbi"):
         with contextlib.suppress(OSError):  # Another process may be doing the same.
             if index.stat().st_mtime < newest:
                 index.unlink()
 
 
-def _imported_by(module_name: str) -> set[str]:
+def _dependencies(module_name: str) -> set[str]:
     """The project's modules, other than packages, from which a module has taken a name."""
-    homes = {
+    modules = {
         value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
         for value in vars(sys.modules[module_name]).values()
     }
-    ours = {home for home in homes if str(home).startswith("steepest.") and home != module_name}
-    return {str(home) for home in ours if not hasattr(sys.modules[str(home)], "__path__")}
+    ours = {name for name in modules if str(name).startswith("steepest.") and name != module_name}
+    return {str(name) for name in ours if not hasattr(sys.modules[str(name)], "__path__")}
 
 
 @functools.cache
-def _last_edit(module_name: str) -> float:
-    own = Path(sys.modules[module_name].__file__ or "").stat().st_mtime
-    return max([own, *map(_last_edit, _imported_by(module_name))])
+def _newest_mtime(module_name: str) -> float:
+    mtime = Path(sys.modules[module_name].__file__ or "").stat().st_mtime
+    return max([mtime, *map(_newest_mtime, _dependencies(module_name))])

@@ -1,8 +1,8 @@
-"""Vectors of float32 for kernels, where a sum must stay in registers through a loop.
+"""SIMD vectors of float32, for kernels whose accumulators must stay in registers.
 
-The compiler vectorises plain loops well, but not a matrix product's tile or a search for the best
-lane. These are LLVM's portable vector operations, so they compile for any processor. ``load`` and
-``store`` count positions from the start of a C-contiguous array, and check no bounds.
+The compiler vectorises plain loops well, but not a matrix product's microkernel or an argmax.
+These are LLVM's portable vector operations, so they compile for any processor. ``load`` and
+``store`` take a flat index into a C-contiguous array, and check no bounds.
 """
 
 import math
@@ -15,8 +15,9 @@ from numba import config, extending, types
 from numba.core import cgutils, codegen
 from numba.extending import models, register_model
 
-intrinsic: Any = extending.intrinsic  # Its annotation wants the typing context from callers.
-# The target's features, not the host's: they name the cached code, which has the lanes built in.
+intrinsic: Any = extending.intrinsic  # Untyped, because callers omit the typing context.
+# The compile target's features, which may differ from the host's. Numba keys its cache by them,
+# and the SIMD width is a constant in the cached code.
 _FEATURES = getattr(config, "CPU_FEATURES", None)
 HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
 LANES = 16 if HAS_AVX512 else 8
@@ -27,13 +28,13 @@ _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 def aligned_zeros(*shape: int) -> np.ndarray:
     """float32 zeros that start on a cache line: a load that straddles two costs double."""
     size = math.prod(shape)
-    spare = np.zeros(size + 15, np.float32)
-    start = -spare.__array_interface__["data"][0] % 64 // 4
-    return spare[start : start + size].reshape(shape)
+    buffer = np.zeros(size + 15, np.float32)
+    start = -buffer.__array_interface__["data"][0] % 64 // 4
+    return buffer[start : start + size].reshape(shape)
 
 
 class Vector(types.Type):
-    """Numba's type for so many lanes. Loading, storing and ``multiply_add`` also take float64."""
+    """Numba's type for a SIMD vector. Only loads, stores and ``multiply_add`` take float64."""
 
     dtype = types.float32
 
@@ -45,68 +46,73 @@ class Vector(types.Type):
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        lane = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+        element_type = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element_type, vector.lanes))
 
 
 def spread(builder: Any, scalar: Any, lanes: int) -> Any:
+    """Emit the IR that copies ``scalar`` to every lane of a vector."""
     first = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _INT32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
 
 
-def _call(builder: Any, name: str, returns: Any, *arguments: Any, **flags: Any) -> Any:
-    shape = ir.FunctionType(returns, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, shape, name)
+def _call_llvm(builder: Any, name: str, return_type: Any, *arguments: Any, **flags: Any) -> Any:
+    function_type = ir.FunctionType(return_type, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, function_type, name)
     return builder.call(function, arguments, **flags)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any, vector: Any) -> Any:
-    start = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(start, [at]), vector.as_pointer())
+def _vector_pointer(
+    context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any
+) -> Any:
+    start = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(start, [index]), vector.as_pointer())
 
 
-def _filler(lanes: int, dtype: Any = types.float32) -> Any:
-    def fill(_: Any, value: Any) -> Any:
+def _make_splat(lanes: int, dtype: Any = types.float32) -> Any:
+    def splat_value(_: Any, value: Any) -> Any:
         return Vector(lanes, dtype)(dtype), lambda _, b, __, args: spread(b, args[0], lanes)
 
-    return intrinsic(fill)
+    return intrinsic(splat_value)
 
 
-filled = _filler(LANES)
-filled_wide = _filler(WIDE_LANES)
-filled_doubles = _filler(8, types.float64)  # One cache line.
+# Each gives a vector with its argument in every lane.
+filled = _make_splat(LANES)
+filled_wide = _make_splat(WIDE_LANES)
+splat_float64 = _make_splat(8, types.float64)  # One cache line.
 
 
 @intrinsic
-def has_room_for_eight(_: Any, like: Any) -> Any:
-    """Whether eight sums like this leave registers for their terms. It is known when compiling,
-    so the sums that a kernel does not then store cost nothing.
+def has_room_for_eight(_: Any, template: Any) -> Any:
+    """Whether eight accumulators of this type leave enough registers for their operands.
+
+    It is a compile-time constant, so the compiler removes the accumulators that go unused.
     """
-    fits = HAS_AVX512 or like.lanes * like.dtype.bitwidth <= 32 * LANES
-    return types.boolean(like), lambda *_: ir.IntType(1)(fits)
+    fits = HAS_AVX512 or template.lanes * template.dtype.bitwidth <= 32 * LANES
+    return types.boolean(template), lambda *_: ir.IntType(1)(fits)
 
 
 @intrinsic
-def load(_: Any, array: Any, at: Any, like: Any) -> Any:
-    """As many values from ``at`` on as the vector ``like`` has lanes. int32 is converted."""
+def load(_: Any, array: Any, index: Any, template: Any) -> Any:
+    """Load a vector of ``template``'s type from ``array.flat[index:]``. int32 is converted."""
 
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        stored = ir.VectorType(context.get_data_type(array.dtype), like.lanes)
-        address = _address(context, builder, array, args[0], args[1], stored)
-        values = builder.load(address, align=4, typ=stored)
-        return values if array.dtype == like.dtype else builder.sitofp(values, args[2].type)
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        stored_type = ir.VectorType(context.get_data_type(array.dtype), template.lanes)
+        pointer = _vector_pointer(context, builder, array, args[0], args[1], stored_type)
+        values = builder.load(pointer, align=4, typ=stored_type)
+        return values if array.dtype == template.dtype else builder.sitofp(values, args[2].type)
 
-    is_usable = array.dtype in (like.dtype, types.int32)
-    return (like(array, types.intp, like), build) if is_usable else None
+    is_supported = array.dtype in (template.dtype, types.int32)
+    return (template(array, types.intp, template), emit) if is_supported else None
 
 
 @intrinsic
-def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = _address(context, builder, array, args[0], args[1], args[2].type)
-        builder.store(args[2], address, align=4)
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        pointer = _vector_pointer(context, builder, array, args[0], args[1], args[2].type)
+        builder.store(args[2], pointer, align=4)
 
-    return (types.void(array, types.intp, vector), build) if array.dtype == vector.dtype else None
+    return (types.void(array, types.intp, vector), emit) if array.dtype == vector.dtype else None
 
 
 @intrinsic
@@ -114,88 +120,94 @@ def multiply_add(_: Any, factor: Any, vector: Any, addend: Any) -> Any:
     """``factor * vector + addend``, where ``factor`` is a number or a vector."""
     is_vector = isinstance(factor, Vector)
 
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         left = args[0] if is_vector else spread(builder, args[0], vector.lanes)
         name = f"llvm.fmuladd.v{vector.lanes}f{vector.dtype.bitwidth}"
-        return _call(builder, name, left.type, left, *args[1:])
+        return _call_llvm(builder, name, left.type, left, *args[1:])
 
-    return vector(factor if is_vector else vector.dtype, vector, vector), build
+    return vector(factor if is_vector else vector.dtype, vector, vector), emit
 
 
-def _chooser(comparison: str) -> Any:
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+def _make_select(comparison: str) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered(comparison, *args), *args)
 
-    def choose(_: Any, left: Any, right: Any) -> Any:
-        return left(left, right), build
+    def select(_: Any, left: Any, right: Any) -> Any:
+        return left(left, right), emit
 
-    return intrinsic(choose)
+    return intrinsic(select)
 
 
-# Lane by lane; ``right`` where either is NaN.
-larger = _chooser(">")
-smaller = _chooser("<")
+# Elementwise maximum and minimum. They give ``right`` where either is NaN.
+larger = _make_select(">")
+smaller = _make_select("<")
 
 
 @intrinsic
 def where_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+    """Elementwise ``then if left > right else otherwise``."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *args[:2]), *args[2:])
 
-    return left(left, left, left, left), build
+    return left(left, left, left, left), emit
 
 
-def _reducer(combine: Callable[[Any, Any, Any], Any]) -> Any:
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+def _make_reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         vector = args[0]
         while half := vector.type.count // 2:
-            picks = (ir.VectorType(_INT32, half)(list(range(at, at + half))) for at in (0, half))
-            vector = combine(builder, *(builder.shuffle_vector(vector, vector, p) for p in picks))
+            index_type = ir.VectorType(_INT32, half)
+            halves = index_type(list(range(half))), index_type(list(range(half, 2 * half)))
+            vector = combine(builder, *(builder.shuffle_vector(vector, vector, p) for p in halves))
         return builder.extract_element(vector, _INT32(0))
 
     def reduce(_: Any, vector: Any) -> Any:
-        return types.float32(vector), build
+        return types.float32(vector), emit
 
     return intrinsic(reduce)
 
 
-largest_lane = _reducer(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
-sum_of_lanes = _reducer(lambda b, x, y: b.fadd(x, y))
+# Horizontal reductions of a vector to one number.
+reduce_max = _make_reduction(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
+sum_of_lanes = _make_reduction(lambda b, x, y: b.fadd(x, y))
 
 
 @intrinsic
 def lanes_not_below(_: Any, vector: Any, limit: Any) -> Any:
-    """An integer with a bit set for each lane that is at least ``limit``, or NaN."""
+    """A bit mask of the elements that are at least ``limit``, or NaN."""
 
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         flags = builder.fcmp_unordered(">=", args[0], spread(builder, args[1], vector.lanes))
         return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), _INT64)
 
-    return types.int64(vector, types.float32), build
+    return types.int64(vector, types.float32), emit
 
 
 @intrinsic
-def first_lane(_: Any, bits: Any) -> Any:
-    """The position of the lowest bit that is set."""
+def first_lane(_: Any, mask: Any) -> Any:
+    """Count trailing zeros: the index of the lowest set bit."""
     return types.int64(types.int64), lambda _, b, __, args: b.cttz(args[0], ir.IntType(1)(0))
 
 
 @intrinsic
-def blend(_: Any, bits: Any, where_set: Any, elsewhere: Any) -> Any:
-    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        narrow = builder.trunc(args[0], ir.IntType(where_set.lanes))
-        flags = builder.bitcast(narrow, ir.VectorType(ir.IntType(1), where_set.lanes))
+def blend(_: Any, mask: Any, if_set: Any, if_clear: Any) -> Any:
+    """Take element i from ``if_set`` where bit i of ``mask`` is set, else from ``if_clear``."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        narrow = builder.trunc(args[0], ir.IntType(if_set.lanes))
+        flags = builder.bitcast(narrow, ir.VectorType(ir.IntType(1), if_set.lanes))
         return builder.select(flags, args[1], args[2])
 
-    return where_set(types.int64, where_set, elsewhere), build
+    return if_set(types.int64, if_set, if_clear), emit
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """Start to bring the value at ``at`` into the cache."""
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading ``array.flat[index]`` into the cache."""
 
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = _address(context, builder, array, args[0], args[1], ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 3, 1)))
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        pointer = _vector_pointer(context, builder, array, args[0], args[1], ir.IntType(8))
+        _call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(_INT32, (0, 3, 1)))
 
-    return types.void(array, types.intp), build
+    return types.void(array, types.intp), emit

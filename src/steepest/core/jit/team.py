@@ -1,7 +1,8 @@
-"""Share the steps of one job, such as a tree, between threads, without leaving compiled code.
+"""A lock-free task queue that shares one job, such as a tree, between threads in compiled code.
 
-A step is a few tasks. Whoever finishes its last task plans and offers the next step. No thread
-waits for another to arrive, so a busy machine slows the work and cannot stall it.
+A job is a sequence of steps, each with a few tasks. The thread that finishes a step's last task
+plans and publishes the next step. There is no barrier, so a descheduled thread that holds no task
+cannot stall the others.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from steepest.core.jit.intrinsics import (
     atomic_and,
     atomic_load,
     atomic_store,
-    yield_core,
+    yield_thread,
 )
 from steepest.core.jit.kernels import inlined
 from steepest.core.jit.simd import first_lane
@@ -23,23 +24,23 @@ _SPINS_BEFORE_YIELDING = 2000
 
 
 def open_team(team: np.ndarray) -> None:
-    """Offer a first step of one task."""
+    """Publish a first step with one task."""
     team[_UNCLAIMED] = team[_UNFINISHED] = 1
     team[_CLOSED] = 0
 
 
 @inlined
-def offer(team: np.ndarray, tasks: int) -> None:
-    """Offer the next step; with no tasks, send every thread home."""
-    atomic_store(team, _UNFINISHED, tasks)
-    atomic_store(team, _UNCLAIMED, (1 << tasks) - 1)
-    if tasks == 0:
+def offer(team: np.ndarray, n_tasks: int) -> None:
+    """Publish the next step. A step with no tasks closes the queue."""
+    atomic_store(team, _UNFINISHED, n_tasks)
+    atomic_store(team, _UNCLAIMED, (1 << n_tasks) - 1)
+    if n_tasks == 0:
         atomic_store(team, _CLOSED, 1)
 
 
 @inlined
 def claim(team: np.ndarray, thread: int) -> int:
-    """Wait for a task and return its number, or -1 when the work is done.
+    """Wait for a task and return its number, or -1 once the queue is closed.
 
     A thread prefers the task with its own number, whose data is likely still in its cache.
     """
@@ -52,11 +53,11 @@ def claim(team: np.ndarray, thread: int) -> int:
                 return task
         spins += 1
         if spins > _SPINS_BEFORE_YIELDING:
-            yield_core()
+            yield_thread()
     return -1
 
 
 @inlined
 def finish(team: np.ndarray) -> bool:
-    """Report a task as done. True for the step's last."""
+    """Report a task as done. Returns whether it was the last of its step."""
     return atomic_add(team, _UNFINISHED, -1) == 1

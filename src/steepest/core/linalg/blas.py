@@ -24,16 +24,20 @@ def _call(typing_context: Any, routine: Any, arguments: Any) -> Any:
     if not isinstance(routine, types.StringLiteral):
         return None
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointers = []
-        for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True):
-            if isinstance(kind, types.Array):
-                pointer = context.make_array(kind)(context, builder, value).data
-            elif kind == types.uintp:
+        for argument_type, value in zip(
+            arguments, cgutils.unpack_tuple(builder, values[1]), strict=True
+        ):
+            if isinstance(argument_type, types.Array):
+                pointer = context.make_array(argument_type)(context, builder, value).data
+            elif argument_type == types.uintp:
                 pointer = builder.inttoptr(value, cgutils.voidptr_t)
-            else:  # A letter goes as an int32 too: its first byte, on a little-endian processor.
-                wanted = kind if isinstance(kind, types.Float) else types.int32
-                value = context.cast(builder, value, kind, wanted)
+            else:  # Flag characters go as int32 too: on little-endian, the first byte is read.
+                fortran_type = (
+                    argument_type if isinstance(argument_type, types.Float) else types.int32
+                )
+                value = context.cast(builder, value, argument_type, fortran_type)
                 pointer = cgutils.alloca_once_value(builder, value)
             pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))
         prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
@@ -41,7 +45,7 @@ def _call(typing_context: Any, routine: Any, arguments: Any) -> Any:
         builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), pointers)
         return context.get_dummy_value()
 
-    return types.none(routine, arguments), generate
+    return types.none(routine, arguments), codegen
 
 
 blas: Any = intrinsic(prefer_literal=True)(_call)

@@ -1,32 +1,29 @@
-"""Weighted means and the centred X'X, as a sum over row blocks; and XX' for wide tables.
+"""Weighted means and the centred X'X, as a sum over row blocks.
 
-A block is read a tile at a time. Each tile is converted to float64 and moved next to the origin
-in a buffer that stays in the cache, so float32 data and large offsets cost no digits, and X is
-never copied.
+A block is read a tile at a time. Each tile is converted to float64 and shifted close to zero in a
+buffer that stays in the cache, so float32 data and large offsets cost no digits, and X is never
+copied.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from steepest.core.errors import SteepestError
 from steepest.core.jit.kernels import kernel
-from steepest.core.jit.simd import HAS_AVX512, prefetch
-from steepest.core.linalg.blas import TRANSPOSED, UPPER, blas
-from steepest.core.threads import map_threads, row_blocks, serial_blas, sum_blocks
-from steepest.core.validation import FLOATS, read_only
+from steepest.core.jit.simd import prefetch
+from steepest.core.linalg.gram import add_gram, zero_tile
+from steepest.core.linalg.matrix_view import MatrixView
+from steepest.core.threads import even_blocks, serial_blas, sum_blocks
+from steepest.core.validation import read_only
 
 _NO_WEIGHTS = read_only(np.empty(0))
 _TILE_ROWS = 256
-# Up to this width our own loop beats BLAS, which spends half its time repacking narrow tiles.
-_NARROW = 256
 
 
 @dataclass
 class Moments:
-    """Sums that describe a set of rows. ``a + b`` describes both sets together.
+    """Sufficient statistics of a set of rows. ``a + b`` merges two sets, by Chan's formula.
 
     ``weight`` is the sum of the row weights, ``mean`` (n,) the weighted mean, and ``scatter``
     the weighted sum of (x - mean)(x - mean)': (n, n), or its diagonal (n,). The covariance is
@@ -41,43 +38,19 @@ class Moments:
         if other.weight == 0 or self.weight == 0:
             return self if other.weight == 0 else other
         weight = self.weight + other.weight
-        gap = other.mean - self.mean
-        scatter = self._squares(gap * np.sqrt(self.weight / weight * other.weight))
+        delta = other.mean - self.mean
+        scatter = self._outer(delta * np.sqrt(self.weight / weight * other.weight))
         scatter += self.scatter
         scatter += other.scatter
-        return Moments(weight, self.mean + gap * (other.weight / weight), scatter)
+        mean = self.mean + delta * (other.weight / weight)
+        return Moments(weight=weight, mean=mean, scatter=scatter)
 
     def about(self, point: np.ndarray | float) -> np.ndarray:
         """The scatter about ``point`` instead of the mean; about 0, it is the plain X'X."""
-        return self.scatter + self.weight * self._squares(self.mean - point)
+        return self.scatter + self.weight * self._outer(self.mean - point)
 
-    def _squares(self, vector: np.ndarray) -> np.ndarray:
+    def _outer(self, vector: np.ndarray) -> np.ndarray:
         return vector * vector if self.scatter.ndim == 1 else vector[:, None] * vector
-
-
-class MatrixView(NamedTuple):
-    """A matrix in either memory order, as one flat view, so that kernels compile once for both.
-
-    Row i (or column i, unless ``by_rows``) starts at ``values[i * stride]``.
-    """
-
-    values: np.ndarray
-    stride: int
-    by_rows: bool
-
-    @classmethod
-    def of(cls, X: np.ndarray) -> "MatrixView":
-        if X.dtype in FLOATS and X.flags.aligned:
-            for lines, by_rows in ((X, True), (X.T, False)):
-                count, length = lines.shape
-                if lines.flags.c_contiguous:
-                    return cls(read_only(lines.reshape(-1)), length, by_rows)
-                stride, remainder = divmod(lines.strides[0], X.itemsize)
-                if lines.strides[1] == X.itemsize and stride >= length and not remainder:
-                    span = (count - 1) * stride + length
-                    flat = as_strided(lines, (span,), (X.itemsize,), writeable=False)
-                    return cls(flat, stride, by_rows)
-        return cls.of(np.array(X, X.dtype if X.dtype in FLOATS else np.float64, order="C"))
 
 
 def moments(
@@ -95,28 +68,32 @@ def moments(
     no pass of its own to look for them.
     """
     rows, columns = X.shape
-    if any(given is not None and len(given) != rows for given in (weights, targets)):
+    if any(vector is not None and len(vector) != rows for vector in (weights, targets)):
         raise SteepestError(f"Weights and targets must have one entry for each of {rows} rows.")
-    cells = MatrixView.of(X)
-    extra = np.empty((rows, 0)) if targets is None else targets.reshape(rows, -1)
-    extra = read_only(np.ascontiguousarray(extra, np.float64))
-    given = _NO_WEIGHTS if weights is None else read_only(np.ascontiguousarray(weights, np.float64))
-    width = columns + extra.shape[1]
+    view = MatrixView.of(X)
+    target_columns = np.empty((rows, 0)) if targets is None else targets.reshape(rows, -1)
+    target_columns = read_only(np.ascontiguousarray(target_columns, np.float64))
+    row_weights = _NO_WEIGHTS
+    if weights is not None:
+        row_weights = read_only(np.ascontiguousarray(weights, np.float64))
+    width = columns + target_columns.shape[1]
     if rows == 0:
-        return Moments(0.0, np.zeros(width), np.zeros(width if diagonal else (width, width)))
+        scatter = np.zeros(width if diagonal else (width, width))
+        return Moments(weight=0.0, mean=np.zeros(width), scatter=scatter)
 
-    def of_block(block: slice) -> Moments:
-        tile, mean = new_tile(width + 1, _TILE_ROWS), np.zeros(width)
+    def block_moments(block: slice) -> Moments:
+        tile, mean = zero_tile(width + 1, _TILE_ROWS), np.zeros(width)
         sums = np.zeros((2 if diagonal else len(tile), len(tile)))
-        weight = _block_moments(
-            *cells, extra, given, block.start, block.stop, diagonal, tile, mean, sums
+        weight = _accumulate_moments(
+            *view, target_columns, row_weights, block.start, block.stop, diagonal, tile, mean, sums
         )
-        return Moments(weight, mean, sums[0, :width] if diagonal else sums[:width, :width])
+        scatter = sums[0, :width] if diagonal else sums[:width, :width]
+        return Moments(weight=weight, mean=mean, scatter=scatter)
 
-    # Large enough to repay a thread's start and an (n, n) merge.
+    # Large enough to outweigh the handoff to a thread, and an (n, n) merge.
     block_rows = max(2048, 400_000 // (width + 1), rows // 64)
     with serial_blas(), np.errstate(invalid="ignore", over="ignore"):
-        total = sum_blocks(of_block, even_blocks(rows, block_rows), n_jobs)
+        total = sum_blocks(block_moments, even_blocks(rows, block_rows), n_jobs)
     if not np.isfinite(total.scatter if diagonal else total.scatter.diagonal()).all():
         raise SteepestError(
             "The input contains NaN, infinity or a value too large to square. "
@@ -125,158 +102,35 @@ def moments(
     return total
 
 
-class WideRows(NamedTuple):
-    """C = (X - mean) * factors, for more columns than rows. It is made a tile at a time."""
-
-    X: np.ndarray
-    mean: np.ndarray
-    factors: np.ndarray
-    n_jobs: int | None
-
-    def products(self) -> np.ndarray:
-        """CC', (m, m)."""
-        rows, columns = self.X.shape
-
-        def of_block(block: slice) -> np.ndarray:
-            tile = new_tile(rows, _TILE_ROWS)
-            sums = np.zeros((len(tile), len(tile)))
-            for first in range(block.start, block.stop, _TILE_ROWS):
-                some = slice(first, min(first + _TILE_ROWS, block.stop))
-                out = np.subtract(
-                    self.X[:, some], self.mean[some], tile[:rows, : some.stop - first]
-                )
-                if (self.factors[some] != 1).any():
-                    out *= self.factors[some]
-                add_products(tile, out.shape[1], sums)
-            return sums
-
-        blocks = even_blocks(columns, max(512, 10**8 // rows**2, columns // 8, 3 * rows))
-        with serial_blas():
-            sums = sum_blocks(of_block, blocks, self.n_jobs)
-        _mirror(sums)
-        return sums[:rows, :rows]
-
-    def combined(self, shares: np.ndarray) -> np.ndarray:
-        """``shares @ C``, where ``shares`` is (k, m)."""
-
-        def of_block(some: slice) -> np.ndarray:
-            return shares @ (self.X[:, some] - self.mean[some]) * self.factors[some]
-
-        with serial_blas():
-            blocks = row_blocks(self.X.shape[1], _TILE_ROWS)
-            return np.hstack(map_threads(of_block, blocks, self.n_jobs))
-
-
-def even_blocks(rows: int, most_rows: int) -> list[slice]:
-    """One block, or an even number of equal ones, which threads share without a straggler."""
-    count = -(-rows // most_rows)
-    return row_blocks(rows, -(-rows // (count + count % 2)) if count > 1 else rows)
-
-
-def far_offsets(sample: np.ndarray) -> np.ndarray:
-    """The first row's value in the columns that are far from zero for their spread; else zero."""
-    first = sample[0].astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        return np.where(abs(sample - first).max(axis=0) * 10 < abs(first), first, 0.0)
-
-
 @kernel(allocates=False, inline=True)
-def shift_tile(
-    values: np.ndarray,
-    stride: int,
-    by_rows: bool,
-    shift: np.ndarray,
-    first: int,
-    rows: int,
-    tile: np.ndarray,
-) -> None:
-    """Write ``rows`` rows of ``MatrixView``, minus ``shift``, to the flat ``tile`` in their order."""
-    n = len(shift)
-    if by_rows:
-        for i in range(rows):
-            source, target = values[(first + i) * stride :], tile[i * n :]
-            for j in range(n):
-                target[j] = source[j] - shift[j]
-    else:
-        for j in range(n):
-            source, target, offset = values[j * stride + first :], tile[j * rows :], shift[j]
-            for i in range(rows):
-                target[i] = source[i] - offset
-
-
-@kernel(allocates=False)
-def _mirror(square: np.ndarray) -> None:
-    for first in range(0, len(square), 16):  # A strip at a time, so that writes share cache lines.
-        for k in range(min(first + 16, len(square))):
-            for j in range(max(first, k), min(first + 16, len(square))):
-                square[k, j] = square[j, k]
-
-
-def new_tile(columns: int, rows: int) -> np.ndarray:
-    """Zeros to hold a tile, a column to a line, with the columns rounded up to fours.
-
-    Lines start on a cache line, and are a little too long so that they do not evict each other.
-    """
-    lines, length = columns + -columns % 4, rows + 8
-    room = np.zeros(lines * length + 8)
-    first = -room.ctypes.data % 64 // 8
-    return room[first : first + lines * length].reshape(lines, length)
-
-
-@kernel(allocates=False, reorder=True)
-def add_products(tile: np.ndarray, rows: int, sums: np.ndarray) -> None:
-    """Add tile·tile', over its first ``rows`` rows, to the lower triangle of ``sums``."""
-    size = len(tile)
-    if size > _NARROW:
-        blas("dsyrk", (UPPER, TRANSPOSED, size, rows, 1.0, tile, tile.shape[1], 1.0, sums, size))
-        return
-    # Sixteen dot products at once stay in AVX-512's registers, and take only eight loads a step.
-    # With half the registers, the compiler drops the eight that are not added to the sums.
-    lines = 4 if HAS_AVX512 else 2
-    for j in range(0, size, lines):
-        for k in range(0, j + lines, 4):
-            a, b, c, d = tile[j], tile[j + 1], tile[j + lines - 2], tile[j + lines - 1]
-            e, f, g, h = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
-            ae = af = ag = ah = be = bf = bg = bh = ce = cf = cg = ch = de = df = dg = dh = 0.0
-            for i in range(rows):
-                p, q, r, s, w, x, y, z = a[i], b[i], c[i], d[i], e[i], f[i], g[i], h[i]
-                ae, af, ag, ah = ae + p * w, af + p * x, ag + p * y, ah + p * z
-                be, bf, bg, bh = be + q * w, bf + q * x, bg + q * y, bh + q * z
-                ce, cf, cg, ch = ce + r * w, cf + r * x, cg + r * y, ch + r * z
-                de, df, dg, dh = de + s * w, df + s * x, dg + s * y, dh + s * z
-            found = (ae, af, ag, ah, be, bf, bg, bh, ce, cf, cg, ch, de, df, dg, dh)
-            for cell in range(4 * lines):
-                sums[j + cell // 4, k + cell % 4] += found[cell]
-
-
-@kernel(allocates=False, inline=True)
-def _turn_rows(
+def _transpose_rows(
     values: np.ndarray,
     stride: int,
     rows: int,
     shift: np.ndarray,
-    roots: np.ndarray,
+    sqrt_weights: np.ndarray,
     tile: np.ndarray,
 ) -> None:
-    """``tile[j, i] = (x[i, j] - shift[j]) * roots[i]``. Four rows at once share a cache line."""
+    """tile[j, i] = √w[i] (x[i, j] - shift[j]), four rows at a time so that writes are adjacent."""
     for i in range(0, rows, 4):
-        for ahead in range(0, 4 * len(shift), 8):
-            prefetch(values, (i + 16) * stride + ahead)
+        for lookahead in range(0, 4 * len(shift), 8):
+            prefetch(values, (i + 16) * stride + lookahead)
         a, b = values[i * stride :], values[min(i + 1, rows - 1) * stride :]
         c, d = values[min(i + 2, rows - 1) * stride :], values[min(i + 3, rows - 1) * stride :]
-        p, q, r, s = roots[i], roots[i + 1], roots[i + 2], roots[i + 3]
+        p, q = sqrt_weights[i], sqrt_weights[i + 1]
+        r, s = sqrt_weights[i + 2], sqrt_weights[i + 3]
         for j in range(len(shift)):
-            line, by = tile[j][i:], shift[j]
-            four = (a[j] - by) * p, (b[j] - by) * q, (c[j] - by) * r, (d[j] - by) * s
-            line[0], line[1], line[2], line[3] = four
+            column, x0 = tile[j][i:], shift[j]
+            scaled = (a[j] - x0) * p, (b[j] - x0) * q, (c[j] - x0) * r, (d[j] - x0) * s
+            column[0], column[1], column[2], column[3] = scaled
 
 
 @kernel(allocates=False, reorder=True)
-def _block_moments(
+def _accumulate_moments(
     values: np.ndarray,
     stride: int,
-    by_rows: bool,
-    extra: np.ndarray,
+    row_major: bool,
+    targets: np.ndarray,
     weights: np.ndarray,
     start: int,
     stop: int,
@@ -290,51 +144,54 @@ def _block_moments(
     The tile holds √w (x - shift, targets - shift, 1), so one product gives all the sums.
     """
     width = len(mean)
-    columns = width - extra.shape[1]
-    # The heaviest row is a shift near enough to the mean, and exact for a constant column.
-    anchor, heaviest = start, 0.0
+    columns = width - targets.shape[1]
+    # Shift by the row of greatest weight: it is close to the mean, and zeroes a constant column.
+    anchor, max_weight = start, 0.0
     for i in range(start, stop if len(weights) else start):
-        if weights[i] > heaviest:
-            anchor, heaviest = i, weights[i]
+        if weights[i] > max_weight:
+            anchor, max_weight = i, weights[i]
     for j in range(columns):
-        mean[j] = values[anchor * stride + j if by_rows else j * stride + anchor]
+        mean[j] = values[anchor * stride + j if row_major else j * stride + anchor]
     for j in range(columns, width):
-        mean[j] = extra[anchor, j - columns]
+        mean[j] = targets[anchor, j - columns]
 
-    roots, totals = tile[width], sums[1 if diagonal else width]
+    sqrt_weights, totals = tile[width], sums[1 if diagonal else width]
     for first in range(start, stop, _TILE_ROWS):
         rows = stop - first if stop - first < _TILE_ROWS else _TILE_ROWS
         tile_weights = weights[first:]
         for i in range(rows):
-            roots[i] = np.sqrt(tile_weights[i]) if len(weights) else 1.0
-        if by_rows and diagonal:
+            sqrt_weights[i] = np.sqrt(tile_weights[i]) if len(weights) else 1.0
+        if row_major and diagonal:
             for i in range(rows):
-                source, weight = values[(first + i) * stride :], roots[i] * roots[i]
+                source, weight = values[(first + i) * stride :], sqrt_weights[i] * sqrt_weights[i]
                 for j in range(columns):
-                    gap = source[j] - mean[j]
-                    totals[j] += weight * gap
-                    sums[0, j] += weight * gap * gap
-        elif by_rows:
-            _turn_rows(values[first * stride :], stride, rows, mean[:columns], roots, tile)
+                    delta = source[j] - mean[j]
+                    totals[j] += weight * delta
+                    sums[0, j] += weight * delta * delta
+        elif row_major:
+            _transpose_rows(
+                values[first * stride :], stride, rows, mean[:columns], sqrt_weights, tile
+            )
         else:
             for j in range(columns):
                 source, shift = values[j * stride + first :], mean[j]
                 for i in range(rows):
-                    tile[j, i] = (source[i] - shift) * roots[i]
+                    tile[j, i] = (source[i] - shift) * sqrt_weights[i]
         for j in range(columns, width):
             for i in range(rows):
-                tile[j, i] = (extra[first + i, j - columns] - mean[j]) * roots[i]
+                tile[j, i] = (targets[first + i, j - columns] - mean[j]) * sqrt_weights[i]
         if diagonal:
-            for j in range(columns if by_rows else 0, width + 1):
+            for j in range(columns if row_major else 0, width + 1):
                 square, total = 0.0, 0.0
                 for i in range(rows):
                     square += tile[j, i] * tile[j, i]
-                    total += tile[j, i] * roots[i]
+                    total += tile[j, i] * sqrt_weights[i]
                 sums[0, j] += square
                 totals[j] += total
         else:
-            add_products(tile, rows, sums)
+            add_gram(tile, rows, sums)
 
+    # Move from sums about the shift to sums about the mean.
     weight = totals[width]
     for j in range(width if weight > 0 else 0):
         offset = totals[j] / weight

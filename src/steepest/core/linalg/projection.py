@@ -1,4 +1,6 @@
-"""Rows times a small matrix, as in a prediction, without a shifted or converted copy of X."""
+"""Dense rows times a small matrix: the one product behind linear predictions and PCA."""
+
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -6,102 +8,106 @@ from steepest.core.errors import SteepestError
 from steepest.core.jit.intrinsics import element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.linalg.blas import AS_IS, TRANSPOSED, blas
-from steepest.core.linalg.moments import MatrixView, even_blocks, shift_tile
-from steepest.core.threads import map_threads, serial_blas
+from steepest.core.linalg.matrix_view import MatrixView, shift_tile
+from steepest.core.threads import even_blocks, map_threads, serial_blas
 from steepest.core.validation import read_only
 
-# Below this many cells, loading the kernel would take longer than it ever saves.
+# Below this many values, loading one more kernel takes longer than it saves.
 FEW_CELLS = 50_000
 NOT_FINITE = "X contains NaN or infinity. Fill in or remove those values first."
 
 
 def project(
-    X: np.ndarray, origin: np.ndarray, matrix: np.ndarray, n_jobs: int | None
+    X: np.ndarray,
+    weights: np.ndarray,
+    *,
+    origin: np.ndarray | None = None,
+    n_jobs: int | None = None,
 ) -> np.ndarray:
-    """``(X - origin) @ matrix.T`` in the type of ``matrix`` (outputs, n). The subtraction is
-    float64's, so rows far from zero keep their digits.
+    """``(X - origin) @ weights.T``, in the dtype of ``weights`` (outputs, n), without copying X.
+
+    BLAS reads a block of rows in place, unless they must be shifted or converted first. That is
+    done a cache-sized tile at a time, and in float64, so rows far from zero keep their digits.
     """
-    if X.size < FEW_CELLS:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return ((X - origin) @ matrix.T).astype(matrix.dtype, copy=False)
-    cells, (rows, columns) = MatrixView.of(X), X.shape
-    given = (
-        read_only(np.ascontiguousarray(origin, np.float64)),
-        read_only(np.array(matrix.T, order="C")),
-    )
-    if origin.shape != (columns,) or matrix.shape[1:] != (columns,):
+    (rows, columns), outputs = X.shape, len(weights)
+    if weights.shape[1:] != (columns,) or (origin is not None and origin.shape != (columns,)):
         raise SteepestError(f"The model's arrays do not fit its {columns} features.")
-    out = np.empty((rows, len(matrix)), matrix.dtype)
-    # Few enough to stay in the cache, yet enough to repay reading the matrix again.
-    tile_rows = max(4096 // columns, min(4 * len(matrix), 256), 16 if cells.by_rows else 128)
-    most_rows = max(128, 4_000_000 // (columns * (4 + len(matrix))), rows // 64)
+    out = np.empty((rows, outputs), weights.dtype)
 
-    def of_block(block: slice) -> None:
-        if len(matrix) == 1 and cells.by_rows:
-            _dot_rows(cells.values, cells.stride, *given, block.start, block.stop, out)
+    def project_block(block: slice) -> None:
+        if origin is None and X.dtype == weights.dtype:
+            with np.errstate(invalid="ignore", over="ignore"):
+                np.matmul(X[block], weights.T, out=out[block])
         else:
-            tile = np.empty(tile_rows * columns, matrix.dtype)
-            _project(*cells, *given, block.start, block.stop, tile, out)
+            _convert_and_project(X[block], origin, weights, out[block])
 
-    with serial_blas():
-        map_threads(of_block, even_blocks(rows, most_rows), n_jobs)
+    max_block_rows = max(128, 4_000_000 // (columns * (4 + outputs)), rows // 64)
+    # Setting BLAS's thread limit takes several times as long as predicting one row.
+    with serial_blas() if rows > 1 else nullcontext():
+        map_threads(project_block, even_blocks(rows, max_block_rows), n_jobs)
     return out
 
 
 def refuse_non_finite(results: np.ndarray) -> np.ndarray:
-    """A NaN or infinity in X always reaches its row's results, which saves a pass to find one."""
+    """Check the results instead of X: a NaN or infinity always reaches them, and they are fewer."""
     if not np.isfinite(results).all():
         raise SteepestError(NOT_FINITE)
     return results
 
 
+def _convert_and_project(
+    X: np.ndarray, origin: np.ndarray | None, weights: np.ndarray, out: np.ndarray
+) -> None:
+    view, (outputs, columns) = MatrixView.of(X), weights.shape
+    shift = np.zeros(columns) if origin is None else np.ascontiguousarray(origin, np.float64)
+    shift, transposed = read_only(shift), read_only(np.ascontiguousarray(weights.T))
+    if outputs == 1 and view.row_major:
+        _dot_rows(view.values, view.stride, shift, transposed, out)
+        return
+    # Small enough to stay in the cache, and large enough to repay reading the weights again.
+    tile_rows = max(4096 // columns, min(4 * outputs, 256), 16 if view.row_major else 128)
+    _project_tiles(*view, shift, transposed, np.empty(tile_rows * columns, weights.dtype), out)
+
+
 @kernel(allocates=False, reorder=True)
 def _dot_rows(
-    values: np.ndarray,
-    stride: int,
-    origin: np.ndarray,
-    matrix: np.ndarray,
-    start: int,
-    stop: int,
-    out: np.ndarray,
+    values: np.ndarray, stride: int, shift: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """For one output, writing a tile would take longer than the product."""
-    for i in range(start, stop):
+    """The case of one output, where writing a tile would take as long as the product."""
+    for i in range(len(out)):
         total = 0.0
-        for j in range(len(origin)):
-            total += _gap(element(values, i * stride + j), origin[j]) * element(matrix, j)
+        for j in range(len(shift)):
+            total += _subtract(element(values, i * stride + j), shift[j]) * element(weights, j)
         out[i, 0] = total
 
 
 @inlined
-def _gap(value: float, origin: float) -> float:
-    """Apart, so that the compiler may not reorder it."""
-    return value - origin
+def _subtract(value: float, shift: float) -> float:
+    """Compiled without ``reorder``, so that (x - shift) w cannot become x w - shift w."""
+    return value - shift
 
 
 @kernel(allocates=False)
-def _project(
+def _project_tiles(
     values: np.ndarray,
     stride: int,
-    by_rows: bool,
-    origin: np.ndarray,
-    matrix: np.ndarray,
-    start: int,
-    stop: int,
+    row_major: bool,
+    shift: np.ndarray,
+    weights: np.ndarray,
     tile: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    n, outputs = matrix.shape
-    size, one, zero = len(tile) // n, tile.dtype.type(1), tile.dtype.type(0)
-    for first in range(start, stop, size):
-        rows = stop - first if stop - first < size else size
-        shift_tile(values, stride, by_rows, origin, first, rows, tile)
-        # BLAS counts by columns, so to it these are out' = matrix' tile'.
-        layout, step = (AS_IS, n) if by_rows else (TRANSPOSED, rows)
-        product = (AS_IS, layout, outputs, rows, n, one, matrix, outputs, tile, step, zero)
+    n, outputs = weights.shape
+    tile_rows, one, zero = len(tile) // n, tile.dtype.type(1), tile.dtype.type(0)
+    for start in range(0, len(out), tile_rows):
+        rows = len(out) - start if len(out) - start < tile_rows else tile_rows
+        shift_tile(values, stride, row_major, shift, start, rows, tile)
+        # BLAS is column-major, so it computes out' = weights' tile'.
+        layout, leading = (AS_IS, n) if row_major else (TRANSPOSED, rows)
+        product = (AS_IS, layout, outputs, rows, n, one, weights, outputs, tile, leading, zero)
         if tile.itemsize == 4:
-            blas("sgemm", (*product, out[first:], outputs))
+            blas("sgemm", (*product, out[start:], outputs))
         elif outputs == 1:
-            blas("dgemv", (AS_IS, rows, n, one, tile, step, matrix, 1, zero, out[first:], 1))
+            blas("dgemv", (AS_IS, rows, n, one, tile, leading, weights, 1, zero, out[start:], 1))
         else:
-            blas("dgemm", (*product, out[first:], outputs))
+            blas("dgemm", (*product, out[start:], outputs))

@@ -6,41 +6,45 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from steepest.core.array_types import SparseMatrix
 from steepest.core.jit.kernels import kernel
-from steepest.core.jit.simd import aligned_zeros, filled_doubles, load, multiply_add, store
-from steepest.core.linalg.moments import Moments, even_blocks, far_offsets, moments
+from steepest.core.jit.simd import aligned_zeros, load, multiply_add, splat_float64, store
+from steepest.core.linalg.matrix_view import large_offsets
+from steepest.core.linalg.moments import Moments, moments
 from steepest.core.linalg.projection import refuse_non_finite
-from steepest.core.threads import map_threads, sum_blocks
+from steepest.core.threads import even_blocks, map_threads, sum_blocks
 from steepest.core.validation import read_only
 
 
 class SparseRows:
-    """``X`` is the given matrix minus ``shift``, in float64 and CSR form with no cell twice.
+    """``X`` is the given matrix minus ``shift``, as float64 CSR without duplicate entries.
 
-    With ``may_shift``, columns are moved that lie so far from zero that their variation would be
-    lost in rounding. Only a column stored in every row can move without filling the matrix in.
+    With ``may_shift``, a column is shifted if its offset is so large that rounding would hide its
+    variation. Only a column stored in every row can be shifted without adding entries.
     """
 
-    def __init__(self, X: Any, may_shift: bool, n_jobs: int | None) -> None:
+    def __init__(self, X: SparseMatrix, may_shift: bool, n_jobs: int | None) -> None:
         X = X.tocsr()
         self.rows, self.columns = X.shape
         self.n_jobs, self.shift = n_jobs, np.zeros(self.columns)
-        self._hold(X, X.data)
-        # Rows out of order are fine, and sorting them would take as long as twenty passes.
-        if not X.has_canonical_format and _has_repeats(*self.arrays[1:], np.full(self.columns, -1)):
+        self._set_matrix(X, X.data)
+        # Unsorted indices are left alone: sorting them would take as long as twenty passes.
+        _, indices, indptr = self.arrays
+        last_row = np.full(self.columns, -1)
+        if not X.has_canonical_format and _has_duplicates(indices, indptr, last_row):
             X = self.X.copy()
             X.sum_duplicates()
-            self._hold(X, X.data)
+            self._set_matrix(X, X.data)
         if may_shift:
             candidates = X.indices[: X.indptr[1]]
-            offsets = far_offsets(X[:: self.rows // 32 + 1][:, candidates].toarray())
+            offsets = large_offsets(X[:: self.rows // 32 + 1][:, candidates].toarray())
             if offsets.any():
-                is_full = np.bincount(X.indices, minlength=self.columns)[candidates] == self.rows
-                self.shift[candidates] = offsets * is_full
-                self._hold(X, X.data - self.shift[X.indices])
-        self.pairs = X.nnz**2 / self.rows / 2  # The products that X'X takes, roughly.
+                is_dense = np.bincount(X.indices, minlength=self.columns)[candidates] == self.rows
+                self.shift[candidates] = offsets * is_dense
+                self._set_matrix(X, X.data - self.shift[X.indices])
+        self.n_pairs = X.nnz**2 / self.rows / 2  # Roughly, the multiplications in X'X.
 
-    def _hold(self, X: Any, data: np.ndarray) -> None:
+    def _set_matrix(self, X: SparseMatrix, data: np.ndarray) -> None:
         data = np.asarray(data, np.float64)
         self.X = sparse.csr_array((data, X.indices, X.indptr), X.shape)
         # Unsigned indices spare the kernels a test for negative ones.
@@ -50,84 +54,87 @@ class SparseRows:
             for array in (data, indices, X.indptr.astype(np.uint64))
         )
 
-    def blocks(self, additions: float, sums: int) -> list[slice]:
-        """Blocks that each do far more additions than it takes to merge their sums."""
-        count = min(64, int(additions / max(250_000, 12 * sums)) + 1)
+    def blocks(self, n_operations: float, result_size: int) -> list[slice]:
+        """Row blocks that each do far more work than it takes to merge their results."""
+        count = min(64, int(n_operations / max(250_000, 12 * result_size)) + 1)
         return even_blocks(self.rows, -(-self.rows // count))
 
     def times(self, matrix: np.ndarray) -> np.ndarray:
         """``X @ matrix``, where that is (n, k)."""
         return np.vstack(self.map_products(matrix, lambda _, products: products))
 
-    def map_products(self, matrix: np.ndarray, use: Callable[[slice, np.ndarray], Any]) -> list:
-        """``use(rows, X[rows] @ matrix)`` for each block of rows, side by side."""
-        (data, indices, row_starts), k = self.arrays, matrix.shape[1]
-        lines = aligned_zeros(self.columns, 2 * (k + -k % 8)).view(np.float64)
-        lines[:, :k] = matrix
+    def map_products(self, matrix: np.ndarray, consume: Callable[[slice, np.ndarray], Any]) -> list:
+        """``consume(rows, X[rows] @ matrix)`` for each block of rows, in parallel."""
+        (data, indices, indptr), k = self.arrays, matrix.shape[1]
+        padded = aligned_zeros(self.columns, 2 * (k + -k % 8)).view(np.float64)
+        padded[:, :k] = matrix
 
-        def of_block(rows: slice) -> Any:
-            products = np.empty((rows.stop - rows.start, lines.shape[1]))
-            _multiply(data, indices, row_starts[rows.start :], lines, products)
-            return use(rows, products[:, :k])
+        def block_product(rows: slice) -> Any:
+            products = np.empty((rows.stop - rows.start, padded.shape[1]))
+            _multiply(data, indices, indptr[rows.start :], padded, products)
+            return consume(rows, products[:, :k])
 
-        most_rows = min(2**18 // k, 400_000 * self.rows // (len(data) + 1)) + 1
-        return map_threads(of_block, even_blocks(self.rows, most_rows), self.n_jobs)
+        max_rows = min(2**18 // k, 400_000 * self.rows // (len(data) + 1)) + 1
+        return map_threads(block_product, even_blocks(self.rows, max_rows), self.n_jobs)
 
     def scatter_times(
         self, vector: np.ndarray, mean: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
         """Σ w (x - mean)(x - mean)' vector, in one pass."""
-        (data, indices, row_starts), offset = self.arrays, mean @ vector
+        (data, indices, indptr), offset = self.arrays, mean @ vector
         vector, weights = read_only(np.ascontiguousarray(vector)), read_only(weights)
 
-        def of_block(rows: slice) -> tuple[np.ndarray, float]:
-            sums, given = np.zeros(self.columns), (row_starts[rows.start :], weights[rows])
-            return sums, _there_and_back(data, indices, *given, vector, offset, sums)
+        def block_product(rows: slice) -> tuple[np.ndarray, float]:
+            sums, csr = np.zeros(self.columns), (data, indices, indptr[rows.start :])
+            return sums, _add_scatter_product(*csr, weights[rows], vector, offset, sums)
 
-        sums, total = sum_blocks(of_block, self.blocks(len(data), self.columns), self.n_jobs)
+        sums, total = sum_blocks(block_product, self.blocks(len(data), self.columns), self.n_jobs)
         return sums - total * mean
 
     def moments(
         self, weights: np.ndarray | None, diagonal: bool = False, targets: np.ndarray | None = None
     ) -> Moments:
-        """As ``core.moments.moments``; the diagonal leaves ``targets`` out."""
-        given = read_only(np.ones(self.rows) if weights is None else np.ascontiguousarray(weights))
-        data, indices, row_starts = self.arrays
-        n, side = self.columns, 0 if diagonal else self.columns
+        """As the dense ``moments``, except that ``diagonal`` ignores ``targets``."""
+        row_weights = np.ones(self.rows) if weights is None else np.ascontiguousarray(weights)
+        row_weights = read_only(row_weights)
+        data, indices, indptr = self.arrays
+        n, size = self.columns, 0 if diagonal else self.columns
 
-        def of_block(block: slice) -> tuple[np.ndarray, ...]:
-            sums = np.zeros(n), np.zeros(n), np.zeros((side, side))
-            _add_products(data, indices, row_starts[block.start :], given[block], *sums)
+        def block_sums(block: slice) -> tuple[np.ndarray, ...]:
+            sums = np.zeros(n), np.zeros(n), np.zeros((size, size))
+            _add_moments(data, indices, indptr[block.start :], row_weights[block], *sums)
             return sums
 
-        blocks = self.blocks(len(data) if diagonal else self.pairs, n + side**2)
-        totals, squares, products = sum_blocks(of_block, blocks, self.n_jobs)
+        blocks = self.blocks(len(data) if diagonal else self.n_pairs, n + size**2)
+        totals, squares, products = sum_blocks(block_sums, blocks, self.n_jobs)
         refuse_non_finite(squares)
-        weight = float(given.sum())
+        weight = float(row_weights.sum())
         mean = totals / (weight or 1.0)
-        spread = squares - totals * mean
-        varies = spread > 1e-12 * squares  # Anything less is the rounding of that subtraction.
+        centred_squares = squares - totals * mean
+        varies = centred_squares > 1e-12 * squares  # Anything less is rounding error.
         if diagonal:
-            return Moments(weight, mean, spread * varies)
+            return Moments(weight=weight, mean=mean, scatter=centred_squares * varies)
         scatter = products + products.T - totals[:, None] * mean
-        np.fill_diagonal(scatter, spread)
+        np.fill_diagonal(scatter, centred_squares)
         scatter[~varies] = scatter[:, ~varies] = 0.0
         if targets is None:
-            return Moments(weight, mean, scatter)
-        alone = moments(targets, weights, n_jobs=self.n_jobs)
-        errors = (targets - alone.mean) * given[:, None]
-        cross = (self.X.T @ errors - mean[:, None] * errors.sum(axis=0)) * varies[:, None]
-        scatter = np.block([[scatter, cross], [cross.T, alone.scatter]])
-        return Moments(weight, np.concatenate([mean, alone.mean]), scatter)
+            return Moments(weight=weight, mean=mean, scatter=scatter)
+        target_moments = moments(targets, weights, n_jobs=self.n_jobs)
+        weighted_targets = (targets - target_moments.mean) * row_weights[:, None]
+        cross = self.X.T @ weighted_targets - mean[:, None] * weighted_targets.sum(axis=0)
+        cross *= varies[:, None]
+        scatter = np.block([[scatter, cross], [cross.T, target_moments.scatter]])
+        mean = np.concatenate([mean, target_moments.mean])
+        return Moments(weight=weight, mean=mean, scatter=scatter)
 
 
 @kernel(allocates=False)
-def _has_repeats(indices: np.ndarray, row_starts: np.ndarray, last_row: np.ndarray) -> bool:
-    for i in range(len(row_starts) - 1):
-        for cell in range(row_starts[i], row_starts[i + 1]):
-            if last_row[indices[cell]] == i:
+def _has_duplicates(indices: np.ndarray, indptr: np.ndarray, last_row: np.ndarray) -> bool:
+    for i in range(len(indptr) - 1):
+        for entry in range(indptr[i], indptr[i + 1]):
+            if last_row[indices[entry]] == i:
                 return True
-            last_row[indices[cell]] = i
+            last_row[indices[entry]] = i
     return False
 
 
@@ -135,48 +142,51 @@ def _has_repeats(indices: np.ndarray, row_starts: np.ndarray, last_row: np.ndarr
 def _multiply(
     data: np.ndarray,
     indices: np.ndarray,
-    row_starts: np.ndarray,
+    indptr: np.ndarray,
     matrix: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill ``out`` with as many rows times ``matrix``, whose columns come in eights."""
+    """``out = X[: len(out)] @ matrix``, where the width of ``matrix`` is a multiple of 8."""
     width = matrix.shape[1]
     for i in range(len(out)):
         for j in range(0, width, 8):
-            sums = filled_doubles(0.0)
-            for cell in range(row_starts[i], row_starts[i + 1]):
-                sums = multiply_add(data[cell], load(matrix, indices[cell] * width + j, sums), sums)
+            sums = splat_float64(0.0)
+            for entry in range(indptr[i], indptr[i + 1]):
+                sums = multiply_add(
+                    data[entry], load(matrix, indices[entry] * width + j, sums), sums
+                )
             store(out, i * width + j, sums)
 
 
 @kernel(allocates=False)
-def _add_products(
+def _add_moments(
     data: np.ndarray,
     indices: np.ndarray,
-    row_starts: np.ndarray,
+    indptr: np.ndarray,
     weights: np.ndarray,
     totals: np.ndarray,
     squares: np.ndarray,
     products: np.ndarray,
 ) -> None:
-    """Add Σw·x to ``totals``, Σw·x² to ``squares``, and each pair's Σw·xx' on one side of the
-    diagonal to ``products``, unless that is empty.
+    """Add Σ w x to ``totals``, and Σ w x² to ``squares``.
+
+    Unless ``products`` is empty, add Σ w x_j x_k to one of its entries (j, k) and (k, j).
     """
     for i in range(len(weights)):
-        for cell in range(row_starts[i], row_starts[i + 1]):
-            column, weighted = indices[cell], weights[i] * data[cell]
+        for entry in range(indptr[i], indptr[i + 1]):
+            column, weighted = indices[entry], weights[i] * data[entry]
             totals[column] += weighted
-            squares[column] += weighted * data[cell]
+            squares[column] += weighted * data[entry]
             if len(products):
-                for later in range(cell + np.uint64(1), row_starts[i + 1]):
-                    products[column, indices[later]] += weighted * data[later]
+                for other in range(entry + np.uint64(1), indptr[i + 1]):
+                    products[column, indices[other]] += weighted * data[other]
 
 
 @kernel(allocates=False, reorder=True)
-def _there_and_back(
+def _add_scatter_product(
     data: np.ndarray,
     indices: np.ndarray,
-    row_starts: np.ndarray,
+    indptr: np.ndarray,
     weights: np.ndarray,
     direction: np.ndarray,
     offset: float,
@@ -186,10 +196,10 @@ def _there_and_back(
     total = 0.0
     for i in range(len(weights)):
         score = -offset
-        for cell in range(row_starts[i], row_starts[i + 1]):
-            score += data[cell] * direction[indices[cell]]
+        for entry in range(indptr[i], indptr[i + 1]):
+            score += data[entry] * direction[indices[entry]]
         score *= weights[i]
         total += score
-        for cell in range(row_starts[i], row_starts[i + 1]):
-            sums[indices[cell]] += data[cell] * score
+        for entry in range(indptr[i], indptr[i + 1]):
+            sums[indices[entry]] += data[entry] * score
     return total

@@ -1,8 +1,9 @@
-"""Dot products of eight rows at a time with many items, left in the cache for whoever scans them.
+"""A matrix product's microkernel: eight rows against many items, with the scores left in cache.
 
-Items are packed in *panels*, (panels, features + 1, lanes): each item takes one lane, and the last
-line holds an offset that is added to its products. Spare lanes have the offset -inf. Unlike BLAS,
-this takes any eight rows without copying, and a row's result never depends on its neighbours.
+Items are packed in *panels*, (panels, features + 1, SIMD width). Each item is one column of a
+panel, and the last row holds a bias that is added to its products. Padding has the bias -inf.
+Unlike BLAS, this gathers any eight rows without a copy, and a row's scores never depend on the
+other rows.
 """
 
 import numpy as np
@@ -24,46 +25,51 @@ TILE = 8
 
 
 def empty_panels(items: int, features: int) -> np.ndarray:
-    lanes = LANES if items <= LANES else WIDE_LANES
-    panels = aligned_zeros(-(-items // lanes), features + 1, lanes)
+    width = LANES if items <= LANES else WIDE_LANES
+    panels = aligned_zeros(-(-items // width), features + 1, width)
     panels[:, features] = -np.inf
     return panels
 
 
-def packed(items: np.ndarray, offsets: np.ndarray | float) -> np.ndarray:
+def pack_panels(items: np.ndarray, bias: np.ndarray | float) -> np.ndarray:
     """Panels for ``items`` (items, features)."""
     panels = empty_panels(*items.shape)
-    panel, lane = np.divmod(np.arange(len(items)), panels.shape[2])
-    panels[panel, :-1, lane] = items
-    panels[panel, -1, lane] = offsets
+    panel, column = np.divmod(np.arange(len(items)), panels.shape[2])
+    panels[panel, :-1, column] = items
+    panels[panel, -1, column] = bias
     return panels
 
 
 @kernel(inline=True, allocates=False)
 def score_tile(
-    rows: np.ndarray, picked: np.ndarray, panels: np.ndarray, scores: np.ndarray
+    rows: np.ndarray, row_indices: np.ndarray, panels: np.ndarray, scores: np.ndarray
 ) -> None:
-    """``scores[t, j] = rows[picked[t]] · item j + offset j`` for the first TILE of ``picked``."""
+    """``scores[t, j] = rows[row_indices[t]] · item[j] + bias[j]``, for t below ``TILE``."""
     if panels.shape[2] == LANES:
-        _multiply(rows, picked, panels, scores, filled(0.0))
+        _microkernel(rows, row_indices, panels, scores, filled(0.0))
     else:
-        for first in range(0, TILE, TILE if has_room_for_eight(filled_wide(0.0)) else 4):
-            _multiply(rows, picked[first:], panels, scores[first:], filled_wide(0.0))
+        for start in range(0, TILE, TILE if has_room_for_eight(filled_wide(0.0)) else 4):
+            _microkernel(rows, row_indices[start:], panels, scores[start:], filled_wide(0.0))
 
 
 @kernel(inline=True, allocates=False)
-def _multiply(
-    rows: np.ndarray, picked: np.ndarray, panels: np.ndarray, scores: np.ndarray, like: object
+def _microkernel(
+    rows: np.ndarray,
+    row_indices: np.ndarray,
+    panels: np.ndarray,
+    scores: np.ndarray,
+    template: object,
 ) -> None:
-    features, lanes, width = rows.shape[1], panels.shape[2], scores.shape[1]
-    r0, r1, r2, r3 = picked[0], picked[1], picked[2], picked[3]
-    more = picked[4 * has_room_for_eight(like) :]
-    r4, r5, r6, r7 = more[0], more[1], more[2], more[3]
+    features, width, stride = rows.shape[1], panels.shape[2], scores.shape[1]
+    r0, r1, r2, r3 = row_indices[0], row_indices[1], row_indices[2], row_indices[3]
+    # Without registers for eight accumulators, the upper four repeat the lower and are dropped.
+    upper = row_indices[4 * has_room_for_eight(template) :]
+    r4, r5, r6, r7 = upper[0], upper[1], upper[2], upper[3]
     for p in range(len(panels)):
-        start = p * (features + 1) * lanes
-        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = load(panels, start + features * lanes, like)
+        start = p * (features + 1) * width
+        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = load(panels, start + features * width, template)
         for f in range(features):
-            items = load(panels, start + f * lanes, like)
+            items = load(panels, start + f * width, template)
             s0 = multiply_add(rows[r0, f], items, s0)
             s1 = multiply_add(rows[r1, f], items, s1)
             s2 = multiply_add(rows[r2, f], items, s2)
@@ -72,12 +78,12 @@ def _multiply(
             s5 = multiply_add(rows[r5, f], items, s5)
             s6 = multiply_add(rows[r6, f], items, s6)
             s7 = multiply_add(rows[r7, f], items, s7)
-        store(scores, p * lanes, s0)
-        store(scores, p * lanes + width, s1)
-        store(scores, p * lanes + 2 * width, s2)
-        store(scores, p * lanes + 3 * width, s3)
-        if has_room_for_eight(like):
-            store(scores, p * lanes + 4 * width, s4)
-            store(scores, p * lanes + 5 * width, s5)
-            store(scores, p * lanes + 6 * width, s6)
-            store(scores, p * lanes + 7 * width, s7)
+        store(scores, p * width, s0)
+        store(scores, p * width + stride, s1)
+        store(scores, p * width + 2 * stride, s2)
+        store(scores, p * width + 3 * stride, s3)
+        if has_room_for_eight(template):
+            store(scores, p * width + 4 * stride, s4)
+            store(scores, p * width + 5 * stride, s5)
+            store(scores, p * width + 6 * stride, s6)
+            store(scores, p * width + 7 * stride, s7)

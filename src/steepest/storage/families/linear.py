@@ -9,7 +9,7 @@ CLASSES = {
     "PCA": "steepest.decomposition.pca.PCA",
 }
 FROM_FORMAT_1 = {
-    "linear.EngineeredFeatures": Upgrade("EngineeredFeatures"),
+    "linear.EngineeredFeatures": Upgrade("EngineeredFeatures", renamed={"recipes_": "formulas_"}),
     "linear.LinearRegression": Upgrade(
         "LinearRegression", defaults={"positive": False, "copy_X": True}
     ),
