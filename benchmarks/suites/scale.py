@@ -10,7 +10,8 @@ from sklearn.metrics import log_loss, pairwise_distances_argmin_min
 from benchmarks.harness import OURS, duration, race, ratio_row
 from steepest.anomaly import GaussianDetector
 from steepest.cluster import KMeans
-from steepest.core.partitions import Traffic, as_partitions
+from steepest.core.partition_inputs import input_partitions
+from steepest.core.partitions import Traffic
 from steepest.core.workers import open_cluster
 from steepest.decomposition import PCA
 from steepest.linear import LinearRegression, LogisticRegression
@@ -84,11 +85,11 @@ def beside_xgboost(trees: int = 40):
             "learning_rate": 0.1,
             "min_child_weight": 1e-3,
         }
-        counted = []
+        traffic_log = []
 
         def ours():
-            partitions = as_partitions(X, y)
-            counted.append(partitions.traffic)
+            partitions = input_partitions(X, y)
+            traffic_log.append(partitions.traffic)
             return (
                 GradientBoostingClassifier(min_samples_leaf=1, **same).fit(partitions).predict_proba
             )
@@ -99,12 +100,12 @@ def beside_xgboost(trees: int = 40):
         timings = race({OURS: ours, "xgboost.dask": theirs}, rounds=1)
         work = f"Boosting, {trees} trees of depth 6"
         yield ratio_row(work, timings, lambda predict: log_loss(labels, predict(rows)))
-        yield {"Fit": work, **_cells(counted[-1])}
+        yield {"Fit": work, **_traffic_columns(traffic_log[-1])}
 
 
-def _cells(counted: Traffic) -> dict[str, str]:
-    size = (counted.sent + counted.received) / counted.rounds / 2
-    return {"Rounds": str(counted.rounds), "kB a round and worker": f"{size / 1e3:.1f}"}
+def _traffic_columns(traffic_log: Traffic) -> dict[str, str]:
+    size = (traffic_log.sent + traffic_log.received) / traffic_log.rounds / 2
+    return {"Rounds": str(traffic_log.rounds), "kB a round and worker": f"{size / 1e3:.1f}"}
 
 
 def two_workers_beside_one(steps: int = 75):
@@ -126,7 +127,7 @@ def two_workers_beside_one(steps: int = 75):
     }
 
 
-def _numbers(_, count: int) -> np.ndarray:
+def _zeros(_, count: int) -> np.ndarray:
     return np.zeros(count)
 
 
@@ -143,21 +144,21 @@ def traffic():
             "The same from k-means++": KMeans(32, random_state=0, max_iter=20, tol=0, n_jobs=1),
             "GaussianDetector, full": GaussianDetector("full", n_jobs=1),
         }
-        partitions = as_partitions(X, y)
+        partitions = input_partitions(X, y)
         for name, model in models.items():
             fits = {"here": partial(model.fit, rows, labels), "there": partial(model.fit, X, y)}
             timings = race(fits, rounds=5)
-            partitions.traffic = counted = Traffic()
+            partitions.traffic = traffic_log = Traffic()
             model.fit(partitions)
             yield {
                 "Fit": name,
-                **_cells(counted),
+                **_traffic_columns(traffic_log),
                 "One thread, in memory": duration(timings["here"].seconds),
                 "Two workers": duration(timings["there"].seconds),
             }
         calls = {
             "no result": partial(partitions.sum, attrgetter("rows")),
-            "1 MB from each": partial(partitions.sum, _numbers, 125_000),
+            "1 MB from each": partial(partitions.sum, _zeros, 125_000),
         }
         for name, timing in race(calls, calls=30).items():
             yield {"Round on two workers": name, "Time": duration(timing.seconds)}

@@ -131,7 +131,7 @@ def test_seeding_finds_small_far_clusters_and_skips_rows_without_weight():
     assert cdist(places[:4], model.cluster_centers_).min(axis=1).max() < 2
 
 
-@pytest.mark.parametrize(("rows", "n_init"), [(40_000, 1), (1000, 6)])
+@pytest.mark.parametrize(("rows", "n_init"), [(40_000, 1), (1000, 6), (3000, 6)])
 def test_any_number_of_threads_gives_the_same_bits(rows, n_init):
     X = np.random.default_rng(0).normal(size=(rows, 12))
     one, three = (
@@ -189,7 +189,7 @@ def test_sparse_starts_find_the_topics_and_notice_twins(init):
 
 
 @pytest.mark.parametrize("form", [np.array, np.asfortranarray, np.float32, sparse.csr_array])
-@pytest.mark.parametrize("features", [6, 9])
+@pytest.mark.parametrize("features", [6, 9, 12])
 def test_new_rows_are_measured_in_any_form_and_must_be_finite(form, features):
     X = np.random.default_rng(0).integers(10_000, 10_009, (9000, features)).astype(float)
     model = KMeans(20, max_iter=2, algorithm="elkan", copy_x=False, verbose=0, random_state=0).fit(

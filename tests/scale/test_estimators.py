@@ -20,7 +20,8 @@ import steepest
 from steepest.anomaly import GaussianDetector
 from steepest.cluster import KMeans
 from steepest.core.errors import SteepestError
-from steepest.core.partitions import Partitions, Rows, StateLostError, as_partitions
+from steepest.core.partition_inputs import input_partitions
+from steepest.core.partitions import Partitions, Rows, StateLostError
 from steepest.core.workers import map_workers, open_cluster
 from steepest.decomposition import PCA
 from steepest.linear import LinearRegression, LogisticRegression
@@ -60,7 +61,7 @@ def on_files(X, y=None, weights=None):
 
 
 def on_workers(X, y=None, weights=None):
-    return as_partitions(da.from_array(X, chunks=(uneven(len(X)), 3)), y, weights)
+    return input_partitions(da.from_array(X, chunks=(uneven(len(X)), 3)), y, weights)
 
 
 @pytest.fixture(params=[on_files, on_workers])
@@ -257,7 +258,7 @@ def test_only_sums_travel(cluster):
     traffic = []
     for count in (20_000, 200_000):
         X = da.random.default_rng(0).normal(size=(count, 5), chunks=(count // 4, 5))
-        rows = as_partitions(X, X[:, 0] > X[:, 1] ** 2)
+        rows = input_partitions(X, X[:, 0] > X[:, 1] ** 2)
         for model in (LogisticRegression(), KMeans(3, max_iter=3), PCA(), LinearRegression()):
             model.fit(rows)
         traffic.append((rows.traffic.sent + rows.traffic.received) / rows.traffic.rounds)

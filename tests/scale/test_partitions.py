@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from steepest.core.errors import SteepestError
-from steepest.core.partitions import Partitions, Rows, StateLostError, as_partitions, despite_losses
+from steepest.core.partitions import Partitions, Rows, StateLostError, as_partitions
+from steepest.core.worker_state import WorkerState, retry_after_loss
 
 
 def cut(X, counts, **options):
@@ -59,7 +60,41 @@ def test_a_derived_state_starts_empty():
     with pytest.raises(StateLostError):
         rows.derive().map(lambda part: part.state["seen"])
     with pytest.raises(SteepestError, match="lost 10 times"):
-        despite_losses(lambda: rows.derive().map(lambda part: part.state["seen"]))
+        retry_after_loss(lambda: rows.derive().map(lambda part: part.state["seen"]))
+
+
+class RunningTotal:
+    def __init__(self, partition, start):
+        self.partition, self.step = partition, partition.X.sum()
+        self.total = start * self.step
+
+    def add(self):
+        self.total += self.step
+        return self.total
+
+    def lose(self):
+        self.partition.state.clear()
+
+
+@pytest.mark.parametrize("split", [Partitions.of, lambda X: cut(X, [1, 3])])
+def test_two_states_on_the_same_partitions_are_separate(split):
+    rows = split(np.ones((4, 2)))
+    first, second = WorkerState(rows, RunningTotal, 0), WorkerState(rows, RunningTotal, 10)
+    assert [first.sum("add"), second.sum("add"), sum(first.map("add"))] == [8, 88, 16]
+
+
+def test_a_step_that_loses_its_state_is_repeated_after_restoring_it():
+    rows = cut(np.ones((4, 2)), [1, 3])
+    states = [WorkerState(rows, RunningTotal, 5)]
+
+    def step():
+        states[-1].sum("add")
+        if len(states) < 3:
+            states[-1].map("lose")
+        return states[-1].sum("add")
+
+    assert retry_after_loss(step, lambda: states.append(WorkerState(rows, RunningTotal, 5))) == 56
+    assert len(states) == 3
 
 
 @pytest.mark.parametrize(

@@ -153,6 +153,16 @@ def test_a_model_file_cannot_send_the_kernel_out_of_bounds(name, index, value, t
         steepest.load(tmp_path / "m.steepest")
 
 
+def test_a_node_cannot_have_both_a_threshold_and_levels(tmp_path):
+    """A row that passed both tests would skip beyond the right child."""
+    model, X, y = untidy(ESTIMATORS[1])
+    fitted = model.fit(X, y).trees_
+    model.trees_ = fitted._replace(thresholds=np.where(fitted.level_sets, 0.0, fitted.thresholds))
+    steepest.save(model, tmp_path / "m.steepest")
+    with pytest.raises(SteepestError, match="damaged"):
+        steepest.load(tmp_path / "m.steepest")
+
+
 @pytest.mark.parametrize(
     "setting",
     [

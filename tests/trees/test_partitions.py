@@ -9,8 +9,9 @@ import pytest
 from sklearn.base import clone
 
 from steepest import SteepestError
+from steepest.core import worker_state
 from steepest.core.partitions import Partitions, Rows
-from steepest.trees import GradientBoostingClassifier, GradientBoostingRegressor, partitioned
+from steepest.trees import GradientBoostingClassifier, GradientBoostingRegressor
 
 CUTS = [0, 7, 7, 1200, 3000]
 
@@ -89,19 +90,19 @@ def test_a_level_of_a_tree_costs_one_round_trip():
     assert rows.traffic.rounds <= 5 + 8 * (5 + 1)
 
 
-@pytest.mark.parametrize("call", [1, 5, 30, 101])
+@pytest.mark.parametrize("call", [1, 5, 8, 30, 101])
 def test_state_that_is_lost_is_built_again(call, monkeypatch):
     (X, y), model = table(3), make(3, subsample=0.8, max_depth=3)
     validation = {"X_val": X[:500], "y_val": y[:500]}
     whole = clone(model).fit(X, y, **validation)
-    calls, real = itertools.count(1), partitioned._call
+    calls, real = itertools.count(1), worker_state._call
 
     def forgetful(part, *arguments):
         if next(calls) == call:
             part.state.clear()
         return real(part, *arguments)
 
-    monkeypatch.setattr(partitioned, "_call", forgetful)
+    monkeypatch.setattr(worker_state, "_call", forgetful)
     model.fit(in_partitions(X, y), **validation)
     assert next(calls) > call
     np.testing.assert_allclose(scores(model, X), scores(whole, X), atol=1e-12)

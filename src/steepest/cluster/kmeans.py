@@ -1,10 +1,13 @@
 """The k-means estimator."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from numbers import Real
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import (
     BaseEstimator,
@@ -14,26 +17,22 @@ from sklearn.base import (
     clone,
 )
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array
 
-from steepest.cluster.lloyd import Run, lloyd, own_distances
-from steepest.cluster.measuring import all_distances, nearest_centres
-from steepest.cluster.seeding import kmeans_plus_plus
-from steepest.cluster.sparse import SparseTable
-from steepest.cluster.sweep import sweep_is_quicker
-from steepest.cluster.table import Table
+from steepest.cluster.lloyd import LloydResult, lloyd
+from steepest.cluster.prediction import (
+    FloatMatrix,
+    all_distances,
+    nearest_centres,
+    nearest_distances,
+)
+from steepest.cluster.seeding import CANDIDATES, kmeans_plus_plus
+from steepest.cluster.training_data import KMeansData, dense_data, sorted_by_value, sparse_data
 from steepest.core.dask_predictions import by_partition
 from steepest.core.errors import SteepestError
-from steepest.core.partition_inputs import float_partitions, partition_weights
-from steepest.core.partitions import (
-    Partition,
-    Partitions,
-    Rows,
-    as_partitions,
-    despite_losses,
-    is_partitioned,
-)
+from steepest.core.partition_inputs import float_partitions, input_partitions, partition_weights
+from steepest.core.partitions import Partition, Partitions, Rows, is_partitioned
 from steepest.core.saved import IfSet
 from steepest.core.threads import sum_blocks
 from steepest.core.validation import (
@@ -42,12 +41,14 @@ from steepest.core.validation import (
     check_number,
     check_predict_X,
     check_sample_weight,
-    read_only,
 )
+from steepest.core.worker_state import WorkerState, retry_after_loss
 from steepest.core.workers import map_workers
 
-_ORDER_FREE_ROWS = 1000
-_FEW_CELLS = 2**21
+_MAX_SORTED_ROWS = 1000  # Up to this many rows, their order does not affect k-means++.
+_SMALL_TABLE_CELLS = 2**21
+_MIN_THREADED_CELLS = 30_000  # Below this, an iteration is mostly Python, which holds the GIL.
+_SEEDING_SAMPLE_CELLS = 2**22
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -57,41 +58,58 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     Parameters
     ----------
-    n_clusters
+    n_clusters : int, default=8
         k. With fewer distinct rows than that, each becomes a cluster, and a warning says so.
-    init
-        ``"k-means++"``, ``"random"`` (k of the rows), an array (k, features), or a function
+    init : {"k-means++", "random"}, array or function, default="k-means++"
+        The first centres: greedy k-means++, k random rows, an array (k, features), or a function
         ``init(X, k, random_state)`` that returns one.
-    n_init
-        How many starts to try; the lowest distortion is kept. ``"auto"`` is 1 for k-means++ or an
-        array, and otherwise 10.
-    max_iter, tol
-        Stop after so many steps, when no row changes cluster, or when the centres' squared shifts
-        add up to no more than ``tol`` times the features' mean variance.
-    empty_clusters
+    n_init : int or "auto", default="auto"
+        The number of starts, of which the one with the lowest distortion is kept. ``"auto"`` is 1
+        for k-means++ or an array, and otherwise 10.
+    max_iter : int, default=300
+        The most iterations of one start. It stops sooner when no row changes cluster.
+    tol : float, default=1e-4
+        Stop when the centres' squared shifts sum to at most ``tol`` times the features' mean
+        variance.
+    empty_clusters : {"reseed", "drop"}, default="reseed"
         ``"reseed"`` moves a centre that has lost all its rows to the row farthest from any centre.
         ``"drop"`` removes it, so that fewer than k may remain.
-    random_state
-        The seed of the starts.
-    algorithm, copy_x, verbose
-        Have no effect: "lloyd" and "elkan" give one result, and X is never changed.
-    n_jobs
-        Threads; ``None`` is every core.
+    random_state : int, RandomState or None, default=None
+        Seeds the starts.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Has no effect: both give the same result, and bounds are used wherever they save time.
+    copy_x : bool, default=True
+        Has no effect: X is never changed.
+    verbose : int, default=0
+        Has no effect.
+    n_jobs : int or None, default=None
+        The number of threads. ``None`` is every core. The result does not depend on it.
 
     Attributes
     ----------
-    cluster_centers_ : (clusters, features), float64
-    labels_ : (rows,); not after a fit to partitions, whose labels ``predict`` gives
-    inertia_ : the weighted sum of squared distances to the assigned centres
-    distortion_ : their weighted mean
-    distortion_history_ : the distortion at the start, and after each move of the centres
-    restart_distortions_ : (starts,) where each start ended
-    n_iter_ : the steps that the best start took
+    cluster_centers_ : ndarray of shape (clusters, features)
+        The centres, in float64.
+    labels_ : ndarray of shape (rows,)
+        Each row's cluster. Not set by a fit to partitions, whose labels ``predict`` gives.
+    inertia_ : float
+        The weighted sum of squared distances to the assigned centres.
+    distortion_ : float
+        Their weighted mean.
+    distortion_history_ : ndarray
+        The distortion at the start, and after each update of the centres.
+    restart_distortions_ : ndarray of shape (starts,)
+        The final distortion of each start.
+    n_iter_ : int
+        The number of iterations of the best start.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray of shape (features,)
+        The column names, if X was a frame.
     """
 
     n_features_in_: int
     cluster_centers_: np.ndarray
-    labels_: IfSet[Any]
+    labels_: IfSet[np.ndarray]
     n_iter_: int
     inertia_: float
     distortion_: float
@@ -102,12 +120,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self,
         n_clusters: int = 8,
         *,
-        init: Any = "k-means++",
+        init: str | ArrayLike | Callable[..., ArrayLike] = "k-means++",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         empty_clusters: str = "reseed",
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         algorithm: str = "lloyd",
         copy_x: bool = True,
         verbose: int = 0,
@@ -125,146 +143,138 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "KMeans":
+    def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Cluster ``X`` (rows, features). ``y`` is ignored."""
         if is_partitioned(X):
-            rows = float_partitions(self, X, None, sample_weight, order="C")
+            partitions = float_partitions(self, X, None, sample_weight, order="C")
         else:
             X = check_fit_X(self, X, accept_sparse="csr", order="C", ensure_all_finite=False)
             if sparse.issparse(X) and X.shape[0] * X.shape[1] <= max(2**17, 4 * X.nnz):
-                X = X.toarray()
-            rows = Partitions.of(X, None, check_sample_weight(sample_weight, X.shape[0]))
-        starts = self._check_parameters(rows.rows)
+                X = X.toarray()  # Small, or hardly sparse.
+            partitions = Partitions.of(X, None, check_sample_weight(sample_weight, X.shape[0]))
+        n_init = self._check_parameters(partitions.rows)
         seed = check_random_state(self.random_state).randint(2**31)
-        fit = self._fit_sparse if sparse.issparse(X) else self._fit_dense
-        best, total_weight = fit(rows, starts, seed)
-        self.cluster_centers_ = best.run.centres
+        data = self._training_data(partitions)
+        starts = self._run_starts(data, n_init, seed)
+        best = starts.best
+        self.cluster_centers_, self.n_iter_ = best.centres, best.n_iter
         self.__dict__.pop("labels_", None)
-        if not is_partitioned(X):
-            self.labels_: Any = best.run.labels
-        self.n_iter_ = best.run.steps
-        self.inertia_ = float(best.run.history[-1])
-        self.distortion_ = self.inertia_ / total_weight
-        self.distortion_history_ = best.run.history / total_weight
-        self.restart_distortions_ = np.array(best.inertias) / total_weight
-        self._warn_if_short()
+        if best.labels is not None and not is_partitioned(X):
+            self.labels_ = best.labels
+        self.inertia_ = float(best.inertias[-1])
+        self.distortion_ = self.inertia_ / data.total_weight
+        self.distortion_history_ = best.inertias / data.total_weight
+        self.restart_distortions_ = np.array(starts.final_inertias) / data.total_weight
+        self._warn_if_too_few_clusters()
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+    def fit_predict(
+        self, X: Any, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Cluster ``X``, and return each row's label."""
         self.fit(X, y, sample_weight)
         return self.predict(X) if is_partitioned(X) else self.labels_
 
     @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The nearest centre to each row."""
-        X, points = self._new_rows(X)
-        if isinstance(X, SparseTable):
-            return X.nearest(points)[0]
-        return nearest_centres(X, points, self.n_jobs)
+        return nearest_centres(self._check_X(X), self._checked_centres(), self.n_jobs)
 
     @by_partition
     def transform(self, X: Any) -> np.ndarray:
         """The distance from each row to each centre: (rows, clusters)."""
-        X, points = self._new_rows(X)
-        if isinstance(X, SparseTable):
-            return np.sqrt(X.distances(points), dtype=X.dtype)
-        return all_distances(X, points, self.n_jobs)
+        return all_distances(self._check_X(X), self._checked_centres(), self.n_jobs)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of ``X``."""
         if is_partitioned(X):
-            return as_partitions(X, None, sample_weight).sum(_score, self)
-        X, points = self._new_rows(X)
-        if isinstance(X, SparseTable):
-            distances = X.nearest(points)[1]
-        else:
-            X = read_only(np.ascontiguousarray(X))
-            distances = own_distances(X, nearest_centres(X, points, self.n_jobs), points)
+            return input_partitions(X, None, sample_weight).sum(_score_partition, self)
+        distances = nearest_distances(self._check_X(X), self._checked_centres(), self.n_jobs)
         weights = check_sample_weight(sample_weight, len(distances))
         return -float((distances if weights is None else distances * weights).sum())
 
-    def _new_rows(self, X: Any) -> tuple[Any, np.ndarray]:
-        """An array and the centres, or a ``SparseTable`` and the centres as its columns."""
-        X = check_predict_X(self, X, accept_sparse="csr", ensure_all_finite=False)
-        points = np.array(self.cluster_centers_, np.float64, order="C")
-        self._check_loaded()
-        if isinstance(X, np.ndarray):
-            return X, points
-        table = SparseTable(X, None, self.n_jobs)
-        return table, table.as_columns(points)
+    def _training_data(self, partitions: Partitions) -> KMeansData:
+        if _is_sparse(partitions):
+            return sparse_data(partitions, self.n_jobs)
+        return dense_data(partitions, self.n_clusters, self.n_jobs)
 
-    def _fit_dense(self, rows: Partitions, starts: int, seed: int) -> tuple["_Best", float]:
-        table, seeding = self._tables(rows, seed)
-        # Small tables share out the starts; large ones share out the rows, and hold one run.
-        by_start = starts > 1 and rows.rows * rows.features < _FEW_CELLS
-        if by_start and not rows.whole:
-            shared = clone(self), rows.take(np.arange(rows.rows)), seed
-            runs = map_workers(_attempt_on_worker, range(starts), *shared, n_jobs=self.n_jobs)
-            best = sum(runs[1:], runs[0])
-        else:
-            settings = seed, table, seeding, by_start, 1 if by_start else self.n_jobs
-            best = sum_blocks(
-                lambda number: despite_losses(lambda: self._attempt(number, *settings)),
-                range(starts),
-                self.n_jobs if by_start else 1,
+    def _run_starts(self, data: KMeansData, n_init: int, seed: int) -> "_FinishedStarts":
+        """On a small table each thread or worker runs whole starts. On a large one they share the
+        rows of one start at a time, which takes less memory.
+        """
+        partitions = data.partitions
+        cells = partitions.rows * partitions.features
+        in_parallel = n_init > 1 and (cells < _SMALL_TABLE_CELLS or _is_sparse(partitions))
+        if in_parallel and not partitions.whole:
+            shared = clone(self), partitions.take(np.arange(partitions.rows)), seed
+            starts = map_workers(_start_on_worker, range(n_init), *shared, n_jobs=self.n_jobs)
+            return sum(starts[1:], starts[0])
+        seeding_data = self._seeding_data(data, seed)
+        threads = self.n_jobs if cells >= _MIN_THREADED_CELLS else 1
+        start_jobs, row_jobs = (threads, 1) if in_parallel else (1, threads)
+
+        def run(number: int) -> _FinishedStarts:
+            return retry_after_loss(
+                lambda: self._run_start(data, seeding_data, [seed, number], row_jobs)
             )
-        return best, table.weight
 
-    def _fit_sparse(self, rows: Partitions, starts: int, seed: int) -> tuple["_Best", float]:
-        table = SparseTable(rows.head.X, rows.head.weights, self.n_jobs)
-        columns = table.moments(table.weights, diagonal=True)
-        least_shift = self.tol * columns.scatter.mean() / columns.weight
+        return sum_blocks(run, range(n_init), start_jobs)
 
-        def attempt(number: int) -> _Best:
-            rng = np.random.default_rng([seed, number])
-            if self._is_greedy():
-                start = table.kmeans_plus_plus(self.n_clusters, rng)
-            else:
-                start = self._other_start(rows, rng)
-            run = table.lloyd(start, self.max_iter, least_shift, self.empty_clusters == "reseed")
-            return _Best(run, [run.history[-1]])
+    def _run_start(
+        self, data: KMeansData, seeding_data: KMeansData, seed: list[int], n_jobs: int | None
+    ) -> "_FinishedStarts":
+        result = lloyd(
+            data,
+            self._initial_centres(seeding_data, np.random.default_rng(seed), n_jobs),
+            max_iter=self.max_iter,
+            tol=self.tol * data.mean_variance,
+            reseed=self.empty_clusters == "reseed",
+            n_jobs=n_jobs,
+        )
+        return _FinishedStarts(best=result, final_inertias=[result.inertias[-1]])
 
-        return sum_blocks(attempt, range(starts), self.n_jobs), columns.weight
-
-    def _is_greedy(self) -> bool:
+    def _uses_kmeans_plus_plus(self) -> bool:
         return isinstance(self.init, str) and self.init == "k-means++"
 
-    def _tables(self, rows: Partitions, seed: int) -> tuple[Table, Table]:
-        """The rows to fit, and those to draw the starts from."""
-        table = Table(rows, self.n_clusters, self.n_jobs)
-        is_greedy = self._is_greedy()
-        if is_greedy and rows.rows <= _ORDER_FREE_ROWS:
-            # Drawn in an order of their values, shuffled or repeated rows give the same starts.
-            X, _, weights = rows.whole.data if rows.whole else rows.take(np.arange(rows.rows))
-            keys = X.T if rows.features <= 32 else [np.einsum("ij,j", X, np.cos(range(len(X.T))))]
-            # The last key leads. It treats all columns alike, so their order matters only in ties.
-            keys = [*keys, np.einsum("ij,ij->i", X, X, dtype=float) + np.pi * X.sum(1, dtype=float)]
-            return table, table.reordered(Rows(X, None, weights).take(np.lexsort(keys)))
-        is_drawn = isinstance(self.init, str) or callable(self.init)
-        if rows.whole or not is_drawn or (is_greedy and rows.resident):
-            return table, table
-        # k-means++ would read the files twice for each centre.
-        count = max(2 * _FEW_CELLS // rows.features, 10 * self.n_clusters)
-        few = rows.sample(count, seed) if count < rows.rows else rows.take(np.arange(rows.rows))
-        return table, Table(Partitions.of(*few), self.n_clusters, self.n_jobs)
-
-    def _attempt(
-        self, number: int, seed: int, table: Table, seeding: Table, shared: bool, n_jobs: int | None
-    ) -> "_Best":
-        """One start. When ``shared``, others are using the same table."""
-        rng = np.random.default_rng([seed, number])
-        if self._is_greedy():
-            start = kmeans_plus_plus(seeding, self.n_clusters, rng, n_jobs)
-            if not (shared or sweep_is_quicker(*start.shape)):
-                for part in seeding.parts or ():  # Make room for the bounds.
-                    part.forget_panels()
+    def _seeding_data(self, data: KMeansData, seed: int) -> KMeansData:
+        """The rows from which the first centres are drawn."""
+        partitions, plus_plus = data.partitions, self._uses_kmeans_plus_plus()
+        if plus_plus and partitions.rows <= _MAX_SORTED_ROWS and not _is_sparse(partitions):
+            return sorted_by_value(data)
+        needs_rows = isinstance(self.init, str) or callable(self.init)
+        if partitions.whole or not needs_rows or (plus_plus and partitions.resident):
+            return data
+        # The other methods need rows in this process, and k-means++ would read files 2k times.
+        count = max(_SEEDING_SAMPLE_CELLS // partitions.features, 10 * self.n_clusters)
+        if count < partitions.rows:
+            sample = partitions.sample(count, seed)
         else:
-            start = self._other_start(seeding.rows, rng)
-        reseed, least_shift = self.empty_clusters == "reseed", self.tol * table.mean_variance
-        run = lloyd(table, start, self.max_iter, least_shift, reseed, n_jobs)
-        return _Best(run, [run.history[-1]])
+            sample = partitions.take(np.arange(partitions.rows))
+        return self._training_data(Partitions.of(*sample))
+
+    def _initial_centres(
+        self, data: KMeansData, rng: np.random.Generator, n_jobs: int | None
+    ) -> np.ndarray:
+        partitions, k = data.partitions, self.n_clusters
+        if self._uses_kmeans_plus_plus():
+            seeders = WorkerState(partitions, data.make_seeder, n_jobs)
+            return kmeans_plus_plus(seeders, k, rng, 1 if _is_sparse(partitions) else CANDIDATES)
+        X, _, weights = partitions.whole.data if partitions.whole else partitions.head
+        if isinstance(self.init, str):
+            usable = partitions.rows if weights is None else np.count_nonzero(weights)
+            probabilities = None if weights is None else weights / weights.sum()
+            drawn = X[rng.choice(partitions.rows, min(k, usable), replace=False, p=probabilities)]
+            return drawn.toarray() if sparse.issparse(drawn) else drawn
+        init: Any = self.init
+        if callable(init):
+            init = init(X, k, check_random_state(int(rng.integers(2**31))))
+        centres = check_array(init, dtype=np.float64, input_name="init")
+        if centres.shape != (expected := (k, partitions.features)):
+            raise SteepestError(f"init has shape {centres.shape}; expected {expected}.")
+        return centres
 
     def _check_parameters(self, rows: int) -> int:
-        """Returns the number of starts."""
+        """Refuse invalid parameters, and return the number of starts."""
         check_number("n_clusters", self.n_clusters, 1, whole=True)
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("tol", self.tol, 0)
@@ -285,41 +295,38 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             return 1 if self.init == "k-means++" else 10
         return int(self.n_init)
 
-    def _other_start(self, rows: Partitions, rng: np.random.Generator) -> np.ndarray:
-        X, _, weights = rows.whole.data if rows.whole else rows.head  # An array needs no rows.
-        if isinstance(self.init, str):
-            usable = rows.rows if weights is None else np.count_nonzero(weights)
-            chances = None if weights is None else weights / weights.sum()
-            drawn = X[rng.choice(rows.rows, min(self.n_clusters, usable), replace=False, p=chances)]
-            return drawn.toarray() if sparse.issparse(drawn) else drawn
-        start = self.init
-        if callable(start):
-            start = start(X, self.n_clusters, check_random_state(int(rng.integers(2**31))))
-        start = check_array(start, dtype=np.float64, input_name="init")
-        if start.shape != (wanted := (self.n_clusters, rows.features)):
-            raise SteepestError(f"init has shape {start.shape}; expected {wanted}.")
-        return start
-
-    def _warn_if_short(self) -> None:
-        found = len(self.cluster_centers_)
-        if found < self.n_clusters and self.empty_clusters == "reseed":
-            cause = f"X has only {found} distinct rows"
+    def _warn_if_too_few_clusters(self) -> None:
+        clusters = len(self.cluster_centers_)
+        if clusters < self.n_clusters and self.empty_clusters == "reseed":
+            cause = f"X has only {clusters} distinct rows"
             if self.n_iter_ == self.max_iter and self.inertia_ > 0:
                 cause = f"max_iter={self.max_iter} ended with a cluster empty"
-            message = f"Found {found} clusters, not n_clusters={self.n_clusters}: {cause}."
+            message = f"Found {clusters} clusters, not n_clusters={self.n_clusters}: {cause}."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
+    def _check_X(self, X: Any) -> FloatMatrix:
+        """NaN and infinity are refused later, when they show in the distances."""
+        return check_predict_X(self, X, accept_sparse="csr", ensure_all_finite=False)
+
+    def _checked_centres(self) -> np.ndarray:
+        """The centres as kernels take them. A user may have replaced ``cluster_centers_``."""
+        centres = np.array(self.cluster_centers_, np.float64, order="C")
+        if centres.shape[1:] != (self.n_features_in_,) or not centres.size:
+            raise SteepestError(f"Centres of shape {centres.shape} do not fit the features.")
+        return centres
+
     def _check_loaded(self) -> None:
         if hasattr(self, "cluster_centers_"):
-            shape = np.shape(self.cluster_centers_)
-            if shape[1:] != (self.n_features_in_,) or 0 in shape:
-                raise SteepestError(f"Centres of shape {shape} do not fit the features.")
+            if not np.isfinite(self._checked_centres()).all():
+                raise SteepestError("The centres are not finite.")
+            if not isinstance(self.n_jobs, Real | None):
+                raise SteepestError("n_jobs is not a number.")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
@@ -327,24 +334,32 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
 
 @dataclass
-class _Best:
-    """The best of some runs. Adding two keeps the better, so that no other is held in memory."""
+class _FinishedStarts:
+    """The outcome of some starts. Adding two keeps only the better result, which saves memory."""
 
-    run: Run
-    inertias: list[float]
+    best: LloydResult
+    final_inertias: list[float]
 
-    def __add__(self, later: "_Best") -> "_Best":
-        # A margin, so that rounding cannot choose between two runs that found the same clusters.
-        is_better = later.run.history[-1] < self.run.history[-1] * (1 - 1e-12)
-        return _Best(later.run if is_better else self.run, self.inertias + later.inertias)
-
-
-def _attempt_on_worker(number: int, model: KMeans, rows: Rows, seed: int) -> _Best:
-    best = model._attempt(number, seed, *model._tables(Partitions.of(*rows), seed), False, None)
-    best.run.labels = None
-    return best
+    def __add__(self, later: "_FinishedStarts") -> "_FinishedStarts":
+        # The margin keeps rounding from choosing between two starts that found the same clusters.
+        is_better = later.best.inertias[-1] < self.best.inertias[-1] * (1 - 1e-12)
+        return _FinishedStarts(
+            best=later.best if is_better else self.best,
+            final_inertias=self.final_inertias + later.final_inertias,
+        )
 
 
-def _score(partition: Partition, model: KMeans) -> float:
+def _is_sparse(partitions: Partitions) -> bool:
+    return partitions.whole is not None and sparse.issparse(partitions.whole.X)
+
+
+def _start_on_worker(number: int, model: KMeans, rows: Rows, seed: int) -> _FinishedStarts:
+    data = model._training_data(Partitions.of(*rows))
+    start = model._run_start(data, model._seeding_data(data, seed), [seed, number], None)
+    start.best.labels = None
+    return start
+
+
+def _score_partition(partition: Partition, model: KMeans) -> float:
     weights = partition_weights(partition)
     return model.score(partition.X, None, weights) if weights is None or weights.any() else 0.0

@@ -1,14 +1,21 @@
-"""Greedy k-means++: draw a few rows, each with a chance in proportion to its squared distance from
-the nearest centre so far, and make a centre of the one that lowers the inertia most.
+"""Greedy k-means++: draw a few rows, each with a probability proportional to its weight times its
+squared distance from the nearest centre so far, and keep the one that lowers the inertia most.
 """
 
+import abc
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from steepest.cluster.screening import Frame, Part, exact_distance, frame_points
-from steepest.cluster.table import Crew, Table
+from steepest.cluster.blocks import (
+    BlockLayout,
+    DistanceScaling,
+    RowBlock,
+    scale_centres,
+    squared_distance,
+)
 from steepest.core.jit.kernels import kernel
 from steepest.core.jit.simd import (
     WIDE_LANES,
@@ -22,152 +29,164 @@ from steepest.core.jit.simd import (
     sum_of_lanes,
 )
 from steepest.core.linalg.tiles import TILE, score_tile
+from steepest.core.partitions import Partition
 from steepest.core.threads import map_threads, sum_blocks
+from steepest.core.worker_state import WorkerState
 
 CANDIDATES = TILE  # They share one pass over the rows, so eight cost little more than two.
 
 
-class _Block(NamedTuple):
-    rows: np.ndarray
-    frame: Frame
+def kmeans_plus_plus(
+    seeders: WorkerState, k: int, rng: np.random.Generator, first_draws: int = CANDIDATES
+) -> np.ndarray:
+    """``k`` of the rows, or fewer when no distinct row is left.
+
+    The first centre is the first of ``first_draws`` rows that are drawn by weight alone.
+    """
+    centres: list[np.ndarray] = []
+    potentials = seeders.map("potential")
+    while len(centres) < k and any(potentials):
+        edges = [0.0, *accumulate(potentials)]
+        targets = rng.random(CANDIDATES if centres else first_draws) * edges[-1]
+        candidates = seeders.sum("draw", targets, edges)
+        best = _first_best(seeders.sum("gains", candidates).tolist()) if centres else 0
+        centres.append(candidates[best].copy())
+        if len(centres) < k:
+            potentials = seeders.map("add_centre", candidates, best, len(centres) == 1)
+    return np.array(centres)
+
+
+def _first_best(gains: list[float]) -> int:
+    """The index of the largest gain. Of gains that differ only by rounding, the first wins."""
+    best = 0
+    for index, gain in enumerate(gains):
+        if gain > gains[best] * (1 + 1e-5):
+            best = index
+    return best
+
+
+class Seeder(abc.ABC):
+    """One partition's part of k-means++. Its rows must stay in memory.
+
+    A row's *potential* is its weight times its squared distance to the nearest centre, or its
+    weight alone before there is one. Any constant factor may be applied to all rows.
+    """
+
+    number: int  # of the partition
+
+    @abc.abstractmethod
+    def potential(self) -> float:
+        """The sum over the partition's rows."""
+
+    def draw(self, targets: np.ndarray, edges: list[float]) -> np.ndarray:
+        """The rows at ``targets`` on the cumulative potential, or zeros if in another partition.
+
+        ``edges`` is the cumulative potential at the start of each partition, and at the end.
+        """
+        start, stop = edges[self.number : self.number + 2]
+        return self._rows_at(np.where(targets < stop, targets - start, -1.0))
+
+    @abc.abstractmethod
+    def _rows_at(self, targets: np.ndarray) -> np.ndarray:
+        """As ``draw``, counted from this partition's start. A negative target gives zeros."""
+
+    @abc.abstractmethod
+    def gains(self, candidates: np.ndarray) -> np.ndarray:
+        """By how much each candidate would lower the potential."""
+
+    @abc.abstractmethod
+    def add_centre(self, candidates: np.ndarray, chosen: int, is_first: bool) -> float:
+        """Make a centre of one of the last candidates, and return the new potential."""
+
+
+class _SeedingBlock(NamedTuple):
+    X: np.ndarray
+    scaling: DistanceScaling
     panels: np.ndarray
     weights: np.ndarray  # (panels, lanes), at most 1; 0 in spare lanes
-    nearest: np.ndarray  # (panels, lanes): half the squared distance to a centre, in the frame
-    tempted: np.ndarray  # (panels, candidates): a bit for each row that may be nearer to it
-    chances: np.ndarray  # (panels,): the running total of weight x nearest
+    closest: np.ndarray  # (panels, lanes): half the scaled squared distance to the nearest centre
+    maybe_closer: np.ndarray  # (panels, candidates): a bit for each row that may be nearer to it
+    cumulative: np.ndarray  # (panels,): the running sum of weights * closest
 
 
-def _block(part: Part, heaviest: float) -> _Block:
-    count = len(part.panels)
-    weights = np.zeros((count, WIDE_LANES), np.float32)
-    weights.ravel()[: len(part.rows)] = part.weights / heaviest if len(part.weights) else 1
-    chances = np.cumsum(weights.sum(axis=1), dtype=np.float64)
-    tempted = np.full((count, CANDIDATES), 2**32 - 1, np.uint32)
-    nearest = np.ones_like(weights)
-    return _Block(part.rows, part.frame, part.panels, weights, nearest, tempted, chances)
-
-
-class _Blocks:
-    """One partition's share of each round."""
+class DenseSeeder(Seeder):
+    """Compares candidates in float32, and measures only the chosen one in float64."""
 
     def __init__(
-        self, parts: list[Part], first_row: int, kept: list, heaviest: float, n_jobs: int | None
+        self, partition: Partition, n_jobs: int | None, layout: BlockLayout, max_weight: float
     ) -> None:
-        self.first_row, self.n_jobs = first_row, n_jobs
-        self.blocks = map_threads(lambda part: _block(part, heaviest), parts, n_jobs)
+        def prepare(block: RowBlock) -> _SeedingBlock:
+            panels = block.panels(layout.scaling)
+            weights = np.zeros((len(panels), WIDE_LANES), np.float32)
+            relative_weights = block.weights / max_weight if len(block.weights) else 1
+            weights.ravel()[: len(block.X)] = relative_weights
+            return _SeedingBlock(
+                X=block.X,
+                scaling=layout.scaling,
+                panels=panels,
+                weights=weights,
+                closest=np.ones_like(weights),
+                maybe_closer=np.full((len(panels), CANDIDATES), 2**32 - 1, np.uint32),
+                cumulative=np.cumsum(weights.sum(axis=1), dtype=np.float64),
+            )
 
-    def total(self) -> tuple[int, float]:
-        return self.first_row, sum(block.chances[-1] for block in self.blocks)
+        self.number, self._n_jobs = partition.number, n_jobs
+        self._blocks = map_threads(prepare, layout.blocks(partition), n_jobs)
 
-    def draw(self, owners: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """The candidates that this partition owns, and zeros for the others."""
-        candidates = np.zeros((CANDIDATES, self.blocks[0].rows.shape[1]))
-        targets = np.where(owners == self.first_row, targets, -1.0)
-        for block in self.blocks:
+    def potential(self) -> float:
+        return float(sum(block.cumulative[-1] for block in self._blocks))
+
+    def _rows_at(self, targets: np.ndarray) -> np.ndarray:
+        candidates = np.zeros((CANDIDATES, self._blocks[0].X.shape[1]))
+        for block in self._blocks:
             _draw(block, targets, candidates)
         return candidates
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
-        return sum_blocks(lambda block: _gains(block, candidates), self.blocks, self.n_jobs)
+        return sum_blocks(lambda block: _gains(block, candidates), self._blocks, self._n_jobs)
 
-    def adopt(self, candidates: np.ndarray, chosen: int, first: bool) -> tuple[int, float]:
-        map_threads(partial(_adopt, candidates, chosen, first), self.blocks, self.n_jobs)
-        return self.total()
+    def add_centre(self, candidates: np.ndarray, chosen: int, is_first: bool) -> float:
+        map_threads(partial(_add_centre, candidates, chosen, is_first), self._blocks, self._n_jobs)
+        return self.potential()
 
 
-def kmeans_plus_plus(
-    table: Table, k: int, rng: np.random.Generator, n_jobs: int | None
-) -> np.ndarray:
-    """``k`` of the rows, which must be in memory here or on workers; fewer when no distinct row
-    is left.
+@kernel(allocates=False)
+def _draw(block: _SeedingBlock, targets: np.ndarray, candidates: np.ndarray) -> None:
+    """Copy out the row at each target that is not negative, and subtract this block's potential.
+
+    A target beyond this block stays positive, so a later block overwrites its row.
     """
-    centres, draws = np.empty((k, table.rows.features)), rng.random((k, CANDIDATES))
-    if table.parts and len(table.parts) == 1:
-        block, room = (
-            _block(table.parts[0], table.heaviest),
-            np.empty((CANDIDATES, len(centres.T))),
-        )
-        return centres[: _rounds_on_one_block(block, draws, room, centres)]
-    crew = Crew(table, _Blocks)
-    crew.start(table.heaviest, n_jobs)
-    totals = crew.map("total")
-    for found in range(k):
-        if not (left := [pair for pair in totals if pair[1] > 0]):
-            return centres[:found]
-        first_rows, chances = zip(*left, strict=True)
-        edges = np.cumsum([0.0, *chances])
-        targets = draws[found] * edges[-1]
-        owners = np.searchsorted(edges[:-1], targets, side="right") - 1
-        candidates = crew.sum("draw", np.array(first_rows)[owners], targets - edges[owners])
-        best = _largest(crew.sum("gains", candidates)) if found else 0
-        centres[found] = candidates[best]
-        if found + 1 < k:
-            totals = crew.map("adopt", candidates, best, found == 0)
-    return centres
-
-
-@kernel
-def _rounds_on_one_block(
-    block: _Block, draws: np.ndarray, candidates: np.ndarray, centres: np.ndarray
-) -> int:
-    """The same rounds without returning to Python, which on few rows costs the most."""
-    for found in range(len(centres)):
-        if block.chances[-1] == 0:
-            return found
-        for c in range(CANDIDATES):
-            draws[found, c] *= block.chances[-1]
-        _draw(block, draws[found], candidates)
-        best = _largest(_gains(block, candidates)) if found else 0
-        for f in range(centres.shape[1]):
-            centres[found, f] = candidates[best, f]
-        if found + 1 < len(centres):
-            _adopt(candidates, best, found == 0, block)
-    return len(centres)
-
-
-@kernel(allocates=False)
-def _largest(gains: np.ndarray) -> int:
-    """Of gains that are equal but for rounding, the first."""
-    best = 0
-    for c in range(len(gains)):
-        best = c if gains[c] > gains[best] * (1 + 1e-5) else best
-    return best
-
-
-@kernel(allocates=False)
-def _draw(block: _Block, targets: np.ndarray, candidates: np.ndarray) -> None:
-    """Copy out the row at each target on the running total, and take this block's total off."""
-    chances = block.chances
+    cumulative = block.cumulative
     for c in range(len(targets)):
-        if targets[c] >= 0 and chances[-1] > 0:
-            p, last = 0, len(chances) - 1
+        if targets[c] >= 0 and cumulative[-1] > 0:
+            p, last = 0, len(cumulative) - 1
             while p < last:
                 middle = (p + last) // 2
-                if chances[middle] > targets[c] or chances[middle] == chances[-1]:
+                if cumulative[middle] > targets[c] or cumulative[middle] == cumulative[-1]:
                     last = middle
                 else:
                     p = middle + 1
-            total, drawn = chances[p - 1] if p else 0.0, 0
+            total, drawn = cumulative[p - 1] if p else 0.0, 0
             for lane in range(WIDE_LANES):
-                chance = block.nearest[p, lane] * block.weights[p, lane]
-                drawn = lane if chance > 0 and total <= targets[c] else drawn
-                total += chance
+                potential = block.closest[p, lane] * block.weights[p, lane]
+                drawn = lane if potential > 0 and total <= targets[c] else drawn
+                total += potential
             for f in range(candidates.shape[1]):
-                candidates[c, f] = block.rows[p * WIDE_LANES + drawn, f]
-            targets[c] -= chances[-1]
+                candidates[c, f] = block.X[p * WIDE_LANES + drawn, f]
+            targets[c] -= cumulative[-1]
 
 
 @kernel
-def _gains(block: _Block, candidates: np.ndarray) -> np.ndarray:
-    """By how much each candidate would lower the inertia, roughly. Also fills ``tempted``."""
-    local, offsets = np.empty(candidates.shape, np.float32), np.empty(CANDIDATES, np.float32)
-    frame_points(candidates, block.frame, local, offsets)
+def _gains(block: _SeedingBlock, candidates: np.ndarray) -> np.ndarray:
+    """Each candidate's approximate decrease in potential. Also fills ``maybe_closer``."""
+    scaled, offsets = np.empty(candidates.shape, np.float32), np.empty(CANDIDATES, np.float32)
+    scale_centres(candidates, block.scaling, scaled, offsets)
     scores, sums = np.empty((2, CANDIDATES, WIDE_LANES), np.float32), np.empty(CANDIDATES)
-    in_order = np.empty(CANDIDATES, np.uint32)
+    indices = np.empty(CANDIDATES, np.uint32)
     for c in range(CANDIDATES):
-        in_order[c] = c
+        indices[c] = c
         store(scores[1], c * WIDE_LANES, filled_wide(0.0))
-    _add_gains(block, local, offsets, in_order, scores[0], scores[1])
+    _add_gains(block, scaled, offsets, indices, scores[0], scores[1])
     for c in range(CANDIDATES):
         sums[c] = sum_of_lanes(load(scores[1], c * WIDE_LANES, filled_wide(0.0)))
     return sums
@@ -175,40 +194,44 @@ def _gains(block: _Block, candidates: np.ndarray) -> np.ndarray:
 
 @kernel(allocates=False)
 def _add_gains(
-    block: _Block,
-    local: np.ndarray,
+    block: _SeedingBlock,
+    scaled: np.ndarray,
     offsets: np.ndarray,
-    in_order: np.ndarray,
+    indices: np.ndarray,
     scores: np.ndarray,
     gains: np.ndarray,
 ) -> None:
     zero, one = filled_wide(0.0), filled_wide(1.0)
     for p in range(len(block.panels)):
-        score_tile(local, in_order, block.panels[p : p + 1], scores)
-        nearest = load(block.nearest, p * WIDE_LANES, zero)
+        score_tile(scaled, indices, block.panels[p : p + 1], scores)
+        closest = load(block.closest, p * WIDE_LANES, zero)
         weights = load(block.weights, p * WIDE_LANES, zero)
         for c in range(CANDIDATES):
-            at = c * WIDE_LANES
-            score = multiply_add(offsets[c], one, load(scores, at, zero))
-            nearer_by = multiply_add(1.0, score, nearest)
-            block.tempted[p, c] = lanes_not_below(nearer_by, 0.0)
-            store(gains, at, multiply_add(weights, larger(nearer_by, zero), load(gains, at, zero)))
+            offset = c * WIDE_LANES
+            score = multiply_add(offsets[c], one, load(scores, offset, zero))
+            improvement = multiply_add(1.0, score, closest)
+            block.maybe_closer[p, c] = lanes_not_below(improvement, 0.0)
+            store(
+                gains,
+                offset,
+                multiply_add(weights, larger(improvement, zero), load(gains, offset, zero)),
+            )
 
 
 @kernel(allocates=False)
-def _adopt(candidates: np.ndarray, chosen: int, first: bool, block: _Block) -> None:
-    """Measure exactly, so that a centre's twins have no chance left."""
+def _add_centre(candidates: np.ndarray, chosen: int, is_first: bool, block: _SeedingBlock) -> None:
+    """Update ``closest`` in float64, so that duplicates of a centre get a probability of 0."""
     zero, total = filled_wide(0.0), 0.0
-    to_frame = 0.5 * np.float64(block.frame.scale) * block.frame.scale
+    to_scaled_half = 0.5 * np.float64(block.scaling.scale) * block.scaling.scale
     for p in range(len(block.panels)):
-        rows, nearest = block.rows[p * WIDE_LANES : (p + 1) * WIDE_LANES], block.nearest[p]
-        tempted = np.int64(block.tempted[p, chosen]) & ((1 << len(rows)) - 1)
-        while tempted:
-            lane = np.uint32(first_lane(tempted))
-            tempted &= tempted - 1
-            squared = exact_distance(rows, lane, candidates, chosen)
-            half = min(max(squared * to_frame, 1e-30), 1e30) if squared else 0.0
-            nearest[lane] = half if first else min(half, nearest[lane])
+        rows, closest = block.X[p * WIDE_LANES : (p + 1) * WIDE_LANES], block.closest[p]
+        maybe_closer = np.int64(block.maybe_closer[p, chosen]) & ((1 << len(rows)) - 1)
+        while maybe_closer:
+            lane = np.uint32(first_lane(maybe_closer))
+            maybe_closer &= maybe_closer - 1
+            squared = squared_distance(rows, lane, candidates, chosen)
+            half = min(max(squared * to_scaled_half, 1e-30), 1e30) if squared else 0.0
+            closest[lane] = half if is_first else min(half, closest[lane])
         weights = load(block.weights, p * WIDE_LANES, zero)
-        total += sum_of_lanes(multiply_add(weights, load(nearest, 0, zero), zero))
-        block.chances[p] = total
+        total += sum_of_lanes(multiply_add(weights, load(closest, 0, zero), zero))
+        block.cumulative[p] = total

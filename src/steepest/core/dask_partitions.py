@@ -1,8 +1,8 @@
 """Partitions that stay on Dask's workers. This module imports Dask, so import it late.
 
 Dask places the partitions, and computes them again when a worker is lost. Each worker gets one
-actor that holds its share and their state: a call to an actor passes no scheduler queue, so a round
-takes a millisecond or two, where a task takes ten times as long.
+actor that holds its partitions and their state. A call to an actor bypasses the scheduler's queue,
+so a round takes a millisecond or two, where a task takes ten times as long.
 """
 
 import pickle
@@ -27,17 +27,17 @@ from steepest.core.partitions import (
     Traffic,
     apply_step,
     as_rows,
-    bound,
+    bind_call,
     common_head,
     is_dask,
-    outline,
-    places,
+    partition_positions,
+    summarise,
 )
 from steepest.core.threads import map_threads, serial_blas, sum_blocks
 from steepest.core.workers import current_client
 
-_PATIENCE = 0.5  # Seconds between asking the scheduler whether a silent worker is still there.
-_MOST_TRIES = 5
+_POLL_SECONDS = 0.5  # Seconds between asking the scheduler whether a silent worker is still there.
+_MAX_TRIES = 5
 
 
 def from_dask(X: Any, y: Any = None, weights: Any = None) -> Partitions:
@@ -45,8 +45,7 @@ def from_dask(X: Any, y: Any = None, weights: Any = None) -> Partitions:
     if X.ndim != 2:
         raise SteepestError(f"X must have rows and columns; this one has {X.ndim} dimension(s).")
     blocks = row_pieces(X)
-    beside = [_beside(X, blocks, y, "y"), _beside(X, blocks, weights, "sample_weight")]
-    vectors = [[None] * len(blocks) if pieces is None else pieces for pieces in beside]
+    vectors = _split_like(X, blocks, y, "y"), _split_like(X, blocks, weights, "sample_weight")
     return from_delayed([dask.delayed(Rows)(*row) for row in zip(blocks, *vectors, strict=True)])
 
 
@@ -60,17 +59,17 @@ def from_delayed(loaders: Iterable[Any]) -> Partitions:
     if (client := current_client()) is None:
         return Partitions.from_loaders([partial(piece.compute) for piece in pieces])
     futures = client.compute(pieces)
-    outlines = _gather(client, client.map(outline, futures, pure=False))
-    head, counts = common_head(outlines), [found.rows for found in outlines]
+    summaries = _gather(client, client.map(summarise, futures, pure=False))
+    head, counts = common_head(summaries), [summary.rows for summary in summaries]
     kept = [future for future, count in zip(futures, counts, strict=True) if count]
-    return DaskPartitions(client, kept, counts, head, Traffic(), ())
+    return DaskPartitions(client, kept, counts, head, Traffic(), steps=())
 
 
 def row_pieces(collection: Any) -> list[Any]:
-    """A delayed value for each run of whole rows."""
+    """A delayed value for each block of rows, with all its columns."""
     if isinstance(collection, dask.array.Array):
-        if collection.ndim == 2:
-            collection = collection.rechunk({1: -1}) if collection.numblocks[1] > 1 else collection
+        if collection.ndim == 2 and collection.numblocks[1] > 1:
+            collection = collection.rechunk({1: -1})
         return list(collection.to_delayed().ravel())
     pieces = collection.to_delayed()
     # Optimising may merge Parquet files, and not the same ones for X, y and the user's frame.
@@ -79,18 +78,18 @@ def row_pieces(collection: Any) -> list[Any]:
     return list(pieces)
 
 
-def _beside(X: Any, blocks: list[Any], vector: Any, name: str) -> list[Any] | None:
-    """``vector``, cut where ``X`` is."""
+def _split_like(X: Any, blocks: list[Any], vector: Any, name: str) -> list[Any]:
+    """``vector`` in delayed pieces that match the ``blocks`` of ``X``."""
     if vector is None:
-        return None
-    if is_dask(vector) and not _has_counts(vector):
+        return [None] * len(blocks)
+    if is_dask(vector) and not _has_known_chunks(vector):
         if len(pieces := row_pieces(vector)) == len(blocks):
             return pieces  # Their lengths are compared once they have been computed.
         if isinstance(vector, dask.array.Array):
             vector = vector.copy().compute_chunk_sizes()
         else:
             vector = vector.to_dask_array(lengths=True)
-    counts = X.chunks[0] if _has_counts(X) else dask.compute(*map(dask.delayed(len), blocks))
+    counts = X.chunks[0] if _has_known_chunks(X) else dask.compute(*map(dask.delayed(len), blocks))
     if not is_dask(vector):
         vector = np.asarray(vector) if np.ndim(vector) else np.full(sum(counts), vector)
     if len(vector) != sum(counts):
@@ -100,7 +99,7 @@ def _beside(X: Any, blocks: list[Any], vector: Any, name: str) -> list[Any] | No
     return [dask.delayed(piece) for piece in np.split(vector, np.cumsum(counts)[:-1])]
 
 
-def _has_counts(collection: Any) -> bool:
+def _has_known_chunks(collection: Any) -> bool:
     return isinstance(collection, dask.array.Array) and not np.isnan(collection.shape[0])
 
 
@@ -119,6 +118,8 @@ class _WorkerLostError(Exception):
 
 
 class DaskPartitions(Partitions):
+    """Partitions on workers. ``steps`` are the ``derive`` calls that the workers apply in turn."""
+
     def __init__(
         self,
         client: Client,
@@ -132,22 +133,23 @@ class DaskPartitions(Partitions):
         self.counts, self.resident = [count for count in counts if count], True
         self.head, self.traffic = head, traffic
         self.rows, self.features = sum(self.counts), head.X.shape[1]
-        self._parts = []
-        self._shelves: dict[str, tuple[Any, list[int]]] = {}
+        self._partitions = []
+        self._actors: dict[str, tuple[Any, list[int]]] = {}
 
     def map(
         self, function: Callable[..., Result], *arguments: Any, each: Sequence[Any] | None = None
     ) -> list[Result]:
         results: dict[int, Result] = {}
-        for numbers, found in self._round(function, arguments, each, add=False):
-            results.update(zip(numbers, found, strict=True))
+        for numbers, worker_results in self._broadcast(function, arguments, each, subtotal=False):
+            results.update(zip(numbers, worker_results, strict=True))
         return [results[number] for number in range(len(results))]
 
     def sum(
         self, function: Callable[..., Result], *arguments: Any, any_order: bool = False
     ) -> Result:
         if any_order:
-            return sum_blocks(lambda pair: pair[1], self._round(function, arguments, None, True), 1)
+            subtotals = self._broadcast(function, arguments, None, subtotal=True)
+            return sum_blocks(lambda pair: pair[1], subtotals, 1)
         return sum_blocks(lambda result: result, self.map(function, *arguments), 1)
 
     def derive(self, function: Callable[..., Any] | None = None, *arguments: Any) -> Partitions:
@@ -156,21 +158,25 @@ class DaskPartitions(Partitions):
             self._client, self._futures, self.counts, self.head, self.traffic, steps
         )
 
-    def _round(
-        self, function: Callable[..., Any], arguments: tuple, each: Any, add: bool
+    def _broadcast(
+        self,
+        function: Callable[..., Any],
+        arguments: tuple,
+        each: Sequence[Any] | None,
+        subtotal: bool,
     ) -> list[tuple[list[int], Any]]:
-        """Each worker's partition numbers, and its answer."""
-        request = cloudpickle.dumps((function, arguments, add))
-        for _ in range(_MOST_TRIES):
+        """Call every worker. Returns each one's partition numbers and result."""
+        request = cloudpickle.dumps((function, arguments, subtotal))
+        for _ in range(_MAX_TRIES):
             try:
-                self._shelves = self._shelves or self._new_shelves()
+                self._actors = self._actors or self._start_actors()
                 answers = self._exchange(request, each)
                 break
             except _WorkerLostError:
-                self._shelves = {}
+                self._actors = {}
         else:
             raise SteepestError(
-                f"A worker was lost in each of {_MOST_TRIES} tries at one step. The workers may be "
+                f"A worker was lost in each of {_MAX_TRIES} tries at one step. The workers may be "
                 "short of memory: add some, or give each more."
             )
         for _, (error, _) in answers:
@@ -178,15 +184,15 @@ class DaskPartitions(Partitions):
                 raise error
         return [(numbers, result) for numbers, (_, result) in answers]
 
-    def _exchange(self, request: bytes, each: Any) -> list[tuple[list[int], Any]]:
+    def _exchange(self, request: bytes, each: Sequence[Any] | None) -> list[tuple[list[int], Any]]:
         self.traffic.rounds += 1
         pending = []
-        for address, (shelf, numbers) in self._shelves.items():
-            own = pickle.dumps(None if each is None else {n: each[n] for n in numbers})
-            self.traffic.sent += len(request) + len(own)
+        for address, (actor, numbers) in self._actors.items():
+            own_arguments = pickle.dumps(None if each is None else {n: each[n] for n in numbers})
+            self.traffic.sent += len(request) + len(own_arguments)
             try:
-                pending.append((address, numbers, shelf.run(request, own)))
-            except RuntimeError as error:  # How an actor says that its worker has gone.
+                pending.append((address, numbers, actor.run(request, own_arguments)))
+            except RuntimeError as error:  # The actor's worker has gone.
                 raise _WorkerLostError from error
         answers = [(numbers, self._await(address, call)) for address, numbers, call in pending]
         self.traffic.received += sum(len(answer) for _, answer in answers)
@@ -195,16 +201,17 @@ class DaskPartitions(Partitions):
     def _await(self, address: str, call: Any) -> Any:
         while True:
             try:
-                return call.result(timeout=_PATIENCE)
+                return call.result(timeout=_POLL_SECONDS)
             except TimeoutError:
                 if address not in self._client.nthreads():
                     raise _WorkerLostError from None
             except (OSError, KeyError, KilledWorker, CancelledError) as error:
-                raise _WorkerLostError from error  # Our function's own errors come as values.
+                raise _WorkerLostError from error  # The function's own errors are returned.
 
-    def _new_shelves(self) -> dict[str, tuple[Any, list[int]]]:
+    def _start_actors(self) -> dict[str, tuple[Any, list[int]]]:
         """An actor on each worker that has partitions, once all of them are in memory."""
-        client, shares, where = self._client, dict[str, list[int]](), places(self.counts)
+        client, positions = self._client, partition_positions(self.counts)
+        by_worker: dict[str, list[int]] = {}  # Partition numbers.
         holders = client.who_has(self._futures)
         if not all(holders.get(future.key) for future in self._futures):
             _gather(client, client.map(type, self._futures, pure=False))
@@ -212,47 +219,50 @@ class DaskPartitions(Partitions):
         for number, future in enumerate(self._futures):
             if not holders.get(future.key):
                 raise _WorkerLostError
-            address = min(holders[future.key], key=lambda holder: len(shares.get(holder, ())))
-            shares.setdefault(address, []).append(number)
+            address = min(holders[future.key], key=lambda holder: len(by_worker.get(holder, ())))
+            by_worker.setdefault(address, []).append(number)
         steps = cloudpickle.dumps(self._steps)
-        self.traffic.sent += len(steps) * len(shares)
-        made = {
+        self.traffic.sent += len(steps) * len(by_worker)
+        actors = {
             address: client.submit(
-                _Shelf,
+                _PartitionActor,
                 steps,
-                [where[number] for number in numbers],
+                [positions[number] for number in numbers],
                 *[self._futures[number] for number in numbers],
                 key=f"steepest-{uuid.uuid4().hex}",
                 workers=[address],
                 actor=True,
             )
-            for address, numbers in shares.items()
+            for address, numbers in by_worker.items()
         }
-        return {address: (self._await(address, made[address]), shares[address]) for address in made}
+        return {
+            address: (self._await(address, actors[address]), by_worker[address])
+            for address in actors
+        }
 
 
-class _Shelf:
-    """One worker's partitions."""
+class _PartitionActor:
+    """One worker's partitions, with their state."""
 
-    def __init__(self, steps: bytes, where: list[tuple[int, int, int]], *loaded: Any) -> None:
+    def __init__(self, steps: bytes, positions: list[tuple[int, int, int]], *loaded: Any) -> None:
         self.threads = get_worker().state.nthreads
-        self.steps, self.parts = (
-            steps,
-            [
-                Partition(partial(as_rows, data), *place, resident=True)
-                for data, place in zip(loaded, where, strict=True)
-            ],
-        )
+        self.steps = steps  # Applied by the first call, which can return their errors.
+        self.partitions = [
+            Partition(partial(as_rows, data), *position, resident=True)
+            for data, position in zip(loaded, positions, strict=True)
+        ]
 
     def run(self, request: bytes, each: bytes) -> bytes:
+        """Returns the pickled pair (error, result), of which one is ``None``."""
         try:
             for step in pickle.loads(self.steps):
-                self.parts = [part.derived(step) for part in self.parts]
+                self.partitions = [partition.derived(step) for partition in self.partitions]
             self.steps = pickle.dumps(())
-            function, arguments, add = pickle.loads(request)
-            work = bound(function, arguments, pickle.loads(each))
+            function, arguments, subtotal = pickle.loads(request)
+            work = bind_call(function, arguments, pickle.loads(each))
+            run_all = sum_blocks if subtotal else map_threads
             with serial_blas():
-                result = (sum_blocks if add else map_threads)(work, self.parts, self.threads)
+                result = run_all(work, self.partitions, self.threads)
             return cloudpickle.dumps((None, result))
         except Exception as error:
             return cloudpickle.dumps((error, None))

@@ -15,18 +15,19 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 def by_partition(method: Method) -> Method:
     """Let ``method(self, X)``, which gives an array with an entry for each row, take partitions.
 
-    A Dask array or frame gives a lazy Dask array, cut alike. ``Partitions`` give a plain array.
+    A Dask array or frame gives a lazy Dask array, with the same chunks.
+    ``Partitions`` give a plain array.
     """
 
     @functools.wraps(method)
-    def on_any_rows(self: Any, X: Any) -> Any:
+    def wrapper(self: Any, X: Any) -> Any:
         if type(X) is np.ndarray or not is_partitioned(X):
             return method(self, X)
         if isinstance(X, Partitions):
-            return np.concatenate(X.map(_on_partition, self, method.__name__))
-        return _lazily(self, method.__name__, X)
+            return np.concatenate(X.map(_apply_to_partition, self, method.__name__))
+        return _lazy_result(self, method.__name__, X)
 
-    return on_any_rows  # type: ignore[return-value]
+    return wrapper  # type: ignore[return-value]
 
 
 def computed(*values: Any) -> tuple:
@@ -34,7 +35,7 @@ def computed(*values: Any) -> tuple:
     return tuple(value.compute() if is_dask(value) else value for value in values)
 
 
-def _lazily(model: Any, name: str, X: Any) -> Any:
+def _lazy_result(model: Any, method: str, X: Any) -> Any:
     import dask
     import dask.array
 
@@ -44,33 +45,33 @@ def _lazily(model: Any, name: str, X: Any) -> Any:
     if isinstance(X, dask.array.Array):
         row, counts = np.zeros((1, *X.shape[1:]), X.dtype), X.chunks[0]
     else:
-        row, counts = _made_up_row(X), None
-    example = np.asarray(getattr(model, name)(row))
-    nothing = example[:0]
-    frozen = dask.delayed(copy.deepcopy(model), traverse=False)  # A later fit must not show.
+        row, counts = _example_row(X), None
+    example = np.asarray(getattr(model, method)(row))
+    empty = example[:0]
+    snapshot = dask.delayed(copy.deepcopy(model), traverse=False)  # Safe from a later fit.
     pieces = row_pieces(X)
     return dask.array.concatenate(
         [
             dask.array.from_delayed(
-                dask.delayed(_on_rows)(piece, frozen, name, nothing),
+                dask.delayed(_apply_to_block)(piece, snapshot, method, empty),
                 (count, *example.shape[1:]),
-                meta=nothing,
+                meta=empty,
             )
             for piece, count in zip(pieces, counts or [np.nan] * len(pieces), strict=True)
         ]
     )
 
 
-def _made_up_row(frame: Any) -> Any:
+def _example_row(frame: Any) -> Any:
     from dask.dataframe.dispatch import meta_nonempty
     from dask.dataframe.utils import make_meta
 
     return meta_nonempty(make_meta(frame)).iloc[:1]
 
 
-def _on_rows(X: Any, model: Any, name: str, nothing: np.ndarray) -> np.ndarray:
-    return np.asarray(getattr(model, name)(X)) if X.shape[0] else nothing
+def _apply_to_block(X: Any, model: Any, method: str, empty: np.ndarray) -> np.ndarray:
+    return np.asarray(getattr(model, method)(X)) if X.shape[0] else empty
 
 
-def _on_partition(part: Partition, model: Any, name: str) -> np.ndarray:
-    return np.asarray(getattr(model, name)(part.X))
+def _apply_to_partition(partition: Partition, model: Any, method: str) -> np.ndarray:
+    return np.asarray(getattr(model, method)(partition.X))

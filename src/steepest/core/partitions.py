@@ -1,4 +1,4 @@
-"""Rows that need not be one array here: files that are read on each pass, or Dask partitions.
+"""Tables in pieces: files that are read on each pass, or partitions on Dask's workers.
 
 An algorithm is a module-level function of one ``Partition`` and small arguments, whose results come
 back in partition order. An array in memory is the case of one partition.
@@ -18,42 +18,51 @@ from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, sum_blocks
 
 Result = TypeVar("Result")
-_MOST_LOSSES = 10
 
 
 class Rows(NamedTuple):
-    """What a loader returns: an array, sparse matrix or frame, and vectors that go with it."""
+    """A block of rows, as a loader returns it.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or frame
+        The features, (rows, features).
+    y : array or series, default=None
+        The targets.
+    weights : array or series, default=None
+        The sample weights.
+    """
 
     X: Any
     y: Any = None
     weights: Any = None
 
-    def take(self, positions: np.ndarray) -> "Rows":
-        return Rows(*(None if part is None else _take(part, positions) for part in self))
+    def take(self, indices: np.ndarray) -> "Rows":
+        return Rows(*(None if values is None else _take(values, indices) for values in self))
 
 
 class StateLostError(RuntimeError):
     """A partition's state is empty because a worker was lost. Build it again."""
 
 
-class _State(dict):
+class _PartitionState(dict):
     def __missing__(self, key: Any) -> Any:
         raise StateLostError(f"A worker was lost, and {key!r} with it.")
 
 
 class Partition:
-    """Consecutive rows, at least one, as a function sees them where they live.
+    """Consecutive rows, at least one, in the process that holds them.
 
-    ``X``, ``y`` and ``weights`` are read on first use. Unless ``resident``, they are let go after
-    each call, so put no view of them in ``state``, which lasts from call to call.
+    ``X``, ``y`` and ``weights`` are read on first use. Unless ``resident``, they are released after
+    each call. ``state`` lasts from call to call, so it must hold no view of them.
     """
 
     def __init__(
         self, load: Callable[[], Any], number: int, first_row: int, rows: int, resident: bool
     ) -> None:
         self.number, self.first_row, self.rows, self.resident = number, first_row, rows, resident
-        self.state: dict[Any, Any] = _State()
-        self._load, self._held = load, dict[Any, Any]()
+        self.state: dict[Any, Any] = _PartitionState()
+        self._load, self._cache = load, dict[Any, Any]()
 
     @property
     def data(self) -> Rows:
@@ -63,13 +72,15 @@ class Partition:
     y = property(lambda self: self.data.y)
     weights = property(lambda self: self.data.weights)
 
-    def cached(self, key: Any, make: Callable[..., Result], *arguments: Any) -> Result:
-        """``make(*arguments)``, kept only as long as the rows are. It may hold views of them."""
-        if key not in self._held:
-            self._held[key] = make(*arguments)
-        return self._held[key]
+    def cached(self, key: Any, compute: Callable[..., Result], *arguments: Any) -> Result:
+        """``compute(*arguments)``, kept as long as the rows are, so it may hold views of them."""
+        if key not in self._cache:
+            self._cache[key] = compute(*arguments)
+        return self._cache[key]
 
     def derived(self, step: Callable[["Partition"], Any]) -> "Partition":
+        """A partition with its own state and cache, whose rows are ``step(self)``."""
+
         def load() -> Any:
             source = Partition(self._load, self.number, self.first_row, self.rows, False)
             return step(self if self.resident else source)
@@ -81,7 +92,7 @@ class Partition:
             return function(self, *arguments)
         finally:
             if not self.resident:
-                self._held.clear()
+                self._cache.clear()
 
     def _read(self) -> Rows:
         data = as_rows(self._load())
@@ -93,8 +104,8 @@ class Partition:
         return data
 
 
-class Outline(NamedTuple):
-    """What one look at a partition tells."""
+class PartitionSummary(NamedTuple):
+    """What is read of each partition before a fit."""
 
     rows: int
     head: Rows  # Its first row, for the columns' names and types.
@@ -110,25 +121,30 @@ class Traffic:
 
 
 class Partitions:
-    """The partitions of a table. Empty ones are left out.
+    """The partitions of a table, without the empty ones. Create them with ``from_loaders``.
 
     Attributes
     ----------
-    rows, features, counts
-        The rows in all, the columns of X, and the rows of each partition.
-    head
-        The first row, as the loader gave it.
-    resident
+    rows : int
+        The number of rows in all.
+    features : int
+        The number of columns of X.
+    counts : list of int
+        The number of rows in each partition.
+    head : Rows
+        The first row, as its loader gave it.
+    resident : bool
         Whether the rows stay in memory, here or on workers, so that a pass reads no file.
-    traffic
-        Shared with everything derived from these partitions.
+    traffic : Traffic
+        Counters, shared with everything derived from these partitions.
     """
 
     def __init__(
-        self, parts: Sequence[Partition], head: Rows, traffic: Traffic, at_once: int = 1
+        self, partitions: Sequence[Partition], head: Rows, traffic: Traffic, at_once: int = 1
     ) -> None:
-        self._parts, self._at_once, self.head, self.traffic = parts, at_once, head, traffic
-        self.counts, self.resident = [part.rows for part in parts], parts[0].resident
+        self._partitions, self._at_once = partitions, at_once
+        self.head, self.traffic, self.resident = head, traffic, partitions[0].resident
+        self.counts = [partition.rows for partition in partitions]
         self.rows, self.features = sum(self.counts), head.X.shape[-1]
 
     @staticmethod
@@ -141,26 +157,32 @@ class Partitions:
     def from_loaders(
         loaders: Iterable[Callable[[], Any]], counts: Sequence[int] | None = None, at_once: int = 1
     ) -> "Partitions":
-        """Blocks that are read again on each pass, ``at_once`` at a time.
+        """Partitions that are read again on each pass.
 
-        A loader returns X or ``Rows``. Giving the ``counts`` of rows saves a pass.
+        Parameters
+        ----------
+        loaders : iterable of functions
+            Each takes no argument, and returns X or ``Rows``.
+        counts : sequence of int, default=None
+            The number of rows of each loader. Giving them saves a pass.
+        at_once : int, default=1
+            How many partitions are in memory at a time, each on its own thread.
         """
         loaders = list(loaders)
         if counts is None:
-            outlines = map_threads(lambda load: outline(load()), loaders, at_once)
-            counts, head = [found.rows for found in outlines], common_head(outlines)
+            summaries = map_threads(lambda load: summarise(load()), loaders, at_once)
+            counts, head = [summary.rows for summary in summaries], common_head(summaries)
         else:
-            head = common_head([outline(load()) for load in _first(loaders, counts)])
-        parts = [
-            Partition(load, *place, resident=False)
-            for load, place in zip(itertools.compress(loaders, counts), places(counts), strict=True)
-        ]
-        return Partitions(parts, head, Traffic(), at_once)
+            first_loader = itertools.islice(itertools.compress(loaders, counts), 1)
+            head = common_head([summarise(load()) for load in first_loader])
+        kept = zip(itertools.compress(loaders, counts), partition_positions(counts), strict=True)
+        partitions = [Partition(load, *position, resident=False) for load, position in kept]
+        return Partitions(partitions, head, Traffic(), at_once)
 
     @property
     def whole(self) -> Partition | None:
         """The only partition, if all rows are in this process's memory."""
-        return self._parts[0] if self.resident and len(self._parts) == 1 else None
+        return self._partitions[0] if self.resident and len(self._partitions) == 1 else None
 
     def map(
         self, function: Callable[..., Result], *arguments: Any, each: Sequence[Any] | None = None
@@ -172,56 +194,44 @@ class Partitions:
         raises ``StateLostError``. A function must not change its arguments.
         """
         self.traffic.rounds += 1
-        return map_threads(bound(function, arguments, each), self._parts, self._at_once)
+        return map_threads(bind_call(function, arguments, each), self._partitions, self._at_once)
 
     def sum(
         self, function: Callable[..., Result], *arguments: Any, any_order: bool = False
     ) -> Result:
         """The sum of ``map``'s results in partition order, as in ``sum_blocks``.
 
-        With ``any_order``, as for whole numbers, each worker sends only the sum of its own.
+        ``any_order`` is for integers, whose sum is exact: each worker sends only its subtotal.
         """
         self.traffic.rounds += 1
-        if len(self._parts) == 1:
-            return self._parts[0].call(function, arguments)
-        return sum_blocks(bound(function, arguments, None), self._parts, self._at_once)
+        if len(self._partitions) == 1:
+            return self._partitions[0].call(function, arguments)
+        return sum_blocks(bind_call(function, arguments, None), self._partitions, self._at_once)
 
     def derive(self, function: Callable[..., Any] | None = None, *arguments: Any) -> "Partitions":
-        """The same rows as ``function(partition, *arguments)`` turns them into X or ``Rows``.
+        """The same partitions, with the rows (X or ``Rows``) ``function(partition, *arguments)``.
 
-        The result has a state of its own, which goes when it does: start every fit with this.
-        ``head`` and ``features`` still describe what was loaded.
+        The result has its own state and cache, which are freed with it, so start every fit with
+        this. ``head`` and ``features`` still describe the rows as loaded.
         """
         step = partial(apply_step, function, arguments)
-        parts = [part.derived(step) for part in self._parts]
-        return Partitions(parts, self.head, self.traffic, self._at_once)
+        partitions = [partition.derived(step) for partition in self._partitions]
+        return Partitions(partitions, self.head, self.traffic, self._at_once)
 
-    def take(self, positions: np.ndarray) -> Rows:
-        """The rows with these numbers, in this order, brought to this process."""
+    def take(self, indices: np.ndarray) -> Rows:
+        """The rows at ``indices``, in that order, brought to this process."""
         if whole := self.whole:
-            return whole.data.take(positions)
-        order = np.argsort(positions, kind="stable")
-        ordered = np.asarray(positions)[order]
+            return whole.data.take(indices)
+        order = np.argsort(indices, kind="stable")
+        ordered = np.asarray(indices)[order]
         each = np.split(ordered, np.searchsorted(ordered, np.cumsum(self.counts)[:-1]))
-        found = [rows for rows in self.map(_rows_at, each=each) if rows is not None]
-        return Rows(*map(concatenate, zip(*found, strict=True))).take(np.argsort(order))
+        pieces = [rows for rows in self.map(_rows_at, each=each) if rows is not None]
+        return Rows(*map(_concatenate, zip(*pieces, strict=True))).take(np.argsort(order))
 
     def sample(self, count: int, seed: Any = 0) -> Rows:
         """At most ``count`` rows, in random order. How the rows are partitioned plays no part."""
         rng = np.random.default_rng(seed)
         return self.take(rng.choice(self.rows, min(count, self.rows), replace=False))
-
-
-def despite_losses(work: Callable[[], Result]) -> Result:
-    """``work()``, begun again whenever the state that it built has been lost."""
-    for _ in range(_MOST_LOSSES):
-        try:
-            return work()
-        except StateLostError:
-            continue
-    raise SteepestError(
-        f"Workers were lost {_MOST_LOSSES} times during one fit. They may be short of memory."
-    )
 
 
 def is_dask(X: Any) -> bool:
@@ -233,11 +243,7 @@ def is_partitioned(X: Any) -> bool:
 
 
 def as_partitions(X: Any, y: Any = None, weights: Any = None) -> Partitions:
-    """``Partitions`` as they are, a Dask array or frame on its workers, or else one partition."""
-    if is_dask(X):
-        from steepest.core.dask_partitions import from_dask
-
-        return from_dask(X, y, weights)
+    """``Partitions`` as they are, or else rows in memory as one partition."""
     if not isinstance(X, Partitions):
         return Partitions.of(X, y, weights)
     if y is not None or weights is not None:
@@ -251,7 +257,8 @@ def as_rows(loaded: Any) -> Rows:
     return Rows(*loaded) if isinstance(loaded, tuple) else Rows(loaded)
 
 
-def outline(loaded: Any) -> Outline:
+def summarise(loaded: Any) -> PartitionSummary:
+    """Check the shapes of what a loader returned, and keep its size and first row."""
     data = as_rows(loaded)
     if len(shape := data.X.shape) != 2:
         raise SteepestError(f"X must have rows and columns; a partition has the shape {shape}.")
@@ -261,12 +268,12 @@ def outline(loaded: Any) -> Outline:
                 f"A partition has {shape[0]:,} rows of X but {len(vector):,} of {name}. "
                 "Partition them alike, for instance as columns of one frame."
             )
-    return Outline(shape[0], data.take(np.arange(min(shape[0], 1))))
+    return PartitionSummary(shape[0], data.take(np.arange(min(shape[0], 1))))
 
 
-def common_head(outlines: Sequence[Outline]) -> Rows:
-    """The first row of all, once the partitions are known to have the same columns."""
-    heads = {number: found.head for number, found in enumerate(outlines) if found.rows}
+def common_head(summaries: Sequence[PartitionSummary]) -> Rows:
+    """The table's first row. Refuses partitions whose columns differ."""
+    heads = {number: summary.head for number, summary in enumerate(summaries) if summary.rows}
     if not heads:
         raise SteepestError("X has no rows (n_samples=0): every partition is empty.")
     names = {
@@ -274,39 +281,39 @@ def common_head(outlines: Sequence[Outline]) -> Rows:
     }
     first = min(heads)
     for number, columns in names.items():
-        for here, there in itertools.zip_longest(columns, names[first]):
-            if here != there:
+        for name, expected in itertools.zip_longest(columns, names[first]):
+            if name != expected:
                 raise SteepestError(
                     f"Partitions {first} and {number} disagree about the column "
-                    f"{here if there is None else there!r}. All need the same, in one order."
+                    f"{name if expected is None else expected!r}. All need the same, in one order."
                 )
-        for name in ("y", "weights"):
-            if (getattr(heads[number], name) is None) != (getattr(heads[first], name) is None):
+        for field in ("y", "weights"):
+            if (getattr(heads[number], field) is None) != (getattr(heads[first], field) is None):
                 raise SteepestError(
-                    f"Partitions {first} and {number} disagree: only one of them has {name}."
+                    f"Partitions {first} and {number} disagree: only one of them has {field}."
                 )
     return heads[first]
 
 
-def places(counts: Iterable[int]) -> list[tuple[int, int, int]]:
-    """The number, first row and rows of each partition that has any."""
+def partition_positions(counts: Iterable[int]) -> list[tuple[int, int, int]]:
+    """The number, first row and row count of each partition that is not empty."""
     kept = [int(count) for count in counts if count]
     return list(zip(itertools.count(), itertools.accumulate(kept, initial=0), kept))
 
 
-def bound(
-    function: Callable[..., Result], arguments: tuple, each: Any
+def bind_call(
+    function: Callable[..., Result], arguments: tuple, each: Sequence[Any] | None
 ) -> Callable[[Partition], Result]:
     if each is None:
-        return lambda part: part.call(function, arguments)
-    return lambda part: part.call(function, (*arguments, each[part.number]))
+        return lambda partition: partition.call(function, arguments)
+    return lambda partition: partition.call(function, (*arguments, each[partition.number]))
 
 
-def apply_step(function: Callable[..., Any] | None, arguments: tuple, part: Partition) -> Any:
-    return part.data if function is None else function(part, *arguments)
+def apply_step(function: Callable[..., Any] | None, arguments: tuple, partition: Partition) -> Any:
+    return partition.data if function is None else function(partition, *arguments)
 
 
-def concatenate(pieces: Sequence[Any]) -> Any:
+def _concatenate(pieces: Sequence[Any]) -> Any:
     """Arrays, sparse matrices, frames or series, one under another."""
     if pieces[0] is None or len(pieces) == 1:
         return pieces[0]
@@ -317,15 +324,11 @@ def concatenate(pieces: Sequence[Any]) -> Any:
     return np.concatenate(pieces)
 
 
-def _first(loaders: list[Callable[[], Any]], counts: Sequence[int]) -> Iterable[Callable[[], Any]]:
-    return itertools.islice(itertools.compress(loaders, counts), 1)
-
-
-def _take(values: Any, positions: np.ndarray) -> Any:
+def _take(values: Any, indices: np.ndarray) -> Any:
     if hasattr(values, "iloc"):
-        return values.iloc[positions]
-    return (values.tocsr() if sparse.issparse(values) else values)[positions]
+        return values.iloc[indices]
+    return (values.tocsr() if sparse.issparse(values) else values)[indices]
 
 
-def _rows_at(part: Partition, positions: np.ndarray) -> Rows | None:
-    return part.data.take(positions - part.first_row) if len(positions) else None
+def _rows_at(partition: Partition, indices: np.ndarray) -> Rows | None:
+    return partition.data.take(indices - partition.first_row) if len(indices) else None

@@ -4,12 +4,12 @@ import contextlib
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from steepest.core.errors import SteepestError, require_extra
-from steepest.core.partitions import Result
 from steepest.core.threads import map_threads, thread_count
 
+Result = TypeVar("Result")
 _CONNECT_SECONDS = 3
 _WORKER_SECONDS = 30
 
@@ -32,8 +32,13 @@ def current_client() -> Any:
 def open_cluster(address: str = "local", workers: int | None = None) -> Iterator[Any]:
     """A ``distributed.Client`` for the length of a ``with`` block.
 
-    ``"local"`` starts ``workers`` single-thread processes (by default one a core) that listen on
-    loopback only, with no dashboard. ``"tcp://host:port"`` joins a running ``dask scheduler``.
+    Parameters
+    ----------
+    address : str, default="local"
+        ``"local"`` starts single-thread processes that listen on loopback only, with no dashboard.
+        ``"tcp://host:port"`` or ``"tls://host:port"`` joins a running ``dask scheduler``.
+    workers : int, default=None
+        The number of local processes. ``None`` is one for each core.
     """
     if address != "local" and not address.startswith(("tcp://", "tls://")):
         raise SteepestError(
@@ -82,25 +87,20 @@ def map_workers(
     if (client := current_client()) is None:
         return map_threads(lambda item: function(item, *shared), items, n_jobs)
     import cloudpickle
+    import dask
 
     # A task, unlike scattered data, can be run again after a loss.
-    with _large_graphs_allowed():
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
         common = client.submit(cloudpickle.loads, cloudpickle.dumps((function, shared)), pure=False)
-    jobs = [client.submit(_job, common, cloudpickle.dumps(item), pure=False) for item in items]
+    jobs = [client.submit(_run_job, common, cloudpickle.dumps(item), pure=False) for item in items]
     try:
         return client.gather(jobs)
     finally:
         client.cancel(jobs)
 
 
-def _job(common: tuple[Callable[..., Result], tuple], item: bytes) -> Result:
+def _run_job(common: tuple[Callable[..., Result], tuple], item: bytes) -> Result:
     import cloudpickle
 
     function, shared = common
     return function(cloudpickle.loads(item), *shared)
-
-
-def _large_graphs_allowed() -> Any:
-    import dask
-
-    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})

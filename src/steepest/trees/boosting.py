@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
@@ -11,51 +12,32 @@ from sklearn.utils.validation import check_array, check_consistent_length, colum
 
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
-from steepest.core.partitions import Partitions, as_partitions, is_partitioned
+from steepest.core.partition_inputs import input_partitions
+from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import check_choice, check_number, check_sample_weight
 from steepest.trees import gradients
-from steepest.trees.base import TreeEstimator, class_columns, keep_parameters, shares
-from steepest.trees.binning import Bins, bin_rows, find_bins, rows_for_bins
-from steepest.trees.predictor import join_trees, sum_trees
-from steepest.trees.rounds import LocalRounds, Rounds
-from steepest.trees.shard import Labelled, Shard, Task, choose_start, hold_out
-from steepest.trees.weights import Weighting
-from steepest.trees.workspace import Rules
+from steepest.trees.base import (
+    MaxFeatures,
+    Seed,
+    TreeEstimator,
+    normalised,
+    probability_columns,
+    store_parameters,
+)
+from steepest.trees.binning import Bins, FloatMatrix, bin_rows, binning_sample, find_bins
+from steepest.trees.docstrings import documented
+from steepest.trees.ensemble import join_trees
+from steepest.trees.partitioned import PartitionedRounds, ShardSpec, summarise_partitions
+from steepest.trees.predictor import sum_trees
+from steepest.trees.rounds import BoostingRounds, LocalRounds
+from steepest.trees.shard import BoostingTask, Shard, WeightedTargets, boosting_start, hold_out
+from steepest.trees.weights import ClassWeight, TreeWeighting
+from steepest.trees.workspace import GrowthRules
 
 _MIN_LEVEL_ROWS = 5
 
 
 class _GradientBoosting(TreeEstimator):
-    """
-    Each round fits a tree to the loss's gradients g and curvatures h, and adds
-    ``-learning_rate * Σg / (Σh + l2_regularization)`` to the rows of each leaf.
-
-    Parameters
-    ----------
-    n_estimators
-        The most rounds. With many classes, a round has a tree for each.
-    max_depth, max_leaf_nodes, min_samples_leaf, min_child_weight, min_split_gain
-        Limits on a tree. ``min_child_weight`` is the least Σh in a leaf.
-    subsample, colsample_bytree, max_features
-        The share of rows for each round, of features for each tree, and of those for each split.
-    splitter
-        ``"random"`` tries one random threshold a feature, which gives a smoother model.
-    categorical_features
-        Names, positions or a mask. A frame's text and category columns are always categories.
-    category_smoothing
-        Levels are ranked as if each had this many more rows of the node's mean.
-    early_stopping
-        Stop after ``n_iter_no_change`` rounds that do not lower the validation loss by the share
-        ``tol``, and keep the best round. The rows are ``X_val``, or else a ``validation_fraction``
-        of ``X``. ``"auto"`` stops early only when ``X_val`` is given.
-
-    Attributes
-    ----------
-    n_iter_ : the number of rounds kept
-    validation_score_ : minus the validation loss, before the first round and after each
-    feature_importances_ : (features,) each feature's share of the gain
-    """
-
     n_estimators: int
     learning_rate: float
     min_child_weight: float
@@ -87,31 +69,34 @@ class _GradientBoosting(TreeEstimator):
         l2_regularization: float = 1.0,
         subsample: float = 1.0,
         colsample_bytree: float = 1.0,
-        max_features: Any = 1.0,
+        max_features: MaxFeatures = 1.0,
         splitter: str = "best",
         max_bins: int = 255,
-        categorical_features: Any = "from_dtype",
+        categorical_features: ArrayLike | None = "from_dtype",
         category_smoothing: float = 10.0,
         early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 20,
         tol: float = 1e-7,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         n_jobs: int | None = None,
     ) -> None:
-        keep_parameters(self, locals())
+        store_parameters(self, locals())
 
     def fit(
         self,
         X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         *,
         X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""
+        """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,).
+
+        ``X_val``, ``y_val`` and ``sample_weight_val`` are validation rows for early stopping.
+        """
         rounds = self.start(
             X, y, sample_weight, X_val=X_val, y_val=y_val, sample_weight_val=sample_weight_val
         )
@@ -128,84 +113,93 @@ class _GradientBoosting(TreeEstimator):
     def start(
         self,
         X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
         *,
         X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-    ) -> Rounds:
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+    ) -> BoostingRounds:
         """Begin a fit that the caller advances round by round, and then gives to ``finish``."""
         self._check_parameters()
         if (X_val is None) != (y_val is None):
             raise SteepestError("Give both X_val and y_val, or neither.")
         if is_partitioned(X):
-            rows = as_partitions(X, y, sample_weight).derive()
-            return self._start_on_partitions(rows, X_val, y_val, sample_weight_val)
-        X, y = self._training_data(X, y)
-        seed, task, parts = self._seed(), self._task(), [X]
-        weighting, weights = self._weighting_of(sample_weight, y)
-        repeats, weights = weighting.split(weights, y)
-        held = hold_out(task, y, repeats, self._held_share(X_val), seed)
-        labelled = Labelled(y, repeats, weights, held)
-        bins = self._bins(X, labelled.training_repeats())
+            partitions = input_partitions(X, y, sample_weight)
+            return self._start_on_partitions(partitions, X_val, y_val, sample_weight_val)
+        X, y = self._check_training_data(X, y)
+        seed, task, matrices = self._seed(), self._task(), [X]
+        weighting, repeats, weights = self._row_weights(sample_weight, y)
+        held_out = hold_out(task, y, repeats, self._validation_share(X_val), seed)
+        targets = WeightedTargets(y=y, repeats=repeats, weights=weights, validation_rows=held_out)
+        bins = self._find_bins(X, targets.training_repeats())
         if X_val is not None:
-            X_val, more = self._validation_rows(X_val, y_val, sample_weight_val, weighting)
-            parts, labelled = [X, X_val], labelled.followed_by(more)
-        shard = Shard(bin_rows(parts, bins, self.n_jobs), labelled, task)
-        start = choose_start(task, *shard.sums())
-        return LocalRounds(shard, bins, start, self._rules(start.copies), seed, self.n_jobs)
+            X_val, more = self._check_validation_data(X_val, y_val, sample_weight_val, weighting)
+            matrices, targets = [X, X_val], targets.concatenate(more)
+        shard = Shard(bin_rows(matrices, bins, self.n_jobs), targets, task)
+        start = boosting_start(task, *shard.totals_for_start())
+        return LocalRounds(shard, bins, start, self._growth_rules(start.copies), seed, self.n_jobs)
 
     def _start_on_partitions(
-        self, rows: Partitions, X_val: Any, y_val: Any, weights_val: Any
-    ) -> Rounds:
-        from steepest.trees import partitioned
-
+        self,
+        partitions: Partitions,
+        X_val: Any,
+        y_val: ArrayLike | None,
+        sample_weight_val: ArrayLike | None,
+    ) -> BoostingRounds:
+        """Labels, classes and weights come from all partitions, and the bins from a sample."""
         if is_partitioned(X_val):
             raise SteepestError(
                 "X_val must be in memory. Or leave it out, with early_stopping=True."
             )
-        found = partitioned.survey(rows, is_classifier(self))
-        sample = rows.take(rows_for_bins(rows.rows))
-        X, y = self._training_data(sample.X, sample.y, found.labels)
+        summary = summarise_partitions(partitions, is_classifier(self))
+        sample = partitions.take(binning_sample(partitions.rows))
+        X, y = self._check_training_data(sample.X, sample.y, summary.category_labels)
         if is_classifier(self):
-            y = np.searchsorted(found.classes, self.classes_)[y.astype(np.intp)]
-            self.classes_ = found.classes
-        weighting = self._weighting(found.weight_sums, found.class_sums)
-        used = weighting.split(check_sample_weight(sample.weights, len(y)), y)[0]
-        recipe = partitioned.Recipe(
-            found.labels, getattr(self, "classes_", None), weighting, self._bins(X, used),
-            self._task(), self._held_share(X_val), self._seed(),
-        )  # fmt: skip
+            y = np.searchsorted(summary.classes, self.classes_)[y.astype(np.intp)]
+            self.classes_ = summary.classes
+        weighting = self._weighting(summary.weight_sums, summary.class_sums)
+        repeats, _ = weighting.split(check_sample_weight(sample.weights, len(y)), y)
+        spec = ShardSpec(
+            category_labels=summary.category_labels,
+            classes=getattr(self, "classes_", None),
+            weighting=weighting,
+            bins=self._find_bins(X, repeats),
+            task=self._task(),
+            validation_share=self._validation_share(X_val),
+            seed=self._seed(),
+        )
         validation = None
         if X_val is not None:
-            validation = self._validation_rows(X_val, y_val, weights_val, weighting)
-        return partitioned.PartitionedRounds(rows, recipe, validation, self._rules)
+            validation = self._check_validation_data(X_val, y_val, sample_weight_val, weighting)
+        return PartitionedRounds(partitions, spec, validation, self._growth_rules)
 
-    def finish(self, rounds: Rounds, count: int) -> Self:
+    def finish(self, rounds: BoostingRounds, count: int) -> Self:
         """Keep the first ``count`` rounds as the fitted model."""
         grown = [tree for trees in rounds.trees[:count] for tree in trees]
         self.n_iter_, self.validation_score_ = len(rounds.trees[:count]), -np.array(rounds.losses)
-        self.feature_importances_ = shares(np.sum([tree.importances for tree in grown], axis=0))
-        self.baseline_, self.trees_ = rounds.start.scores, join_trees(grown, rounds.bins)
+        self.feature_importances_ = normalised(np.sum([tree.importances for tree in grown], axis=0))
+        self.baseline_, self.trees_ = rounds.start.baseline, join_trees(grown, rounds.bins)
         return self
 
-    def _task(self) -> Task:
-        outputs, loss = self._output_count(), gradients.SQUARED
+    def _task(self) -> BoostingTask:
+        outputs, loss = self._n_outputs(), gradients.SQUARED
         if is_classifier(self):
             loss = gradients.SOFTMAX if outputs > 1 else gradients.LOGISTIC
-        return Task(loss, outputs, float(self.subsample))
+        return BoostingTask(loss=loss, outputs=outputs, subsample=float(self.subsample))
 
-    def _held_share(self, X_val: Any) -> float:
+    def _validation_share(self, X_val: Any) -> float:
         return self.validation_fraction if self.early_stopping is True and X_val is None else 0.0
 
-    def _bins(self, X: Any, used: np.ndarray) -> Bins:
-        return find_bins(X, used, self.is_categorical_, self.max_bins, _MIN_LEVEL_ROWS, self.n_jobs)
+    def _find_bins(self, X: FloatMatrix, repeats: np.ndarray) -> Bins:
+        return find_bins(
+            X, repeats, self.is_categorical_, self.max_bins, _MIN_LEVEL_ROWS, self.n_jobs
+        )
 
-    def _rules(self, rows: int) -> Rules:
+    def _growth_rules(self, rows: int) -> GrowthRules:
         tree_features = max(1, round(self.colsample_bytree * self.n_features_in_))
-        return Rules(
-            **self._limits(rows),
+        return GrowthRules(
+            **self._size_limits(rows),
             min_leaf_weight=self.min_child_weight,
             min_gain=max(self.min_split_gain, np.finfo(float).tiny),
             l2=self.l2_regularization,
@@ -213,14 +207,14 @@ class _GradientBoosting(TreeEstimator):
             shrinkage=-self.learning_rate,
             tree_features=tree_features,
             node_features=self._node_features(tree_features),
-            random_cuts=self.splitter == "random",
+            random_splits=self.splitter == "random",
             count_copies=True,
         )
 
-    def _validation_rows(
-        self, X_val: Any, y_val: Any, sample_weight: Any, weighting: Weighting
-    ) -> tuple[Any, Labelled]:
-        X_val = self._rows(X_val, while_fitting=True)
+    def _check_validation_data(
+        self, X_val: Any, y_val: Any, sample_weight: ArrayLike | None, weighting: TreeWeighting
+    ) -> tuple[FloatMatrix, WeightedTargets]:
+        X_val = self._check_X(X_val, while_fitting=True)
         y_val = column_or_1d(y_val)
         check_consistent_length(X_val, y_val)
         if is_classifier(self):
@@ -234,8 +228,12 @@ class _GradientBoosting(TreeEstimator):
             known = np.ones(len(y_val), bool)
         weights = check_sample_weight(sample_weight, len(y_val))
         repeats, weights = weighting._replace(as_repeats=False).split(weights, y_val)
-        held = np.flatnonzero(known)
-        return X_val, Labelled(y_val.astype(np.float64), repeats * known, weights, held)
+        return X_val, WeightedTargets(
+            y=y_val.astype(np.float64),
+            repeats=repeats * known,
+            weights=weights,
+            validation_rows=np.flatnonzero(known),
+        )
 
     def _check_parameters(self) -> None:
         for name in ("n_estimators", "n_iter_no_change"):
@@ -250,43 +248,58 @@ class _GradientBoosting(TreeEstimator):
         check_choice("splitter", self.splitter, ("best", "random"))
         check_choice("early_stopping", self.early_stopping, ("auto", True, False))
 
-    def _scores(self, X: Any) -> np.ndarray:
-        X = self._rows(X)
+    def _raw_predict(self, X: Any) -> np.ndarray:
+        X = self._check_X(X)
         return sum_trees(self.trees_, X, self.baseline_, self.n_jobs)
 
-    def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
-        X = self._rows(X)
+    def _staged_raw_predict(self, X: Any) -> Iterator[np.ndarray]:
+        X = self._check_X(X)
         scores, outputs = self.baseline_, len(self.baseline_)
         for first in range(0, len(self.trees_.depths), outputs):
             trees = self.trees_.select(first, first + outputs)
             scores = scores + sum_trees(trees, X, np.zeros(outputs), self.n_jobs)
             yield scores
 
+    def _value_width(self) -> int:
+        return 1  # Each class has its own trees.
+
     def _check_loaded(self) -> None:
         super()._check_loaded()
-        if hasattr(self, "trees_") and self.baseline_.shape != (self._output_count(),):
-            raise SteepestError("The model's starting scores do not match its classes.")
+        if hasattr(self, "trees_"):
+            outputs = self._n_outputs()
+            if self.baseline_.shape != (outputs,) or len(self.trees_.depths) % outputs:
+                raise SteepestError("The model's baseline or trees do not match its classes.")
 
 
+@documented("n_iter_", "baseline_", "validation_score_")
 class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
-    __doc__ = f"Boosted trees for numbers, on squared error.\n{_GradientBoosting.__doc__}"
+    """Boosted trees for numbers, on squared error.
+
+    Each round fits a tree to the loss's gradients g and Hessians h, and adds
+    ``-learning_rate * Σg / (Σh + l2_regularization)`` to the rows of each leaf.
+    """
 
     @by_partition
     def predict(self, X: Any) -> np.ndarray:
-        return self._scores(X)[:, 0]
+        return self._raw_predict(X)[:, 0]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R²."""
         y, predictions, weights = computed(y, self.predict(X), sample_weight)
         return r2_score(y, predictions, sample_weight=weights)
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """The prediction after each round."""
-        return (scores[:, 0] for scores in self._staged_scores(X))
+        return (scores[:, 0] for scores in self._staged_raw_predict(X))
 
 
+@documented("n_iter_", "baseline_", "validation_score_", "classes_")
 class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):
-    __doc__ = f"Boosted trees for classes, on cross-entropy.\n{_GradientBoosting.__doc__}"
+    """Boosted trees for classes, on cross-entropy.
+
+    Each round fits a tree to the loss's gradients g and Hessians h, and adds
+    ``-learning_rate * Σg / (Σh + l2_regularization)`` to the rows of each leaf.
+    """
 
     def __init__(
         self,
@@ -301,52 +314,53 @@ class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):
         l2_regularization: float = 1.0,
         subsample: float = 1.0,
         colsample_bytree: float = 1.0,
-        max_features: Any = 1.0,
+        max_features: MaxFeatures = 1.0,
         splitter: str = "best",
         max_bins: int = 255,
-        categorical_features: Any = "from_dtype",
+        categorical_features: ArrayLike | None = "from_dtype",
         category_smoothing: float = 10.0,
         early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 20,
         tol: float = 1e-7,
-        class_weight: Any = None,
-        random_state: Any = 0,
+        class_weight: ClassWeight = None,
+        random_state: Seed = 0,
         n_jobs: int | None = None,
     ) -> None:
-        keep_parameters(self, locals())
+        store_parameters(self, locals())
 
     @by_partition
     def decision_function(self, X: Any) -> np.ndarray:
         """Logits: (rows,) for two classes, otherwise (rows, classes)."""
-        scores = self._scores(X)
+        scores = self._raw_predict(X)
         return scores if scores.shape[1] > 1 else scores[:, 0]
 
     @by_partition
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._probabilities(self._scores(X))
+        return self._probabilities(self._raw_predict(X))
 
     @by_partition
     def predict(self, X: Any) -> np.ndarray:
-        return self._labels(self._scores(X))
+        return self._labels(self._raw_predict(X))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows that ``predict`` gets right."""
         y, predictions, weights = computed(y, self.predict(X), sample_weight)
         return accuracy_score(y, predictions, sample_weight=weights)
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
         """The probabilities after each round."""
-        return map(self._probabilities, self._staged_scores(X))
+        return map(self._probabilities, self._staged_raw_predict(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
-        return map(self._labels, self._staged_scores(X))
+        return map(self._labels, self._staged_raw_predict(X))
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
         if scores.shape[1] == 1:
-            return class_columns(expit(scores), len(self.classes_))
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+            return probability_columns(expit(scores), len(self.classes_))
+        exponentials = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return exponentials / exponentials.sum(axis=1, keepdims=True)
 
     def _labels(self, scores: np.ndarray) -> np.ndarray:
-        return self.classes_.take(scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0)
+        indices = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0
+        return self.classes_.take(indices, mode="clip")  # There may be only one class.

@@ -1,9 +1,11 @@
 """Random forests: trees on rows drawn with replacement, with a few features tried at each node."""
 
 import queue
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
@@ -13,72 +15,64 @@ from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, thread_count
 from steepest.core.validation import check_number
 from steepest.trees.averaging import AveragingClassifier, AveragingRegressor, AveragingTrees
-from steepest.trees.base import class_columns, keep_parameters, row_limit, shares
-from steepest.trees.binning import bin_rows, find_bins
-from steepest.trees.chance import draw_below, scramble
-from steepest.trees.grower import Grower, Grown
+from steepest.trees.base import (
+    MaxFeatures,
+    Seed,
+    normalised,
+    probability_columns,
+    row_count_parameter,
+    store_parameters,
+)
+from steepest.trees.binning import FloatMatrix, bin_rows, find_bins
+from steepest.trees.counter_rng import random_below, splitmix64
+from steepest.trees.docstrings import documented
+from steepest.trees.grower import GrownTree, TreeGrower
 from steepest.trees.predictor import sum_trees
+from steepest.trees.weights import ClassWeight
 
-_SHARED_CELLS = 1500  # A smaller tree is grown in less time than threads lose over the GIL.
+_MIN_PARALLEL_CELLS = 1500  # A smaller tree grows in less time than threads lose to the GIL.
 
 
 class _RandomForest(AveragingTrees):
-    """
-    Parameters have scikit-learn's meanings. Besides them:
-
-    splitter
-        ``"random"`` tries one random threshold a feature; with ``bootstrap=False`` these are
-        extremely randomised trees.
-    max_bins
-        Thresholds are sought between at most this many bins of each feature.
-    categorical_features
-        Names, positions or a mask. A frame's text and category columns are always categories.
-
-    Attributes
-    ----------
-    feature_importances_ : (features,) each feature's share of the fall in impurity
-    oob_score_ : accuracy or R² of each row under the trees that did not draw it
-    """
-
     n_estimators: int
     bootstrap: bool
-    max_samples: Any
-    oob_score: Any
+    max_samples: float | None
+    oob_score: bool | Callable[..., float]
     max_bins: int
     oob_score_: IfSet[float]
     oob_prediction_: IfSet[np.ndarray]
     oob_decision_function_: IfSet[np.ndarray]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""
         check_number("n_estimators", self.n_estimators, 1, whole=True)
         check_number("max_bins", self.max_bins, 2, 10_000, whole=True)
         if not self.bootstrap and (self.oob_score or self.max_samples is not None):
             raise SteepestError("oob_score and max_samples need bootstrap=True.")
-        X, y = self._training_data(X, y)
-        repeats, weights = self._weights(sample_weight, y)
+        X, y = self._check_training_data(X, y)
+        _, repeats, weights = self._row_weights(sample_weight, y)
         bins = find_bins(X, repeats, self.is_categorical_, self.max_bins, 1, self.n_jobs)
         data = bin_rows([X], bins, self.n_jobs)
         targets, seed = self._targets(y, repeats, weights), self._seed()
 
         # Drawing from rows in an order set by their content makes the forest the same however the
         # table is sorted, and whether a row is repeated or weighted.
-        order = np.argsort(_fingerprints(data.by_row, y)).astype(np.int32)
+        order = np.argsort(_row_hashes(data.by_row, y)).astype(np.int32)
         pool = np.repeat(order, repeats[order])
-        draws = row_limit("max_samples", self.max_samples or 1.0, 1, len(pool))
+        draws = row_count_parameter("max_samples", self.max_samples or 1.0, 1, len(pool))
         mean_weight = 1.0 if weights is None else np.average(weights, weights=repeats)
-        rules = self._rules(len(y), draws * mean_weight, shuffle=True)
+        rules = self._growth_rules(len(y), draws * mean_weight, random_ties=True)
 
         def copies(tree: int) -> np.ndarray:
             return _bootstrap(pool, draws, len(y), ~seed - tree) if self.bootstrap else repeats
 
-        is_small = draws * rules.node_features < _SHARED_CELLS
+        is_small = draws * rules.node_features < _MIN_PARALLEL_CELLS
         threads = 1 if is_small else min(thread_count(self.n_jobs), self.n_estimators)
-        growers: queue.SimpleQueue[Grower] = queue.SimpleQueue()
+        growers: queue.SimpleQueue[TreeGrower] = queue.SimpleQueue()
         for _ in range(threads):
-            growers.put(Grower(data, bins, rules, 1, draws, midpoints=True))
+            growers.put(TreeGrower(data, bins, rules, 1, draws, midpoints=True))
 
-        def grow(number: int) -> Grown:
+        def grow(number: int) -> GrownTree:
             grower = growers.get()
             tree = targets.grow(grower, copies(number), seed + number)
             growers.put(grower)
@@ -87,14 +81,22 @@ class _RandomForest(AveragingTrees):
         grown = map_threads(grow, range(self.n_estimators), threads)
         gains = np.array([tree.importances for tree in grown])
         totals = gains.sum(axis=1, keepdims=True)
-        self.feature_importances_ = shares((gains / np.where(totals > 0, totals, 1)).sum(axis=0))
-        self.trees_ = self._joined(grown, bins)
+        self.feature_importances_ = normalised(
+            (gains / np.where(totals > 0, totals, 1)).sum(axis=0)
+        )
+        self.trees_ = self._join(grown, bins)
         if self.oob_score:
             self._score_out_of_bag(X, y, repeats * (1 if weights is None else weights), copies)
         return self
 
-    def _score_out_of_bag(self, X: Any, y: np.ndarray, weights: np.ndarray, copies: Any) -> None:
-        start = np.zeros(self._output_count())
+    def _score_out_of_bag(
+        self,
+        X: FloatMatrix,
+        y: np.ndarray,
+        weights: np.ndarray,
+        copies: Callable[[int], np.ndarray],
+    ) -> None:
+        start = np.zeros(self._n_outputs())
         sums, votes = np.zeros((len(y), len(start))), np.zeros((len(y), 1))
         for tree in range(self.n_estimators):
             rows = np.flatnonzero(copies(tree) == 0)
@@ -105,33 +107,36 @@ class _RandomForest(AveragingTrees):
         means = np.divide(sums, votes, out=np.full_like(sums, np.nan), where=votes > 0)
         scored = (votes[:, 0] > 0) & (weights > 0)
         if is_classifier(self):
-            self.oob_decision_function_ = class_columns(means, len(self.classes_))
+            self.oob_decision_function_ = probability_columns(means, len(self.classes_))
             truth = self.classes_[y.astype(np.intp)]
-            found, metric = self.classes_[self.oob_decision_function_.argmax(1)], accuracy_score
+            predictions = self.classes_[self.oob_decision_function_.argmax(1)]
+            metric = accuracy_score
         else:
             self.oob_prediction_ = means[:, 0]
-            truth, found, metric = y, means[:, 0], r2_score
+            truth, predictions, metric = y, means[:, 0], r2_score
         if not scored.any():
             self.oob_score_ = np.nan
         elif callable(self.oob_score):
-            self.oob_score_ = self.oob_score(truth[scored], found[scored])
+            self.oob_score_ = self.oob_score(truth[scored], predictions[scored])
         else:
-            self.oob_score_ = metric(truth[scored], found[scored], sample_weight=weights[scored])
+            self.oob_score_ = metric(
+                truth[scored], predictions[scored], sample_weight=weights[scored]
+            )
 
     def apply(self, X: Any) -> np.ndarray:
         """The number of each row's leaf in each tree: (rows, trees)."""
-        return self._leaves(X)
+        return self._leaf_indices(X)
 
 
 @kernel
-def _fingerprints(by_row: np.ndarray, y: np.ndarray) -> np.ndarray:
-    prints = np.empty(len(y), np.uint64)
+def _row_hashes(by_row: np.ndarray, y: np.ndarray) -> np.ndarray:
+    hashes = np.empty(len(y), np.uint64)
     for row in range(len(y)):
-        mixed = np.float64(y[row]).view(np.uint64)
+        row_hash = np.float64(y[row]).view(np.uint64)
         for feature in range(by_row.shape[1]):
-            mixed += scramble(feature, by_row[row, feature])
-        prints[row] = mixed
-    return prints
+            row_hash += splitmix64(feature, by_row[row, feature])
+        hashes[row] = row_hash
+    return hashes
 
 
 @kernel
@@ -139,12 +144,13 @@ def _bootstrap(pool: np.ndarray, draws: int, rows: int, seed: int) -> np.ndarray
     """How many times each row comes up in ``draws`` draws from ``pool``, with replacement."""
     copies = np.zeros(rows, np.int32)
     for draw in range(draws):
-        copies[pool[draw_below(len(pool), seed, draw)]] += 1
+        copies[pool[random_below(len(pool), seed, draw)]] += 1
     return copies
 
 
+@documented("oob_score_", "oob_prediction_")
 class RandomForestRegressor(AveragingRegressor, _RandomForest):
-    __doc__ = f"A random forest that predicts the mean of its trees.\n{_RandomForest.__doc__}"
+    """A random forest that predicts the mean of its trees."""
 
     def __init__(
         self,
@@ -155,23 +161,24 @@ class RandomForestRegressor(AveragingRegressor, _RandomForest):
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: Any = 1.0,
+        max_features: MaxFeatures = 1.0,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
-        oob_score: Any = False,
+        oob_score: bool | Callable[..., float] = False,
         max_samples: float | None = None,
         splitter: str = "best",
         max_bins: int = 255,
-        categorical_features: Any = "from_dtype",
-        random_state: Any = 0,
+        categorical_features: ArrayLike | None = "from_dtype",
+        random_state: Seed = 0,
         n_jobs: int | None = None,
     ) -> None:
-        keep_parameters(self, locals())
+        store_parameters(self, locals())
 
 
+@documented("oob_score_", "oob_decision_function_", "classes_")
 class RandomForestClassifier(AveragingClassifier, _RandomForest):
-    __doc__ = f"A random forest whose trees vote with class shares.\n{_RandomForest.__doc__}"
+    """A random forest whose trees vote with class shares."""
 
     def __init__(
         self,
@@ -182,17 +189,17 @@ class RandomForestClassifier(AveragingClassifier, _RandomForest):
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: Any = "sqrt",
+        max_features: MaxFeatures = "sqrt",
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
-        oob_score: Any = False,
+        oob_score: bool | Callable[..., float] = False,
         max_samples: float | None = None,
         splitter: str = "best",
         max_bins: int = 255,
-        categorical_features: Any = "from_dtype",
-        class_weight: Any = None,
-        random_state: Any = 0,
+        categorical_features: ArrayLike | None = "from_dtype",
+        class_weight: ClassWeight = None,
+        random_state: Seed = 0,
         n_jobs: int | None = None,
     ) -> None:
-        keep_parameters(self, locals())
+        store_parameters(self, locals())

@@ -1,4 +1,4 @@
-"""Boosting's view of the loss: each row's gradient and curvature, and the validation loss."""
+"""Boosting's use of the loss: each row's gradient and Hessian, and the validation loss."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from steepest.core import losses
 from steepest.core.jit.kernels import kernel
-from steepest.trees.chance import draw_below
-from steepest.trees.rows import add_totals
+from steepest.trees.counter_rng import random_below
+from steepest.trees.row_passes import add_totals
 
 SQUARED, LOGISTIC, SOFTMAX = range(3)
 _TILE_ROWS = 512
 
 
-class Objective(NamedTuple):
+class BoostingObjective(NamedTuple):
     """Arrays are (rows,), or (outputs, rows) with one output for each tree of a round."""
 
     loss: int
@@ -24,25 +24,24 @@ class Objective(NamedTuple):
     first_row: int  # in the whole table, so that the same rows are drawn however it is partitioned
     scores: np.ndarray  # the sum of the trees so far
     gradients: np.ndarray
-    curvatures: np.ndarray
+    hessians: np.ndarray
     copies: np.ndarray  # the repeats, or 0 for rows left out of this round
 
 
 @kernel
-def update_gradients(objective: Objective, start: int, stop: int, seed: int) -> np.ndarray:
-    """Update a block of rows, and return its ``Sample.totals`` for each output."""
+def update_gradients(objective: BoostingObjective, start: int, stop: int, seed: int) -> np.ndarray:
+    """Update a block of rows, and return its ``TreeSample.totals`` for each output."""
     outputs = len(objective.scores)
     totals = np.zeros((outputs, 3))
     tile, probabilities = np.zeros((outputs, _TILE_ROWS)), np.empty((outputs, _TILE_ROWS))
-    scratch, kept = np.empty(_TILE_ROWS), int(objective.subsample * 2**31)
+    scratch, keep_below = np.empty(_TILE_ROWS), int(objective.subsample * 2**31)
     for first in range(start, stop, _TILE_ROWS):
         last = min(first + _TILE_ROWS, stop)
         targets, weights = objective.targets[first:last], objective.weights[first:last]
         copies, repeats = objective.copies[first:last], objective.repeats[first:last]
         for i in range(len(copies) if objective.subsample < 1 else 0):
-            copies[i] = repeats[i] * (
-                draw_below(2**31, seed, objective.first_row + first + i) < kept
-            )
+            draw = random_below(2**31, seed, objective.first_row + first + i)
+            copies[i] = repeats[i] * (draw < keep_below)
         if objective.loss == SOFTMAX:
             for k in range(outputs):
                 scores = objective.scores[k, first:last]
@@ -51,7 +50,7 @@ def update_gradients(objective: Objective, start: int, stop: int, seed: int) -> 
             losses.softmax(tile, probabilities, scratch)
         for k in range(outputs):
             scores = objective.scores[k, first:last]
-            g, h = objective.gradients[k, first:last], objective.curvatures[k, first:last]
+            g, h = objective.gradients[k, first:last], objective.hessians[k, first:last]
             if objective.loss == SQUARED:
                 for i in range(len(targets)):
                     g[i], h[i] = losses.squared_derivatives(scores[i], targets[i])
@@ -70,7 +69,7 @@ def update_gradients(objective: Objective, start: int, stop: int, seed: int) -> 
 
 
 @kernel
-def summed_loss(objective: Objective, rows: np.ndarray, weights: np.ndarray) -> float:
+def summed_loss(objective: BoostingObjective, rows: np.ndarray, weights: np.ndarray) -> float:
     """The weighted sum of the losses of ``rows``."""
     scores, targets = np.empty((len(objective.scores), len(rows))), np.empty(len(rows))
     for i in range(len(rows)):

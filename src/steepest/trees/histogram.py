@@ -1,4 +1,4 @@
-"""Histograms: for each feature and bin, the sums of a node's rows, as (features, bins * lanes)."""
+"""Histograms: the sums of a node's rows by feature and bin, as (features, bins * n_stats)."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ import numpy as np
 from steepest.core.jit.intrinsics import add_pair, element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import first_lane, prefetch
-from steepest.trees.workspace import USUAL_STRIDE
+from steepest.trees.workspace import DEFAULT_STRIDE
 
-_ROWS_AHEAD = 12
+_PREFETCH_ROWS = 12
 
 
 @kernel(allocates=False)
@@ -19,44 +19,44 @@ def add_rows(
     statistics: np.ndarray,
     targets: np.ndarray,
     features: np.ndarray,
-    lanes: int,
+    n_stats: int,
     histograms: np.ndarray,
 ) -> None:
     """Add ``rows`` to one histogram for each of ``features``. Most of a fit is spent here."""
     width, stride, count = by_row.shape[1], histograms.shape[1], len(features)
     first = last = features[0]
-    in_a_row = stride == USUAL_STRIDE and lanes == 2
-    for j in range(1, count if len(rows) > _ROWS_AHEAD else 0):
-        in_a_row &= features[j] == last + 1
+    is_contiguous = stride == DEFAULT_STRIDE and n_stats == 2
+    for j in range(1, count if len(rows) > _PREFETCH_ROWS else 0):
+        is_contiguous &= features[j] == last + 1
         first, last = min(first, features[j]), max(last, features[j])
-    if in_a_row and len(rows) > _ROWS_AHEAD:  # Constant offsets save a quarter of the time.
+    if is_contiguous and len(rows) > _PREFETCH_ROWS:  # Constant offsets save a quarter of the time.
         for i in range(len(rows)):
-            row, packed, gradient = _fetch(by_row, rows, statistics, i, first, last)
+            row, packed, gradient = _fetch_row(by_row, rows, statistics, i, first, last)
             for j in range(count):
-                cell = j * USUAL_STRIDE + 2 * element(by_row, row * width + first + j)
+                cell = j * DEFAULT_STRIDE + 2 * element(by_row, row * width + first + j)
                 add_pair(histograms, cell, packed, gradient)
-    elif lanes == 2:
+    elif n_stats == 2:
         for i in range(len(rows)):
-            row, packed, gradient = _fetch(by_row, rows, statistics, i, first, last)
+            row, packed, gradient = _fetch_row(by_row, rows, statistics, i, first, last)
             for j in range(count):
                 cell = j * stride + 2 * element(by_row, row * width + features[j])
                 add_pair(histograms, cell, packed, gradient)
     else:
         for i in range(len(rows)):
-            row, packed, weight = _fetch(by_row, rows, statistics, i, first, last)
-            lane = 1 + int(element(targets, row))
+            row, packed, weight = _fetch_row(by_row, rows, statistics, i, first, last)
+            stat = 1 + int(element(targets, row))
             for j in range(count):
-                cell = lanes * element(by_row, row * width + features[j])
+                cell = n_stats * element(by_row, row * width + features[j])
                 histograms[j, np.uint64(cell)] += packed
-                histograms[j, np.uint64(cell + lane)] += weight
+                histograms[j, np.uint64(cell + stat)] += weight
 
 
 @inlined
-def _fetch(
+def _fetch_row(
     by_row: np.ndarray, rows: np.ndarray, statistics: np.ndarray, i: int, first: int, last: int
 ) -> tuple[Any, int, int]:
-    """Row ``i`` and its statistics. Rows are scattered, so a later one is asked for as well."""
-    ahead = np.int64(element(rows, min(i + _ROWS_AHEAD, len(rows) - 1)))
+    """Row ``i`` and its statistics. Rows are scattered in memory, so a later one is prefetched."""
+    ahead = np.int64(element(rows, min(i + _PREFETCH_ROWS, len(rows) - 1)))
     prefetch(by_row, ahead * by_row.shape[1] + first)
     prefetch(by_row, ahead * by_row.shape[1] + last)
     prefetch(statistics, 2 * ahead)
@@ -71,12 +71,12 @@ def clear(histogram: np.ndarray) -> None:
 
 
 @inlined
-def clear_bins(histogram: np.ndarray, bins: np.ndarray, lanes: int) -> None:
+def clear_bins(histogram: np.ndarray, bins: np.ndarray, n_stats: int) -> None:
     for i in range(len(bins)):
-        cell = np.uint64(bins[i] * lanes)
+        cell = np.uint64(bins[i] * n_stats)
         histogram[cell] = histogram[cell + np.uint64(1)] = 0
-        for lane in range(2, lanes):
-            histogram[cell + np.uint64(lane)] = 0
+        for stat in range(2, n_stats):
+            histogram[cell + np.uint64(stat)] = 0
 
 
 @inlined
@@ -86,22 +86,25 @@ def add_multiple(histogram: np.ndarray, other: np.ndarray, sign: int) -> None:
 
 
 @inlined
-def list_occupied(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -> int:
+def list_occupied(histogram: np.ndarray, bins: int, n_stats: int, order: np.ndarray) -> int:
     """List the bins that hold a row, and return their number."""
     count = 0
     for b in range(bins):
         order[np.uint64(count)] = b
-        count += element(histogram, b * lanes) != 0
+        count += element(histogram, b * n_stats) != 0
     return count
 
 
 @inlined
-def list_span(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -> Any:
-    """List all bins from the lowest value to the highest: quicker, where few are empty."""
+def list_range(histogram: np.ndarray, bins: int, n_stats: int, order: np.ndarray) -> Any:
+    """List the missing bin, if used, and every bin from the lowest used to the highest.
+
+    Faster than ``list_occupied`` where few are empty.
+    """
     first, last, has_missing = 1, bins - 1, np.int64(histogram[0] != 0)
-    while first <= last and element(histogram, first * lanes) == 0:
+    while first <= last and element(histogram, first * n_stats) == 0:
         first += 1
-    while first <= last and element(histogram, last * lanes) == 0:
+    while first <= last and element(histogram, last * n_stats) == 0:
         last -= 1
     order[0], span = 0, order[has_missing : has_missing + last + 1 - first]
     for i in range(len(span)):
@@ -111,32 +114,35 @@ def list_span(histogram: np.ndarray, bins: int, lanes: int, order: np.ndarray) -
 
 @inlined
 def _group_bits(bins: int) -> int:
-    """Bins are marked a bit each. A summary of 64 bits tells which groups of words to look in."""
+    """log2 of the bins that one bit of the bitset's 64-bit summary stands for."""
     return 6 if bins <= 1 << 12 else 8 if bins <= 1 << 14 else 10
 
 
 @inlined
 def mark_bins(
-    by_row: np.ndarray, rows: np.ndarray, feature: int, bins: int, marks: np.ndarray
+    by_row: np.ndarray, rows: np.ndarray, feature: int, bins: int, bitset: np.ndarray
 ) -> int:
-    """With ``list_marked``, this sorts a small node's values in time that follows its rows."""
+    """Set the bit of each row's bin, and return the summary.
+
+    With ``list_marked``, this sorts a small node's bins in time proportional to its rows.
+    """
     summary, group_bits = 0, _group_bits(bins)
     for i in range(len(rows)):
         b = np.int64(element(by_row, np.int64(rows[i]) * by_row.shape[1] + feature))
-        marks[np.uint64(b >> 6)] |= 1 << (b & 63)
+        bitset[np.uint64(b >> 6)] |= 1 << (b & 63)
         summary |= 1 << (b >> group_bits)
     return summary
 
 
 @inlined
-def list_marked(marks: np.ndarray, summary: int, bins: int, order: np.ndarray) -> int:
-    """List the marked bins, clear the marks, and return their number."""
+def list_marked(bitset: np.ndarray, summary: int, bins: int, order: np.ndarray) -> int:
+    """List the marked bins, clear the bitset, and return their number."""
     count, words = 0, 1 << _group_bits(bins) - 6
     while summary:
         first = first_lane(summary) * words
         summary &= summary - 1
         for word in range(first, first + words):
-            bits, marks[np.uint64(word)] = element(marks, word), 0
+            bits, bitset[np.uint64(word)] = element(bitset, word), 0
             while bits:
                 order[np.uint64(count)] = 64 * word + first_lane(bits)
                 bits &= bits - 1

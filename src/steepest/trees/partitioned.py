@@ -1,204 +1,201 @@
 """Boosting on partitions: on Dask's workers, or from files that are too large to hold.
 
-Each partition keeps only its binned rows and their state. These can be built again from the rows
-and the trees so far, which is how a fit outlives a worker.
+Each partition keeps only its binned rows and their state. Both can be built again from the rows
+and the trees so far, which is how a fit survives the loss of a worker.
 """
 
-import functools
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import class_totals, partition_weights
-from steepest.core.partitions import Partition, Partitions, StateLostError, despite_losses
+from steepest.core.partitions import Partition, Partitions
+from steepest.core.threads import sum_blocks
 from steepest.core.validation import check_fit_X_y
+from steepest.core.worker_state import WorkerState, retry_after_loss
 from steepest.trees import frames
-from steepest.trees.binning import Bins, bin_rows
-from steepest.trees.grower import Grown
-from steepest.trees.predictor import Trees, join_trees, sum_trees
-from steepest.trees.remote import RemoteGrower, RowOwner, Splits
-from steepest.trees.rounds import Rounds
-from steepest.trees.shard import Labelled, Shard, Start, Task, choose_start, hold_out
-from steepest.trees.weights import Weighting, weight_sums
-from steepest.trees.workspace import Rules
+from steepest.trees.base import INPUT_CHECKS
+from steepest.trees.binning import Bins, FloatMatrix, bin_rows
+from steepest.trees.ensemble import join_trees
+from steepest.trees.grower import GrownTree
+from steepest.trees.predictor import sum_trees
+from steepest.trees.remote_grower import FinalSplits, GrowerRows, RemoteGrower, SplitRequest
+from steepest.trees.rounds import BoostingRounds
+from steepest.trees.shard import (
+    BoostingStart,
+    BoostingTask,
+    Shard,
+    WeightedTargets,
+    boosting_start,
+    hold_out,
+)
+from steepest.trees.weights import TreeWeighting, weight_sums
+from steepest.trees.workspace import GrowthRules
+
+RawPredict = Callable[[FloatMatrix], np.ndarray]
 
 
-class Survey(NamedTuple):
-    labels: frames.Labels
+class BoostingInputSummary(NamedTuple):
+    category_labels: frames.CategoryLabels
     weight_sums: np.ndarray
-    classes: np.ndarray
+    classes: np.ndarray  # Empty for regression, as is the next.
     class_sums: np.ndarray
 
 
-def survey(rows: Partitions, has_classes: bool) -> Survey:
+def summarise_partitions(partitions: Partitions, has_classes: bool) -> BoostingInputSummary:
     """The category labels, weights and classes of all partitions together."""
-    if rows.head.y is None:
+    if partitions.head.y is None:
         raise SteepestError("Boosting requires y to be passed, but the target y is None.")
-    found, sums = zip(*rows.map(_labels_and_weights), strict=True)
-    labels = {
-        column: sorted({label for one in found for label in one.get(column, ())}, key=str)
-        for column in set().union(*found)
+    all_labels, sums = zip(*partitions.map(_labels_and_weight_sums), strict=True)
+    merged = {
+        column: sorted({label for own in all_labels for label in own.get(column, ())}, key=str)
+        for column in set().union(*all_labels)
     }
-    classes, class_sums = class_totals(rows) if has_classes else (np.empty(0), np.empty(0))
-    return Survey(labels, np.sum(sums, axis=0), classes, class_sums)
+    classes, class_sums = class_totals(partitions) if has_classes else (np.empty(0), np.empty(0))
+    return BoostingInputSummary(
+        category_labels=merged,
+        weight_sums=np.sum(sums, axis=0),
+        classes=classes,
+        class_sums=class_sums,
+    )
 
 
-def _labels_and_weights(part: Partition) -> tuple[frames.Labels, np.ndarray]:
-    return frames.find_labels(part.X), weight_sums(partition_weights(part), part.rows)
+def _labels_and_weight_sums(partition: Partition) -> tuple[frames.CategoryLabels, np.ndarray]:
+    sums = weight_sums(partition_weights(partition), partition.rows)
+    return frames.find_category_labels(partition.X), sums
 
 
-class Recipe(NamedTuple):
+class ShardSpec(NamedTuple):
     """How a partition's rows become a shard."""
 
-    labels: frames.Labels
+    category_labels: frames.CategoryLabels
     classes: np.ndarray | None
-    weighting: Weighting
+    weighting: TreeWeighting
     bins: Bins
-    task: Task
-    held_share: float
+    task: BoostingTask
+    validation_share: float
     seed: int
 
 
-def as_matrix(X: Any, y: Any, labels: frames.Labels, has_classes: bool) -> tuple[Any, np.ndarray]:
-    options = {"ensure_all_finite": False, "accept_sparse": "csr", "y_numeric": not has_classes}
-    return check_fit_X_y(None, frames.encode(X, labels) if labels else X, y, **options)
+class _ShardWorker:
+    """What a partition keeps between calls. Every method returns sums over its rows.
 
-
-class _Owner:
-    """What a partition keeps between calls, and the calls."""
-
-    def __init__(self, shard: Shard) -> None:
-        self._shard = shard
-
-    def sums(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._shard.sums()
-
-    def begin(self, start: Start, rules: Rules, scores: np.ndarray | None = None) -> int:
-        self._rows = RowOwner(self._shard.data, rules, start.copies)
-        self._shard.begin(start)
-        if scores is not None:
-            self._shard.objective.scores[:] = scores.T
-        return 0
-
-    def update(self, ending: Any, seed: int) -> tuple[np.ndarray, float]:
-        """End the last tree. Returns the totals of the new gradients, and the validation loss."""
-        if ending is not None:
-            self._rows.score(*ending)
-        return self._shard.update(seed, 1), self._shard.validation_loss()
-
-    def root(self, ending: Any, output: int, totals: np.ndarray, seed: int) -> Any:
-        if ending is not None:
-            self._rows.score(*ending)
-        self._shard.totals[:] = totals
-        return self._rows.root(self._shard.samples[output], seed)
-
-    def divide(self, asked: Splits) -> np.ndarray:
-        return self._rows.divide(asked)
-
-
-def _build(
-    part: Partition, recipe: Recipe, resume: tuple[Start, Rules, Trees | None] | None
-) -> Any:
-    X, y = as_matrix(part.X, part.y, recipe.labels, recipe.classes is not None)
-    y = np.array(y if recipe.classes is None else np.searchsorted(recipe.classes, y), np.float64)
-    repeats, weights = recipe.weighting.split(partition_weights(part), y)
-    held = hold_out(recipe.task, y, repeats, recipe.held_share, recipe.seed + part.number)
-    data = bin_rows([X], recipe.bins, 1)
-    shard = Shard(data, Labelled(y, repeats, weights, held), recipe.task, part.first_row)
-    part.state["owner"] = owner = _Owner(shard)
-    sums = owner.sums()
-    if resume is not None:
-        start, rules, trees = resume
-        owner.begin(start, rules, None if trees is None else sum_trees(trees, X, start.scores, 1))
-    return sums
-
-
-def _call(part: Partition, method: str, *arguments: Any) -> Any:
-    return getattr(part.state["owner"], method)(*arguments)
-
-
-class PartitionedRounds(Rounds):
-    """``validation`` rows, which the user gave apart, stay in this process."""
+    ``raw_predict`` gives the predictions of the trees so far, if there are any.
+    """
 
     def __init__(
         self,
-        rows: Partitions,
-        recipe: Recipe,
-        validation: tuple[Any, Labelled] | None,
-        make_rules: Any,
+        X: FloatMatrix,
+        targets: WeightedTargets,
+        first_row: int,
+        spec: ShardSpec,
+        raw_predict: RawPredict | None,
     ) -> None:
-        self._rows, self._recipe, self._validation = rows, recipe, validation
-        self.trees, self._loss = [], 0.0
-        sums = rows.sum(_build, recipe, None)
-        self._local = self._validation_owner()
-        if self._local is not None:
-            sums = tuple(map(np.add, sums, self._local.sums()))
-        self.start = start = choose_start(recipe.task, *sums)
-        self._rules = make_rules(start.copies)
-        self._grower = RemoteGrower(recipe.bins, self._rules, start.copies)
-        self._is_lost = False
-        self._surviving(functools.partial(self._ask, "begin", start, self._rules))
-        self._totals = self._surviving(lambda: self._update(None, recipe.seed))
-        super().__init__(recipe.bins, start, recipe.seed)
+        self._shard = Shard(bin_rows([X], spec.bins, 1), targets, spec.task, first_row)
+        self._resumed_scores = raw_predict(X).T if raw_predict else None
 
-    def _validation_owner(self) -> _Owner | None:
-        if self._validation is None:
-            return None
-        X, labelled = self._validation
-        return _Owner(Shard(bin_rows([X], self._recipe.bins, None), labelled, self._recipe.task))
+    def totals_for_start(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._shard.totals_for_start()
 
-    def _ask(self, method: str, *arguments: Any) -> Any:
-        if self._local is not None:  # It has no training rows, so it adds only its loss.
-            local = getattr(self._local, method)(*arguments)
-        if method != "update":
-            return self._rows.sum(_call, method, *arguments, any_order=True)
-        totals, loss = self._rows.sum(_call, method, *arguments)
-        return totals, loss + (0.0 if self._local is None else local[1])
+    def initialise(
+        self, start: BoostingStart, rules: GrowthRules, seed: int
+    ) -> tuple[np.ndarray, float]:
+        self._rows = GrowerRows(self._shard.data, rules, start.copies)
+        self._shard.initialise(start)
+        if self._resumed_scores is not None:
+            self._shard.objective.scores[:], self._resumed_scores = self._resumed_scores, None
+        return self.start_round(None, seed)
 
-    def _update(self, ending: Any, seed: int) -> np.ndarray:
-        totals, self._loss = self._ask("update", ending, ~seed)
-        return totals
+    def start_round(self, last_tree: FinalSplits | None, seed: int) -> tuple[np.ndarray, float]:
+        """Returns the totals of the new gradients, and the validation loss."""
+        if last_tree is not None:
+            self._rows.finish_tree(last_tree)
+        return self._shard.compute_gradients(~seed, 1), self._shard.validation_loss()
 
-    def _grow(self, seed: int) -> list[Grown]:
-        def one_round() -> list[Grown]:
-            totals = self._update(None, seed) if self._is_lost else self._totals
-            grown, ending = [], None
-            for output, of_output in enumerate(totals):
-                root = self._ask("root", ending, output, totals, seed + output)
-                divide = functools.partial(self._ask, "divide")
-                tree, ending = self._grower.grow_remotely(of_output, seed + output, root, divide)
-                grown.append(tree)
-            self._totals = self._update(ending, seed + len(totals))
-            return grown
+    def start_tree(
+        self, last_tree: FinalSplits | None, output: int, totals: np.ndarray, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if last_tree is not None:
+            self._rows.finish_tree(last_tree)
+        self._shard.totals[:] = totals
+        return self._rows.start_tree(self._shard.samples[output], seed)
 
-        return self._surviving(one_round)
+    def split(self, request: SplitRequest) -> np.ndarray:
+        return self._rows.split(request)
+
+
+def _build_worker(
+    partition: Partition, spec: ShardSpec, raw_predict: RawPredict | None
+) -> _ShardWorker:
+    X = frames.encode(partition.X, spec.category_labels) if spec.category_labels else partition.X
+    X, y = check_fit_X_y(None, X, partition.y, y_numeric=spec.classes is None, **INPUT_CHECKS)
+    y = np.array(y if spec.classes is None else np.searchsorted(spec.classes, y), np.float64)
+    repeats, weights = spec.weighting.split(partition_weights(partition), y)
+    held_out = hold_out(spec.task, y, repeats, spec.validation_share, spec.seed + partition.number)
+    targets = WeightedTargets(y=y, repeats=repeats, weights=weights, validation_rows=held_out)
+    return _ShardWorker(X, targets, partition.first_row, spec, raw_predict)
+
+
+class PartitionedRounds(BoostingRounds):
+    """Rounds on partitions. The ``validation`` rows (``X_val``) are a shard in this process."""
+
+    def __init__(
+        self,
+        partitions: Partitions,
+        spec: ShardSpec,
+        validation: tuple[FloatMatrix, WeightedTargets] | None,
+        make_rules: Callable[[int], GrowthRules],
+    ) -> None:
+        self._partitions, self._spec, self._validation = partitions, spec, validation
+
+        def first_pass() -> BoostingStart:
+            self._build_workers(None)
+            start = boosting_start(spec.task, *self._sum("totals_for_start"))
+            self._rules = make_rules(start.copies)
+            self._grower = RemoteGrower(spec.bins, self._rules, start.copies)
+            self._totals, self._loss = self._sum("initialise", start, self._rules, spec.seed)
+            return start
+
+        super().__init__(spec.bins, retry_after_loss(first_pass), spec.seed)
+
+    def _grow(self, seed: int) -> list[GrownTree]:
+        return retry_after_loss(partial(self._grow_round, seed), partial(self._restore, seed))
+
+    def _grow_round(self, seed: int) -> list[GrownTree]:
+        trees, last_tree = [], None
+        split = partial(self._sum, "split", any_order=True)
+        for output, totals in enumerate(self._totals):
+            arguments = last_tree, output, self._totals, seed + output
+            root = self._sum("start_tree", *arguments, any_order=True)
+            tree, last_tree = self._grower.grow_remotely(totals, seed + output, root, split)
+            trees.append(tree)
+        self._totals, self._loss = self._sum("start_round", last_tree, seed + len(trees))
+        return trees
 
     def _validation_loss(self) -> float:
         return self._loss
 
-    def _surviving(self, work: Any) -> Any:
-        """``work()``; after a loss, with every shard put back as it was before this round."""
+    def _restore(self, seed: int) -> None:
+        """Put every shard back as it was at the start of this round."""
+        raw_predict = None
+        if grown := [tree for trees in self.trees for tree in trees]:
+            ensemble = join_trees(grown, self.bins)
+            raw_predict = partial(sum_trees, ensemble, start=self.start.baseline, n_jobs=1)
+        self._build_workers(raw_predict)
+        self._totals, self._loss = self._sum("initialise", self.start, self._rules, seed)
 
-        def attempt() -> Any:
-            if self._is_lost:
-                self._restore()
-            try:
-                found = work()
-            except StateLostError:
-                self._is_lost = True
-                raise
-            self._is_lost = False
-            return found
+    def _build_workers(self, raw_predict: RawPredict | None) -> None:
+        self._workers = WorkerState(self._partitions, _build_worker, self._spec, raw_predict)
+        self._validation_worker = None
+        if self._validation is not None:
+            self._validation_worker = _ShardWorker(*self._validation, 0, self._spec, raw_predict)
 
-        return despite_losses(attempt)
-
-    def _restore(self) -> None:
-        grown = [tree for trees in self.trees for tree in trees]
-        trees = join_trees(grown, self._recipe.bins) if grown else None
-        self._rows.sum(_build, self._recipe, (self.start, self._rules, trees))
-        self._local = self._validation_owner()
-        if self._local is not None and self._validation is not None:
-            X = self._validation[0]
-            scores = None if trees is None else sum_trees(trees, X, self.start.scores, None)
-            self._local.begin(self.start, self._rules, scores)
+    def _sum(self, method: str, *arguments: Any, any_order: bool = False) -> Any:
+        """Call a method of every ``_ShardWorker``, and add up the results."""
+        results = [self._workers.sum(method, *arguments, any_order=any_order)]
+        if self._validation_worker is not None:
+            results.append(getattr(self._validation_worker, method)(*arguments))
+        return sum_blocks(lambda result: result, results, 1)

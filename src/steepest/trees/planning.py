@@ -1,4 +1,13 @@
-"""Decide a tree's next step: which node to split, with what histograms, in how many tasks."""
+"""Choose a tree's next step: which node to split, with what histograms, in how many tasks.
+
+A step is one phase, whose tasks (see ``tasks``) can run in parallel:
+
+- PREPARE quantises the rows and gives them to the root.
+- BUILD fills a large node's histograms by shard. It is skipped for other nodes.
+- SEARCH finds the best splits of two siblings, and fills any histograms that it lacks.
+- PARTITION divides the rows of the next node to split. BUILD and SEARCH follow for its children.
+- SCORE adds the leaf values to boosting's predictions, once no node is left to split.
+"""
 
 import math
 from typing import Any
@@ -6,63 +15,63 @@ from typing import Any
 import numpy as np
 
 from steepest.core.jit.kernels import inlined, kernel
-from steepest.trees.chance import draw_below, scramble
-from steepest.trees.rows import all_equal
-from steepest.trees.splitting import POSITION
-from steepest.trees.steps import node_rows, row_count
-from steepest.trees.whole_numbers import SMALL_BITS
-from steepest.trees.workspace import NO_LIMIT, Sample, Workspace
+from steepest.trees.counter_rng import random_below, splitmix64
+from steepest.trees.fixed_point import SMALL_BITS
+from steepest.trees.row_passes import all_equal
+from steepest.trees.splitting import POSITION_MASK
+from steepest.trees.tasks import node_rows, row_count
+from steepest.trees.workspace import NO_LIMIT, TreeSample, TreeWorkspace
 
 START, PREPARE, PARTITION, BUILD, SEARCH, SCORE = range(6)
 # Below this many rows, reading a node's rows again costs less than subtracting 256 bins.
-_KEEP_ROWS = 48
-# Work below these sizes is done sooner than it is shared.
-_SHARED_ROWS, _SHARED_CELLS = 3000, 12_000
+_MIN_SUBTRACTION_ROWS = 48
+# Below these sizes, sharing the work between threads costs more than it saves.
+_MIN_PARALLEL_ROWS, _MIN_PARALLEL_CELLS = 3000, 12_000
 
 
 @inlined
-def plan(sample: Sample, work: Workspace, seed: int) -> bool:
-    """Set the phase and tasks of the next step (none at the end). True if worth sharing."""
+def plan(sample: TreeSample, work: TreeWorkspace, seed: int) -> bool:
+    """Set the next phase and its number of tasks, 0 at the end. True if threads should share it."""
     state = work.state[0]
-    done = state.phase
-    if done == START:
+    finished_phase = state.phase
+    if finished_phase == START:
         start_tree(sample, work, seed)
         state.phase, state.tasks = PREPARE, state.shards
         return True
-    if done == SCORE:
+    if finished_phase == SCORE:
         state.tasks = 0
         return True
-    if done == PREPARE:
-        for lane in range(work.sums.shape[1]):
-            work.sums[0, lane] = 0
+    if finished_phase == PREPARE:
+        for stat in range(work.sums.shape[1]):
+            work.sums[0, stat] = 0
             for shard in range(state.shards):
-                work.sums[0, lane] += work.offer_sums[shard, 0, lane]
+                work.sums[0, stat] += work.task_sums[shard, 0, stat]
 
-    if done == SEARCH:
-        searching = _accept_offers(work)
+    if finished_phase == SEARCH:
+        searching = _accept_best_splits(work)
     else:
-        searching = done == BUILD or _open_children(sample, work)
+        searching = finished_phase == BUILD or _initialise_children(sample, work)
     if searching:
         rows = row_count(work.sums[state.smaller], state)
-        if done == BUILD:
-            state.sharded = True
+        if finished_phase == BUILD:
+            state.prebuilt = True
         else:
             _draw_features(work)
             # Many rows of few features are divided by shard; otherwise the features are divided.
             is_tall = rows >= 2048 * state.shards and state.last < 64 * state.threads
-            if state.remote or (state.keeps and state.shards > 1 and is_tall):
+            if state.remote or (state.subtracts and state.shards > 1 and is_tall):
                 state.phase, state.tasks = BUILD, state.shards
                 return True
-        cells = (state.last - state.first) * (rows + min(512, 4 * rows) + 512 * state.keeps)
-        tasks = min(state.threads, state.last - state.first, 1 + cells // _SHARED_CELLS)
+        cells = (state.last - state.first) * (rows + min(512, 4 * rows) + 512 * state.subtracts)
+        tasks = min(state.threads, state.last - state.first, 1 + cells // _MIN_PARALLEL_CELLS)
         state.phase, state.tasks = SEARCH, tasks
         return tasks > 1
 
     state.tasks = state.shards
-    if state.waiting and state.node_count < 2 * state.max_leaves - 1:
-        _split_node(work, _pop(state, work.nodes, work.frontier))
+    if state.frontier_size and state.node_count < 2 * state.max_leaves - 1:
+        _split_node(work, _heap_pop(state, work.nodes, work.frontier))
         state.phase = PARTITION
-        return row_count(work.sums[state.parent], state) > _SHARED_ROWS
+        return row_count(work.sums[state.parent], state) > _MIN_PARALLEL_ROWS
     state.phase = SCORE
     if len(sample.scores) == 0:
         state.tasks = 0
@@ -70,72 +79,74 @@ def plan(sample: Sample, work: Workspace, seed: int) -> bool:
 
 
 @inlined
-def _scale_to(bits: int, total: float) -> float:
+def _fixed_point_scale(bits: int, total: float) -> float:
     """The greatest power of two that keeps ``total`` under 2**bits."""
     return math.ldexp(1.0, min(bits - math.frexp(total)[1], 1000))
 
 
 @kernel(allocates=False)
-def start_tree(sample: Sample, work: Workspace, seed: int) -> None:
+def start_tree(sample: TreeSample, work: TreeWorkspace, seed: int) -> None:
+    """Choose the fixed-point scales, reset the workspace, and draw the tree's features."""
     state, features = work.state[0], work.features
     state.count_bits = max(1, math.frexp(sample.totals[2])[1])
-    state.gradient_scale = _scale_to(61, sample.totals[0])
-    state.curvature_scale = _scale_to(min(62 - state.count_bits, SMALL_BITS), sample.totals[1])
-    state.node_count, state.waiting, state.free_count = 1, 0, state.slots
+    state.gradient_scale = _fixed_point_scale(61, sample.totals[0])
+    hessian_bits = min(62 - state.count_bits, SMALL_BITS)
+    state.hessian_scale = _fixed_point_scale(hessian_bits, sample.totals[1])
+    state.node_count, state.frontier_size, state.free_count = 1, 0, state.slots
     state.parent = -1
     state.smaller = state.larger = state.drawn = 0
     for slot in range(state.slots):
         work.free_slots[slot] = state.slots - 1 - slot
     root = work.nodes[0]
-    root.left, root.depth, root.slot, root.key = 0, 0, -1, scramble(seed, 0)
+    root.left, root.depth, root.slot, root.key = 0, 0, -1, splitmix64(seed, 0)
 
-    # Each feature is taken with the chance that leaves the right number, so they stay in order.
+    # Selection sampling (Knuth's algorithm S) draws the tree's features in ascending order.
     taken, count = 0, features.shape[1]
     for feature in range(count):
         work.drawn_for[0, feature] = work.drawn_for[1, feature] = -1
-        if draw_below(count - feature, ~seed, feature) < state.tree_features - taken:
+        if random_below(count - feature, ~seed, feature) < state.tree_features - taken:
             features[0, taken] = features[1, taken] = features[2, taken] = feature
             taken += 1
 
 
 @inlined
-def _open_children(sample: Sample, work: Workspace) -> bool:
+def _initialise_children(sample: TreeSample, work: TreeWorkspace) -> bool:
     """Give the new nodes their values and histogram slots. True if either may be split."""
     state = work.state[0]
     smaller, larger = work.nodes[state.smaller], work.nodes[state.larger]
-    most_rows = 0
+    max_rows = 0
     for side in range(1 + (state.larger != state.smaller)):
         child = state.larger if side else state.smaller
         node, sums = work.nodes[child], work.sums[child]
-        rows, weight = row_count(sums, state), (sums[0] >> state.count_bits) / state.curvature_scale
+        rows, weight = row_count(sums, state), (sums[0] >> state.count_bits) / state.hessian_scale
         node.pure = len(sample.targets) > 0 and _is_pure(sample.targets, work, child)
         if not node.pure:
             gradient = sums[1] / state.gradient_scale
             node.value = state.shrinkage * gradient / (weight + state.l2) if rows else 0.0
-        node.open = (
+        node.needs_search = (
             not node.pure
             and node.depth < state.max_depth
             and state.node_count < 2 * state.max_leaves - 1
             and rows >= max(state.min_split_rows, 2 * state.min_leaf_rows)
             and weight >= 2 * state.min_leaf_weight
         )
-        most_rows = max(most_rows, rows if node.open else 0)
+        max_rows = max(max_rows, rows if node.needs_search else 0)
 
     is_root = state.parent < 0
     larger.slot = -1 if is_root else work.nodes[state.parent].slot
-    is_worth_it = most_rows >= (1 if state.remote else _KEEP_ROWS)
-    state.keeps = is_worth_it and state.free_count > 0 and (is_root or larger.slot >= 0)
-    if state.keeps:
+    subtraction_pays = max_rows >= (1 if state.remote else _MIN_SUBTRACTION_ROWS)
+    state.subtracts = subtraction_pays and state.free_count > 0 and (is_root or larger.slot >= 0)
+    if state.subtracts:
         state.free_count -= 1
         smaller.slot = work.free_slots[state.free_count]
     else:
         _free_slot(state, larger, work.free_slots)
-    state.sharded, state.last = False, 0
-    return most_rows > 0
+    state.prebuilt, state.last = False, 0
+    return max_rows > 0
 
 
 @inlined
-def _is_pure(targets: np.ndarray, work: Workspace, index: int) -> bool:
+def _is_pure(targets: np.ndarray, work: TreeWorkspace, index: int) -> bool:
     """Whether a node's targets are all equal. If so, that target is exactly its value."""
     node, seen = work.nodes[index], False
     for shard in range(work.state[0].shards):
@@ -155,8 +166,8 @@ def _free_slot(state: Any, node: Any, free_slots: np.ndarray) -> None:
 
 
 @inlined
-def _draw_features(work: Workspace) -> None:
-    """Draw the next ``node_features`` for each child, by carrying on a shuffle of its list."""
+def _draw_features(work: TreeWorkspace) -> None:
+    """Draw the next ``node_features`` for each child, by continuing a Fisher-Yates shuffle."""
     state = work.state[0]
     count, first = state.tree_features, state.last
     last = min(first + state.node_features, count)
@@ -167,93 +178,95 @@ def _draw_features(work: Workspace) -> None:
             features[i], features[swaps[i]] = features[swaps[i]], features[i]
         for i in range(first, last):
             if state.node_features < count:
-                swaps[i] = j = i + draw_below(count - i, key, 3 * i)
+                swaps[i] = j = i + random_below(count - i, key, 3 * i)
                 features[i], features[j] = features[j], features[i]
             work.drawn_for[side, features[i]] = child
     state.drawn = last if state.node_features < count else 0
-    state.first, state.last = first, count if state.keeps else last
+    state.first, state.last = first, count if state.subtracts else last
 
 
 @inlined
-def _accept_offers(work: Workspace) -> bool:
+def _accept_best_splits(work: TreeWorkspace) -> bool:
     """Put each child's best split on the frontier. True if more features are to be tried."""
-    state, again = work.state[0], False
-    searched = state.node_features if state.keeps else state.last
+    state, needs_more_features = work.state[0], False
+    searched = state.node_features if state.subtracts else state.last
     for side in range(int(state.larger != state.smaller), -1, -1):
         child = state.larger if side else state.smaller
         node, task = work.nodes[child], 0
         for other in range(1, state.tasks):
-            offer, best = work.offers[other, side], work.offers[task, side]
-            if offer.gain > best.gain or (offer.gain == best.gain and offer.feature < best.feature):
+            split, best = work.task_splits[other, side], work.task_splits[task, side]
+            if split.gain > best.gain or (split.gain == best.gain and split.feature < best.feature):
                 task = other
-        offer, accepted = work.offers[task, side], False
-        if node.open and offer.gain >= 0:
-            offer.gain = _true_gain(offer.gain, work.sums[child], state)
-            accepted = offer.gain >= state.min_gain
-            node.open = False
-        node.open = node.open and state.persist and searched < state.tree_features
-        again |= node.open
+        split, accepted = work.task_splits[task, side], False
+        if node.needs_search and split.gain >= 0:
+            split.gain = _unscaled_gain(split.gain, work.sums[child], state)
+            accepted = split.gain >= state.min_gain
+            node.needs_search = False
+        may_redraw = state.redraw_features and searched < state.tree_features
+        node.needs_search = node.needs_search and may_redraw
+        needs_more_features |= node.needs_search
         if accepted:
-            work.splits[child] = offer
-            for lane in range(work.sums.shape[1]):
-                work.left_sums[child, lane] = work.offer_sums[task, side, lane]
-            # Depth first, the smaller child first, keeps few histograms and recent rows in cache.
-            # Rows that are elsewhere are asked for a level at a time.
-            by_depth = -1.0 * node.depth if state.remote else 2.0 * node.depth + (side == 0)
-            node.priority = offer.gain if state.max_leaves < NO_LIMIT else by_depth
-            _push(state, work.nodes, work.frontier, child)
-        elif state.keeps:
+            work.splits[child] = split
+            for stat in range(work.sums.shape[1]):
+                work.left_sums[child, stat] = work.task_sums[task, side, stat]
+            # Depth first, smaller child first, stores few histograms and finds its rows in cache.
+            # On partitions growth is breadth first, so that a level costs one round trip.
+            depth_order = -1.0 * node.depth if state.remote else 2.0 * node.depth + (side == 0)
+            node.priority = split.gain if state.max_leaves < NO_LIMIT else depth_order
+            _heap_push(state, work.nodes, work.frontier, child)
+        elif state.subtracts:
             _free_slot(state, node, work.free_slots)
-    state.keeps, state.sharded, state.last = False, False, searched
-    return again
+    state.subtracts, state.prebuilt, state.last = False, False, searched
+    return needs_more_features
 
 
 @inlined
-def _true_gain(scored: float, sums: np.ndarray, state: Any) -> float:
+def _unscaled_gain(scaled_gain: float, sums: np.ndarray, state: Any) -> float:
     """Undo the scaling, and add the term of the gain that is the same for all of a node's cuts."""
-    scored = np.int64(np.float64(scored).view(np.int64) & ~POSITION).view(np.float64)
-    if state.classes:
-        return scored / state.curvature_scale
-    weight, l2 = float(sums[0] >> state.count_bits), state.l2 * state.curvature_scale
-    gain = scored - float(sums[1]) * float(sums[1]) * l2 / ((weight + l2) * (weight + 2 * l2))
-    return gain / state.gradient_scale * (state.curvature_scale / state.gradient_scale)
+    scaled_gain = np.int64(np.float64(scaled_gain).view(np.int64) & ~POSITION_MASK).view(np.float64)
+    if state.n_classes:
+        return scaled_gain / state.hessian_scale
+    weight, l2 = float(sums[0] >> state.count_bits), state.l2 * state.hessian_scale
+    gain = scaled_gain - float(sums[1]) * float(sums[1]) * l2 / ((weight + l2) * (weight + 2 * l2))
+    return gain / state.gradient_scale * (state.hessian_scale / state.gradient_scale)
 
 
 @inlined
-def _split_node(work: Workspace, parent: int) -> None:
+def _split_node(work: TreeWorkspace, parent: int) -> None:
+    """Create the children of ``parent``, with their sums. Its rows are divided afterwards."""
     state, left = work.state[0], work.state[0].node_count
     state.parent, work.nodes[parent].left = parent, left
     state.node_count += 2
-    for lane in range(work.sums.shape[1]):
-        work.sums[left, lane] = work.left_sums[parent, lane]
-        work.sums[left + 1, lane] = work.sums[parent, lane] - work.left_sums[parent, lane]
+    for stat in range(work.sums.shape[1]):
+        work.sums[left, stat] = work.left_sums[parent, stat]
+        work.sums[left + 1, stat] = work.sums[parent, stat] - work.left_sums[parent, stat]
     for child in range(left, left + 2):
         node = work.nodes[child]
         node.left, node.depth, node.slot = 0, work.nodes[parent].depth + 1, -1
-        node.key = scramble(work.nodes[parent].key, left - child - 2)
+        node.key = splitmix64(work.nodes[parent].key, left - child - 2)
     is_left = row_count(work.sums[left], state) <= row_count(work.sums[left + 1], state)
     state.smaller, state.larger = left + 1 - is_left, left + is_left
 
 
 @inlined
-def _push(state: Any, nodes: np.ndarray, heap: np.ndarray, node: int) -> None:
-    at = state.waiting
-    state.waiting += 1
-    while at and nodes[heap[(at - 1) // 2]].priority < nodes[node].priority:
-        heap[at], at = heap[(at - 1) // 2], (at - 1) // 2
-    heap[at] = node
+def _heap_push(state: Any, nodes: np.ndarray, heap: np.ndarray, node: int) -> None:
+    index = state.frontier_size
+    state.frontier_size += 1
+    while index and nodes[heap[(index - 1) // 2]].priority < nodes[node].priority:
+        heap[index], index = heap[(index - 1) // 2], (index - 1) // 2
+    heap[index] = node
 
 
 @inlined
-def _pop(state: Any, nodes: np.ndarray, heap: np.ndarray) -> int:
-    state.waiting -= 1
-    top, moved, at = heap[0], heap[state.waiting], 0
-    while 2 * at + 1 < state.waiting:
-        below = 2 * at + 1
-        if below + 1 < state.waiting:
-            below += nodes[heap[below + 1]].priority > nodes[heap[below]].priority
-        if nodes[heap[below]].priority <= nodes[moved].priority:
+def _heap_pop(state: Any, nodes: np.ndarray, heap: np.ndarray) -> int:
+    state.frontier_size -= 1
+    top, last, index = heap[0], heap[state.frontier_size], 0
+    while 2 * index + 1 < state.frontier_size:
+        child = 2 * index + 1
+        if child + 1 < state.frontier_size:
+            child += nodes[heap[child + 1]].priority > nodes[heap[child]].priority
+        if nodes[heap[child]].priority <= nodes[last].priority:
             break
-        heap[at], at = heap[below], below
-    heap[at] = moved
+        heap[index], index = heap[child], child
+    heap[index] = last
     return top

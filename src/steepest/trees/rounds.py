@@ -5,60 +5,74 @@ import queue
 
 from steepest.core.threads import map_threads, thread_count
 from steepest.trees.binning import Bins
-from steepest.trees.grower import Grower, Grown
-from steepest.trees.shard import Shard, Start
-from steepest.trees.workspace import Rules
+from steepest.trees.grower import GrownTree, TreeGrower
+from steepest.trees.shard import BoostingStart, Shard
+from steepest.trees.workspace import GrowthRules
 
-_SHARED_CELLS = 100_000  # A smaller round is over before a second thread has woken.
+_MIN_PARALLEL_CELLS = 100_000  # A smaller round ends before a second thread has woken.
 
 
-class Rounds(abc.ABC):
+class BoostingRounds(abc.ABC):
     """A fit in progress: the trees so far, and the validation loss before and after each round."""
 
-    def __init__(self, bins: Bins, start: Start, seed: int) -> None:
+    def __init__(self, bins: Bins, start: BoostingStart, seed: int) -> None:
         self.bins, self.start, self._seed = bins, start, seed
-        self.trees: list[list[Grown]] = []
-        self.losses = [self._validation_loss() / start.held_weight] if start.held_weight else []
+        self.trees: list[list[GrownTree]] = []
+        self.losses: list[float] = []  # Stays empty without validation rows.
+        self._record_loss()
 
     def advance(self, rounds: int = 1) -> None:
+        """Add ``rounds`` more rounds."""
         for _ in range(rounds):
-            seed = self._seed + len(self.trees) * len(self.start.scores)
+            seed = self._seed + len(self.trees) * len(self.start.baseline)
             self.trees.append(self._grow(seed))
-            if self.losses:
-                self.losses.append(self._validation_loss() / self.start.held_weight)
+            self._record_loss()
+
+    def _record_loss(self) -> None:
+        if self.start.validation_weight:
+            self.losses.append(self._validation_loss() / self.start.validation_weight)
 
     @abc.abstractmethod
-    def _grow(self, seed: int) -> list[Grown]:
+    def _grow(self, seed: int) -> list[GrownTree]:
         """The next round's trees. Tree k takes ``seed + k``, and the draw of rows ``~seed``."""
 
     @abc.abstractmethod
     def _validation_loss(self) -> float: ...
 
 
-class LocalRounds(Rounds):
+class LocalRounds(BoostingRounds):
     """Rounds on rows that are all in this process."""
 
     def __init__(
-        self, shard: Shard, bins: Bins, start: Start, rules: Rules, seed: int, n_jobs: int | None
+        self,
+        shard: Shard,
+        bins: Bins,
+        start: BoostingStart,
+        rules: GrowthRules,
+        seed: int,
+        n_jobs: int | None,
     ) -> None:
-        shard.begin(start)
+        shard.initialise(start)
         outputs, rows = shard.objective.scores.shape
-        cells = outputs * (rows + 2000) * len(bins.counts)
-        self._shard, self._threads = shard, thread_count(n_jobs) if cells >= _SHARED_CELLS else 1
-        # A whole tree to each thread needs no waiting, where the classes divide evenly enough.
-        evenly = rows < 100_000 or outputs % self._threads == 0 or outputs > 8
-        self._at_once = self._threads if outputs >= self._threads and evenly else 1
-        self._growers: queue.SimpleQueue[Grower] = queue.SimpleQueue()
-        for _ in range(self._at_once):
-            threads = self._threads // self._at_once
-            self._growers.put(Grower(shard.data, bins, rules, threads, start.copies, False))
+        cells = outputs * (rows + 2000) * len(bins.n_bins)
+        self._shard = shard
+        self._threads = thread_count(n_jobs) if cells >= _MIN_PARALLEL_CELLS else 1
+        # Threads that each grow a class's tree never wait, if the classes divide evenly enough.
+        divides_evenly = rows < 100_000 or outputs % self._threads == 0 or outputs > 8
+        self._parallel_trees = self._threads if outputs >= self._threads and divides_evenly else 1
+        self._growers: queue.SimpleQueue[TreeGrower] = queue.SimpleQueue()
+        for _ in range(self._parallel_trees):
+            threads = self._threads // self._parallel_trees
+            self._growers.put(
+                TreeGrower(shard.data, bins, rules, threads, start.copies, midpoints=False)
+            )
         super().__init__(bins, start, seed)
 
-    def _grow(self, seed: int) -> list[Grown]:
+    def _grow(self, seed: int) -> list[GrownTree]:
         shard = self._shard
-        shard.totals[:] = shard.update(~seed, self._threads)
+        shard.totals[:] = shard.compute_gradients(~seed, self._threads)
 
-        def grow(output: int) -> Grown:
+        def grow(output: int) -> GrownTree:
             grower = self._growers.get()
             try:
                 return grower.grow(shard.samples[output], seed + output)
@@ -66,7 +80,7 @@ class LocalRounds(Rounds):
                 self._growers.put(grower)
 
         outputs = len(shard.samples)
-        return map_threads(grow, range(outputs), self._at_once) if outputs > 1 else [grow(0)]
+        return map_threads(grow, range(outputs), self._parallel_trees) if outputs > 1 else [grow(0)]
 
     def _validation_loss(self) -> float:
         return self._shard.validation_loss()

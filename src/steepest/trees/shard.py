@@ -5,121 +5,150 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.threads import row_blocks, sum_blocks
-from steepest.trees.binning import Binned
-from steepest.trees.gradients import SOFTMAX, SQUARED, Objective, summed_loss, update_gradients
-from steepest.trees.workspace import Sample
+from steepest.trees.binning import BinnedData
+from steepest.trees.gradients import (
+    SOFTMAX,
+    SQUARED,
+    BoostingObjective,
+    summed_loss,
+    update_gradients,
+)
+from steepest.trees.workspace import TreeSample
 
 _BLOCK_VALUES = 1 << 15
-_NOTHING = np.empty(0)
+_EMPTY = np.empty(0)
 
 
-class Task(NamedTuple):
+class BoostingTask(NamedTuple):
     loss: int
     outputs: int  # The trees in a round.
     subsample: float
 
 
-class Start(NamedTuple):
-    """What all the rows together settle before the first round."""
+class BoostingStart(NamedTuple):
+    """What is computed from all rows before the first round."""
 
-    scores: np.ndarray  # The best constant: the mean, the log odds, or each class's log share.
-    copies: int
+    baseline: np.ndarray  # The best constant: the mean, the log odds, or each class's log share.
+    copies: int  # The training rows, counting repeats.
     weight_scale: float
-    held_weight: float
+    validation_weight: float
 
 
-def choose_start(task: Task, sums: np.ndarray, by_target: np.ndarray) -> Start:
-    """From the sum of ``Shard.sums`` over all shards."""
-    copies, weight, held_weight = sums
+def boosting_start(task: BoostingTask, sums: np.ndarray, target_sums: np.ndarray) -> BoostingStart:
+    """From the sum of ``Shard.totals_for_start`` over all shards."""
+    copies, weight, validation_weight = sums
     if task.loss == SQUARED:
-        scores = by_target / weight
+        baseline = target_sums / weight
     else:
-        logs = np.log(np.maximum(by_target / weight, 1e-15))
-        scores = logs if task.loss == SOFTMAX else logs[1:] - logs[0]
-    # Weights that sum to 1 would leave the penalty in charge of every leaf.
-    return Start(scores, int(copies), max(1.0, copies / weight), held_weight)
+        logs = np.log(np.maximum(target_sums / weight, 1e-15))
+        baseline = logs if task.loss == SOFTMAX else logs[1:] - logs[0]
+    return BoostingStart(
+        baseline=baseline,
+        copies=int(copies),
+        # Weights are raised to a mean of 1. If they summed to 1, the L2 penalty would swamp them.
+        weight_scale=max(1.0, copies / weight),
+        validation_weight=validation_weight,
+    )
 
 
-def hold_out(task: Task, y: np.ndarray, repeats: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """Rows at even steps through the sorted targets, so that each class gives its share."""
+def hold_out(
+    task: BoostingTask, y: np.ndarray, repeats: np.ndarray, share: float, seed: int
+) -> np.ndarray:
+    """Stratified validation rows: taken at even steps through the sorted targets."""
     if not share:
         return np.empty(0, np.intp)
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(repeats))
     rows = rows[np.argsort(y[rows], kind="stable")]
-    chosen = np.diff(np.floor(np.arange(len(rows) + 1) * share + 0.5)) > 0
+    is_validation = np.diff(np.floor(np.arange(len(rows) + 1) * share + 0.5)) > 0
     # Training keeps the first row of every class.
-    chosen[slice(1) if task.loss == SQUARED else np.unique(y[rows], return_index=True)[1]] = False
-    return np.sort(rows[chosen])
+    first_rows = slice(1) if task.loss == SQUARED else np.unique(y[rows], return_index=True)[1]
+    is_validation[first_rows] = False
+    return np.sort(rows[is_validation])
 
 
-class Labelled(NamedTuple):
-    """Targets with their weights. The ``held`` rows only measure the validation loss."""
+class WeightedTargets(NamedTuple):
+    """Targets with their weights. The ``validation_rows`` only measure the validation loss."""
 
     y: np.ndarray
     repeats: np.ndarray
     weights: np.ndarray | None
-    held: np.ndarray
+    validation_rows: np.ndarray
 
     def training_repeats(self) -> np.ndarray:
-        if not len(self.held):
+        if not len(self.validation_rows):
             return self.repeats
         repeats = self.repeats.copy()
-        repeats[self.held] = 0
+        repeats[self.validation_rows] = 0
         return repeats
 
-    def followed_by(self, other: "Labelled") -> "Labelled":
+    def concatenate(self, other: "WeightedTargets") -> "WeightedTargets":
         weights = None
         if self.weights is not None or other.weights is not None:
             both = (np.ones(len(p.y)) if p.weights is None else p.weights for p in (self, other))
             weights = np.concatenate(list(both))
-        held = np.concatenate([self.held, len(self.y) + other.held])
-        repeats = np.concatenate([self.repeats, other.repeats])
-        return Labelled(np.concatenate([self.y, other.y]), repeats, weights, held)
+        return WeightedTargets(
+            y=np.concatenate([self.y, other.y]),
+            repeats=np.concatenate([self.repeats, other.repeats]),
+            weights=weights,
+            validation_rows=np.append(self.validation_rows, len(self.y) + other.validation_rows),
+        )
 
 
 class Shard:
-    def __init__(self, data: Binned, rows: Labelled, task: Task, first_row: int = 0) -> None:
-        self.data, self._task, self._held = data, task, rows.held
-        self._held_weights = rows.repeats[rows.held].astype(np.float64)
-        if rows.weights is not None:
-            self._held_weights *= rows.weights[rows.held]
-        repeats, shape = rows.training_repeats(), (task.outputs, len(rows.y))
-        self.objective = objective = Objective(
+    """Binned rows with their current predictions, gradients and Hessians."""
+
+    def __init__(
+        self, data: BinnedData, targets: WeightedTargets, task: BoostingTask, first_row: int = 0
+    ) -> None:
+        self.data, self._task, self._validation_rows = data, task, targets.validation_rows
+        self._validation_weights = targets.repeats[targets.validation_rows].astype(np.float64)
+        if targets.weights is not None:
+            self._validation_weights *= targets.weights[targets.validation_rows]
+        repeats, shape = targets.training_repeats(), (task.outputs, len(targets.y))
+        self.objective = objective = BoostingObjective(
             loss=task.loss,
-            targets=rows.y,
-            weights=np.array(_NOTHING if rows.weights is None else rows.weights),
+            targets=targets.y,
+            weights=np.array(_EMPTY if targets.weights is None else targets.weights),
             repeats=repeats,
             subsample=task.subsample,
             first_row=first_row,
             scores=np.empty(shape),
             gradients=np.empty(shape),
-            curvatures=np.empty(shape),
+            hessians=np.empty(shape),
             copies=repeats.copy() if task.subsample < 1 else repeats,
         )
-        self._blocks = row_blocks(len(rows.y), max(1024, _BLOCK_VALUES // task.outputs))
-        # The totals of the samples are those of all shards together.
+        self._blocks = row_blocks(len(targets.y), max(1024, _BLOCK_VALUES // task.outputs))
+        # The caller fills these with the totals of all shards, which set the fixed-point scale.
         self.totals = np.empty((task.outputs, 3))
-        arrays = objective.gradients, objective.curvatures, self.totals, objective.scores
+        arrays = objective.gradients, objective.hessians, self.totals, objective.scores
         self.samples = [
-            Sample(g, h, objective.copies, totals, _NOTHING, scores)
+            TreeSample(
+                gradients=g,
+                hessians=h,
+                copies=objective.copies,
+                totals=totals,
+                targets=_EMPTY,
+                scores=scores,
+            )
             for g, h, totals, scores in zip(*arrays, strict=True)
         ]
 
-    def sums(self) -> tuple[np.ndarray, np.ndarray]:
+    def totals_for_start(self) -> tuple[np.ndarray, np.ndarray]:
         """Copies, weight and validation weight; then Σ weight·y, or the weight of each class."""
         y, repeats, weights = self.objective.targets, self.objective.repeats, self.objective.weights
-        mass = repeats * weights if len(weights) else repeats
+        row_weights = repeats * weights if len(weights) else repeats
         if self._task.loss == SQUARED:
-            by_target = (mass * y).sum(keepdims=True)
+            target_sums = (row_weights * y).sum(keepdims=True)
         else:
-            by_target = np.bincount(y.astype(np.intp), mass, max(self._task.outputs, 2))
-        return np.array([repeats.sum(), mass.sum(), self._held_weights.sum()]), by_target
+            target_sums = np.bincount(y.astype(np.intp), row_weights, max(self._task.outputs, 2))
+        sums = np.array([repeats.sum(), row_weights.sum(), self._validation_weights.sum()])
+        return sums, target_sums
 
-    def begin(self, start: Start) -> None:
-        self.objective.scores[:] = start.scores[:, None]
+    def initialise(self, start: BoostingStart) -> None:
+        self.objective.scores[:] = start.baseline[:, None]
         self.objective.weights[:] *= start.weight_scale
 
-    def update(self, seed: int, threads: int) -> np.ndarray:
+    def compute_gradients(self, seed: int, threads: int) -> np.ndarray:
         """Compute the gradients at the present scores, and return their totals (outputs, 3)."""
 
         def gradients(block: slice) -> np.ndarray:
@@ -130,6 +159,6 @@ class Shard:
         return sum_blocks(gradients, self._blocks, threads if len(self._blocks) > 2 else 1)
 
     def validation_loss(self) -> float:
-        return (
-            summed_loss(self.objective, self._held, self._held_weights) if len(self._held) else 0.0
-        )
+        if not len(self._validation_rows):
+            return 0.0
+        return summed_loss(self.objective, self._validation_rows, self._validation_weights)

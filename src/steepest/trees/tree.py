@@ -1,76 +1,75 @@
 """A single decision tree, which can be printed as rules and drawn."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
+from steepest.core.errors import SteepestError
+from steepest.core.jit.kernels import kernel
 from steepest.core.threads import thread_count
 from steepest.core.validation import check_number
-from steepest.trees import outline
+from steepest.trees import export
 from steepest.trees.averaging import AveragingClassifier, AveragingRegressor, AveragingTrees
-from steepest.trees.base import class_columns, keep_parameters, shares
-from steepest.trees.binning import bin_rows, find_bins
-from steepest.trees.grower import Grower
+from steepest.trees.base import MaxFeatures, Seed, normalised, probability_columns, store_parameters
+from steepest.trees.binning import FloatMatrix, bin_rows, find_bins
+from steepest.trees.docstrings import documented
+from steepest.trees.grower import TreeGrower
+from steepest.trees.predictor import leaf_indices
+from steepest.trees.weights import ClassWeight
 
 if TYPE_CHECKING:
     from steepest.report.tree_diagram import TreeDiagram
 
+_MIN_PARALLEL_CELLS = 50_000
+
 
 class _DecisionTree(AveragingTrees):
-    """
-    Parameters have scikit-learn's meanings. Besides them:
-
-    max_bins
-        A feature with up to this many distinct values is split at the exact midpoints.
-    categorical_features
-        Names, positions or a mask. A frame's text and category columns are always categories.
-
-    Attributes
-    ----------
-    feature_importances_ : (features,) each feature's share of the fall in impurity
-    tree_ : the nodes as arrays, under scikit-learn's names, and each split's ``gain``
-    """
-
     max_bins: int
     node_weights_: np.ndarray
     node_gains_: np.ndarray
     node_impurities_: np.ndarray
     has_missing_: np.ndarray
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""
         check_number("max_bins", self.max_bins, 2, 65_535, whole=True)
-        X, y = self._training_data(X, y)
-        repeats, weights = self._weights(sample_weight, y)
-        mass = repeats * (1.0 if weights is None else weights)
-        rules = self._rules(len(y), mass.sum())
+        X, y = self._check_training_data(X, y)
+        _, repeats, weights = self._row_weights(sample_weight, y)
+        row_weights = repeats * (1.0 if weights is None else weights)
+        rules = self._growth_rules(len(y), row_weights.sum())
         bins = find_bins(X, repeats, self.is_categorical_, self.max_bins, 1, self.n_jobs)
         data = bin_rows([X], bins, self.n_jobs)
-        threads = thread_count(self.n_jobs) if data.by_row.size > 50_000 else 1
-        grower = Grower(data, bins, rules, threads, len(y), midpoints=True)
+        threads = thread_count(self.n_jobs) if data.by_row.size > _MIN_PARALLEL_CELLS else 1
+        grower = TreeGrower(data, bins, rules, threads, len(y), midpoints=True)
         tree = self._targets(y, repeats, weights).grow(grower, repeats, self._seed())
         self.node_weights_, gains = grower.weights_and_gains()
-        self.node_gains_ = self._gain_factor() * gains / self.node_weights_
+        self.node_gains_ = self._impurity_factor() * gains / self.node_weights_
         self.has_missing_ = data.by_column.min(axis=1) == 0
-        self.feature_importances_ = shares(tree.importances)
-        self.trees_ = self._joined([tree], bins)
-        self.node_impurities_ = self._impurities(X, y, mass)
+        self.feature_importances_ = normalised(tree.importances)
+        self.trees_ = self._join([tree], bins)
+        self.node_impurities_ = self._impurities(X, y, row_weights)
         return self
 
-    def _impurities(self, X: Any, y: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    def _impurities(self, X: FloatMatrix, y: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
         values = self._node_values()
         if self.criterion == "gini":
             return 1 - (values**2).sum(axis=1)
         if is_classifier(self):
             return -(values * np.log2(np.where(values > 0, values, 1))).sum(axis=1) + 0.0
-        return outline.variances(self.trees_, X, y, mass, self.node_weights_, self.node_gains_)
+        # A leaf's squared error comes from its rows, and a parent's from its children and its gain.
+        leaves = leaf_indices(self.trees_, X, None)[:, 0]
+        errors = np.bincount(leaves, row_weights * (y - values[leaves, 0]) ** 2, len(values))
+        _sum_errors_upwards(self.trees_.links, self.node_gains_ * self.node_weights_, errors)
+        return errors / self.node_weights_
 
     def _node_values(self) -> np.ndarray:
         values = self.trees_.values
-        return class_columns(values, len(self.classes_)) if is_classifier(self) else values
+        return probability_columns(values, len(self.classes_)) if is_classifier(self) else values
 
     @property
     def tree_(self) -> Bunch:
@@ -101,21 +100,41 @@ class _DecisionTree(AveragingTrees):
 
     def apply(self, X: Any) -> np.ndarray:
         """The number of each row's leaf: (rows,)."""
-        return self._leaves(X)[:, 0]
+        return self._leaf_indices(X)[:, 0]
 
-    def export_text(self, feature_names: Any = None, max_depth: int = 10) -> str:
+    def export_text(self, feature_names: Iterable[str] | None = None, max_depth: int = 10) -> str:
         """The tree as indented rules, down to ``max_depth``."""
-        return outline.as_text(outline.branches(self, feature_names, max_depth))
+        return export.as_text(export.describe_nodes(self, feature_names, max_depth))
 
-    def plot(self, feature_names: Any = None, max_depth: int = 3) -> "TreeDiagram":
+    def plot(self, feature_names: Iterable[str] | None = None, max_depth: int = 3) -> "TreeDiagram":
         """A picture of the top levels. It shows in a notebook; ``.figure()`` is Matplotlib's."""
         from steepest.report.tree_diagram import TreeDiagram
 
-        return TreeDiagram("Decision tree", outline.branches(self, feature_names, max_depth))
+        return TreeDiagram("Decision tree", export.describe_nodes(self, feature_names, max_depth))
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if hasattr(self, "trees_"):
+            by_node = self.node_weights_, self.node_gains_, self.node_impurities_
+            if (
+                len(self.trees_.depths) != 1
+                or any(array.shape != self.trees_.thresholds.shape for array in by_node)
+                or self.has_missing_.shape != (self.n_features_in_,)
+            ):
+                raise SteepestError("The description of the model's nodes is damaged.")
 
 
+@kernel(allocates=False)
+def _sum_errors_upwards(links: np.ndarray, gains: np.ndarray, errors: np.ndarray) -> None:
+    for node in range(len(errors) - 1, -1, -1):
+        left = links[node, 1]
+        if left != node:
+            errors[node] = errors[left] + errors[left + 1] + gains[node]
+
+
+@documented("tree_")
 class DecisionTreeRegressor(AveragingRegressor, _DecisionTree):
-    __doc__ = f"A tree that splits on the fall in variance.\n{_DecisionTree.__doc__}"
+    """A tree that splits on the fall in variance."""
 
     def __init__(
         self,
@@ -126,22 +145,22 @@ class DecisionTreeRegressor(AveragingRegressor, _DecisionTree):
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: Any = None,
+        max_features: MaxFeatures = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         max_bins: int = 10_000,
-        categorical_features: Any = "from_dtype",
-        random_state: Any = 0,
+        categorical_features: ArrayLike | None = "from_dtype",
+        random_state: Seed = 0,
         n_jobs: int | None = None,
     ) -> None:
-        keep_parameters(self, locals())
+        store_parameters(self, locals())
 
 
+@documented("tree_", "classes_")
 class DecisionTreeClassifier(AveragingClassifier, _DecisionTree):
-    __doc__ = (
-        "A tree that splits on Gini impurity, or on information gain in bits with "
-        f"``criterion='entropy'``.\n{_DecisionTree.__doc__}"
-    )
+    """A tree that splits on Gini impurity, or on information gain in bits with
+    ``criterion='entropy'``.
+    """
 
     def __init__(
         self,
@@ -152,13 +171,13 @@ class DecisionTreeClassifier(AveragingClassifier, _DecisionTree):
         min_samples_split: float = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: Any = None,
+        max_features: MaxFeatures = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         max_bins: int = 10_000,
-        categorical_features: Any = "from_dtype",
-        class_weight: Any = None,
-        random_state: Any = 0,
+        categorical_features: ArrayLike | None = "from_dtype",
+        class_weight: ClassWeight = None,
+        random_state: Seed = 0,
         n_jobs: int | None = None,
     ) -> None:
-        keep_parameters(self, locals())
+        store_parameters(self, locals())

@@ -1,32 +1,34 @@
 """The arrays in which a tree grows.
 
-A row's statistics are two 64-bit integers: its gradient, and its curvature packed above a row
-count. Integer sums are exact in any order, so a tree does not depend on the number of threads, and
-a sibling's histogram is exactly its parent's minus the other's. Each tree scales its gradients to
-fill 61 bits in all, which is finer than float64 sums would be.
+Gradients and Hessians are summed in fixed point. A row's statistics are two int64: its Hessian
+packed above a row count, and its gradient. Integer sums are exact in any order, so a tree does not
+depend on the number of threads, and a sibling's histogram is exactly its parent's minus the
+other's. Each tree scales its gradients to fill 61 bits in all, which is finer than float64 sums.
 
-Sums and histogram bins hold ``lanes`` integers: the packed curvature and count, then either one
-gradient or the weight of each class.
+A node's sums and a histogram's bin hold ``n_stats`` integers: the packed Hessian and count, then
+either the gradient or the weight of each class.
 """
 
 from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.jit.simd import aligned_zeros
-from steepest.trees.binning import Binned
+from steepest.trees.binning import BinnedData
 
+# On partitions, one grower is the "planner" that chooses splits, and others hold the "rows".
+Role = Literal["both", "planner", "rows"]
 NO_LIMIT = 2**31 - 1
-USUAL_STRIDE = 520  # Integers in a histogram of 256 pairs, padded.
-_HISTOGRAM_BYTES = 256 << 20
+DEFAULT_STRIDE = 520  # The integers in a histogram of 256 bins with 2 statistics, padded.
+_MAX_HISTOGRAM_BYTES = 256 << 20
 _PANEL_BYTES = 300 << 10  # Histograms filled in one pass over the rows must stay in the L2 cache.
-_SHARD_ROWS = 2048
+_MIN_SHARD_ROWS = 2048
 
 
 @dataclass(frozen=True)
-class Rules:
+class GrowthRules:
     """How a tree chooses its splits, and when it stops."""
 
     max_depth: int = NO_LIMIT
@@ -38,13 +40,13 @@ class Rules:
     l2: float = 0.0
     category_smoothing: float = 0.0  # Rows of the node's mean added to each level, to rank them.
     shrinkage: float = 1.0  # A node's value is shrinkage * G / (H + l2).
-    tree_features: int = NO_LIMIT  # Drawn for each tree,
-    node_features: int = NO_LIMIT  # and from those for each node.
-    classes: int = 0  # Count this many classes in place of a gradient.
-    entropy: bool = False
-    random_cuts: bool = False  # Try one random threshold a feature.
-    shuffle: bool = False  # Break ties between features at random.
-    persist: bool = False  # Draw more features when those drawn cannot split the node.
+    tree_features: int = NO_LIMIT  # The number of features drawn for each tree.
+    node_features: int = NO_LIMIT  # The number drawn from those for each node.
+    n_classes: int = 0  # If not 0, sum the weight of each class in place of a gradient.
+    entropy: bool = False  # For classes: information gain in place of Gini impurity.
+    random_splits: bool = False  # Try one random threshold for each feature.
+    random_ties: bool = False  # Break ties between features at random.
+    redraw_features: bool = False  # Draw more features when those drawn cannot split the node.
     count_copies: bool = False  # Whether a row used twice counts as two rows.
 
 
@@ -52,41 +54,42 @@ def _record(**fields: object) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
+# The grower's scalars: the rules, then the fields below.
 STATE = _record(
-    **{name: type(value) for name, value in asdict(Rules()).items()},
+    **{name: type(value) for name, value in asdict(GrowthRules()).items()},
     threads=int,
     shards=int,
-    panel=int,  # Features whose histograms are filled together.
-    slots=int,
-    remote=bool,  # The rows are elsewhere: see remote.py.
-    # For the tree in hand:
+    panel_size=int,  # The features whose histograms are filled in one pass over the rows.
+    slots=int,  # The nodes whose histograms can be stored at a time, for subtraction.
+    remote=bool,  # The rows are in other processes: see remote_grower.py.
+    # For the current tree:
     gradient_scale=float,
-    curvature_scale=float,
-    count_bits=int,
+    hessian_scale=float,
+    count_bits=int,  # The low bits of a packed sum, which hold its row count.
     node_count=int,
-    waiting=int,  # Nodes in the frontier.
-    free_count=int,
-    # For the step in hand:
+    frontier_size=int,
+    free_count=int,  # The length of free_slots.
+    # For the current step:
     phase=int,
     tasks=int,
     parent=int,
-    smaller=int,  # The two children being searched, by rows; both are 0 at the root.
+    smaller=int,  # The two children being searched, by row count. Both are 0 at the root.
     larger=int,
-    keeps=bool,  # Whether their histograms are kept, for subtraction.
-    sharded=bool,  # Whether the shards have filled histograms of the smaller one already.
-    first=int,  # The positions in the feature lists that are being searched.
+    subtracts=bool,  # Their histograms are stored, and the larger one's come by subtraction.
+    prebuilt=bool,  # The shards have already filled histograms of the smaller one.
+    first=int,  # The range of the feature lists that is being searched.
     last=int,
     drawn=int,  # How far the children's feature lists have been shuffled.
 )
 NODE = _record(
     value=float,
-    priority=float,
+    priority=float,  # In the frontier.
     key=np.uint64,  # A hash of the path here: it seeds the node's draws, in any order of growth.
     left=np.int32,  # The right child follows it. 0 at a leaf.
     depth=np.int32,
-    slot=np.int32,  # Its kept histograms, or -1.
-    open=bool,  # Still to be searched.
-    pure=bool,
+    slot=np.int32,  # Of its stored histograms, or -1.
+    needs_search=bool,
+    pure=bool,  # All its targets are equal.
 )
 SPLIT = _record(
     right_levels=(np.int64, 4),  # One bit for each category bin that goes right.
@@ -98,95 +101,101 @@ SPLIT = _record(
 )
 
 
-class Sample(NamedTuple):
-    """What one tree learns from. Each is (rows,), unless it is empty because it has no use."""
+class TreeSample(NamedTuple):
+    """What one tree learns from. Arrays are (rows,); the last two may be empty."""
 
     gradients: np.ndarray
-    curvatures: np.ndarray
+    hessians: np.ndarray
     copies: np.ndarray  # int32: how many times a row is used; it may be 0.
-    totals: np.ndarray  # (3,) sums over the copies of |gradient|, of curvature and of 1
-    targets: np.ndarray  # A node whose targets are all equal is pure. Class numbers, for classes.
-    scores: np.ndarray  # Each row's leaf value is added here, used or not.
+    totals: np.ndarray  # (3,) sums over the copies of |gradient|, of the Hessian and of 1
+    targets: np.ndarray  # Values or class numbers, by which pure nodes are recognised.
+    scores: np.ndarray  # Boosting's raw predictions. Every row's leaf value is added to them.
 
 
-class Scratch(NamedTuple):
-    """One thread's room for searching a feature; in ``Workspace``, stacked for all threads."""
+class SplitScratch(NamedTuple):
+    """One thread's buffers for searching a feature. ``TreeWorkspace`` stacks them for all."""
 
     order: np.ndarray  # (bins,) the occupied bins
-    running: np.ndarray  # (2, bins) sums up to each cut
+    prefix_sums: np.ndarray  # (2, bins) sums up to each cut
     gains: np.ndarray  # (bins,)
-    marks: np.ndarray  # (bins / 64,) one bit a bin, left clear
+    bitset: np.ndarray  # (bins / 64,) one bit for each bin; all 0 between uses
 
 
-class Workspace(NamedTuple):
-    """Rows are divided into shards, one a thread. A node owns one segment of each shard."""
+class TreeWorkspace(NamedTuple):
+    """Rows are divided into shards, one for each thread. A node owns a segment of each shard."""
 
     state: np.ndarray  # (1,) STATE
-    team: np.ndarray  # See core.team.
-    statistics: np.ndarray  # (2 * rows,)
-    rows: np.ndarray  # (2, rows): a split moves a segment to the other row, by depth
-    segments: np.ndarray  # (nodes, 2 * shards, 2) start and stop; rows not used come second
+    team: np.ndarray  # The counters of core.jit.team.
+    statistics: np.ndarray  # (2 * rows,) each row's packed Hessian and count, and its gradient
+    rows: np.ndarray  # (2, rows) row indices. A node's are in rows[depth % 2]
+    segments: np.ndarray  # (nodes, 2 * shards, 2) start and stop; used rows, then unused
     nodes: np.ndarray  # (nodes,) NODE
     splits: np.ndarray  # (nodes,) SPLIT
-    sums: np.ndarray  # (nodes, lanes)
-    left_sums: np.ndarray  # (nodes, lanes)
-    offers: np.ndarray  # (threads, 2) SPLIT: each task's best for each child
-    offer_sums: np.ndarray  # (threads, 2, lanes)
+    sums: np.ndarray  # (nodes, n_stats)
+    left_sums: np.ndarray  # (nodes, n_stats)
+    task_splits: np.ndarray  # (threads, 2) SPLIT: each task's best split for each child
+    task_sums: np.ndarray  # (threads, 2, n_stats)
     frontier: np.ndarray  # (nodes,) a heap of the nodes that can be split
-    features: np.ndarray  # (3, features) in the order drawn for each child, and for the tree
-    swaps: np.ndarray  # (2, features) the position from which each was drawn
+    features: np.ndarray  # (3, features) the feature lists of the two children, and the tree's
+    swaps: np.ndarray  # (2, features) the shuffle's swaps, so that it can be undone
     drawn_for: np.ndarray  # (2, features) the last node for which a feature was drawn
-    histograms: np.ndarray  # (a panel a thread, then slots of tree_features; bins * lanes)
-    free_slots: np.ndarray
-    scratch: Scratch
+    # (histograms, stride): panel_size for each thread, then tree_features for each slot and shard
+    histograms: np.ndarray
+    free_slots: np.ndarray  # A stack.
+    scratch: SplitScratch
 
 
 def new_workspace(
-    data: Binned, rules: Rules, threads: int, max_copies: int, role: str = "both"
-) -> Workspace:
-    """Where the rows are elsewhere, one workspace ``"plans"`` and the others have ``"rows"``."""
+    data: BinnedData, rules: GrowthRules, threads: int, max_copies: int, role: Role = "both"
+) -> TreeWorkspace:
+    """Allocate for the largest tree that ``rules`` allow on ``max_copies`` rows."""
     rows, features = data.by_row.shape
-    lanes = 1 + max(rules.classes, 1)
-    bins = int(data.counts.max())
-    shards = max(1, min(threads, rows // _SHARD_ROWS))
-    most_leaves = min(max_copies // rules.min_leaf_rows, rules.max_leaves)
-    leaves = max(
-        1, min(most_leaves, rows if role == "both" else NO_LIMIT, 1 << min(rules.max_depth, 31))
-    )
-    leaves *= 2 if role == "rows" else 1  # Any leaf may have been divided in advance.
+    n_stats = 1 + max(rules.n_classes, 1)
+    bins = int(data.n_bins.max())
+    shards = max(1, min(threads, rows // _MIN_SHARD_ROWS))
+    max_leaves = min(max_copies // rules.min_leaf_rows, rules.max_leaves)
+    if role == "both":
+        max_leaves = min(max_leaves, rows)
+    leaves = max(1, min(max_leaves, 1 << min(rules.max_depth, 31)))
+    if role == "rows":
+        leaves *= 2  # Any leaf may have been split in advance.
     nodes = 2 * leaves - 1
     tree_features = min(rules.tree_features, features)
     node_features = min(rules.node_features, tree_features)
 
     # The odd multiple of 64 bytes keeps the features' histograms in different cache sets.
-    stride = 8 * (-(-bins * lanes // 8) | 1)
+    stride = 8 * (-(-bins * n_stats // 8) | 1)
     if features <= 2000:
-        stride = max(stride, USUAL_STRIDE)
-    panel = max(1, min(tree_features, 64, _PANEL_BYTES // (8 * stride)))
+        stride = max(stride, DEFAULT_STRIDE)
+    panel_size = max(1, min(tree_features, 64, _PANEL_BYTES // (8 * stride)))
     slots, slot_bytes = 0, 8 * stride * tree_features
-    if role == "plans":
+    if role == "planner":
         slots = leaves
-        if slots * slot_bytes > 16 * _HISTOGRAM_BYTES:
+        if slots * slot_bytes > 16 * _MAX_HISTOGRAM_BYTES:
             raise SteepestError(
                 f"On partitions, trees of {leaves:,} leaves need too much memory for their "
                 "histograms. Lower max_depth or max_leaf_nodes."
             )
-    elif role == "both" and lanes == 2 and bins <= 256 and 3 * node_features >= tree_features:
-        # Depth first, and the smaller child first, few nodes wait at a time.
+    elif role == "both" and n_stats == 2 and bins <= 256 and 3 * node_features >= tree_features:
+        # Growth is depth first and takes the smaller child first, so about log2(leaves) nodes wait.
         needed = leaves if rules.max_leaves < NO_LIMIT else leaves.bit_length() + 1
-        slots = min(needed, _HISTOGRAM_BYTES // slot_bytes)
-    histogram_count = threads * panel + (slots + shards) * tree_features * (
-        slots > 0 or role == "rows"
-    )
+        slots = min(needed, _MAX_HISTOGRAM_BYTES // slot_bytes)
+    histogram_count = threads * panel_size
+    if slots or role == "rows":
+        histogram_count += (slots + shards) * tree_features
 
     state = np.zeros(1, STATE)
-    sizes = {"tree_features": tree_features, "node_features": node_features, "panel": panel}
+    sizes = {
+        "tree_features": tree_features,
+        "node_features": node_features,
+        "panel_size": panel_size,
+    }
     for name, value in (vars(rules) | sizes).items():
         state[name] = value
     state["threads"], state["shards"], state["slots"] = threads, shards, slots
-    state["remote"] = role == "plans"
+    state["remote"] = role == "planner"
     padded = bins + 16  # Threads write to different cache lines.
-    return Workspace(
+    return TreeWorkspace(
         state=state,
         team=np.zeros(32, np.int64),
         statistics=aligned_zeros(4 * rows).view(np.int64),  # No pair lies across two cache lines.
@@ -194,20 +203,20 @@ def new_workspace(
         segments=np.empty((nodes, 2 * shards, 2), np.int32),
         nodes=np.empty(nodes, NODE),
         splits=np.empty(nodes, SPLIT),
-        sums=np.empty((nodes, lanes), np.int64),
-        left_sums=np.empty((nodes, lanes), np.int64),
-        offers=np.zeros((threads, 2), SPLIT),
-        offer_sums=np.zeros((threads, 2, lanes), np.int64),
+        sums=np.empty((nodes, n_stats), np.int64),
+        left_sums=np.empty((nodes, n_stats), np.int64),
+        task_splits=np.zeros((threads, 2), SPLIT),
+        task_sums=np.zeros((threads, 2, n_stats), np.int64),
         frontier=np.empty(nodes, np.int32),
         features=np.empty((3, features), np.int64),
         swaps=np.empty((2, features), np.int64),
         drawn_for=np.empty((2, features), np.int64),
         histograms=aligned_zeros(histogram_count, 2 * stride).view(np.int64),
         free_slots=np.empty(slots, np.int32),
-        scratch=Scratch(
+        scratch=SplitScratch(
             order=np.empty((threads, padded), np.int32),
-            running=np.empty((threads, 2, padded), np.int64),
+            prefix_sums=np.empty((threads, 2, padded), np.int64),
             gains=np.empty((threads, padded)),
-            marks=np.zeros((threads, bins // 64 + 32), np.int64),
+            bitset=np.zeros((threads, bins // 64 + 32), np.int64),
         ),
     )

@@ -7,7 +7,7 @@ CLASSES = {
     "GradientBoostingRegressor": "steepest.trees.boosting.GradientBoostingRegressor",
     "RandomForestClassifier": "steepest.trees.forest.RandomForestClassifier",
     "RandomForestRegressor": "steepest.trees.forest.RandomForestRegressor",
-    "Trees": "steepest.trees.predictor.Trees",
+    "TreeEnsemble": "steepest.trees.ensemble.TreeEnsemble",
     "KMeans": "steepest.cluster.kmeans.KMeans",
 }
 FROM_FORMAT_1 = {
@@ -17,7 +17,7 @@ FROM_FORMAT_1 = {
     "trees.GradientBoostingRegressor": Upgrade("GradientBoostingRegressor"),
     "trees.RandomForestClassifier": Upgrade("RandomForestClassifier"),
     "trees.RandomForestRegressor": Upgrade("RandomForestRegressor"),
-    "trees.Trees": Upgrade("Trees"),
+    "trees.Trees": Upgrade("TreeEnsemble"),
     "cluster.KMeans": Upgrade(
         "KMeans", defaults={"algorithm": "lloyd", "copy_x": True, "verbose": 0}
     ),

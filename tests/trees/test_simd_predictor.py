@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from steepest import SteepestError, trees
-from steepest.trees import small_trees
+from steepest.trees import simd_predictor
 
 
 def table(dtype):
@@ -17,7 +17,7 @@ def table(dtype):
 
 
 def predict(model, X, monkeypatch, by_vectors):
-    monkeypatch.setattr(small_trees, "are_quicker", lambda *_: by_vectors)
+    monkeypatch.setattr(simd_predictor, "is_faster", lambda *_: by_vectors)
     return getattr(model, "predict_proba", model.predict)(X)
 
 
@@ -45,4 +45,4 @@ def test_predictions_equal_the_walks(model, dtype, monkeypatch):
 def test_a_tree_whose_nodes_overflow_a_byte_is_walked():
     X = np.arange(300.0)[:, None]
     model = trees.DecisionTreeRegressor(max_leaf_nodes=129).fit(X, X[:, 0] ** 8)
-    assert not small_trees.are_quicker(model.trees_, X)
+    assert not simd_predictor.is_faster(model.trees_, X)

@@ -1,7 +1,7 @@
-"""Prediction by small trees: each split is put to 64 rows at once, in vector registers.
+"""Prediction by small trees: each split is evaluated for 64 rows at once, with AVX-512.
 
-That asks every row every question, yet for trees of a few dozen leaves it is several times as fast
-as walking each row down its own path.
+Every row is tested at every split, yet for trees of a few dozen leaves that is several times as
+fast as walking each row down its own path.
 """
 
 from typing import Any, NamedTuple
@@ -13,24 +13,26 @@ from numba import extending, types
 from steepest.core.jit.intrinsics import address, element, intrinsic
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import HAS_AVX512, aligned_zeros, spread
+from steepest.trees.binning import FloatMatrix
+from steepest.trees.ensemble import TreeEnsemble, node_indices
 
 _LEVEL_COST = 170  # Comparisons that take as long as walking 64 rows down one level.
-_MOST_NODES = 255  # A row's node is one byte.
+_MAX_NODES = 255  # A row's node is one byte.
 _ROWS = 64
 _NODES = ir.VectorType(ir.IntType(8), _ROWS)
 
 
-class Splits(NamedTuple):
+class InternalNodes(NamedTuple):
     """The nodes that are not leaves, each after its parent."""
 
     nodes: np.ndarray  # (splits,) counted from the tree's root
-    links: np.ndarray  # (splits, 2) as in ``Trees``
+    links: np.ndarray  # (splits, 2) as in ``TreeEnsemble``
     thresholds: np.ndarray  # (splits,) in the rows' own type
     starts: np.ndarray  # (trees + 1,)
 
 
-def are_quicker(trees: Any, X: Any) -> bool:
-    """Whether these trees can be taken so, and it is likely to beat the walk on ``X``."""
+def is_faster(trees: TreeEnsemble, X: FloatMatrix) -> bool:
+    """Whether this predictor can take these trees, and is likely to beat the walk on ``X``."""
     if not HAS_AVX512:
         return False  # Without AVX-512's mask registers, the walk is quicker.
     rows, features = X.shape
@@ -38,24 +40,30 @@ def are_quicker(trees: Any, X: Any) -> bool:
         return False  # Listing the splits or turning the rows into columns would take too long.
     split_cost = 4 + X.itemsize  # In comparisons of one register.
     walk_cost = _LEVEL_COST * trees.depths.sum()
-    return (
-        np.diff(trees.roots).max() <= _MOST_NODES and len(trees.links) // 2 * split_cost < walk_cost
-    )
+    largest_tree = np.diff(trees.roots).max()
+    return largest_tree <= _MAX_NODES and len(trees.links) // 2 * split_cost < walk_cost
 
 
-def list_splits(trees: Any, dtype: np.dtype) -> Splits:
-    own_number = np.arange(len(trees.links)) - np.repeat(trees.roots[:-1], np.diff(trees.roots))
-    chosen = np.flatnonzero(trees.links[:, 1] != own_number)
-    exact = trees.thresholds[chosen]
+def internal_nodes(trees: TreeEnsemble, dtype: np.dtype) -> InternalNodes:
+    node_index = node_indices(trees.roots)
+    internal = np.flatnonzero(trees.links[:, 1] != node_index)
+    exact = trees.thresholds[internal]
     with np.errstate(over="ignore"):
         thresholds = exact.astype(dtype)
     # Rounded down, a threshold has the same float32 values above it.
     np.nextafter(thresholds, -np.inf, out=thresholds, where=thresholds > exact)
-    links = trees.links.take(chosen, axis=0)
-    return Splits(own_number[chosen], links, thresholds, np.searchsorted(chosen, trees.roots))
+    links = trees.links.take(internal, axis=0)
+    return InternalNodes(
+        nodes=node_index[internal],
+        links=links,
+        thresholds=thresholds,
+        starts=np.searchsorted(internal, trees.roots),
+    )
 
 
-def add_leaf_values(X: np.ndarray, trees: Any, splits: Splits, sums: np.ndarray) -> bool:
+def add_leaf_values(
+    X: np.ndarray, trees: TreeEnsemble, splits: InternalNodes, sums: np.ndarray
+) -> bool:
     """As the predictor's walk: add to ``sums``, and return False if ``X`` holds an infinity."""
     tile = aligned_zeros(X.shape[1], _ROWS * X.itemsize // 4).view(X.dtype)
     return _add_by_tile(X, tile, splits, trees.roots, trees.values, sums)
@@ -65,13 +73,13 @@ def add_leaf_values(X: np.ndarray, trees: Any, splits: Splits, sums: np.ndarray)
 def _add_by_tile(
     X: np.ndarray,
     tile: np.ndarray,
-    splits: Splits,
+    splits: InternalNodes,
     roots: np.ndarray,
     values: np.ndarray,
     sums: np.ndarray,
 ) -> bool:
     (rows, features), outputs, width = X.shape, sums.shape[1], values.shape[1]
-    missing_right = np.zeros(2 * features, np.int64)  # The rows, as bits, for each code of a link.
+    missing_right = np.zeros(2 * features, np.int64)  # For each links[:, 0], a mask of rows.
     leaves, totals = np.empty(_ROWS, np.uint8), np.zeros((outputs, _ROWS))
     for first in range(0, rows, _ROWS):
         count = min(_ROWS, rows - first)
@@ -81,13 +89,15 @@ def _add_by_tile(
             for k in range(outputs):
                 totals[k, i] = sums[first + i, k]
         for tree in range(len(roots) - 1):
-            at = _all_at_root()
+            row_nodes = _all_at_root()
             for s in range(splits.starts[tree], splits.starts[tree + 1]):
                 code, left = element(splits.links, 2 * s), element(splits.links, 2 * s + 1)
                 node, threshold = element(splits.nodes, s), element(splits.thresholds, s)
-                also_right = element(missing_right, code)
-                at = _divide(tile, (code >> 1) * _ROWS, threshold, also_right, at, node, left)
-            _store(leaves, 0, at)
+                missing_rows = element(missing_right, code)
+                row_nodes = _apply_split(
+                    tile, (code >> 1) * _ROWS, threshold, missing_rows, row_nodes, node, left
+                )
+            _store(leaves, 0, row_nodes)
             for k in range(width):
                 start, output = roots[tree] * width + k, k if width > 1 else tree % outputs
                 for i in range(_ROWS):
@@ -138,30 +148,39 @@ def _all_at_root(typing: Any) -> Any:
 
 
 @intrinsic
-def _divide(
-    typing: Any, tile: Any, index: Any, threshold: Any, right: Any, at: Any, node: Any, left: Any
+def _apply_split(
+    typing: Any,
+    tile: Any,
+    index: Any,
+    threshold: Any,
+    right: Any,
+    row_nodes: Any,
+    node: Any,
+    left: Any,
 ) -> Any:
-    """``where(at == node, left + (tile.flat[index:] > threshold or a bit of right), at)``"""
+    """Move the rows at ``node`` to its ``left`` child, or to the next one if their value in
+    ``tile.flat[index:]`` is above ``threshold`` or their bit of ``right`` is set.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        _, _, threshold, right, at, node, left = arguments
+        _, _, threshold, right, row_nodes, node, left = arguments
         thresholds = spread(builder, threshold, _ROWS)
         column = address(context, builder, signature, arguments)
         column = builder.load(builder.bitcast(column, thresholds.type.as_pointer()), align=4)
         above = builder.fcmp_ordered(">", column, thresholds)
         above = builder.or_(above, builder.bitcast(right, above.type))
         child = builder.add(spread(builder, left, _ROWS), builder.zext(above, _NODES))
-        is_here = builder.icmp_unsigned("==", at, spread(builder, node, _ROWS))
-        return builder.select(is_here, child, at)
+        is_here = builder.icmp_unsigned("==", row_nodes, spread(builder, node, _ROWS))
+        return builder.select(is_here, child, row_nodes)
 
-    whole, byte = types.int64, types.uint8
-    return at(tile, whole, tile.dtype, whole, at, byte, byte), generate
+    integer, byte = types.int64, types.uint8
+    return row_nodes(tile, integer, tile.dtype, integer, row_nodes, byte, byte), generate
 
 
 @intrinsic
-def _store(typing: Any, array: Any, index: Any, at: Any) -> Any:
+def _store(typing: Any, array: Any, index: Any, row_nodes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         cell = address(context, builder, signature, arguments)
         builder.store(arguments[2], builder.bitcast(cell, _NODES.as_pointer()), align=1)
 
-    return types.void(array, types.int64, at), generate
+    return types.void(array, types.int64, row_nodes), generate

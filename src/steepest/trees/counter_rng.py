@@ -1,4 +1,4 @@
-"""Random numbers that are a function of a seed and a counter, so that any thread draws the same."""
+"""A counter-based generator: a draw depends on a seed and a counter, not on the thread."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from steepest.core.jit.kernels import inlined
 
 
 @inlined
-def scramble(seed: int, counter: int) -> np.uint64:
+def splitmix64(seed: int, counter: int) -> np.uint64:
     """Output number ``counter`` of the SplitMix64 generator that starts at ``seed``."""
     bits = np.uint64(seed) + (np.uint64(counter) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -15,6 +15,8 @@ def scramble(seed: int, counter: int) -> np.uint64:
 
 
 @inlined
-def draw_below(limit: int, seed: int, counter: int) -> np.int64:
-    """A whole number from 0 to ``limit`` - 1, for a limit up to 2**32."""
-    return np.int64((scramble(seed, counter) >> np.uint64(32)) * np.uint64(limit) >> np.uint64(32))
+def random_below(limit: int, seed: int, counter: int) -> np.int64:
+    """An integer from 0 to ``limit`` - 1, for a limit up to 2**32."""
+    return np.int64(
+        (splitmix64(seed, counter) >> np.uint64(32)) * np.uint64(limit) >> np.uint64(32)
+    )

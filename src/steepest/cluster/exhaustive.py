@@ -1,0 +1,147 @@
+"""Assign rows by measuring the distance to every centre, for a SIMD vector of rows at a time.
+
+With few centres and few features this takes a few cycles a row: less than keeping bounds would.
+"""
+
+import numpy as np
+
+from steepest.cluster.assigner import DenseAssigner, add_changes, padded_labels
+from steepest.cluster.blocks import (
+    MAX_SQUARED_NORM,
+    DistanceScaling,
+    PackedCentres,
+    RowBlock,
+    exact_nearest,
+)
+from steepest.core.jit.kernels import kernel
+from steepest.core.jit.simd import (
+    WIDE_LANES,
+    filled_wide,
+    first_lane,
+    lanes_not_below,
+    larger,
+    load,
+    multiply_add,
+    smaller,
+    store,
+    where_greater,
+)
+from steepest.core.linalg.tiles import TILE, score_tile
+
+_CHUNK_ROWS = 512  # Rows that moved are added up while their chunk is still in the cache.
+_CHUNK_PANELS = _CHUNK_ROWS // WIDE_LANES
+
+
+class ExhaustiveAssigner(DenseAssigner):
+    @staticmethod
+    def predict(block: RowBlock, scaling: DistanceScaling, centres: PackedCentres) -> np.ndarray:
+        labels, no_changes = padded_labels(len(block.X)), np.empty((0, 0))
+        panels, rounding = block.panels(scaling), scaling.rounding
+        _assign(block.X, block.weights, panels, rounding, centres, labels, False, no_changes)
+        return labels
+
+    def _assign_block(self, block: RowBlock, changes: np.ndarray) -> None:
+        scaling = self._layout.scaling
+        _assign(
+            block.X,
+            block.weights,
+            block.panels(scaling),
+            scaling.rounding,
+            self._centres,
+            self.labels[block.span],
+            self._is_first,
+            changes,
+        )
+
+
+@kernel
+def _assign(
+    X: np.ndarray,
+    weights: np.ndarray,
+    panels: np.ndarray,
+    rounding: float,
+    centres: PackedCentres,
+    labels: np.ndarray,
+    is_first: bool,
+    changes: np.ndarray,
+) -> None:
+    """Update ``labels``, and add the rows that moved to ``changes`` unless that is empty."""
+    k = len(centres.exact)
+    indices = np.empty(k + TILE, np.uint32)  # The centres, padded to whole tiles.
+    for j in range(len(indices)):
+        indices[j] = min(j, k - 1)
+    scores = np.empty((k + TILE, WIDE_LANES), np.float32)
+    moved, old_labels = np.empty(_CHUNK_ROWS, np.uint32), np.empty(_CHUNK_ROWS, np.int32)
+    for start in range(0, len(panels), _CHUNK_PANELS):
+        count = _label_chunk(
+            X,
+            panels,
+            start,
+            rounding,
+            centres,
+            labels,
+            is_first,
+            indices,
+            scores,
+            moved,
+            old_labels,
+        )
+        if len(changes):
+            for i in moved[:count]:  # If all its distances overflow, a row takes the first centre.
+                labels[i] = max(labels[i], 0)
+            add_changes(
+                X, weights, moved[:count], old_labels, labels, centres.exact, is_first, changes
+            )
+
+
+@kernel(allocates=False)
+def _label_chunk(
+    X: np.ndarray,
+    panels: np.ndarray,
+    start: int,
+    rounding: float,
+    centres: PackedCentres,
+    labels: np.ndarray,
+    is_first: bool,
+    indices: np.ndarray,
+    scores: np.ndarray,
+    moved: np.ndarray,
+    old_labels: np.ndarray,
+) -> np.intp:
+    """Label one chunk. Lists the rows whose label may have changed, and returns their number."""
+    (k, features), count = centres.scaled.shape, np.uint32(0)
+    zero, one = filled_wide(0.0), filled_wide(1.0)
+    for p in range(start, min(start + _CHUNK_PANELS, len(panels))):
+        for j in range(0, k, TILE):
+            score_tile(centres.scaled, indices[j:], panels[p : p + 1], scores[j:])
+        # A score is -|x - c|² / 2, so the nearest centre has the highest.
+        best = second = filled_wide(-np.inf)
+        nearest = label = zero
+        for j in range(k):
+            score = multiply_add(centres.offsets[j], one, load(scores, j * WIDE_LANES, zero))
+            nearest = where_greater(score, best, label, nearest)
+            second = larger(smaller(best, score), second)
+            best = larger(score, best)
+            label = multiply_add(1.0, one, label)
+        # A lead within the rounding error is a near tie. That error is relative to |x|² + |c|²,
+        # which is at most 3|x|² + 2|x - c|².
+        offsets = load(panels[p], features * WIDE_LANES, zero)
+        shortfall = multiply_add(-1.0 - 5.0 * rounding, best, second)
+        near_ties = lanes_not_below(multiply_add(-7.5 * rounding, offsets, shortfall), -1e-34)
+        near_ties |= lanes_not_below(multiply_add(-2.0, offsets, zero), MAX_SQUARED_NORM)
+        change = multiply_add(-1.0, load(labels, p * WIDE_LANES, zero), nearest)
+        changed = lanes_not_below(multiply_add(change, change, zero), 1)
+        pending = -1 if is_first else near_ties | changed
+        pending &= (1 << min(WIDE_LANES, len(X) - p * WIDE_LANES)) - 1
+        store(scores, 0, nearest)
+        while pending:
+            lane = first_lane(pending)
+            pending &= pending - 1
+            i = np.uint32(p * WIDE_LANES + lane)
+            moved[count], old_labels[count] = i, labels[i]
+            count = np.uint32(count + 1)
+            if near_ties >> lane & 1:
+                labels[i] = exact_nearest(X, i, centres.exact)
+            else:
+                labels[i] = int(scores[0, lane])
+    return np.intp(count)
