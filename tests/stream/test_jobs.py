@@ -85,9 +85,9 @@ def test_boosting_knows_a_class_of_one_row_and_uses_no_target_means(frame, tmp_p
 
 
 def test_what_cannot_stream_is_refused_or_left_out(folder):
-    with pytest.raises(SteepestError, match="--model forest needs the whole table"):
+    with pytest.raises(SteepestError, match='`model="forest"` needs the whole table'):
         train(folder, "y", model="forest", memory=CAP)
-    with pytest.raises(SteepestError, match=r"Boosting would hold .* needs --memory"):
+    with pytest.raises(SteepestError, match=r"Boosting would hold .* needs `memory="):
         train(folder, "y", model="boosting", memory=CAP)
     result = train(folder, "y", features=NUMBERS, memory=CAP, budget=0.01)
     assert not any("forest" in step.how for step in result.diagnosis.next_steps)

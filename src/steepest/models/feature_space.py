@@ -199,7 +199,7 @@ def _fit_scaling(
                 scale[first], offset[first] = part.scale, part.centre
             elif (
                 part.missing_indicator
-            ):  # The encoder's variance counts missing values as the mean.
+            ):  # The encoder's variance includes mean-filled values.
                 scale[first] = np.sqrt(1 - encoded[:, span.stop - 1].mean())
         elif isinstance(part, CategoryEncoder):
             is_binary = span.stop - first == 1
