@@ -197,9 +197,7 @@ def _fit_scaling(
             mask[first + 1 : span.stop] = not for_distances  # The missing-value indicators.
             if mode != "scaled" or is_binary:  # Undo the encoder's standardisation.
                 scale[first], offset[first] = part.scale, part.centre
-            elif (
-                part.missing_indicator
-            ):  # The encoder's variance includes mean-filled values.
+            elif part.missing_indicator:  # The encoder's variance includes mean-filled values.
                 scale[first] = np.sqrt(1 - encoded[:, span.stop - 1].mean())
         elif isinstance(part, CategoryEncoder):
             is_binary = span.stop - first == 1
