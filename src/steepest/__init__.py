@@ -19,11 +19,11 @@ _HOMES = {
     "read_table": "tables",
     "save": "storage",
     "train": "jobs.train.run",
-    "train_recommender": "jobs.recommend",
+    "train_recommender": "jobs.recommend.run",
 }
 __all__ = list(_HOMES)
 # These need the neural extra, so `import *` leaves them out.
-_HOMES |= {"train_agent": "jobs.agent.run", "train_images": "jobs.images"}
+_HOMES |= {"train_agent": "jobs.agent.run", "train_images": "jobs.images.run"}
 _PACKAGES = (
     "anomaly",
     "cluster",
@@ -40,4 +40,4 @@ __getattr__ = lazy_getattr(__name__, _HOMES | {name: name for name in _PACKAGES}
 
 def __dir__() -> list[str]:
     # help() fetches every name, so these are the ones that need no extra.
-    return sorted({*__all__, *_PACKAGES} - {"neural"})
+    return sorted({*__all__, *_PACKAGES})

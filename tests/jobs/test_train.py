@@ -117,7 +117,7 @@ def test_saved_and_loaded(tmp_path):
     assert steepest.predict(loaded, frame).equals(steepest.predict(result.model, frame))
     assert loaded.threshold_ == result.model.threshold_ != 0.5
     assert json.loads((folder / "result.json").read_text()) == result.to_dict()
-    with pytest.raises(SteepestError, match="--force"):
+    with pytest.raises(SteepestError, match="force=True"):
         result.save(folder)
 
 

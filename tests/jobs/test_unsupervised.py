@@ -240,7 +240,7 @@ def test_a_saved_detector_is_scored_on_new_labelled_rows(tmp_path):
     assert f"caught {flagged[:50].sum()} of 50 anomalies" in repr(found) and not found.notes
     assert steepest.evaluate(folder, new[50:]).to_dict()["false_alarms"] == flagged[50:].sum()
     assert "too good" in repr(steepest.evaluate(folder, labelled(30, names)))
-    with pytest.raises(SteepestError, match="from detect with a label"):
+    with pytest.raises(SteepestError, match="from detect with `label`"):
         steepest.evaluate(find_anomalies(servers(50)).model, new)
 
 

@@ -47,7 +47,7 @@ def run_without(modules, script, *arguments):
 
 def test_what_needs_the_extra_gives_the_install_command():
     requests = [
-        "from steepest.jobs.images import train_images",
+        "from steepest.jobs.images.run import train_images",
         "from steepest.jobs.agent.run import train_agent",
         "from steepest.rl import DQN",
         "from steepest.neural import AudioAugmentation",

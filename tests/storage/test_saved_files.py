@@ -20,8 +20,8 @@ FILES = sorted(HERE.glob("format-*.steepest"))
 answers = runpy.run_path(str(HERE / "saved_models.py"))["answers"]
 WRONG = [None, -1, 0, 2**40, 1.5, "", "x", [], [[]], {}]
 WRONG += [{"same": 0}, {"float": "nan"}, {"tuple": []}]
-# An altered name or type can leave a sound model, which wants other rows than these and says so.
-OTHER_INPUT = "The table lacks|feature names should match|it held in training"
+# An alteration can leave a sound model that is unfitted, or that wants other rows and says so.
+OTHER_INPUT = "The table lacks|names should match|held in training|is undefined at row|not fitted"
 
 
 def recorded(path):
@@ -80,7 +80,8 @@ def test_a_saved_model_answers_as_when_it_was_saved(path, name, loaded, tmp_path
 
 
 def test_every_class_that_can_be_saved_is_in_a_fixture(loaded, tmp_path):
-    steepest.save(list(loaded.values()), tmp_path / "all.steepest")
+    stopped = steepest.load(HERE.parent / "rl" / "format-1-stopped.steepest")
+    steepest.save([*loaded.values(), stopped], tmp_path / "all.steepest")
     held = {name for name, *_ in objects_in(opened(tmp_path / "all.steepest")[0])}
     assert held == set(registry.CLASSES)
 

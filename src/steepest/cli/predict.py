@@ -64,7 +64,7 @@ def command(
     with progress("Reading") as on_progress:
         from steepest.core.workers import open_cluster
         from steepest.jobs.notes import surprising
-        from steepest.jobs.predict.run import Predictions
+        from steepest.jobs.predict.result import Predictions
 
         with open_cluster(cluster) if cluster else contextlib.nullcontext():
             rows = Predictions.of(model_file, file, reading, memory, extras)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from steepest.cli.console import note, print_json, progress, say
 from steepest.cli.delivery import RowsOut, run_job
 from steepest.cli.reading import with_reading
 from steepest.cli.shared import (
@@ -15,11 +16,7 @@ from steepest.cli.shared import (
     Seed,
     TableFile,
     command_group,
-    note,
     option,
-    print_json,
-    progress,
-    say,
 )
 from steepest.core.errors import SteepestError
 

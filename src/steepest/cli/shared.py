@@ -8,10 +8,6 @@ from typing import Annotated, Any, overload
 import typer
 from typer.core import TyperCommand
 
-from steepest.cli.console import note as note
-from steepest.cli.console import print_json as print_json
-from steepest.cli.console import progress as progress
-from steepest.cli.console import say as say
 from steepest.core.errors import SteepestError
 
 

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -320,11 +319,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return centres
 
     def _check_loaded(self) -> None:
-        if hasattr(self, "cluster_centers_"):
-            if not np.isfinite(self._checked_centres()).all():
-                raise SteepestError("The centres are not finite.")
-            if not isinstance(self.n_jobs, Real | None):
-                raise SteepestError("n_jobs is not a number.")
+        if hasattr(self, "cluster_centers_") and not np.isfinite(self._checked_centres()).all():
+            raise SteepestError("The centres are not finite.")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -75,37 +75,13 @@ def _float_dtype(X: MatrixLike) -> type | tuple[type, ...]:
     return np.float32 if all(dtype == float32 for dtype in X.dtypes) else np.float64
 
 
-def has_fitted_columns(estimator: BaseEstimator, count: int, names: list[Any] | None) -> bool:
-    fitted = vars(estimator)
-    fitted_names = fitted["feature_names_in_"].tolist() if "feature_names_in_" in fitted else None
-    return count == fitted.get("n_features_in_") and names == fitted_names
-
-
-def is_frame_of_numbers(X: MatrixLike) -> bool:
-    if is_pandas_dataframe(X):
-        return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in X.dtypes)
-    return is_polars_dataframe(X) and all(
-        dtype.is_float() or dtype.is_integer() for dtype in X.dtypes
-    )
-
-
 def check_loaded_shapes(estimator: BaseEstimator, **shapes: tuple[int, ...]) -> None:
     """Refuse a loaded estimator unless these attributes are arrays of numbers with these shapes."""
-    check_loaded_names(estimator)
     for name, shape in shapes.items():
         array = getattr(estimator, name)
         if array.shape != shape or array.dtype.kind not in "fiu":
             owner = type(estimator).__name__
             raise SteepestError(f"the field {name!r} of its {owner} has the wrong shape or type")
-
-
-def check_loaded_names(estimator: BaseEstimator) -> None:
-    """Refuse a loaded estimator whose feature names are not one string for each column."""
-    names = getattr(estimator, "feature_names_in_", None)
-    if names is not None and not (
-        names.shape == (estimator.n_features_in_,) and all(isinstance(name, str) for name in names)
-    ):
-        raise SteepestError(f"its {type(estimator).__name__} has the wrong feature names")
 
 
 def check_sample_weight(sample_weight: ArrayLike | None, rows: int) -> np.ndarray | None:

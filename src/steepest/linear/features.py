@@ -15,7 +15,6 @@ from steepest.core.array_types import MatrixLike
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.validation import (
     FLOATS,
-    check_loaded_names,
     check_loaded_shapes,
     check_number,
     check_predict_X,
@@ -165,7 +164,6 @@ class EngineeredFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             return
         width = self.n_features_in_
         check_number("n_features_in_", width, 1, _MAX_LOADED_FEATURES)
-        check_loaded_names(self)
         check_number("log_offset", self.log_offset)
         if not all(0 <= column < width for _, columns in self.formulas_ for column in columns):
             raise SteepestError("its EngineeredFeatures uses a column that it does not have")

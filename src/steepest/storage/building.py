@@ -54,6 +54,8 @@ class _Builder:
             instance = kind(**state) if issubclass(kind, tuple) else _restored(kind, state)
         else:
             instance = _restored(kind, _harmless(kind, state))
+        if "feature_names_in_" in state:
+            _check_feature_names(state["feature_names_in_"], state["n_features_in_"])
         if hasattr(kind, "_check_loaded"):
             instance._check_loaded()
         if hasattr(kind, "_try_out") or (registry.is_ours(kind) and _takes_numbers(instance)):
@@ -83,6 +85,11 @@ def _harmless(kind: type, state: dict[str, Any]) -> dict[str, Any]:
     return newer | state | ({"memory": None} if "memory" in newer else {})
 
 
+def _check_feature_names(names: np.ndarray, n_features: int) -> None:
+    if names.shape != (n_features,) or not all(isinstance(name, str) for name in names):
+        raise SteepestError("its feature names do not fit its features")
+
+
 def _takes_numbers(instance: Any) -> bool:
     return "n_features_in_" in getattr(instance, "__dict__", ())
 
@@ -103,9 +110,9 @@ def _try_out(model: Any) -> None:
 
 def _try_estimator(estimator: Any) -> None:
     estimator, width = copy.copy(estimator), estimator.n_features_in_
-    names = vars(estimator).pop("feature_names_in_", range(width))
-    if len(names) != width or width > MAX_FEATURES:
-        raise ValueError("The number of features is wrong.")
+    vars(estimator).pop("feature_names_in_", None)
+    if width > MAX_FEATURES:
+        raise ValueError("The number of features is beyond the limit.")
     row = np.ones((1, width))
     for method in ("transform", "predict", "predict_proba"):
         if hasattr(estimator, method):

@@ -91,7 +91,7 @@ class Decoder:
             case "random_state":
                 return _random_state(self.decode(body))
             case "object":
-                self.records.append(Record(body[0], dict(self.decode(body[1]))))
+                self.records.append(Record(body[0], {**self.decode(body[1])}))
                 return self.records[-1]
             case "function" if not isinstance(function := registry.find(body), type):
                 return function

@@ -1,7 +1,7 @@
 """The fields that are saved of each of our classes, and the check that a state has just those.
 
-A class declares them: as an estimator's parameters, as class-level annotations (which covers
-dataclasses and named tuples), and as the ``TypedDict`` that its ``__getstate__`` returns.
+A class declares them: as an estimator's parameters, and as class-level annotations, which covers
+dataclasses and named tuples.
 """
 
 import functools
@@ -11,7 +11,7 @@ from collections import abc
 from dataclasses import dataclass
 from numbers import Integral, Real
 from types import UnionType
-from typing import Annotated, Any, ClassVar, Literal, NotRequired, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 
 import numpy as np
 
@@ -40,13 +40,15 @@ def fields_of(kind: type) -> Fields:
             transient.add(name)
         elif get_origin(hint) is not ClassVar:
             types[name] = hint
-            if IF_SET in marks or get_origin(hint) is NotRequired:
+            if IF_SET in marks:
                 optional.add(name)
     declared = frozenset(types.keys() - optional)
     if not hasattr(kind, "get_params"):
         return Fields(types, declared, frozenset(), frozenset(transient))
     # As in scikit-learn, a parameter may hold anything until the estimator is fitted.
     parameters = dict.fromkeys(inspect.signature(kind).parameters, Any)
+    if "n_jobs" in parameters:
+        parameters["n_jobs"] = float | None  # One made-up row would never reach the threads.
     types = _SET_BY_SCIKIT_LEARN | types | parameters
     return Fields(types, frozenset(parameters), declared - {*parameters}, frozenset(transient))
 
@@ -69,19 +71,17 @@ def _is_cached_property(member: Any) -> bool:
 
 
 def _annotations(kind: Any) -> dict[str, Any]:
-    """Those of the class and of its bases in this package, and those of its state."""
+    """Those of the class, and of its bases in this package."""
     ours = (base for base in kind.__mro__ if base.__module__.startswith("steepest."))
     names = {name for base in ours for name in inspect.get_annotations(base)} - {"_"}
     hints = typing.get_type_hints(kind, include_extras=True)
-    state = inspect.get_annotations(kind.__getstate__).get("return")
-    extra = typing.get_type_hints(state, include_extras=True) if typing.is_typeddict(state) else {}
-    return {name: hint for name, hint in hints.items() if name in names} | extra
+    return {name: hint for name, hint in hints.items() if name in names}
 
 
 def _conforms(value: Any, hint: Any) -> bool:
     """Whether ``value`` suits ``hint``. NumPy's scalars count as Python's, and lists as tuples."""
     origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Annotated, NotRequired):
+    if origin is Annotated:
         return _conforms(value, arguments[0])
     if origin in (Union, UnionType):
         return any(_conforms(value, one) for one in arguments)
@@ -92,7 +92,7 @@ def _conforms(value: Any, hint: Any) -> bool:
             return len(value) == len(arguments) and all(map(_conforms, value, arguments))
         return all(_conforms(item, arguments[0]) for item in value)
     if origin in (dict, abc.Mapping) and isinstance(value, dict):
-        return all(_conforms(pair, tuple[*arguments]) for pair in value.items())  # type: ignore[valid-type]
+        return all(all(map(_conforms, pair, arguments)) for pair in value.items())
     if origin is abc.Sequence:
         return isinstance(value, str | np.ndarray)
     if origin is np.ndarray and isinstance(value, np.ndarray):

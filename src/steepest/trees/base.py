@@ -1,7 +1,7 @@
 """What all tree estimators share: their inputs, weights and seeds, and how they are saved."""
 
 import math
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -156,10 +156,8 @@ class TreeEstimator(BaseEstimator):
             and all(0 <= column < features for column in self.category_labels_)
             and has_classes == is_classifier(self)
             and (not has_classes or self.classes_.ndim == 1)
-            and all(isinstance(name, str) for name in getattr(self, "feature_names_in_", ()))
-            and isinstance(self.n_jobs, Real | None)
         ):
-            raise SteepestError("The model's features, classes or n_jobs are damaged.")
+            raise SteepestError("The model's features or classes are damaged.")
         check_trees(self.trees_, features, self._value_width())
 
 

@@ -12,8 +12,6 @@ from steepest.core.linalg.matrix_view import MatrixView, shift_tile
 from steepest.core.threads import even_blocks, map_threads, serial_blas
 from steepest.core.validation import read_only
 
-# Below this many values, loading one more kernel takes longer than it saves.
-FEW_CELLS = 50_000
 NOT_FINITE = "X contains NaN or infinity. Fill in or remove those values first."
 
 

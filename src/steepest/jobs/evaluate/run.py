@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_number
 from steepest.jobs.evaluate.result import Evaluation
-from steepest.jobs.predict.run import table_model
+from steepest.jobs.predict.loading import table_model
 from steepest.jobs.scoring import (
     independent_units,
     labelled_rows,
@@ -50,7 +50,7 @@ def evaluate(
     if getattr(model, "labelled_schema", None) is None:
         raise SteepestError(
             f"This model is from {model.job}, and has no target to score. Apply it with "
-            "steepest predict, or give a model from train, or from detect with a label."
+            "steepest predict, or give a model from train, or from detect with `label`."
         )
     is_supervised = isinstance(model, SupervisedModel)
     if metric and not is_supervised:

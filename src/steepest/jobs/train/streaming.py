@@ -70,7 +70,7 @@ def refit_on_all_blocks(problem: Problem, result: TargetResult) -> None:
     else:
         sampled = "The model was chosen, scored and diagnosed on"
         whole = "The saved model, which may do better than that score, was fitted on"
-    notes = [source.stream.sample_note(sampled, whole, rows.n_rows), *rows.notes]
+    notes = [*source.sample_notes(sampled, whole, rows.n_rows), *rows.notes]
     if left_out := source.n_rows - rows.n_rows:
         message = (
             f"Left out {count(left_out, 'row')} of {source.n_rows:,} with no value of "

@@ -137,10 +137,6 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """The index of each column's first feature, then the number of features."""
         return np.cumsum([0, *(len(encoder.suffixes()) for encoder in self.encoders_)]).tolist()
 
-    @property
-    def parts_(self) -> list[ColumnEncoder]:
-        return self.encoders_
-
     def _check_loaded(self) -> None:
         if "schema_" in vars(self):
             expected = [_ENCODER_OF_KIND.get(column.kind) for column in self.schema_]

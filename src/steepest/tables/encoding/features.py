@@ -104,10 +104,6 @@ class NumberEncoder(Frozen):
             missing_indicator=bool(np.isnan(clean).any()),
         )
 
-    @property
-    def gaps(self) -> bool:
-        return self.missing_indicator
-
     def _check_loaded(self) -> None:
         is_identity = (self.centre, self.scale, self.missing_indicator) == (0, 1, False)
         _require(self, _is_scaling(self.centre, self.scale) and (self.numeric or is_identity))

@@ -1,10 +1,10 @@
 """What changed between formats. A released table of changes is never edited."""
 
 from steepest.core.errors import SteepestError
-from steepest.storage.families import FROM_FORMAT_1
-from steepest.storage.records import Record
+from steepest.storage.migrations import format_1
+from steepest.storage.records import Record, Upgrade
 
-_UPGRADES = {1: FROM_FORMAT_1}  # By the format that they start from.
+_UPGRADES = {1: format_1.UPGRADES}  # By the format that they start from.
 FORMAT = max(_UPGRADES) + 1
 
 
@@ -13,6 +13,11 @@ def migrate(records: list[Record], saved_format: int) -> None:
     if type(saved_format) is not int or saved_format < 1:
         raise SteepestError("it has no format number")
     for number in range(saved_format, FORMAT):
+        known, upgraded = set(records), []
         for record in records:
             if upgrade := _UPGRADES[number].get(record.name):
                 upgrade.apply(record)
+            # An upgrade may gather some fields into a new record, which later ones must reach.
+            parts = (value for value in record.state.values() if isinstance(value, Record))
+            upgraded += [*(part for part in parts if part not in known), record]
+        records = upgraded
