@@ -83,7 +83,7 @@ class TablePipeline(StagedEstimator, BaseEstimator):
         return self.learner.classes_
 
     def setting_paths(self) -> dict[str, str]:
-        """The parameters that ``train``'s ``params`` can name, and what ``set_params`` calls them."""
+        """The parameters that a user can set, and what ``set_params`` calls them."""
         return {
             name: f"{stage}__{name}"
             for stage in ("expander", "learner")

@@ -46,7 +46,7 @@ class Predictor:
         return self.target.classes[decide(outputs, self.threshold, self.target.positive)]
 
     def explain(self, frame: pl.DataFrame, outputs: np.ndarray) -> list[pl.Series]:
-        """What is explained is the number, or the probability of the positive or predicted class."""
+        """Explain the number, or the probability of the positive or the predicted class."""
         if self.background is None:
             raise SteepestError(
                 "This model was saved without typical rows to explain against. Train it again."

@@ -151,10 +151,10 @@ def _finite_numbers(column: pl.Series) -> np.ndarray:
             '`task="classification"`.'
         )
     # Beyond this, squared errors overflow.
-    if n_too_large := (~(numbers.abs() < 1e150)).sum():
+    if n_huge := (~(numbers.abs() < 1e150)).sum():
         raise SteepestError(
-            f"The target {column.name!r} is infinite or beyond 1e150 in {count(int(n_too_large), 'row')}. "
-            "Correct those cells, or leave them empty."
+            f"The target {column.name!r} is infinite or beyond 1e150 in "
+            f"{count(int(n_huge), 'row')}. Correct those cells, or leave them empty."
         )
     return numbers.to_numpy(writable=True)
 

@@ -46,7 +46,7 @@ def fields_of(kind: type) -> Fields:
     if not hasattr(kind, "get_params"):
         return Fields(types, declared, frozenset(), frozenset(transient))
     # As in scikit-learn, a parameter may hold anything until the estimator is fitted.
-    parameters = dict.fromkeys(inspect.signature(kind).parameters, Any)
+    parameters: dict[str, Any] = dict.fromkeys(inspect.signature(kind).parameters, Any)
     if "n_jobs" in parameters:
         parameters["n_jobs"] = float | None  # One made-up row would never reach the threads.
     types = _SET_BY_SCIKIT_LEARN | types | parameters

@@ -110,11 +110,9 @@ def _figures(result: TargetResult) -> Stats:
             stats.append(Stat(f"Validation {metric.label}", own, f"the baseline: {source}"))
         else:
             stats.append(Stat("Baseline", baseline, f"{source}; the model has {own} in validation"))
-    for other, other_score in [pair for pair in others if pair[0] in ("r2", "accuracy")][:1]:
-        trivial = f"trivial model: {score_text(other, other_score.trivial)}"
-        stats.append(
-            Stat(f"Test {METRICS[other].label}", score_text(other, other_score.value), trivial)
-        )
+    for other, score in [pair for pair in others if pair[0] in ("r2", "accuracy")][:1]:
+        trivial = f"trivial model: {score_text(other, score.trivial)}"
+        stats.append(Stat(f"Test {METRICS[other].label}", score_text(other, score.value), trivial))
     return Stats(stats)
 
 

@@ -2,7 +2,7 @@
 
 from steepest.core.errors import SteepestError
 from steepest.storage.migrations import format_1
-from steepest.storage.records import Record, Upgrade
+from steepest.storage.records import Record
 
 _UPGRADES = {1: format_1.UPGRADES}  # By the format that they start from.
 FORMAT = max(_UPGRADES) + 1
