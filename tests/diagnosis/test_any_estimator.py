@@ -24,13 +24,13 @@ from steepest import diagnose
 from steepest.trees import GradientBoostingRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-random = np.random.default_rng(0)
-X = random.normal(size=(200, 3))
-y = X[:, 0] + X[:, 1] * X[:, 2] + 0.3 * random.normal(size=200)
+rng = np.random.default_rng(0)
+X = rng.normal(size=(200, 3))
+y = X[:, 0] + X[:, 1] * X[:, 2] + 0.3 * rng.normal(size=200)
 labels = np.where(y > 0, "yes", "no")
 frame = pd.DataFrame(X, columns=["a", "b", "c"], index=np.arange(200)[::-1] * 3)
-frame["town"] = pd.Categorical(random.choice(["Ely", "Rye", "Hay"], 200))
-texts = [" ".join([*random.choice(["red", "old", "big"], 3), label]) for label in labels]
+frame["town"] = pd.Categorical(rng.choice(["Ely", "Rye", "Hay"], 200))
+texts = [" ".join([*rng.choice(["red", "old", "big"], 3), label]) for label in labels]
 by_name = make_column_transformer((StandardScaler(), ["a", "b", "c"]), (OneHotEncoder(), ["town"]))
 CASES = {
     "no probabilities": (SVC(), X, labels, {}),
@@ -58,28 +58,28 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_whole_diagnosis(name):
     model, table, target, options = CASES[name]
-    found = diagnose(model, table, target, **options)
-    assert len(found.forecast) == 3
-    assert not [why for why in found.skipped.values() if "not a table" not in why]
-    assert found.next_steps
-    for step in found.next_steps:
+    diagnosis = diagnose(model, table, target, **options)
+    assert len(diagnosis.forecast) == 3
+    assert not [reason for reason in diagnosis.skipped.values() if "not a table" not in reason]
+    assert diagnosis.next_steps
+    for step in diagnosis.next_steps:
         assert len(clone(step.estimator).fit(table, np.ravel(target)).predict(table)) == 200
-    json.dumps(found.to_dict(), allow_nan=False)
-    assert " nan" not in found.report().to_text(whole=True)
+    json.dumps(diagnosis.to_dict(), allow_nan=False)
+    assert " nan" not in diagnosis.report().to_text(whole=True)
 
 
 def test_weights_reach_the_fits_and_the_scores():
     spoiled, weights = np.where(np.arange(200) % 2, 100.0, X[:, 0]), 1.0 - np.arange(200) % 2
-    found = diagnose(
+    diagnosis = diagnose(
         make_pipeline(StandardScaler(), Ridge(1e-6)), X, spoiled, sample_weight=weights
     )
-    assert found.errors.validation < 1e-4
+    assert diagnosis.errors.validation < 1e-4
 
 
-def test_repeated_texts_and_sparse_rows_stay_with_their_twins():
-    random = np.random.default_rng(0)
-    texts = [" ".join(f"w{word}" for word in random.integers(50, size=6)) for _ in range(100)] * 2
-    y = np.tile(random.random(100), 2)
+def test_repeated_texts_and_sparse_rows_stay_with_their_duplicates():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"w{word}" for word in rng.integers(50, size=6)) for _ in range(100)] * 2
+    y = np.tile(rng.random(100), 2)
     vectoriser, nearest = CountVectorizer(), KNeighborsRegressor(1)
     for model, X in (
         (make_pipeline(vectoriser, nearest), texts),

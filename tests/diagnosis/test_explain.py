@@ -4,8 +4,8 @@ import pytest
 
 from steepest.models.shapley import explain, typical_rows
 
-random = np.random.default_rng(0)
-frame = pl.DataFrame(random.normal(size=(200, 3)), schema=["a", "b", "c"])
+rng = np.random.default_rng(0)
+frame = pl.DataFrame(rng.normal(size=(200, 3)), schema=["a", "b", "c"])
 
 
 def test_a_linear_models_effects_are_its_terms():

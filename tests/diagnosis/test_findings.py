@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from steepest import diagnose, read_table
-from steepest.diagnosis.copies import find_copies
+from steepest.diagnosis.checks.copies import find_copies
 from steepest.linear import LinearRegression, LogisticRegression
 from steepest.tables import TableEncoder
 
@@ -19,51 +19,51 @@ ROWS = 1500
 
 
 @pytest.fixture
-def random():
+def rng():
     return np.random.default_rng(3)
 
 
 @pytest.fixture
-def table(random):
-    frame = pl.DataFrame(random.normal(size=(ROWS, 4)), schema=list("abcd"))
-    return frame.with_columns(town=random.choice(["Ely", "Rye", "Hay", "Ayr", "Par"], ROWS))
+def table(rng):
+    frame = pl.DataFrame(rng.normal(size=(ROWS, 4)), schema=list("abcd"))
+    return frame.with_columns(town=rng.choice(["Ely", "Rye", "Hay", "Ayr", "Par"], ROWS))
 
 
 def signal(frame):
     return frame.select(pl.col("a") - pl.col("b") + pl.col("c")).to_series().to_numpy()
 
 
-def examined(frame, y, learner=None):
+def run_checks(frame, y, learner=None):
     learner = learner or (LinearRegression() if y.dtype.kind == "f" else LogisticRegression())
-    found = diagnose(make_pipeline(TableEncoder("numeric"), learner), frame, y, parts="findings")
-    assert list(found.skipped) == ["Verdict", "Forecast"]
-    return found
+    result = diagnose(make_pipeline(TableEncoder("numeric"), learner), frame, y, parts="findings")
+    assert list(result.skipped) == ["Verdict", "Forecast"]
+    return result
 
 
-def by_code(found):
-    return {finding.code: finding for finding in found.findings}
+def by_code(result):
+    return {finding.code: finding for finding in result.findings}
 
 
 @pytest.mark.parametrize("classes", [False, True])
-def test_a_clean_table_has_no_finding(table, random, classes):
-    y = signal(table) + random.logistic(size=ROWS) * 0.5
-    found = examined(table, y > 0 if classes else y)
-    assert found.findings == []
-    assert set(list(found.importances)[:3]) == {"a", "b", "c"}
+def test_a_clean_table_has_no_finding(table, rng, classes):
+    y = signal(table) + rng.logistic(size=ROWS) * 0.5
+    result = run_checks(table, y > 0 if classes else y)
+    assert result.findings == []
+    assert set(list(result.importances)[:3]) == {"a", "b", "c"}
 
 
-def test_a_leak_is_scored_with_and_without(table, random):
-    y = signal(table) + random.normal(size=ROWS)
-    leaky = table.with_columns(paid=3 * y + random.normal(size=ROWS))
-    leak = by_code(examined(leaky, y))["target-leak"]
+def test_a_leak_is_scored_with_and_without(table, rng):
+    y = signal(table) + rng.normal(size=ROWS)
+    leaky = table.with_columns(paid=3 * y + rng.normal(size=ROWS))
+    leak = by_code(run_checks(leaky, y))["target-leak"]
     assert leak.columns == ["paid"]
     assert leak.evidence["with"] == pytest.approx(0.1**0.5, rel=0.1)
     assert leak.evidence["without"] == pytest.approx(1, rel=0.1)
 
 
-def test_a_leak_that_the_model_does_better_without_promises_no_better_score(table, random):
-    y = signal(table) + random.normal(size=ROWS)
-    leaky = table.with_columns(paid=3 * y + random.normal(size=ROWS))
+def test_a_leak_that_the_model_does_better_without_promises_no_better_score(table, rng):
+    y = signal(table) + rng.normal(size=ROWS)
+    leaky = table.with_columns(paid=3 * y + rng.normal(size=ROWS))
     model = make_pipeline(FunctionTransformer(drowned), KNeighborsRegressor())
     leak = by_code(diagnose(model, leaky, y, parts="findings"))["target-leak"]
     assert leak.evidence["without"] < leak.evidence["with"]
@@ -78,23 +78,23 @@ def drowned(frame):
     return numbers.fill_null(0).to_numpy()
 
 
-def test_a_strong_cause_is_no_leak(table, random):
-    y = signal(table) + 4 * table["d"].to_numpy() + random.normal(size=ROWS)
-    assert examined(table, y).findings == []
+def test_a_strong_cause_is_no_leak(table, rng):
+    y = signal(table) + 4 * table["d"].to_numpy() + rng.normal(size=ROWS)
+    assert run_checks(table, y).findings == []
 
 
 def test_duration_is_singled_out_as_a_question(examples):
     bank = read_table(examples / "bank-additional.csv.gz")
-    found = examined(bank.drop("y"), bank["y"].to_numpy())
-    [leak] = [finding for finding in found.findings if finding.code == "target-leak"]
+    result = run_checks(bank.drop("y"), bank["y"].to_numpy())
+    [leak] = [finding for finding in result.findings if finding.code == "target-leak"]
     assert leak.columns == ["duration"]
     assert "?" in leak.message
 
 
-def test_copies_of_the_target(random):
-    y = random.lognormal(size=300)
+def test_copies_of_the_target(rng):
+    y = rng.lognormal(size=300)
     frame = pl.DataFrame(
-        {"x": random.random(300), "cents": 100 * y + 5, "near": y + random.normal(0, 0.05, 300)}
+        {"x": rng.random(300), "cents": 100 * y + 5, "near": y + rng.normal(0, 0.05, 300)}
     )
     assert find_copies(frame, y, "regression") == ["cents"]
     assert find_copies(frame.select("cents"), y, "regression") == []
@@ -103,12 +103,12 @@ def test_copies_of_the_target(random):
     assert find_copies(frame, rare, "classification") == ["word"]
 
 
-def test_a_weak_segment_is_readable_and_its_shares_are_right(table, random):
+def test_a_weak_segment_is_readable_and_its_shares_are_right(table, rng):
     inside = ((table["town"] == "Ely") & (table["d"] > 0)).to_numpy()
-    noise = random.normal(size=ROWS) * np.where(inside, 5, 1)
-    found = examined(table, signal(table) + noise)
-    segment = found.segments[0]
-    assert by_code(found)["weak-segment"].columns == ["d", "town"]
+    noise = rng.normal(size=ROWS) * np.where(inside, 5, 1)
+    result = run_checks(table, signal(table) + noise)
+    segment = result.segments[0]
+    assert by_code(result)["weak-segment"].columns == ["d", "town"]
     cut = float(segment.rule.removeprefix("d > ").removesuffix(" and town = Ely"))
     rows = ((table["town"] == "Ely") & (table["d"] > cut)).to_numpy()
     assert abs(cut) < 0.5
@@ -116,75 +116,77 @@ def test_a_weak_segment_is_readable_and_its_shares_are_right(table, random):
     assert segment.error_share == pytest.approx(
         (noise[rows] ** 2).sum() / (noise**2).sum(), abs=0.02
     )
-    assert found.worst_rows[0]["row"] == np.abs(noise).argmax()
+    assert result.worst_rows[0]["row"] == np.abs(noise).argmax()
 
 
-def test_a_segment_of_random_labels(table, random):
-    chance = np.where(table["town"] == "Rye", 0.5, expit(3 * signal(table)))
-    found = by_code(examined(table, random.random(ROWS) < chance))
-    assert "town = Rye" in found["weak-segment"].message
+def test_a_segment_of_random_labels(table, rng):
+    probability = np.where(table["town"] == "Rye", 0.5, expit(3 * signal(table)))
+    result = by_code(run_checks(table, rng.random(ROWS) < probability))
+    assert "town = Rye" in result["weak-segment"].message
 
 
-def test_one_wild_row_is_no_segment(table, random):
-    y = signal(table) + random.normal(size=ROWS)
+def test_one_wild_row_is_no_segment(table, rng):
+    y = signal(table) + rng.normal(size=ROWS)
     y[7] = 60
-    assert examined(table, y).segments == []
+    assert run_checks(table, y).segments == []
 
 
-def test_ids_markers_and_rare_classes(table, random):
+def test_ids_markers_and_rare_classes(table, rng):
     y = (signal(table) > 0).astype(int)
-    y[random.choice(ROWS, 12, replace=False)] = 2
+    y[rng.choice(ROWS, 12, replace=False)] = 2
     marked = pl.when(pl.int_range(ROWS) % 9 == 0).then(-999).otherwise("d")
-    found = by_code(examined(table.with_columns(d=marked, customer_id=np.arange(ROWS) + 100), y))
-    assert found["id-column"].columns == ["customer_id"]
-    assert found["missing-marker"].columns == ["d"]
-    assert found["rare-class"].evidence["rows"] == {2: 12}
+    result = by_code(run_checks(table.with_columns(d=marked, customer_id=np.arange(ROWS) + 100), y))
+    assert result["id-column"].columns == ["customer_id"]
+    assert result["missing-marker"].columns == ["d"]
+    assert result["rare-class"].evidence["rows"] == {2: 12}
 
 
-def test_repeated_rows_show_how_much_a_random_split_flatters(table, random):
-    y = signal(table) + random.normal(size=ROWS)
+def test_repeated_rows_show_how_much_a_random_split_flatters(table, rng):
+    y = signal(table) + rng.normal(size=ROWS)
     twice = np.r_[:300, :300]
-    found = by_code(examined(table[twice], y[twice], KNeighborsRegressor(1)))["duplicate-rows"]
-    assert found.evidence["rows"] == 300
-    assert found.evidence["at_random"] < 0.6 * found.evidence["honest"]
+    result = by_code(run_checks(table[twice], y[twice], KNeighborsRegressor(1)))["duplicate-rows"]
+    assert result.evidence["rows"] == 300
+    assert result.evidence["at_random"] < 0.6 * result.evidence["honest"]
 
 
-def test_time_order_and_drift(table, random):
+def test_time_order_and_drift(table, rng):
     days = [datetime.date(2020, 1, 1) + datetime.timedelta(day) for day in range(ROWS)]
-    y = signal(table) + random.normal(size=ROWS).cumsum() * 0.3
+    y = signal(table) + rng.normal(size=ROWS).cumsum() * 0.3
     dated = table.with_columns(pl.Series("day", days), d=pl.col("d") + np.linspace(0, 4, ROWS))
-    shuffled = random.permutation(ROWS)
-    found = by_code(examined(dated[shuffled], y[shuffled]))
-    assert (found["time-order"].columns, found["drift"].columns) == (["day"], ["d"])
-    assert by_code(examined(table, y))["time-order"].columns == []
+    shuffled = rng.permutation(ROWS)
+    result = by_code(run_checks(dated[shuffled], y[shuffled]))
+    assert (result["time-order"].columns, result["drift"].columns) == (["day"], ["d"])
+    assert by_code(run_checks(table, y))["time-order"].columns == []
 
 
-def test_rows_sorted_by_class_are_no_time_series(table, random):
-    y = signal(table) + random.normal(size=ROWS) > 0
-    assert examined(table[np.argsort(y)], np.sort(y)).findings == []
+def test_rows_sorted_by_class_are_no_time_series(table, rng):
+    y = signal(table) + rng.normal(size=ROWS) > 0
+    assert run_checks(table[np.argsort(y)], np.sort(y)).findings == []
 
 
-def test_repeated_sources_show_how_much_a_random_split_flatters(table, random):
-    source = random.permutation(ROWS) % 300
-    y = 3 * random.normal(size=300)[source] + random.normal(size=ROWS)
+def test_repeated_sources_show_how_much_a_random_split_flatters(table, rng):
+    source = rng.permutation(ROWS) % 300
+    y = 3 * rng.normal(size=300)[source] + rng.normal(size=ROWS)
     frame = pl.DataFrame({"patient": source, "a": table["a"] / 100})
-    found = by_code(diagnose(KNeighborsRegressor(3), frame, y, parts="findings"))["repeated-source"]
-    assert (found.columns, found.evidence["sources"]) == (["patient"], 300)
-    assert found.evidence["at_random"] < 0.6 * found.evidence["honest"]
+    result = by_code(diagnose(KNeighborsRegressor(3), frame, y, parts="findings"))[
+        "repeated-source"
+    ]
+    assert (result.columns, result.evidence["sources"]) == (["patient"], 300)
+    assert result.evidence["at_random"] < 0.6 * result.evidence["honest"]
     shops = frame.rename({"patient": "shop_id"})
     asked = diagnose(KNeighborsRegressor(3), shops, y, parts="findings")
     assert by_code(asked)["repeated-source"].evidence["strict"] > 1.5 * asked.errors.validation
     assert "A question about shop_id" in str(asked)
 
 
-def test_leaks_that_hide_each_other_are_named_together(table, random):
-    bought = random.random(ROWS) < expit(signal(table) / 2)
-    spent = bought * (random.random(ROWS) < 0.9) * random.lognormal(size=ROWS)
-    leaky = table.with_columns(spent=spent, share=spent / random.uniform(1, 2, ROWS))
-    assert sorted(by_code(examined(leaky, bought))["target-leak"].columns) == ["share", "spent"]
+def test_leaks_that_hide_each_other_are_named_together(table, rng):
+    bought = rng.random(ROWS) < expit(signal(table) / 2)
+    spent = bought * (rng.random(ROWS) < 0.9) * rng.lognormal(size=ROWS)
+    leaky = table.with_columns(spent=spent, share=spent / rng.uniform(1, 2, ROWS))
+    assert sorted(by_code(run_checks(leaky, bought))["target-leak"].columns) == ["share", "spent"]
 
 
-def test_the_logarithm_of_the_target_is_a_copy(random):
-    y = random.lognormal(size=300)
-    frame = pl.DataFrame({"x": random.random(300), "log": np.log10(y).round(6)})
+def test_the_logarithm_of_the_target_is_a_copy(rng):
+    y = rng.lognormal(size=300)
+    frame = pl.DataFrame({"x": rng.random(300), "log": np.log10(y).round(6)})
     assert find_copies(frame, y, "regression") == ["log"]

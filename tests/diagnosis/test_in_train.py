@@ -19,11 +19,9 @@ def run(*arguments):
 
 @pytest.fixture(scope="module")
 def table():
-    random = np.random.default_rng(0)
-    a, b, c = random.normal(size=(3, 500))
-    return pl.DataFrame(
-        {"a": a, "b": b, "c": c, "y": np.abs(a) * 3 + b + random.normal(size=500) / 3}
-    )
+    rng = np.random.default_rng(0)
+    a, b, c = rng.normal(size=(3, 500))
+    return pl.DataFrame({"a": a, "b": b, "c": c, "y": np.abs(a) * 3 + b + rng.normal(size=500) / 3})
 
 
 def test_the_options_of_a_step_apply_it(table, tmp_path):
@@ -69,10 +67,10 @@ def test_explained_effects_add_up_to_the_prediction(examples, tmp_path):
 
 
 def test_a_repeated_patient_does_not_flatter_the_score():
-    random = np.random.default_rng(0)
-    patient = random.permutation(400) % 80
-    y = random.normal(size=80)[patient] + random.normal(size=400) / 10
-    rows = pl.DataFrame({"patient_id": patient, "x": random.random(400), "y": y})
+    rng = np.random.default_rng(0)
+    patient = rng.permutation(400) % 80
+    y = rng.normal(size=80)[patient] + rng.normal(size=400) / 10
+    rows = pl.DataFrame({"patient_id": patient, "x": rng.random(400), "y": y})
     options = {"model": "tree", "params": {"max_depth": 12}, "diagnose": False}
     guessed = steepest.train(rows, "y", **options)
     assert guessed.scores["r2"].value < 0.1 and guessed.model.schema.names == ["x"]
@@ -82,9 +80,9 @@ def test_a_repeated_patient_does_not_flatter_the_score():
 
 
 def test_intervals_widen_as_a_drifting_series_goes_on(tmp_path):
-    random = np.random.default_rng(1)
-    x, level = random.normal(size=900), random.normal(size=900).cumsum() / 5
-    rows = pl.DataFrame({"t": range(900), "x": x, "y": 3 * x + level + random.normal(size=900)})
+    rng = np.random.default_rng(1)
+    x, level = rng.normal(size=900), rng.normal(size=900).cumsum() / 5
+    rows = pl.DataFrame({"t": range(900), "x": x, "y": 3 * x + level + rng.normal(size=900)})
     model = steepest.train(rows[:600], "y", time="t", model="linear", diagnose=False).model
     steepest.save(model, tmp_path / "m.steepest")
     found = steepest.predict(tmp_path / "m.steepest", rows[600:], interval=0.9)
@@ -94,9 +92,9 @@ def test_intervals_widen_as_a_drifting_series_goes_on(tmp_path):
 
 
 def test_one_wild_value_cannot_send_a_weak_model_anywhere():
-    random = np.random.default_rng(0)
-    x = random.normal(size=60)
-    rows = pl.DataFrame({"x": x, "y": random.poisson(np.exp(1 + x / 3))})
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60)
+    rows = pl.DataFrame({"x": x, "y": rng.poisson(np.exp(1 + x / 3))})
     model = steepest.train(rows, "y", task="regression", diagnose=False).model
     low, high = np.sort(model.predict(pl.DataFrame({"x": [-1e4, 1e4]})))
     assert low >= 0 and high <= 1.25 * rows["y"].max()

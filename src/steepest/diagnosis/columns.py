@@ -1,13 +1,16 @@
 """Changes to the columns of an array, a pandas frame or a Polars frame, in its own type."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.pipeline import Pipeline, make_pipeline
 
+from steepest.diagnosis.introspection import nested_estimators
 from steepest.model_selection.sampling import is_pandas, take_rows
+from steepest.models.pipeline import TablePipeline
 
 # How each kind of engineered column is written, and computed.
 _FORMULAS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
@@ -20,48 +23,63 @@ _FORMULAS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
 }
 
 
-def mix_rows(X: Any, rows: np.ndarray, instead: Mapping[int, np.ndarray]) -> Any:
-    """The ``rows`` of ``X``, except that each column j in ``instead`` has the rows given there."""
+def take_rows_by_column(X: Any, rows: np.ndarray, overrides: Mapping[int, np.ndarray]) -> Any:
+    """The ``rows`` of ``X``, except that column j is taken from the rows ``overrides[j]``."""
     mixed = take_rows(X, rows)
     if isinstance(X, pl.DataFrame):
-        return mixed.with_columns(X.to_series(j).gather(its) for j, its in instead.items())
+        return mixed.with_columns(
+            X.to_series(j).gather(other_rows) for j, other_rows in overrides.items()
+        )
     if is_pandas(X):
         mixed = mixed.reset_index(drop=True)
-    for j, its in instead.items():
+    for j, other_rows in overrides.items():
         if is_pandas(X):
-            mixed.isetitem(j, X.iloc[its, j].reset_index(drop=True))
+            mixed.isetitem(j, X.iloc[other_rows, j].reset_index(drop=True))
         else:
-            mixed[:, j] = X[its, j]
+            mixed[:, j] = X[other_rows, j]
     return mixed
 
 
-def numbers_in(X: Any, place: int) -> np.ndarray:
+def column_as_floats(X: Any, index: int) -> np.ndarray:
     if isinstance(X, pl.DataFrame):
-        return X.to_series(place).cast(pl.Float64).to_numpy()
+        return X.to_series(index).cast(pl.Float64).to_numpy()
     if is_pandas(X):
-        return X.iloc[:, place].to_numpy(dtype=np.float64, na_value=np.nan)
-    return np.asarray(X)[:, place].astype(np.float64)
+        return X.iloc[:, index].to_numpy(dtype=np.float64, na_value=np.nan)
+    return np.asarray(X)[:, index].astype(np.float64)
 
 
 class Formula(NamedTuple):
-    """An engineered column: a key of ``_FORMULAS``, and the places of the columns that it uses."""
+    """An engineered column: a key of ``_FORMULAS``, and the indices of the columns that it uses."""
 
     kind: str
     places: tuple[int, ...]
 
     def text(self, names: Sequence[str]) -> str:
-        return _FORMULAS[self.kind][0].format(*(names[place] for place in self.places))
+        return _FORMULAS[self.kind][0].format(*(names[index] for index in self.places))
 
     def values(self, X: Any) -> np.ndarray:
         """Missing where an input is missing, and 0 where the formula has no value."""
-        inputs = [numbers_in(X, place) for place in self.places]
+        inputs = [column_as_floats(X, index) for index in self.places]
         with np.errstate(all="ignore"):
             values = _FORMULAS[self.kind][1](*inputs)
         return np.where(np.isfinite(values) | np.isnan(sum(inputs)), values, 0.0)
 
 
 class AddColumns(TransformerMixin, BaseEstimator):
-    """Append a column for each formula; with ``alone``, give only the new columns."""
+    """Append a column for each formula.
+
+    Parameters
+    ----------
+    formulas : sequence of Formula, default=()
+        The columns to compute.
+    alone : bool, default=False
+        Whether to give only the new columns, as an array.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    """
 
     def __init__(self, formulas: Sequence[Formula] = (), alone: bool = False) -> None:
         self.formulas = formulas
@@ -78,17 +96,31 @@ class AddColumns(TransformerMixin, BaseEstimator):
         if not hasattr(X, "columns"):
             return np.column_stack([X, *new])
         names = [str(name) for name in X.columns]
-        named = {one.text(names): values for one, values in zip(self.formulas, new, strict=True)}
+        named = {
+            formula.text(names): values for formula, values in zip(self.formulas, new, strict=True)
+        }
         if isinstance(X, pl.DataFrame):
             return X.with_columns(pl.Series(*pair, nan_to_null=True) for pair in named.items())
         return X.set_axis(names, axis=1).assign(**named)
 
 
 class WithoutColumns(TransformerMixin, BaseEstimator):
-    """Leave out the columns at ``places``.
+    """Leave out some columns.
 
-    With ``blank``, they stay but hold one value, which suits a model that asks for its columns by
-    name or by position.
+    Parameters
+    ----------
+    places : sequence of int, default=()
+        The indices of the columns.
+    blank : bool, default=False
+        Whether they stay, but hold a constant. That suits a model that selects its columns by name
+        or by position.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    filler_ : array or frame of one row
+        With ``blank``, the constants: each column's first value that is not missing.
     """
 
     def __init__(self, places: Sequence[int] = (), blank: bool = False) -> None:
@@ -99,31 +131,48 @@ class WithoutColumns(TransformerMixin, BaseEstimator):
         X = X if hasattr(X, "columns") else np.asarray(X)
         self.n_features_in_ = X.shape[1]
         if self.blank:
-            known = {place: np.array([_first_known(X, place)]) for place in self.places}
-            self.filler_ = mix_rows(X, np.array([0]), known)
+            present_rows = {
+                index: np.array([_first_present_row(X, index)]) for index in self.places
+            }
+            self.filler_ = take_rows_by_column(X, np.array([0]), present_rows)
         return self
 
     def transform(self, X: Any) -> Any:
         X = X if hasattr(X, "columns") else np.asarray(X)
-        places = list(self.places)
+        indices = list(self.places)
         if not self.blank:
-            kept = np.delete(np.arange(X.shape[1]), places).tolist()
+            kept = np.delete(np.arange(X.shape[1]), indices).tolist()
             return X.iloc[:, kept] if is_pandas(X) else X[:, kept]
         filler = take_rows(self.filler_, np.zeros(len(X), dtype=np.int64))
         if isinstance(X, pl.DataFrame):
-            return X.with_columns(filler[:, places])
+            return X.with_columns(filler[:, indices])
         X = X.copy()
-        for place in places:
+        for index in indices:
             if is_pandas(X):
-                X.isetitem(place, filler.iloc[:, place].set_axis(X.index))
+                X.isetitem(index, filler.iloc[:, index].set_axis(X.index))
             else:
-                X[:, place] = filler[:, place]
+                X[:, index] = filler[:, index]
         return X
 
 
-def _first_known(X: Any, place: int) -> int:
+def without_columns(estimator: BaseEstimator, indices: Iterable[int]) -> Pipeline:
+    """``estimator`` behind a step that hides these columns from it."""
+    params = estimator.get_params()
+    # Nested steps and per-feature parameters may refer to columns, so none may move or vanish.
+    # ``TablePipeline`` uses whichever columns it is given.
+    blank = not isinstance(estimator, TablePipeline) and (
+        len(nested_estimators(estimator)) > 1
+        or any(
+            np.ndim(params.get(name)) or isinstance(params.get(name), dict)
+            for name in ("categorical_features", "monotonic_cst")
+        )
+    )
+    return make_pipeline(WithoutColumns(sorted(map(int, indices)), blank), clone(estimator))
+
+
+def _first_present_row(X: Any, index: int) -> int:
     if isinstance(X, pl.DataFrame):
-        return int(X.to_series(place).is_null().arg_min() or 0)
+        return int(X.to_series(index).is_null().arg_min() or 0)
     if is_pandas(X):
-        return int(X.iloc[:, place].isna().argmin())
-    return int(np.argmax(X[:, place] == X[:, place]))  # NaN differs from itself.
+        return int(X.iloc[:, index].isna().argmin())
+    return int(np.argmax(X[:, index] == X[:, index]))  # NaN differs from itself.

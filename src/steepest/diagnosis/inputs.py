@@ -7,8 +7,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils.multiclass import type_of_target
 
 from steepest.core.errors import SteepestError
@@ -16,12 +17,18 @@ from steepest.core.validation import check_sample_weight
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.metrics import Metric, find_metric, get_metric
 from steepest.model_selection.sampling import is_pandas
-from steepest.model_selection.splits import SplitPlan, plan_split
+from steepest.model_selection.splits import ColumnSpec, SplitPlan, plan_split
 from steepest.tables import Note, Schema, load_table
 
 
 def check_inputs(
-    estimator: Any, X: Any, y: Any, metric: Any, sample_weight: Any, groups: Any, time: Any
+    estimator: BaseEstimator,
+    X: Any,
+    y: ArrayLike,
+    metric: str | None,
+    sample_weight: ArrayLike | None,
+    groups: ColumnSpec,
+    time: ColumnSpec,
 ) -> tuple[Dataset, Metric, SplitPlan, Sequence[Note]]:
     """Work out the task, the column types and an honest split. The notes are the reader's."""
     if isinstance(estimator, type) or not all(
@@ -30,12 +37,13 @@ def check_inputs(
         raise SteepestError(
             "diagnose needs an estimator object with fit, predict and get_params, such as Ridge()."
         )
-    X, labels = _indexable(X), _target(y)
-    rows = X.shape[0] if hasattr(X, "shape") else len(X)
-    for name, given in (("y", labels), ("groups", groups), ("time", time)):
-        if np.ndim(given) and len(given) != rows:
-            raise SteepestError(f"X has {rows:,} rows but {name} has {len(given):,}.")
-    task = _task(estimator, labels, metric)
+    X, labels = _as_indexable(X), _check_target(y)
+    n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+    per_row: dict[str, Any] = {"y": labels, "groups": groups, "time": time}
+    for name, given in per_row.items():
+        if np.ndim(given) and len(given) != n_rows:
+            raise SteepestError(f"X has {n_rows:,} rows but {name} has {len(given):,}.")
+    task = _infer_task(estimator, labels, metric)
     classes = None
     if task == "classification":
         names, codes = np.unique(labels, return_inverse=True)
@@ -50,41 +58,44 @@ def check_inputs(
     has_probabilities = hasattr(estimator, "predict_proba")
     if task == "classification" and not has_probabilities:
         metric = metric or "accuracy"
-    chosen = get_metric(metric, task, classes and len(classes))
-    if chosen.kind == "probabilities" and not has_probabilities:
+    resolved_metric = get_metric(metric, task, classes and len(classes))
+    if resolved_metric.kind == "probabilities" and not has_probabilities:
         raise SteepestError(
-            f"The metric {chosen.name} needs predict_proba, which this estimator lacks. "
+            f"The metric {resolved_metric.name} needs predict_proba, which this estimator lacks. "
             "Choose accuracy, f1 or roc_auc."
         )
-    frame, schema, notes = _typed(X)
+    frame, schema, notes = _as_typed_frame(X)
     plan = plan_split(
-        _fingerprints(X) if frame is None else frame, codes, task, group=groups, time=time
+        _row_signatures(X) if frame is None else frame, codes, task, group=groups, time=time
     )
     data = Dataset(
         X=X,
         frame=pl.DataFrame() if frame is None else frame,
         schema=schema,
         y=codes,
-        positions=np.arange(rows),
+        positions=np.arange(n_rows),
         classes=classes,
         labels=labels,
-        weights=check_sample_weight(sample_weight, rows),
+        weights=check_sample_weight(sample_weight, n_rows),
     )
-    return data, chosen, plan, notes
+    return data, resolved_metric, plan, notes
 
 
-def _fingerprints(X: Any) -> pl.DataFrame | None:
-    """Two columns that stand for each text or sparse row, so that copies can be found."""
+def _row_signatures(X: Any) -> pl.DataFrame | None:
+    """A two-column signature of each text or sparse row, so that duplicates can be found.
+
+    ``find_duplicates`` shuffles columns against each other, so each covers half of the row.
+    """
     if sparse.issparse(X):
-        halves = np.random.default_rng(0).random((X.shape[1], 2))
-        halves[::2, 0] = halves[1::2, 1] = 0
-        return pl.from_numpy(X @ halves, orient="row")
-    if np.ndim(X[:1]) == 1 and all(isinstance(one, str) for one in X):
-        return pl.DataFrame([(one[::2], one[1::2]) for one in X], ["even", "odd"], orient="row")
+        projection = np.random.default_rng(0).random((X.shape[1], 2))
+        projection[::2, 0] = projection[1::2, 1] = 0
+        return pl.from_numpy(X @ projection, orient="row")
+    if np.ndim(X[:1]) == 1 and all(isinstance(row, str) for row in X):
+        return pl.DataFrame([(row[::2], row[1::2]) for row in X], ["even", "odd"], orient="row")
     return None
 
 
-def _indexable(X: Any) -> Any:
+def _as_indexable(X: Any) -> Any:
     if sparse.issparse(X):
         return X.tocsr()
     if is_pandas(X) or isinstance(X, pl.DataFrame | pl.Series):
@@ -100,10 +111,10 @@ def _indexable(X: Any) -> Any:
 
 
 def _has_text(rows: list[Any]) -> bool:
-    return bool(rows) and np.ndim(rows[0]) == 1 and any(isinstance(one, str) for one in rows[0])
+    return bool(rows) and np.ndim(rows[0]) == 1 and any(isinstance(cell, str) for cell in rows[0])
 
 
-def _target(y: Any) -> np.ndarray:
+def _check_target(y: ArrayLike) -> np.ndarray:
     labels = np.asarray(y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -123,7 +134,7 @@ def _target(y: Any) -> np.ndarray:
     return labels
 
 
-def _task(estimator: Any, labels: np.ndarray, metric: Any) -> str:
+def _infer_task(estimator: BaseEstimator, labels: np.ndarray, metric: str | Metric | None) -> str:
     if hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator):
         return "classification"
     if hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator):
@@ -134,11 +145,11 @@ def _task(estimator: Any, labels: np.ndarray, metric: Any) -> str:
     return "classification" if are_classes or hasattr(estimator, "predict_proba") else "regression"
 
 
-def _typed(X: Any) -> tuple[pl.DataFrame | None, Schema, Sequence[Any]]:
+def _as_typed_frame(X: Any) -> tuple[pl.DataFrame | None, Schema, Sequence[Note]]:
     """``X`` as a typed frame, if it is a table, with its schema and the reader's notes."""
     if not sparse.issparse(X) and len(getattr(X, "shape", ())) == 2:
         with contextlib.suppress(SteepestError):
-            # A column that cannot be settled stays text: it is the estimator that must read X.
+            # A column whose type is ambiguous stays text: it is the estimator that must read X.
             table = load_table(X, use=())
             if table.features.shape == X.shape:
                 return table.features, table.schema, table.notes

@@ -1,40 +1,45 @@
-"""``diagnose``: check the request, then examine the model."""
+"""``diagnose``: check the request, then run the experiments."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.diagnosis.examination import PARTS, Examination
+from steepest.diagnosis.baseline import check_baseline
+from steepest.diagnosis.experiments import PARTS, DiagnosisRequest, run_experiments
 from steepest.diagnosis.inputs import check_inputs
-from steepest.diagnosis.knobs import parts_of
+from steepest.diagnosis.introspection import nested_estimators
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.diagnosis.verdict import check_baseline
 from steepest.model_selection.dataset import Dataset
-from steepest.model_selection.splits import Fold, SplitPlan
+from steepest.model_selection.splits import ColumnSpec, Fold, SplitPlan
 from steepest.model_selection.trials import Trial
 from steepest.tables.forks import needs_engine
 
 
+class CVSplitter(Protocol):
+    def split(self, X: Any, y: Any, groups: Any) -> Iterable[Fold]: ...
+
+
 @needs_engine
 def diagnose(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: Any,
-    y: Any,
+    y: ArrayLike,
     metric: str | None = None,
     baseline: float | None = None,
     *,
-    sample_weight: Any = None,
-    groups: Any = None,
-    time: Any = None,
-    cv: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ColumnSpec = None,
+    time: ColumnSpec = None,
+    cv: int | CVSplitter | Iterable[Fold] | None = None,
     parts: str | Collection[str] = PARTS,
     random_state: int = 0,
     n_jobs: int | None = None,
@@ -45,24 +50,41 @@ def diagnose(
 
     Parameters
     ----------
-    estimator
+    estimator : estimator
         Any scikit-learn classifier, regressor or pipeline. It is cloned, never changed.
-    X, y
-        An array, sparse matrix, pandas or Polars frame, or list of texts; and one target.
-    metric
+    X : array, sparse matrix, frame or list of str, of n_samples rows
+        The features, as the estimator takes them. A frame may be pandas or Polars.
+    y : array-like of shape (n_samples,)
+        The target.
+    metric : str or None, default=None
         A name such as ``"rmse"``, ``"mae"``, ``"log_loss"``, ``"accuracy"`` or ``"roc_auc"``. The
         default is RMSE or log loss; the Brier score for a model whose log loss is infinite; and
         accuracy for one with no probabilities.
-    baseline
+    baseline : float or None, default=None
         The score thought achievable, such as a human's. By default, the best that was found.
-    groups, time
-        A column's name, or a value for each row: groups stay on one side of each split, and a
-        time series is validated forward. Both are looked for, unless they are ``False``.
-    cv
-        The number of folds, a scikit-learn splitter, or (training, validation) pairs of rows.
-    parts
-        To spare a slow model some refits: any of ``"verdict"`` (with the next steps),
-        ``"forecast"`` and ``"findings"`` (with segments and importances).
+    sample_weight : array-like of shape (n_samples,) or None, default=None
+        The weight of each row, in every fit and every score.
+    groups : str, array-like of shape (n_samples,), False or None, default=None
+        A column's name, or each row's group. A group stays on one side of each split. ``None``
+        looks for groups, and ``False`` does not.
+    time : str, array-like of shape (n_samples,), False or None, default=None
+        A column's name, or each row's time. Each fold is then trained on its past. ``None`` looks
+        for a time series, and ``False`` does not.
+    cv : int, splitter, iterable of pairs or None, default=None
+        The number of folds, a scikit-learn splitter, or (training, validation) row indices. By
+        default 5 folds, 3 above 50,000 rows, and one hold-out above 100,000.
+    parts : str or collection of str, default=("verdict", "forecast", "findings")
+        Which to run, to spare a slow model some refits. ``"verdict"`` includes the next steps,
+        and ``"findings"`` the segments and importances.
+    random_state : int, default=0
+        Seeds the folds, the intervals, and any ``random_state`` that the estimator leaves unset.
+    n_jobs : int or None, default=None
+        The number of threads that run refits. Use 1 for an estimator that is not thread-safe.
+
+    Returns
+    -------
+    Diagnosis
+        The results, which can be printed, saved as a page or turned into a dict.
     """
     parts = [parts] if isinstance(parts, str) else list(parts)
     for part in parts:
@@ -74,7 +96,7 @@ def diagnose(
     check_baseline(baseline, chosen_metric)
     if hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise:
         raise SteepestError("diagnose needs rows of features, not a precomputed kernel.")
-    estimator = _seeded(estimator, random_state)
+    estimator = _seeded_clone(estimator, random_state)
     if cv is None or isinstance(cv, Integral):
         check_number("cv", cv, 2, whole=True, optional=True)
         can_split = len(np.unique(plan.unit)) > 1
@@ -87,16 +109,17 @@ def diagnose(
         folds=folds,
         metric=chosen_metric,
         seed=random_state,
-        n_jobs=1 if _shares_its_generator(estimator) else n_jobs,
+        n_jobs=1 if _uses_global_rng(estimator) else n_jobs,
     )
-    return Examination(
+    request = DiagnosisRequest(
         cv=validator,
         main=Trial(estimator=estimator, cache_key="main"),
         baseline=baseline,
         notes=notes,
         may_change_metric=metric is None,
         parts=parts,
-    ).run()
+    )
+    return run_experiments(request)
 
 
 def _given_folds(data: Dataset, plan: SplitPlan, cv: Any) -> tuple[SplitPlan, list[Fold]]:
@@ -109,28 +132,28 @@ def _given_folds(data: Dataset, plan: SplitPlan, cv: Any) -> tuple[SplitPlan, li
     ]
     if any(np.intersect1d(*fold).size for fold in folds):
         raise SteepestError("cv puts a row on both sides of a split, so no score would be honest.")
-    # The rows of overlapping validation sets would be counted as fresh evidence each time.
+    # Validation sets may overlap. A row is scored once, or it would count as new evidence.
     seen, kept = np.zeros(len(data), bool), []
     for training, validation in folds:
-        if len(fresh := validation[~seen[validation]]):
-            kept.append((training, fresh))
-            seen[fresh] = True
+        if len(unseen := validation[~seen[validation]]):
+            kept.append((training, unseen))
+            seen[unseen] = True
     kind = "groups" if groups is not None else "given"
     return dataclasses.replace(plan, kind=kind, reason="on the folds given"), kept
 
 
-def _seeded(estimator: Any, seed: int) -> Any:
+def _seeded_clone(estimator: BaseEstimator, seed: int) -> BaseEstimator:
     """A clone whose refits differ only by the change under test."""
-    settings = estimator.get_params().items()
-    unset = [name for name, value in settings if name.endswith("random_state") and value is None]
+    params = estimator.get_params().items()
+    unset = [name for name, value in params if name.endswith("random_state") and value is None]
     return clone(estimator).set_params(**dict.fromkeys(unset, seed))
 
 
-def _shares_its_generator(estimator: Any) -> bool:
-    """LIBLINEAR and LIBSVM draw from one generator a process, so two fits at once would vary."""
+def _uses_global_rng(estimator: BaseEstimator) -> bool:
+    """LIBLINEAR and LIBSVM use one global random generator, so concurrent fits would vary."""
     return any(
         getattr(part, "solver", None) == "liblinear"
         or type(part).__name__.startswith("LinearSV")
         or getattr(part, "probability", None) is True
-        for part in parts_of(estimator).values()
+        for part in nested_estimators(estimator).values()
     )

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from sklearn.base import BaseEstimator
 
 from steepest.model_selection.cross_validation import CrossValidator
 from steepest.model_selection.trials import SkippedError
 
 # Validation rows that are enough to screen a change, to draw a curve, and to measure an error.
-_ROWS_TO_SCREEN, _ROWS_TO_DRAW, _ROWS_TO_MEASURE = 400, 1200, 5000
+_SCREENING_ROWS, _CURVE_ROWS, _MEASURING_ROWS = 400, 1200, 5000
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,17 +33,32 @@ class ScreeningValidator(CrossValidator):
         """Take as few of ``folds`` as hold enough rows; of a time series, all, latest first."""
         order = sorted(folds, reverse=self.is_time_series)
         sizes = np.cumsum([self.data.effective_size(self.folds[fold][1]) for fold in order])
-        to_measure = np.inf if self.is_time_series else _ROWS_TO_MEASURE
+        to_measure = np.inf if self.is_time_series else _MEASURING_ROWS
         self.screening_folds, self.curve_folds, self.measuring_folds = (
             order[: np.searchsorted(sizes, enough) + 1]
-            for enough in (_ROWS_TO_SCREEN, _ROWS_TO_DRAW, to_measure)
+            for enough in (_SCREENING_ROWS, _CURVE_ROWS, to_measure)
         )
 
-    def predict(self, model: Any, X: Any) -> np.ndarray:
+    def predict(self, model: BaseEstimator, X: Any) -> np.ndarray:
         predictions = super().predict(model, X)
         if not np.isfinite(predictions).all():
             raise SkippedError("the model predicted NaN or infinity")
         return predictions
+
+    def trivial_error(self) -> float:
+        """The error of the best constant prediction, on the measuring folds."""
+        if not self.metric.is_proportion:
+            return self.error(self.trivial(), self.measuring_folds)
+        # One constant for all folds: a ranking or a label would mistake the slight differences
+        # between the folds' constants for signal.
+        rows, metric = self.rows(self.measuring_folds), self.metric
+        y, weights = self.data.y[rows], self.data.weights_of(rows)
+        constant = metric.trivial(y, weights, n_classes=self.data.n_classes)
+        return float(metric.to_error(metric.trivial_score(constant, y, weights)))
+
+    def squared_errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """Each row's squared residual, summed over the classes."""
+        return (self.data.residuals(rows, predictions) ** 2).sum(axis=1)
 
     def table(self) -> pl.DataFrame:
         """The typed features, for a check that cannot do without them."""
@@ -51,7 +67,7 @@ class ScreeningValidator(CrossValidator):
         return self.data.frame
 
     def is_key(self, name: str) -> bool:
-        """Whether the column only names rows, sources or moments, and measures nothing."""
+        """Whether the column only names rows, sources or times, and measures nothing."""
         source = self.plan.source
         return (
             self.data.is_id(name)

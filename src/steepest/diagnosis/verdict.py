@@ -7,119 +7,157 @@ bias (training error above the baseline) or variance (validation error above tra
 import math
 from dataclasses import dataclass
 
-from steepest.core.errors import SteepestError
-from steepest.core.validation import check_number
-from steepest.diagnosis.results import Errors, Step
+from steepest.diagnosis.baseline import best_refit
+from steepest.diagnosis.formatting import format_as_score
+from steepest.diagnosis.records import GIVEN, NO_BETTER_MODEL, DiagnosisRecord, Errors, Step
+from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.metrics import Estimate, Metric
-from steepest.report import number
-from steepest.report.words import score_number
 
-NO_BETTER_MODEL = "no better model found"
-GIVEN = "given"
-_FEWEST_ROWS = 40
-_PLENTY_OF_ROWS = 500
+_MIN_ROWS = 40
+_AMPLE_ROWS = 500
 
 
-def check_baseline(baseline: float | None, metric: Metric) -> None:
-    check_number("The baseline", baseline, optional=True)
-    if baseline is not None and not 0 <= metric.to_error(baseline) < math.inf:
-        limit = "at most 1" if metric.higher_is_better else "0 or more"
-        raise SteepestError(
-            f"The baseline is a value of the {metric.label}, so it must be {limit}; got "
-            f"{baseline:g}."
-        )
-
-
-def score_of(metric: Metric, error: float) -> str:
-    """An error in the metric's own units, as text."""
-    return score_number(metric.to_error(error)) if metric.higher_is_better else number(error)
-
-
-def sizeable(metric: Metric, error: float, baseline: float, trivial: float) -> float:
+def practical_margin(metric: Metric, error: float, baseline: float, trivial: float) -> float:
     """How far above ``baseline`` an ``error`` must be to matter.
 
-    A tenth of the error is too strict where errors are tiny, and a tenth of what there is to learn
-    is too strict where the target is mostly noise. Their geometric mean serves both.
+    A tenth of the error is too strict where errors are tiny, and a tenth of the learnable part,
+    trivial − baseline, is too strict where the target is mostly noise. This is their geometric
+    mean, and at least 5% of the error.
     """
     floor = 0.1 if metric.name in ("mse", "r2") else 0.05  # Squared errors move twice as far.
     return max(0.1 * math.sqrt(max(error, 0) * max(trivial - baseline, 0)), floor * error, 1e-300)
 
 
-@dataclass
-class Evidence:
+def indicated_step_kinds(
+    result: DiagnosisRecord, baseline: float | None, is_tuned: bool
+) -> set[str]:
+    """Before any refit: "restrain" if the errors suggest variance, "free" if they suggest bias."""
+    errors = result.errors
+    assert errors
+    if baseline is None:
+        fallback = errors.validation if is_tuned else errors.training
+        baseline = min(result.references.values(), default=fallback)
+    threshold = practical_margin(result.metric, errors.validation, baseline, errors.trivial) / 2
+    if errors.validation - baseline < threshold:
+        return set()
+    gaps = {"restrain": errors.validation - errors.training, "free": errors.training - baseline}
+    return {kind for kind, gap in gaps.items() if gap > threshold}
+
+
+def add_verdict(
+    result: DiagnosisRecord,
+    cv: ScreeningValidator,
+    family: str,
+    baseline: float | None,
+    is_tuned: bool,
+) -> None:
+    """Set the baseline, the verdict and its reason. ``baseline`` is the user's, as an error."""
+    errors, rows = result.errors, cv.rows(cv.measuring_folds)
+    assert errors
+    shortfall = Estimate(0.0, 0.0, 0.0)
+    if baseline is not None:
+        errors.baseline, errors.baseline_source = baseline, GIVEN
+        shortfall = Estimate(
+            errors.validation - baseline, errors.low - baseline, errors.high - baseline
+        )
+    elif result.references or is_tuned:
+        shortfall, errors.baseline_source = best_refit(result.next_steps, family, len(rows))
+        errors.baseline = errors.validation - max(shortfall.value, 0.0)
+    else:
+        result.verdict = "unclear"
+        result.reason = "No reference model could be fitted to these rows. Give a baseline."
+        return
+    evidence = _VerdictEvidence(
+        metric=cv.metric,
+        errors=errors,
+        baseline=errors.baseline,
+        shortfall=shortfall,
+        steps=result.next_steps,
+        family=family,
+        effective_rows=cv.data.effective_size(rows),
+    )
+    result.verdict = _verdict(evidence)
+    result.reason = _reason(result.verdict, evidence)
+    if errors.baseline_source == NO_BETTER_MODEL:  # A gain within the noise is not reported.
+        errors.baseline = errors.validation
+
+
+@dataclass(frozen=True, kw_only=True)
+class _VerdictEvidence:
     metric: Metric
     errors: Errors
-    shortfall: Estimate  # Validation error less the baseline.
+    baseline: float
+    shortfall: Estimate  # The validation error less the baseline.
     steps: list[Step]
     family: str
-    worth: int  # The validation rows, counted as ``Dataset.effective_size`` does.
+    effective_rows: int  # The validation rows, counted as ``Dataset.effective_size`` does.
 
-    def margin(self, error: float) -> float:
-        errors = self.errors
-        return sizeable(self.metric, error, errors.baseline or 0.0, errors.trivial)
+    def margin_at(self, error: float) -> float:
+        return practical_margin(self.metric, error, self.baseline, self.errors.trivial)
 
-    def cured_by(self, kind: str) -> bool:
-        needed = self.margin(self.errors.validation)
-        return any(one.kind == kind and one.helped and one.gain > needed for one in self.steps)
+    @property
+    def margin(self) -> float:
+        return self.margin_at(self.errors.validation)
 
-    def resists_restraint(self) -> bool:
-        """Whether the shortfall is modest, and refits show that it is not from learning noise."""
+    def is_improved_by(self, kind: str) -> bool:
+        return any(
+            step.kind == kind and step.helped and step.gain > self.margin for step in self.steps
+        )
+
+    def rules_out_variance(self) -> bool:
+        """Whether the shortfall is modest, and neither regularising nor dropping columns helped."""
         tried = [step for step in self.steps if step.kind in ("restrain", "drop")]
-        modest = self.shortfall.value < 2 * self.margin(self.errors.validation)
-        has_knob = any(step.kind == "restrain" for step in tried)
-        return modest and has_knob and not any(step.helped for step in tried)
+        is_modest = self.shortfall.value < 2 * self.margin
+        was_regularised = any(step.kind == "restrain" for step in tried)
+        return is_modest and was_regularised and not any(step.helped for step in tried)
 
 
-def judge(evidence: Evidence) -> tuple[str, str]:
-    """The verdict, and the reason for it in plain words."""
-    errors, shortfall = evidence.errors, evidence.shortfall
-    if errors.baseline is None:
-        return "unclear", "No reference model could be fitted to these rows. Give a baseline."
-    margin = evidence.margin(errors.validation)
-    verdict = _fault(evidence) if shortfall.value > margin else "good"
+def _verdict(evidence: _VerdictEvidence) -> str:
+    shortfall, n_rows = evidence.shortfall, evidence.effective_rows
+    verdict = _attribute_shortfall(evidence) if shortfall.value > evidence.margin else "good"
     if verdict == "good":
-        # A fault could hide in the noise, or the references could not show it on so few rows.
-        hidden = evidence.worth < _PLENTY_OF_ROWS and not shortfall.high < 2 * margin
-        is_sure = evidence.worth >= _FEWEST_ROWS and not hidden
+        # On few rows, "good" also needs the interval to rule out a large shortfall.
+        is_sure = n_rows >= _AMPLE_ROWS or (
+            n_rows >= _MIN_ROWS and shortfall.high < 2 * evidence.margin
+        )
     else:
-        is_sure = shortfall.low > 0 and evidence.worth >= _FEWEST_ROWS / 2
-    verdict = verdict if is_sure else "unclear"
-    return verdict, _reason(verdict, evidence)
+        is_sure = shortfall.low > 0 and n_rows >= _MIN_ROWS / 2
+    return verdict if is_sure else "unclear"
 
 
-def _fault(evidence: Evidence) -> str:
+def _attribute_shortfall(evidence: _VerdictEvidence) -> str:
     """What a sizeable shortfall is due to; "good" if it is only the kind of model."""
     errors, family = evidence.errors, evidence.family
-    bias, gap = errors.training - (errors.baseline or 0.0), errors.validation - errors.training
-    has_gap = gap > evidence.margin(errors.validation)
-    if bias > evidence.margin(errors.training) or (bias > 0 and evidence.cured_by("free")):
-        # A second fault must be clear of the noise, and a real part of the shortfall.
-        if has_gap and errors.low > errors.training and gap > bias / 2:
-            return "both" if bias > gap / 4 else "overfit"
+    bias, variance = errors.training - evidence.baseline, errors.validation - errors.training
+    has_variance = variance > evidence.margin
+    if bias > evidence.margin_at(errors.training) or (bias > 0 and evidence.is_improved_by("free")):
+        # Variance counts as well only if it is significant, and a real part of the shortfall.
+        if has_variance and errors.low > errors.training and variance > bias / 2:
+            return "both" if bias > variance / 4 else "overfit"
         return "underfit"
     if errors.baseline_source != GIVEN:
-        # Ensembles fit their training rows closely by design, so only a refit can convict them.
-        if family in ("forest", "boosting") and not (has_gap and evidence.cured_by("restrain")):
-            return "underfit" if family == "boosting" and evidence.cured_by("free") else "good"
-        if evidence.resists_restraint():
+        # Ensembles fit their training rows closely by design. They are overfit only if a more
+        # regularised refit does clearly better.
+        is_ensemble = family in ("forest", "boosting")
+        if is_ensemble and not (has_variance and evidence.is_improved_by("restrain")):
+            needs_capacity = family == "boosting" and evidence.is_improved_by("free")
+            return "underfit" if needs_capacity else "good"
+        if evidence.rules_out_variance():
             return "good"
-    return "underfit" if bias > gap else "overfit"
+    return "underfit" if bias > variance else "overfit"
 
 
-def learnt_nothing(errors: Errors) -> bool:
-    return errors.high >= errors.trivial and errors.validation > 0.95 * errors.trivial
-
-
-def _reason(verdict: str, evidence: Evidence) -> str:
+def _reason(verdict: str, evidence: _VerdictEvidence) -> str:
+    """The grounds for the verdict, in plain words."""
     errors, metric, source = evidence.errors, evidence.metric, evidence.errors.baseline_source
     training, validation, baseline = (
-        score_of(metric, error)
-        for error in (errors.training, errors.validation, errors.baseline or 0.0)
+        format_as_score(metric, error)
+        for error in (errors.training, errors.validation, evidence.baseline)
     )
-    rival = f"your baseline is {baseline}" if source == GIVEN else f"{source} reaches {baseline}"
+    best = f"your baseline is {baseline}" if source == GIVEN else f"{source} reaches {baseline}"
     figures = (
         f"Its {metric.label} is {training} on the rows it learned from and {validation} on new "
-        f"rows, where {rival}."
+        f"rows, where {best}."
     )
     faults = {
         "underfit": "It misses patterns even in rows that it has seen.",
@@ -129,20 +167,20 @@ def _reason(verdict: str, evidence: Evidence) -> str:
     if verdict in faults:
         return f"{faults[verdict]} {figures}"
     if verdict == "unclear":
-        few = evidence.worth < _PLENTY_OF_ROWS
-        why = "The rows are too few" if few else "The errors vary too much from row to row"
-        return f"{why} to tell whether the model is underfit or overfit."
+        few = evidence.effective_rows < _AMPLE_ROWS
+        cause = "The rows are too few" if few else "The errors vary too much from row to row"
+        return f"{cause} to tell whether the model is underfit or overfit."
     on_new_rows = f"Its {metric.label} on new rows, {validation},"
     if source == GIVEN:
-        standing = "near" if evidence.shortfall.value > 0 else "at least as good as"
-        return f"{on_new_rows} is {standing} your baseline of {baseline}."
-    if source == NO_BETTER_MODEL and learnt_nothing(errors):
+        comparison = "near" if evidence.shortfall.value > 0 else "at least as good as"
+        return f"{on_new_rows} is {comparison} your baseline of {baseline}."
+    if source == NO_BETTER_MODEL and errors.is_near_trivial:
         return "No better model found: these columns seem to say little about the target."
     if source == NO_BETTER_MODEL:
         return "No better model found: no other size, setting or kind of model did clearly better."
-    if evidence.shortfall.value > evidence.margin(errors.validation):
+    if evidence.shortfall.value > evidence.margin:
         return (
             "Making it simpler or larger changes little, but it is not the best choice for "
-            f"this table. Its {metric.label} is {validation}, and {rival}."
+            f"this table. Its {metric.label} is {validation}, and {best}."
         )
-    return f"{on_new_rows} is close to the best found: {rival}."
+    return f"{on_new_rows} is close to the best found: {best}."

@@ -8,24 +8,25 @@ of each independent unit, at a cost that hardly depends on the number of rows.
 """
 
 import dataclasses
-import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.model_selection.bootstrap import ClusterBootstrap
 
-SMALLEST_PROBABILITY = 1e-15
-# Pooling independent units into this many leaves a bootstrap as it is, and bounds its cost.
-_MOST_UNITS = 400
-_MOST_RANKS = 1000  # That a bootstrap of the ROC AUC tells apart.
-_LARGEST_T = 12  # A resample of a few equal losses has no spread, and would have no bound.
+_MIN_PROBABILITY = 1e-15
+_MAX_RANKS = 1000  # A bootstrap of the ROC AUC pools scores into this many ranks, for speed.
+_RANKING_RESAMPLES = 300  # Fewer than for other metrics, since each has a term for every rank.
 
 
 class Estimate(NamedTuple):
+    """A value with its confidence interval."""
+
     value: float
     low: float
     high: float
@@ -51,18 +52,27 @@ class Metric:
         return "regression" if self.kind == "values" else "classification"
 
     @property
+    def is_proportion(self) -> bool:
+        """Whether the score always lies between 0 and 1."""
+        return self.kind in ("labels", "ranking")
+
+    @property
     def error_label(self) -> str:
         return f"1 − {self.label}" if self.higher_is_better else self.label
 
     def with_threshold(self, threshold: float | None) -> "Metric":
         return dataclasses.replace(self, threshold=threshold)
 
-    def score(self, y: np.ndarray, predictions: np.ndarray, weights: Any = None) -> float:
+    def score(
+        self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None = None
+    ) -> float:
         """NaN where the metric has no value, such as the ROC AUC of one class."""
         totals = self._terms(y, predictions).T @ (np.ones(len(y)) if weights is None else weights)
-        return float(self._formula(totals[None])[0])
+        return float(self._score_from_totals(totals[None])[0])
 
-    def error(self, y: np.ndarray, predictions: np.ndarray, weights: Any = None) -> float:
+    def error(
+        self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None = None
+    ) -> float:
         return self.to_error(self.score(y, predictions, weights))
 
     def to_error(self, score: Any) -> Any:
@@ -82,8 +92,8 @@ class Metric:
                 logs = np.log1p(np.where(y < 0, np.nan, y))
                 return (np.log1p(np.maximum(predictions, 0)) - logs) ** 2
             case "log_loss":
-                of_truth = predictions[np.arange(len(y)), y]
-                return -np.log(np.maximum(of_truth, SMALLEST_PROBABILITY))
+                of_actual = predictions[np.arange(len(y)), y]
+                return -np.log(np.maximum(of_actual, _MIN_PROBABILITY))
             case "brier":
                 squares = (predictions - (y[:, None] == np.arange(predictions.shape[1]))) ** 2
                 return squares.sum(axis=1) / (2 if predictions.shape[1] == 2 else 1)
@@ -94,23 +104,27 @@ class Metric:
     def labels(self, probabilities: np.ndarray) -> np.ndarray:
         return decide(probabilities, self.threshold, self.positive)
 
-    def trivial(self, y: np.ndarray, weights: Any = None, *, n_classes: int | None = None) -> Any:
+    def trivial(
+        self, y: np.ndarray, weights: np.ndarray | None = None, *, n_classes: int | None = None
+    ) -> Any:
         """The trivial model, fitted to ``y``: its mean, or its class shares."""
         if self.task == "regression":
             return np.average(y, weights=weights)
         totals = np.bincount(y, weights, minlength=max(n_classes or 2, 2))
         return totals / totals.sum()
 
-    def trivial_score(self, trivial: Any, y: np.ndarray, weights: Any = None) -> float:
+    def trivial_score(
+        self, trivial: Any, y: np.ndarray, weights: np.ndarray | None = None
+    ) -> float:
         """The score on ``y`` of always predicting ``trivial``, or its most common class."""
-        always = np.broadcast_to(trivial, (len(y), *np.shape(trivial)))
-        return self.with_threshold(None).score(y, always, weights)
+        constant = np.broadcast_to(trivial, (len(y), *np.shape(trivial)))
+        return self.with_threshold(None).score(y, constant, weights)
 
     def interval(
         self,
         y: np.ndarray,
         predictions: np.ndarray,
-        weights: Any = None,
+        weights: np.ndarray | None = None,
         units: np.ndarray | None = None,
         *,
         level: float = 0.95,
@@ -118,18 +132,22 @@ class Metric:
     ) -> Estimate:
         """The score and its bootstrap interval. Rows that share a unit are resampled together."""
         score = self.score(y, predictions, weights)
-        draws = _Draws(len(y), weights, units, seed)
-        estimate = draws.interval(score, self._resampled(y, predictions, draws), level)
-        low, high = estimate.low, estimate.high
-        if self.kind in ("labels", "ranking"):
+        bootstrap = ClusterBootstrap(len(y), weights, units, seed)
+        resampled = self._resampled_scores(y, predictions, bootstrap)
+        low, high = bootstrap.percentile_interval(score, resampled, level)
+        if self.is_proportion:
             low, high = max(low, 0.0), min(high, 1.0)
-            if high == 1.0:  # No resample can show a mistake that these rows happen to lack.
+            if high == 1.0:
+                # No resample can show a mistake that these rows lack. So use the Clopper-Pearson
+                # bound for n successes in n cases, (α / 2)^(1 / n).
                 counts = np.bincount(y)
                 cases = len(y) if self.name == "accuracy" else counts[counts > 0].min()
                 low = min(low, score * ((1 - level) / 2) ** (1 / cases))
             return Estimate(score, float(low), float(high))
-        worst = draws.highest_mean(self.row_losses(y, predictions), level)
-        worst = self.error(y, predictions, weights) * worst ** (0.5 if "rms" in self.name else 1)
+        losses = self.row_losses(y, predictions)
+        assert losses is not None
+        ratio = bootstrap.studentized_upper_ratio(losses, level)
+        worst = self.error(y, predictions, weights) * ratio ** (0.5 if "rms" in self.name else 1)
         if self.higher_is_better:
             low, high = np.minimum(low, 1 - worst), min(high, 1.0)
         else:
@@ -141,43 +159,49 @@ class Metric:
         y: np.ndarray,
         before: np.ndarray,
         after: np.ndarray,
-        weights: Any = None,
+        weights: np.ndarray | None = None,
         units: np.ndarray | None = None,
         *,
         level: float = 0.95,
         seed: int = 0,
     ) -> Estimate:
         """How far the error falls from ``before`` to ``after``, with a paired interval."""
-        draws = _Draws(len(y), weights, units, seed)
-        errors = [self.to_error(self._resampled(y, each, draws)) for each in (before, after)]
-        fall = self.error(y, before, weights) - self.error(y, after, weights)
-        return draws.interval(fall, errors[0] - errors[1], level)
+        bootstrap = ClusterBootstrap(len(y), weights, units, seed)
+        errors_before = self.to_error(self._resampled_scores(y, before, bootstrap))
+        errors_after = self.to_error(self._resampled_scores(y, after, bootstrap))
+        gain = self.error(y, before, weights) - self.error(y, after, weights)
+        low, high = bootstrap.percentile_interval(gain, errors_before - errors_after, level)
+        return Estimate(gain, low, high)
 
-    def _resampled(self, y: np.ndarray, predictions: np.ndarray, draws: "_Draws") -> np.ndarray:
-        by_unit = draws.membership @ self._terms(y, predictions, roughly=True)
-        counts = draws.counts[:300] if self.kind == "ranking" else draws.counts
+    def _resampled_scores(
+        self, y: np.ndarray, predictions: np.ndarray, bootstrap: ClusterBootstrap
+    ) -> np.ndarray:
+        by_unit = bootstrap.membership @ self._terms(y, predictions, pool_ranks=True)
+        counts = bootstrap.counts[: _RANKING_RESAMPLES if self.kind == "ranking" else None]
         batches = np.array_split(counts, 1 + len(counts) * by_unit.shape[1] // 1_000_000)
-        return np.concatenate([self._formula(batch @ by_unit) for batch in batches])
+        return np.concatenate([self._score_from_totals(batch @ by_unit) for batch in batches])
 
-    def _terms(self, y: np.ndarray, predictions: np.ndarray, roughly: bool = False) -> Any:
-        """The per-row terms, (m, terms): losses, or the cells of a table in which a row counts."""
+    def _terms(
+        self, y: np.ndarray, predictions: np.ndarray, pool_ranks: bool = False
+    ) -> np.ndarray | sparse.csr_array:
+        """The per-row terms, (m, terms): losses, or indicators of a contingency table's cells."""
         ones = np.ones(len(y))
         losses = self.row_losses(y, predictions)
         if losses is not None:
-            spread = [y - y.mean(), (y - y.mean()) ** 2] if self.name == "r2" else []
-            return np.column_stack([ones, losses, *spread])
+            deviations = [y - y.mean(), (y - y.mean()) ** 2] if self.name == "r2" else []
+            return np.column_stack([ones, losses, *deviations])
         if self.kind == "ranking":
             _, rank = np.unique(-predictions[:, self.positive], return_inverse=True)
-            if roughly and self.name == "roc_auc" and rank.max() > _MOST_RANKS:
-                rank = rank * _MOST_RANKS // rank.max()
-            return _cells([2 * rank + (y == self.positive)], 2 * (rank.max() + 1))
-        # For each class: its true rows, its predicted rows, and those that are both.
-        classes, labels = predictions.shape[1], self.labels(predictions)
-        hits = np.where(labels == y, 2 * classes + y, 3 * classes)
-        return _cells([y, classes + labels, hits], 3 * classes + 1)
+            if pool_ranks and self.name == "roc_auc" and rank.max() > _MAX_RANKS:
+                rank = rank * _MAX_RANKS // rank.max()
+            return _indicator_matrix([2 * rank + (y == self.positive)], 2 * (rank.max() + 1))
+        # For each class: its actual rows, its predicted rows and its hits. Misses go last.
+        n_classes, labels = predictions.shape[1], self.labels(predictions)
+        hits = np.where(labels == y, 2 * n_classes + y, 3 * n_classes)
+        return _indicator_matrix([y, n_classes + labels, hits], 3 * n_classes + 1)
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def _formula(self, totals: np.ndarray) -> np.ndarray:
+    def _score_from_totals(self, totals: np.ndarray) -> np.ndarray:
         """The score for each row of ``totals`` (samples, terms)."""
         match self.name:
             case "mse" | "mae" | "mape" | "log_loss" | "brier":
@@ -187,25 +211,27 @@ class Metric:
             case "accuracy":
                 return 1 - totals[:, 1] / totals[:, 0]
             case "r2":
-                spread = totals[:, 3] - totals[:, 2] ** 2 / totals[:, 0]
-                return np.where(spread > 1e-12 * totals[:, 3], 1 - totals[:, 1] / spread, np.nan)
+                total_squares = totals[:, 3] - totals[:, 2] ** 2 / totals[:, 0]
+                varies = total_squares > 1e-12 * totals[:, 3]
+                return np.where(varies, 1 - totals[:, 1] / total_squares, np.nan)
         if self.kind == "ranking":
             negatives, positives = totals[:, 0::2], totals[:, 1::2]  # By falling probability.
-            found = positives.cumsum(axis=1)
+            true_positives = positives.cumsum(axis=1)
             if self.name == "roc_auc":
-                pairs_in_order = (negatives * (found - positives / 2)).sum(axis=1)
-                return pairs_in_order / (found[:, -1] * negatives.sum(axis=1))
-            precision = share(found, found + negatives.cumsum(axis=1))
-            return (precision * positives).sum(axis=1) / found[:, -1]
-        true, predicted, hits = np.split(totals[:, :-1], 3, axis=1)
+                concordant_pairs = (negatives * (true_positives - positives / 2)).sum(axis=1)
+                return concordant_pairs / (true_positives[:, -1] * negatives.sum(axis=1))
+            precision = share(true_positives, true_positives + negatives.cumsum(axis=1))
+            return (precision * positives).sum(axis=1) / true_positives[:, -1]
+        actual, predicted, hits = np.split(totals[:, :-1], 3, axis=1)
         if self.name == "balanced_accuracy":
-            return share(hits, true).sum(axis=1) / (true > 0).sum(axis=1)
+            return share(hits, actual).sum(axis=1) / (actual > 0).sum(axis=1)
         if self.name == "f1_weighted":
-            return (true * share(2 * hits, true + predicted)).sum(axis=1) / true.sum(axis=1)
-        among = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}[self.name]
-        if true.shape[1] == 2:
-            return share(hits, among)[:, self.positive]
-        return share(hits, among).sum(axis=1) / (true + predicted > 0).sum(axis=1)
+            return (actual * share(2 * hits, actual + predicted)).sum(axis=1) / actual.sum(axis=1)
+        denominators = {"precision": predicted, "recall": actual, "f1": (actual + predicted) / 2}
+        by_class = share(hits, denominators[self.name])
+        if actual.shape[1] == 2:
+            return by_class[:, self.positive]
+        return by_class.sum(axis=1) / (actual + predicted > 0).sum(axis=1)
 
 
 METRICS = {
@@ -216,20 +242,20 @@ METRICS = {
         Metric("mae", "MAE", "values"),
         Metric("mape", "MAPE", "values"),
         Metric("rmsle", "RMSLE", "values"),
-        Metric("r2", "R²", "values", True),
+        Metric("r2", "R²", "values", higher_is_better=True),
         Metric("log_loss", "log loss", "probabilities"),
         Metric("brier", "Brier score", "probabilities"),
-        Metric("roc_auc", "ROC AUC", "ranking", True),
-        Metric("average_precision", "average precision", "ranking", True),
-        Metric("accuracy", "accuracy", "labels", True),
-        Metric("balanced_accuracy", "balanced accuracy", "labels", True),
-        Metric("f1", "F1", "labels", True),
-        Metric("f1_weighted", "weighted F1", "labels", True),
-        Metric("precision", "precision", "labels", True),
-        Metric("recall", "recall", "labels", True),
+        Metric("roc_auc", "ROC AUC", "ranking", higher_is_better=True),
+        Metric("average_precision", "average precision", "ranking", higher_is_better=True),
+        Metric("accuracy", "accuracy", "labels", higher_is_better=True),
+        Metric("balanced_accuracy", "balanced accuracy", "labels", higher_is_better=True),
+        Metric("f1", "F1", "labels", higher_is_better=True),
+        Metric("f1_weighted", "weighted F1", "labels", higher_is_better=True),
+        Metric("precision", "precision", "labels", higher_is_better=True),
+        Metric("recall", "recall", "labels", higher_is_better=True),
     )
 }
-_OTHER_NAMES = {
+_ALIASES = {
     "auc": "roc_auc",
     "brier_score_loss": "brier",
     "cross_entropy": "log_loss",
@@ -243,13 +269,13 @@ _OTHER_NAMES = {
 }
 
 
-def find_metric(name: Any) -> Metric:
+def find_metric(name: str | Callable[..., float]) -> Metric:
     """The metric called ``name``, here or in scikit-learn, whose own function will do too."""
-    name = getattr(name, "__name__", name)
-    key = re.sub(r"^neg_|_(score|macro)$", "", re.sub("[- ]", "_", str(name).lower()))
-    key = _OTHER_NAMES.get(key, key)
+    given = getattr(name, "__name__", name)
+    key = re.sub(r"^neg_|_(score|macro)$", "", re.sub("[- ]", "_", str(given).lower()))
+    key = _ALIASES.get(key, key)
     if key not in METRICS:
-        raise SteepestError(f"There is no metric {name!r}. {did_you_mean(name, METRICS)}")
+        raise SteepestError(f"There is no metric {given!r}. {did_you_mean(given, METRICS)}")
     return METRICS[key]
 
 
@@ -281,63 +307,15 @@ def decide(probabilities: np.ndarray, threshold: float | None, positive: int = 1
     return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
 
 
-def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """``part / whole``, where 0/0 is 0."""
-    return np.divide(part, whole, out=np.zeros(np.shape(part)), where=whole > 0)
+def share(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """The quotient, or 0 where the denominator is 0."""
+    return np.divide(
+        numerator, denominator, out=np.zeros(np.shape(numerator)), where=denominator > 0
+    )
 
 
-def _cells(columns: list[np.ndarray], width: int) -> sparse.csr_array:
+def _indicator_matrix(columns: list[np.ndarray], width: int) -> sparse.csr_array:
     """A matrix in which row i has a 1 at ``column[i]``, for each of ``columns``."""
     cells = np.column_stack(columns)
     starts = np.arange(0, cells.size + 1, len(columns))
     return sparse.csr_array((np.ones(cells.size), cells.ravel(), starts), (len(cells), width))
-
-
-@functools.lru_cache(4)
-def _bootstrap_counts(units: int, seed: int) -> np.ndarray:
-    picks = np.random.default_rng([seed, 1]).integers(units, size=(1000, units))
-    picks += units * np.arange(1000)[:, None]
-    return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape) * 1.0
-
-
-class _Draws:
-    """How often each unit is drawn, in each bootstrap sample."""
-
-    def __init__(self, rows: int, weights: Any, units: np.ndarray | None, seed: int) -> None:
-        random = np.random.default_rng(seed)
-        unit = np.arange(rows) if units is None else np.unique(units, return_inverse=True)[1]
-        self.units = min(int(unit.max()) + 1, _MOST_UNITS)
-        unit = random.permutation(unit.max() + 1)[unit] % self.units
-        weights = np.ones(rows) if weights is None else weights
-        self.membership = sparse.csr_array((weights, (unit, np.arange(rows))), (self.units, rows))
-        self.counts = _bootstrap_counts(self.units, seed)
-
-    @np.errstate(divide="ignore", invalid="ignore")
-    def highest_mean(self, losses: Any, level: float) -> float:
-        """The upper bound of the mean loss, as a multiple of it, by the studentised bootstrap.
-
-        Few rows seldom hold their share of the large losses, and then their spread is low too.
-        """
-        loss, weight = self.membership @ losses, self.membership.sum(axis=1)
-        if not loss.sum() > 0:
-            return 1.0
-        excess = loss * (weight.sum() / loss.sum()) - weight  # In units of the mean loss.
-        terms = np.column_stack([weight, excess, weight**2, weight * excess, excess**2])
-        weights, excesses, *squares = (self.counts @ terms).T
-        shift = excesses / weights
-        spread = np.sqrt(squares[2] - 2 * shift * squares[1] + shift**2 * squares[0]) / weights
-        noise, tail = np.linalg.norm(excess) / weight.sum(), (1 - level) / 2
-        t = np.nan_to_num(shift / spread).clip(-_LARGEST_T, _LARGEST_T)
-        return float(1 - noise * np.quantile(t, tail))
-
-    def interval(self, value: float, resampled: np.ndarray, level: float) -> Estimate:
-        resampled = resampled[np.isfinite(resampled)]
-        if self.units < 2 or len(resampled) < 20:
-            return Estimate(value, np.nan, np.nan)
-        top = (1 + level) / 2
-        low, high = np.quantile(resampled, [1 - top, top])
-        # With few units a bootstrap is too narrow, by about the ratio of Student's t to the normal.
-        widen = special.stdtrit(self.units - 1, top) / special.ndtri(top)
-        widen *= np.sqrt(self.units / (self.units - 1))
-        below, above = max(value - low, 0.0), max(high - value, 0.0)
-        return Estimate(value, float(value - widen * below), float(value + widen * above))

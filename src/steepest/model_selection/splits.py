@@ -1,55 +1,59 @@
-"""Honest splits: forward in time, else whole groups, else twins together, else by strata."""
+"""Honest splits: forward in time, else whole groups, else duplicates together, else stratified."""
 
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.model_selection.dependence import (
-    Source,
+    RepeatedSource,
+    find_duplicates,
     find_source,
-    find_time,
-    find_twins,
+    find_time_column,
+    is_series_in_row_order,
     moments,
-    runs_in_row_order,
 )
-from steepest.model_selection.dependence.labels import codes_of
+from steepest.model_selection.dependence.grouping import dense_codes, factorize
 from steepest.report.words import listed
 
-Fold = tuple[np.ndarray, np.ndarray]
+Fold = tuple[np.ndarray, np.ndarray]  # Training rows and validation rows.
+# A column's name, a value for each row, False for none, or None to look for one.
+ColumnSpec = str | ArrayLike | Literal[False] | None
 
 
 @dataclass(frozen=True, eq=False)
 class SplitPlan:
     """How a table's rows may be divided. Methods return sorted positions among the plan's rows.
 
-    Rows that share a ``unit`` are never parted. In a time series, units are moments, in order.
+    Rows that share a ``unit`` are never separated. In a time series, the unit is the rank of
+    the row's timestamp.
     """
 
-    kind: str  # "time", "groups", "twins", "strata" (classes) or "random" (numbers)
+    kind: str  # "time", "groups", "twins" (duplicates), "strata" (classes) or "random" (numbers)
     unit: np.ndarray
-    strata: np.ndarray  # Each row's class, or its band of the target's range.
+    strata: np.ndarray  # Each row's class, or its quantile bin of the target.
     are_classes: bool
     reason: str  # How the rows are split and why, for the user.
     columns: tuple[str, ...] = ()
-    source: Source | None = None  # One that was found. The units are its own if kind is "groups".
+    source: RepeatedSource | None = None  # If one was detected, whether or not the split is by it.
 
     def __len__(self) -> int:
         return len(self.unit)
 
-    def take(self, rows: np.ndarray) -> "SplitPlan":
+    def take(self, rows: np.ndarray) -> Self:
         """The plan for just ``rows``, whose positions then count from 0."""
-        source = self.source and dataclasses.replace(self.source, unit=self.source.unit[rows])
+        source = self.source and dataclasses.replace(self.source, groups=self.source.groups[rows])
         unit, strata = self.unit[rows], self.strata[rows]
         return dataclasses.replace(self, unit=unit, strata=strata, source=source)
 
-    def by(self, kind: str, unit: np.ndarray, reason: str, *columns: str) -> "SplitPlan":
+    def with_units(self, kind: str, unit: np.ndarray, reason: str, *columns: str) -> Self:
         """Another way to split the same rows."""
         return dataclasses.replace(self, kind=kind, unit=unit, reason=reason, columns=columns)
 
@@ -60,15 +64,17 @@ class SplitPlan:
     def holdout(self, share: float = 0.2, seed: int = 0) -> Fold:
         """The rows to keep, and about ``share`` of the rows to hold out."""
         if self.kind == "time":
-            held = self.unit >= self._moments_at(np.array([1 - share]))[0]
+            held = self.unit >= self._time_quantiles(np.array([1 - share]))[0]
         else:
-            random = np.random.default_rng(seed)
-            unit, order, strata, sizes = self._dealt(random)
-            # The only example of a class, or most of the table, is needed for learning.
-            alone = self.are_classes & (np.bincount(strata)[strata] == 1)
-            needed = alone | (sizes > len(self) / 2)
+            rng = np.random.default_rng(seed)
+            unit, strata, sizes = self._unit_table()
+            order = self._stratified_order(strata, sizes, rng)
+            # A class's only unit, or a unit with most of the rows, must stay in training.
+            is_only_unit = self.are_classes & (np.bincount(strata)[strata] == 1)
+            needed = is_only_unit | (sizes > len(self) / 2)
             order = order[~needed[order]] if not needed.all() else order
-            steps = np.floor(random.random() + share * np.arange(len(order) + 1))
+            # Systematic sampling: every (1 / share)th unit, from a random start.
+            steps = np.floor(rng.random() + share * np.arange(len(order) + 1))
             chosen = order[np.diff(steps) > 0]
             held = np.isin(unit, chosen if len(chosen) else order[:1])
         return np.flatnonzero(~held), np.flatnonzero(held)
@@ -81,13 +87,14 @@ class SplitPlan:
         if count == 1:
             return [self.holdout(0.2, seed)]
         if self.kind == "time":
-            starts = self._moments_at(np.linspace(0.5, 1, count, endpoint=False))
+            starts = self._time_quantiles(np.linspace(0.5, 1, count, endpoint=False))
             fold = np.searchsorted(starts, self.unit, side="right")
             return [
                 (np.flatnonzero(fold < k), np.flatnonzero(fold == k))
                 for k in range(1, len(starts) + 1)
             ]
-        unit, order, _, _ = self._dealt(np.random.default_rng(seed))
+        unit, strata, sizes = self._unit_table()
+        order = self._stratified_order(strata, sizes, np.random.default_rng(seed))
         count = min(count, len(order))
         fold = (np.argsort(order) % count)[unit]
         return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)]
@@ -97,40 +104,41 @@ class SplitPlan:
 
         With the same seed, a smaller subset lies within a larger one.
         """
-        unit, strata, sizes = self.take(rows)._units()
+        unit, strata, sizes = self.take(rows)._unit_table()
         if self.kind == "time":
-            later = sizes[::-1].cumsum()[::-1] - sizes
-            return rows[(later < share * len(rows))[unit]]
+            rows_after = sizes[::-1].cumsum()[::-1] - sizes
+            return rows[(rows_after < share * len(rows))[unit]]
         order = np.lexsort((np.random.default_rng(seed).random(len(sizes)), strata))
         totals = np.bincount(strata, sizes)
-        earlier = np.empty(len(sizes))
-        earlier[order] = sizes[order].cumsum() - sizes[order]
-        earlier -= (totals.cumsum() - totals)[strata]
-        return rows[((earlier == 0) | (earlier + sizes / 2 <= share * totals[strata]))[unit]]
+        rows_before = np.empty(len(sizes))  # In each unit's own stratum.
+        rows_before[order] = sizes[order].cumsum() - sizes[order]
+        rows_before -= (totals.cumsum() - totals)[strata]
+        is_kept = (rows_before == 0) | (rows_before + sizes / 2 <= share * totals[strata])
+        return rows[is_kept[unit]]
 
     def units(self, rows: np.ndarray | None = None) -> np.ndarray | None:
         """The independent unit of each of ``rows``, for intervals; ``None`` if it is the row.
 
-        In a time series it is one of 20 stretches, long enough to be nearly independent. Where
-        the rows fill only a few moments, as in a panel's last year, it is their source.
+        In a time series it is one of 20 blocks, as in a block bootstrap. Where the rows have
+        only a few distinct times, as in a panel's last year, it is their source.
         """
         which = slice(None) if rows is None else rows
         unit = self.unit[which]
         if self.kind == "time":
-            stretch = np.searchsorted(np.sort(unit), unit) * 20 // len(unit)
-            if len(np.unique(stretch)) >= 5:
-                return stretch
-            return None if self.source is None else self.source.unit[which]
+            block = np.searchsorted(np.sort(unit), unit) * 20 // len(unit)
+            if len(np.unique(block)) >= 5:
+                return block
+            return None if self.source is None else self.source.groups[which]
         return unit if self.kind in ("groups", "twins") else None
 
-    def _moments_at(self, shares: np.ndarray) -> np.ndarray:
-        """The distinct moments that have about ``shares`` of the rows, and some, before them."""
+    def _time_quantiles(self, shares: np.ndarray) -> np.ndarray:
+        """The distinct times with about ``shares`` of the rows before them; never the first."""
         distinct, sizes = np.unique(self.unit, return_counts=True)
         self._require_two(len(distinct))
         middles = (sizes.cumsum() - sizes / 2) / len(self)
         return distinct[np.unique(np.searchsorted(middles, shares).clip(1, len(distinct) - 1))]
 
-    def _units(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _unit_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's unit, counted from 0; each unit's rarest stratum; each unit's size."""
         _, unit, sizes = np.unique(self.unit, return_inverse=True, return_counts=True)
         rarity = np.argsort(np.argsort(np.bincount(self.strata), kind="stable"))
@@ -138,27 +146,28 @@ class SplitPlan:
         np.minimum.at(strata, unit, rarity[self.strata])
         return unit, strata, sizes
 
-    def _dealt(self, random: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """As ``_units``, with an order in which dealing them out balances strata and sizes."""
-        unit, strata, sizes = self._units()
+    def _stratified_order(
+        self, strata: np.ndarray, sizes: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Units by stratum, then by rough size, then at random: every kth is a balanced sample."""
         self._require_two(len(sizes))
-        order = random.permutation(len(sizes))
-        bands = 64 * strata + np.log2(sizes).astype(np.int64)
-        return unit, order[np.argsort(bands[order], kind="stable")], strata, sizes
+        order = rng.permutation(len(sizes))
+        keys = 64 * strata + np.log2(sizes).astype(np.int64)
+        return order[np.argsort(keys[order], kind="stable")]
 
-    def _require_two(self, units: int) -> None:
-        if units < 2:
+    def _require_two(self, n_units: int) -> None:
+        if n_units < 2:
             what = f"different values of {self.columns[0]!r}" if self.columns else "rows"
             raise SteepestError(f"There are too few {what} to hold some out for an honest score.")
 
 
 def plan_split(
-    X: Any,
+    X: pl.DataFrame | np.ndarray | None,
     y: np.ndarray,
     task: str,
     *,
-    group: Any = None,
-    time: Any = None,
+    group: ColumnSpec = None,
+    time: ColumnSpec = None,
     features: list[str] | None = None,
     known: Collection[str] = (),
 ) -> SplitPlan:
@@ -166,72 +175,75 @@ def plan_split(
 
     ``y`` holds numbers or class codes. ``group`` and ``time`` are a column's name, a value for
     each row, or ``False`` for none; by default they are looked for, but no group among the
-    ``known`` columns. Twins are rows that agree in ``features``, by default in every column.
+    ``known`` columns. Duplicates are rows that agree in ``features``, by default in all columns.
     """
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
         X = pl.from_numpy(X, orient="row")
     frame = X if isinstance(X, pl.DataFrame) else pl.DataFrame()
     are_classes = task == "classification"
     source = find_source(frame, y, task, known) if group is None else None
-    spread = "keeping each class's share" if are_classes else "across the target's range"
+    stratification = "keeping each class's share" if are_classes else "across the target's range"
     plan = SplitPlan(
-        "strata" if are_classes else "random",
-        np.arange(len(y)),
-        y.astype(np.int64) if are_classes else _bands(y),
-        are_classes,
-        f"at random, {spread}",
+        kind="strata" if are_classes else "random",
+        unit=np.arange(len(y)),
+        strata=y.astype(np.int64) if are_classes else _quantile_bins(y),
+        are_classes=are_classes,
+        reason=f"at random, {stratification}",
         source=source,
     )
     has_group, evidence = group is not None and group is not False, ""
-    if time is None and not has_group and (found := find_time(frame, y, task)):
-        time, evidence = found[0], f", because {found[1]}"
+    if time is None and not has_group and (detected := find_time_column(frame, y, task)):
+        time, evidence = detected[0], f", because {detected[1]}"
     if time is not None and time is not False:
-        column = _column(frame, time, "time")
+        column = _resolve_column(frame, time, "time")
         if not (column.dtype.is_numeric() or column.dtype.is_temporal()):
             raise SteepestError(
                 f"The time column {column.name!r} holds text. Choose a column of dates or numbers."
             )
-        when = moments(frame if isinstance(time, str) else column.to_frame(), column.name)
+        times = moments(frame if isinstance(time, str) else column.to_frame(), column.name)
         # A row with no time counts as the earliest, so it is never scored.
-        unit = np.unique(np.where(np.isnan(when), -np.inf, when), return_inverse=True)[1]
-        return plan.by("time", unit, f"forward in time by {column.name!r}{evidence}", column.name)
+        unit = dense_codes(np.where(np.isnan(times), -np.inf, times))
+        return plan.with_units(
+            "time", unit, f"forward in time by {column.name!r}{evidence}", column.name
+        )
     if has_group:
-        column = _column(frame, group, "group")
+        column = _resolve_column(frame, group, "group")
         reason = f"with each {column.name!r} on one side"
-        return plan.by("groups", codes_of(column), reason, column.name)
+        return plan.with_units("groups", factorize(column), reason, column.name)
     inputs = frame if features is None else frame[features]
-    twins = find_twins(inputs, y)
-    if source and source.is_new:
-        unit, names = _merged(source.unit, twins), source.columns
+    originals = find_duplicates(inputs, y)
+    if source and source.expects_new:
+        unit, names = _merge_by_duplicates(source.groups, originals), source.columns
         if len(names) > 1:
-            return plan.by(
-                "groups", unit, f"with rows that agree in {listed(map(repr, names), 4)} on one side"
-            )
-        return plan.by("groups", unit, f"with each {names[0]!r} on one side", *names)
-    if time is None and runs_in_row_order(inputs, y, task):
+            reason = f"with rows that agree in {listed(map(repr, names), 4)} on one side"
+            return plan.with_units("groups", unit, reason)
+        return plan.with_units("groups", unit, f"with each {names[0]!r} on one side", *names)
+    if time is None and is_series_in_row_order(inputs, y, task):
         reason = "forward in the order of the rows, because each is like the one before"
-        return plan.by("time", np.arange(len(y)), reason)
-    if twins is not None:
-        repeats = int((twins != np.arange(len(y))).sum())
-        return plan.by("twins", twins, f"with repeated rows ({repeats:,}) kept beside their twins")
+        return plan.with_units("time", np.arange(len(y)), reason)
+    if originals is not None:
+        n_repeats = int((originals != np.arange(len(y))).sum())
+        reason = f"with repeated rows ({n_repeats:,}) kept beside their twins"
+        return plan.with_units("twins", originals, reason)
     return plan
 
 
-def _merged(unit: np.ndarray, twins: np.ndarray | None) -> np.ndarray:
-    """Sources that hold copies of one row count as one, unless that would join too many."""
-    if twins is None:
-        return unit
-    links = sparse.coo_array((np.ones(len(unit)), (unit, unit[twins])), (unit.max() + 1,) * 2)
-    merged = csgraph.connected_components(links, directed=False)[1][unit].astype(np.int64)
-    return merged if np.bincount(merged).max() <= 3 * np.bincount(unit).max() else unit
+def _merge_by_duplicates(groups: np.ndarray, originals: np.ndarray | None) -> np.ndarray:
+    """Merge groups that hold copies of one row, unless that would triple the largest group."""
+    if originals is None:
+        return groups
+    shape = (groups.max() + 1,) * 2
+    links = sparse.coo_array((np.ones(len(groups)), (groups, groups[originals])), shape)
+    merged = csgraph.connected_components(links, directed=False)[1][groups].astype(np.int64)
+    return merged if np.bincount(merged).max() <= 3 * np.bincount(groups).max() else groups
 
 
-def _bands(y: np.ndarray) -> np.ndarray:
-    count = min(10, max(1, len(y) // 25))
-    return np.searchsorted(np.quantile(y, np.arange(1, count) / count), y)
+def _quantile_bins(y: np.ndarray) -> np.ndarray:
+    n_bins = min(10, max(1, len(y) // 25))
+    return np.searchsorted(np.quantile(y, np.arange(1, n_bins) / n_bins), y)
 
 
-def _column(frame: pl.DataFrame, given: Any, role: str) -> pl.Series:
+def _resolve_column(frame: pl.DataFrame, given: ColumnSpec, role: str) -> pl.Series:
     if not isinstance(given, str):
         values = np.asarray(given)
         return pl.Series(role, values.tolist() if values.dtype == object else values, strict=False)

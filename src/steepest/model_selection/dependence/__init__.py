@@ -1,20 +1,20 @@
 """Find out whether rows depend on each other: in time, through a shared source, or as copies."""
 
-from steepest.model_selection.dependence.series import (
-    find_time,
-    is_calendar,
+from steepest.model_selection.dependence.duplicates import find_duplicates
+from steepest.model_selection.dependence.sources import RepeatedSource, find_source
+from steepest.model_selection.dependence.time_series import (
+    find_time_column,
+    is_series_in_row_order,
+    is_time_like,
     moments,
-    runs_in_row_order,
 )
-from steepest.model_selection.dependence.sources import Source, find_source
-from steepest.model_selection.dependence.twins import find_twins
 
 __all__ = [
-    "Source",
+    "RepeatedSource",
+    "find_duplicates",
     "find_source",
-    "find_time",
-    "find_twins",
-    "is_calendar",
+    "find_time_column",
+    "is_series_in_row_order",
+    "is_time_like",
     "moments",
-    "runs_in_row_order",
 ]

@@ -1,4 +1,4 @@
-"""Whether several rows come from one source, such as a patient, and are alike for that reason."""
+"""Whether several rows come from one source, such as a patient, and are correlated as a result."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -8,8 +8,18 @@ import numpy as np
 import polars as pl
 
 from steepest.model_selection.bins import bin_table
-from steepest.model_selection.dependence import labels
-from steepest.model_selection.dependence.series import is_calendar
+from steepest.model_selection.dependence import names
+from steepest.model_selection.dependence.grouping import (
+    MAX_COLUMNS,
+    dense_codes,
+    factorize,
+    group_means,
+    intraclass_correlation,
+    key_columns,
+    pair_codes,
+    robust_target,
+)
+from steepest.model_selection.dependence.time_series import is_time_like
 from steepest.tables.typing.spelling import named_like_id
 
 _OCCASION = re.compile(
@@ -18,97 +28,123 @@ _OCCASION = re.compile(
 _CLUSTER = re.compile(
     r"school|classroom|litter|hospital|clinic|site|cent(re|er)|firm|batch|lot|plot"
 )
-_FEWEST_SOURCES = 8
-_MOST_ROWS = 20_000
+_MIN_SOURCES = 8
+_MAX_ROWS = 20_000
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    """``unit`` numbers each row's source. It is named by one column, or told by several that
-    describe it. ``is_new`` says that later rows are likely to come from other sources.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RepeatedSource:
+    """A grouping of the rows by where they came from.
+
+    Attributes
+    ----------
+    columns : the source's id column, or several attributes that identify it together.
+    groups : the code of each row's source.
+    expects_new : whether later rows are likely to come from other sources.
+    correlation : the intraclass correlation of the target.
     """
 
     columns: tuple[str, ...]
-    unit: np.ndarray
-    is_new: bool
-    likeness: float
+    groups: np.ndarray
+    expects_new: bool
+    correlation: float
 
 
 def find_source(
     frame: pl.DataFrame, y: np.ndarray, task: str, known: Collection[str] = ()
-) -> Source | None:
+) -> RepeatedSource | None:
     """The source that a model could recognise rows by, other than the ``known`` columns."""
-    if frame.height < 2 * _FEWEST_SOURCES:
+    if frame.height < 2 * _MIN_SOURCES:
         return None
-    signal = labels.signal_of(y, task)
-    found = (_named(column, frame, signal) for column in labels.label_columns(frame))
-    named = [source for source in found if source]
-    if not any(source.is_new for source in named) and (described := _described(frame, signal)):
-        named.append(described)
-    named = [one for one in named if len(one.columns) > 1 or one.columns[0] not in known]
-    return max(named, key=lambda source: (source.is_new, source.likeness), default=None)
+    target = robust_target(y, task)
+    sources = [source for key in key_columns(frame) if (source := _from_key(key, frame, target))]
+    if not any(source.expects_new for source in sources) and (
+        implicit := _from_attributes(frame, target)
+    ):
+        sources.append(implicit)
+    eligible = (
+        source for source in sources if len(source.columns) > 1 or source.columns[0] not in known
+    )
+    return max(eligible, key=lambda source: (source.expects_new, source.correlation), default=None)
 
 
-def _named(column: pl.Series, frame: pl.DataFrame, signal: np.ndarray) -> Source | None:
-    """A column labels sources if its name says so, or if each is followed through time."""
-    name, rows, levels = column.name, len(column), column.n_unique()
-    if not _FEWEST_SOURCES <= levels <= 0.99 * rows - 1 or _is_occasion(column):
+def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> RepeatedSource | None:
+    """A column identifies sources if its name says so, or if each value is followed over time."""
+    name, n_rows, n_levels = column.name, len(column), column.n_unique()
+    if not _MIN_SOURCES <= n_levels <= 0.99 * n_rows - 1 or _is_occasion(column):
         return None
-    are_many = levels**2 >= rows  # More sources than rows of each: a sample of them, not all.
-    is_individual = labels.names_individuals(name)
-    is_id = named_like_id(name) and (are_many or name.casefold().endswith("id"))
-    is_cluster = bool(_CLUSTER.fullmatch(labels.words_of(name)))
-    is_named = is_individual or is_id or is_cluster
-    in_runs = (column != column.shift()).sum() < 1.2 * levels
-    if not (is_named or any(map(_is_occasion, frame[:0, :20]))):
+    # More sources than rows per source suggests a sample from a larger population.
+    has_many_levels = n_levels**2 >= n_rows
+    is_individual = names.is_individual(name)
+    is_id = named_like_id(name) and (has_many_levels or name.casefold().endswith("id"))
+    is_cluster = bool(_CLUSTER.fullmatch(names.normalize(name)))
+    has_key_name = is_individual or is_id or is_cluster
+    is_contiguous = (column != column.shift()).sum() < 1.2 * n_levels
+    if not (has_key_name or any(map(_is_occasion, frame[:0, :20]))) or _is_free_text(column):
         return None
-    if column.dtype == pl.String and (column.head(200).str.count_matches(" ").mean() or 0) > 2:  # type: ignore[operator]
-        return None  # Free text.
-    unit = labels.codes_of(column)
-    if np.bincount(unit).max() > rows / 4:
+    groups = factorize(column)
+    if np.bincount(groups).max() > n_rows / 4:
         return None
-    some = np.flatnonzero(unit % (1 + rows // _MOST_ROWS) == 0)
-    table, codes = frame[some, : labels.MOST_COLUMNS], np.unique(unit[some], return_inverse=True)[1]
-    is_followed = _is_followed(table, codes, in_runs)
-    if not (is_named or is_followed):
+
+    sampled = np.flatnonzero(groups % (1 + n_rows // _MAX_ROWS) == 0)  # Whole groups.
+    sample, sample_groups = frame[sampled, :MAX_COLUMNS], dense_codes(groups[sampled])
+    is_longitudinal = _is_longitudinal(sample, sample_groups, is_contiguous)
+    if not (has_key_name or is_longitudinal):
         return None
-    rest = _unexplained(table, codes, signal[some])
-    likeness = labels.likeness(codes, rest, 0.01 if is_individual else 1e-3)
-    # A few rows of each cannot show that they are alike, and such an id is no loss as a feature.
-    if likeness < 0.02 and not (is_individual and are_many and levels >= 20):
+    residuals = _adjust_for_covariates(sample, sample_groups, target[sampled])
+    correlation = intraclass_correlation(sample_groups, residuals, 0.01 if is_individual else 1e-3)
+    # With few rows per individual the test has little power, and the id is useless as a feature
+    # anyway. So it is grouped by even without a significant correlation.
+    if correlation < 0.02 and not (is_individual and has_many_levels and n_levels >= 20):
         return None
-    if not (is_named or _is_arbitrary(column, codes, rest, in_runs)):
+    if not (has_key_name or _is_nominal(column, sample_groups, residuals, is_contiguous)):
         return None
+
+    is_text = column.dtype == pl.String
     if is_individual:  # But a few words, such as school subjects, are a category.
-        is_new = are_many or column.dtype != pl.String or bool(column.str.contains(r"\d").all())
+        expects_new = has_many_levels or not is_text or bool(column.str.contains(r"\d").all())
     else:
-        is_category = column.dtype == pl.String and not (is_id or is_followed)
-        is_new = are_many and not (is_category or labels.names_standing_things(name))
-    return Source((name,), unit, is_new, likeness)
+        is_category = is_text and not (is_id or is_longitudinal)
+        expects_new = has_many_levels and not (is_category or names.is_recurring_entity(name))
+    return RepeatedSource(
+        columns=(name,), groups=groups, expects_new=expects_new, correlation=correlation
+    )
 
 
 def _is_occasion(column: pl.Series) -> bool:
-    return is_calendar(column) or bool(_OCCASION.search(labels.words_of(column.name)))
+    """Whether the column could say when a repeated measurement was taken."""
+    return is_time_like(column) or bool(_OCCASION.search(names.normalize(column.name)))
 
 
-def _is_followed(frame: pl.DataFrame, codes: np.ndarray, in_runs: bool) -> bool:
-    """Whether each source has a row for most of the same occasions, or a run of rising ones."""
-    rows, sources = len(codes), codes.max() + 1
+def _is_free_text(column: pl.Series) -> bool:
+    if column.dtype != pl.String:
+        return False
+    spaces = column.head(200).drop_nulls().str.count_matches(" ")
+    return spaces.sum() > 2 * len(spaces)
+
+
+def _is_longitudinal(frame: pl.DataFrame, groups: np.ndarray, is_contiguous: bool) -> bool:
+    """Whether each group has a row for most of the same occasions, or a run of rising ones."""
+    n_rows, n_groups = len(groups), groups.max() + 1
     for column in filter(_is_occasion, frame):
-        occasion = labels.codes_of(column)
-        if rows < 1.8 * sources or labels.joint(codes, occasion).max() + 1 < 0.97 * rows:
+        occasions = factorize(column)
+        if n_rows < 1.8 * n_groups or pair_codes(groups, occasions).max() + 1 < 0.97 * n_rows:
             continue
-        rising = (np.diff(occasion) > 0)[np.diff(codes) == 0]
-        if sources * (occasion.max() + 1) <= 2 * rows or (in_runs and rising.mean() > 0.95):
+        rising = (np.diff(occasions) > 0)[np.diff(groups) == 0]
+        fills_grid = n_groups * (occasions.max() + 1) <= 2 * n_rows
+        if fills_grid or (is_contiguous and rising.mean() > 0.95):
             return True
     return False
 
 
-def _is_arbitrary(column: pl.Series, codes: np.ndarray, signal: np.ndarray, in_runs: bool) -> bool:
-    """Whether the values are mere labels. A dose or a size has an effect like its neighbours'."""
-    if column.dtype == pl.String or (in_runs and _counts_from_one(column)):
+def _is_nominal(
+    column: pl.Series, groups: np.ndarray, target: np.ndarray, is_contiguous: bool
+) -> bool:
+    """Whether the values are mere labels. Adjacent values of a dose or a size have like effects."""
+    if column.dtype == pl.String or (is_contiguous and _counts_from_one(column)):
         return True
-    effects = np.bincount(codes, signal) / np.bincount(codes)
+    effects = np.bincount(groups, target) / np.bincount(groups)
+    # Von Neumann's ratio is 2 for effects in random order, and near 0 for a smooth curve.
     return bool(np.mean(np.diff(effects) ** 2) > 0.5 * effects.var())
 
 
@@ -116,92 +152,111 @@ def _counts_from_one(column: pl.Series) -> bool:
     return column.min() == 1 and column.max() == column.n_unique()
 
 
-def _unexplained(frame: pl.DataFrame, codes: np.ndarray, signal: np.ndarray) -> np.ndarray:
-    """The signal less the effects of two columns that vary within sources, such as age, which
-    could hide the sources' likeness or pass for it.
+def _adjust_for_covariates(
+    frame: pl.DataFrame, groups: np.ndarray, target: np.ndarray
+) -> np.ndarray:
+    """The target less the effects of up to two columns that vary within groups, such as age.
+
+    Left in, their effects could mask the groups' own, or be mistaken for them.
     """
-    bins, rest = bin_table(frame), signal - signal.mean()
-    varies = np.array([labels.likeness(codes, one.astype(float)) < 0.5 for one in bins.codes.T])
+    binned, residuals = bin_table(frame), target - target.mean()
+    varies_within = np.array(
+        [intraclass_correlation(groups, codes.astype(float)) < 0.5 for codes in binned.codes.T]
+    )
     for _ in range(2):
-        explained = varies * bins.explained(rest[:, None])
+        explained = varies_within * binned.explained(residuals[:, None])
         if explained.max() > 0.05:
-            rest = rest - labels.means_by(bins.codes[:, explained.argmax()], rest)
-    return rest
+            residuals = residuals - group_means(binned.codes[:, explained.argmax()], residuals)
+    return residuals
 
 
-def _described(frame: pl.DataFrame, signal: np.ndarray) -> Source | None:
-    """Without an id, a source still shows by its traits, such as age, height and weight, which
-    repeat together far beyond chance.
+def _from_attributes(frame: pl.DataFrame, target: np.ndarray) -> RepeatedSource | None:
+    """A source with no id still shows by quasi-identifiers, such as age, height and weight, which
+    repeat together far more often than independent columns would.
     """
-    head = frame[:_MOST_ROWS, : labels.MOST_COLUMNS]
-    rows = head.height
+    head = frame[:_MAX_ROWS, :MAX_COLUMNS]
+    n_rows = head.height
     codes = {
-        column.name: labels.codes_of(column)
+        column.name: factorize(column)
         for column in head
-        if 1 < column.n_unique() <= 0.7 * rows and column.null_count() < 0.1 * rows
+        if 1 < column.n_unique() <= 0.7 * n_rows and column.null_count() < 0.1 * n_rows
     }
-    for traits in _traits(codes) if len(codes) >= 3 else ():
-        # Rows that share a date share its weather and its prices, yet come from no one source.
-        dated = any(is_calendar(head[name]) and head[name].n_unique() > 12 for name in traits)
-        if dated or len(traits) == frame.width:
+    for columns in _quasi_identifiers(codes) if len(codes) >= 3 else ():
+        # Rows that share a date share its weather and its prices, yet have no common source.
+        has_date = any(is_time_like(head[name]) and head[name].n_unique() > 12 for name in columns)
+        if has_date or len(columns) == frame.width:
             continue
-        unit = np.unique(frame[traits].hash_rows().to_numpy(), return_inverse=True)[1]
-        sizes = np.bincount(unit)
-        if not (20 <= len(sizes) <= 0.6 * len(unit) and sizes.max() <= 2 * len(unit) ** 0.5):
+        groups = dense_codes(frame[columns].hash_rows().to_numpy())
+        sizes = np.bincount(groups)
+        if not (20 <= len(sizes) <= 0.6 * len(groups) and sizes.max() <= 2 * len(groups) ** 0.5):
             continue
-        own = np.unique(unit[:rows], return_inverse=True)[1]
-        # A sum or a price repeats with its parts by chance: mostly never, and all over the file.
-        in_runs = np.count_nonzero(np.diff(own) == 0) > 0.3 * (rows - own.max())
-        if in_runs or np.mean(sizes == 1) < 0.35:
-            likeness = labels.likeness(own, _unexplained(head, own, signal[:rows]), 1e-4)
-            if likeness > 0.1:
-                return _by_its_label(Source(tuple(traits), unit, True, likeness), frame)
+        head_groups = dense_codes(groups[:n_rows])
+        # A derived column, such as a total, also repeats with its inputs. But those coincidences
+        # are scattered over the file, and leave many groups of one row.
+        adjacent_repeats = np.count_nonzero(np.diff(head_groups) == 0)
+        if adjacent_repeats > 0.3 * (n_rows - head_groups.max()) or np.mean(sizes == 1) < 0.35:
+            residuals = _adjust_for_covariates(head, head_groups, target[:n_rows])
+            correlation = intraclass_correlation(head_groups, residuals, 1e-4)
+            if correlation > 0.1:
+                source = RepeatedSource(
+                    columns=tuple(columns), groups=groups, expects_new=True, correlation=correlation
+                )
+                return _with_matching_key(source, frame)
     return None
 
 
-def _by_its_label(source: Source, frame: pl.DataFrame) -> Source:
-    """The source under the name of a column that only labels it, if there is one."""
-    for column in labels.label_columns(frame):
-        if not 0.8 < column.n_unique() / (source.unit.max() + 1) < 1.25:
+def _with_matching_key(source: RepeatedSource, frame: pl.DataFrame) -> RepeatedSource:
+    """``source`` as identified by a key column with nearly the same groups, if there is one."""
+    for column in key_columns(frame):
+        if not 0.8 < column.n_unique() / (source.groups.max() + 1) < 1.25:
             continue
-        name, unit = column.name, labels.codes_of(column)
-        is_standing = labels.names_standing_things(name)
-        if labels.joint(unit, source.unit).max() > 1.25 * min(unit.max(), source.unit.max()):
+        groups = factorize(column)
+        if pair_codes(groups, source.groups).max() > 1.25 * min(groups.max(), source.groups.max()):
             continue
-        if is_standing or column.dtype == pl.String or _counts_from_one(column):
-            return Source((name,), unit, not is_standing, source.likeness)
+        is_recurring = names.is_recurring_entity(column.name)
+        if is_recurring or column.dtype == pl.String or _counts_from_one(column):
+            return RepeatedSource(
+                columns=(column.name,),
+                groups=groups,
+                expects_new=not is_recurring,
+                correlation=source.correlation,
+            )
     return source
 
 
-def _traits(codes: dict[str, np.ndarray]) -> Iterator[list[str]]:
-    """Sets of columns that nearly always agree where the two most telling of them do."""
-    names, table = list(codes), np.column_stack(list(codes.values()))
-    rows = len(table)
-    table = table[np.random.default_rng(0).permutation(rows)]  # File order must not pair the rows.
-    by_chance = np.array([(np.bincount(one) ** 2).sum() / rows**2 for one in table.T])
+def _quasi_identifiers(codes: dict[str, np.ndarray]) -> Iterator[list[str]]:
+    """Sets of columns that nearly always agree between rows that agree in two diverse ones."""
+    columns, table = list(codes), np.column_stack(list(codes.values()))
+    n_rows = len(table)
+    table = table[np.random.default_rng(0).permutation(n_rows)]  # File order must not pair rows.
+    # For each column, the probability that two random rows agree.
+    expected = np.array([(np.bincount(column) ** 2).sum() / n_rows**2 for column in table.T])
 
-    def agreement(key: np.ndarray) -> np.ndarray:
-        """Between rows that share ``key``: 0 at chance, and 1 if a column always agrees."""
+    def kappa(key: np.ndarray) -> np.ndarray:
+        """Cohen's kappa of each column, between pairs of rows that share ``key``."""
         order = np.argsort(key, kind="stable")
         pairs = np.flatnonzero(np.diff(key[order]) == 0)
-        if len(pairs) < 0.4 * rows:
-            return np.zeros(len(names))
-        agreed = (table[order[pairs]] == table[order[pairs + 1]]).mean(axis=0)
-        return (agreed - by_chance) / (1 - by_chance)
+        if len(pairs) < 0.4 * n_rows:
+            return np.zeros(len(columns))
+        observed = (table[order[pairs]] == table[order[pairs + 1]]).mean(axis=0)
+        return (observed - expected) / (1 - expected)
 
-    varied = [at for at in np.argsort(by_chance, kind="stable") if by_chance[at] < 0.08]
-    for first in varied[:4]:
-        with_first = agreement(table[:, first])
-        for second in sorted(varied, key=lambda at: -with_first[at]):
-            # A column and its square or its logarithm are one trait.
+    diverse = [index for index in np.argsort(expected, kind="stable") if expected[index] < 0.08]
+    for first in diverse[:4]:
+        given_first = kappa(table[:, first])
+        for second in sorted(diverse, key=lambda index: -given_first[index]):
+            # A column and its square or its logarithm are one attribute.
             if (
-                with_first[second] < 0.03
+                given_first[second] < 0.03
                 or abs(np.corrcoef(table[:, [first, second]].T)[0, 1]) > 0.9
             ):
                 continue
-            together = agreement(labels.joint(table[:, first], table[:, second])) > 0.75
-            apart = np.maximum(with_first, agreement(table[:, second])) > 0.6
-            # Any two columns agree where both do. They must also tell each other, or a third.
-            if together.sum() >= 3 and (with_first[second] > 0.75 or (together & ~apart).any()):
-                yield [name for name, agrees in zip(names, together, strict=True) if agrees]
+            fixed_by_pair = kappa(pair_codes(table[:, first], table[:, second])) > 0.75
+            fixed_by_either = np.maximum(given_first, kappa(table[:, second])) > 0.6
+            # The pair trivially determines itself. To count, the first must determine the second,
+            # or the two together a column that neither determines alone.
+            if fixed_by_pair.sum() >= 3 and (
+                given_first[second] > 0.75 or (fixed_by_pair & ~fixed_by_either).any()
+            ):
+                yield [columns[index] for index in np.flatnonzero(fixed_by_pair)]
             break

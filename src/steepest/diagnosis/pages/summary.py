@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from steepest.diagnosis.results import Diagnosis, Errors, Finding, Step
-from steepest.diagnosis.verdict import GIVEN, learnt_nothing, score_of
+from steepest.diagnosis.formatting import format_as_score, format_range
+from steepest.diagnosis.records import GIVEN, DiagnosisRecord, Errors, Finding, Step
 from steepest.model_selection.metrics import Metric
 from steepest.report import (
     Block,
@@ -26,7 +26,7 @@ VERDICTS: dict[str, tuple[str, Tone]] = {
     "both": ("Both underfit and overfit", "bad"),
     "unclear": ("Unclear: no verdict can be trusted", "plain"),
 }
-FINDINGS = {
+FINDING_TITLES = {
     "target-leak": "Possible leak",
     "id-column": "Row ids",
     "duplicate-rows": "Repeated rows",
@@ -37,35 +37,41 @@ FINDINGS = {
     "rare-class": "Rare classes",
     "weak-segment": "Weak segment",
 }
-_WORTH_COLLECTING = 0.02  # The share of the error that twice the rows must be likely to remove.
+_MIN_SAVING = 0.02  # The share of the error that twice the rows must be likely to remove.
 
 
-def opening(diagnosis: Diagnosis) -> list[Block]:
+def opening(diagnosis: DiagnosisRecord) -> list[Block]:
     errors = diagnosis.errors
     return [_headline(diagnosis, errors), _scores(diagnosis, errors)] if errors else []
 
 
-def advice(diagnosis: Diagnosis, noted: Collection[str] = ()) -> list[Block]:
+def advice(diagnosis: DiagnosisRecord, noted: Collection[str] = ()) -> list[Block]:
     """The verdict and the top three next steps. The ``noted`` findings are told elsewhere."""
     title, tone = VERDICTS[diagnosis.verdict]
-    if diagnosis.verdict == "good" and diagnosis.errors and learnt_nothing(diagnosis.errors):
+    if diagnosis.verdict == "good" and diagnosis.errors and diagnosis.errors.is_near_trivial:
         title, tone = "Neither underfit nor overfit, but little better than a guess", "warn"
-    leaks = [one for one in diagnosis.findings if one.code == "target-leak" and one.evidence]
-    questions = leaks + [one for one in diagnosis.findings if one.evidence.get("flatters")]
+    leaks = [
+        finding
+        for finding in diagnosis.findings
+        if finding.code == "target-leak" and finding.evidence
+    ]
+    questions = leaks + [
+        finding for finding in diagnosis.findings if finding.evidence.get("flatters")
+    ]
     blocks: list[Block] = [Callout(title, diagnosis.reason, tone)]
     blocks += [
-        Callout(f"A question about {listed(one.columns) or 'the rows'}", one.message, "bad")
-        for one in questions
+        Callout(f"A question about {listed(finding.columns) or 'the rows'}", finding.message, "bad")
+        for finding in questions
     ]
 
     helpful = [step for step in diagnosis.next_steps if step.helped]
     switches = [step for step in helpful if step.kind == "switch"]
     items = [
         Item(
-            f"If {listed(one.columns)} will not be known in time, train without it",
-            code=one.evidence.get("how", ""),
+            f"If {listed(finding.columns)} will not be known in time, train without it",
+            code=finding.evidence.get("how", ""),
         )
-        for one in leaks
+        for finding in leaks
     ]
     items += [step_item(diagnosis, step) for step in helpful if step not in switches[1:]]
     more_rows = _more_rows(diagnosis)
@@ -81,23 +87,18 @@ def advice(diagnosis: Diagnosis, noted: Collection[str] = ()) -> list[Block]:
         )
     if not any(item in items for item in more_rows):
         remarks += forecast_sentence(diagnosis)
-    told = ("target-leak", "weak-segment", *noted)
+    shown_elsewhere = ("target-leak", "weak-segment", *noted)
     if others := dict.fromkeys(
-        FINDINGS[one.code].lower()
-        for one in diagnosis.findings
-        if one.code not in told and one not in questions
+        FINDING_TITLES[finding.code].lower()
+        for finding in diagnosis.findings
+        if finding.code not in shown_elsewhere and finding not in questions
     ):
         remarks.append(f"The data checks found {listed(others)}.")
     return [*blocks, " ".join(remarks)] if remarks else blocks
 
 
-def span(diagnosis: Diagnosis, *errors: float) -> str:
-    metric = diagnosis.metric
-    return " to ".join(score_of(metric, error) for error in sorted(errors, key=metric.to_error))
-
-
-def change(error: float, now: float) -> str:
-    rise = error / now - 1 if now else 0.0
+def _describe_change(error: float, current: float) -> str:
+    rise = error / current - 1 if current else 0.0
     if rise > 1:
         return f"{number(rise + 1, 2)} times the error"
     return (
@@ -115,58 +116,62 @@ def against_a_guess(metric: Metric, error: float, trivial: float) -> str:
         "ranking": "at random",
         "labels": "the most common class",
     }[metric.kind]
-    words = change(error, trivial)
-    joint = "of" if "times" in words else "as" if "same" in words else "than"
-    return f"{words} {joint} always guessing {guess}"
+    words = _describe_change(error, trivial)
+    preposition = "of" if "times" in words else "as" if "same" in words else "than"
+    return f"{words} {preposition} always guessing {guess}"
 
 
-def _headline(diagnosis: Diagnosis, errors: Errors) -> str:
+def _headline(diagnosis: DiagnosisRecord, errors: Errors) -> str:
     against = against_a_guess(diagnosis.metric, errors.validation, errors.trivial)
     return f"On rows that it has not seen, the model makes {against}."
 
 
-def _scores(diagnosis: Diagnosis, errors: Errors) -> Stats:
+def _scores(diagnosis: DiagnosisRecord, errors: Errors) -> Stats:
     label = diagnosis.metric.label
     stats = [
         Stat(
             f"Validation {label}",
-            score_of(diagnosis.metric, errors.validation),
-            f"95%: {span(diagnosis, errors.low, errors.high)}",
+            format_as_score(diagnosis.metric, errors.validation),
+            f"95%: {format_range(diagnosis.metric, errors.low, errors.high)}",
         ),
         Stat(
             f"Training {label}",
-            score_of(diagnosis.metric, errors.training),
+            format_as_score(diagnosis.metric, errors.training),
             "on rows it learned from",
         ),
     ]
     if errors.baseline is not None:
         source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
-        stats.append(Stat("Baseline", score_of(diagnosis.metric, errors.baseline), source))
+        stats.append(Stat("Baseline", format_as_score(diagnosis.metric, errors.baseline), source))
     return Stats(
         [
             *stats,
             Stat(
-                "Trivial model", score_of(diagnosis.metric, errors.trivial), "ignores every column"
+                "Trivial model",
+                format_as_score(diagnosis.metric, errors.trivial),
+                "ignores every column",
             ),
         ]
     )
 
 
-def step_item(diagnosis: Diagnosis, step: Step) -> Item:
+def step_item(diagnosis: DiagnosisRecord, step: Step) -> Item:
     assert diagnosis.errors
-    now = diagnosis.errors.validation
+    current = diagnosis.errors.validation
     text = (
         f"Refitted, it improved the {diagnosis.metric.label} by {number(step.gain)} "
         f"(95%: {number(step.low)} to {number(step.high)})."
     )
-    return Item(step.action, text, step.how, change(max(now - step.gain, 0), now), "good")
+    return Item(
+        step.action, text, step.how, _describe_change(max(current - step.gain, 0), current), "good"
+    )
 
 
-def forecast_sentence(diagnosis: Diagnosis) -> list[str]:
+def forecast_sentence(diagnosis: DiagnosisRecord) -> list[str]:
     if not (diagnosis.forecast and diagnosis.errors):
         return []
-    twice, tenfold = (percent(diagnosis.forecast[at].saving) for at in (0, -1))
-    if diagnosis.forecast[0].saving < _WORTH_COLLECTING:
+    twice, tenfold = (percent(diagnosis.forecast[index].saving) for index in (0, -1))
+    if diagnosis.forecast[0].saving < _MIN_SAVING:
         return ["More rows alone would not help much."]
     return [
         f"Twice the rows should remove about {twice} of the error, and ten times the rows "
@@ -174,29 +179,31 @@ def forecast_sentence(diagnosis: Diagnosis) -> list[str]:
     ]
 
 
-def _more_rows(diagnosis: Diagnosis) -> list[Item]:
+def _more_rows(diagnosis: DiagnosisRecord) -> list[Item]:
     if not (diagnosis.forecast and diagnosis.errors):
         return []
-    metric, now, twice = diagnosis.metric, diagnosis.errors.validation, diagnosis.forecast[0]
-    if twice.saving < _WORTH_COLLECTING or now < 1e-9 * diagnosis.errors.trivial:
+    metric, current, twice = diagnosis.metric, diagnosis.errors.validation, diagnosis.forecast[0]
+    if twice.saving < _MIN_SAVING or current < 1e-9 * diagnosis.errors.trivial:
         return []
     text = (
         f"With twice the rows, expect a validation {metric.label} of about "
-        f"{score_of(metric, twice.error)} (80%: {span(diagnosis, twice.low, twice.high)})."
+        f"{format_as_score(metric, twice.error)} "
+        f"(80%: {format_range(metric, twice.low, twice.high)})."
     )
     return [Item("Collect more rows", text, tag=f"forecast: {percent(twice.saving)} less error")]
 
 
-def _segment_items(diagnosis: Diagnosis, leaks: list[Finding]) -> list[Item]:
-    doubted = {name for finding in leaks for name in finding.columns}
-    segments = (one for one in diagnosis.segments if doubted.isdisjoint(one.columns))
+def _segment_items(diagnosis: DiagnosisRecord, leaks: list[Finding]) -> list[Item]:
+    leaking = {name for finding in leaks for name in finding.columns}
+    segments = (segment for segment in diagnosis.segments if leaking.isdisjoint(segment.columns))
     why = "More rows like these, or a column that tells them apart, would go furthest."
     return [
         Item(
-            f"Look into the rows where {one.rule}",
-            "" if place else why,
-            tag=f"{percent(one.row_share)} of rows, {percent(one.error_share)} of the error",
+            f"Look into the rows where {segment.rule}",
+            "" if rank else why,
+            tag=f"{percent(segment.row_share)} of rows, "
+            f"{percent(segment.error_share)} of the error",
             tone="warn",
         )
-        for place, one in enumerate(sorted(segments, key=lambda one: not one.weak))
+        for rank, segment in enumerate(sorted(segments, key=lambda segment: not segment.weak))
     ]

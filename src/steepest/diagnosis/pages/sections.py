@@ -4,16 +4,15 @@ import math
 
 import numpy as np
 
-from steepest.diagnosis.results import Curve, Diagnosis, Finding
-from steepest.diagnosis.summary import (
-    FINDINGS,
+from steepest.diagnosis.formatting import format_as_score, format_range
+from steepest.diagnosis.pages.summary import (
+    FINDING_TITLES,
     advice,
     forecast_sentence,
     opening,
-    span,
     step_item,
 )
-from steepest.diagnosis.verdict import NO_BETTER_MODEL, score_of
+from steepest.diagnosis.records import NO_BETTER_MODEL, Curve, DiagnosisRecord, Finding
 from steepest.report import (
     Bars,
     Block,
@@ -33,7 +32,7 @@ from steepest.report import (
 from steepest.report.document import Tone
 
 
-def whole_report(diagnosis: Diagnosis) -> Report:
+def build_report(diagnosis: DiagnosisRecord) -> Report:
     return Report(
         f"Diagnosis of {diagnosis.model}",
         [*opening(diagnosis), *advice(diagnosis)],
@@ -42,10 +41,10 @@ def whole_report(diagnosis: Diagnosis) -> Report:
     )
 
 
-def sections(diagnosis: Diagnosis) -> list[Section]:
-    skipped = [Item(check, f"Skipped: {why}.") for check, why in diagnosis.skipped.items()]
+def sections(diagnosis: DiagnosisRecord) -> list[Section]:
+    skipped = [Item(check, f"Skipped: {reason}.") for check, reason in diagnosis.skipped.items()]
     return [
-        Section("Would more rows help?", _rows_blocks(diagnosis)),
+        Section("Would more rows help?", _forecast_blocks(diagnosis)),
         Section("What was tried", _steps_blocks(diagnosis)),
         Section("Where the errors are", _error_blocks(diagnosis)),
         Section("Which columns matter", _importance_blocks(diagnosis)),
@@ -54,21 +53,26 @@ def sections(diagnosis: Diagnosis) -> list[Section]:
     ]
 
 
-def _both_errors(diagnosis: Diagnosis, curve: Curve, x: list[float]) -> list[Line]:
+def _error_lines(diagnosis: DiagnosisRecord, curve: Curve, x: list[float]) -> list[Line]:
     pairs = (("validation", curve.validation), ("training", curve.training))
     return [Line(name, x, diagnosis.metric.to_error(np.array(errors))) for name, errors in pairs]
 
 
-def _rows_blocks(diagnosis: Diagnosis) -> list[Block]:
-    curve = next((one for one in diagnosis.curves if one.against == "rows"), None)
+def _forecast_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
+    curve = next((curve for curve in diagnosis.curves if curve.against == "rows"), None)
     errors, metric, forecast = diagnosis.errors, diagnosis.metric, diagnosis.forecast
     if not (curve and errors and forecast):
         return []
-    ahead = [(errors.validation,) * 3, *((one.error, one.low, one.high) for one in forecast)]
-    rows = [curve.values[-1], *(one.rows for one in forecast)]
-    lines = _both_errors(diagnosis, curve, curve.values)
-    scores, low, high = metric.to_error(np.array(ahead).T)
-    lines.append(Line("forecast, with its 80% range", rows, scores, low, high, True, shade=2))
+    estimates = [
+        (errors.validation,) * 3,
+        *((point.error, point.low, point.high) for point in forecast),
+    ]
+    rows = [curve.values[-1], *(point.rows for point in forecast)]
+    lines = _error_lines(diagnosis, curve, curve.values)
+    scores, low, high = metric.to_error(np.array(estimates).T)
+    lines.append(
+        Line("forecast, with its 80% range", rows, scores, low, high, dashed=True, shade=2)
+    )
     levels = {}
     if errors.baseline is not None and errors.baseline_source != NO_BETTER_MODEL:
         levels["baseline"] = metric.to_error(errors.baseline)
@@ -76,14 +80,15 @@ def _rows_blocks(diagnosis: Diagnosis) -> list[Block]:
         "The model was refitted on fewer rows, and the trend extended. If the two errors have "
         "met, more rows cannot help."
     )
-    names = ["as validated", *(f"{one.times} times" for one in forecast)]
-    texts = [score_of(metric, errors.validation)]
+    names = ["as validated", *(f"{point.times} times" for point in forecast)]
+    texts = [format_as_score(metric, errors.validation)]
     texts += [
-        f"{score_of(metric, one.error)} ({span(diagnosis, one.low, one.high)})" for one in forecast
+        f"{format_as_score(metric, point.error)} ({format_range(metric, point.low, point.high)})"
+        for point in forecast
     ]
     bars = Bars(
         f"Expected {metric.label} with more rows",
-        [f"{count:,} rows ({name})" for count, name in zip(rows, names, strict=True)],
+        [f"{size:,} rows ({name})" for size, name in zip(rows, names, strict=True)],
         scores,
         low,
         high,
@@ -96,7 +101,7 @@ def _rows_blocks(diagnosis: Diagnosis) -> list[Block]:
         "Learning curve",
         lines,
         log_x=True,
-        log_y=_is_vast(lines),
+        log_y=_needs_log_scale(lines),
         levels=levels,
         x_label="Training rows",
         y_label=metric.label,
@@ -105,23 +110,23 @@ def _rows_blocks(diagnosis: Diagnosis) -> list[Block]:
     return [*forecast_sentence(diagnosis), chart, bars]
 
 
-def _is_vast(lines: list[Line]) -> bool:
-    """Whether one wild point would flatten the rest of a chart."""
+def _needs_log_scale(lines: list[Line]) -> bool:
+    """Whether one outlier would flatten the rest of a chart."""
     validation = lines[0].y
     return bool(all(min(line.y) > 0 for line in lines) and validation.max() > 10 * validation.min())
 
 
-def _steps_blocks(diagnosis: Diagnosis) -> list[Block]:
+def _steps_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     steps = diagnosis.next_steps
     if not (steps and diagnosis.errors):
         return []
-    now = diagnosis.errors.validation
+    current = diagnosis.errors.validation
     rows = [
         [
             step.action,
             "helped" if step.helped else "made it worse" if step.high < 0 else "no clear gain",
             number(step.gain),
-            percent(step.gain / now) if now else None,
+            percent(step.gain / current) if current else None,
             f"{number(step.low)} to {number(step.high)}",
             step.rows,
         ]
@@ -134,7 +139,7 @@ def _steps_blocks(diagnosis: Diagnosis) -> list[Block]:
     )
     if diagnosis.stands_in:
         note += " Settings were tried on the best single candidate, and had to beat the blend."
-    marked = [at for at, step in enumerate(steps) if step.helped]
+    marked = [index for index, step in enumerate(steps) if step.helped]
     table = ReportTable(
         ["Change", "Result", "Gain", "Of the error", "95% interval", "Rows"],
         rows,
@@ -145,19 +150,23 @@ def _steps_blocks(diagnosis: Diagnosis) -> list[Block]:
     return [
         table,
         *([Items(helpful, "How to apply those that helped")] if len(helpful) > 1 else []),
-        *(_knob_chart(diagnosis, curve) for curve in diagnosis.curves if curve.against != "rows"),
+        *(
+            _validation_curve_chart(diagnosis, curve)
+            for curve in diagnosis.curves
+            if curve.against != "rows"
+        ),
     ]
 
 
-def _knob_chart(diagnosis: Diagnosis, curve: Curve) -> Chart:
+def _validation_curve_chart(diagnosis: DiagnosisRecord, curve: Curve) -> Chart:
     """Values are evenly spaced, since they include 0, None and lists of layers."""
-    places = list(map(float, range(len(curve.values))))
-    lines = _both_errors(diagnosis, curve, places)
+    positions = list(map(float, range(len(curve.values))))
+    lines = _error_lines(diagnosis, curve, positions)
     what = "model size" if curve.against == "size" else "regularisation"
     return Lines(
         f"Against {what}: {curve.name}",
         lines,
-        log_y=_is_vast(lines),
+        log_y=_needs_log_scale(lines),
         marks={"now": curve.values.index(curve.current)},
         x_names=[
             f"{value:g}" if isinstance(value, float) else str(value) for value in curve.values
@@ -167,18 +176,18 @@ def _knob_chart(diagnosis: Diagnosis, curve: Curve) -> Chart:
     )
 
 
-def _error_blocks(diagnosis: Diagnosis) -> list[Block]:
+def _error_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     blocks: list[Block] = []
     if diagnosis.segments:
         rows = [
             [
-                one.rule,
-                one.rows,
-                percent(one.row_share),
-                percent(one.error_share),
-                f"{number(min(one.lift, 1e3), 2)}x",
+                segment.rule,
+                segment.rows,
+                percent(segment.row_share),
+                percent(segment.error_share),
+                f"{number(min(segment.lift, 1e3), 2)}x",
             ]
-            for one in diagnosis.segments
+            for segment in diagnosis.segments
         ]
         note = (
             "Each rule was found on half of the validation rows. The last column compares its "
@@ -195,34 +204,34 @@ def _error_blocks(diagnosis: Diagnosis) -> list[Block]:
     if diagnosis.classes:
         rows = [
             [
-                str(one["class"]),
-                one["rows"],
-                *(f"{one[key]:.3f}" for key in ("precision", "recall", "f1")),
+                str(scores["class"]),
+                scores["rows"],
+                *(f"{scores[key]:.3f}" for key in ("precision", "recall", "f1")),
             ]
-            for one in diagnosis.classes[:50]
+            for scores in diagnosis.classes[:50]
         ]
         blocks.append(
             ReportTable(["Class", "Rows", "Precision", "Recall", "F1"], rows, "Each class")
         )
     if worst := diagnosis.worst_rows:
-        spell = str if diagnosis.classes else _short
-        chance = "probability_of_actual" in worst[0]
+        format_target = str if diagnosis.classes else _format_cell
+        has_probability = "probability_of_actual" in worst[0]
         rows = [
             [
-                str(one["row"]),
-                spell(one["actual"]),
-                spell(one["predicted"]),
-                *([percent(one["probability_of_actual"])] if chance else []),
-                percent(one["error_share"]),
-                *map(_short, one["values"].values()),
+                str(row["row"]),
+                format_target(row["actual"]),
+                format_target(row["predicted"]),
+                *([percent(row["probability_of_actual"])] if has_probability else []),
+                percent(row["error_share"]),
+                *map(_format_cell, row["values"].values()),
             ]
-            for one in worst
+            for row in worst
         ]
         columns = [
             "Row",
             "Actual",
             "Predicted",
-            *(["Chance given to actual"] if chance else []),
+            *(["Chance given to actual"] if has_probability else []),
             "Share of error",
             *worst[0]["values"],
         ]
@@ -231,13 +240,13 @@ def _error_blocks(diagnosis: Diagnosis) -> list[Block]:
     return blocks
 
 
-def _short(value: object) -> object:
+def _format_cell(value: object) -> object:
     if isinstance(value, float) and math.isfinite(value):
         return f"{value:.4g}" if abs(value) < 100 else number(value, 4)
     return value[:80] if isinstance(value, str) else value
 
 
-def _importance_blocks(diagnosis: Diagnosis) -> list[Block]:
+def _importance_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     top = [(name, rise) for name, rise in diagnosis.importances.items() if rise > 0][:10]
     if not top:
         return []
@@ -253,10 +262,10 @@ def _importance_blocks(diagnosis: Diagnosis) -> list[Block]:
     ]
 
 
-def _check_blocks(diagnosis: Diagnosis) -> list[Block]:
+def _check_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     def item(finding: Finding) -> Item:
         tone: Tone = "bad" if finding.code == "target-leak" else "warn"
-        return Item(FINDINGS[finding.code], finding.message, tag=finding.code, tone=tone)
+        return Item(FINDING_TITLES[finding.code], finding.message, tag=finding.code, tone=tone)
 
     if diagnosis.findings:
         return [Items([item(finding) for finding in diagnosis.findings])]

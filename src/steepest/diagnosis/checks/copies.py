@@ -5,7 +5,7 @@ import polars as pl
 
 from steepest.model_selection.sampling import subsample
 
-_FEWEST_ROWS = 20
+_MIN_ROWS = 20
 
 
 def find_copies(frame: pl.DataFrame, y: np.ndarray, task: str) -> list[str]:
@@ -18,7 +18,7 @@ def find_copies(frame: pl.DataFrame, y: np.ndarray, task: str) -> list[str]:
     copies = []
     for column in frame[rows] if frame.width else ():
         known = column.is_not_null().to_numpy()
-        if known.sum() >= max(_FEWEST_ROWS, len(rows) / 2) and is_copy(
+        if known.sum() >= max(_MIN_ROWS, len(rows) / 2) and is_copy(
             column.drop_nulls(), y[rows][known]
         ):
             copies.append(column.name)
@@ -31,19 +31,19 @@ def _is_rescaled(column: pl.Series, y: np.ndarray) -> bool:
     x = column.cast(pl.Float64).to_numpy()
     if not (np.isfinite(x).all() and np.ptp(x) > 0 and np.ptp(y) > 0):
         return False
-    # Rows at the usual value, such as 0, or a few wild ones, would agree with many a column.
-    telling = y != np.median(y)
-    if np.mean(x[telling] == y[telling]) >= 0.99 and telling.sum() >= _FEWEST_ROWS / 2:
+    # Compare only rows off the median: a target that is mostly 0 equals any sparse column.
+    informative = y != np.median(y)
+    if np.mean(x[informative] == y[informative]) >= 0.99 and informative.sum() >= _MIN_ROWS / 2:
         return True
     with np.errstate(all="ignore"):
         pairs = [(x, y), (x, np.log(y)), (x, np.log1p(y)), (np.log(x), y), (np.log1p(x), y)]
-        return any(_lie_on_a_line(*pair) for pair in pairs)
+        return any(_are_collinear(*pair) for pair in pairs)
 
 
-def _lie_on_a_line(x: np.ndarray, y: np.ndarray) -> bool:
+def _are_collinear(x: np.ndarray, y: np.ndarray) -> bool:
     x, y = x - x.mean(), y - y.mean()
-    misses = np.abs(y - x * (x @ y) / (x @ x))
-    return bool(misses.max() <= 1e-3 * np.abs(y).mean())
+    residuals = np.abs(y - x * (x @ y) / (x @ x))
+    return bool(residuals.max() <= 1e-3 * np.abs(y).mean())
 
 
 def _is_relabelled(column: pl.Series, y: np.ndarray) -> bool:
@@ -51,10 +51,10 @@ def _is_relabelled(column: pl.Series, y: np.ndarray) -> bool:
     if len(classes) < 2 or column.n_unique() != len(classes):
         return False
     level = column.rank("dense").to_numpy().astype(np.int64) - 1
-    pairs = np.bincount(level * len(classes) + y, minlength=len(classes) ** 2)
-    pairs = pairs.reshape(len(classes), -1)
-    # Each class has a level of its own, and each level a class, even the rare ones.
-    agreeing = pairs.max(axis=0) >= 0.99 * np.maximum(
-        pairs.sum(axis=0), pairs.sum(axis=1)[pairs.argmax(axis=0)]
+    contingency = np.bincount(level * len(classes) + y, minlength=len(classes) ** 2)
+    contingency = contingency.reshape(len(classes), -1)
+    # Classes and levels must match one to one, with 99% precision and recall for every class.
+    agreeing = contingency.max(axis=0) >= 0.99 * np.maximum(
+        contingency.sum(axis=0), contingency.sum(axis=1)[contingency.argmax(axis=0)]
     )
-    return bool(agreeing.all() and np.sort(pairs.max(axis=0))[-2] >= 5)
+    return bool(agreeing.all() and np.sort(contingency.max(axis=0))[-2] >= 5)
