@@ -29,7 +29,7 @@ SIGNALS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 
 
 @dataclass
-class Source:
+class DataGenerator:
     """Draws rows. ``noise`` is relative to the signal; for classes it blurs the boundary."""
 
     signal: str
@@ -40,22 +40,22 @@ class Source:
 
     def draw(self, rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The first rows of a seed are for the diagnosis, and later ones are fresh."""
-        random = np.random.default_rng(seed)
-        weights = random.uniform(0.6, 1.4, 8) * random.choice([-1, 1], 8)
-        X = random.normal(size=(rows, self.columns))
+        rng = np.random.default_rng(seed)
+        weights = rng.uniform(0.6, 1.4, 8) * rng.choice([-1, 1], 8)
+        X = rng.normal(size=(rows, self.columns))
         signal = SIGNALS[self.signal](X, weights)
         signal = (signal - signal.mean()) / signal.std()
         if not self.classes:
-            return X, signal + self.noise * random.normal(size=rows)
-        y = random.random(rows) < expit(signal / self.noise)
-        return X, (y ^ (random.random(rows) < self.flipped)).astype(int)
+            return X, signal + self.noise * rng.normal(size=rows)
+        y = rng.random(rows) < expit(signal / self.noise)
+        return X, (y ^ (rng.random(rows) < self.flipped)).astype(int)
 
 
 @dataclass
-class Case:
+class VerdictCase:
     verdict: str
     name: str
-    source: Source
+    generator: DataGenerator
     model: Any
 
 
@@ -68,14 +68,21 @@ def _network(width: int, alpha: float) -> Any:
     return neural_network.MLPClassifier((width,), solver="lbfgs", alpha=alpha, max_iter=60)
 
 
-def verdict_cases() -> list[Case]:
+def verdict_cases() -> list[VerdictCase]:
     from xgboost import XGBRegressor
 
-    plane, bumps, bends = Source("plane", 10, 0.4), Source("bumps", 8, 0.3), Source("bends", 8, 0.4)
-    noisy, wide = Source("bends", 8, 1.0), Source("plane", 300, 1.0)
-    rings, halves = Source("rings", 2, 0.2, True), Source("plane", 10, 0.25, True)
-    blurred, flipped = Source("rings", 2, 0.6, True), Source("plane", 8, 0.2, True, 0.2)
-    cubic, knn = Source("cubic", 2, 0.5), neighbors.KNeighborsClassifier
+    plane, bumps, bends = (
+        DataGenerator("plane", 10, 0.4),
+        DataGenerator("bumps", 8, 0.3),
+        DataGenerator("bends", 8, 0.4),
+    )
+    noisy, wide = DataGenerator("bends", 8, 1.0), DataGenerator("plane", 300, 1.0)
+    rings, halves = DataGenerator("rings", 2, 0.2, True), DataGenerator("plane", 10, 0.25, True)
+    blurred, flipped = (
+        DataGenerator("rings", 2, 0.6, True),
+        DataGenerator("plane", 8, 0.2, True, 0.2),
+    )
+    cubic, knn = DataGenerator("cubic", 2, 0.5), neighbors.KNeighborsClassifier
     planted = {
         "underfit": [
             ("ridge on bumps", bumps, linear_model.Ridge()),
@@ -85,7 +92,7 @@ def verdict_cases() -> list[Case]:
             ("shallow tree", bends, tree.DecisionTreeRegressor(max_depth=2)),
             ("forest of stumps", halves, trees.RandomForestClassifier(40, max_depth=1)),
             ("five rounds", bends, trees.GradientBoostingRegressor(5)),
-            ("200 neighbours", Source("rings", 4, 0.2, True), knn(200)),
+            ("200 neighbours", DataGenerator("rings", 4, 0.2, True), knn(200)),
             ("linear SVC on rings", rings, svm.SVC(kernel="linear")),
             ("one hidden unit", rings, _network(1, 1e-4)),
             ("line on a cubic", cubic, _polynomial(1)),
@@ -95,8 +102,12 @@ def verdict_cases() -> list[Case]:
             ("full tree, classes", flipped, trees.DecisionTreeClassifier()),
             ("one neighbour", blurred, knn(1)),
             ("300 columns", wide, linear_model.LinearRegression()),
-            ("300 columns, classes", Source("plane", 300, 0.5, True), linear.LogisticRegression()),
-            ("degree 5", Source("plane", 5, 0.7), _polynomial(5)),
+            (
+                "300 columns, classes",
+                DataGenerator("plane", 300, 0.5, True),
+                linear.LogisticRegression(),
+            ),
+            ("degree 5", DataGenerator("plane", 5, 0.7), _polynomial(5)),
             ("narrow kernel", flipped, svm.SVC(gamma=5.0, C=100.0)),
             ("hasty boosting", noisy, trees.GradientBoostingRegressor(60, learning_rate=0.8)),
             ("deep XGBoost", noisy, XGBRegressor(n_estimators=15, learning_rate=0.9, max_depth=8)),
@@ -104,7 +115,7 @@ def verdict_cases() -> list[Case]:
         ],
         "good": [
             ("ridge on a plane", plane, linear_model.Ridge()),
-            ("mostly noise", Source("plane", 10, 3.0), linear.LinearRegression()),
+            ("mostly noise", DataGenerator("plane", 10, 3.0), linear.LinearRegression()),
             ("logistic", halves, linear.LogisticRegression()),
             ("flipped labels", flipped, linear_model.LogisticRegression()),
             ("forest", bends, trees.RandomForestRegressor(40)),
@@ -115,21 +126,25 @@ def verdict_cases() -> list[Case]:
             ("SVC on rings", blurred, svm.SVC()),
             ("ten neighbours", cubic, neighbors.KNeighborsRegressor(10)),
             ("cubic on a cubic", cubic, _polynomial(3)),
-            ("tree on steps", Source("steps", 6, 0.5), tree.DecisionTreeRegressor(max_depth=3)),
+            (
+                "tree on steps",
+                DataGenerator("steps", 6, 0.5),
+                tree.DecisionTreeRegressor(max_depth=3),
+            ),
             ("small network", blurred, _network(8, 0.1)),
         ],
     }
-    return [Case(verdict, *case) for verdict, cases in planted.items() for case in cases]
+    return [VerdictCase(verdict, *case) for verdict, cases in planted.items() for case in cases]
 
 
 def clean_table(rows: int, seed: int) -> tuple[pd.DataFrame, np.ndarray, Any]:
     """A table with no flaw, and a model that suits it. The seed picks the shape and the task."""
-    random = np.random.default_rng([seed, 1])
+    rng = np.random.default_rng([seed, 1])
     signal, classes = ("plane", "bends", "bumps")[seed % 3], seed % 2 == 1
-    columns = int(random.integers(8, 16))
-    X, y = Source(signal, columns, random.uniform(0.25, 0.6), classes).draw(rows, seed)
+    columns = int(rng.integers(8, 16))
+    X, y = DataGenerator(signal, columns, rng.uniform(0.25, 0.6), classes).draw(rows, seed)
     frame = pd.DataFrame(X).add_prefix("x")
-    frame["region"] = pd.Categorical(random.choice(list("ABCDEF"), rows))
+    frame["region"] = pd.Categorical(rng.choice(list("ABCDEF"), rows))
     if signal == "plane":
         from steepest.tables import TableEncoder
 
@@ -141,24 +156,26 @@ def clean_table(rows: int, seed: int) -> tuple[pd.DataFrame, np.ndarray, Any]:
 
 def with_leak(frame: pd.DataFrame, y: np.ndarray, seed: int) -> pd.DataFrame:
     """The table with a column ``leak`` that follows from the target, in one of four ways."""
-    random = np.random.default_rng([seed, 2])
-    noise, way = random.normal(size=len(y)), seed // 6 % 4
+    rng = np.random.default_rng([seed, 2])
+    noise, variant = rng.normal(size=len(y)), seed // 6 % 4
     if y.dtype.kind == "f":
-        blurred = y + random.uniform(0.05, 0.25) * y.std() * noise
+        blurred = y + rng.uniform(0.05, 0.25) * y.std() * noise
         bands = np.searchsorted(np.quantile(y, np.arange(1, 8) / 8), y)
-        grades = pd.Categorical(random.permutation(list("abcdefgh"))[bands])
-        partly = np.where(random.random(len(y)) < 0.15, np.nan, y)
-        return frame.assign(leak=[blurred, np.exp(blurred), grades, partly][way])
-    mostly = y ^ (random.random(len(y)) < random.uniform(0.01, 0.05))
-    status = pd.Categorical(np.where(mostly, "closed", random.choice(["open", "new"], len(y))))
+        grades = pd.Categorical(rng.permutation(list("abcdefgh"))[bands])
+        partly = np.where(rng.random(len(y)) < 0.15, np.nan, y)
+        return frame.assign(leak=[blurred, np.exp(blurred), grades, partly][variant])
+    mostly = y ^ (rng.random(len(y)) < rng.uniform(0.01, 0.05))
+    status = pd.Categorical(np.where(mostly, "closed", rng.choice(["open", "new"], len(y))))
     only_after = np.where(mostly, np.exp(noise), np.nan)
-    return frame.assign(leak=[y + 0.25 * noise, mostly, status, only_after][way])
+    return frame.assign(leak=[y + 0.25 * noise, mostly, status, only_after][variant])
 
 
 def with_weak_segment(frame: pd.DataFrame, y: np.ndarray, seed: int) -> tuple[np.ndarray, Any]:
     """A target that is far noisier in 8 to 17% of the rows, and which rows those are."""
-    random = np.random.default_rng([seed, 3])
-    first, second = (frame[f"x{at}"] for at in random.choice(frame.shape[1] - 1, 2, replace=False))
+    rng = np.random.default_rng([seed, 3])
+    first, second = (
+        frame[f"x{index}"] for index in rng.choice(frame.shape[1] - 1, 2, replace=False)
+    )
     rules = [
         frame["region"] == "C",
         first > 1.2,
@@ -167,5 +184,5 @@ def with_weak_segment(frame: pd.DataFrame, y: np.ndarray, seed: int) -> tuple[np
     ]
     inside = rules[seed // 6 % 4].to_numpy()
     if y.dtype.kind == "f":
-        return y + inside * 1.5 * random.normal(size=len(y)), inside
-    return np.where(inside, random.integers(2, size=len(y)), y), inside
+        return y + inside * 1.5 * rng.normal(size=len(y)), inside
+    return np.where(inside, rng.integers(2, size=len(y)), y), inside

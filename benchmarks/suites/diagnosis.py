@@ -65,11 +65,14 @@ def fresh_error(model: Any, metric: Any, X: Any, y: np.ndarray, rows: int) -> fl
     return metric.error(y[rows:], scores)
 
 
-def _fresh_gain(found: Any, model: Any, X: Any, y: np.ndarray, step: Any = None) -> float:
+def _fresh_gain(
+    diagnosis: steepest.Diagnosis, model: Any, X: Any, y: np.ndarray, step: Any = None
+) -> float:
     """What share of the fresh error a step removes; by default, the best with no new column."""
-    step = step or next(one for one in found.next_steps if one.kind != "add")
+    step = step or next(step for step in diagnosis.next_steps if step.kind != "add")
     after, before = (
-        fresh_error(one, found.metric, X, y, found.rows) for one in (step.estimator, model)
+        fresh_error(each, diagnosis.metric, X, y, diagnosis.rows)
+        for each in (step.estimator, model)
     )
     return 1 - after / before
 
@@ -77,23 +80,23 @@ def _fresh_gain(found: Any, model: Any, X: Any, y: np.ndarray, step: Any = None)
 def verdicts(sizes: tuple[int, ...] = (300, 1000, 1000, 1500)) -> list[Row]:
     right, alarms, unclear, offered, helped, wrong, useless = [], [], [], [], [], [], []
     needless = []
-    for at, case in enumerate(planted.verdict_cases()):
+    for index, case in enumerate(planted.verdict_cases()):
         for repeat, rows in enumerate(sizes):
-            X, y = case.source.draw(rows + FRESH_ROWS, SEED + 10 * at + repeat)
-            found = steepest.diagnose(case.model, X[:rows], y[:rows])
-            undecided = found.verdict == "unclear" and rows < 1000
+            X, y = case.generator.draw(rows + FRESH_ROWS, SEED + 10 * index + repeat)
+            diagnosis = steepest.diagnose(case.model, X[:rows], y[:rows])
+            undecided = diagnosis.verdict == "unclear" and rows < 1000
             unclear += [undecided] * (rows < 1000)
-            right += [found.verdict == case.verdict] * (not undecided)
+            right += [diagnosis.verdict == case.verdict] * (not undecided)
             if not (undecided or right[-1]):
-                wrong.append(f"{case.name}, {rows} rows: {found.verdict}")
+                wrong.append(f"{case.name}, {rows} rows: {diagnosis.verdict}")
             if case.verdict == "good":
-                alarms.append(found.verdict in ("underfit", "overfit", "both"))
-                needless.append(alarms[-1] and _fresh_gain(found, case.model, X, y) < 0.05)
+                alarms.append(diagnosis.verdict in ("underfit", "overfit", "both"))
+                needless.append(alarms[-1] and _fresh_gain(diagnosis, case.model, X, y) < 0.05)
                 continue
-            step = found.next_steps[0]
+            step = diagnosis.next_steps[0]
             offered.append(step.helped)
             if step.helped:
-                helped.append(_fresh_gain(found, case.model, X, y, step) > 0)
+                helped.append(_fresh_gain(diagnosis, case.model, X, y, step) > 0)
             useless += [case.name] * (not (step.helped and helped[-1]))
     return [
         _row("Right verdict", _share(right), "95%", wrong),
@@ -114,26 +117,28 @@ def findings(tables: int = 24, rows: int = 3000) -> list[Row]:
     for seed in range(SEED, SEED + tables):
         frame, y, model = planted.clean_table(rows, seed)
         task = "classes" if is_classifier(model) else "numbers"
-        found = _findings(model, frame, y)
-        false.append(bool(found))
-        missed[2].extend(f"{one.code}, {task}" for one in found)
+        reported = _findings(model, frame, y)
+        false.append(bool(reported))
+        missed[2].extend(f"{finding.code}, {task}" for finding in reported)
 
-        found = _findings(model, planted.with_leak(frame, y, seed), y)
-        leaks.append([one.columns for one in found if one.code == "target-leak"] == [["leak"]])
+        reported = _findings(model, planted.with_leak(frame, y, seed), y)
+        leaks.append(
+            [finding.columns for finding in reported if finding.code == "target-leak"] == [["leak"]]
+        )
         missed[0].extend([task] * (not leaks[-1]))
 
         noisier, inside = planted.with_weak_segment(frame, y, seed)
-        found = _findings(model, frame, noisier)
-        rules = [one.evidence["rule"] for one in found if one.code == "weak-segment"]
+        reported = _findings(model, frame, noisier)
+        rules = [finding.evidence["rule"] for finding in reported if finding.code == "weak-segment"]
         # Most of the rule's rows must be planted ones, and a third of those must be covered.
         covered = [_rows_of(rule, frame) for rule in rules]
         segments.append(
-            any(inside[one].mean() > 0.5 and one[inside].mean() > 1 / 3 for one in covered)
+            any(inside[mask].mean() > 0.5 and mask[inside].mean() > 1 / 3 for mask in covered)
         )
         missed[1].extend([task] * (not segments[-1]))
     return [
-        _row("Planted leaks found, alone", _share(leaks), "95%", missed[0]),
-        _row("Planted weak segments found", _share(segments), "95%", missed[1]),
+        _row("Planted leaks reported, alone", _share(leaks), "95%", missed[0]),
+        _row("Planted weak segments reported", _share(segments), "95%", missed[1]),
         _row("Clean planted tables with any finding", _share(false), "at most 5%", missed[2]),
     ]
 
@@ -161,7 +166,7 @@ def real_tables() -> Iterator[tuple[str, pd.DataFrame, pd.Series, bool]]:
 
 def backtests(tables: Any, sizes: tuple[int, ...]) -> Iterator[tuple[str, Any, float]]:
     """A diagnosis of a sample, and the true error of a fit to four times its rows."""
-    for at, (name, frame, target, is_regression) in enumerate(tables):
+    for index, (name, frame, target, is_regression) in enumerate(tables):
         y = target.to_numpy(float) if is_regression else pd.factorize(target, sort=True)[0]
         matrix = TableEncoder(style="numeric").fit_transform(frame)
         codes = TableEncoder(style="trees").fit_transform(frame)
@@ -176,24 +181,26 @@ def backtests(tables: Any, sizes: tuple[int, ...]) -> Iterator[tuple[str, Any, f
             (getattr(trees, f"RandomForest{kind}")(40, min_samples_leaf=3), codes),
             (getattr(trees, f"GradientBoosting{kind}")(max_depth=4), codes),
         ]
-        for place, (model, X) in enumerate(models):
+        for model_index, (model, X) in enumerate(models):
             for rows in (size for size in sizes if 4 * size + 1500 <= len(y)):
-                seed = SEED + 1000 * at + 100 * place + rows
+                seed = SEED + 1000 * index + 100 * model_index + rows
                 order = np.random.default_rng(seed).permutation(len(y))[: 4 * rows + 10_000]
                 sample = order[:rows]
-                found = steepest.diagnose(model, X[sample], y[sample], parts="forecast")
-                truth = fresh_error(model, found.metric, X[order], y[order], 4 * rows)
-                yield f"{name}, {type(model).__name__}", found, truth
+                diagnosis = steepest.diagnose(model, X[sample], y[sample], parts="forecast")
+                truth = fresh_error(model, diagnosis.metric, X[order], y[order], 4 * rows)
+                yield f"{name}, {type(model).__name__}", diagnosis, truth
 
 
 def forecasts() -> list[Row]:
     results = []
-    for _, found, truth in backtests(real_tables(), (500, 1000, 2000, 4000)):
-        ahead, curve = found.forecast[1], found.curves[0]
+    for _, diagnosis, truth in backtests(real_tables(), (500, 1000, 2000, 4000)):
+        forecast, curve = diagnosis.forecast[1], diagnosis.curves[0]
         line = np.polyfit(np.log(curve.values), np.log(curve.validation), 1)
-        power_law = np.exp(np.polyval(line, np.log(ahead.rows)))
-        misses = np.abs(np.array([ahead.error, power_law, found.errors.validation]) / truth - 1)
-        results.append((found.rows, *misses, ahead.low <= truth <= ahead.high))
+        power_law = np.exp(np.polyval(line, np.log(forecast.rows)))
+        misses = np.abs(
+            np.array([forecast.error, power_law, diagnosis.errors.validation]) / truth - 1
+        )
+        results.append((diagnosis.rows, *misses, forecast.low <= truth <= forecast.high))
     table = np.array(results)
     parts = {"any": table} | {
         f"{rows:,.0f}": table[table[:, 0] == rows] for rows in np.unique(table[:, 0])
@@ -239,20 +246,20 @@ def real_leaks() -> list[Row]:
     """Real tables with no known leak, and the same with one planted."""
     false, leaks, named = [], [], ([], [])
     tables = public_tables.r_tables(public_tables.LEAK_FREE)
-    for at, (name, frame, target, _) in enumerate(tables):
+    for index, (name, frame, target, _) in enumerate(tables):
         frame = frame.sample(min(len(frame), 3000), random_state=SEED)
         y, is_regression = _coded(frame.pop(target))
         learner = linear.LinearRegression(1.0) if is_regression else linear.LogisticRegression()
         model = make_pipeline(TableEncoder(style="numeric"), learner)
         scaled = (y - y.mean()) / y.std() if is_regression else y
-        for table in (frame, planted.with_leak(frame, scaled, SEED + 6 * at)):
-            found = _findings(model, table, y)
-            suspects = [one.columns for one in found if one.code == "target-leak"]
+        for table in (frame, planted.with_leak(frame, scaled, SEED + 6 * index)):
+            reported = _findings(model, table, y)
+            flagged = [finding.columns for finding in reported if finding.code == "target-leak"]
             if table is frame:
-                false.append(bool(suspects))
-                named[0].extend(f"{name}: {', '.join(columns)}" for columns in suspects)
+                false.append(bool(flagged))
+                named[0].extend(f"{name}: {', '.join(columns)}" for columns in flagged)
             else:
-                leaks.append(suspects == [["leak"]])
+                leaks.append(flagged == [["leak"]])
                 named[1].extend([name] * (not leaks[-1]))
     return [
         _row("Leaks planted in real tables, found alone", _share(leaks), "95%", named[1]),
@@ -288,7 +295,8 @@ def in_train() -> list[Row]:
 
     timings = race({"with": lambda: train(True), "without": lambda: train(False)}, rounds=1)
     cells = {
-        f"{name.capitalize()} diagnosis": duration(one.seconds) for name, one in timings.items()
+        f"{name.capitalize()} diagnosis": duration(timing.seconds)
+        for name, timing in timings.items()
     }
     return [{"Work": "train and its report, on Ames", **cells}]
 

@@ -7,11 +7,11 @@ from steepest.model_selection.metrics import METRICS, get_metric
 
 
 def classes(count, rows=300, seed=0):
-    random = np.random.default_rng(seed)
-    probabilities = random.multinomial(20, np.ones(count) / count, rows) + 1.0  # With ties.
+    rng = np.random.default_rng(seed)
+    probabilities = rng.multinomial(20, np.ones(count) / count, rows) + 1.0  # With ties.
     probabilities /= probabilities.sum(axis=1, keepdims=True)
-    y = (probabilities.cumsum(axis=1) < random.random((rows, 1))).sum(axis=1)
-    return y, probabilities, random.random(rows)
+    y = (probabilities.cumsum(axis=1) < rng.random((rows, 1))).sum(axis=1)
+    return y, probabilities, rng.random(rows)
 
 
 @pytest.mark.parametrize(
@@ -73,10 +73,10 @@ def test_the_trivial_model_ignores_the_threshold():
 
 
 def test_intervals_cover_the_truth_when_errors_come_in_groups():
-    random, mae = np.random.default_rng(0), METRICS["mae"]
+    rng, mae = np.random.default_rng(0), METRICS["mae"]
     units, covered, covered_by_rows = np.repeat(np.arange(15), 10), 0, 0
     for _ in range(100):
-        errors = random.random(15)[units]
+        errors = rng.random(15)[units]
         _, low, high = mae.interval(np.zeros(150), errors, units=units)
         covered += low <= 0.5 <= high
         _, low, high = mae.interval(np.zeros(150), errors)
@@ -115,10 +115,10 @@ def test_names():
 
 
 def test_few_rows_with_a_long_tail_are_still_covered():
-    random = np.random.default_rng(0)
-    errors = random.laplace(size=(200, 25))  # The true RMSE is √2.
-    found = [METRICS["rmse"].interval(one, np.zeros(25)) for one in errors]
-    assert np.mean([low <= 2**0.5 <= high for _, low, high in found]) > 0.9
+    rng = np.random.default_rng(0)
+    errors = rng.laplace(size=(200, 25))  # The true RMSE is √2.
+    intervals = [METRICS["rmse"].interval(one, np.zeros(25)) for one in errors]
+    assert np.mean([low <= 2**0.5 <= high for _, low, high in intervals]) > 0.9
 
 
 def test_scikit_learns_functions_name_their_metrics():

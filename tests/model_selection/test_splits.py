@@ -19,8 +19,8 @@ def dates(days):
     st.integers(10, 200), st.integers(2, 40), st.sampled_from(["group", "time"]), st.integers(0, 9)
 )
 def test_no_split_parts_a_unit_or_is_empty(rows, count, role, seed):
-    random = np.random.default_rng(seed)
-    unit, y = random.permutation(rows) % count, random.integers(3, size=rows)
+    rng = np.random.default_rng(seed)
+    unit, y = rng.permutation(rows) % count, rng.integers(3, size=rows)
     plan = plan_split(pl.DataFrame({"u": unit}), y, "classification", **{role: "u"})
     folds = plan.folds(seed=seed)
     for train, held in [plan.holdout(seed=seed), *folds]:
@@ -43,20 +43,20 @@ def test_rows_sorted_by_class_are_stratified():
     assert set(small) < set(large)
 
 
-def test_copies_are_twins_but_natural_repeats_are_not():
-    random = np.random.default_rng(0)
-    X, y = random.normal(size=(300, 4)), random.integers(2, size=300)
+def test_copies_are_duplicates_but_natural_repeats_are_not():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 4)), rng.integers(2, size=300)
     assert plan_split(X, y, "classification").kind == "strata"
     again = np.r_[:300, :60]
     plan = plan_split(X[again], y[again], "classification")
     train, held = plan.holdout()
     assert plan.kind == "twins" and not set(again[train]) & set(again[held])
     assert plan_split(X > 0, y, "classification").kind == "strata"
-    city = random.integers(30, size=300)  # Four columns, all of which describe the city.
+    city = rng.integers(30, size=300)  # Four columns, all of which describe the city.
     assert plan_split(X[city], y, "classification").kind == "strata"
 
 
-def test_an_oversampled_rare_class_makes_twins():
+def test_an_oversampled_rare_class_makes_duplicates():
     X, y = np.random.default_rng(0).normal(size=(1000, 3)), (np.arange(1000) < 20).astype(int)
     again = np.r_[20:1000, np.repeat(np.arange(20), 49)]
     train, held = plan_split(X[again], y[again], "classification").holdout()
@@ -64,11 +64,11 @@ def test_an_oversampled_rare_class_makes_twins():
 
 
 def test_a_time_series_is_found_sorted_or_not():
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     day = np.arange(500)
-    waves = np.convolve(random.normal(size=504), np.ones(5), "valid")
-    for y in (waves, day / 200 + random.normal(size=500)):
-        for order in (day, random.permutation(500)):
+    waves = np.convolve(rng.normal(size=504), np.ones(5), "valid")
+    for y in (waves, day / 200 + rng.normal(size=500)):
+        for order in (day, rng.permutation(500)):
             plan = plan_split(pl.DataFrame({"when": dates(order)}), y[order], "regression")
             assert (plan.kind, plan.columns) == ("time", ("when",))
             assert order[plan.holdout()[1]].min() == 400
@@ -78,15 +78,15 @@ def test_a_time_series_is_found_sorted_or_not():
 
 
 def test_a_date_alone_is_no_time_series():
-    random = np.random.default_rng(0)
-    day = random.integers(20_000, size=2000)
-    follows_age = day / 5000 + random.normal(size=2000)
+    rng = np.random.default_rng(0)
+    day = rng.integers(20_000, size=2000)
+    follows_age = day / 5000 + rng.normal(size=2000)
     for name in ("date_of_birth", "d"):
-        frame = pl.DataFrame({name: dates(day), "x": random.random(2000)})
+        frame = pl.DataFrame({name: dates(day), "x": rng.random(2000)})
         assert plan_split(frame, follows_age, "regression").kind == "random"
     frame = pl.DataFrame({"when": dates(range(300))})
     for _ in range(20):
-        assert plan_split(frame, random.normal(size=300), "regression").kind == "random"
+        assert plan_split(frame, rng.normal(size=300), "regression").kind == "random"
 
 
 def test_time_comes_before_groups():
@@ -104,86 +104,86 @@ def test_bad_columns():
         plan_split(frame, y, "regression", group="shop").holdout()
 
 
-def visits(random, sources=60, each=5):
+def visits(rng, sources=60, each=5):
     """Each source's rows, in a shuffled table, and a target that is mostly the source's own."""
-    source = random.permutation(np.repeat(np.arange(sources), each))
-    return source, random.normal(size=sources)[source] + 0.5 * random.normal(size=len(source))
+    source = rng.permutation(np.repeat(np.arange(sources), each))
+    return source, rng.normal(size=sources)[source] + 0.5 * rng.normal(size=len(source))
 
 
 @pytest.mark.parametrize("name", ["patient_id", "Subject", "CustomerID", "device_id", "患者编号"])
 def test_rows_of_one_individual_stay_together(name):
-    random = np.random.default_rng(0)
-    source, y = visits(random)
+    rng = np.random.default_rng(0)
+    source, y = visits(rng)
     for labels in (source + 1000, [f"P{one}" for one in source]):
-        frame = pl.DataFrame({name: labels, "x": random.random(len(y))})
+        frame = pl.DataFrame({name: labels, "x": rng.random(len(y))})
         plan = plan_split(frame, y, "regression")
         train, held = plan.holdout()
         assert plan.columns == (name,) and not set(source[train]) & set(source[held])
         assert plan_split(frame, y, "regression", group=False).kind == "random"
         assert plan_split(frame, y, "regression", known=[name]).kind == "random"
-        unrelated = plan_split(frame, random.normal(size=len(y)), "regression")
+        unrelated = plan_split(frame, rng.normal(size=len(y)), "regression")
         assert unrelated.kind == ("random" if name == "device_id" else "groups")
 
 
 @pytest.mark.parametrize("name", ["store_id", "city", "age", "patient_age", "customer_type"])
 def test_a_category_or_a_measure_is_no_group(name):
-    random = np.random.default_rng(0)
-    source, y = visits(random)
-    frame = pl.DataFrame({name: source, "x": random.random(len(y))})
+    rng = np.random.default_rng(0)
+    source, y = visits(rng)
+    frame = pl.DataFrame({name: source, "x": rng.random(len(y))})
     assert plan_split(frame, y, "regression").kind == "random"
 
 
 def test_sources_that_are_followed_need_no_telling_name():
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     chick, day = np.divmod(np.arange(320), 8)
-    y = 5 * day + random.normal(size=40)[chick] * 2 + random.normal(size=320)
+    y = 5 * day + rng.normal(size=40)[chick] * 2 + rng.normal(size=320)
     plan = plan_split(pl.DataFrame({"bird": 7 * chick, "day": day}), y, "regression")
     assert (plan.kind, plan.columns) == ("groups", ("bird",))
-    by_dose = 5 * day + chick / 4 + random.normal(size=320)
+    by_dose = 5 * day + chick / 4 + rng.normal(size=320)
     frame = pl.DataFrame({"dose": 7 * chick, "day": day})
     assert plan_split(frame, by_dose, "regression").kind == "random"
 
 
-def test_a_source_with_no_id_shows_by_its_traits():
-    random = np.random.default_rng(0)
-    source, y = visits(random, 150)
-    traits = random.normal([50, 170, 75], [15, 10, 15], (150, 3)).round().astype(int)
-    frame = pl.DataFrame(traits[source], schema=["age", "height", "weight"], orient="row")
-    frame = frame.with_columns(pulse=random.normal(size=len(y)))
+def test_a_source_with_no_id_shows_by_its_attributes():
+    rng = np.random.default_rng(0)
+    source, y = visits(rng, 150)
+    attributes = rng.normal([50, 170, 75], [15, 10, 15], (150, 3)).round().astype(int)
+    frame = pl.DataFrame(attributes[source], schema=["age", "height", "weight"], orient="row")
+    frame = frame.with_columns(pulse=rng.normal(size=len(y)))
     train, held = plan_split(frame, y, "regression").holdout()
     assert not set(source[train]) & set(source[held])
-    years = random.integers(40, size=len(y))
+    years = rng.integers(40, size=len(y))
     derived = pl.DataFrame({"a": years, "b": years**2, "c": np.log1p(years), "d": frame["pulse"]})
     assert plan_split(derived, years + y, "regression").kind == "random"
 
 
-def test_years_and_months_are_a_clock_only_where_they_index_the_rows():
-    random = np.random.default_rng(0)
-    month = random.permutation(120)
-    y = month / 30 + random.normal(size=120)
+def test_years_and_months_are_time_only_where_they_index_the_rows():
+    rng = np.random.default_rng(0)
+    month = rng.permutation(120)
+    y = month / 30 + rng.normal(size=120)
     names = np.array(calendar.month_name[1:])
     for months in (month % 12 + 1, names[month % 12]):
         frame = pl.DataFrame({"Year": 2000 + month // 12, "Month": months})
         assert month[plan_split(frame, y, "regression").holdout(0.25)[1]].min() == 90
-    cars = pl.DataFrame({"year": 2000 + month // 12, "make": random.choice(list("ABCDEFGH"), 120)})
+    cars = pl.DataFrame({"year": 2000 + month // 12, "make": rng.choice(list("ABCDEFGH"), 120)})
     assert plan_split(cars, y, "regression").kind == "random"
 
 
 def test_a_panel_is_a_time_series_though_its_members_differ_far_more():
-    random = np.random.default_rng(0)
-    country, year = np.divmod(random.permutation(300), 10)
-    y = 20 * random.normal(size=30)[country] + year / 2 + random.normal(size=300)
+    rng = np.random.default_rng(0)
+    country, year = np.divmod(rng.permutation(300), 10)
+    y = 20 * rng.normal(size=30)[country] + year / 2 + rng.normal(size=300)
     frame = pl.DataFrame({"country": country.astype(str), "year": 2010 + year})
     plan = plan_split(frame, y, "regression")
     assert (plan.kind, plan.columns) == ("time", ("year",))
 
 
 def test_a_log_with_no_time_column_is_a_series_and_a_sorted_table_is_not():
-    random = np.random.default_rng(0)
-    walks = random.normal(size=(400, 4)).cumsum(axis=0)
+    rng = np.random.default_rng(0)
+    walks = rng.normal(size=(400, 4)).cumsum(axis=0)
     plan = plan_split(walks[:, 1:], walks[:, 0], "regression")
     assert plan.kind == "time" and plan.holdout()[1].min() == 320
-    x = np.sort(random.random(400))
-    X = x[:, None] + random.normal(0, 0.01, (400, 3))
+    x = np.sort(rng.random(400))
+    X = x[:, None] + rng.normal(0, 0.01, (400, 3))
     assert plan_split(X, x, "regression").kind == "random"
     assert plan_split(np.c_[x, X], X.sum(axis=1), "regression").kind == "random"
