@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from steepest.automl.search import SearchResult
-from steepest.diagnosis.examination import Examination
-from steepest.diagnosis.knobs import family_of
-from steepest.diagnosis.references import NAMES
-from steepest.diagnosis.results import Diagnosis, Finding, Step
+from steepest.diagnosis.experiments import DiagnosisRequest, run_experiments
+from steepest.diagnosis.introspection import family_of
+from steepest.diagnosis.references import FAMILY_NAMES
+from steepest.diagnosis.records import Finding, Step
+from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.jobs.train.problem import Problem
 from steepest.model_selection.metrics import Metric
@@ -32,7 +33,7 @@ def diagnose_training(
     options, cv = problem.options, ScreeningValidator.sharing(search.cv)
     cv.metric = metric
     source = cv.plan.columns if cv.plan.kind == "groups" and cv.plan.source else ()
-    diagnosis = Examination(
+    request = DiagnosisRequest(
         cv=cv,
         main=search.best_single,
         final=Trial(fits=cv.as_fits(search.predictions)),
@@ -41,10 +42,11 @@ def diagnose_training(
         n_rows=len(problem.final),
         first_row=1,
         is_tuned=options.family is None and not options.params,
-        most_knobs=4 if options.params else 1 if problem.is_large else 2,
+        max_hyperparameters=4 if options.params else 1 if problem.is_large else 2,
         may_rebuild=False,
         on_progress=on_progress,
-    ).run()
+    )
+    diagnosis = run_experiments(request)
     if problem.source.is_sampled:  # No other family could be fitted in blocks.
         diagnosis.next_steps = [
             step
@@ -78,7 +80,7 @@ def _as_options(step: Step, search: SearchResult, features: list[str]) -> None:
     if step.kind == "switch":
         family = family_of(step.estimator)
         step.action = (
-            f"Switch to {NAMES[family]}"
+            f"Switch to {FAMILY_NAMES[family]}"
             if family != search.family
             else "Let train choose the settings"
         )

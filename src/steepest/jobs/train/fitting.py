@@ -3,7 +3,7 @@
 import numpy as np
 
 from steepest.automl.search import OnProgress, SearchResult, search_models
-from steepest.diagnosis.verdict import score_of
+from steepest.diagnosis.formatting import format_as_score
 from steepest.jobs.results import Score
 from steepest.jobs.scoring import score_rows
 from steepest.jobs.train.diagnosis import diagnose_training
@@ -158,7 +158,7 @@ def _disagreement(problem: Problem, score: Score, validated: float, rows: int) -
     elif problem.test_was_given:
         why = "The test rows may be of another kind than the training rows."
     message = (
-        f"The {metric.label} is {score_of(metric, tested)} on the test rows, but "
-        f"{score_of(metric, expected)} on {count(rows, 'validation row')}. {why}"
+        f"The {metric.label} is {format_as_score(metric, tested)} on the test rows, but "
+        f"{format_as_score(metric, expected)} on {count(rows, 'validation row')}. {why}"
     )
     return [Note("test-differs", (), message)]

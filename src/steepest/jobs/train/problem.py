@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.diagnosis.copies import find_copies
-from steepest.diagnosis.verdict import check_baseline
+from steepest.diagnosis.checks.copies import find_copies
+from steepest.diagnosis.baseline import check_baseline
 from steepest.jobs.columns import ColumnRoles
 from steepest.jobs.scoring import check_scorable, independent_units, labelled_rows
 from steepest.jobs.source import TableSource

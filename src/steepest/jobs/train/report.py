@@ -2,9 +2,9 @@
 
 import math
 
-from steepest.diagnosis import pages
-from steepest.diagnosis import summary as words
-from steepest.diagnosis.verdict import GIVEN
+from steepest.diagnosis.pages import sections as pages
+from steepest.diagnosis.pages import summary as words
+from steepest.diagnosis.records import GIVEN
 from steepest.jobs.notes import note_items, reading_section
 from steepest.jobs.score_blocks import (
     confusion_table,
