@@ -345,12 +345,12 @@ def _folder_job(folder, few, settings):
 
 def memory():
     """The peak above that of a warmed-up process."""
-    from steepest.neural.vision.resnet import DEFAULT
+    from steepest.neural.vision.resnet import DEFAULT_MODEL
 
     jobs = {
         "From scratch": {"base": "none", "epochs": 1},
         # Named, since the default for this many tiny images is a new network.
-        "ResNet-18, output layer": {"base": DEFAULT},
+        "ResNet-18, output layer": {"base": DEFAULT_MODEL},
     }
     rows = []
     with tempfile.TemporaryDirectory() as scratch:

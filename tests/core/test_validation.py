@@ -144,8 +144,8 @@ def test_numbers_are_encoded_as_by_unique(labels, dtype):
 
 def test_balanced_classes_weigh_the_same_and_an_empty_one_nothing():
     classes, y = np.arange(3), np.array([0, 0, 0, 1, 2, 2])
-    factors = validation.class_factors("balanced", classes, np.bincount(y).astype(float))
+    factors = validation.class_weight_factors("balanced", classes, np.bincount(y).astype(float))
     assert factors == pytest.approx(compute_class_weight("balanced", classes=classes, y=y))
-    assert validation.class_factors("balanced", classes, np.array([3.0, 0, 2]))[1] == 0
+    assert validation.class_weight_factors("balanced", classes, np.array([3.0, 0, 2]))[1] == 0
     with pytest.raises(SteepestError, match="negative"):
-        validation.class_factors({0: -1}, classes, np.ones(3))
+        validation.class_weight_factors({0: -1}, classes, np.ones(3))

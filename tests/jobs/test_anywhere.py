@@ -16,7 +16,7 @@ import pytest
 import steepest
 from steepest import SteepestError, find_anomalies, find_clusters, find_components
 from steepest.jobs.predict.run import predict_to_file
-from steepest.tables.forks import engine_works, needs_engine
+from steepest.tables.forks import fork_safe, polars_polars_engine_works
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 needs_fork = pytest.mark.skipif(
@@ -60,7 +60,7 @@ def every_job(path, out):
         str(refusal.value),
         [str(one.message) for one in caught if "Moon" in str(one.message)],
     ]
-    return engine_works(), outputs, (out / "rows.csv").read_bytes()
+    return polars_polars_engine_works(), outputs, (out / "rows.csv").read_bytes()
 
 
 @needs_fork
@@ -77,8 +77,8 @@ def test_a_fork_before_the_import_is_noticed():
 import os, polars
 polars.read_csv(b"a\\n1\\n")
 if not os.fork():
-    from steepest.tables.forks import engine_works
-    print(engine_works(), flush=True)
+    from steepest.tables.forks import polars_engine_works
+    print(polars_engine_works(), flush=True)
     os._exit(0)
 os.wait()
 """
@@ -87,7 +87,7 @@ os.wait()
 
 
 def use_the_helper(folder):
-    @needs_engine
+    @fork_safe
     def call(function, **options):
         return function(**options)
 
@@ -170,7 +170,7 @@ def test_the_helper_ends_quietly_with_its_caller():
 
 def load_and_predict(path, row):
     prediction = steepest.load(path).predict(row).tolist()
-    return prediction, engine_works(), multiprocessing.active_children()
+    return prediction, polars_polars_engine_works(), multiprocessing.active_children()
 
 
 @needs_fork

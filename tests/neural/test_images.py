@@ -174,10 +174,10 @@ def test_only_images_are_routed(trained, tmp_path):
     root = str(trained[0])
     for name in ("a.csv", "b.parquet", "plot.png"):
         (tmp_path / name).touch()
-    assert commands.command_for("train", ["--json", root]) is commands.train
-    assert commands.command_for("predict", ["m.steepest", "a.JPG"]) is commands.predict
-    assert commands.command_for("train", [str(tmp_path)]) is None
-    assert commands.command_for("train", ["--out", root, "table.csv"]) is None
+    assert commands.image_command_for("train", ["--json", root]) is commands.train
+    assert commands.image_command_for("predict", ["m.steepest", "a.JPG"]) is commands.predict
+    assert commands.image_command_for("train", [str(tmp_path)]) is None
+    assert commands.image_command_for("train", ["--out", root, "table.csv"]) is None
 
 
 @pytest.mark.parametrize("cache", [False, True])

@@ -51,7 +51,9 @@ def test_the_published_resnet_matches_the_plain_network_and_knows_a_flower():
         pytest.skip(f"needs {resnet.DEFAULT}: {error}")
     image = np.asarray(Image.fromarray(load_sample_image("flower.jpg")).resize((224, 224)))
     chances = model.predict([image])[0]
-    np.testing.assert_allclose(chances, plain_resnet(resnet._files(resnet.DEFAULT)[1], image), 1e-3)
+    np.testing.assert_allclose(
+        chances, plain_resnet(resnet._files(resnet.DEFAULT_MODEL)[1], image), 1e-3
+    )
     assert 985 in chances.argsort()[-5:]  # ImageNet's daisy.
 
 

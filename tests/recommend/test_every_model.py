@@ -254,6 +254,4 @@ def test_fitting_towers_names_the_missing_extra(world, monkeypatch):
 
 def test_the_package_needs_no_extra():
     code = "import sys; sys.modules.update(jax=None, faiss=None); import steepest.recommend"
-    subprocess.run(
-        [sys.executable, "-c", f"{code}, steepest.storage.families.recommend"], check=True
-    )
+    subprocess.run([sys.executable, "-c", f"{code}, steepest.storage"], check=True)

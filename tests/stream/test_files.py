@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 from steepest.core.errors import SteepestError
 from steepest.tables import load_table, read_table, write_table
-from steepest.tables.memory import Memory
+from steepest.tables.memory import MemoryBudget
 from steepest.tables.streaming.sampling import ReservoirSampler
 from steepest.tables.streaming.stream import open_stream
 
@@ -111,8 +111,8 @@ def test_what_cannot_be_read_is_refused(frame, tmp_path):
         open_stream(tmp_path, memory="1MB")
     for size in ("4", "lots", "-1GB", 12):
         with pytest.raises(SteepestError, match="`memory` takes"):
-            Memory.of(size)
-    assert [Memory.of(size).cap for size in ("1.5GB", "2 MiB", "3m")] == [1.5e9, 2**21, 3e6]
+            MemoryBudget.of(size)
+    assert [MemoryBudget.of(size).cap for size in ("1.5GB", "2 MiB", "3m")] == [1.5e9, 2**21, 3e6]
 
 
 def test_the_sample_is_the_lowest_keys_and_the_rare_values():

@@ -81,7 +81,7 @@ def test_boosting_knows_a_class_of_one_row_and_uses_no_target_means(frame, tmp_p
     assert result.model.classes_.tolist() == ["high", "low", "rare"]
     assert (result.model.predict(frame) == frame["kind"].to_numpy()).mean() > 0.9
     (member,) = result.model.predictors[0].estimator.members
-    assert not len(member.pipeline["expand"].replaced_)
+    assert not len(member.pipeline.expander.columns_)
 
 
 def test_what_cannot_stream_is_refused_or_left_out(folder):

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steepest.cli.console import ProgressReporter, note, print_json, progress, say
-from steepest.cli.delivery import print_result
-from steepest.cli.shared import (
+from steepest.cli.console import ProgressReporter, print_err, print_json, print_out, progress
+from steepest.cli.options import (
     Force,
     Json,
     ModelFile,
@@ -23,8 +22,15 @@ from steepest.cli.shared import (
     option,
     parse_keywords,
 )
+from steepest.cli.output import print_result
 from steepest.core.errors import SteepestError
-from steepest.jobs.outputs import MODEL, REPORT, RESULT, OutputFolder, check_output_file
+from steepest.jobs.outputs import (
+    MODEL_FILE,
+    REPORT_FILE,
+    RESULT_FILE,
+    OutputFolder,
+    check_output_file,
+)
 
 if TYPE_CHECKING:
     from steepest.rl import DQN
@@ -94,20 +100,20 @@ def train(
         from steepest.jobs.agent.result import ANIMATION_FILE
         from steepest.neural import DivergedError
 
-        result_files = (REPORT, RESULT, ANIMATION_FILE)
+        result_files = (REPORT_FILE, RESULT_FILE, ANIMATION_FILE)
         if resume:
             agent = job.load_agent(resume, env, options)
             old_folder = resume if resume.is_dir() else resume.parent
             # A stopped run's folder holds only its agent, and is finished in place.
             has_result = any((old_folder / name).exists() for name in result_files)
             is_stopped = agent.steps_ < agent.planned_steps_ and not has_result
-            is_folders_model = resume in (old_folder, old_folder / MODEL)
+            is_folders_model = resume in (old_folder, old_folder / MODEL_FILE)
             if is_stopped and is_folders_model and out in (None, old_folder):
                 out, force = old_folder, True
         else:
             agent = job.new_agent(env, seed, options, params)
         name = re.sub(r"[^\w-]+", "-", str(agent.env).rpartition(":")[2])[:60] + "-agent"
-        folder = OutputFolder(out, name, force, (MODEL, *result_files))
+        folder = OutputFolder(out, name, force, (MODEL_FILE, *result_files))
         updates_before = agent.updates_
         try:
             result = job.train_agent(agent, steps=steps, episodes=episodes, on_progress=on_progress)
@@ -115,7 +121,7 @@ def train(
         except BaseException as error:
             if agent.updates_ > updates_before and not isinstance(error, DivergedError):
                 # Even with --force, an unfinished agent does not replace a finished result.
-                has_result = (folder.path / REPORT).exists()
+                has_result = (folder.path / REPORT_FILE).exists()
                 _save_interrupted(agent, OutputFolder(None, name) if has_result else folder, env)
             raise
     print_result(result, as_json, path)
@@ -125,7 +131,7 @@ def _save_interrupted(agent: "DQN", folder: OutputFolder, env: str | None) -> No
     from steepest.storage import save
 
     with folder.writing() as staging:
-        save(agent, staging / MODEL)
+        save(agent, staging / MODEL_FILE)
     # The file does not hold the module of a user's own environment, so it must be named again.
     own_env = [env] if env and ":" in env else []
     if agent.steps_ < agent.planned_steps_:
@@ -133,7 +139,7 @@ def _save_interrupted(agent: "DQN", folder: OutputFolder, env: str | None) -> No
     else:
         arguments = ["play", str(folder.path), *(["--env", *own_env] if own_env else [])]
     command = shlex.join(["steepest", "agent", *arguments])
-    note(f"Saved the agent at step {agent.steps_:,}. To go on: {command}")
+    print_err(f"Saved the agent at step {agent.steps_:,}. To go on: {command}")
 
 
 @app.command()
@@ -178,7 +184,7 @@ def play(
     else:
         evaluation.report().print()
         if gif:
-            say(f"\nAnimation: {gif}")
+            print_out(f"\nAnimation: {gif}")
 
 
 @contextlib.contextmanager

@@ -8,10 +8,10 @@ import typer
 
 import steepest
 from steepest.cli import agent, cluster, detect, evaluate, inspect, pca, predict, recommend, train
-from steepest.cli.console import note
-from steepest.cli.images import command_for
+from steepest.cli.console import print_err
+from steepest.cli.images import image_command_for
 from steepest.cli.messages import with_options
-from steepest.cli.shared import command_group
+from steepest.cli.options import command_group
 from steepest.core.errors import SteepestError, did_you_mean
 
 # Each command's function or group of subcommands, and its line in the help.
@@ -40,7 +40,7 @@ def run(arguments: list[str]) -> None:
     options = option_names(root)
 
     def show_warning(message: Warning | str, *_args: object, **_kwargs: object) -> None:
-        note(f"Warning: {with_options(str(message), options)}")
+        print_err(f"Warning: {with_options(str(message), options)}")
 
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
@@ -58,7 +58,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, short_help=summary)
         else:
-            image_form = command_for(name, arguments[1:]) if name == arguments[0] else None
+            image_form = image_command_for(name, arguments[1:]) if name == arguments[0] else None
             app.command(name, short_help=summary)(image_form or command)
     return app
 

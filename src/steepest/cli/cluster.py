@@ -4,9 +4,7 @@ import re
 from typing import TYPE_CHECKING, Annotated
 
 from steepest.cli.console import ProgressReporter
-from steepest.cli.delivery import run_job
-from steepest.cli.reading import with_reading
-from steepest.cli.shared import (
+from steepest.cli.options import (
     Cluster,
     Drop,
     Features,
@@ -19,6 +17,8 @@ from steepest.cli.shared import (
     TableFile,
     option,
 )
+from steepest.cli.output import run_job
+from steepest.cli.reading import with_reading
 from steepest.core.errors import SteepestError
 
 if TYPE_CHECKING:

@@ -10,16 +10,16 @@ class ProgressReporter(Protocol):
     def __call__(self, fraction: float, text: str = "") -> None: ...
 
 
-def say(text: object = "") -> None:
+def print_out(text: object = "") -> None:
     """Print to standard output. Control characters in users' text are spelled out."""
-    from steepest.report.words import printable
+    from steepest.report.formatting import printable
 
     print(printable(text))
 
 
-def note(text: object) -> None:
-    """As ``say``, to standard error, so that it may accompany ``--json``."""
-    from steepest.report.words import printable
+def print_err(text: object) -> None:
+    """As ``print_out``, to standard error, so that it may accompany ``--json``."""
+    from steepest.report.formatting import printable
 
     print(printable(text), file=sys.stderr)
 
@@ -43,7 +43,7 @@ def progress(title: str) -> Iterator[ProgressReporter]:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-        from steepest.report.words import shortened
+        from steepest.report.formatting import shortened
 
         columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
         console = Console(stderr=True)
@@ -68,7 +68,9 @@ def _announce_compilation() -> contextlib.AbstractContextManager[object]:
         def on_start(self, _event: event.Event) -> None:
             if not self.has_notified:
                 self.has_notified = True
-                note("Compiling for this processor. This is slow once; later runs reuse the code.")
+                print_err(
+                    "Compiling for this processor. This is slow once; later runs reuse the code."
+                )
 
         def on_end(self, _event: event.Event) -> None:
             pass

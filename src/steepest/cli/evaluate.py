@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Annotated
 
 from steepest.cli.console import progress
-from steepest.cli.delivery import print_result
+from steepest.cli.options import Json, ModelFile, Seed, TableFile, option
+from steepest.cli.output import print_result
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Json, ModelFile, Seed, TableFile, option
 
 if TYPE_CHECKING:
     from steepest.tables import ReadOptions

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steepest.cli.console import ProgressReporter, note, print_json, progress, say
-from steepest.cli.delivery import RowsOut, print_result, run_job
-from steepest.cli.shared import Force, Json, ModelFile, OutDir, OutFile, Seed, option
+from steepest.cli.console import ProgressReporter, print_err, print_json, print_out, progress
+from steepest.cli.options import Force, Json, ModelFile, OutDir, OutFile, Seed, option
+from steepest.cli.output import RowWriter, print_result, run_job
 from steepest.jobs.outputs import run_name
 from steepest.models.image_paths import is_image_folder, is_image_name
 
@@ -22,7 +22,7 @@ LabelledFolder = Annotated[
 ]
 
 
-def command_for(name: str, arguments: list[str]) -> Callable[..., None] | None:
+def image_command_for(name: str, arguments: list[str]) -> Callable[..., None] | None:
     """The image form of the command ``name``, if its arguments name images."""
     commands: dict[str, Callable[..., None]] = {
         "train": train,
@@ -121,14 +121,14 @@ def predict(
     from steepest.report import Report, ReportTable, count, percent
 
     default = (run_name(images[0], "predict"), "predictions.csv")
-    output = RowsOut(out, force, as_json, [model_file, *images], default)
+    output = RowWriter(out, force, as_json, [model_file, *images], default)
     with progress("Starting") as on_progress:
         from steepest.jobs.images.predict import predict_images
 
         rows = predict_images(model_file, images, on_progress)
     unreadable = rows.select("file", "problem").drop_nulls().rows() if "problem" in rows else []
     for file, problem in unreadable:
-        note(f"Could not read {file}: {problem}.")
+        print_err(f"Could not read {file}: {problem}.")
     out = output.write(rows)
     if output.is_printed:
         return
@@ -140,7 +140,7 @@ def predict(
     cells = [[file, label, percent(max(probabilities))] for file, label, *probabilities in preview]
     Report("Predictions", [ReportTable(["File", "Prediction", "Probability"], cells)]).print()
     failed = f", of which {len(unreadable):,} could not be read," if unreadable else ""
-    say(f"\nWrote {count(rows.height, 'image')}{failed} to {out}")
+    print_out(f"\nWrote {count(rows.height, 'image')}{failed} to {out}")
 
 
 def evaluate(

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from steepest.cli.console import print_json
+from steepest.cli.options import Json
 from steepest.cli.reading import with_reading
-from steepest.cli.shared import Json
 
 if TYPE_CHECKING:
     from steepest.report import Report
@@ -67,7 +67,7 @@ def _table_report(title: str, facts: dict[str, Any]) -> "Report":
 
 
 def _value_summary(column: dict[str, Any]) -> str:
-    from steepest.report.words import shortened
+    from steepest.report.formatting import shortened
 
     if "commonest" in column:
         return shortened(", ".join(map(str, column["commonest"])), 45)

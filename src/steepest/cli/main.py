@@ -6,7 +6,7 @@ import os
 import sys
 from typing import NoReturn
 
-from steepest.cli.console import note
+from steepest.cli.console import print_err
 from steepest.core.errors import SteepestError
 from steepest.core.files import private_temporary_folder
 
@@ -46,5 +46,5 @@ def _tune_process() -> None:
 
 
 def _exit(message: str, status: int) -> NoReturn:
-    note(message)
+    print_err(message)
     sys.exit(status)

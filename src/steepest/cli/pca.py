@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from steepest.cli.console import ProgressReporter
-from steepest.cli.delivery import run_job
-from steepest.cli.reading import with_reading
-from steepest.cli.shared import (
+from steepest.cli.options import (
     Cluster,
     Drop,
     Features,
@@ -21,6 +19,8 @@ from steepest.cli.shared import (
     option,
     parse_share,
 )
+from steepest.cli.output import run_job
+from steepest.cli.reading import with_reading
 
 if TYPE_CHECKING:
     from steepest.jobs.results import Result

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steepest.cli.console import note, print_json, progress, say
-from steepest.cli.delivery import RowsOut
-from steepest.cli.reading import with_reading
-from steepest.cli.shared import (
+from steepest.cli.console import print_err, print_json, print_out, progress
+from steepest.cli.options import (
     Cluster,
     Force,
     Json,
@@ -21,6 +19,8 @@ from steepest.cli.shared import (
     option,
     parse_share,
 )
+from steepest.cli.output import RowWriter
+from steepest.cli.reading import with_reading
 from steepest.jobs.outputs import run_name
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def command(
     """
     extras = {"interval": parse_share("--interval", interval), "explain": explain}
     default = (run_name(file, "predict"), "predictions.csv")
-    output = RowsOut(out, force, as_json, [file, model_file], default)
+    output = RowWriter(out, force, as_json, [file, model_file], default)
     with progress("Reading") as on_progress:
         from steepest.core.workers import open_cluster
         from steepest.jobs.notes import surprising
@@ -77,7 +77,7 @@ def command(
         print_json(facts | {"unseen": tally.unseen, "notes": notes, "out": out})
         return
     for entry in surprising(rows.notes):
-        note(f"Note: {entry.message}")
+        print_err(f"Note: {entry.message}")
     if not output.is_printed:
         _print_preview(added, tally.rows, out)
 
@@ -91,4 +91,4 @@ def _print_preview(added: "pl.DataFrame", n_rows: int, out: Path) -> None:
     remark = f"And {count(n_hidden, 'more column')}." if n_hidden else ""
     table = ReportTable(names, added[names].rows(), note=remark)
     Report("The first rows' new columns", [table]).print()
-    say(f"\nWrote {count(n_rows, 'row')} to {out}")
+    print_out(f"\nWrote {count(n_rows, 'row')} to {out}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from steepest.cli.shared import option
+from steepest.cli.options import option
 from steepest.core.errors import SteepestError
 
 if TYPE_CHECKING:

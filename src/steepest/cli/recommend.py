@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from steepest.cli.console import note, print_json, progress, say
-from steepest.cli.delivery import RowsOut, run_job
-from steepest.cli.reading import with_reading
-from steepest.cli.shared import (
+from steepest.cli.console import print_err, print_json, print_out, progress
+from steepest.cli.options import (
     Force,
     Json,
     ModelFile,
@@ -18,6 +16,8 @@ from steepest.cli.shared import (
     command_group,
     option,
 )
+from steepest.cli.output import RowWriter, run_job
+from steepest.cli.reading import with_reading
 from steepest.core.errors import SteepestError
 
 if TYPE_CHECKING:
@@ -258,17 +258,19 @@ def _read_history(model: "Recommender", path: Path) -> "pl.DataFrame":
 
     frame = read_interactions(path, InteractionColumns(), model.scale_.feedback).frame
     if n_unknown := int((model.items_.ids.lookup(frame["item"], "item") < 0).sum()):
-        note(f"Note: {n_unknown:,} rows of {path} have items that the model does not know.")
+        print_err(f"Note: {n_unknown:,} rows of {path} have items that the model does not know.")
     return frame
 
 
-def _output(out: Path | None, force: bool, as_json: bool, inputs: list[Any]) -> RowsOut:
+def _output(out: Path | None, force: bool, as_json: bool, inputs: list[Any]) -> RowWriter:
     from steepest.jobs.outputs import run_name
 
-    return RowsOut(out, force, as_json, inputs, (run_name(inputs[0], "lists"), _DEFAULT_FILE_NAME))
+    return RowWriter(
+        out, force, as_json, inputs, (run_name(inputs[0], "lists"), _DEFAULT_FILE_NAME)
+    )
 
 
-def _write_rows(rows: "pl.DataFrame", target: RowsOut | None, as_json: bool, key: str) -> bool:
+def _write_rows(rows: "pl.DataFrame", target: RowWriter | None, as_json: bool, key: str) -> bool:
     """Write the rows as a file, CSV or JSON. Returns false if none of those was asked for."""
     from steepest.report import count
 
@@ -276,7 +278,7 @@ def _write_rows(rows: "pl.DataFrame", target: RowsOut | None, as_json: bool, key
     if as_json:
         print_json({"out": path, "rows": rows.height} if target else {key: rows.to_dicts()})
     elif target and not target.is_printed:
-        say(f"Wrote {count(rows.height, 'row')} to {path}")
+        print_out(f"Wrote {count(rows.height, 'row')} to {path}")
     return bool(target or as_json)
 
 

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from steepest.cli.console import ProgressReporter
-from steepest.cli.delivery import run_job
-from steepest.cli.reading import with_reading
-from steepest.cli.shared import (
+from steepest.cli.options import (
     Cluster,
     Drop,
     Features,
@@ -22,6 +20,8 @@ from steepest.cli.shared import (
     parse_keywords,
     parse_share,
 )
+from steepest.cli.output import run_job
+from steepest.cli.reading import with_reading
 from steepest.core.errors import SteepestError
 
 if TYPE_CHECKING:

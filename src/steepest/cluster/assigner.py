@@ -27,7 +27,7 @@ from steepest.cluster.blocks import (
     update_centres,
 )
 from steepest.core.jit.kernels import kernel
-from steepest.core.jit.simd import WIDE_LANES
+from steepest.core.jit.simd import WIDE_SIMD_WIDTH
 from steepest.core.partitions import Partition
 from steepest.core.threads import sum_blocks
 
@@ -152,7 +152,7 @@ class DenseAssigner(Assigner):
 
 def padded_labels(rows: int) -> np.ndarray:
     """Zeros with room behind them, because kernels read labels a whole SIMD vector at a time."""
-    return np.zeros(rows + WIDE_LANES, np.int32)[:rows]
+    return np.zeros(rows + WIDE_SIMD_WIDTH, np.int32)[:rows]
 
 
 @kernel(allocates=False, reorder=True)

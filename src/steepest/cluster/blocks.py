@@ -5,7 +5,7 @@ Both are shifted and scaled to lie near the origin. There the float32 value of
 shrunk by that factor, so the fast value is a lower bound. It settles nearly every comparison, and
 near ties are measured again in float64 from the rows as given, so assignments are exact.
 
-A *panel* holds one row or centre in each SIMD lane: see ``core.linalg.tiles``.
+A *panel* holds one row or centre in each SIMD lane: see ``core.linalg.panels``.
 """
 
 from typing import NamedTuple
@@ -13,9 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.jit.kernels import kernel
-from steepest.core.jit.simd import WIDE_LANES, aligned_zeros, filled_wide, load, multiply_add, store
+from steepest.core.jit.simd import (
+    WIDE_SIMD_WIDTH,
+    aligned_zeros,
+    load,
+    multiply_add,
+    splat_wide,
+    store,
+)
 from steepest.core.linalg.moments import even_blocks
-from steepest.core.linalg.tiles import empty_panels
+from steepest.core.linalg.panels import empty_panels
 from steepest.core.partitions import Partition
 from steepest.core.validation import read_only
 
@@ -80,7 +87,7 @@ class RowBlock:
         if self._panels is not None:
             return self._panels
         rows, features = self.X.shape
-        panels = aligned_zeros(-(-rows // WIDE_LANES), features + 1, WIDE_LANES)
+        panels = aligned_zeros(-(-rows // WIDE_SIMD_WIDTH), features + 1, WIDE_SIMD_WIDTH)
         _pack_rows(self.X, scaling, panels)
         if self._cache_panels:
             self._panels = panels
@@ -167,16 +174,16 @@ def _pack_rows(X: np.ndarray, scaling: DistanceScaling, panels: np.ndarray) -> N
     origin, scale, rounding = scaling
     features = X.shape[1]
     for p in range(len(panels)):
-        rows, panel = X[p * WIDE_LANES : (p + 1) * WIDE_LANES], panels[p]
+        rows, panel = X[p * WIDE_SIMD_WIDTH : (p + 1) * WIDE_SIMD_WIDTH], panels[p]
         for f in range(features):
             for lane in range(len(rows)):
                 panel[f, lane] = _scale_value(rows[lane, f], origin[f], scale)
-        norms = filled_wide(0.0)
+        norms = splat_wide(0.0)
         for f in range(features):
-            values = load(panel, f * WIDE_LANES, norms)
+            values = load(panel, f * WIDE_SIMD_WIDTH, norms)
             norms = multiply_add(values, values, norms)
-        offsets = multiply_add(-0.5 * (1.0 - rounding), norms, filled_wide(0.0))
-        store(panel, features * WIDE_LANES, offsets)
+        offsets = multiply_add(-0.5 * (1.0 - rounding), norms, splat_wide(0.0))
+        store(panel, features * WIDE_SIMD_WIDTH, offsets)
 
 
 @kernel(reorder=True, allocates=False, inline=True)

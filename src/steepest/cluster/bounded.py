@@ -25,8 +25,8 @@ from steepest.cluster.blocks import (
 )
 from steepest.core.jit.kernels import kernel
 from steepest.core.jit.simd import prefetch
-from steepest.core.linalg.nearest import best_two
-from steepest.core.linalg.tiles import TILE, score_tile
+from steepest.core.linalg.nearest import top_two
+from steepest.core.linalg.panels import MICROKERNEL_ROWS, score_tile
 from steepest.core.partitions import Partition
 
 _TINY, _ZERO = np.float32(1e-34), np.float32(0)
@@ -123,8 +123,10 @@ def _assign(
         norms=np.empty(chunk, np.float32),
         best_lower=np.empty(chunk, np.float32),
         others_lower=np.empty(chunk, np.float32),
-        selected=np.empty(chunk + TILE, np.uint32),
-        scores=np.empty((TILE, max(bounds.group_size, centres.panels.shape[2])), np.float32),
+        selected=np.empty(chunk + MICROKERNEL_ROWS, np.uint32),
+        scores=np.empty(
+            (MICROKERNEL_ROWS, max(bounds.group_size, centres.panels.shape[2])), np.float32
+        ),
     )
     for start in range(0, len(X), chunk):
         count = _loosen_bounds(start, min(chunk, len(X) - start), centres, bounds, active)
@@ -150,15 +152,21 @@ def _label_without_bounds(
 ) -> None:
     """Measure every distance, a tile of rows at a time. A row that is not finite gets -1."""
     width = len(centres.panels) * centres.panels.shape[2]
-    scaled, norms = np.empty((TILE, X.shape[1]), np.float32), np.empty(TILE, np.float32)
-    scores, indices = np.empty((TILE, width), np.float32), np.empty(TILE, np.uint32)
-    for first in range(0, len(X), TILE):
-        for t in range(TILE):
+    scaled, norms = (
+        np.empty((MICROKERNEL_ROWS, X.shape[1]), np.float32),
+        np.empty(MICROKERNEL_ROWS, np.float32),
+    )
+    scores, indices = (
+        np.empty((MICROKERNEL_ROWS, width), np.float32),
+        np.empty(MICROKERNEL_ROWS, np.uint32),
+    )
+    for first in range(0, len(X), MICROKERNEL_ROWS):
+        for t in range(MICROKERNEL_ROWS):
             norms[t] = scale_row(X, min(first + t, len(X) - 1), scaling, scaled, t)
             indices[t] = t
         score_tile(scaled, indices, centres.panels, scores)
-        for t in range(min(TILE, len(X) - first)):
-            column, best, second = best_two(scores, t, width)
+        for t in range(min(MICROKERNEL_ROWS, len(X) - first)):
+            column, best, second = top_two(scores, t, width)
             j, norm = np.uint32(min(column, len(centres.offsets) - 1)), norms[t]
             upper = _upper_bound(norm, best, centres.offsets[j], scaling.rounding)
             is_clear = norm < MAX_SQUARED_NORM and upper < _sqrt_down(norm - (second + second))
@@ -238,14 +246,14 @@ def _search_group(
         i = active.rows[a]
         selected[np.uint32(n_selected)] = a
         n_selected += not upper[i] < lower[group, i]
-    for t in range(TILE):
+    for t in range(MICROKERNEL_ROWS):
         selected[n_selected + t] = 0
-    for first in range(0, n_selected, TILE):
+    for first in range(0, n_selected, MICROKERNEL_ROWS):
         score_tile(active.scaled, selected[first:], panels, active.scores)
-        for t in range(min(TILE, n_selected - first)):
+        for t in range(min(MICROKERNEL_ROWS, n_selected - first)):
             a = selected[np.uint32(first + t)]
             i, norm = active.rows[a], active.norms[a]
-            column, best, second = best_two(active.scores, t, len(panels) * lanes)
+            column, best, second = top_two(active.scores, t, len(panels) * lanes)
             j = np.uint32(min(group * size + column, len(centres.offsets) - 1))
             bound = _sqrt_down(norm - (best + best))
             next_bound = _sqrt_down(norm - (second + second))
@@ -272,16 +280,16 @@ def _search_single_panel(
 ) -> None:
     """For groups of one centre. All centres share a panel, so one product measures them all."""
     labels, upper, lower, _ = bounds
-    for first in range(0, count, TILE):
-        for t in range(TILE):
+    for first in range(0, count, MICROKERNEL_ROWS):
+        for t in range(MICROKERNEL_ROWS):
             active.selected[t] = min(first + t, count - 1)
         score_tile(active.scaled, active.selected, centres.panels, active.scores)
-        for t in range(min(TILE, count - first)):
+        for t in range(min(MICROKERNEL_ROWS, count - first)):
             a = first + t
             i, norm = active.rows[a], active.norms[a]
             for j in range(len(lower)):
                 lower[j, i] = _sqrt_down(norm - np.float32(2) * active.scores[t, j])
-            column, best, second = best_two(active.scores, t, active.scores.shape[1])
+            column, best, second = top_two(active.scores, t, active.scores.shape[1])
             labels[i] = j = min(column, len(lower) - 1)
             upper[i] = _upper_bound(norm, best, centres.offsets[j], rounding)
             active.best_lower[a], lower[j, i] = lower[j, i], _NO_BOUND

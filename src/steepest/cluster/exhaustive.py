@@ -15,21 +15,21 @@ from steepest.cluster.blocks import (
 )
 from steepest.core.jit.kernels import kernel
 from steepest.core.jit.simd import (
-    WIDE_LANES,
-    filled_wide,
-    first_lane,
-    lanes_not_below,
-    larger,
+    WIDE_SIMD_WIDTH,
+    greater_equal_mask,
     load,
     multiply_add,
-    smaller,
+    select_greater,
+    simd_max,
+    simd_min,
+    splat_wide,
     store,
-    where_greater,
+    trailing_zeros,
 )
-from steepest.core.linalg.tiles import TILE, score_tile
+from steepest.core.linalg.panels import MICROKERNEL_ROWS, score_tile
 
 _CHUNK_ROWS = 512  # Rows that moved are added up while their chunk is still in the cache.
-_CHUNK_PANELS = _CHUNK_ROWS // WIDE_LANES
+_CHUNK_PANELS = _CHUNK_ROWS // WIDE_SIMD_WIDTH
 
 
 class ExhaustiveAssigner(DenseAssigner):
@@ -67,10 +67,10 @@ def _assign(
 ) -> None:
     """Update ``labels``, and add the rows that moved to ``changes`` unless that is empty."""
     k = len(centres.exact)
-    indices = np.empty(k + TILE, np.uint32)  # The centres, padded to whole tiles.
+    indices = np.empty(k + MICROKERNEL_ROWS, np.uint32)  # The centres, padded to whole tiles.
     for j in range(len(indices)):
         indices[j] = min(j, k - 1)
-    scores = np.empty((k + TILE, WIDE_LANES), np.float32)
+    scores = np.empty((k + MICROKERNEL_ROWS, WIDE_SIMD_WIDTH), np.float32)
     moved, old_labels = np.empty(_CHUNK_ROWS, np.uint32), np.empty(_CHUNK_ROWS, np.int32)
     for start in range(0, len(panels), _CHUNK_PANELS):
         count = _label_chunk(
@@ -110,34 +110,34 @@ def _label_chunk(
 ) -> np.intp:
     """Label one chunk. Lists the rows whose label may have changed, and returns their number."""
     (k, features), count = centres.scaled.shape, np.uint32(0)
-    zero, one = filled_wide(0.0), filled_wide(1.0)
+    zero, one = splat_wide(0.0), splat_wide(1.0)
     for p in range(start, min(start + _CHUNK_PANELS, len(panels))):
-        for j in range(0, k, TILE):
+        for j in range(0, k, MICROKERNEL_ROWS):
             score_tile(centres.scaled, indices[j:], panels[p : p + 1], scores[j:])
         # A score is -|x - c|² / 2, so the nearest centre has the highest.
-        best = second = filled_wide(-np.inf)
+        best = second = splat_wide(-np.inf)
         nearest = label = zero
         for j in range(k):
-            score = multiply_add(centres.offsets[j], one, load(scores, j * WIDE_LANES, zero))
-            nearest = where_greater(score, best, label, nearest)
-            second = larger(smaller(best, score), second)
-            best = larger(score, best)
+            score = multiply_add(centres.offsets[j], one, load(scores, j * WIDE_SIMD_WIDTH, zero))
+            nearest = select_greater(score, best, label, nearest)
+            second = simd_max(simd_min(best, score), second)
+            best = simd_max(score, best)
             label = multiply_add(1.0, one, label)
         # A lead within the rounding error is a near tie. That error is relative to |x|² + |c|²,
         # which is at most 3|x|² + 2|x - c|².
-        offsets = load(panels[p], features * WIDE_LANES, zero)
+        offsets = load(panels[p], features * WIDE_SIMD_WIDTH, zero)
         shortfall = multiply_add(-1.0 - 5.0 * rounding, best, second)
-        near_ties = lanes_not_below(multiply_add(-7.5 * rounding, offsets, shortfall), -1e-34)
-        near_ties |= lanes_not_below(multiply_add(-2.0, offsets, zero), MAX_SQUARED_NORM)
-        change = multiply_add(-1.0, load(labels, p * WIDE_LANES, zero), nearest)
-        changed = lanes_not_below(multiply_add(change, change, zero), 1)
+        near_ties = greater_equal_mask(multiply_add(-7.5 * rounding, offsets, shortfall), -1e-34)
+        near_ties |= greater_equal_mask(multiply_add(-2.0, offsets, zero), MAX_SQUARED_NORM)
+        change = multiply_add(-1.0, load(labels, p * WIDE_SIMD_WIDTH, zero), nearest)
+        changed = greater_equal_mask(multiply_add(change, change, zero), 1)
         pending = -1 if is_first else near_ties | changed
-        pending &= (1 << min(WIDE_LANES, len(X) - p * WIDE_LANES)) - 1
+        pending &= (1 << min(WIDE_SIMD_WIDTH, len(X) - p * WIDE_SIMD_WIDTH)) - 1
         store(scores, 0, nearest)
         while pending:
-            lane = first_lane(pending)
+            lane = trailing_zeros(pending)
             pending &= pending - 1
-            i = np.uint32(p * WIDE_LANES + lane)
+            i = np.uint32(p * WIDE_SIMD_WIDTH + lane)
             moved[count], old_labels[count] = i, labels[i]
             count = np.uint32(count + 1)
             if near_ties >> lane & 1:

@@ -18,9 +18,9 @@ from steepest.cluster.exhaustive import ExhaustiveAssigner
 from steepest.cluster.sparse import SparseDistances
 from steepest.core.errors import SteepestError
 from steepest.core.jit.kernels import kernel
-from steepest.core.linalg.blas import AS_IS, blas
+from steepest.core.linalg.blas import NO_TRANSPOSE, blas
 from steepest.core.linalg.moments import even_blocks
-from steepest.core.linalg.projection import NOT_FINITE, refuse_non_finite
+from steepest.core.linalg.projection import NOT_FINITE_MESSAGE, refuse_non_finite
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import read_only
 
@@ -43,7 +43,7 @@ def nearest_centres(X: FloatMatrix, centres: np.ndarray, n_jobs: int | None) -> 
 
     _for_each_block(X, len(centres), label, n_jobs)
     if labels.min() < 0:
-        raise SteepestError(NOT_FINITE)
+        raise SteepestError(NOT_FINITE_MESSAGE)
     return labels
 
 
@@ -111,7 +111,7 @@ def _distances(
         rows, rows_out = X[first:], out[first * k :]
         for i in range(count):
             tile[i, width - 2], tile[i, width - 1] = 1.0, _shift_row(rows, i, origin, tile)
-        product = (AS_IS, AS_IS, k, count, width, 1.0, augmented, k, tile, width, 0.0)
+        product = (NO_TRANSPOSE, NO_TRANSPOSE, k, count, width, 1.0, augmented, k, tile, width, 0.0)
         blas("dgemm", (*product, squares, k))
         for i in range(count):
             for j in range(k):

@@ -18,22 +18,24 @@ from steepest.cluster.blocks import (
 )
 from steepest.core.jit.kernels import kernel
 from steepest.core.jit.simd import (
-    WIDE_LANES,
-    filled_wide,
-    first_lane,
-    lanes_not_below,
-    larger,
+    WIDE_SIMD_WIDTH,
+    greater_equal_mask,
     load,
     multiply_add,
+    reduce_add,
+    simd_max,
+    splat_wide,
     store,
-    sum_of_lanes,
+    trailing_zeros,
 )
-from steepest.core.linalg.tiles import TILE, score_tile
+from steepest.core.linalg.panels import MICROKERNEL_ROWS, score_tile
 from steepest.core.partitions import Partition
 from steepest.core.threads import map_threads, sum_blocks
 from steepest.core.worker_state import WorkerState
 
-CANDIDATES = TILE  # They share one pass over the rows, so eight cost little more than two.
+CANDIDATES = (
+    MICROKERNEL_ROWS  # They share one pass over the rows, so eight cost little more than two.
+)
 
 
 def kmeans_plus_plus(
@@ -117,7 +119,7 @@ class DenseSeeder(Seeder):
     ) -> None:
         def prepare(block: RowBlock) -> _SeedingBlock:
             panels = block.panels(layout.scaling)
-            weights = np.zeros((len(panels), WIDE_LANES), np.float32)
+            weights = np.zeros((len(panels), WIDE_SIMD_WIDTH), np.float32)
             relative_weights = block.weights / max_weight if len(block.weights) else 1
             weights.ravel()[: len(block.X)] = relative_weights
             return _SeedingBlock(
@@ -167,12 +169,12 @@ def _draw(block: _SeedingBlock, targets: np.ndarray, candidates: np.ndarray) -> 
                 else:
                     p = middle + 1
             total, drawn = cumulative[p - 1] if p else 0.0, 0
-            for lane in range(WIDE_LANES):
+            for lane in range(WIDE_SIMD_WIDTH):
                 potential = block.closest[p, lane] * block.weights[p, lane]
                 drawn = lane if potential > 0 and total <= targets[c] else drawn
                 total += potential
             for f in range(candidates.shape[1]):
-                candidates[c, f] = block.X[p * WIDE_LANES + drawn, f]
+                candidates[c, f] = block.X[p * WIDE_SIMD_WIDTH + drawn, f]
             targets[c] -= cumulative[-1]
 
 
@@ -181,14 +183,14 @@ def _gains(block: _SeedingBlock, candidates: np.ndarray) -> np.ndarray:
     """Each candidate's approximate decrease in potential. Also fills ``maybe_closer``."""
     scaled, offsets = np.empty(candidates.shape, np.float32), np.empty(CANDIDATES, np.float32)
     scale_centres(candidates, block.scaling, scaled, offsets)
-    scores, sums = np.empty((2, CANDIDATES, WIDE_LANES), np.float32), np.empty(CANDIDATES)
+    scores, sums = np.empty((2, CANDIDATES, WIDE_SIMD_WIDTH), np.float32), np.empty(CANDIDATES)
     indices = np.empty(CANDIDATES, np.uint32)
     for c in range(CANDIDATES):
         indices[c] = c
-        store(scores[1], c * WIDE_LANES, filled_wide(0.0))
+        store(scores[1], c * WIDE_SIMD_WIDTH, splat_wide(0.0))
     _add_gains(block, scaled, offsets, indices, scores[0], scores[1])
     for c in range(CANDIDATES):
-        sums[c] = sum_of_lanes(load(scores[1], c * WIDE_LANES, filled_wide(0.0)))
+        sums[c] = reduce_add(load(scores[1], c * WIDE_SIMD_WIDTH, splat_wide(0.0)))
     return sums
 
 
@@ -201,37 +203,37 @@ def _add_gains(
     scores: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    zero, one = filled_wide(0.0), filled_wide(1.0)
+    zero, one = splat_wide(0.0), splat_wide(1.0)
     for p in range(len(block.panels)):
         score_tile(scaled, indices, block.panels[p : p + 1], scores)
-        closest = load(block.closest, p * WIDE_LANES, zero)
-        weights = load(block.weights, p * WIDE_LANES, zero)
+        closest = load(block.closest, p * WIDE_SIMD_WIDTH, zero)
+        weights = load(block.weights, p * WIDE_SIMD_WIDTH, zero)
         for c in range(CANDIDATES):
-            offset = c * WIDE_LANES
+            offset = c * WIDE_SIMD_WIDTH
             score = multiply_add(offsets[c], one, load(scores, offset, zero))
             improvement = multiply_add(1.0, score, closest)
-            block.maybe_closer[p, c] = lanes_not_below(improvement, 0.0)
+            block.maybe_closer[p, c] = greater_equal_mask(improvement, 0.0)
             store(
                 gains,
                 offset,
-                multiply_add(weights, larger(improvement, zero), load(gains, offset, zero)),
+                multiply_add(weights, simd_max(improvement, zero), load(gains, offset, zero)),
             )
 
 
 @kernel(allocates=False)
 def _add_centre(candidates: np.ndarray, chosen: int, is_first: bool, block: _SeedingBlock) -> None:
     """Update ``closest`` in float64, so that duplicates of a centre get a probability of 0."""
-    zero, total = filled_wide(0.0), 0.0
+    zero, total = splat_wide(0.0), 0.0
     to_scaled_half = 0.5 * np.float64(block.scaling.scale) * block.scaling.scale
     for p in range(len(block.panels)):
-        rows, closest = block.X[p * WIDE_LANES : (p + 1) * WIDE_LANES], block.closest[p]
+        rows, closest = block.X[p * WIDE_SIMD_WIDTH : (p + 1) * WIDE_SIMD_WIDTH], block.closest[p]
         maybe_closer = np.int64(block.maybe_closer[p, chosen]) & ((1 << len(rows)) - 1)
         while maybe_closer:
-            lane = np.uint32(first_lane(maybe_closer))
+            lane = np.uint32(trailing_zeros(maybe_closer))
             maybe_closer &= maybe_closer - 1
             squared = squared_distance(rows, lane, candidates, chosen)
             half = min(max(squared * to_scaled_half, 1e-30), 1e30) if squared else 0.0
             closest[lane] = half if is_first else min(half, closest[lane])
-        weights = load(block.weights, p * WIDE_LANES, zero)
-        total += sum_of_lanes(multiply_add(weights, load(closest, 0, zero), zero))
+        weights = load(block.weights, p * WIDE_SIMD_WIDTH, zero)
+        total += reduce_add(multiply_add(weights, load(closest, 0, zero), zero))
         block.cumulative[p] = total

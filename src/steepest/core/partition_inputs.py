@@ -18,11 +18,11 @@ from steepest.core.partitions import (
 )
 from steepest.core.validation import (
     FLOATS,
+    apply_class_weights,
     check_fit_X,
     check_sample_weight,
-    class_factors,
+    class_weight_factors,
     encode_classes,
-    with_class_weights,
 )
 
 # Each partition sends back a matrix with this many rows and columns: 128 MB.
@@ -77,7 +77,7 @@ def encode_partitions(rows: Partitions, class_weight: Any = None) -> tuple[np.nd
     """
     classes, totals = class_totals(rows)
     return classes, rows.derive(
-        _encode_labels, classes, class_factors(class_weight, classes, totals)
+        _encode_labels, classes, class_weight_factors(class_weight, classes, totals)
     )
 
 
@@ -123,4 +123,4 @@ def _class_totals(partition: Partition) -> tuple[np.ndarray, np.ndarray]:
 def _encode_labels(partition: Partition, classes: np.ndarray, factors: np.ndarray | None) -> Rows:
     own_classes, codes = encode_classes(_checked_labels(partition))
     codes = np.searchsorted(classes, own_classes).astype(np.int32)[codes]
-    return Rows(partition.X, codes, with_class_weights(partition.weights, factors, codes))
+    return Rows(partition.X, codes, apply_class_weights(partition.weights, factors, codes))

@@ -60,7 +60,8 @@ def check_predict_X(estimator: BaseEstimator, X: MatrixLike, **checks: Any) -> A
         and (checks.get("ensure_all_finite") is False or np.isfinite(X).all())
     ):
         return np.asarray(X, order=checks.get("order"))
-    check_is_fitted(estimator)
+    if not hasattr(estimator, "n_features_in_"):  # A fit may check its validation rows with this.
+        check_is_fitted(estimator)
     return validate_data(estimator, X, reset=False, dtype=_float_dtype(X), **checks)
 
 
@@ -130,7 +131,7 @@ def encode_classes(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, np.searchsorted(classes, y).astype(np.int32)
 
 
-def class_factors(
+def class_weight_factors(
     class_weight: str | Mapping[Any, float] | None, classes: np.ndarray, totals: np.ndarray
 ) -> np.ndarray | None:
     """The factor for each class's row weights, given the ``totals`` of those weights.
@@ -149,10 +150,10 @@ def class_factors(
     return factors
 
 
-def with_class_weights(
+def apply_class_weights(
     weights: np.ndarray | None, factors: np.ndarray | None, codes: np.ndarray
 ) -> np.ndarray | None:
-    """Row weights times the ``class_factors`` of the rows' classes."""
+    """Row weights times the ``class_weight_factors`` of the rows' classes."""
     if factors is None:
         return weights
     return factors[codes.astype(np.intp)] * (1.0 if weights is None else weights)

@@ -10,7 +10,7 @@ from steepest.diagnosis.columns import column_as_floats
 from steepest.diagnosis.pages.prediction_charts import classification_charts, regression_charts
 from steepest.diagnosis.records import DiagnosisRecord
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.model_selection.metrics import share
+from steepest.model_selection.metrics import safe_divide
 from steepest.model_selection.sampling import is_pandas, subsample
 from steepest.model_selection.trials import skip_on_error
 from steepest.report import Boundary, Chart
@@ -85,7 +85,11 @@ def _confusion_matrix(y: np.ndarray, labels: np.ndarray, n_classes: int) -> np.n
 
 def _per_class_scores(confusion: np.ndarray, classes: Sequence[Any]) -> list[dict[str, Any]]:
     hits, actual, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    scores = (share(hits, predicted), share(hits, actual), share(2 * hits, actual + predicted))
+    scores = (
+        safe_divide(hits, predicted),
+        safe_divide(hits, actual),
+        safe_divide(2 * hits, actual + predicted),
+    )
     keys = ("class", "rows", "precision", "recall", "f1")
     columns = (classes, actual.tolist(), *(score.tolist() for score in scores))
     return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]

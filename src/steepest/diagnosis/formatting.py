@@ -1,7 +1,7 @@
 """Errors as text, in the metric's own units."""
 
 from steepest.model_selection.metrics import Metric
-from steepest.report.words import number, score_number
+from steepest.report.formatting import number, score_number
 
 
 def format_as_score(metric: Metric, error: float) -> str:

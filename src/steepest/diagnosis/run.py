@@ -21,14 +21,14 @@ from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.splits import ColumnSpec, Fold, SplitPlan
 from steepest.model_selection.trials import Trial
-from steepest.tables.forks import needs_engine
+from steepest.tables.forks import fork_safe
 
 
 class CVSplitter(Protocol):
     def split(self, X: Any, y: Any, groups: Any) -> Iterable[Fold]: ...
 
 
-@needs_engine
+@fork_safe
 def diagnose(
     estimator: BaseEstimator,
     X: Any,

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.tables import Schema
-from steepest.tables.typing.words import fold_name
+from steepest.tables.strings import name_key
 
 Names: TypeAlias = str | Sequence[str] | None
 
@@ -87,8 +87,8 @@ def _split_at_commas(item: str) -> list[str]:
 def _matches(part: str, names: list[str]) -> list[str]:
     if part in names:
         return [part]
-    folded = fold_name(part)
-    if len(matches_folded := [name for name in names if fold_name(name) == folded]) == 1:
+    folded = name_key(part)
+    if len(matches_folded := [name for name in names if name_key(name) == folded]) == 1:
         return matches_folded
     # Brackets are no pattern here, as they are common in names such as "mass [g]".
     return fnmatch.filter(names, part.replace("[", "[[]")) if "*" in part else []

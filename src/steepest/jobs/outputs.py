@@ -15,8 +15,8 @@ from typing import Any
 from steepest.core.errors import SteepestError
 
 _RUNS_FOLDER = Path("runs")
-MODEL, REPORT, RESULT = "model.steepest", "report.html", "result.json"
-ROWS = "rows.csv"
+MODEL_FILE, REPORT_FILE, RESULT_FILE = "model.steepest", "report.html", "result.json"
+ROWS_FILE = "rows.csv"
 
 PathLike = str | os.PathLike[str]
 
@@ -34,7 +34,7 @@ class OutputFolder:
         out: PathLike | None,
         name: str = "result",
         force: bool = False,
-        files: Sequence[str] = (MODEL, REPORT, RESULT),
+        files: Sequence[str] = (MODEL_FILE, REPORT_FILE, RESULT_FILE),
         inputs: Sequence[object] = (),
     ) -> None:
         self._inputs = inputs
@@ -119,7 +119,7 @@ def run_name(source: object, job: str = "") -> str:
 
 def json_text(data: object, ascii_only: bool = False) -> str:
     """Strict JSON: NumPy values become plain ones, dates text, and NaN and infinity null."""
-    return json.dumps(plain(data), indent=2, ensure_ascii=ascii_only, allow_nan=False)
+    return json.dumps(to_jsonable(data), indent=2, ensure_ascii=ascii_only, allow_nan=False)
 
 
 def write_json(data: object, path: Path) -> None:
@@ -127,14 +127,14 @@ def write_json(data: object, path: Path) -> None:
     path.write_text(json_text(data) + "\n", encoding="utf-8", errors="backslashreplace")
 
 
-def plain(data: Any) -> Any:
+def to_jsonable(data: Any) -> Any:
     """``data`` with only the types that JSON has."""
     if hasattr(data, "tolist"):
         data = data.tolist()
     if isinstance(data, dict):
-        return {str(key): plain(value) for key, value in data.items()}
+        return {str(key): to_jsonable(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return [plain(value) for value in data]
+        return [to_jsonable(value) for value in data]
     if isinstance(data, float):
         return data if math.isfinite(data) else None
     return data if isinstance(data, str | int | None) else str(data)

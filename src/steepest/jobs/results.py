@@ -7,19 +7,19 @@ from typing import Any, ClassVar
 
 import steepest
 from steepest.jobs.outputs import (
-    MODEL,
-    REPORT,
-    RESULT,
+    MODEL_FILE,
+    REPORT_FILE,
+    RESULT_FILE,
     OutputFolder,
     PathLike,
-    plain,
     run_name,
+    to_jsonable,
     write_json,
 )
 from steepest.report import Report
 from steepest.storage import save
 from steepest.tables import Note
-from steepest.tables.forks import needs_engine
+from steepest.tables.forks import fork_safe
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Score:
     trivial: float
 
 
-class Reported:
+class ReportMixin:
     """A mixin that shows ``report()`` as text at a prompt, and as a page in a notebook."""
 
     def report(self) -> Report:
@@ -47,7 +47,7 @@ class Reported:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Result(Reported):
+class Result(ReportMixin):
     """A job's outcome: ``model`` is ready to use, and ``save`` writes what the command writes.
 
     ``file`` is the input's path, if it had one. ``notes`` are the job's own decisions, and
@@ -62,25 +62,25 @@ class Result(Reported):
     notes: list[Note] = field(default_factory=list)
     reading: list[Note] = field(default_factory=list)
 
-    def facts(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         """The keys of result.json that are particular to the job."""
         raise NotImplementedError
 
-    def about(self, size: str) -> str:
+    def subtitle(self, size: str) -> str:
         """A report's subtitle: the input's name, if it has one, and its ``size``."""
         return f"{os.path.basename(os.path.abspath(self.file))}: {size}" if self.file else size
 
-    def write_more(self, folder: Path) -> None:
+    def write_extra_files(self, folder: Path) -> None:
         """Write the job's own files, if it has any, beside the model."""
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
-        return plain(
+        return to_jsonable(
             {
                 "steepest": steepest.__version__,
                 "job": self.job,
                 "file": self.file,
-                **self.facts(),
+                **self.json_fields(),
                 "notes": [asdict(note) for note in self.notes],
                 "reading": [asdict(note) for note in self.reading],
                 "seed": self.seed,
@@ -88,7 +88,7 @@ class Result(Reported):
             }
         )
 
-    @needs_engine
+    @fork_safe
     def save(self, out: PathLike | OutputFolder | None = None, *, force: bool = False) -> Path:
         """Write the result's files, all or none, and return their folder.
 
@@ -97,13 +97,13 @@ class Result(Reported):
         if not isinstance(out, OutputFolder):
             out = OutputFolder(out, run_name(self.file, self.job), force, inputs=[self.file])
         with out.writing() as staging:
-            save(self.model, staging / MODEL)
-            self.write_more(staging)
-            write_json(self.to_dict(), staging / RESULT)
-            self.report().save(staging / REPORT)
+            save(self.model, staging / MODEL_FILE)
+            self.write_extra_files(staging)
+            write_json(self.to_dict(), staging / RESULT_FILE)
+            self.report().save(staging / REPORT_FILE)
         return out.path
 
 
-def path_of(data: object) -> str | None:
+def input_path(data: object) -> str | None:
     """``data`` as a string if it is a path, for ``Result.file``."""
     return os.fspath(data) if isinstance(data, str | os.PathLike) else None

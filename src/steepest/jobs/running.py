@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from steepest.core.workers import open_cluster
-from steepest.tables.forks import needs_engine
+from steepest.tables.forks import fork_safe
 
 Job = TypeVar("Job", bound=Callable[..., Any])
 # Called with the fraction done and a few words.
@@ -19,7 +19,7 @@ def table_job(job: Job) -> Job:
     ``cluster`` open while it runs, and gets its time recorded in ``result.seconds``.
     """
 
-    @needs_engine
+    @fork_safe
     @functools.wraps(job)
     def run(*args: Any, **kwargs: Any) -> Any:
         started, address = time.perf_counter(), kwargs.get("cluster")
@@ -31,5 +31,5 @@ def table_job(job: Job) -> Job:
     return cast(Job, run)
 
 
-def unreported(fraction: float, text: str) -> None:
+def no_progress(fraction: float, text: str) -> None:
     """The default ``on_progress``, which does nothing."""

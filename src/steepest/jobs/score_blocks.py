@@ -8,7 +8,7 @@ from steepest.jobs.scoring import HoldoutScores, Score, mean_scores
 from steepest.model_selection.metrics import METRICS
 from steepest.models.supervised import Predictor
 from steepest.report import Block, ReportTable, count, number
-from steepest.report.words import score_number, shortened
+from steepest.report.formatting import score_number, shortened
 
 
 def headline(predictor: Predictor, test: HoldoutScores, noun: str = "test row") -> str:

@@ -12,7 +12,7 @@ from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.splits import plan_split
 from steepest.models.supervised import Predictor
 from steepest.models.target import Target
-from steepest.report.words import count, listed
+from steepest.report.formatting import count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
 
 _REGRESSION_METRICS = ("rmse", "mae", "r2")

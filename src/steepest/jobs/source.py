@@ -21,8 +21,8 @@ from steepest.core.workers import current_client, map_workers
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
 from steepest.tables.digest import table_digest
 from steepest.tables.formats.sources import TableLike
-from steepest.tables.memory import Memory
-from steepest.tables.streaming.stream import Stream, TableBlock, Tally, open_stream
+from steepest.tables.memory import MemoryBudget
+from steepest.tables.streaming.stream import ReadCounts, TableBlock, TableStream, open_stream
 
 T = TypeVar("T")
 # From a block and the index of its first row, the rows that a fit uses, with a frame for X.
@@ -100,7 +100,7 @@ class TableSource:
         """A fingerprint of these columns, by which ``evaluate`` recognises the training rows."""
         return table_digest(self.table.frame[schema.names])
 
-    def memory_needed(self, state_bytes: float, n_features: int) -> Memory | None:
+    def memory_needed(self, state_bytes: float, n_features: int) -> MemoryBudget | None:
         """The cap that a fit with so much state would need, if the present one is too low."""
         return None
 
@@ -137,7 +137,7 @@ class TableSource:
         """If ``table`` is a sample, a note on what it was used for, and what used ``n_rows``."""
         return []
 
-    def block_notes(self, tally: Tally) -> list[Note]:
+    def block_notes(self, tally: ReadCounts) -> list[Note]:
         """The reader's notes on the whole table, given the ``tally`` of all its blocks."""
         return list(self.table.notes)
 
@@ -147,7 +147,7 @@ class StreamedSource(TableSource):
 
     is_sampled = True
 
-    def __init__(self, data: TableLike, options: ReadOptions | None, stream: Stream) -> None:
+    def __init__(self, data: TableLike, options: ReadOptions | None, stream: TableStream) -> None:
         super().__init__(data, options)
         self.stream = stream
 
@@ -178,10 +178,10 @@ class StreamedSource(TableSource):
     def digest(self, schema: Schema) -> None:
         return None
 
-    def memory_needed(self, state_bytes: float, n_features: int) -> Memory | None:
+    def memory_needed(self, state_bytes: float, n_features: int) -> MemoryBudget | None:
         if state_bytes <= self.stream.memory.room or _workers_can_hold(self.n_rows * n_features):
             return None
-        return Memory.with_room(state_bytes)
+        return MemoryBudget.with_room(state_bytes)
 
     def encode_all(
         self,
@@ -221,7 +221,7 @@ class StreamedSource(TableSource):
     def sample_notes(self, sample_work: str, full_work: str, n_rows: int) -> list[Note]:
         return [self.stream.sample_note(sample_work, full_work, n_rows)]
 
-    def block_notes(self, tally: Tally) -> list[Note]:
+    def block_notes(self, tally: ReadCounts) -> list[Note]:
         return [*self.stream.notes, *tally.others.values(), *tally.counted_notes()]
 
     def scan(
@@ -232,14 +232,14 @@ class StreamedSource(TableSource):
         summarise: Callable[[Rows], Any] = lambda rows: None,
     ) -> "ScannedRows":
         """Read every block once, to check, count and ``summarise`` the rows of a final fit."""
-        scanned, tally = ScannedRows(select, self.stream.memory.blocks_at_once), Tally()
+        scanned, tally = ScannedRows(select, self.stream.memory.blocks_at_once), ReadCounts()
         for block in self.stream.blocks(schema, extra_features):
             table = block.read()
             if table.frame.height and len((rows := select(table, tally.rows)).X):
                 scanned.blocks.append((block, tally.rows))
                 scanned.counts.append(len(rows.X))
                 scanned.summaries.append(summarise(rows))
-            tally.add(Tally.of(table))
+            tally.add(ReadCounts.of(table))
         scanned.notes += [note for note in tally.counted_notes() if note.code != "missing-marker"]
         return scanned
 

@@ -15,12 +15,12 @@ from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import encode_partitions
 from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import (
+    apply_class_weights,
     check_loaded_shapes,
     check_number,
     check_sample_weight,
-    class_factors,
+    class_weight_factors,
     encode_classes,
-    with_class_weights,
 )
 from steepest.linear.base import LinearModel
 from steepest.linear.descent import DESCENT_METHODS
@@ -230,8 +230,8 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         if self.class_weight is None:
             return weights
         totals = np.bincount(labels, weights, len(classes))
-        factors = class_factors(self.class_weight, classes, totals)
-        return with_class_weights(weights, factors, labels)
+        factors = class_weight_factors(self.class_weight, classes, totals)
+        return apply_class_weights(weights, factors, labels)
 
     def _check_threshold(self, n_classes: int) -> None:
         check_number("threshold", self.threshold, 0, 1)

@@ -7,7 +7,7 @@ Rows go a tile at a time, so that a tile read for its scores is still in the cac
 import numpy as np
 
 from steepest.core.jit.kernels import kernel
-from steepest.core.linalg.blas import AS_IS, TRANSPOSED, blas
+from steepest.core.linalg.blas import NO_TRANSPOSE, TRANSPOSE, blas
 from steepest.core.linalg.matrix_view import shift_tile
 from steepest.core.losses import (
     exp,
@@ -39,7 +39,7 @@ def dense_loss_and_gradient(
     n, tile_rows = width - 1, scratch.shape[2]
     scores, residuals = scratch[0], scratch[1]
     # BLAS is column-major, so it sees a row-major X as X'. ``ldx`` is its leading dimension.
-    forward, backward = (TRANSPOSED, AS_IS) if row_major else (AS_IS, TRANSPOSED)
+    forward, backward = (TRANSPOSE, NO_TRANSPOSE) if row_major else (NO_TRANSPOSE, TRANSPOSE)
     loss = 0.0
     for tile_start in range(start, stop, tile_rows):
         rows = stop - tile_start if stop - tile_start < tile_rows else tile_rows
@@ -53,7 +53,7 @@ def dense_loss_and_gradient(
         if outputs == 1:
             blas("dgemv", (forward, height, length, 1.0, x, ldx, parameters, 1, 0.0, scores, 1))
         else:
-            product = (forward, AS_IS, rows, outputs, n, 1.0, x, ldx)
+            product = (forward, NO_TRANSPOSE, rows, outputs, n, 1.0, x, ldx)
             blas("dgemm", (*product, parameters, width, 0.0, scores, tile_rows))
         loss += _tile_residuals(
             tile_start, rows, parameters, labels, weights, probabilities, scratch, gradient
@@ -61,7 +61,7 @@ def dense_loss_and_gradient(
         if outputs == 1:
             blas("dgemv", (backward, height, length, 1.0, x, ldx, residuals, 1, 1.0, gradient, 1))
         else:
-            product = (backward, AS_IS, n, outputs, rows, 1.0, x, ldx)
+            product = (backward, NO_TRANSPOSE, n, outputs, rows, 1.0, x, ldx)
             blas("dgemm", (*product, residuals, tile_rows, 1.0, gradient, width))
     return loss
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steepest.report.words import shortened
+from steepest.report.formatting import shortened
 
 N_BINS = 32
 # The last two bins hold what is beyond the edges (or a rare category), and missing values.
@@ -33,7 +33,7 @@ class BinnedTable:
         weights = None if values is None else np.repeat(values, width)
         return np.bincount(cells, weights, minlength=width * N_BINS).reshape(width, N_BINS)
 
-    def explained(self, outcomes: np.ndarray) -> np.ndarray:
+    def univariate_r2(self, outcomes: np.ndarray) -> np.ndarray:
         """For each column alone, the adjusted R² of its bins' means for (rows, K) ``outcomes``."""
         rows = np.arange(len(outcomes))
         centred = outcomes - outcomes.mean(axis=0)

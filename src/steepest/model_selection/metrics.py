@@ -220,15 +220,17 @@ class Metric:
             if self.name == "roc_auc":
                 concordant_pairs = (negatives * (true_positives - positives / 2)).sum(axis=1)
                 return concordant_pairs / (true_positives[:, -1] * negatives.sum(axis=1))
-            precision = share(true_positives, true_positives + negatives.cumsum(axis=1))
+            precision = safe_divide(true_positives, true_positives + negatives.cumsum(axis=1))
             return (precision * positives).sum(axis=1) / true_positives[:, -1]
         actual, predicted, hits = np.split(totals[:, :-1], 3, axis=1)
         if self.name == "balanced_accuracy":
-            return share(hits, actual).sum(axis=1) / (actual > 0).sum(axis=1)
+            return safe_divide(hits, actual).sum(axis=1) / (actual > 0).sum(axis=1)
         if self.name == "f1_weighted":
-            return (actual * share(2 * hits, actual + predicted)).sum(axis=1) / actual.sum(axis=1)
+            return (actual * safe_divide(2 * hits, actual + predicted)).sum(axis=1) / actual.sum(
+                axis=1
+            )
         denominators = {"precision": predicted, "recall": actual, "f1": (actual + predicted) / 2}
-        by_class = share(hits, denominators[self.name])
+        by_class = safe_divide(hits, denominators[self.name])
         if actual.shape[1] == 2:
             return by_class[:, self.positive]
         return by_class.sum(axis=1) / (actual + predicted > 0).sum(axis=1)
@@ -307,7 +309,7 @@ def decide(probabilities: np.ndarray, threshold: float | None, positive: int = 1
     return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
 
 
-def share(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+def safe_divide(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """The quotient, or 0 where the denominator is 0."""
     return np.divide(
         numerator, denominator, out=np.zeros(np.shape(numerator)), where=denominator > 0

@@ -18,10 +18,10 @@ from steepest.model_selection.dependence import (
     find_source,
     find_time_column,
     is_series_in_row_order,
-    moments,
+    timestamps,
 )
 from steepest.model_selection.dependence.grouping import dense_codes, factorize
-from steepest.report.words import listed
+from steepest.report.formatting import listed
 
 Fold = tuple[np.ndarray, np.ndarray]  # Training rows and validation rows.
 # A column's name, a value for each row, False for none, or None to look for one.
@@ -200,7 +200,7 @@ def plan_split(
             raise SteepestError(
                 f"The time column {column.name!r} holds text. Choose a column of dates or numbers."
             )
-        times = moments(frame if isinstance(time, str) else column.to_frame(), column.name)
+        times = timestamps(frame if isinstance(time, str) else column.to_frame(), column.name)
         # A row with no time counts as the earliest, so it is never scored.
         unit = dense_codes(np.where(np.isnan(times), -np.inf, times))
         return plan.with_units(

@@ -9,10 +9,10 @@ import polars as pl
 from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
 from steepest.models.feature_space import FeatureSpace, to_floats
-from steepest.models.table_model import TableModel, free_name
+from steepest.models.table_model import TableModel, unique_name
 from steepest.models.target import Target
 from steepest.report import listed, percent
-from steepest.report.words import column_value
+from steepest.report.formatting import column_value
 from steepest.tables import Column, Schema
 from steepest.tables.formats.sources import TableLike
 
@@ -38,7 +38,7 @@ class RatioFeature:
         numerator, denominator = _parse_ratio(text, schema)
         magnitudes = frame[denominator].cast(pl.Float64).abs().drop_nulls().to_numpy()
         return cls(
-            name=free_name(f"{numerator}/{denominator}", set(schema.names)),
+            name=unique_name(f"{numerator}/{denominator}", set(schema.names)),
             numerator=numerator,
             denominator=denominator,
             zero_substitute=float(magnitudes[magnitudes > 0].min()) / 2,

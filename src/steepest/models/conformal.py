@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.model_selection.dependence import moments
+from steepest.model_selection.dependence import timestamps
 
 _MAX_QUANTILES = 2001
 _ROWS_PER_BIN, _MAX_BINS = 100, 8
@@ -69,7 +69,7 @@ class ConformalIntervals:
         fitted = replace(fitted, quantiles=quantiles, drift=_drift(normalised))
         if time_column is None or time_column not in frame.columns:
             return fitted
-        times = moments(frame, time_column)
+        times = timestamps(frame, time_column)
         period = float(np.nanmin(times)), float(np.nanmax(times))
         return replace(fitted, time_column=time_column, period=period)
 
@@ -81,7 +81,7 @@ class ConformalIntervals:
         first, last = self.period
         if frame is None or self.time_column is None or not last > first:
             return 1 + self.drift
-        ahead = (moments(frame, self.time_column) - last) / (last - first)
+        ahead = (timestamps(frame, self.time_column) - last) / (last - first)
         return 1 + self.drift * np.nan_to_num(ahead / _HORIZON, nan=1.0).clip(0)
 
     def predict(

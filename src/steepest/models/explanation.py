@@ -9,10 +9,10 @@ import polars as pl
 from steepest.model_selection.bins import bin_table
 from steepest.model_selection.sampling import subsample
 from steepest.models.shapley import background_rows, shapley_values
-from steepest.models.table_model import free_name
+from steepest.models.table_model import unique_name
 from steepest.report import number
-from steepest.report.words import shortened
-from steepest.tables.forks import needs_engine
+from steepest.report.formatting import shortened
+from steepest.tables.forks import fork_safe
 
 _MAX_COLUMNS = 20
 _MAX_REASONS = 3
@@ -29,12 +29,12 @@ def choose_background(
     if frame.width > _MAX_COLUMNS:
         rows = subsample(np.arange(len(y)), 5000)
         outcomes = y[rows, None] if is_regression else 1.0 * (y[rows, None] == np.unique(y)[:20])
-        order = np.argsort(-bin_table(frame[rows]).explained(outcomes), kind="stable")
+        order = np.argsort(-bin_table(frame[rows]).univariate_r2(outcomes), kind="stable")
         important = [*important, *(frame.columns[index] for index in order)]
     return background_rows(frame[list(dict.fromkeys([*important, *frame.columns]))])
 
 
-@needs_engine
+@fork_safe
 def explanation_columns(
     predict: Callable[[pl.DataFrame], np.ndarray],
     frame: pl.DataFrame,
@@ -48,7 +48,7 @@ def explanation_columns(
     names = background.columns
     separate = names if len(names) <= _MAX_COLUMNS else names[: _MAX_COLUMNS - 1]
     groups = [[name] for name in separate] + [names[len(separate) :]] * (separate != names)
-    labels = [*separate, free_name(_OTHERS, set(separate))][: len(groups)]
+    labels = [*separate, unique_name(_OTHERS, set(separate))][: len(groups)]
     base_value, effects = shapley_values(predict, frame, background, groups)
     effects = effects[np.arange(frame.height), :, output]
     largest = np.argsort(-np.abs(effects[:, : len(separate)]), axis=1, kind="stable")[

@@ -13,7 +13,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.tables import Column, Schema, TableEncoder
-from steepest.tables.encoding.features import (
+from steepest.tables.encoding.columns import (
     UNSEEN_CODE,
     CategoryEncoder,
     ColumnEncoder,

@@ -11,7 +11,7 @@ from steepest.model_selection.metrics import Metric, decide, get_metric
 from steepest.models.blend import Blend
 from steepest.models.conformal import ConformalIntervals
 from steepest.models.explanation import explanation_columns
-from steepest.models.table_model import TableModel, free_name
+from steepest.models.table_model import TableModel, unique_name
 from steepest.models.target import Target
 from steepest.tables import Schema
 
@@ -152,7 +152,7 @@ class SupervisedModel(TableModel):
         columns: list[pl.Series] = []
 
         def add(name: str, values: np.ndarray) -> None:
-            name = free_name(name, {column.name for column in columns})
+            name = unique_name(name, {column.name for column in columns})
             columns.append(pl.Series(name, values.tolist() if values.dtype == object else values))
 
         for predictor in self.predictors:

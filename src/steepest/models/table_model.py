@@ -58,7 +58,7 @@ def warn_unusable_cells(notes: Iterable[Note]) -> None:
             warnings.warn(note.message, stacklevel=4)
 
 
-def free_name(name: str, taken: set[str]) -> str:
+def unique_name(name: str, taken: set[str]) -> str:
     """``name``, or ``name_2``, ``name_3``, ... if it is taken."""
     candidates = (f"{name}_{number}" if number > 1 else name for number in range(1, len(taken) + 2))
     return next(candidate for candidate in candidates if candidate not in taken)
@@ -70,6 +70,6 @@ def with_unique_names(outputs: pl.DataFrame, existing: Iterable[str]) -> pl.Data
     if taken.isdisjoint(outputs.columns):
         return outputs
     for column in outputs:
-        columns.append(column.alias(free_name(column.name, taken)))
+        columns.append(column.alias(unique_name(column.name, taken)))
         taken.add(columns[-1].name)
     return pl.DataFrame(columns)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.report.words import count, listed
+from steepest.report.formatting import count, listed
 from steepest.tables import Table
 
 TASKS = ("regression", "classification")

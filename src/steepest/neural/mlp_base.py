@@ -25,12 +25,12 @@ from steepest.core.validation import (
 )
 from steepest.neural.layers.basic import Dense, Dropout, Layer, Normalize
 from steepest.neural.layers.packed import PackedDense, is_dense
-from steepest.neural.losses import resolve_loss
-from steepest.neural.network import MAX_VALUES, Network, starting_weights, with_settings
+from steepest.neural.network import MAX_VALUES, Network, initial_weights, with_settings
 from steepest.neural.sequential import Sequential, init_relu_output
 from steepest.neural.training.batches import NetworkData
 from steepest.neural.training.history import LossHistory
 from steepest.neural.training.loop import LoopSettings, TrainingLoop
+from steepest.neural.training.losses import resolve_loss
 from steepest.neural.training.progress import progress_bar
 
 _ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": "linear"}
@@ -211,7 +211,7 @@ class BaseMLP(BaseEstimator):
         layers = tuple(with_settings(layer, l2=l2) for layer in (*self._hidden_layers(), output))
         loss, loss_layers = resolve_loss("auto", layers)
         input_shape = X.shape[1:]
-        network = Network(loss_layers, starting_weights(layers, input_shape, rng), input_shape)
+        network = Network(loss_layers, initial_weights(layers, input_shape, rng), input_shape)
         if len(network.layers) > 1:  # With zero biases, every ReLU's kink would meet the mean row.
             bias = network.weights[0]["bias"]
             bias[:] = rng.uniform(-1, 1, len(bias)) * np.abs(network.weights[0]["kernel"]).max()

@@ -78,7 +78,7 @@ def weight_shapes(layers: Layers, input_shape: Shape) -> list[dict[str, Shape]]:
     return shapes
 
 
-def starting_weights(layers: Layers, input_shape: Shape, rng: np.random.Generator) -> list[Weights]:
+def initial_weights(layers: Layers, input_shape: Shape, rng: np.random.Generator) -> list[Weights]:
     """Glorot initialisation: kernels are uniform within ±√(6 / (fan-in + fan-out))."""
 
     def initial(name: str, shape: Shape) -> np.ndarray:

@@ -15,14 +15,13 @@ from steepest.core.saved import Transient
 from steepest.core.validation import check_choice, check_number, check_sample_weight
 from steepest.neural.backend.runtime import require_jax
 from steepest.neural.layers.basic import Layer, Normalize, Shape, activate, is_statistic
-from steepest.neural.losses import FUSED_ACTIVATIONS, Loss, cross_entropy, resolve_loss
 from steepest.neural.network import (
     Layers,
     Network,
     PredictFunction,
+    initial_weights,
     layer_label,
     resolve_activations,
-    starting_weights,
     weight_shapes,
     with_settings,
 )
@@ -31,6 +30,7 @@ from steepest.neural.training.batches import NetworkData
 from steepest.neural.training.checkpoint import Checkpoint, fingerprint
 from steepest.neural.training.history import LossHistory
 from steepest.neural.training.loop import LoopSettings, OptaxOptimizer, TrainingLoop
+from steepest.neural.training.losses import FUSED_ACTIVATIONS, Loss, cross_entropy, resolve_loss
 from steepest.neural.training.progress import ProgressCallback, progress_bar
 from steepest.report import Report, ReportTable
 
@@ -120,7 +120,7 @@ class Sequential:
         return int(check_random_state(self.random_state).randint(2**31))
 
     def _build(self, shape: Shape, seed: int) -> Network:
-        weights = starting_weights(self.layers, shape, np.random.default_rng(seed))
+        weights = initial_weights(self.layers, shape, np.random.default_rng(seed))
         return Network(self.layers, weights, shape)
 
     @property

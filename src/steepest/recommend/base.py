@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.core.linalg.nearest import Best, ItemIndex
+from steepest.core.linalg.nearest import ItemIndex, TopK
 from steepest.core.threads import row_blocks
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.dataset import InteractionDataset, TableLike, read_history
@@ -42,7 +42,7 @@ class SearchRequest(NamedTuple):
     allowed: np.ndarray | None = None  # a mask of the items, for all queries
 
 
-SearchFunction = Callable[[SearchRequest], Best]
+SearchFunction = Callable[[SearchRequest], TopK]
 
 
 class Recommender(BaseEstimator):
@@ -195,11 +195,11 @@ class Recommender(BaseEstimator):
             explain=explain,
         )
 
-    def search(self, request: SearchRequest) -> Best:
+    def search(self, request: SearchRequest) -> TopK:
         """The exact top items. Only a block of users and items is scored at a time."""
         return self._search_index(self.items_.ranking_index, request)
 
-    def _search_index(self, index: ItemIndex, request: SearchRequest) -> Best:
+    def _search_index(self, index: ItemIndex, request: SearchRequest) -> TopK:
         vectors, seen, n, allowed = request
         excluded = (seen.indptr, seen.indices)
         return index.best(vectors, n, allowed=allowed, excluded=excluded, n_jobs=self.n_jobs)

@@ -12,7 +12,7 @@ from steepest.recommend.ids import IdMap, id_series
 from steepest.recommend.interactions import Interactions
 from steepest.tables import ReadOptions, load_table
 from steepest.tables.formats.sources import read_source
-from steepest.tables.typing.words import quoted
+from steepest.tables.strings import quote_values
 
 # A path, a dict of columns, or a frame of any library. The last has no common type.
 TableLike: TypeAlias = Any
@@ -96,7 +96,7 @@ def read_dataset(
     if absent := [name for name in required if name not in frame.columns]:
         remedy = ', or use feedback="implicit" for clicks' if absent == ["rating"] else ""
         raise SteepestError(
-            f"The table lacks {quoted(absent)}; it has {quoted(frame.columns, 8)}. "
+            f"The table lacks {quote_values(absent)}; it has {quote_values(frame.columns, 8)}. "
             f"Rename its columns to {', '.join(required)}{remedy}."
         )
     if not 0 < frame.height <= _MAX_INTERACTIONS:
@@ -126,7 +126,7 @@ def check_ratings(column: pl.Series, feedback: str) -> np.ndarray:
     def refuse(is_invalid: np.ndarray, remedy: str) -> None:
         if is_invalid.any():
             row, n_more = int(is_invalid.argmax()), int(is_invalid.sum()) - 1
-            cell = "nothing" if column[row] is None else quoted([column[row]])
+            cell = "nothing" if column[row] is None else quote_values([column[row]])
             raise SteepestError(
                 f"Column {column.name!r} holds {cell} in row {row + 1:,}"
                 f"{f', and is wrong in {n_more:,} more' if n_more else ''}. {remedy}"
@@ -151,7 +151,7 @@ def _timestamps(column: pl.Series) -> np.ndarray:
         if column.dtype in (pl.String, pl.Boolean):
             raise SteepestError(
                 f"Column {column.name!r} must hold dates or numbers, not "
-                f"{quoted(raw.drop_nulls().head(1))}. Correct it, or leave it out."
+                f"{quote_values(raw.drop_nulls().head(1))}. Correct it, or leave it out."
             )
     if not column.count():
         return np.zeros(len(column))

@@ -17,7 +17,7 @@ from steepest.core.linalg.nearest import ItemIndex
 from steepest.core.validation import read_only
 from steepest.recommend.ids import IdMap
 from steepest.recommend.interactions import Interactions
-from steepest.tables.schema import Frozen
+from steepest.tables.schema import Immutable
 
 
 class Embeddings(NamedTuple):
@@ -100,7 +100,7 @@ def normalize_rows(vectors: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class FittedUsers(Frozen):
+class FittedUsers(Immutable):
     ids: IdMap
     history: Interactions
     implicit: Embeddings
@@ -121,7 +121,7 @@ class FittedUsers(Frozen):
 
 
 @dataclass(frozen=True)
-class FittedItems(Frozen):
+class FittedItems(Immutable):
     ids: IdMap
     popularity: np.ndarray  # each item's sum of preferences, over the number of users
     implicit: Embeddings

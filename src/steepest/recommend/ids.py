@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.schema import Frozen
-from steepest.tables.series import distinct, nulls, spread
-from steepest.tables.typing.words import ALWAYS_MISSING, tidy
+from steepest.tables.schema import Immutable
+from steepest.tables.series import distinct, map_values, null_mask
+from steepest.tables.strings import ALWAYS_MISSING, clean_cell
 
 # One id, or a list, array or series of them.
 IdsLike = str | float | Iterable[object]
@@ -26,7 +26,7 @@ def _canonical_text(value: object) -> str | None:
     if value is None:
         return None
     is_integer = type(value) is not str and isinstance(value, Real) and value % 1 == 0
-    text = tidy(str(int(value) if is_integer else value))  # type: ignore[call-overload]
+    text = clean_cell(str(int(value) if is_integer else value))  # type: ignore[call-overload]
     if not text or text in ALWAYS_MISSING:
         return None
     return match[1] if text[-1] == "0" and (match := _INTEGER.fullmatch(text)) else text
@@ -65,7 +65,7 @@ def _integers_or_strings(ids: IdsLike | None, entity: str) -> np.ndarray | pl.Se
 
 
 @dataclass(frozen=True)
-class IdMap(Frozen):
+class IdMap(Immutable):
     """Sorted distinct ids: int64, or Python strings ordered by length and then alphabetically.
 
     9 comes before 10 in both orders, so ids as numbers and as text give the same model.
@@ -85,9 +85,9 @@ class IdMap(Frozen):
         canonical = {raw: text for raw in distinct(column) if (text := _canonical_text(raw))}
         id_map = cls(np.array(sorted(sorted(set(canonical.values())), key=len), object))
         index_of_raw = {raw: id_map._index_of[text] for raw, text in canonical.items()}
-        codes = spread(column, index_of_raw, pl.Int32)
+        codes = map_values(column, index_of_raw, pl.Int32)
         if codes.null_count():
-            missing = np.flatnonzero(nulls(codes))
+            missing = np.flatnonzero(null_mask(codes))
             raise SteepestError(
                 f"The {entity} id is missing in row {missing[0] + 1:,}"
                 + (f" and {len(missing) - 1:,} more" if len(missing) > 1 else "")

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice
-from steepest.tables.schema import Frozen
+from steepest.tables.schema import Immutable
 
 FEEDBACK_TYPES = ("ratings", "binary", "implicit")
 _BINCOUNT_BLOCK = 2**20  # np.bincount copies its input to 64 bits, so it is given blocks.
@@ -20,7 +20,7 @@ def _take(array: np.ndarray | None, indices: np.ndarray) -> np.ndarray | None:
 
 
 @dataclass(frozen=True)
-class Interactions(Frozen):
+class Interactions(Immutable):
     """A CSR matrix with sorted indices, usually (users, items). Its length is its entry count."""
 
     indptr: np.ndarray  # int64

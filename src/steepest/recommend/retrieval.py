@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError, require_extra
-from steepest.core.linalg.nearest import Best
+from steepest.core.linalg.nearest import TopK
 from steepest.core.saved import IfSet
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.base import Recommender, SearchRequest
@@ -219,7 +219,7 @@ class TwoStage:
             explain=explain,
         )
 
-    def search(self, request: SearchRequest) -> Best:
+    def search(self, request: SearchRequest) -> TopK:
         """The top items among each query's candidates."""
         queries, seen, n, allowed = request
         items = np.full((len(queries), n), -1, np.int32)
@@ -248,7 +248,7 @@ class TwoStage:
                 SearchRequest(queries[rows], seen.take_rows(rows), n, allowed)
             )
             items[rows], scores[rows] = exact.items, exact.scores
-        return Best(items, scores, (items >= 0).sum(axis=1))
+        return TopK(items, scores, (items >= 0).sum(axis=1))
 
     def _retrieve(self, request: SearchRequest, row: int, oversampling: float) -> np.ndarray:
         """The sorted, distinct, unseen candidates for one query.

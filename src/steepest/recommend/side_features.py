@@ -14,8 +14,8 @@ from steepest.recommend.dataset import TableLike, read_untyped
 from steepest.recommend.ids import IdMap
 from steepest.recommend.interactions import Interactions
 from steepest.tables import TableEncoder, load_table
-from steepest.tables.series import spaced_sample
-from steepest.tables.typing.words import ALWAYS_MISSING, quoted, tidy
+from steepest.tables.series import strided_sample
+from steepest.tables.strings import ALWAYS_MISSING, clean_cell, quote_values
 
 _MAX_LABELS = 256  # The most frequent ones, for each multi-label column.
 _MAX_WORDS = 96
@@ -45,7 +45,7 @@ class SideFeatures:
         if known is not None and not (known.get_indexer(ids) >= 0).any():
             raise SteepestError(
                 f"No {entity} of the ratings is in column {key!r} of the {entity} features, which "
-                f"has {quoted(ids.values[:3])}. Give a table with those ids in a column {entity!r}."
+                f"has {quote_values(ids.values[:3])}. Give a table with those ids in a column {entity!r}."
             )
         return cls(ids, codes, pl.DataFrame([column for column in frame if column.name != key]))
 
@@ -58,7 +58,7 @@ class SideFeatures:
             if cell is not None and cell not in parsed:
                 labels = cell if isinstance(cell, tuple) else [cell]
                 labels = cell.split(separator) if separator and isinstance(cell, str) else labels
-                parsed[cell] = {tidy(str(label)) for label in labels} - {"", *ALWAYS_MISSING}
+                parsed[cell] = {clean_cell(str(label)) for label in labels} - {"", *ALWAYS_MISSING}
             sets[code].update(parsed.get(cell, ()))
         return sets
 
@@ -131,7 +131,7 @@ class SideFeatureEncoder:
         """float32 (ids, features). An id that the table lacks gets zeros."""
         if absent := [name for name in self.multilabel if name not in table.frame.columns]:
             raise SteepestError(
-                f"The table lacks {quoted(absent)}, which the model was trained on."
+                f"The table lacks {quote_values(absent)}, which the model was trained on."
             )
         features = np.zeros((len(ids), self.n_features), np.float32)
         rows, start = ids.get_indexer(table.ids), 0
@@ -149,10 +149,10 @@ class SideFeatureEncoder:
 
 def _detect_separator(column: pl.Series) -> str | None:
     """The character that separates labels, if the column's cells look like lists of them."""
-    cells = [str(cell) for cell in spaced_sample(column, 2000)]
+    cells = [str(cell) for cell in strided_sample(column, 2000)]
     for separator in "|;,、":
         lists = [cell.split(separator) for cell in cells if separator in cell]
-        labels = [tidy(label) for parts in lists for label in parts]
+        labels = [clean_cell(label) for parts in lists for label in parts]
         is_common = len(lists) / max(len(cells), 1) > 0.2
         labels_recur = len(set(labels)) < 0.5 * len(labels)
         # A bar is rare in prose, so it needs only one of the two signs.
@@ -162,7 +162,7 @@ def _detect_separator(column: pl.Series) -> str | None:
 
 
 def _has_year_suffix(column: pl.Series) -> bool:
-    cells = spaced_sample(column, 200) if column.dtype == pl.String else []
+    cells = strided_sample(column, 200) if column.dtype == pl.String else []
     return 2 * sum(bool(_YEAR_SUFFIX.search(cell)) for cell in cells) > len(cells)
 
 

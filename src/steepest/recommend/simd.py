@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from steepest.core.jit.simd import Vector, aligned_zeros
+from steepest.core.jit.simd import SimdVector, aligned_zeros
 
 CACHE_LINE_FLOATS = 16
 
@@ -31,7 +31,7 @@ def static_width(matrix: np.ndarray) -> tuple[int, ...]:
 
 def _zero_vector(_: Any, width: Any) -> Any:
     size = CACHE_LINE_FLOATS * len(width)
-    return Vector(size)(width), lambda *_: ir.VectorType(ir.FloatType(), size)(None)
+    return SimdVector(size)(width), lambda *_: ir.VectorType(ir.FloatType(), size)(None)
 
 
 def _elementwise(operation: str) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 import optax
 
 from steepest.neural.layers.basic import Dense
-from steepest.neural.network import Layers, Network, forward, starting_weights
+from steepest.neural.network import Layers, Network, forward, initial_weights
 from steepest.neural.training.step import Trainer, to_device, to_numpy
 from steepest.recommend.tower_inputs import TowerInputs
 
@@ -98,7 +98,7 @@ class TowerTrainer:
         self.input_sizes = input_sizes
         weights = {}
         for head in ("implicit",) if feedback == "implicit" else ("implicit", "rating"):
-            weights[head] = [starting_weights(self.layers, (size,), rng) for size in input_sizes]
+            weights[head] = [initial_weights(self.layers, (size,), rng) for size in input_sizes]
             for tower in weights[head]:  # Small outputs: the first scores are nearly the biases.
                 tower[-1]["kernel"] *= 0.2
         self.trainer = Trainer(_TowerLoss(self.layers, feedback == "binary"))

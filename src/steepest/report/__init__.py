@@ -25,8 +25,8 @@ from steepest.report.document import (
     Stats,
 )
 from steepest.report.drawing import PALETTE, Chart, Drawing
+from steepest.report.formatting import count, listed, number, percent
 from steepest.report.report import Report
-from steepest.report.words import count, listed, number, percent
 
 __all__ = [
     "PALETTE",

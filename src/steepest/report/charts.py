@@ -16,7 +16,7 @@ from steepest.report.drawing import (
     format_ticks,
     palette_color,
 )
-from steepest.report.words import number, shortened
+from steepest.report.formatting import number, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from steepest.report.drawing import Chart
-from steepest.report.words import is_number
+from steepest.report.formatting import is_number
 
 Tone = Literal["plain", "good", "warn", "bad"]
 _NUMERIC_TEXT = re.compile(r"[-+−–\d.,%x ]*(to [-+−\d.,%]+)?")

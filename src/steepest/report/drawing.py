@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
-from steepest.report.words import printable, shortened
+from steepest.report.formatting import printable, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from steepest.report.drawing import MUTED_COLOR, TEXT_COLOR, Chart
-from steepest.report.words import shortened
+from steepest.report.formatting import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,7 +3,7 @@
 import html
 import os
 
-from steepest.core.files import written_atomically
+from steepest.core.files import atomic_write
 from steepest.report.document import Document
 
 
@@ -31,7 +31,7 @@ class Report(Document):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to ``path``."""
         page = self.to_html()
-        with written_atomically(path) as temporary:
+        with atomic_write(path) as temporary:
             temporary.write_text(page, encoding="utf-8")
 
     def to_text(self, *, whole: bool = False, width: int = 100) -> str:

@@ -7,7 +7,7 @@ import itertools
 import jinja2
 from markupsafe import Markup
 
-from steepest.report.words import cell_text, printable
+from steepest.report.formatting import cell_text, printable
 
 
 def render_template(name: str, **context: object) -> str:

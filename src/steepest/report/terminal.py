@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from steepest.report.document import Block, Callout, Code, Document, Items, ReportTable, Stats
-from steepest.report.words import cell_text, printable
+from steepest.report.formatting import cell_text, printable
 
 _TONE_COLORS = {"plain": "blue", "good": "green", "warn": "yellow", "bad": "red"}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from steepest.report.drawing import MUTED_COLOR, TEXT_COLOR, Chart, palette_color
-from steepest.report.words import count, shortened
+from steepest.report.formatting import count, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -22,7 +22,7 @@ from steepest.rl.history import LearningHistory, PolicyScore
 from steepest.rl.spaces import Spaces
 
 _EVALUATION_ENVS = 10
-MOST_EPISODES = 1_000_000
+MAX_EPISODES = 1_000_000
 # Short episodes are cheap and noisy, so an evaluation goes on until it has taken this many steps.
 _MIN_EVALUATION_STEPS = 2000
 
@@ -111,7 +111,7 @@ class Agent(_AgentState):
         on_progress : callable, optional
             Is called with the fraction that has been played.
         """
-        check_number("episodes", episodes, 1, MOST_EPISODES, whole=True)
+        check_number("episodes", episodes, 1, MAX_EPISODES, whole=True)
         check_number("random_state", random_state, 0, whole=True)
         rng = np.random.default_rng(random_state)
 
@@ -158,7 +158,7 @@ class Agent(_AgentState):
         check_number("random_state", self.random_state, 0, whole=True)
         check_number("max_episode_steps", self.max_episode_steps, 1, whole=True, optional=True)
         check_number("eval_every", self.eval_every, 1, whole=True)
-        check_number("eval_episodes", self.eval_episodes, 0, MOST_EPISODES, whole=True)
+        check_number("eval_episodes", self.eval_episodes, 0, MAX_EPISODES, whole=True)
         if not isinstance(self.env_options, dict):
             raise SteepestError(f"env_options must be a dict; got {self.env_options!r:.60}.")
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from steepest.core.errors import MissingExtraError, SteepestError
-from steepest.core.files import written_atomically
+from steepest.core.files import atomic_write
 from steepest.rl.environments import INSTALL_LANDER, EnvBatch
 from steepest.rl.episodes import Policy, play
 
@@ -28,7 +28,7 @@ class Animation:
     steps: int
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with written_atomically(path) as temporary:
+        with atomic_write(path) as temporary:
             temporary.write_bytes(self.gif)
 
     def _repr_html_(self) -> str:

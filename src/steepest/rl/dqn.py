@@ -21,7 +21,7 @@ from steepest.core.threads import serial_blas
 from steepest.core.validation import check_choice, check_number
 from steepest.neural.backend.runtime import check_not_forked
 from steepest.neural.layers.basic import Dense, Weights
-from steepest.neural.network import starting_weights
+from steepest.neural.network import initial_weights
 from steepest.neural.training.loop import DivergedError
 from steepest.neural.training.step import Trainer, TrainState, adam_parts, adam_state, to_numpy
 from steepest.rl.agent import Agent, greedy_policy, q_network
@@ -305,7 +305,7 @@ class DQN(Agent, _DQNState):
     def _new_learner(self, rng: np.random.Generator) -> QLearnerState:
         n_features, n_outputs = self.spaces_.n_features, self.spaces_.n_actions + self.dueling
         layers = tuple(map(Dense, (*self.hidden_layer_sizes, n_outputs)))
-        weights = starting_weights(layers, (n_features,), rng)
+        weights = initial_weights(layers, (n_features,), rng)
         return QLearnerState(
             weights=weights,
             target_weights=jax.tree.map(np.copy, weights),

@@ -80,7 +80,7 @@ class Solution:
 
     def chart(self, columns: int | None = None, title: str = "Values and best actions") -> Any:
         """The states as cells, ``columns`` to a row, each with its value and best action."""
-        from steepest.report.decisions import StateGrid
+        from steepest.report.state_grid import StateGrid
 
         best = [
             None if is_terminal else index

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 import steepest
 from steepest.core.errors import SteepestError
-from steepest.core.files import written_atomically
+from steepest.core.files import atomic_write
 from steepest.storage import registry
 from steepest.storage.building import build
 from steepest.storage.decoding import Decoder
@@ -44,7 +44,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         )
     tensors = {str(number): array for number, array in enumerate(encoder.arrays)}
     tensors[_CHECKSUM] = np.array([_checksum(description, encoder.arrays)], np.uint32)
-    with written_atomically(path) as temporary:
+    with atomic_write(path) as temporary:
         temporary.touch()
         usual_mode = temporary.stat().st_mode
         try:

@@ -21,7 +21,7 @@ _PF_FORKNOEXEC = 0x40  # Linux's flag for a process that was forked and has not 
 _PROBE_SECONDS = 0.5  # Mistaking a slow engine for a hung one costs only speed.
 
 
-def engine_works() -> bool:
+def polars_engine_works() -> bool:
     return _engine_works_in(os.getpid())
 
 
@@ -39,7 +39,7 @@ def _engine_works_in(pid: int) -> bool:
     return not probe.is_alive()
 
 
-def needs_engine(function: Function) -> Function:
+def fork_safe(function: Function) -> Function:
     """Run ``function`` in a helper process where the engine does not work.
 
     Its arguments and its result are then copies. Errors, warnings and calls of its
@@ -48,7 +48,7 @@ def needs_engine(function: Function) -> Function:
 
     @functools.wraps(function)
     def wrapper(*arguments: Any, **options: Any) -> Any:
-        if engine_works():
+        if polars_engine_works():
             return function(*arguments, **options)
         from steepest.tables.helper_process import run_in_helper  # joblib is slow to import.
 

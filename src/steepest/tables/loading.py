@@ -10,7 +10,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.tables.few_rows import typed_rows
-from steepest.tables.forks import needs_engine
+from steepest.tables.forks import fork_safe
 from steepest.tables.formats.sources import TableLike, read_source
 from steepest.tables.layout.extraction import RawTable
 from steepest.tables.options import ReadOptions
@@ -153,7 +153,7 @@ def _table_from_rows(rows: list[list[Any]], schema: Schema) -> Table:
     )
 
 
-@needs_engine
+@fork_safe
 def _load_anywhere(*arguments: Any) -> Table:
     return _load(*arguments)
 

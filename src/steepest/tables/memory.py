@@ -18,7 +18,7 @@ _SIZE = re.compile(r"(?i)\s*([0-9]+(?:\.[0-9]+)?)\s*([kmgt])(i?)b?\s*")
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryBudget:
     """A memory budget. ``cap`` is in bytes, for the whole process."""
 
     cap: float
@@ -58,7 +58,7 @@ class Memory:
         return cls(1.01 * min(room + _PROGRAM_BYTES, 4 * room))
 
     def __str__(self) -> str:
-        return size_text(self.cap)
+        return format_bytes(self.cap)
 
 
 @functools.cache
@@ -93,7 +93,7 @@ def max_cells() -> int:
 def check_bytes(size: int) -> None:
     if size > max_file_bytes():
         raise _too_large_error(
-            f"it holds more than {size_text(max_file_bytes())}, a quarter of the memory"
+            f"it holds more than {format_bytes(max_file_bytes())}, a quarter of the memory"
         )
 
 
@@ -112,5 +112,5 @@ def _too_large_error(cause: str) -> SteepestError:
     )
 
 
-def size_text(size: float) -> str:
+def format_bytes(size: float) -> str:
     return f"{size / 1e9:.3g}GB" if size >= 999.5e6 else f"{size / 1e6:.3g}MB"

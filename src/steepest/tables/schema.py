@@ -10,7 +10,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.tables.options import DATE_ORDERS
-from steepest.tables.typing.words import NULL_TOKENS, label_key, tidy
+from steepest.tables.strings import NULL_TOKENS, clean_cell, label_key
 
 DTYPES: dict[str, pl.DataType] = {
     "integer": pl.Int64(),
@@ -56,7 +56,7 @@ class Note:
     message: str
 
 
-class Frozen:
+class Immutable:
     """A base for immutable dataclasses: copies share the object, and pickles omit its caches."""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,7 +67,7 @@ class Frozen:
 
 
 @dataclass(frozen=True)
-class Column(Frozen):
+class Column(Immutable):
     """One column.
 
     Parameters
@@ -129,7 +129,7 @@ class Column(Frozen):
         """The category that a cell stands for: a level spelled another way is that level."""
         if cell in self.known:
             return cell
-        cell = tidy(cell)
+        cell = clean_cell(cell)
         if not cell or cell in self.missing_words:
             return None
         if not self.levels or cell in self.known:
@@ -148,7 +148,7 @@ class Column(Frozen):
 
 
 @dataclass(frozen=True)
-class Schema(Frozen):
+class Schema(Immutable):
     """The columns to read.
 
     Parameters

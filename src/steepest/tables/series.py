@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.threads import map_threads
-from steepest.tables.forks import engine_works
+from steepest.tables.forks import polars_engine_works
 
 T = TypeVar("T")
 _MAX_PYTHON_ROWS = 1000
@@ -25,7 +25,7 @@ def map_columns(function: Callable[[Any], T], columns: Iterable[Any], n_rows: in
 
 
 def prefers_python(cells: pl.Series) -> bool:
-    return len(cells) <= _MAX_PYTHON_ROWS or not engine_works()
+    return len(cells) <= _MAX_PYTHON_ROWS or not polars_engine_works()
 
 
 def distinct(cells: pl.Series, limit: int | None = None) -> list[Any]:
@@ -46,7 +46,7 @@ def value_counts(cells: pl.Series) -> Counter[Any]:
     return Counter(dict(zip(values.to_list(), sizes.to_list(), strict=True)))
 
 
-def spread(cells: pl.Series, mapping: Mapping[Any, Any], dtype: type[pl.DataType]) -> pl.Series:
+def map_values(cells: pl.Series, mapping: Mapping[Any, Any], dtype: type[pl.DataType]) -> pl.Series:
     """``mapping[cell]`` for each cell, and null for a cell that is not a key."""
     if not mapping:
         return pl.Series(cells.name, np.full(len(cells), np.nan), nan_to_null=True).cast(dtype)
@@ -79,7 +79,7 @@ def contains_pattern(cells: pl.Series, pattern: str) -> np.ndarray:
     return cells.str.contains(pattern).fill_null(False).to_numpy()
 
 
-def nulls(values: pl.Series) -> np.ndarray:
+def null_mask(values: pl.Series) -> np.ndarray:
     if not values.null_count():
         return np.zeros(len(values), bool)
     if prefers_python(values):
@@ -89,10 +89,10 @@ def nulls(values: pl.Series) -> np.ndarray:
 
 def non_null_values(values: pl.Series) -> np.ndarray:
     """The numbers other than null."""
-    return (values.filter(~nulls(values)) if values.null_count() else values).to_numpy()
+    return (values.filter(~null_mask(values)) if values.null_count() else values).to_numpy()
 
 
-def spaced_sample(cells: pl.Series, size: int) -> list[Any]:
+def strided_sample(cells: pl.Series, size: int) -> list[Any]:
     """About ``size`` values other than null, from all parts of the column."""
     step = cells.count() // size | 1  # An odd stride samples both of two alternating values.
     if not cells.null_count():

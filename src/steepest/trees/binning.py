@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from steepest.core.errors import SteepestError
-from steepest.core.jit.intrinsics import element
+from steepest.core.jit.intrinsics import load_element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.threads import map_threads, row_blocks
 
@@ -175,7 +175,7 @@ def _search_step(table: np.ndarray, position: int, step: int, value: float) -> A
 
     It uses the sign of a difference, since a comparison compiles to a branch that mispredicts.
     """
-    difference = np.float64(element(table, position + step - 1) - value + 0.0)  # Never -0.
+    difference = np.float64(load_element(table, position + step - 1) - value + 0.0)  # Never -0.
     return position + (step & difference.view(np.int64) >> 63)
 
 
@@ -185,7 +185,7 @@ def category_bin(levels: np.ndarray, value: float) -> int:
     position, step = 0, CATEGORY_BINS // 2
     while step:
         position, step = _search_step(levels, position, step, value), step >> 1
-    return (1 + (element(levels, position) == value) * (1 + position)) * (not np.isnan(value))
+    return (1 + (load_element(levels, position) == value) * (1 + position)) * (not np.isnan(value))
 
 
 @kernel(allocates=False)

@@ -44,7 +44,7 @@ class TreeGrower:
         role: Role = "both",
     ) -> None:
         self._data, self._bins, self._midpoints = data, bins, midpoints
-        self._threads = min(threads, team.MOST_TASKS)
+        self._threads = min(threads, team.MAX_TASKS)
         self._work = new_workspace(data, rules, self._threads, max_copies, role)
         self._phase = self._work.state["phase"]
 
@@ -82,7 +82,7 @@ def _grow(
     """Do tasks until the tree is finished. Every thread runs this."""
     state, is_parallel = work.state[0], True
     while True:
-        first = team.claim(work.team, thread) if is_parallel else 0
+        first = team.claim_task(work.team, thread) if is_parallel else 0
         if first < 0:
             return
         last = first + 1 if is_parallel else state.tasks
@@ -99,12 +99,12 @@ def _grow(
                 tasks.search_features(data, sample, work, task, thread)
             elif state.phase == planning.SCORE:
                 tasks.score_shard(sample, work, task)
-        if not is_parallel or team.finish(work.team):
+        if not is_parallel or team.finish_task(work.team):
             is_parallel = planning.plan(sample, work, seed) and state.tasks != 1
             if state.remote and state.phase in (planning.PREPARE, planning.BUILD):
                 return  # The next call resumes here, once the partitions have sent their sums.
             if is_parallel:
-                team.offer(work.team, state.tasks)
+                team.publish_tasks(work.team, state.tasks)
 
 
 @kernel

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.jit.intrinsics import add_pair, element
+from steepest.core.jit.intrinsics import add_pair, load_element
 from steepest.core.jit.kernels import inlined, kernel
-from steepest.core.jit.simd import first_lane, prefetch
+from steepest.core.jit.simd import prefetch, trailing_zeros
 from steepest.trees.workspace import DEFAULT_STRIDE
 
 _PREFETCH_ROWS = 12
@@ -33,20 +33,20 @@ def add_rows(
         for i in range(len(rows)):
             row, packed, gradient = _fetch_row(by_row, rows, statistics, i, first, last)
             for j in range(count):
-                cell = j * DEFAULT_STRIDE + 2 * element(by_row, row * width + first + j)
+                cell = j * DEFAULT_STRIDE + 2 * load_element(by_row, row * width + first + j)
                 add_pair(histograms, cell, packed, gradient)
     elif n_stats == 2:
         for i in range(len(rows)):
             row, packed, gradient = _fetch_row(by_row, rows, statistics, i, first, last)
             for j in range(count):
-                cell = j * stride + 2 * element(by_row, row * width + features[j])
+                cell = j * stride + 2 * load_element(by_row, row * width + features[j])
                 add_pair(histograms, cell, packed, gradient)
     else:
         for i in range(len(rows)):
             row, packed, weight = _fetch_row(by_row, rows, statistics, i, first, last)
-            stat = 1 + int(element(targets, row))
+            stat = 1 + int(load_element(targets, row))
             for j in range(count):
-                cell = n_stats * element(by_row, row * width + features[j])
+                cell = n_stats * load_element(by_row, row * width + features[j])
                 histograms[j, np.uint64(cell)] += packed
                 histograms[j, np.uint64(cell + stat)] += weight
 
@@ -56,12 +56,12 @@ def _fetch_row(
     by_row: np.ndarray, rows: np.ndarray, statistics: np.ndarray, i: int, first: int, last: int
 ) -> tuple[Any, int, int]:
     """Row ``i`` and its statistics. Rows are scattered in memory, so a later one is prefetched."""
-    ahead = np.int64(element(rows, min(i + _PREFETCH_ROWS, len(rows) - 1)))
+    ahead = np.int64(load_element(rows, min(i + _PREFETCH_ROWS, len(rows) - 1)))
     prefetch(by_row, ahead * by_row.shape[1] + first)
     prefetch(by_row, ahead * by_row.shape[1] + last)
     prefetch(statistics, 2 * ahead)
-    row = np.int64(element(rows, i))
-    return row, element(statistics, 2 * row), element(statistics, 2 * row + 1)
+    row = np.int64(load_element(rows, i))
+    return row, load_element(statistics, 2 * row), load_element(statistics, 2 * row + 1)
 
 
 @inlined
@@ -91,7 +91,7 @@ def list_occupied(histogram: np.ndarray, bins: int, n_stats: int, order: np.ndar
     count = 0
     for b in range(bins):
         order[np.uint64(count)] = b
-        count += element(histogram, b * n_stats) != 0
+        count += load_element(histogram, b * n_stats) != 0
     return count
 
 
@@ -102,9 +102,9 @@ def list_range(histogram: np.ndarray, bins: int, n_stats: int, order: np.ndarray
     Faster than ``list_occupied`` where few are empty.
     """
     first, last, has_missing = 1, bins - 1, np.int64(histogram[0] != 0)
-    while first <= last and element(histogram, first * n_stats) == 0:
+    while first <= last and load_element(histogram, first * n_stats) == 0:
         first += 1
-    while first <= last and element(histogram, last * n_stats) == 0:
+    while first <= last and load_element(histogram, last * n_stats) == 0:
         last -= 1
     order[0], span = 0, order[has_missing : has_missing + last + 1 - first]
     for i in range(len(span)):
@@ -128,7 +128,7 @@ def mark_bins(
     """
     summary, group_bits = 0, _group_bits(bins)
     for i in range(len(rows)):
-        b = np.int64(element(by_row, np.int64(rows[i]) * by_row.shape[1] + feature))
+        b = np.int64(load_element(by_row, np.int64(rows[i]) * by_row.shape[1] + feature))
         bitset[np.uint64(b >> 6)] |= 1 << (b & 63)
         summary |= 1 << (b >> group_bits)
     return summary
@@ -139,12 +139,12 @@ def list_marked(bitset: np.ndarray, summary: int, bins: int, order: np.ndarray) 
     """List the marked bins, clear the bitset, and return their number."""
     count, words = 0, 1 << _group_bits(bins) - 6
     while summary:
-        first = first_lane(summary) * words
+        first = trailing_zeros(summary) * words
         summary &= summary - 1
         for word in range(first, first + words):
-            bits, bitset[np.uint64(word)] = element(bitset, word), 0
+            bits, bitset[np.uint64(word)] = load_element(bitset, word), 0
             while bits:
-                order[np.uint64(count)] = 64 * word + first_lane(bits)
+                order[np.uint64(count)] = 64 * word + trailing_zeros(bits)
                 bits &= bits - 1
                 count += 1
     return count

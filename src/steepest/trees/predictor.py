@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.core.jit.intrinsics import element
+from steepest.core.jit.intrinsics import load_element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import prefetch
 from steepest.core.threads import map_threads, row_blocks, thread_count
@@ -69,18 +69,20 @@ def _load_tile(X: np.ndarray, trees: TreeEnsemble, tile: np.ndarray, as_bytes: n
     rows, features = X.shape
     missing = infinite = False
     for i in range(rows * features):
-        value = element(X, i)
+        value = load_element(X, i)
         missing |= np.isnan(value)
         infinite |= np.isinf(value)
         tile[i] = value
     if missing:
         for i in range(rows * features):
-            value = element(X, i)
+            value = load_element(X, i)
             tile[2 * i], tile[2 * i + 1] = value, np.inf if np.isnan(value) else value
     for k in range(len(trees.category_features)):
         for row in range(rows):
             i = row * features + trees.category_features[k]
-            as_bytes[(i << missing) * tile.itemsize] = category_bin(trees.levels[k], element(X, i))
+            as_bytes[(i << missing) * tile.itemsize] = category_bin(
+                trees.levels[k], load_element(X, i)
+            )
     return 0 if infinite else 1 + missing
 
 
@@ -100,12 +102,14 @@ class _Traversal(NamedTuple):
 @inlined
 def _next_node(walk: _Traversal, has_categories: bool, row: int, node: int) -> int:
     """The child that a row goes to. There is no branch on the data, so many rows overlap."""
-    cell = row * walk.stride + (element(walk.links, 2 * node) >> walk.shift)
-    is_above = element(walk.rows, cell) > element(walk.thresholds, node)
-    child = element(walk.links, 2 * node + 1) + is_above
+    cell = row * walk.stride + (load_element(walk.links, 2 * node) >> walk.shift)
+    is_above = load_element(walk.rows, cell) > load_element(walk.thresholds, node)
+    child = load_element(walk.links, 2 * node + 1) + is_above
     if has_categories:
-        level = np.int64(element(walk.as_bytes, cell * walk.rows.itemsize))
-        word = element(walk.right_levels, 4 * element(walk.level_sets, node) + (level >> 6))
+        level = np.int64(load_element(walk.as_bytes, cell * walk.rows.itemsize))
+        word = load_element(
+            walk.right_levels, 4 * load_element(walk.level_sets, node) + (level >> 6)
+        )
         child += (word >> (level & 63)) & 1
     return child
 
@@ -128,7 +132,7 @@ def _descend(
         n_remaining = 0
         for j in range(n_active):
             i = active[j]
-            node = element(nodes, i)
+            node = load_element(nodes, i)
             child = _next_node(walk, has_categories, i, node)
             nodes[np.uint64(i)], active[np.uint64(n_remaining)] = child, i
             n_remaining += child != node
@@ -185,4 +189,4 @@ def _walk_trees(
             for k in range(width):
                 column = sums[first:, k if width > 1 else tree % outputs]
                 for i in range(len(nodes)):
-                    column[i] += element(values, nodes[i] * width + k)
+                    column[i] += load_element(values, nodes[i] * width + k)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steepest.core.jit.intrinsics import deal_sixteen, element
+from steepest.core.jit.intrinsics import compress_partition, load_element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import HAS_AVX512
 from steepest.trees.binning import BinnedData
@@ -69,9 +69,9 @@ class _SplitTest(NamedTuple):
 
 @inlined
 def _goes_left(test: _SplitTest, categorical: bool, row: int) -> Any:
-    row_bin = np.int64(element(test.bins, test.start + row * test.step))
+    row_bin = np.int64(load_element(test.bins, test.start + row * test.step))
     if categorical:
-        return ~element(test.right_levels, row_bin >> 6) >> (row_bin & 63) & 1
+        return ~load_element(test.right_levels, row_bin >> 6) >> (row_bin & 63) & 1
     return np.int64(np.uint64(row_bin) - test.shift <= test.last)
 
 
@@ -84,11 +84,11 @@ def _partition_by(
     while HAS_AVX512 and rows - done >= 32:  # Only AVX-512 has a compress instruction.
         mask = 0
         for k in range(16):
-            mask |= _goes_left(test, categorical, element(source, done + k)) << k
-        n_left += deal_sixteen(source, done, mask, target, n_left, rows - done + n_left)
+            mask |= _goes_left(test, categorical, load_element(source, done + k)) << k
+        n_left += compress_partition(source, done, mask, target, n_left, rows - done + n_left)
         done += 16
     for i in range(done, rows):
-        row = element(source, i)
+        row = load_element(source, i)
         target[np.uint64(n_left)] = target[np.uint64(rows - 1 - i + n_left)] = row
         n_left += _goes_left(test, categorical, row)
     return n_left
@@ -134,7 +134,7 @@ def partition(data: BinnedData, split: Any, source: np.ndarray, target: np.ndarr
 @inlined
 def all_equal(targets: np.ndarray, rows: np.ndarray, value: float) -> bool:
     i = 0
-    while i < len(rows) and element(targets, rows[i]) == value:
+    while i < len(rows) and load_element(targets, rows[i]) == value:
         i += 1
     return i == len(rows)
 

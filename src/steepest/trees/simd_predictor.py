@@ -10,9 +10,9 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
-from steepest.core.jit.intrinsics import address, element, intrinsic
+from steepest.core.jit.intrinsics import element_pointer, intrinsic, load_element
 from steepest.core.jit.kernels import inlined, kernel
-from steepest.core.jit.simd import HAS_AVX512, aligned_zeros, spread
+from steepest.core.jit.simd import HAS_AVX512, aligned_zeros, emit_splat
 from steepest.trees.binning import FloatMatrix
 from steepest.trees.ensemble import TreeEnsemble, node_indices
 
@@ -91,9 +91,12 @@ def _add_by_tile(
         for tree in range(len(roots) - 1):
             row_nodes = _all_at_root()
             for s in range(splits.starts[tree], splits.starts[tree + 1]):
-                code, left = element(splits.links, 2 * s), element(splits.links, 2 * s + 1)
-                node, threshold = element(splits.nodes, s), element(splits.thresholds, s)
-                missing_rows = element(missing_right, code)
+                code, left = (
+                    load_element(splits.links, 2 * s),
+                    load_element(splits.links, 2 * s + 1),
+                )
+                node, threshold = load_element(splits.nodes, s), load_element(splits.thresholds, s)
+                missing_rows = load_element(missing_right, code)
                 row_nodes = _apply_split(
                     tile, (code >> 1) * _ROWS, threshold, missing_rows, row_nodes, node, left
                 )
@@ -101,7 +104,7 @@ def _add_by_tile(
             for k in range(width):
                 start, output = roots[tree] * width + k, k if width > 1 else tree % outputs
                 for i in range(_ROWS):
-                    totals[output, i] += element(values, start + leaves[i] * width)
+                    totals[output, i] += load_element(values, start + leaves[i] * width)
         for i in range(count):
             for k in range(outputs):
                 sums[first + i, k] = totals[k, i]
@@ -115,10 +118,10 @@ def _load_tile(
     """Copy rows by column, with a bit in ``missing`` for each NaN. False if one is infinite."""
     features, all_finite = X.shape[1], True
     for cell in range(first * features, (first + count) * features):
-        all_finite &= abs(element(X, cell)) < np.inf
+        all_finite &= abs(load_element(X, cell)) < np.inf
     for feature in range(features):
         for i in range(count):
-            tile[feature, i] = element(X, (first + i) * features + feature)
+            tile[feature, i] = load_element(X, (first + i) * features + feature)
         bits, infinite = np.int64(0), False
         for i in range(0 if all_finite else count):
             bits |= np.int64(np.isnan(tile[feature, i])) << i
@@ -164,13 +167,13 @@ def _apply_split(
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         _, _, threshold, right, row_nodes, node, left = arguments
-        thresholds = spread(builder, threshold, _ROWS)
-        column = address(context, builder, signature, arguments)
+        thresholds = emit_splat(builder, threshold, _ROWS)
+        column = element_pointer(context, builder, signature, arguments)
         column = builder.load(builder.bitcast(column, thresholds.type.as_pointer()), align=4)
         above = builder.fcmp_ordered(">", column, thresholds)
         above = builder.or_(above, builder.bitcast(right, above.type))
-        child = builder.add(spread(builder, left, _ROWS), builder.zext(above, _NODES))
-        is_here = builder.icmp_unsigned("==", row_nodes, spread(builder, node, _ROWS))
+        child = builder.add(emit_splat(builder, left, _ROWS), builder.zext(above, _NODES))
+        is_here = builder.icmp_unsigned("==", row_nodes, emit_splat(builder, node, _ROWS))
         return builder.select(is_here, child, row_nodes)
 
     integer, byte = types.int64, types.uint8
@@ -180,7 +183,7 @@ def _apply_split(
 @intrinsic
 def _store(typing: Any, array: Any, index: Any, row_nodes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cell = address(context, builder, signature, arguments)
+        cell = element_pointer(context, builder, signature, arguments)
         builder.store(arguments[2], builder.bitcast(cell, _NODES.as_pointer()), align=1)
 
     return types.void(array, types.int64, row_nodes), generate

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.jit.intrinsics import element
+from steepest.core.jit.intrinsics import load_element
 from steepest.core.jit.kernels import inlined
 from steepest.core.losses import log
 from steepest.trees.counter_rng import random_below
@@ -74,22 +74,24 @@ def _best_cut(
     if n_stats == 2 and is_contiguous:
         cells = histogram[2 * sequence[0] :]
         for i in range(first):
-            packed += element(cells, 2 * i)
-            gradient += element(cells, 2 * i + 1)
+            packed += load_element(cells, 2 * i)
+            gradient += load_element(cells, 2 * i + 1)
         for i in range(first, last):
-            packed += element(cells, 2 * i)
-            gradient += element(cells, 2 * i + 1)
+            packed += load_element(cells, 2 * i)
+            gradient += load_element(cells, 2 * i + 1)
             left_packed[np.uint64(i)], sums[np.uint64(i)] = packed, gradient
     else:
         for i in range(last):
-            packed += element(histogram, sequence[i] * n_stats)
-            gradient += element(histogram, sequence[i] * n_stats + 1)
+            packed += load_element(histogram, sequence[i] * n_stats)
+            gradient += load_element(histogram, sequence[i] * n_stats + 1)
             left_packed[i], sums[i] = packed, gradient
     # The left side only grows, so the cuts that leave enough on both sides form one range.
-    while first < last and not _is_large_enough(element(left_packed, first), state, min_weight):
+    while first < last and not _is_large_enough(
+        load_element(left_packed, first), state, min_weight
+    ):
         first += 1
     while first < last and not _is_large_enough(
-        total_packed - element(left_packed, last - 1), state, min_weight
+        total_packed - load_element(left_packed, last - 1), state, min_weight
     ):
         last -= 1
     left_packed, best = left_packed[first:last], -1
@@ -114,10 +116,10 @@ def _best_cut(
             continue
         left = 0
         for i in range(last):
-            left += element(histogram, sequence[i] * n_stats + stat)
+            left += load_element(histogram, sequence[i] * n_stats + stat)
             sums[i] = left
         for i in range(len(left_packed)):
-            class_left = small_to_float(element(sums, first + i))
+            class_left = small_to_float(load_element(sums, first + i))
             left_weight = small_to_float(logical_shift_right(left_packed[i], bits))
             if entropy:
                 gains[i] += _weighted_entropy(class_left, class_total - class_left)
@@ -151,8 +153,8 @@ def _sort_levels(
     mean = total[stat] / weight
     prior = state.category_smoothing * weight / (total[0] & ((1 << bits) - 1))
     for i in range(len(levels)):
-        level_weight = float(element(histogram, levels[i] * n_stats) >> bits)
-        excess = element(histogram, levels[i] * n_stats + stat) - mean * level_weight
+        level_weight = float(load_element(histogram, levels[i] * n_stats) >> bits)
+        excess = load_element(histogram, levels[i] * n_stats + stat) - mean * level_weight
         key = np.float64(excess / (level_weight + prior)).view(np.int64)
         # An integer that sorts as the float does, with the level in its low byte.
         keys[i] = ((key ^ ((key >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~255) | levels[i]
@@ -204,16 +206,16 @@ def update_best_split(
 
         cut = POSITION_MASK - (key & POSITION_MASK)
         below, above = cut, cut + 1
-        while element(histogram, sequence[below] * n_stats) == 0:
+        while load_element(histogram, sequence[below] * n_stats) == 0:
             below -= 1
-        while element(histogram, sequence[above] * n_stats) == 0:
+        while load_element(histogram, sequence[above] * n_stats) == 0:
             above += 1
         left_sums[0], left_sums[1] = scratch.prefix_sums[0, cut], scratch.prefix_sums[1, cut]
         if n_stats > 2:
             for stat in range(1, n_stats):
                 left_sums[stat] = 0
                 for i in range(cut + 1 if total[stat] else 0):
-                    left_sums[stat] += element(histogram, sequence[i] * n_stats + stat)
+                    left_sums[stat] += load_element(histogram, sequence[i] * n_stats + stat)
         # Values that the node has not seen follow the heavier child.
         left_is_heavier = 2 * (left_sums[0] >> state.count_bits) >= total[0] >> state.count_bits
         best.gain, best.feature = gain, feature

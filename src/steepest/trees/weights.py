@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.core.validation import class_factors, with_class_weights
+from steepest.core.validation import apply_class_weights, class_weight_factors
 
 ClassWeight = dict[Any, float] | str | None
 MAX_ROWS = 250_000_000
@@ -25,7 +25,7 @@ class TreeWeighting(NamedTuple):
         repeats = np.ones(len(y), np.int32)
         if weights is not None and self.as_repeats:
             repeats, weights = weights.astype(np.int32), None
-        weights = with_class_weights(weights, self.class_weights, y)
+        weights = apply_class_weights(weights, self.class_weights, y)
         if weights is not None:
             repeats[weights == 0] = 0
         return repeats, weights
@@ -50,5 +50,5 @@ def choose_weighting(
         raise SteepestError(f"Trees take up to {MAX_ROWS:,} rows; got {rows:,.0f}.")
     return TreeWeighting(
         as_repeats=not n_fractional and total <= min(_MAX_MEAN_REPEATS * rows, MAX_ROWS),
-        class_weights=class_factors(class_weight, classes, class_sums),
+        class_weights=class_weight_factors(class_weight, classes, class_sums),
     )

@@ -12,7 +12,7 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
-def address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def element_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """The address of ``array.flat[index]``, from the first two arguments."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.gep(array.data, [arguments[1]])
@@ -27,7 +27,7 @@ def add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: An
         pair = ir.Constant(pair_type, ir.Undefined)
         for lane in (0, 1):
             pair = builder.insert_element(pair, arguments[2 + lane], _I32(lane))
-        pointer = address(context, builder, signature, arguments)
+        pointer = element_pointer(context, builder, signature, arguments)
         pointer = builder.bitcast(pointer, pair_type.as_pointer())
         builder.store(builder.add(builder.load(pointer, align=8), pair), pointer, align=8)
 
@@ -35,17 +35,17 @@ def add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: An
 
 
 @intrinsic
-def element(typing_context: Any, array: Any, index: Any) -> Any:
+def load_element(typing_context: Any, array: Any, index: Any) -> Any:
     """``array.flat[index]`` of a contiguous array, with no test for a negative index."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(address(context, builder, signature, arguments))
+        return builder.load(element_pointer(context, builder, signature, arguments))
 
     return array.dtype(array, types.int64), codegen
 
 
 @intrinsic
-def deal_sixteen(
+def compress_partition(
     typing_context: Any, source: Any, start: Any, mask: Any, target: Any, low: Any, high: Any
 ) -> Any:
     """Partition the 16 uint32 from ``source[start]`` on by ``mask``, with two compress operations.
@@ -85,7 +85,7 @@ def _atomic(operation: str) -> Any:
         """Atomically update ``array[index]``, and return its old value."""
 
         def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pointer = address(context, builder, signature, arguments)
+            pointer = element_pointer(context, builder, signature, arguments)
             return builder.atomic_rmw(operation, pointer, arguments[2], "seq_cst")
 
         return types.int64(array, types.int64, types.int64), codegen
@@ -99,7 +99,9 @@ atomic_add, atomic_and = _atomic("add"), _atomic("and")
 @intrinsic
 def atomic_load(typing_context: Any, array: Any, index: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(address(context, builder, signature, arguments), "acquire", 8)
+        return builder.load_atomic(
+            element_pointer(context, builder, signature, arguments), "acquire", 8
+        )
 
     return types.int64(array, types.int64), codegen
 
@@ -107,7 +109,7 @@ def atomic_load(typing_context: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def atomic_store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = address(context, builder, signature, arguments)
+        pointer = element_pointer(context, builder, signature, arguments)
         builder.store_atomic(arguments[2], pointer, "release", 8)
 
     return types.void(array, types.int64, types.int64), codegen

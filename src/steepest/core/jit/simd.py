@@ -20,8 +20,8 @@ intrinsic: Any = extending.intrinsic  # Untyped, because callers omit the typing
 # and the SIMD width is a constant in the cached code.
 _FEATURES = getattr(config, "CPU_FEATURES", None)
 HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
-LANES = 16 if HAS_AVX512 else 8
-WIDE_LANES = 2 * LANES
+SIMD_WIDTH = 16 if HAS_AVX512 else 8
+WIDE_SIMD_WIDTH = 2 * SIMD_WIDTH
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -33,7 +33,7 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     return buffer[start : start + size].reshape(shape)
 
 
-class Vector(types.Type):
+class SimdVector(types.Type):
     """Numba's type for a SIMD vector. Only loads, stores and ``multiply_add`` take float64."""
 
     dtype = types.float32
@@ -43,14 +43,14 @@ class Vector(types.Type):
         super().__init__(name=f"{dtype}x{lanes}")
 
 
-@register_model(Vector)
+@register_model(SimdVector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: Any, vector: SimdVector) -> None:
         element_type = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element_type, vector.lanes))
 
 
-def spread(builder: Any, scalar: Any, lanes: int) -> Any:
+def emit_splat(builder: Any, scalar: Any, lanes: int) -> Any:
     """Emit the IR that copies ``scalar`` to every lane of a vector."""
     first = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, _INT32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, lanes)(None))
@@ -71,24 +71,24 @@ def _vector_pointer(
 
 def _make_splat(lanes: int, dtype: Any = types.float32) -> Any:
     def splat_value(_: Any, value: Any) -> Any:
-        return Vector(lanes, dtype)(dtype), lambda _, b, __, args: spread(b, args[0], lanes)
+        return SimdVector(lanes, dtype)(dtype), lambda _, b, __, args: emit_splat(b, args[0], lanes)
 
     return intrinsic(splat_value)
 
 
 # Each gives a vector with its argument in every lane.
-filled = _make_splat(LANES)
-filled_wide = _make_splat(WIDE_LANES)
+splat = _make_splat(SIMD_WIDTH)
+splat_wide = _make_splat(WIDE_SIMD_WIDTH)
 splat_float64 = _make_splat(8, types.float64)  # One cache line.
 
 
 @intrinsic
-def has_room_for_eight(_: Any, template: Any) -> Any:
+def fits_eight_accumulators(_: Any, template: Any) -> Any:
     """Whether eight accumulators of this type leave enough registers for their operands.
 
     It is a compile-time constant, so the compiler removes the accumulators that go unused.
     """
-    fits = HAS_AVX512 or template.lanes * template.dtype.bitwidth <= 32 * LANES
+    fits = HAS_AVX512 or template.lanes * template.dtype.bitwidth <= 32 * SIMD_WIDTH
     return types.boolean(template), lambda *_: ir.IntType(1)(fits)
 
 
@@ -118,10 +118,10 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 @intrinsic
 def multiply_add(_: Any, factor: Any, vector: Any, addend: Any) -> Any:
     """``factor * vector + addend``, where ``factor`` is a number or a vector."""
-    is_vector = isinstance(factor, Vector)
+    is_vector = isinstance(factor, SimdVector)
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        left = args[0] if is_vector else spread(builder, args[0], vector.lanes)
+        left = args[0] if is_vector else emit_splat(builder, args[0], vector.lanes)
         name = f"llvm.fmuladd.v{vector.lanes}f{vector.dtype.bitwidth}"
         return _call_llvm(builder, name, left.type, left, *args[1:])
 
@@ -139,12 +139,12 @@ def _make_select(comparison: str) -> Any:
 
 
 # Elementwise maximum and minimum. They give ``right`` where either is NaN.
-larger = _make_select(">")
-smaller = _make_select("<")
+simd_max = _make_select(">")
+simd_min = _make_select("<")
 
 
 @intrinsic
-def where_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+def select_greater(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """Elementwise ``then if left > right else otherwise``."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
@@ -170,22 +170,22 @@ def _make_reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
 
 # Horizontal reductions of a vector to one number.
 reduce_max = _make_reduction(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
-sum_of_lanes = _make_reduction(lambda b, x, y: b.fadd(x, y))
+reduce_add = _make_reduction(lambda b, x, y: b.fadd(x, y))
 
 
 @intrinsic
-def lanes_not_below(_: Any, vector: Any, limit: Any) -> Any:
+def greater_equal_mask(_: Any, vector: Any, limit: Any) -> Any:
     """A bit mask of the elements that are at least ``limit``, or NaN."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        flags = builder.fcmp_unordered(">=", args[0], spread(builder, args[1], vector.lanes))
+        flags = builder.fcmp_unordered(">=", args[0], emit_splat(builder, args[1], vector.lanes))
         return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), _INT64)
 
     return types.int64(vector, types.float32), emit
 
 
 @intrinsic
-def first_lane(_: Any, mask: Any) -> Any:
+def trailing_zeros(_: Any, mask: Any) -> Any:
     """Count trailing zeros: the index of the lowest set bit."""
     return types.int64(types.int64), lambda _, b, __, args: b.cttz(args[0], ir.IntType(1)(0))
 

@@ -15,11 +15,11 @@ from steepest.core.jit.intrinsics import (
     yield_thread,
 )
 from steepest.core.jit.kernels import inlined
-from steepest.core.jit.simd import first_lane
+from steepest.core.jit.simd import trailing_zeros
 
 # Counters in an int64 array, each on a cache line of its own.
 _UNCLAIMED, _UNFINISHED, _CLOSED = 0, 8, 16
-MOST_TASKS = 62  # The unclaimed tasks are the bits of one word.
+MAX_TASKS = 62  # The unclaimed tasks are the bits of one word.
 _SPINS_BEFORE_YIELDING = 2000
 
 
@@ -30,7 +30,7 @@ def open_team(team: np.ndarray) -> None:
 
 
 @inlined
-def offer(team: np.ndarray, n_tasks: int) -> None:
+def publish_tasks(team: np.ndarray, n_tasks: int) -> None:
     """Publish the next step. A step with no tasks closes the queue."""
     atomic_store(team, _UNFINISHED, n_tasks)
     atomic_store(team, _UNCLAIMED, (1 << n_tasks) - 1)
@@ -39,7 +39,7 @@ def offer(team: np.ndarray, n_tasks: int) -> None:
 
 
 @inlined
-def claim(team: np.ndarray, thread: int) -> int:
+def claim_task(team: np.ndarray, thread: int) -> int:
     """Wait for a task and return its number, or -1 once the queue is closed.
 
     A thread prefers the task with its own number, whose data is likely still in its cache.
@@ -48,7 +48,7 @@ def claim(team: np.ndarray, thread: int) -> int:
     while not atomic_load(team, _CLOSED):
         unclaimed = atomic_load(team, _UNCLAIMED)
         if unclaimed:
-            task = thread if unclaimed >> thread & 1 else first_lane(unclaimed)
+            task = thread if unclaimed >> thread & 1 else trailing_zeros(unclaimed)
             if atomic_and(team, _UNCLAIMED, ~(1 << task)) >> task & 1:
                 return task
         spins += 1
@@ -58,6 +58,6 @@ def claim(team: np.ndarray, thread: int) -> int:
 
 
 @inlined
-def finish(team: np.ndarray) -> bool:
+def finish_task(team: np.ndarray) -> bool:
     """Report a task as done. Returns whether it was the last of its step."""
     return atomic_add(team, _UNFINISHED, -1) == 1

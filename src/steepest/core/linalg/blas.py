@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
-AS_IS, TRANSPOSED, UPPER = ord("N"), ord("T"), ord("U")
+NO_TRANSPOSE, TRANSPOSE, UPPER = ord("N"), ord("T"), ord("U")
 
 # Linking by name, not by address, keeps the cached machine code valid in the next process.
 for _routine in ("dgemm", "dgemv", "dsyrk", "sgemm"):

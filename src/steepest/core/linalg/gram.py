@@ -6,7 +6,7 @@ import numpy as np
 
 from steepest.core.jit.kernels import kernel
 from steepest.core.jit.simd import HAS_AVX512
-from steepest.core.linalg.blas import TRANSPOSED, UPPER, blas
+from steepest.core.linalg.blas import TRANSPOSE, UPPER, blas
 from steepest.core.threads import even_blocks, map_threads, row_blocks, serial_blas, sum_blocks
 
 _TILE_LENGTH = 256
@@ -71,7 +71,7 @@ def add_gram(tile: np.ndarray, length: int, gram: np.ndarray) -> None:
     """Add TT' to the lower triangle of ``gram``, where T is ``tile[:, :length]``."""
     size = len(tile)
     if size > _MAX_VECTORS_WITHOUT_BLAS:
-        blas("dsyrk", (UPPER, TRANSPOSED, size, length, 1.0, tile, tile.shape[1], 1.0, gram, size))
+        blas("dsyrk", (UPPER, TRANSPOSE, size, length, 1.0, tile, tile.shape[1], 1.0, gram, size))
         return
     # A 4 x 4 block of dot products fits AVX-512's registers, and takes only eight loads a step.
     # AVX2 has half the registers, so its block is 2 x 4: the compiler drops the unused sums.

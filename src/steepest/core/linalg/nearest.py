@@ -13,18 +13,18 @@ from numpy.typing import ArrayLike, DTypeLike
 from steepest.core.errors import SteepestError
 from steepest.core.jit.kernels import kernel
 from steepest.core.jit.simd import (
-    LANES,
+    SIMD_WIDTH,
     aligned_zeros,
     blend,
-    filled,
-    first_lane,
-    lanes_not_below,
-    larger,
+    greater_equal_mask,
     load,
     reduce_max,
-    smaller,
+    simd_max,
+    simd_min,
+    splat,
+    trailing_zeros,
 )
-from steepest.core.linalg.tiles import TILE, pack_panels, score_tile
+from steepest.core.linalg.panels import MICROKERNEL_ROWS, pack_panels, score_tile
 from steepest.core.threads import map_threads, row_blocks
 from steepest.core.validation import read_only
 
@@ -32,7 +32,7 @@ _QUERIES_PER_BLOCK = 256
 _ITEMS_PER_CHUNK = 256  # A chunk stays in the cache while a block of queries is scored on it.
 
 
-class Best(NamedTuple):
+class TopK(NamedTuple):
     """Each query's items, best first, with ties to the lower index. Row q has ``counts[q]``."""
 
     items: np.ndarray  # (queries, k) int32, padded with -1
@@ -70,7 +70,7 @@ class ItemIndex:
         allowed: np.ndarray | None = None,
         excluded: tuple[np.ndarray, np.ndarray] | None = None,
         n_jobs: int | None = None,
-    ) -> Best:
+    ) -> TopK:
         """The best ``min(k, items)`` items for each of ``queries`` (queries, features).
 
         ``allowed`` is a mask (items,) for all queries. ``excluded`` is ``(indptr, indices)`` of a
@@ -92,14 +92,14 @@ class ItemIndex:
 
         def search(block: slice) -> None:
             filters = (allowed, indptr[block.start : block.stop + 1], excluded_items)
-            tile = aligned_zeros(TILE, _ITEMS_PER_CHUNK)
+            tile = aligned_zeros(MICROKERNEL_ROWS, _ITEMS_PER_CHUNK)
             _search(queries[block], self.panels, filters, tile, items[block], scores[block])
 
         if items.size:
             map_threads(search, row_blocks(len(queries), _QUERIES_PER_BLOCK), n_jobs)
         if self.origin is not None:
             scores = np.maximum(np.einsum("ij,ij->i", queries, queries)[:, None] - 2 * scores, 0)
-        return Best(items=items, scores=scores, counts=(items >= 0).sum(axis=1))
+        return TopK(items=items, scores=scores, counts=(items >= 0).sum(axis=1))
 
 
 def _contiguous(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
@@ -135,7 +135,7 @@ def _search(
     items: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    query_indices = np.empty(len(queries) + TILE, np.uint32)
+    query_indices = np.empty(len(queries) + MICROKERNEL_ROWS, np.uint32)
     for q in range(len(query_indices)):  # The last query is repeated to fill the last tile.
         query_indices[q] = min(q, len(queries) - 1)
     _fill_heaps(queries, query_indices, panels, filters, tile, items, scores)
@@ -157,19 +157,19 @@ def _fill_heaps(
     scores: np.ndarray,
 ) -> None:
     allowed, indptr, excluded_items = filters
-    width, template = panels.shape[2], filled(0.0)
+    width, template = panels.shape[2], splat(0.0)
     for first_item in range(0, len(allowed), _ITEMS_PER_CHUNK):
         chunk = panels[first_item // width : (first_item + _ITEMS_PER_CHUNK) // width]
-        for first_query in range(0, len(queries), TILE):
+        for first_query in range(0, len(queries), MICROKERNEL_ROWS):
             score_tile(queries, query_indices[first_query:], chunk, tile)
-            for t in range(min(TILE, len(queries) - first_query)):
+            for t in range(min(MICROKERNEL_ROWS, len(queries) - first_query)):
                 q = first_query + t
                 worst = scores[q, 0]
-                for index in range(0, len(chunk) * width, LANES):
+                for index in range(0, len(chunk) * width, SIMD_WIDTH):
                     vector = load(tile, t * _ITEMS_PER_CHUNK + index, template)
-                    candidates = lanes_not_below(vector, worst)
+                    candidates = greater_equal_mask(vector, worst)
                     while candidates:
-                        column = index + first_lane(candidates)
+                        column = index + trailing_zeros(candidates)
                         candidates &= candidates - 1
                         item, score = first_item + column, tile[t, column]
                         # Padding scores -inf or NaN, so it never passes the first test.
@@ -215,18 +215,18 @@ def _replace_root(
 
 
 @kernel(inline=True, allocates=False)
-def best_two(tile: np.ndarray, t: np.intp, columns: int) -> tuple[int, float, float]:
+def top_two(tile: np.ndarray, t: np.intp, columns: int) -> tuple[int, float, float]:
     """The column of the highest of ``tile[t, :columns]``, that score, and the next highest."""
     start = t * tile.shape[1]
-    second = filled(-np.inf)
+    second = splat(-np.inf)
     best = load(tile, start, second)
-    for index in range(LANES, columns, LANES):
+    for index in range(SIMD_WIDTH, columns, SIMD_WIDTH):
         scores = load(tile, start + index, best)
-        second = larger(second, smaller(best, scores))
-        best = larger(best, scores)
+        second = simd_max(second, simd_min(best, scores))
+        best = simd_max(best, scores)
     highest = reduce_max(best)
-    is_highest = lanes_not_below(best, highest)
-    column = lane = first_lane(is_highest)
-    for index in range(LANES, columns, LANES):
+    is_highest = greater_equal_mask(best, highest)
+    column = lane = trailing_zeros(is_highest)
+    for index in range(SIMD_WIDTH, columns, SIMD_WIDTH):
         column = index + lane if tile[t, np.uint64(index + lane)] == highest else column
     return column, highest, reduce_max(blend(is_highest & -is_highest, second, best))

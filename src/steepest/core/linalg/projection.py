@@ -5,14 +5,14 @@ from contextlib import nullcontext
 import numpy as np
 
 from steepest.core.errors import SteepestError
-from steepest.core.jit.intrinsics import element
+from steepest.core.jit.intrinsics import load_element
 from steepest.core.jit.kernels import inlined, kernel
-from steepest.core.linalg.blas import AS_IS, TRANSPOSED, blas
+from steepest.core.linalg.blas import NO_TRANSPOSE, TRANSPOSE, blas
 from steepest.core.linalg.matrix_view import MatrixView, shift_tile
 from steepest.core.threads import even_blocks, map_threads, serial_blas
 from steepest.core.validation import read_only
 
-NOT_FINITE = "X contains NaN or infinity. Fill in or remove those values first."
+NOT_FINITE_MESSAGE = "X contains NaN or infinity. Fill in or remove those values first."
 
 
 def project(
@@ -49,7 +49,7 @@ def project(
 def refuse_non_finite(results: np.ndarray) -> np.ndarray:
     """Check the results instead of X: a NaN or infinity always reaches them, and they are fewer."""
     if not np.isfinite(results).all():
-        raise SteepestError(NOT_FINITE)
+        raise SteepestError(NOT_FINITE_MESSAGE)
     return results
 
 
@@ -75,7 +75,9 @@ def _dot_rows(
     for i in range(len(out)):
         total = 0.0
         for j in range(len(shift)):
-            total += _subtract(element(values, i * stride + j), shift[j]) * element(weights, j)
+            total += _subtract(load_element(values, i * stride + j), shift[j]) * load_element(
+                weights, j
+            )
         out[i, 0] = total
 
 
@@ -101,11 +103,26 @@ def _project_tiles(
         rows = len(out) - start if len(out) - start < tile_rows else tile_rows
         shift_tile(values, stride, row_major, shift, start, rows, tile)
         # BLAS is column-major, so it computes out' = weights' tile'.
-        layout, leading = (AS_IS, n) if row_major else (TRANSPOSED, rows)
-        product = (AS_IS, layout, outputs, rows, n, one, weights, outputs, tile, leading, zero)
+        layout, leading = (NO_TRANSPOSE, n) if row_major else (TRANSPOSE, rows)
+        product = (
+            NO_TRANSPOSE,
+            layout,
+            outputs,
+            rows,
+            n,
+            one,
+            weights,
+            outputs,
+            tile,
+            leading,
+            zero,
+        )
         if tile.itemsize == 4:
             blas("sgemm", (*product, out[start:], outputs))
         elif outputs == 1:
-            blas("dgemv", (AS_IS, rows, n, one, tile, leading, weights, 1, zero, out[start:], 1))
+            blas(
+                "dgemv",
+                (NO_TRANSPOSE, rows, n, one, tile, leading, weights, 1, zero, out[start:], 1),
+            )
         else:
             blas("dgemm", (*product, out[start:], outputs))

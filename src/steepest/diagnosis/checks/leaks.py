@@ -71,10 +71,12 @@ def _find_leak(
     if len(binned.names) < 2 or len(rows) < _MIN_ROWS:
         return None
     outcomes = cv.data.outcomes(rows)
-    r2 = binned.explained(outcomes)
+    r2 = binned.univariate_r2(outcomes)
     if cv.data.classes is None:
         # A grade cut from a skewed target explains its ranks, but little of its variance.
-        r2 = np.maximum(r2, binned.explained(robust_target(outcomes[:, 0], "regression")[:, None]))
+        r2 = np.maximum(
+            r2, binned.univariate_r2(robust_target(outcomes[:, 0], "regression")[:, None])
+        )
     n_levels = np.count_nonzero(binned.histogram(np.arange(len(rows))), axis=1)
     search = _LeakSearch(cv=cv, references=references, univariate_r2=r2, is_flag=n_levels <= 4)
     return search.find_single() or search.find_redundant_set()

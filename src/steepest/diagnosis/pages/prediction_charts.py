@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve
 
 from steepest.diagnosis.records import DiagnosisRecord
-from steepest.model_selection.metrics import share
+from steepest.model_selection.metrics import safe_divide
 from steepest.report import Chart, HeatMap, Line, Lines, Scatter, percent
 
 _MAX_CONFUSION_CLASSES = 20
@@ -53,7 +53,7 @@ def _confusion_chart(diagnosis: DiagnosisRecord) -> Chart:
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MAX_CONFUSION_CLASSES])
     names, cells = [diagnosis.classes[code]["class"] for code in shown], np.ix_(shown, shown)
     # The share of the actual class: positive on the diagonal, and negative off it.
-    intensity = share(confusion, sizes[:, None]) * (2 * np.eye(len(confusion)) - 1)
+    intensity = safe_divide(confusion, sizes[:, None]) * (2 * np.eye(len(confusion)) - 1)
     note = (
         "Blue cells are right and orange ones wrong; the deeper, the larger the share of the class."
     )

@@ -7,14 +7,14 @@ from typing import Any
 from steepest.jobs.agent.report import build_report
 from steepest.jobs.agent.scoring import ScoredEpisodes
 from steepest.jobs.outputs import OutputFolder, PathLike
-from steepest.jobs.results import Reported, Result, Score
+from steepest.jobs.results import ReportMixin, Result, Score
 from steepest.report import Report
 from steepest.rl import DQN
 
 ANIMATION_FILE = "episode.gif"
 
 
-class AgentEvaluation(ScoredEpisodes, Reported):
+class AgentEvaluation(ScoredEpisodes, ReportMixin):
     """How an agent did on fresh episodes."""
 
     def to_dict(self) -> dict[str, Any]:
@@ -41,14 +41,14 @@ class AgentResult(Result):
     model: DQN
     played: AgentEvaluation
 
-    def facts(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         evaluations = [evaluation._asdict() for evaluation in self.model.history_.evaluations]
         return self.played.to_dict() | {"evaluations": evaluations}
 
     def report(self) -> Report:
         return self.played.report()
 
-    def write_more(self, folder: Path) -> None:
+    def write_extra_files(self, folder: Path) -> None:
         if self.played.animation:
             self.played.animation.save(folder / ANIMATION_FILE)
 

@@ -12,9 +12,9 @@ import gymnasium
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.validation import check_number
 from steepest.jobs.agent.result import AgentEvaluation, AgentResult
-from steepest.jobs.running import OnProgress, unreported
+from steepest.jobs.running import OnProgress, no_progress
 from steepest.rl import DQN
-from steepest.rl.agent import MOST_EPISODES
+from steepest.rl.agent import MAX_EPISODES
 from steepest.storage import load
 
 _DEFAULT_STEPS = 300_000
@@ -51,8 +51,8 @@ def train_agent(
     on_progress : callable or None, default=None
         Called with the share of the work that is done, and a short text.
     """
-    started, on_progress = time.perf_counter(), on_progress or unreported
-    check_number("`episodes`", episodes, 1, MOST_EPISODES, whole=True)
+    started, on_progress = time.perf_counter(), on_progress or no_progress
+    check_number("`episodes`", episodes, 1, MAX_EPISODES, whole=True)
     if isinstance(env, DQN) and (params or env_options or seed):
         raise SteepestError(
             "An agent keeps its `params`, `env_options` and `seed`. Leave them out."

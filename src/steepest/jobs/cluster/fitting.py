@@ -10,7 +10,7 @@ from steepest.jobs.cluster.profiles import profile_clusters
 from steepest.jobs.cluster.summary import ClusterSolution
 from steepest.jobs.source import TableSource
 from steepest.jobs.unsupervised.inputs import UnsupervisedInputs
-from steepest.tables.memory import size_text
+from steepest.tables.memory import format_bytes
 
 _SUBSAMPLE_ROWS = 2000
 _RESTART_BUDGET = 2e8  # Multiplications in one Lloyd step of all restarts together.
@@ -37,7 +37,7 @@ class ClusterFitter:
             kmeans, sizes, variance = _refit(kmeans, as_partitions(self._all_points))
         else:
             sizes, variance = np.bincount(kmeans.labels_, minlength=k), self._variance
-        del kmeans.labels_  # A saved model holds nothing for each row.
+        kmeans.__dict__.pop("labels_", None)  # A saved model holds nothing for each row.
         _sort_by_size(kmeans, sizes)
         labels = kmeans.predict(points)
         return kmeans, ClusterSolution(
@@ -62,7 +62,7 @@ def _check_memory(source: TableSource, k: int, n_features: int) -> None:
     state_bytes = source.n_rows * (8 + 4 * min(k, max(n_features // 4, 1)))
     if needed := source.memory_needed(1.5 * state_bytes, n_features):
         raise SteepestError(
-            f"k-means would hold {size_text(state_bytes)} for these {source.n_rows:,} rows, and "
+            f"k-means would hold {format_bytes(state_bytes)} for these {source.n_rows:,} rows, and "
             f'needs `memory="{needed}"`. Give that, or a `cluster`.'
         )
 
@@ -70,7 +70,7 @@ def _check_memory(source: TableSource, k: int, n_features: int) -> None:
 def _refit(initial: KMeans, points: Partitions) -> tuple[KMeans, np.ndarray, float]:
     """k-means on all rows from a sample's centres, the clusters' sizes, and the total variance."""
     kmeans = KMeans(initial.n_clusters, init=initial.cluster_centers_, n_init=1).fit(points)
-    kmeans.labels_ = None  # The model is sent to each worker.
+    kmeans.__dict__.pop("labels_", None)  # The model is sent to each worker.
     centres, sizes = kmeans.cluster_centers_, points.sum(_cluster_sizes, kmeans)
     # The total variance is that within clusters, which is the distortion, plus that between them.
     between = ((centres - np.average(centres, 0, sizes)) ** 2).sum(axis=1) @ sizes / sizes.sum()

@@ -11,7 +11,7 @@ from steepest.jobs.cluster.summary import ClusterSolution, ClusterSummary
 from steepest.jobs.unsupervised.result import UnsupervisedResult
 from steepest.models.clusters import ClusterModel
 from steepest.report import Report
-from steepest.tables.forks import needs_engine
+from steepest.tables.forks import fork_safe
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -39,16 +39,16 @@ class ClusterResult(UnsupervisedResult):
         points = points[subsample(len(points), self.seed)]
         return choose_k(points, self.max_k, n_init=3, random_state=self.seed)
 
-    def facts(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         first, *others = map(asdict, self.candidates)
         return {
-            **super().facts(),
+            **super().json_fields(),
             **first,
             "k_was_given": self.summary.k_was_given,
             "choice": asdict(self.choice) if self.choice else None,
             "other_k": others,
         }
 
-    @needs_engine
+    @fork_safe
     def report(self) -> Report:
         return self._with_reading_notes(cluster_report(self.model, self.summary, self.choice))

@@ -12,7 +12,7 @@ from steepest.jobs.cluster.fitting import ClusterFitter
 from steepest.jobs.cluster.result import ClusterResult
 from steepest.jobs.cluster.summary import ClusterSummary
 from steepest.jobs.columns import Names
-from steepest.jobs.running import OnProgress, table_job, unreported
+from steepest.jobs.running import OnProgress, no_progress, table_job
 from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.clusters import ClusterModel
 from steepest.models.feature_space import FeatureSpace
@@ -73,7 +73,7 @@ def find_clusters(
     ks = _check_k(k)
     check_number("`max_k`", max_k, 2, _MAX_K_TO_SEARCH, whole=True)
     check_number("`restarts`", restarts, 1, whole=True, optional=True)
-    progress = on_progress or unreported
+    progress = on_progress or no_progress
 
     progress(0.0, "Reading")
     inputs = read_inputs(

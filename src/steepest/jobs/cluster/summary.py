@@ -7,7 +7,7 @@ import numpy as np
 
 from steepest.jobs.unsupervised.summary import UnsupervisedSummary
 from steepest.report import percent
-from steepest.report.words import column_value
+from steepest.report.formatting import column_value
 
 
 @dataclass(kw_only=True)

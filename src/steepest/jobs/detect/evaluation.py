@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from steepest.jobs.detect.scoring import score_flags
 from steepest.jobs.notes import note_items
-from steepest.jobs.outputs import plain
-from steepest.jobs.results import Reported, Score
+from steepest.jobs.outputs import to_jsonable
+from steepest.jobs.results import ReportMixin, Score
 from steepest.jobs.score_blocks import scores_table
 from steepest.jobs.scoring import independent_units, labelled_rows
 from steepest.models.anomalies import DetectModel
@@ -16,7 +16,7 @@ from steepest.tables import Note, Table
 
 
 @dataclass(eq=False, repr=False)
-class DetectorEvaluation(Reported):
+class DetectorEvaluation(ReportMixin):
     """``scores`` by metric, and the ``counts`` of rows, anomalies, catches and false alarms."""
 
     label: str
@@ -38,7 +38,7 @@ class DetectorEvaluation(Reported):
     def to_dict(self) -> dict[str, Any]:
         scores = {name: asdict(score) for name, score in self.scores.items()}
         facts = {"job": "evaluate", "label": self.label, **self.counts, "scores": scores}
-        return plain(facts | {"notes": [asdict(note) for note in self.notes]})
+        return to_jsonable(facts | {"notes": [asdict(note) for note in self.notes]})
 
     def report(self) -> Report:
         counts = self.counts

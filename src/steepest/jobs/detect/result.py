@@ -13,9 +13,9 @@ from steepest.jobs.detect.summary import DetectSummary
 from steepest.jobs.results import Score
 from steepest.jobs.unsupervised.result import UnsupervisedResult
 from steepest.models.anomalies import DetectModel
-from steepest.models.table_model import free_name
+from steepest.models.table_model import unique_name
 from steepest.report import Report
-from steepest.tables.forks import needs_engine
+from steepest.tables.forks import fork_safe
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -42,9 +42,9 @@ class DetectResult(UnsupervisedResult):
             return self._with_roles(blocks, holdout.split)
         return blocks
 
-    def facts(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         detector, holdout = self.model.detector, self.summary.holdout
-        facts = super().facts() | {
+        facts = super().json_fields() | {
             "model": detector.model,
             "log_epsilon": detector.offset_,
             "false_alarm_rate": None if holdout else detector.false_alarm_rate,
@@ -64,7 +64,7 @@ class DetectResult(UnsupervisedResult):
             "classifier": asdict(holdout.comparison) if holdout.comparison else None,
         }
 
-    @needs_engine
+    @fork_safe
     def report(self) -> Report:
         return self._with_reading_notes(detect_report(self.model, self.summary))
 
@@ -85,4 +85,4 @@ class DetectResult(UnsupervisedResult):
             numbers = pl.int_range(first_number, first_number + block.height, eager=True)
             first_number += block.height
             role = numbers.replace_strict(held_out_numbers, roles.tolist(), default="not held out")
-            yield block.hstack([role.alias(free_name("used_for", set(block.columns)))])
+            yield block.hstack([role.alias(unique_name("used_for", set(block.columns)))])

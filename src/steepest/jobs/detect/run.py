@@ -13,7 +13,7 @@ from steepest.jobs.detect.result import DetectResult
 from steepest.jobs.detect.scoring import score_holdout
 from steepest.jobs.detect.split import split_by_label
 from steepest.jobs.detect.summary import DetectSummary
-from steepest.jobs.running import OnProgress, table_job, unreported
+from steepest.jobs.running import OnProgress, no_progress, table_job
 from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.tables import ReadOptions
 from steepest.tables.formats.sources import TableLike
@@ -83,7 +83,7 @@ def find_anomalies(
         raise SteepestError("`label` and `false_alarm_rate` would each set ε. Give one of them.")
     if label is None and positive is not None:
         raise SteepestError("`positive` names a value of the `label` column. Give that too.")
-    progress = on_progress or unreported
+    progress = on_progress or no_progress
 
     progress(0.0, "Reading")
     inputs = read_inputs(

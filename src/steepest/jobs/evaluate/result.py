@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from steepest.jobs.notes import note_items
-from steepest.jobs.outputs import plain
-from steepest.jobs.results import Reported
+from steepest.jobs.outputs import to_jsonable
+from steepest.jobs.results import ReportMixin
 from steepest.jobs.score_blocks import (
     confusion_table,
     headline,
@@ -23,7 +23,7 @@ from steepest.tables import Note
 
 
 @dataclass(eq=False, repr=False)
-class Evaluation(Reported):
+class Evaluation(ReportMixin):
     """``tests`` has one entry for each of the model's targets."""
 
     model: SupervisedModel
@@ -42,7 +42,9 @@ class Evaluation(Reported):
         ]
         means = {name: asdict(score) for name, score in self.scores.items()}
         facts = per_target[0] if len(per_target) == 1 else {"scores": means, "targets": per_target}
-        return plain({"job": "evaluate"} | facts | {"notes": [asdict(note) for note in self.notes]})
+        return to_jsonable(
+            {"job": "evaluate"} | facts | {"notes": [asdict(note) for note in self.notes]}
+        )
 
     def report(self) -> Report:
         predictors, blocks = self.model.predictors, list[Block]()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_number
 from steepest.jobs.evaluate.result import Evaluation
-from steepest.jobs.predict.loading import table_model
+from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.scoring import (
     independent_units,
     labelled_rows,
@@ -14,13 +14,13 @@ from steepest.jobs.scoring import (
 )
 from steepest.models.supervised import SupervisedModel
 from steepest.tables import Note, ReadOptions
-from steepest.tables.forks import needs_engine
+from steepest.tables.forks import fork_safe
 
 if TYPE_CHECKING:
     from steepest.jobs.detect.evaluation import DetectorEvaluation
 
 
-@needs_engine
+@fork_safe
 def evaluate(
     model: Any,
     data: Any,
@@ -46,7 +46,7 @@ def evaluate(
         Overrides for reading the table.
     """
     check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
-    model = table_model(model)
+    model = load_table_model(model)
     if getattr(model, "labelled_schema", None) is None:
         raise SteepestError(
             f"This model is from {model.job}, and has no target to score. Apply it with "

@@ -13,7 +13,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks
 from steepest.jobs.running import OnProgress
 from steepest.models.image_paths import PathLike, is_image_name, walk_files
-from steepest.neural.vision.image_files import UnreadableImageError, upright_image
+from steepest.neural.vision.image_files import UnreadableImageError, open_image
 from steepest.report import count, listed
 from steepest.tables import Note
 
@@ -51,7 +51,7 @@ def scan_folder(source: PathLike, on_progress: OnProgress) -> ImageFolder:
 
     def scan_image(index: int) -> None:
         try:
-            image, (width, height) = upright_image(root / names[index], _THUMBNAIL_SIZE)
+            image, (width, height) = open_image(root / names[index], _THUMBNAIL_SIZE)
         except UnreadableImageError as error:
             failures[index] = error.reason
             return

@@ -8,7 +8,7 @@ from steepest.jobs.images.folder import ImageFolder, unreadable_files
 from steepest.jobs.images.scoring import ScoredImages
 from steepest.jobs.score_blocks import scores_table
 from steepest.models.images import ImageModel
-from steepest.neural.vision.image_files import UnreadableImageError, upright_image
+from steepest.neural.vision.image_files import UnreadableImageError, open_image
 from steepest.report import (
     Bars,
     Block,
@@ -116,7 +116,7 @@ def _mistake_blocks(scored: ScoredImages) -> list[Block]:
     pictures, captions = [], []
     for mistake in mistakes[:_MAX_PICTURES]:
         try:
-            image, _ = upright_image(scored.folder.root / mistake["file"], _THUMBNAIL_SIZE)
+            image, _ = open_image(scored.folder.root / mistake["file"], _THUMBNAIL_SIZE)
         except UnreadableImageError:  # A file that was moved since must not lose the run.
             continue
         image.thumbnail(_THUMBNAIL_SIZE)

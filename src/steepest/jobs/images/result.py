@@ -6,17 +6,17 @@ from typing import Any
 from steepest.jobs.images.folder import ImageFolder, unreadable_files
 from steepest.jobs.images.report import evaluation_report, training_report
 from steepest.jobs.images.scoring import ScoredImages
-from steepest.jobs.outputs import plain
-from steepest.jobs.results import Reported, Result, Score
+from steepest.jobs.outputs import to_jsonable
+from steepest.jobs.results import ReportMixin, Result, Score
 from steepest.models.images import ImageModel
 from steepest.report import Report, count
 
 
-class ImageEvaluation(ScoredImages, Reported):
+class ImageEvaluation(ScoredImages, ReportMixin):
     """How a model did on labelled images: ``scores``, ``confusion`` and ``mistakes``."""
 
     def to_dict(self) -> dict[str, Any]:
-        return plain(
+        return to_jsonable(
             {
                 "classes": self.classes,
                 "scores": {name: asdict(score) for name, score in self.scores.items()},
@@ -46,7 +46,7 @@ class ImageResult(Result):
     def scores(self) -> dict[str, Score]:
         return self.test.scores
 
-    def facts(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         n_read, n_tested = len(self.folders[0]), len(self.test.rows)
         return {
             "images": {"read": n_read, "test": n_tested, "final": self.fitted_images},
@@ -64,5 +64,5 @@ class ImageResult(Result):
             self.folders,
             fitted_images=self.fitted_images,
             refitted=self.refitted,
-            subtitle=self.about(size),
+            subtitle=self.subtitle(size),
         )

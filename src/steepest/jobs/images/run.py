@@ -20,7 +20,7 @@ from steepest.jobs.images.training import (
     fit_all_layers,
     fit_output_layer,
 )
-from steepest.jobs.running import OnProgress, unreported
+from steepest.jobs.running import OnProgress, no_progress
 from steepest.model_selection.splits import SplitPlan
 from steepest.models.image_paths import PathLike
 from steepest.models.images import ImageModel
@@ -74,7 +74,7 @@ def train_images(
     check_number("`image_size`", image_size, 8, 1024, whole=True, optional=True)
     check_number("`epochs`", epochs, 1, whole=True, optional=True)
     check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
-    report_progress = on_progress or unreported
+    report_progress = on_progress or no_progress
 
     def stage(start: float, stop: float) -> OnProgress:
         return lambda fraction, text: report_progress(start + fraction * (stop - start), text)
@@ -152,7 +152,7 @@ def evaluate_images(
     on_progress: OnProgress | None = None,
 ) -> ImageEvaluation:
     """Score a model from ``train_images`` on a folder with a subfolder for each class."""
-    model, on_progress = as_image_model(model), on_progress or unreported
+    model, on_progress = as_image_model(model), on_progress or no_progress
     scanned = scan_folder(folder, on_progress)
     require_known_classes(scanned, model.classes_)
     rows = np.arange(len(scanned))

@@ -22,7 +22,7 @@ from steepest.report import (
     number,
     percent,
 )
-from steepest.report.space import Scatter3D
+from steepest.report.scatter_3d import Scatter3D
 
 _MAX_COMPONENTS = 10
 _MAX_FEATURES = 30

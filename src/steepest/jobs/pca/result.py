@@ -12,7 +12,7 @@ from steepest.jobs.unsupervised.result import UnsupervisedResult
 from steepest.models.components import PCAModel
 from steepest.report import Report
 from steepest.tables import write_table
-from steepest.tables.forks import needs_engine
+from steepest.tables.forks import fork_safe
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -29,13 +29,13 @@ class PCAResult(UnsupervisedResult):
         weights = zip(self.model.component_names, self.model.pca.components_, strict=True)
         return pl.DataFrame({"feature": self.model.space.feature_names, **dict(weights)})
 
-    def write_more(self, folder: Path) -> None:
-        super().write_more(folder)
+    def write_extra_files(self, folder: Path) -> None:
+        super().write_extra_files(folder)
         write_table(self.loadings, folder / "loadings.csv", self.source.decimal)
 
-    def facts(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         pca, space = self.model.pca, self.model.space
-        return super().facts() | {
+        return super().json_fields() | {
             "components": pca.n_components_,
             "scaled": space.mode == "scaled",
             "whitened": pca.whiten,
@@ -45,6 +45,6 @@ class PCAResult(UnsupervisedResult):
             "loadings": dict(zip(space.feature_names, pca.components_.T, strict=True)),
         }
 
-    @needs_engine
+    @fork_safe
     def report(self) -> Report:
         return self._with_reading_notes(pca_report(self.model, self.summary))

@@ -9,7 +9,7 @@ from steepest.decomposition import PCA
 from steepest.jobs.columns import Names
 from steepest.jobs.pca.result import PCAResult
 from steepest.jobs.pca.summary import PCASummary
-from steepest.jobs.running import OnProgress, table_job, unreported
+from steepest.jobs.running import OnProgress, no_progress, table_job
 from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.components import PCAModel
 from steepest.models.feature_space import FeatureSpace
@@ -71,7 +71,7 @@ def find_components(
         Called with the fraction done and a few words.
     """
     n_components = _check_components(components)
-    progress = on_progress or unreported
+    progress = on_progress or no_progress
 
     progress(0.0, "Reading")
     inputs = read_inputs(

@@ -15,7 +15,7 @@ _REMEDIES = {
 }
 
 
-def table_model(model: object) -> Any:
+def load_table_model(model: object) -> Any:
     """``model``, loaded if it is a path, provided that it is a ``TableModel``."""
     model = load(model) if isinstance(model, str | os.PathLike) else model
     if isinstance(model, TableModel):

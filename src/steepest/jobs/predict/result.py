@@ -7,12 +7,12 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.jobs.outputs import PathLike
-from steepest.jobs.predict.loading import table_model
+from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.source import TableSource, open_source
 from steepest.models.table_model import TableModel, with_unique_names
 from steepest.tables import Note, ReadOptions, Table
 from steepest.tables.formats.sources import TableLike
-from steepest.tables.streaming.stream import Tally
+from steepest.tables.streaming.stream import ReadCounts
 
 # For the size of a block: room in each row for derived features, and for the output columns.
 EXTRA_FEATURES = 128
@@ -36,7 +36,7 @@ class Predictions:
         self, model: TableModel, source: TableSource, predict_options: Mapping[str, Any]
     ) -> None:
         self._model, self._source, self._predict_options = model, source, predict_options
-        self.tally, self.first_added, self.decimal = Tally(), pl.DataFrame(), source.decimal
+        self.tally, self.first_added, self.decimal = ReadCounts(), pl.DataFrame(), source.decimal
 
     @classmethod
     def of(
@@ -48,7 +48,7 @@ class Predictions:
         predict_options: Mapping[str, Any],
     ) -> Self:
         """For ``data``, which is streamed if ``memory`` demands it."""
-        model = table_model(model)
+        model = load_table_model(model)
         return cls(model, open_source(data, options, memory, model.schema), predict_options)
 
     @property
@@ -56,7 +56,7 @@ class Predictions:
         return self._source.block_notes(self.tally)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        self.tally = Tally()
+        self.tally = ReadCounts()
         blocks = self._source.map_blocks(
             _predict_block,
             self._model.schema,
@@ -78,8 +78,8 @@ def with_predictions(table: Table, model: TableModel, **predict_options: Any) ->
 
 def _predict_block(
     table: Table, model: TableModel, predict_options: Mapping[str, Any]
-) -> tuple[pl.DataFrame, pl.DataFrame, Tally]:
-    return table.cells, _output_columns(table, model, predict_options), Tally.of(table)
+) -> tuple[pl.DataFrame, pl.DataFrame, ReadCounts]:
+    return table.cells, _output_columns(table, model, predict_options), ReadCounts.of(table)
 
 
 def _output_columns(

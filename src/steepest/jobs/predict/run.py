@@ -3,7 +3,7 @@
 import polars as pl
 
 from steepest.jobs.outputs import PathLike, check_output_file
-from steepest.jobs.predict.loading import table_model
+from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.predict.result import Predictions, with_predictions
 from steepest.jobs.running import table_job
 from steepest.models.table_model import TableModel, warn_unusable_cells
@@ -35,7 +35,7 @@ def predict(
     options : ReadOptions, default=None
         Overrides for reading the table.
     """
-    loaded = table_model(model)
+    loaded = load_table_model(model)
     table = load_table(data, loaded.schema, options)
     warn_unusable_cells(table.notes)
     return with_predictions(table, loaded, interval=interval, explain=explain)

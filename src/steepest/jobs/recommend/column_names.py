@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from steepest.tables import Table
-from steepest.tables.typing.words import name_words
+from steepest.tables.strings import name_words
 
 AMOUNT_NAMES = "count plays playcount quantity qty clicks views purchases listens weight 次数 数量"
 _NAMES_BY_ROLE = {

@@ -11,7 +11,7 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.jobs.recommend.column_names import find_column, id_column
 from steepest.recommend.base import Recommender
 from steepest.tables import load_table
-from steepest.tables.typing.words import quoted
+from steepest.tables.strings import quote_values
 
 _MAX_SUGGESTION_CANDIDATES = 50_000
 
@@ -48,7 +48,7 @@ def find_item(model: Recommender, name: str) -> int | str:
     choices = [*candidates.values(), *filter(None, titles)] or ids
     hint = did_you_mean(name, choices[:_MAX_SUGGESTION_CANDIDATES])
     raise SteepestError(
-        f"The model knows no item {quoted([name])}"
+        f"The model knows no item {quote_values([name])}"
         + (f". {hint}" if hint.startswith("Did") else ". Give the id or title of a rated item.")
         + ("" if titles else " To use titles, fit with `items`.")
     )

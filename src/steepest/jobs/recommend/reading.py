@@ -20,7 +20,13 @@ from steepest.recommend.ids import IdMap, id_series
 from steepest.report import count
 from steepest.tables import Note, ReadOptions, Table, load_table
 from steepest.tables.formats.sources import read_source
-from steepest.tables.typing.words import LOOSE_TRUTH, looks_missing, name_words, quoted, tidy
+from steepest.tables.strings import (
+    LOOSE_BOOLEANS,
+    clean_cell,
+    looks_missing,
+    name_words,
+    quote_values,
+)
 
 
 @dataclass(kw_only=True)
@@ -137,7 +143,7 @@ def _resolve_columns(
     if absent := [role for role in ("user", "item") if not by_role[role]]:
         raise SteepestError(
             f"Cannot tell which column of {source_name} holds the {' and the '.join(absent)}; it "
-            f"has {quoted(names, 8)}. With a row for each rating or click, name the column with "
+            f"has {quote_values(names, 8)}. With a row for each rating or click, name the column with "
             f"{' and '.join(f'`{role}`' for role in absent)}. With a row for each user and a "
             'column for each item, give `wide="users"`.'
         )
@@ -145,7 +151,7 @@ def _resolve_columns(
     if not by_role["rating"] and feedback != "implicit" and (feedback or has_numbers):
         raise SteepestError(
             f"Cannot tell which column of {source_name} holds the rating; it has "
-            f'{quoted(names, 8)}. Name it with `rating`, or give `feedback="implicit"` if each row '
+            f'{quote_values(names, 8)}. Name it with `rating`, or give `feedback="implicit"` if each row '
             "is a click or purchase."
         )
     return InteractionColumns(**by_role)
@@ -197,7 +203,9 @@ def _parse_ratings(
     """
     typed, cells = table.frame[name], table.cells[name]
     if typed.dtype == pl.String:
-        booleans = {word: LOOSE_TRUTH.get(word.casefold()) for word in typed.drop_nulls().unique()}
+        booleans = {
+            word: LOOSE_BOOLEANS.get(word.casefold()) for word in typed.drop_nulls().unique()
+        }
         if booleans and None not in booleans.values():
             return typed.replace_strict(booleans, return_dtype=pl.Float64)
         as_number = ReadOptions(decimal=options.decimal, types={name: "number"})
@@ -210,10 +218,12 @@ def _parse_ratings(
         missing_words = {*table.schema[name].missing_words, *options.missing_in(name)}
         for cell in cells.filter(typed.is_null()).drop_nulls().unique(maintain_order=True):
             is_marker = table.marked.get(name) and re.fullmatch(r"[-+\d.,\s]+", cell)
-            if not (looks_missing(tidy(cell)) or tidy(cell) in missing_words or is_marker):
+            if not (
+                looks_missing(clean_cell(cell)) or clean_cell(cell) in missing_words or is_marker
+            ):
                 column, row = locate(cells.index_of(cell) or 0)
                 raise SteepestError(
-                    f"Column {column!r} holds {quoted([cell])} in row {row + 1:,}. "
+                    f"Column {column!r} holds {quote_values([cell])} in row {row + 1:,}. "
                     "Ratings must be numbers: correct it, or skip such rows with `missing`."
                 )
     return typed.cast(pl.Float64)

@@ -22,7 +22,7 @@ class RecommendResult(RecommendSummary, Result):
     job = "recommend"
     model: CollaborativeFilter | TwoTower
 
-    def facts(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         scores = self.methods and {
             metric: {"value": self.methods[MODEL][metric], "trivial": baseline}
             for metric, (_, baseline) in best_baselines(self.methods).items()
@@ -40,7 +40,7 @@ class RecommendResult(RecommendSummary, Result):
         }
 
     def report(self) -> Report:
-        subtitle = self.about(count(self.rows_read, "row"))
+        subtitle = self.subtitle(count(self.rows_read, "row"))
         return build_report(
             self.model, self, notes=self.notes, reading=self.reading, subtitle=subtitle
         )

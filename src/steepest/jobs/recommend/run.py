@@ -9,8 +9,8 @@ from steepest.jobs.recommend.reading import InteractionTable, read_interactions
 from steepest.jobs.recommend.result import RecommendResult
 from steepest.jobs.recommend.side_tables import item_metadata, read_side_tables
 from steepest.jobs.recommend.summary import LIST_LENGTH, InteractionColumns, InteractionSplitSizes
-from steepest.jobs.results import path_of
-from steepest.jobs.running import OnProgress, table_job, unreported
+from steepest.jobs.results import input_path
+from steepest.jobs.running import OnProgress, no_progress, table_job
 from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
 from steepest.recommend.base import Recommender
 from steepest.recommend.dataset import TableLike, read_dataset
@@ -83,7 +83,7 @@ def train_recommender(
     on_progress : callable, default=None
         Called with the fraction done and a description of the current step.
     """
-    report = on_progress or unreported
+    report = on_progress or no_progress
     items, users = (
         tables if isinstance(tables, list | tuple) else [tables] for tables in (items, users)
     )
@@ -143,7 +143,7 @@ def train_recommender(
         del holdout_model  # Frees its memory for the final fit.
     return RecommendResult(
         model=fit(dataset, 0.55, 0.95),
-        file=path_of(data),
+        file=input_path(data),
         seed=seed,
         notes=_duplicate_notes(table, len(dataset.interactions)),
         reading=table.notes,

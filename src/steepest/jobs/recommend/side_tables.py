@@ -11,7 +11,7 @@ from steepest.recommend.embeddings import ItemMetadata
 from steepest.recommend.ids import IdMap, id_series
 from steepest.recommend.side_features import SideFeatures
 from steepest.tables import ReadOptions, load_table
-from steepest.tables.typing.words import quoted
+from steepest.tables.strings import quote_values
 
 
 def read_side_tables(
@@ -57,7 +57,7 @@ def item_metadata(items: pl.DataFrame, ids: IdMap, title: str | None) -> ItemMet
     table = SideFeatures.read(items, "item", ids)
     if title and title not in table.frame.columns:
         raise SteepestError(
-            f"The items have no column {title!r}; they have {quoted(table.frame.columns, 8)}."
+            f"The items have no column {title!r}; they have {quote_values(table.frame.columns, 8)}."
         )
     texts = [column.name for column in table.frame if column.dtype == pl.String]
     category = find_column("category", texts) or next(iter(table.multilabel_columns()), None)

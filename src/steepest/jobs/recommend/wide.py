@@ -9,7 +9,7 @@ from steepest.core.errors import SteepestError
 from steepest.jobs.recommend.column_names import find_column, id_column, is_unnamed
 from steepest.recommend.ids import IdMap, id_series
 from steepest.tables import Note, Table
-from steepest.tables.typing.words import LOOSE_TRUTH, fold_name, quoted
+from steepest.tables.strings import LOOSE_BOOLEANS, name_key, quote_values
 
 _AGGREGATES = {"total", "sum", "average", "avg", "mean", "count", "合计", "总计", "平均", "平均分"}
 _HIGH_MARKERS = (9, 99, 999)  # They can mean "not rated".
@@ -67,7 +67,7 @@ def detect_wide_layout(
     rating_columns = [
         name
         for name in others
-        if _could_be_ratings(columns[name]) and fold_name(name) not in _AGGREGATES
+        if _could_be_ratings(columns[name]) and name_key(name) not in _AGGREGATES
     ]
     ratings = _rating_matrix([columns[name] for name in rating_columns], n_rows)
     if len(rating_columns) > 2 and _starts_with_counts(ratings):
@@ -90,14 +90,14 @@ def detect_wide_layout(
     row_ids = pl.Series(entity, rows + 1)
     if id_name:
         ids, codes = IdMap.factorize(id_column(table, id_name), entity)
-        is_aggregate = np.array([fold_name(str(value)) in _AGGREGATES for value in ids.values])
+        is_aggregate = np.array([name_key(str(value)) in _AGGREGATES for value in ids.values])
         rows = np.flatnonzero(~is_aggregate[codes])
         left_out += ids.values[is_aggregate].tolist()
         row_ids = id_series(entity, ids.values).gather(codes[rows])
     other = _OTHER_ENTITY[entity]
     message = f"Read as a matrix, with a row for each {entity} and a column for each {other}."
     message += "" if id_name else " Rows are numbered from 1."
-    message += f" Left out {quoted(left_out)}." if left_out else ""
+    message += f" Left out {quote_values(left_out)}." if left_out else ""
     message += "" if rows_are else f" For the other way round, give --wide {other}s."
     return WideLayout(
         row_entity=entity,
@@ -133,7 +133,7 @@ def _find_id_column(table: Table) -> str | None:
     first = leading[0]
     if not (first.dtype.is_integer() and first.n_unique() == first.count() == len(first)):
         return None
-    has_id_name = fold_name(first.name) in ("id", "no", "#", "编号") or is_unnamed(first.name)
+    has_id_name = name_key(first.name) in ("id", "no", "#", "编号") or is_unnamed(first.name)
     is_index = has_id_name and not is_unnamed(leading[-1].name)
     is_consecutive = len(first) > 2 and bool((first.diff() == 1).all())
     return first.name if is_index or is_consecutive or len(first) > 20 else None
@@ -149,7 +149,7 @@ def _could_be_ratings(column: pl.Series) -> bool:
 
 def _is_yes_no(column: pl.Series) -> bool:
     return column.dtype == pl.String and all(
-        word in _TICKS or word.casefold() in LOOSE_TRUTH for word in column.drop_nulls().unique()
+        word in _TICKS or word.casefold() in LOOSE_BOOLEANS for word in column.drop_nulls().unique()
     )
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from steepest.automl.search import SearchResult
 from steepest.diagnosis.experiments import DiagnosisRequest, run_experiments
 from steepest.diagnosis.introspection import family_of
-from steepest.diagnosis.references import FAMILY_NAMES
 from steepest.diagnosis.records import Finding, Step
+from steepest.diagnosis.references import FAMILY_NAMES
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.jobs.train.problem import Problem

@@ -12,11 +12,11 @@ from steepest.jobs.train.streaming import family_that_fits, refit_on_all_blocks
 from steepest.jobs.train.target_result import TargetResult
 from steepest.jobs.train.thresholds import Threshold, ThresholdRule, choose_threshold
 from steepest.model_selection.dataset import Dataset
-from steepest.model_selection.dependence import moments
+from steepest.model_selection.dependence import timestamps
 from steepest.models.conformal import ConformalIntervals
 from steepest.models.explanation import choose_background
 from steepest.models.supervised import Predictor
-from steepest.report.words import count
+from steepest.report.formatting import count
 from steepest.tables import Note
 
 _NO_TIME = 1e-3  # A budget within which the search makes just its first model.
@@ -138,7 +138,7 @@ def _intervals(
     order, time = np.argsort(plan.unit[rows], kind="stable"), plan.column_for("time")
     y, predictions = y[order], predictions[order]
     if not problem.test_was_given:
-        order = np.argsort(moments(test.frame, time) if time else test.positions)
+        order = np.argsort(timestamps(test.frame, time) if time else test.positions)
         y, predictions = np.r_[y, test.y[order]], np.r_[predictions, test_predictions[order]]
     return ConformalIntervals.fit_in_time(
         y, predictions, problem.final.frame[problem.features], time

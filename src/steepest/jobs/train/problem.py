@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.diagnosis.checks.copies import find_copies
 from steepest.diagnosis.baseline import check_baseline
+from steepest.diagnosis.checks.copies import find_copies
 from steepest.jobs.columns import ColumnRoles
 from steepest.jobs.scoring import check_scorable, independent_units, labelled_rows
 from steepest.jobs.source import TableSource
@@ -18,7 +18,7 @@ from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.metrics import find_metric, get_metric
 from steepest.model_selection.splits import SplitPlan, plan_split
 from steepest.models.target import Target, read_target
-from steepest.report.words import count, listed
+from steepest.report.formatting import count, listed
 from steepest.tables import Note, Table
 
 MIN_ROWS = 10

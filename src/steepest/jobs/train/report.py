@@ -80,8 +80,8 @@ def _headline(result: TargetResult) -> str:
         positive = target.classes.tolist()[target.positive]
         recall, precision = (percent(scores[key].value) for key in ("recall", "precision"))
         return (
-            f"{text} It finds {recall} of the {positive!r} rows, and is right {precision} of the times "
-            f"that it says {positive!r}."
+            f"{text} It finds {recall} of the {positive!r} rows, and is right {precision} of the "
+            f"times that it says {positive!r}."
         )
     return text
 

@@ -47,7 +47,7 @@ class TrainResult(Result):
 
         return max(self.targets, key=error_left)
 
-    def facts(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         per_target = [target.to_dict() for target in self.targets]
         if len(per_target) == 1:
             return {"rows_read": self.rows_read} | per_target[0]
@@ -72,4 +72,6 @@ class TrainResult(Result):
         if task == "classification":
             task = f"classification into {self.targets[0].predictor.target.n_classes} classes"
         size = f"{count(self.rows_read, 'row')}, {count(len(self.model.schema.columns), 'feature')}"
-        return build_report(self.targets, self.notes, self.reading, self.about(f"{size}, {task}"))
+        return build_report(
+            self.targets, self.notes, self.reading, self.subtitle(f"{size}, {task}")
+        )

@@ -11,7 +11,7 @@ from steepest.automl.presets import FAMILIES
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles
-from steepest.jobs.running import OnProgress, table_job, unreported
+from steepest.jobs.running import OnProgress, no_progress, table_job
 from steepest.jobs.scoring import read_labelled
 from steepest.jobs.source import TableSource, open_source
 from steepest.jobs.train.diagnosis import findings_in
@@ -129,7 +129,7 @@ def train(
         )
     threshold_rule = ThresholdRule.from_options(threshold, min_precision, min_recall, cost)
     metric = metric and find_metric(metric).name
-    on_progress = on_progress or unreported
+    on_progress = on_progress or no_progress
 
     on_progress(0.0, "Reading")
     source = open_source(data, options, memory)

@@ -18,7 +18,7 @@ from steepest.models.basis_expansion import BasisExpansion
 from steepest.models.target import Target
 from steepest.report import count
 from steepest.tables import Note, Table
-from steepest.tables.memory import size_text
+from steepest.tables.memory import format_bytes
 from steepest.tables.streaming.stream import feature_count
 
 _STATE_BYTES, _BYTES_PER_OUTPUT = 46, 24  # What boosting keeps for a row, beside its bins.
@@ -33,7 +33,7 @@ def family_that_fits(problem: Problem) -> str | None:
     state = source.n_rows * (2 * n_features + _STATE_BYTES + _BYTES_PER_OUTPUT * n_outputs)
     if family not in (None, "boosting") or not (cap := source.memory_needed(2 * state, n_features)):
         return family
-    cause = f"Boosting would hold {size_text(state)} for these {source.n_rows:,} rows, and needs"
+    cause = f"Boosting would hold {format_bytes(state)} for these {source.n_rows:,} rows, and needs"
     if family or not problem.options.params.keys() <= _LINEAR_SETTINGS:
         raise SteepestError(
             f'{cause} `memory="{cap}"`. Give that, a `cluster`, or `model="linear"`.'

@@ -7,7 +7,7 @@ import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_number
-from steepest.model_selection.metrics import share
+from steepest.model_selection.metrics import safe_divide
 
 # A class is rare below this share of the rows, or when a threshold of 0.5 finds less of it.
 _RARE_SHARE = 0.2
@@ -79,7 +79,7 @@ class _PrecisionRecallCurve(NamedTuple):
 
     @property
     def precision(self) -> np.ndarray:
-        return share(self.true_positive, self.predicted_positive)
+        return safe_divide(self.true_positive, self.predicted_positive)
 
     @property
     def recall(self) -> np.ndarray:

@@ -9,7 +9,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.jobs.notes import note_items, reading_section
-from steepest.jobs.outputs import ROWS
+from steepest.jobs.outputs import ROWS_FILE
 from steepest.jobs.predict.result import EXTRA_FEATURES, with_predictions
 from steepest.jobs.results import Result
 from steepest.jobs.source import TableSource
@@ -50,11 +50,11 @@ class UnsupervisedResult(Result):
             precomputed=self._table_with_outputs(),
         )
 
-    def facts(self) -> dict[str, Any]:
+    def json_fields(self) -> dict[str, Any]:
         return {"rows_read": self.source.n_rows, "features": self.summary.inputs.schema.names}
 
-    def write_more(self, folder: Path) -> None:
-        write_table(self.row_blocks(), folder / ROWS, self.source.decimal)
+    def write_extra_files(self, folder: Path) -> None:
+        write_table(self.row_blocks(), folder / ROWS_FILE, self.source.decimal)
 
     def _table_with_outputs(self) -> pl.DataFrame:
         cells = self.source.table.cells
@@ -69,5 +69,5 @@ class UnsupervisedResult(Result):
             title=report.title,
             summary=[*report.summary, *note_items(self.reading)],
             sections=[*report.sections, reading],
-            subtitle=self.about(size),
+            subtitle=self.subtitle(size),
         )

@@ -6,7 +6,7 @@ from steepest.model_selection.dependence.time_series import (
     find_time_column,
     is_series_in_row_order,
     is_time_like,
-    moments,
+    timestamps,
 )
 
 __all__ = [
@@ -16,5 +16,5 @@ __all__ = [
     "find_time_column",
     "is_series_in_row_order",
     "is_time_like",
-    "moments",
+    "timestamps",
 ]

@@ -2,7 +2,7 @@
 
 import re
 
-from steepest.tables.typing.words import name_words
+from steepest.tables.strings import name_words
 
 _ID_SUFFIX = r"( ?(id|no|nr|num|number|code|key|name|uuid|编号|号))?"
 _INDIVIDUAL = re.compile(

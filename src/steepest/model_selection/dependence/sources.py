@@ -20,7 +20,7 @@ from steepest.model_selection.dependence.grouping import (
     robust_target,
 )
 from steepest.model_selection.dependence.time_series import is_time_like
-from steepest.tables.typing.spelling import named_like_id
+from steepest.tables.typing.conventions import named_like_id
 
 _OCCASION = re.compile(
     r"\b(days|weeks|months|hours?|visit|wave|age|trial|session|occasion|round)\b"
@@ -164,7 +164,7 @@ def _adjust_for_covariates(
         [intraclass_correlation(groups, codes.astype(float)) < 0.5 for codes in binned.codes.T]
     )
     for _ in range(2):
-        explained = varies_within * binned.explained(residuals[:, None])
+        explained = varies_within * binned.univariate_r2(residuals[:, None])
         if explained.max() > 0.05:
             residuals = residuals - group_means(binned.codes[:, explained.argmax()], residuals)
     return residuals

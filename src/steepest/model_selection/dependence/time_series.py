@@ -35,7 +35,7 @@ _MIN_ROWS, _MAX_ROWS = 15, 50_000
 _MIN_SERIES_PERIODS, _MIN_PANEL_PERIODS = 8, 4
 
 
-def moments(frame: pl.DataFrame, name: str) -> np.ndarray:
+def timestamps(frame: pl.DataFrame, name: str) -> np.ndarray:
     """Column ``name`` as numeric timestamps, NaN where missing.
 
     A date is in seconds, and includes the time of day if the table has exactly one such column. A
@@ -101,7 +101,7 @@ def find_time_column(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str
         words, has_date_type = names.normalize(column.name), column.dtype in (pl.Date, pl.Datetime)
         if _BIRTH.search(words) or not (has_date_type or column.dtype.is_numeric()):
             continue
-        time = moments(frame, column.name)
+        time = timestamps(frame, column.name)
         known = np.isfinite(time)
         if known.sum() < max(_MIN_ROWS, 0.9 * len(time)):
             continue

@@ -16,7 +16,7 @@ from jax import Array
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jax.experimental.buffer_callback import buffer_callback
 
-from steepest.core.jit.simd import LANES, aligned_zeros
+from steepest.core.jit.simd import SIMD_WIDTH, aligned_zeros
 from steepest.core.threads import sum_blocks
 from steepest.neural.kernels import direct, drivers, pooling, sparse_backward
 from steepest.neural.kernels.drivers import (
@@ -79,7 +79,7 @@ def _conv_backward(spec: ConvSpec, residuals: tuple, cotangents: tuple) -> tuple
     channels, filters, size = spec.shape[2], spec.filters, spec.window.size
     # Pooling and ReLU leave at most about a quarter of the values with a gradient.
     is_sparse = math.prod(spec.pool) * (1 + spec.relu) >= 4 and not spec.batch_moments
-    if is_sparse and channels % LANES == 0 and math.prod(size) * channels >= 8 * LANES:
+    if is_sparse and channels % SIMD_WIDTH == 0 and math.prod(size) * channels >= 8 * SIMD_WIDTH:
         plan = spec.plan(len(images), speedup=3)
         d_input, d_kernel, d_bias = _sparse_gradients(plan, kernel, images, d_output, masks)
     else:
@@ -160,10 +160,10 @@ def _sparse_gradients(
 ) -> Gradients:
     indices, width, windows = plan.indices, d_output.shape[-1], sparse_backward.WINDOWS_PER_LIST
     taps = len(indices.taps)
-    padding = -taps % (sparse_backward.ACCUMULATORS * LANES)
-    image_taps = np.pad(indices.taps, (0, padding))[::LANES].copy()
+    padding = -taps % (sparse_backward.ACCUMULATORS * SIMD_WIDTH)
+    image_taps = np.pad(indices.taps, (0, padding))[::SIMD_WIDTH].copy()
     filter_starts = strided_offsets(width, taps + padding)
-    filter_taps = strided_offsets(len(image_taps), LANES)
+    filter_taps = strided_offsets(len(image_taps), SIMD_WIDTH)
 
     def backward(
         block: list[np.ndarray], filters: np.ndarray, _affine: np.ndarray, results: tuple

@@ -13,8 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.jit.kernels import inlined, kernel
-from steepest.core.jit.simd import LANES, WIDE_LANES, filled, filled_wide, larger, load, store
-from steepest.core.jit.team import claim, finish, offer
+from steepest.core.jit.simd import (
+    SIMD_WIDTH,
+    WIDE_SIMD_WIDTH,
+    load,
+    simd_max,
+    splat,
+    splat_wide,
+    store,
+)
+from steepest.core.jit.team import claim_task, finish_task, publish_tasks
 from steepest.core.losses import exp, logistic_loss, sigmoid
 from steepest.neural.kernels.matmul import matmul_columns
 
@@ -87,16 +95,16 @@ def _matmul(
     column, stride = 0, level.stride
     while column < level.units:
         panel, sums = factors[column:], out[column:]
-        if level.units - column > LANES:
+        if level.units - column > SIMD_WIDTH:
             matmul_columns(
-                source, starts, taps, panel, factor_rows, sums, stride, accumulate, filled_wide(0)
+                source, starts, taps, panel, factor_rows, sums, stride, accumulate, splat_wide(0)
             )
-            column += WIDE_LANES
+            column += WIDE_SIMD_WIDTH
         else:
             matmul_columns(
-                source, starts, taps, panel, factor_rows, sums, stride, accumulate, filled(0)
+                source, starts, taps, panel, factor_rows, sums, stride, accumulate, splat(0)
             )
-            column += LANES
+            column += SIMD_WIDTH
 
 
 @inlined
@@ -117,9 +125,9 @@ def _standardise(row: np.ndarray, model: DenseModel, out: np.ndarray) -> None:
 @kernel(allocates=False)
 def _activate(activation: int, z: np.ndarray) -> None:
     if activation == RELU:
-        zero = filled(0)  # As a plain loop this becomes a masked store, which is slow in AVX2.
-        for start in range(0, len(z), LANES):
-            store(z, start, larger(zero, load(z, start, zero)))
+        zero = splat(0)  # As a plain loop this becomes a masked store, which is slow in AVX2.
+        for start in range(0, len(z), SIMD_WIDTH):
+            store(z, start, simd_max(zero, load(z, start, zero)))
     elif activation in (SIGMOID, TANH):
         gain = 1.0 + (activation == TANH)  # tanh z = 2 σ(2z) - 1
         for i in range(len(z)):
@@ -328,7 +336,7 @@ def train(
     """
     tasks, batch_size = len(work.gradients), batches.rows.shape[1]
     input_level, output_level = model.levels[0], model.levels[-1]
-    task = claim(work.team, thread)
+    task = claim_task(work.team, thread)
     while task >= 0:
         step, is_update = divmod(work.phase[0], 2)
         if step >= 0 and is_update:
@@ -347,10 +355,10 @@ def train(
                     target, weight = y[batches.rows[step, r]], batches.row_weights[step, r]
                     losses[step, r] = _loss(loss, f, target, weight, delta)
                 _backward(model, work, batch_size, first, count, seed)
-        if finish(work.team):
+        if finish_task(work.team):
             work.phase[0] += 1
-            offer(work.team, tasks if work.phase[0] < 2 * len(losses) else 0)
-        task = claim(work.team, thread)
+            publish_tasks(work.team, tasks if work.phase[0] < 2 * len(losses) else 0)
+        task = claim_task(work.team, thread)
 
 
 @kernel(allocates=False)

@@ -6,7 +6,7 @@ Arrays are flat. ``windows`` explains the tables of offsets, and ``pooling`` the
 import numpy as np
 
 from steepest.core.jit.kernels import kernel
-from steepest.core.jit.simd import LANES, filled, load, multiply_add, store
+from steepest.core.jit.simd import SIMD_WIDTH, load, multiply_add, splat, store
 from steepest.neural.kernels.matmul import indexed_matmul
 from steepest.neural.kernels.pooling import max_pool, max_pool_backward
 from steepest.neural.kernels.windows import ConvIndices
@@ -41,12 +41,12 @@ def pool_strip(
     sum of squares are added to ``moment_sums``.
     """
     width = len(bias)
-    pooled, window_masks = out[first // pool_size * width :], masks[first * width // LANES :]
+    pooled, window_masks = out[first // pool_size * width :], masks[first * width // SIMD_WIDTH :]
     max_pool(strip, strip_rows, pool_size, bias, lower_bound, pooled, window_masks)
-    for channel in range(0, width * (len(raw) > 0), LANES):
+    for channel in range(0, width * (len(raw) > 0), SIMD_WIDTH):
         # Shifting by the first pixel keeps the float32 sums accurate when the mean is large.
-        origin = load(strip, channel, filled(0.0))
-        total = squares = filled(0.0)
+        origin = load(strip, channel, splat(0.0))
+        total = squares = splat(0.0)
         for row in strip_rows:
             value = load(strip, row + channel, origin)
             store(raw, first * width + row + channel, value)
@@ -54,12 +54,12 @@ def pool_strip(
             total = multiply_add(1.0, deviation, total)
             squares = multiply_add(deviation, deviation, squares)
         store(strip, channel, total)
-        for f in range(channel, channel + LANES):
+        for f in range(channel, channel + SIMD_WIDTH):
             z = np.float64(raw[first * width + f])
             moment_sums[0, f] += strip[f] + z * len(strip_rows)
             moment_sums[1, f] += z * (2.0 * strip[f] + z * len(strip_rows))
         store(strip, channel, squares)
-        for f in range(channel, channel + LANES):
+        for f in range(channel, channel + SIMD_WIDTH):
             moment_sums[1, f] += strip[f]
 
 
@@ -143,8 +143,8 @@ def conv_backward(
             dilated,
             bias_gradient,
         )
-        for channel in range(0, width * (raw.shape[1] > 0), LANES):
-            a, b = load(affine, channel, filled(0.0)), load(affine, width + channel, filled(0.0))
+        for channel in range(0, width * (raw.shape[1] > 0), SIMD_WIDTH):
+            a, b = load(affine, channel, splat(0.0)), load(affine, width + channel, splat(0.0))
             for pixel, offset in enumerate(indices.gradient_offsets):
                 extra = multiply_add(b, load(raw[group], pixel * width + channel, a), a)
                 store(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from steepest.core.jit.simd import LANES, aligned_zeros
+from steepest.core.jit.simd import SIMD_WIDTH, aligned_zeros
 from steepest.core.threads import map_threads, row_blocks, sum_blocks
 from steepest.neural.kernels import direct, pooling, winograd
 from steepest.neural.kernels.windows import (
@@ -61,7 +61,7 @@ class ConvSpec(NamedTuple):
     def is_winograd(self) -> bool:
         height, width = self.window.output_size(*self.shape[:2])
         in_tiles = self.pool == (2, 2) or (self.pool == (1, 1) and height % 2 == width % 2 == 0)
-        return in_tiles and self.window[:2] == ((3, 3), (1, 1)) and self.shape[2] % LANES == 0
+        return in_tiles and self.window[:2] == ((3, 3), (1, 1)) and self.shape[2] % SIMD_WIDTH == 0
 
     def plan(self, images: int, speedup: int = 1, tile_pixels: int = 1) -> ConvPlan:
         """For a method that needs 1 / ``speedup`` of direct convolution's multiplications, and
@@ -134,7 +134,7 @@ def conv_function(spec: ConvSpec, count: int) -> tuple[Callable[..., None], Outp
         strip_rows = strided_offsets(4 * tiles, width)
         offsets = [strided_offsets(channels, panel), strip_rows, strided_offsets(tiles, channels)]
         # One vector of padding keeps the 16 planes from sharing cache sets.
-        plane_shapes = [(16, tiles * channels + LANES), (16, tiles * width + LANES)]
+        plane_shapes = [(16, tiles * channels + SIMD_WIDTH), (16, tiles * width + SIMD_WIDTH)]
     else:
         conv_forward = direct.conv_forward
         strip_rows = strided_offsets(-(-_STRIP_PIXELS // pool_size) * pool_size, width)
@@ -162,7 +162,7 @@ def conv_function(spec: ConvSpec, count: int) -> tuple[Callable[..., None], Outp
     out_height, out_width = spec.window.output_size(*spec.shape[:2])
     return run, [
         ((count, out_height // spec.pool[0], out_width // spec.pool[1], width), np.float32),
-        ((pixels * width // LANES,), np.uint16),
+        ((pixels * width // SIMD_WIDTH,), np.uint16),
         ((pixels * width * spec.batch_moments,), np.float32),
         ((2, width), np.float32),
     ]
@@ -220,5 +220,5 @@ def pool_function(
 
     return run, [
         ((count, *window.output_size(*shape[1:3]), width), np.float32),
-        ((count, len(offsets) * width // LANES), np.uint16),
+        ((count, len(offsets) * width // SIMD_WIDTH), np.uint16),
     ]

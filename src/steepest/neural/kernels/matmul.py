@@ -4,12 +4,12 @@ import numpy as np
 
 from steepest.core.jit.kernels import kernel
 from steepest.core.jit.simd import (
-    LANES,
-    filled,
-    filled_wide,
-    has_room_for_eight,
+    SIMD_WIDTH,
+    fits_eight_accumulators,
     load,
     multiply_add,
+    splat,
+    splat_wide,
     store,
 )
 
@@ -27,7 +27,7 @@ def matmul_columns(
     zero: object,
 ) -> None:
     """One SIMD vector of ``indexed_matmul``'s columns, with six or eight rows in registers."""
-    last, eight_rows = len(starts) - 1, has_room_for_eight(zero)
+    last, eight_rows = len(starts) - 1, fits_eight_accumulators(zero)
     for i0 in range(0, len(starts), 8 if eight_rows else 6):
         # Past the end the last row is repeated, and stores the same sum again.
         i1, i2, i3, i4 = min(i0 + 1, last), min(i0 + 2, last), min(i0 + 3, last), min(i0 + 4, last)
@@ -81,7 +81,7 @@ def indexed_matmul(
     """
     for panel in range(width // panel_width):
         panel_factors, columns = factors[panel * panel_step :], out[panel * panel_width :]
-        if panel_width == LANES:
+        if panel_width == SIMD_WIDTH:
             matmul_columns(
                 source,
                 starts,
@@ -91,7 +91,7 @@ def indexed_matmul(
                 columns,
                 width,
                 accumulate,
-                filled(0.0),
+                splat(0.0),
             )
         else:
             matmul_columns(
@@ -103,5 +103,5 @@ def indexed_matmul(
                 columns,
                 width,
                 accumulate,
-                filled_wide(0.0),
+                splat_wide(0.0),
             )

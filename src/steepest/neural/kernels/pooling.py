@@ -8,13 +8,13 @@ import numpy as np
 
 from steepest.core.jit.kernels import kernel
 from steepest.core.jit.simd import (
-    LANES,
+    SIMD_WIDTH,
     blend,
-    filled,
-    lanes_not_below,
-    larger,
+    greater_equal_mask,
     load,
     multiply_add,
+    simd_max,
+    splat,
     store,
 )
 
@@ -30,23 +30,23 @@ def max_pool(
     masks: np.ndarray,
 ) -> None:
     """``out = max(lower_bound, bias + each window's maximum)``, and the masks."""
-    width, lower_bounds = len(bias), filled(lower_bound)
-    vectors = width // LANES
+    width, lower_bounds = len(bias), splat(lower_bound)
+    vectors = width // SIMD_WIDTH
     for window in range(len(offsets) // pool_size):
         first = window * pool_size
         for vector in range(vectors):
-            channel = vector * LANES
+            channel = vector * SIMD_WIDTH
             maximum = load(values, offsets[np.uint64(first)] + channel, lower_bounds)
             for cell in range(first + 1, first + pool_size):
-                maximum = larger(
+                maximum = simd_max(
                     maximum, load(values, offsets[np.uint64(cell)] + channel, lower_bounds)
                 )
             biased = multiply_add(1.0, maximum, load(bias, channel, lower_bounds))
-            store(out, window * width + channel, larger(lower_bounds, biased))
-            unclaimed = ~lanes_not_below(multiply_add(-1.0, biased, lower_bounds), 0.0)
+            store(out, window * width + channel, simd_max(lower_bounds, biased))
+            unclaimed = ~greater_equal_mask(multiply_add(-1.0, biased, lower_bounds), 0.0)
             for cell in range(first, first + pool_size):
                 value = load(values, offsets[np.uint64(cell)] + channel, lower_bounds)
-                won = lanes_not_below(multiply_add(-1.0, maximum, value), 0.0) & unclaimed
+                won = greater_equal_mask(multiply_add(-1.0, maximum, value), 0.0) & unclaimed
                 masks[np.uint64(cell * vectors + vector)] = won
                 unclaimed &= ~won
 
@@ -62,10 +62,10 @@ def max_pool_backward(
     bias_gradient: np.ndarray,
 ) -> None:
     """Route each window's gradient to the pixel that held its maximum; the others get zero."""
-    width, zero = len(bias_gradient), filled(0.0)
-    vectors = width // LANES
+    width, zero = len(bias_gradient), splat(0.0)
+    vectors = width // SIMD_WIDTH
     for vector in range(vectors):
-        channel = vector * LANES
+        channel = vector * SIMD_WIDTH
         total = load(bias_gradient, channel, zero)
         for window in range(len(offsets) // pool_size):
             window_gradient, claimed = load(gradient, window * width + channel, zero), 0

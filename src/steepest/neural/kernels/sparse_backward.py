@@ -7,7 +7,7 @@ seven. So both gradients are sums over lists of those values.
 import numpy as np
 
 from steepest.core.jit.kernels import kernel
-from steepest.core.jit.simd import LANES, filled, first_lane, load, multiply_add, store
+from steepest.core.jit.simd import SIMD_WIDTH, load, multiply_add, splat, store, trailing_zeros
 from steepest.neural.kernels.direct import copy_padded
 from steepest.neural.kernels.windows import ConvIndices
 
@@ -37,7 +37,7 @@ def _sparse_matmul(
     For row i and tap t, it adds Σ_e values[e] · (the vector at ``offsets[e] + source_taps[t]``) to
     the vector at ``out_starts[i] + out_taps[t]``. The taps are a multiple of ``ACCUMULATORS``.
     """
-    zero = filled(0.0)
+    zero = splat(0.0)
     for first in range(0, len(source_taps), ACCUMULATORS):
         a, b = source_taps[first:], out_taps[first:]
         a0, a1, a2, a3, a4, a5, a6, a7, a8 = a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8]
@@ -85,7 +85,7 @@ def _list_nonzeros(
     Pixel i's list ends at ``bounds[0, i + 1]``; filter f's spans ``bounds[1:, f]``.
     """
     width = len(bias_gradient)
-    vectors = width // LANES
+    vectors = width // SIMD_WIDTH
     for k in range(width):  # An odd stride spreads the lists over the cache sets.
         bounds[1, k] = bounds[2, k] = k * (WINDOWS_PER_LIST + 1)
     count = np.uint64(0)
@@ -95,12 +95,12 @@ def _list_nonzeros(
             masks[pixel * vectors :],
             starts[pixel],
         )
-        for first in range(0, vectors, 64 // LANES):
+        for first in range(0, vectors, 64 // SIMD_WIDTH):
             bits = np.int64(0)
-            for vector in range(first, min(first + 64 // LANES, vectors)):
-                bits |= np.int64(pixel_masks[np.uint64(vector)]) << (vector - first) * LANES
+            for vector in range(first, min(first + 64 // SIMD_WIDTH, vectors)):
+                bits |= np.int64(pixel_masks[np.uint64(vector)]) << (vector - first) * SIMD_WIDTH
             while bits:
-                f = np.uint64(first * LANES + first_lane(bits))
+                f = np.uint64(first * SIMD_WIDTH + trailing_zeros(bits))
                 bits &= bits - 1
                 value, end = pooled[f], bounds[2, f]
                 values[0, count], offsets[0, count] = value, filter_starts[f]
@@ -143,7 +143,7 @@ def conv_backward(
         for first in range(0, len(indices.starts), WINDOWS_PER_LIST * pool_size):
             starts = indices.starts[first : first + WINDOWS_PER_LIST * pool_size]
             pooled = gradient[group][first // pool_size * width :]
-            window_masks = masks[group][first * width // LANES :]
+            window_masks = masks[group][first * width // SIMD_WIDTH :]
             _list_nonzeros(
                 pooled,
                 window_masks,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from steepest.core.jit.simd import LANES, WIDE_LANES
+from steepest.core.jit.simd import SIMD_WIDTH, WIDE_SIMD_WIDTH
 
 Pair = tuple[int, int]
 # Small images are taken several at a time, so that a pass over the weights serves many pixels.
@@ -52,12 +52,12 @@ class ConvIndices(NamedTuple):
 
 def simd_padded(channels: int) -> int:
     """``channels``, rounded up to whole SIMD vectors."""
-    return -(-channels // LANES) * LANES
+    return -(-channels // SIMD_WIDTH) * SIMD_WIDTH
 
 
 def panel_width(channels: int) -> int:
     """The columns that one register tile of a matrix product covers."""
-    return WIDE_LANES if simd_padded(channels) % WIDE_LANES == 0 else LANES
+    return WIDE_SIMD_WIDTH if simd_padded(channels) % WIDE_SIMD_WIDTH == 0 else SIMD_WIDTH
 
 
 def group_size(images: int, pixels: int) -> int:

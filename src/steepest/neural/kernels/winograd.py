@@ -7,7 +7,7 @@ A 2x2 tile of outputs is Aᵀ[(GgGᵀ) ⊙ (BᵀdB)]A, for the 3x3 kernel g and 
 import numpy as np
 
 from steepest.core.jit.kernels import kernel
-from steepest.core.jit.simd import LANES, filled, load, multiply_add, store
+from steepest.core.jit.simd import SIMD_WIDTH, load, multiply_add, splat, store
 from steepest.neural.kernels.direct import copy_padded, pool_strip
 from steepest.neural.kernels.matmul import indexed_matmul
 from steepest.neural.kernels.windows import ConvIndices
@@ -41,7 +41,7 @@ def _output_transform_1d(m0: object, m1: object, m2: object, m3: object) -> tupl
 
 @kernel(inline=True, allocates=False)
 def _load_four(values: np.ndarray, start: int, stride: int) -> tuple:
-    like = filled(0.0)
+    like = splat(0.0)
     first, second = load(values, start, like), load(values, start + stride, like)
     return (
         first,
@@ -66,7 +66,7 @@ def _transform_input(
     """BᵀdB of each tile's 4x4 patch d. Each of its 16 entries goes to its own plane."""
     plane = planes.shape[1]
     for tile in range(len(starts) // 4):
-        for channel in range(0, channels, LANES):
+        for channel in range(0, channels, SIMD_WIDTH):
             corner, offset = starts[4 * tile] + channel, tile * channels + channel
             a = _input_transform_1d(*_load_four(padded, corner, channels))
             b = _input_transform_1d(*_load_four(padded, corner + row, channels))
@@ -89,7 +89,7 @@ def _transform_output(planes: np.ndarray, tiles: int, width: int, strip: np.ndar
     """AᵀmA of each tile's 16 products m, which gives its four output pixels."""
     plane = planes.shape[1]
     for tile in range(tiles):
-        for channel in range(0, width, LANES):
+        for channel in range(0, width, SIMD_WIDTH):
             offset = tile * width + channel
             a = _output_transform_1d(*_load_four(planes, offset, 4 * plane))
             b = _output_transform_1d(*_load_four(planes, offset + plane, 4 * plane))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from steepest.core.errors import SteepestError
-from steepest.core.jit.simd import LANES, aligned_zeros
+from steepest.core.jit.simd import SIMD_WIDTH, aligned_zeros
 from steepest.core.threads import map_threads, row_blocks
 from steepest.core.validation import FLOATS, read_only
 from steepest.neural.kernels import dense
@@ -43,7 +43,7 @@ def _layout(layers: tuple[Layer, ...], features: int) -> tuple[np.ndarray, np.nd
     levels = np.zeros(len(dense_layers) + 1, dense.LEVEL)
     units = levels["units"] = np.array([features, *(layer.units for layer in dense_layers)])
     # An odd number of SIMD vectors spreads the rows over all cache sets.
-    strides = levels["stride"] = (units // LANES + 1 | 1) * LANES
+    strides = levels["stride"] = (units // SIMD_WIDTH + 1 | 1) * SIMD_WIDTH
     levels["values"] = np.cumsum(strides) - strides
     levels["kernel"][2:] = np.cumsum((units[:-1] + 1) * strides[1:])[:-1]
     levels["transposed"][3:] = np.cumsum(units[2:] * strides[1:-1])[:-1]

@@ -21,10 +21,10 @@ from steepest.neural.backend.prng import fold_in
 from steepest.neural.backend.runtime import interruptible, jit
 from steepest.neural.kernels.dense import Minibatches
 from steepest.neural.layers.basic import Weights, is_statistic
-from steepest.neural.losses import Loss, weighted_mean
 from steepest.neural.network import Layers, Network, compilation_key, forward
 from steepest.neural.training.augment import Augmentation
 from steepest.neural.training.batches import NetworkData
+from steepest.neural.training.losses import Loss, weighted_mean
 from steepest.neural.training.step import OPTIMIZERS, Trainer, to_device, to_numpy
 
 # A chunk holds the batches of one compiled call. Each call gets fresh memory for its activations,

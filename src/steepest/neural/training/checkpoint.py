@@ -10,7 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from steepest.core.errors import SteepestError
-from steepest.core.files import written_atomically
+from steepest.core.files import atomic_write
 from steepest.core.threads import row_blocks
 from steepest.neural.training.batches import NetworkData
 
@@ -65,5 +65,5 @@ class Checkpoint:
     def write(self, state: list[np.ndarray], metadata: dict[str, Any]) -> None:
         arrays = {str(index): np.array(array, order="C") for index, array in enumerate(state)}
         data = safetensors.numpy.save(arrays, {_KEY: json.dumps(metadata | {"fit": self._fit_id})})
-        with written_atomically(self.path) as temporary:
+        with atomic_write(self.path) as temporary:
             temporary.write_bytes(data)

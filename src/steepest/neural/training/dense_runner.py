@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from steepest.core.jit.simd import aligned_zeros
-from steepest.core.jit.team import MOST_TASKS, open_team
+from steepest.core.jit.team import MAX_TASKS, open_team
 from steepest.core.threads import map_threads, row_blocks, thread_count
 from steepest.core.validation import read_only
 from steepest.neural.kernels import dense
@@ -32,7 +32,7 @@ class DenseRunner:
         self._y = read_only(np.ascontiguousarray(y.reshape(len(y), -1), np.float32))
         units, strides, n_weights = packed.units, packed.strides, len(packed.model.weights)
         self._step_work = batch_size * n_weights
-        tasks = min(thread_count(), MOST_TASKS, batch_size // 8, self._step_work // _MIN_TASK_WORK)
+        tasks = min(thread_count(), MAX_TASKS, batch_size // 8, self._step_work // _MIN_TASK_WORK)
         gradient_size = dense.GRADIENT_KERNEL_ROWS * max(strides[1:])
         self._workspace = dense.DenseWorkspace(
             transposed=aligned_zeros(int(np.dot(units[2:], strides[1:-1]))),

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from steepest.core.errors import SteepestError
 from steepest.neural.layers.basic import Shape
-from steepest.neural.losses import LOSSES, Loss, binary_cross_entropy, cross_entropy
 from steepest.neural.network import Network, layer_label
+from steepest.neural.training.losses import LOSSES, Loss, binary_cross_entropy, cross_entropy
 
 
 def to_finite_array(values: ArrayLike, name: str) -> np.ndarray:

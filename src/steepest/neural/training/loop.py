@@ -13,12 +13,12 @@ from steepest.neural.backend.runtime import has_accelerator, require_jax
 from steepest.neural.kernels.dense import Minibatches
 from steepest.neural.layers.basic import Weights, is_statistic
 from steepest.neural.layers.packed import PackedDense, is_dense
-from steepest.neural.losses import LOSSES, Loss, weighted_mean
 from steepest.neural.network import Network
 from steepest.neural.training.batches import NetworkData
 from steepest.neural.training.checkpoint import Checkpoint
 from steepest.neural.training.dense_runner import DenseRunner
 from steepest.neural.training.history import LossHistory
+from steepest.neural.training.losses import LOSSES, Loss, weighted_mean
 from steepest.neural.training.progress import ProgressCallback
 
 _WARM_UP = 0.05  # The fraction of a cosine schedule's steps over which the rate rises.

@@ -27,7 +27,7 @@ class UnreadableImageError(SteepestError):
         self.reason = reason
 
 
-def upright_image(
+def open_image(
     path: str | os.PathLike[str], min_size: tuple[int, int]
 ) -> tuple[Image.Image, tuple[int, int]]:
     """The image as a viewer shows it, in grey or RGB, with white behind what is transparent.
@@ -68,7 +68,7 @@ def _to_eight_bit(image: Image.Image) -> Image.Image:
 def read_image(path: str | os.PathLike[str], shape: Shape) -> np.ndarray:
     """Bytes of ``shape``: (height, width), or with 1 or 3 channels. It is stretched to fit."""
     size = (shape[1], shape[0])
-    image, _ = upright_image(path, size)
+    image, _ = open_image(path, size)
     image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0)
     return np.asarray(image.convert("RGB" if shape[2:] == (3,) else "L")).reshape(shape)
 

@@ -15,7 +15,7 @@ from steepest.neural.layers.residual import Residual
 from steepest.neural.layers.spatial import Conv2D, GlobalAveragePool, MaxPool2D
 from steepest.neural.sequential import Sequential
 
-DEFAULT = "timm/resnet18.a1_in1k"
+DEFAULT_MODEL = "timm/resnet18.a1_in1k"
 _ARCHITECTURES = ("resnet18", "resnet34")
 _FILES = ("config.json", "model.safetensors")
 
@@ -24,7 +24,7 @@ class DownloadError(SteepestError):
     """The model hub could not be reached, or lacks the model."""
 
 
-def pretrained(name: str | os.PathLike[str] = DEFAULT, image_size: int = 224) -> Sequential:
+def pretrained(name: str | os.PathLike[str] = DEFAULT_MODEL, image_size: int = 224) -> Sequential:
     """A ResNet-18 or ResNet-34 in timm's format, by its name on Hugging Face or from a folder.
 
     It takes RGB images (rows, image_size, image_size, 3) with values from 0 to 255, and gives the

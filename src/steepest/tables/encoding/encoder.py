@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.tables.encoding.features import (
+from steepest.tables.encoding.columns import (
     UNSEEN_CODE,
     CategoryEncoder,
     ColumnEncoder,
@@ -24,7 +24,7 @@ from steepest.tables.formats.sources import TableLike
 from steepest.tables.loading import load_table
 from steepest.tables.schema import DTYPES, Column, Schema
 from steepest.tables.series import map_columns
-from steepest.tables.typing.words import column_names
+from steepest.tables.strings import column_names
 
 _ENCODER_OF_KIND = {
     "number": NumberEncoder,

@@ -14,7 +14,7 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.threads import map_threads
 from steepest.tables.formats.folders import TABLE_FILE_NAME
 from steepest.tables.memory import check_bytes
-from steepest.tables.typing.words import quoted
+from steepest.tables.strings import quote_values
 
 _CHUNK_BYTES = 2**22
 _DECOMPRESSORS = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -41,7 +41,7 @@ def read_bytes(path: Path) -> tuple[bytes, bool]:
             members = tables or members
             if len(members) > 1:
                 raise SteepestError(
-                    f"it holds several files ({quoted(members)}). Unpack it, and give one of them "
+                    f"it holds several files ({quote_values(members)}). Unpack it, and give one of them "
                     "or their folder."
                 )
             data = archive.read(members[0]) if members else b""

@@ -27,7 +27,7 @@ from steepest.tables.layout.non_data_rows import FOOTNOTE
 from steepest.tables.memory import check_cells, max_cells
 from steepest.tables.options import DELIMITER_NAMES, ReadOptions
 from steepest.tables.schema import Note, Schema
-from steepest.tables.typing.words import FORMULA_START, column_names, fold_name
+from steepest.tables.strings import FORMULA_START, column_names, name_key
 
 _MAX_COLUMNS = 100_000
 # '=1+1 and ="007": how exporters stop a spreadsheet running a cell or dropping its zeros.
@@ -105,13 +105,13 @@ def _text_columns(
 ) -> Container[int]:
     """The indices of the columns that must stay text even if they look like numbers."""
     labels = [column.name for column in schema or () if column.holds == "label"]
-    names = set(map(fold_name, [*labels, *options.types]))
+    names = set(map(name_key, [*labels, *options.types]))
     if not names:
         return ()
     header = column_names(layout.header or ())
-    if options.names or not names <= set(map(fold_name, header)):
+    if options.names or not names <= set(map(name_key, header)):
         return range(width)
-    return {index for index, name in enumerate(header) if fold_name(name) in names}
+    return {index for index, name in enumerate(header) if name_key(name) in names}
 
 
 def _unescape(cells: pl.Series) -> pl.Series:

@@ -15,7 +15,7 @@ from steepest.tables.layout.header import TableLayout, split_sheet
 from steepest.tables.memory import max_cells
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Note, Schema
-from steepest.tables.typing.words import fold_name, quoted
+from steepest.tables.strings import name_key, quote_values
 
 _SUFFICIENT_SCORE = 2000  # A sheet with this many filled cells ends the search.
 _DIMENSION_TAG = re.compile(rb'<dimension ref="(?:[A-Z]+[0-9]+:)?([A-Z]{1,3})([0-9]{1,7})"')
@@ -69,7 +69,7 @@ def read_workbook(
         pl.DataFrame(list(map(_merge_readings, text, numbers))), options, schema
     )
     if len(sheet_names) > 1:
-        others = quoted(name for name in sheet_names if name != sheet)
+        others = quote_values(name for name in sheet_names if name != sheet)
         layout.notes.insert(
             0, Note("sheet", (), f"Read the sheet {sheet!r}; --sheet chooses among {others}.")
         )
@@ -81,8 +81,8 @@ def _sheet_score(cells: pl.DataFrame, schema: Schema | None) -> int:
     n_filled = sum(column.count() for column in cells)
     if not (schema and schema.names):
         return n_filled
-    top_cells = {fold_name(cell) for row in cells.head(30).rows() for cell in row if cell}
-    has_names = top_cells.issuperset(map(fold_name, schema.features))
+    top_cells = {name_key(cell) for row in cells.head(30).rows() for cell in row if cell}
+    has_names = top_cells.issuperset(map(name_key, schema.features))
     return _SUFFICIENT_SCORE if has_names else min(n_filled, _SUFFICIENT_SCORE // 4)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.threads import map_threads
-from steepest.tables.series import nulls
+from steepest.tables.series import null_mask
 
 # These match a column's cells, joined by line feeds.
 _INTEGERS = re.compile(r"[-0-9\n]*")
@@ -122,7 +122,7 @@ def find_short_lines(
     lines = np.arange(skip_lines, len(line_ends))
     if len(lines) > cells.height + 1:  # Line feeds within quotes end no row.
         lines = lines[np.searchsorted(_byte_offsets(buffer, '"'), line_ends[lines]) % 2 == 0]
-    rows = np.flatnonzero(nulls(last)[: len(lines)])
+    rows = np.flatnonzero(null_mask(last)[: len(lines)])
     last_bytes = line_ends[lines[rows]] - 1
     last_bytes -= buffer[last_bytes] == ord("\r")
     is_empty = np.isin(buffer[last_bytes], [ord(delimiter), ord("\n")]) | (

@@ -13,7 +13,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.tables.schema import Note
-from steepest.tables.typing.words import quoted
+from steepest.tables.strings import quote_values
 
 TABLE_FILE_NAME = re.compile(
     r"(?i).*\.(parquet|pq|feather|xlsx?|(csv|tsv|jsonl|ndjson)(\.(gz|bz2|xz|zip))?)"
@@ -67,7 +67,7 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
         )
     message = f"Read {len(tables):,} {'file' if len(tables) == 1 else 'files'} as one table."
     if skipped := sorted(file.name for file in {*files} - {*tables}):
-        message += f" Passed over {quoted(skipped, 3)}."
+        message += f" Passed over {quote_values(skipped, 3)}."
     root = path if is_folder else Path(*takewhile(lambda part: not _GLOB.search(part), path.parts))
     return TableFiles(
         paths=[file.absolute() for file in tables],
@@ -90,7 +90,7 @@ def check_same_columns(names: list[str], path: Path, expected: list[str], first_
     ):
         if absent := sorted(set(columns) - set(other_columns), key=columns.index):
             raise SteepestError(
-                f"{path_without} lacks the column {quoted(absent, 5)}, which {path_with} has. "
+                f"{path_without} lacks the column {quote_values(absent, 5)}, which {path_with} has. "
                 "Give all files the same columns, or a pattern that matches only those that agree."
             )
 

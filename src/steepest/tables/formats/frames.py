@@ -12,7 +12,7 @@ from steepest.tables.formats.records import frame_from_records, series_from_valu
 from steepest.tables.layout.header import name_columns
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Schema
-from steepest.tables.typing.words import column_names
+from steepest.tables.strings import column_names
 
 if TYPE_CHECKING:
     import pandas as pd

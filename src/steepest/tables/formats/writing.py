@@ -15,10 +15,10 @@ from typing import IO, Any
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.core.files import written_atomically
-from steepest.tables.forks import engine_works, needs_engine
+from steepest.core.files import atomic_write
+from steepest.tables.forks import fork_safe, polars_engine_works
+from steepest.tables.strings import FORMULA_START
 from steepest.tables.typing.cells import cell_text
-from steepest.tables.typing.words import FORMULA_START
 
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet", ".jsonl")
 # A formula that already starts with apostrophes gets one more, since the reader removes one.
@@ -66,14 +66,14 @@ def write_table(
     """
     blocks = _as_blocks(frame)
     # An iterator cannot be sent to a helper process.
-    _write(blocks if engine_works() else list(blocks), path, check_table_path(path), decimal)
+    _write(blocks if polars_engine_works() else list(blocks), path, check_table_path(path), decimal)
 
 
-@needs_engine
+@fork_safe
 def _write(
     frames: Iterable[pl.DataFrame], path: str | os.PathLike[str], suffix: str, decimal: str
 ) -> None:
-    with written_atomically(path) as temporary:
+    with atomic_write(path) as temporary:
         try:
             blocks = iter(frames)
             if suffix == ".parquet":

@@ -11,16 +11,16 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Note, Schema
+from steepest.tables.strings import (
+    BOOLEANS,
+    clean_cell,
+    column_names,
+    looks_missing,
+    name_key,
+    quote_values,
+)
 from steepest.tables.typing.dates import looks_like_date, parse_time
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.words import (
-    BOOLEANS,
-    column_names,
-    fold_name,
-    looks_missing,
-    quoted,
-    tidy,
-)
 
 HEADER_SEARCH_ROWS = 100  # The header is looked for among this many rows.
 MAX_INSPECTED_COLUMNS = 60  # The layout of a wide table is judged from its first columns.
@@ -61,7 +61,7 @@ class _SheetHead:
     def __init__(self, rows: Sequence[Row]) -> None:
         self.cells = rows
         self.filled_rows = [
-            index for index, row in enumerate(rows) if any(map(tidy, filter(None, row)))
+            index for index, row in enumerate(rows) if any(map(clean_cell, filter(None, row)))
         ]
         lower_half = self.filled_rows[(len(self.filled_rows) + 1) // 2 :] or self.filled_rows
         self.width = max(map(len, rows))
@@ -81,7 +81,7 @@ class _SheetHead:
     def row(self, index: int) -> list[str]:
         """The cleaned cells of the inspected columns."""
         if index not in self._rows:
-            cells = [tidy(cell or "") for cell in self.cells[index][: self.n_inspected]]
+            cells = [clean_cell(cell or "") for cell in self.cells[index][: self.n_inspected]]
             self._rows[index] = cells + [""] * (self.n_inspected - len(cells))
         return self._rows[index]
 
@@ -92,7 +92,7 @@ class _SheetHead:
     def has_value(self, index: int) -> bool:
         cells = self.cells[index]
         return any(
-            is_value(tidy(cells[col] or "")) for col in self.value_columns if col < len(cells)
+            is_value(clean_cell(cells[col] or "")) for col in self.value_columns if col < len(cells)
         )
 
     def is_mostly_filled(self, index: int) -> bool:
@@ -160,7 +160,7 @@ def split_sheet(
 
 def find_layout(rows: Sequence[Row], options: ReadOptions, schema: Schema | None) -> TableLayout:
     """Where the names and the data begin, given the sheet's first rows."""
-    if not any(tidy(cell) for row in rows for cell in row if cell):
+    if not any(clean_cell(cell) for row in rows for cell in row if cell):
         raise SteepestError(
             f"it is empty in its first {HEADER_SEARCH_ROWS} rows. Save the table with its names "
             "on top."
@@ -185,10 +185,10 @@ def find_layout(rows: Sequence[Row], options: ReadOptions, schema: Schema | None
     if schema is None or matched_row is None:
         return _layout_with_header(head, _guess_header(head), options)
     layout = _layout_with_header(head, matched_row, options)
-    schema_names = set(map(fold_name, schema.names))
+    schema_names = set(map(name_key, schema.names))
 
     def count_matches(candidate: TableLayout) -> int:
-        return len(schema_names.intersection(map(fold_name, candidate.header or ())))
+        return len(schema_names.intersection(map(name_key, candidate.header or ())))
 
     if schema_names <= set(layout.header or ()) or count_matches(layout) == len(schema_names):
         return layout
@@ -214,7 +214,9 @@ def _layout_with_header(
     else:
         top = _read_header(head, header_row, layout, options.keep_rows)
     if titles := [next(filter(None, head.row(row)), "") for row in head.filled_rows if row < top]:
-        message = f"Skipped what stands above row {top + 1}: {quoted(titles, 2)} (--header-row)."
+        message = (
+            f"Skipped what stands above row {top + 1}: {quote_values(titles, 2)} (--header-row)."
+        )
         layout.notes.insert(0, Note("title-rows", (), message))
     return layout
 
@@ -232,7 +234,7 @@ def _read_header(head: _SheetHead, header_row: int, layout: TableLayout, keep_ro
         if joined := _join_header_rows(names, below, names):
             names = joined
         else:
-            message = f"Skipped a row of units: {quoted(filter(None, below))} (--keep-rows)."
+            message = f"Skipped a row of units: {quote_values(filter(None, below))} (--keep-rows)."
             layout.notes.append(Note("units-row", (), message))
     if names != head.full_width_row(header_row):
         message = "The names are joined from several rows (--header-row names one)."
@@ -265,11 +267,11 @@ def _join_header_rows(upper: list[str], lower: list[str], current: list[str]) ->
 
 def _header_matching_schema(head: _SheetHead, schema: Schema) -> int | None:
     """The row that has the most of the training file's column names, if any has enough."""
-    names = set(map(fold_name, schema.order or schema.names))
+    names = set(map(name_key, schema.order or schema.names))
     best_row, max_matches = None, 0
     for index in head.filled_rows[:30]:
         row = [cell for cell in head.row(index) if cell]
-        n_matches = len(names.intersection(map(fold_name, row)))
+        n_matches = len(names.intersection(map(name_key, row)))
         if n_matches > max_matches and 2 * n_matches > min(len(names), len(row)):
             best_row, max_matches = index, n_matches
             if n_matches == min(len(names), len(head.used_columns)) or (
@@ -372,5 +374,5 @@ def name_columns(
             return candidates[0]
     raise SteepestError(
         f"The table has no row of column names, and {width} columns where the training file had "
-        f"{len(order)}. Add the names ({quoted(schema.names)}) as its first row, or give `names`."
+        f"{len(order)}. Add the names ({quote_values(schema.names)}) as its first row, or give `names`."
     )

@@ -8,10 +8,10 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.tables.layout.header import MAX_INSPECTED_COLUMNS, TableLayout, is_value, is_word
 from steepest.tables.schema import Note
-from steepest.tables.series import contains_pattern, nulls
+from steepest.tables.series import contains_pattern, null_mask
+from steepest.tables.strings import clean_cell, quote_values
 from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.words import quoted, tidy
 
 _MAX_FOOTER_ROWS = 40
 _TOTAL = re.compile(
@@ -41,7 +41,7 @@ def find_non_data_rows(
 
     def drop(rows: np.ndarray, code: str, description: str) -> None:
         if len(rows := rows[~dropped[rows]]):
-            labels = quoted(
+            labels = quote_values(
                 dict.fromkeys(next(filter(None, body.row(row)), "") for row in rows[:3])
             )
             count = "1 row" if len(rows) == 1 else f"{len(rows):,} rows"
@@ -73,12 +73,12 @@ def _empty_rows(cells: pl.DataFrame) -> np.ndarray:
     ):
         return np.zeros(cells.height, bool)
     first, *others = cells.get_columns()
-    empty = nulls(first)
+    empty = null_mask(first)
     if first.dtype == pl.String:
         empty = empty | contains_pattern(first, r"^[\s\u00a0]*$")
     for column in others:
         if empty.any():
-            empty = empty & nulls(column)
+            empty = empty & null_mask(column)
     return empty.copy()
 
 
@@ -95,11 +95,11 @@ class _TableBody:
 
     def row(self, index: int) -> list[str]:
         cells = self.cells.row(int(index))[:MAX_INSPECTED_COLUMNS]
-        return ["" if cell is None else tidy(str(cell)) for cell in cells]
+        return ["" if cell is None else clean_cell(str(cell)) for cell in cells]
 
     def _first_cells(self, col: int, n_rows: int) -> list[str]:
         cells = self.cells.to_series(col).head(n_rows).to_list()
-        return [tidy(str(cell)) for cell in cells if cell is not None]
+        return [clean_cell(str(cell)) for cell in cells if cell is not None]
 
     def repeated_headers(self) -> np.ndarray:
         # A repeated header stops the parser from making numbers, so all cells are then text.
@@ -138,7 +138,7 @@ class _TableBody:
                 continue
             if not is_file_end or height - start > start + 2:
                 raise SteepestError(
-                    f"a second table, with the names {quoted(filter(None, row))}, begins "
+                    f"a second table, with the names {quote_values(filter(None, row))}, begins "
                     f"{header_row + 1:,} rows below the first one's. Save each table by "
                     "itself, or give `header`."
                 )
@@ -165,7 +165,7 @@ class _TableBody:
                 self.used_columns[0],
                 *({*self.used_columns[:8]} - {*self.value_columns}),
             }:
-                is_null = nulls(self.cells.to_series(other_col))
+                is_null = null_mask(self.cells.to_series(other_col))
                 if not is_null[others].any() and is_null[has_total_label].all():
                     is_certain[:] = True
             for row in np.flatnonzero(has_total_label & ~is_certain)[

@@ -8,8 +8,8 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.tables.layout.header import MAX_INSPECTED_COLUMNS, TableLayout, is_value, is_word
 from steepest.tables.schema import Note
+from steepest.tables.strings import clean_cell, looks_missing, quote_values
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.words import looks_missing, quoted, tidy
 
 _MAX_SUSPECT_LINES = 20  # More than this means that the exporter omits trailing empty cells.
 
@@ -28,7 +28,8 @@ def check_short_lines(cells: pl.DataFrame, layout: TableLayout, dropped: np.ndar
         ]
         for row, line in zip(rows, lines, strict=True):
             row_cells = [
-                "" if cell is None else tidy(str(cell)) for cell in cells.row(row)[: len(tests)]
+                "" if cell is None else clean_cell(str(cell))
+                for cell in cells.row(row)[: len(tests)]
             ]
             while row_cells and not row_cells[-1]:
                 row_cells.pop()
@@ -41,7 +42,7 @@ def check_short_lines(cells: pl.DataFrame, layout: TableLayout, dropped: np.ndar
                 cell for cell in words if not tests[row_cells.index(cell)](cell)
             ]:
                 raise SteepestError(
-                    f"line {line} has too few cells, and {quoted(shifted, 2)} seems to be in the "
+                    f"line {line} has too few cells, and {quote_values(shifted, 2)} seems to be in the "
                     "wrong column. Add the missing delimiter, or put quotes around a cell with a "
                     "line break; `keep_rows=True` reads the line as it is."
                 )
@@ -62,7 +63,7 @@ def _shifted_cells(cells: list[str], tests: list[Callable[[str], bool]]) -> list
 
 def _plausibility_test(column: pl.Series) -> Callable[[str], bool]:
     """A test of whether a cell is like those of the column."""
-    seen = {tidy(str(cell)) for cell in column.to_list() if cell is not None}
+    seen = {clean_cell(str(cell)) for cell in column.to_list() if cell is not None}
     seen = {cell for cell in seen if not looks_missing(cell)}
     numbers = [parsed[0] for cell in seen if (parsed := parse_number(cell))]
     n_values = sum(map(is_value, seen))

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.forks import engine_works
+from steepest.tables.forks import polars_engine_works
 from steepest.tables.formats.folders import (
     TableFiles,
     check_same_columns,
@@ -25,7 +25,7 @@ from steepest.tables.formats.folders import (
 from steepest.tables.formats.sources import TableLike
 from steepest.tables.layout.extraction import RawTable
 from steepest.tables.loading import Table, load_table
-from steepest.tables.memory import Memory, max_file_bytes, size_text
+from steepest.tables.memory import MemoryBudget, format_bytes, max_file_bytes
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Note, Schema
 from steepest.tables.streaming.chunks import FileChunk, ParquetChunk, estimate_bytes, split_file
@@ -44,9 +44,9 @@ def open_stream(
     options: ReadOptions | None = None,
     memory: str | float | None = None,
     schema: Schema | None = None,
-) -> "Stream | None":
-    """A ``Stream`` of a file, folder or glob; ``None`` if ``load_table`` can take it whole."""
-    budget, options = Memory.of(memory), options or ReadOptions()
+) -> "TableStream | None":
+    """A ``TableStream`` of a file, folder or glob; ``None`` if ``load_table`` can take it whole."""
+    budget, options = MemoryBudget.of(memory), options or ReadOptions()
     if not isinstance(source, str | os.PathLike):
         return None
     with _errors_naming(source):
@@ -54,7 +54,9 @@ def open_stream(
     size = sum(os.path.getsize(path) for path in files.paths if os.path.isfile(path))
     if size * _MAX_EXPANSION * _TABLE_COPIES <= budget.room:
         return None
-    if not engine_works():  # A forked process; the jobs themselves go to a helper before this.
+    if (
+        not polars_engine_works()
+    ):  # A forked process; the jobs themselves go to a helper before this.
         return None
     file_bytes = {}
     for path in files.paths:
@@ -74,7 +76,7 @@ def open_stream(
                 )
         chunk_bytes |= dict.fromkeys(chunks, n_bytes / len(chunks))
     with _errors_naming(source):
-        return Stream(files, chunk_bytes, options, budget, schema)
+        return TableStream(files, chunk_bytes, options, budget, schema)
 
 
 @contextlib.contextmanager
@@ -148,7 +150,7 @@ class TableBlock:
             return raw
 
 
-class Stream:
+class TableStream:
     """A table that is read in blocks. ``open_stream`` makes one.
 
     Attributes
@@ -170,7 +172,7 @@ class Stream:
         files: TableFiles,
         pieces: dict[FileChunk, float],  # With the estimated bytes of each.
         options: ReadOptions,
-        memory: Memory,
+        memory: MemoryBudget,
         schema: Schema | None,
     ) -> None:
         self.memory, self.weight, self.notes = memory, sum(pieces.values()), list(files.notes)
@@ -267,7 +269,7 @@ class Stream:
         """The note that says which work used the sample, and which used all ``rows``."""
         used = f"all {rows:,} rows" if rows == self.rows else f"{rows:,} of the {self.rows:,} rows"
         message = (
-            f"The table (about {size_text(self.weight)}) is too large to work on within --memory "
+            f"The table (about {format_bytes(self.weight)}) is too large to work on within --memory "
             f"{self.memory}, so it was read in blocks. {sampled_work} a random sample of "
             f"{len(self.sampled):,} rows. {whole_work} {used}."
         )
@@ -285,7 +287,7 @@ def feature_count(schema: Schema, one_hot: bool = True) -> int:
 
 
 @dataclass
-class Tally:
+class ReadCounts:
     """The reader's counts and notes, added up over blocks."""
 
     rows: int = 0
@@ -295,7 +297,7 @@ class Tally:
     others: dict[tuple[str, tuple[str, ...]], Note] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: Table) -> "Tally":
+    def of(cls, table: Table) -> "ReadCounts":
         counted = ("unseen-category", "unreadable-cells", "missing-marker")
         others = {
             (note.code, note.columns): note for note in table.notes if note.code not in counted
@@ -308,7 +310,7 @@ class Tally:
             others=others,
         )
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "ReadCounts") -> None:
         self.rows += other.rows
         self.unseen += other.unseen
         self.unreadable += other.unreadable

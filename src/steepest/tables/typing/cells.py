@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from steepest.tables.series import distinct, replace_values, spaced_sample, value_counts
+from steepest.tables.series import distinct, replace_values, strided_sample, value_counts
+from steepest.tables.strings import clean_cell, looks_missing
 from steepest.tables.typing.dates import ParsedDates, parse_dates, parse_times
 from steepest.tables.typing.numbers import ParsedNumbers, parse_numbers
-from steepest.tables.typing.words import looks_missing, tidy
 
 T = TypeVar("T")
 _KIND_OF_DTYPE: dict[type, str] = {
@@ -59,13 +59,13 @@ class Cells:
         """Some non-missing cells, which decide the parsers to try on the whole column."""
 
         def non_missing(cells: list[str]) -> list[str]:
-            words = zip(cells, map(tidy, cells), strict=True)
+            words = zip(cells, map(clean_cell, cells), strict=True)
             return [
                 cell for cell, word in words if not (looks_missing(word) or word in self.missing)
             ]
 
         def draw() -> list[str]:
-            cells = list(dict.fromkeys(spaced_sample(self.text, 10)))
+            cells = list(dict.fromkeys(strided_sample(self.text, 10)))
             values = non_missing(cells)
             return values if 2 * len(values) > len(cells) else non_missing(self.distinct[:100])
 

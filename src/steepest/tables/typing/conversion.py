@@ -9,10 +9,10 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.tables.schema import DTYPES, Column
-from steepest.tables.series import nulls, spread, value_counts
+from steepest.tables.series import map_values, null_mask, value_counts
+from steepest.tables.strings import LOOSE_BOOLEANS, clean_cell, label_key, looks_missing
 from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.dates import timestamps_from_dates, timestamps_from_numbers
-from steepest.tables.typing.words import LOOSE_TRUTH, label_key, looks_missing, tidy
 
 
 class UnsettledColumnError(SteepestError):
@@ -93,8 +93,8 @@ def _all_integers(values: pl.Series) -> bool:
 
 
 def _to_booleans(cells: Cells) -> pl.Series:
-    truth = {cell: LOOSE_TRUTH.get(label_key(tidy(cell))) for cell in cells.distinct}
-    return spread(cells.text, truth, pl.Boolean)
+    truth = {cell: LOOSE_BOOLEANS.get(label_key(clean_cell(cell))) for cell in cells.distinct}
+    return map_values(cells.text, truth, pl.Boolean)
 
 
 def _to_dates(cells: Cells, column: Column) -> pl.Series:
@@ -110,7 +110,7 @@ def _to_dates(cells: Cells, column: Column) -> pl.Series:
         timestamps = by_order[column.date_order or "dmy"]
         if timestamps.null_count() > raw.null_count():
             numbers = timestamps_from_numbers(cells.numbers.resolve(None, ""))
-            timestamps = numbers.zip_with(pl.Series(nulls(timestamps)), timestamps)
+            timestamps = numbers.zip_with(pl.Series(null_mask(timestamps)), timestamps)
     return timestamps.cast(pl.Datetime("us") if column.holds == "date" else dtype).cast(dtype)
 
 
@@ -118,9 +118,9 @@ def _count_unreadable(cells: Cells, values: pl.Series, column: Column) -> Counte
     """The cells that became null although they are not a known missing token."""
     unreadable: Counter[str] = Counter()
     if not (cells.native_kind == "number" and values.dtype.is_numeric()):
-        failed = cells.text[np.flatnonzero(nulls(values) & ~nulls(cells.text))]
+        failed = cells.text[np.flatnonzero(null_mask(values) & ~null_mask(cells.text))]
         for cell, count in value_counts(failed).items():
-            word = tidy(cell)
+            word = clean_cell(cell)
             infinite = (
                 word.casefold().lstrip("+-") in ("inf", "infinity") and values.dtype.is_numeric()
             )

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from steepest.tables.forks import engine_works
+from steepest.tables.forks import polars_engine_works
 from steepest.tables.options import DATE_ORDERS
-from steepest.tables.series import distinct, non_null_values, prefers_python, spread
-from steepest.tables.typing.words import tidy
+from steepest.tables.series import distinct, map_values, non_null_values, prefers_python
+from steepest.tables.strings import clean_cell
 
 MICROSECONDS_PER_DAY = 86_400_000_000
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
@@ -81,7 +81,7 @@ def _parse_date(cell: str) -> tuple[int | None, ...]:
         except ValueError:
             day = None
         return day, day, day
-    cell, day = _WEEKDAY.sub("", tidy(cell).casefold()), None
+    cell, day = _WEEKDAY.sub("", clean_cell(cell).casefold()), None
     if parts := _NUMERIC.fullmatch(cell):
         first, mark, second, third = parts.groups()
         if len(first) == 4:
@@ -109,7 +109,7 @@ def _parse_date(cell: str) -> tuple[int | None, ...]:
 
 def parse_time(cell: str) -> tuple[int, bool] | None:
     """Microseconds since midnight (in UTC if the cell has a zone), and whether it has a zone."""
-    parts = _TIME.fullmatch(tidy(cell).casefold())
+    parts = _TIME.fullmatch(clean_cell(cell).casefold())
     if not parts:
         return None
     hour, minute, second = int(parts[1]), int(parts[2] or parts[5]), int(parts[3] or parts[6] or 0)
@@ -171,7 +171,7 @@ def parse_dates(
         day: _parse_date(day) for day in (unique() if day_cells is cells else distinct(day_cells))
     }
     parsed_times = {cell: parsed for cell in distinct(time_cells) if (parsed := parse_time(cell))}
-    time_of_day = spread(
+    time_of_day = map_values(
         time_cells, {cell: parsed[0] for cell, parsed in parsed_times.items()}, pl.Int64
     )
     dates = ParsedDates(
@@ -184,7 +184,7 @@ def parse_dates(
     ]
     for index, order in enumerate(DATE_ORDERS):
         if order_dependent or not index:
-            starts = spread(
+            starts = map_values(
                 day_cells, {day: parsed[index] for day, parsed in parsed_days.items()}, pl.Int64
             )
             timestamps = (starts if day_cells is cells else starts + time_of_day).alias(cells.name)
@@ -198,7 +198,12 @@ def parse_dates(
 def _read_iso(cells: pl.Series, sample: list[str]) -> ParsedDates | None:
     """Polars' own parser, if every cell has the same ISO 8601 format."""
     for iso_format, pattern in _ISO_FORMATS.items():
-        if len(cells) > 100 and sample and re.fullmatch(pattern, sample[0]) and engine_works():
+        if (
+            len(cells) > 100
+            and sample
+            and re.fullmatch(pattern, sample[0])
+            and polars_engine_works()
+        ):
             parsed = cells.str.to_datetime(iso_format, time_unit="us", strict=False, cache=False)
             # Polars would also take 24-01-31 for the year 24.
             if (
@@ -220,7 +225,7 @@ def parse_times(cells: pl.Series) -> pl.Series:
         for cell in distinct(cells)
         if (parsed := parse_time(cell))
     }
-    return spread(cells, times, pl.Int64).cast(pl.Time)
+    return map_values(cells, times, pl.Int64).cast(pl.Time)
 
 
 def has_time_of_day(timestamps: pl.Series) -> bool:
@@ -248,6 +253,6 @@ def timestamps_from_numbers(numbers: pl.Series) -> pl.Series:
             (values >= 1e11) & (values < 1e13),
         ],
         [np.round((values - 25_569) * 86_400) * 1e6, values * 1e6, values * 1e3],
-        spread(pl.Series(values), days, pl.Int64).cast(pl.Float64).to_numpy(),
+        map_values(pl.Series(values), days, pl.Int64).cast(pl.Float64).to_numpy(),
     )
     return pl.Series(numbers.name, timestamps, nan_to_null=True).cast(pl.Int64)

@@ -11,19 +11,24 @@ import polars as pl
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
 from steepest.tables.series import map_columns, value_counts
+from steepest.tables.strings import name_words
 from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.conventions import (
+    FormatConventions,
+    infer_unit,
+    named_like_id,
+    value_kind,
+)
 from steepest.tables.typing.conversion import ConvertedColumn, UnsettledColumnError, convert
 from steepest.tables.typing.dates import MICROSECONDS_PER_DAY, timestamps_from_numbers
 from steepest.tables.typing.levels import spelling_variants
 from steepest.tables.typing.markers import NumberSummary, find_markers, summarise_numbers
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.spelling import FormatConventions, infer_unit, named_like_id, value_kind
 from steepest.tables.typing.statistics import (
     ParseStats,
     collect_stats,
     summarise_labels,
 )
-from steepest.tables.typing.words import name_words
 
 _MAX_STORED_LEVELS = 20_000
 _MEASUREMENT_NAME = re.compile(

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from steepest.tables.typing.words import label_key
+from steepest.tables.strings import label_key
 
 # As keys from ``label_key``, which maps F to "female" even where it stands for false.
 _BINARY_ANSWERS = ({"yes", "no"}, {"male", "female"}, {"t", "female"})

@@ -9,13 +9,13 @@ from steepest.core.errors import SteepestError
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column, Schema
 from steepest.tables.series import map_columns
+from steepest.tables.strings import name_key, quote_values
 from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.conventions import FormatConventions, value_kind
 from steepest.tables.typing.conversion import ConvertedColumn, convert
 from steepest.tables.typing.inference import given_markers
 from steepest.tables.typing.notes import ConvertedColumns, describe_unreadable
-from steepest.tables.typing.spelling import FormatConventions, value_kind
 from steepest.tables.typing.statistics import collect_stats
-from steepest.tables.typing.words import fold_name, quoted
 
 # The value types whose text depends on a decimal mark or a date order, and the parser of each.
 _PARSERS = {
@@ -91,11 +91,11 @@ def _match_names(
     if not absent:
         return matched
     unmatched = [name for name in source_names if name not in matched and name not in schema.order]
-    by_key = {fold_name(name): name for name in unmatched}
+    by_key = {name_key(name): name for name in unmatched}
     matched |= {
-        column.name: by_key.pop(fold_name(column.name))
+        column.name: by_key.pop(name_key(column.name))
         for column in absent
-        if fold_name(column.name) in by_key
+        if name_key(column.name) in by_key
     }
     lacking = [
         column.name
@@ -104,9 +104,9 @@ def _match_names(
     ]
     if lacking:
         raise SteepestError(
-            f"The table lacks {quoted(lacking, 8)}, which the model was trained on. "
+            f"The table lacks {quote_values(lacking, 8)}, which the model was trained on. "
             + (
-                f"It has {quoted(by_key.values())}: rename or add columns."
+                f"It has {quote_values(by_key.values())}: rename or add columns."
                 if by_key
                 else "Add the missing data."
             )

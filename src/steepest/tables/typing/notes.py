@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from steepest.tables.schema import Column, Note, Schema
+from steepest.tables.strings import clean_cell, quote_values
 from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.conversion import ConvertedColumn
 from steepest.tables.typing.inference import InferredColumn
 from steepest.tables.typing.numbers import PER_CENT, SCALED
-from steepest.tables.typing.words import quoted, tidy
 
 _DATE_ORDER_TEXT = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
 _UNIT_TEXT = {"%": "12% is 0.12", PER_CENT: "12% is 12", SCALED: "1.2k is 1200"}
@@ -21,7 +21,7 @@ def _group_decisions(decisions: Iterable[tuple[str, str, str]]) -> list[Note]:
     for name, code, sentence in decisions:
         columns[code, sentence].append(name)
     return [
-        Note(code, tuple(names), f"{quoted(names)}: {sentence}")
+        Note(code, tuple(names), f"{quote_values(names)}: {sentence}")
         for (code, sentence), names in columns.items()
     ]
 
@@ -49,7 +49,7 @@ def _decisions(inferred: InferredColumn) -> Iterable[tuple[str, str]]:
         yield (
             "respelled-category",
             (
-                f"read {quoted(inferred.merged, 3)} in the usual spelling "
+                f"read {quote_values(inferred.merged, 3)} in the usual spelling "
                 "(--type COLUMN=category keeps all spellings apart)."
             ),
         )
@@ -72,7 +72,7 @@ def _decisions(inferred: InferredColumn) -> Iterable[tuple[str, str]]:
         yield (
             "mixed-column",
             (
-                f"not read as numbers, because of {quoted(stats.unparsed, 3)} "
+                f"not read as numbers, because of {quote_values(stats.unparsed, 3)} "
                 "(--type COLUMN=number reads such cells as missing)."
             ),
         )
@@ -90,7 +90,7 @@ def _decisions(inferred: InferredColumn) -> Iterable[tuple[str, str]]:
 
 def describe_unreadable(name: str, cells: Mapping[str, int], kind: str) -> str:
     n_rows = sum(cells.values())
-    examples = quoted((cell for cell, _ in Counter(cells).most_common(3)), 3)
+    examples = quote_values((cell for cell, _ in Counter(cells).most_common(3)), 3)
     counted = "1 cell" if n_rows == 1 else f"{n_rows:,} cells"
     return f"Column {name!r} has {counted} that cannot be read as a {kind} ({examples})"
 
@@ -113,7 +113,7 @@ def notes_on_markers(schema: Schema, marked: Mapping[str, int]) -> list[Note]:
     for markers, names in by_markers.items():
         formatted = [f"{marker:.15g}" for marker in markers]
         message = (
-            f"{quoted(names)}: {' and '.join(formatted)} read as missing, in "
+            f"{quote_values(names)}: {' and '.join(formatted)} read as missing, in "
             f"{sum(marked[name] for name in names):,} cells (--keep={formatted[0]} keeps it)."
         )
         notes.append(Note("missing-marker", tuple(names), message))
@@ -130,10 +130,12 @@ def notes_on_new_rows(
             continue
         name, replacements = column.name, converted.respelled
         if respelled := {
-            cell: label for cell, label in replacements.items() if label and label != tidy(cell)
+            cell: label
+            for cell, label in replacements.items()
+            if label and label != clean_cell(cell)
         }:
             pairs = ", ".join(
-                f"{quoted([tidy(cell)])} as {quoted([label])}"
+                f"{quote_values([clean_cell(cell)])} as {quote_values([label])}"
                 for cell, label in list(respelled.items())[:3]
             )
             notes.append(
@@ -148,7 +150,7 @@ def notes_on_new_rows(
             unseen[name] = cells[name].count_rows(unseen_cells)
             message = (
                 f"{name!r}: {unseen[name]:,} of {len(converted.values):,} rows hold a category "
-                f"that training never saw ({quoted(map(tidy, unseen_cells), 3)})."
+                f"that training never saw ({quote_values(map(clean_cell, unseen_cells), 3)})."
             )
             notes.append(Note("unseen-category", (name,), message))
     return notes, unseen

@@ -12,12 +12,12 @@ import polars as pl
 from steepest.tables.series import (
     contains_pattern,
     distinct,
-    nulls,
+    map_values,
+    null_mask,
     prefers_python,
-    spread,
     value_counts,
 )
-from steepest.tables.typing.words import looks_missing, tidy
+from steepest.tables.strings import clean_cell, looks_missing
 
 _TO_ASCII = str.maketrans("０１２３４５６７８９．，＋－−–％￥（）’\u2009", "0123456789.,+---%¥()' ")
 _CURRENCY = (
@@ -153,7 +153,7 @@ class ParsedNumbers:
     def _matching(self, pattern: str) -> np.ndarray:
         if not self.values.count() or (self.only_decimal_commas and pattern in _PATTERNS_OF_POINT):
             return np.zeros(len(self.values), bool)
-        return contains_pattern(self.text, pattern) & ~nulls(self.values)
+        return contains_pattern(self.text, pattern) & ~null_mask(self.values)
 
     def resolve(self, decimal: str | None, unit: str) -> pl.Series:
         """The values under this decimal mark and unit; null where a cell has another unit."""
@@ -203,12 +203,12 @@ def parse_numbers(cells: pl.Series, sample: list[str], missing: Collection[str])
         floats = cells.cast(pl.Float64, strict=False)
         values = floats if floats.count() > values.count() else values
     array = values.cast(pl.Float64).to_numpy().copy()
-    rows = np.flatnonzero(np.isnan(array) & ~nulls(cells))
+    rows = np.flatnonzero(np.isnan(array) & ~null_mask(cells))
     leftover = cells[rows]
     parsed_values: dict[str, float] = {}
     units: dict[str, str] = {}
     for cell, count in value_counts(leftover).items():
-        word = tidy(cell)
+        word = clean_cell(cell)
         if looks_missing(word) or word in missing:
             numbers.missing_words[word] += count
         elif (parsed := parse_number(word)) is None or math.isnan(parsed[0]):
@@ -216,11 +216,11 @@ def parse_numbers(cells: pl.Series, sample: list[str], missing: Collection[str])
         else:
             parsed_values[cell], units[cell] = parsed
     if parsed_values or values.dtype == pl.Float64:
-        array[rows] = spread(leftover, parsed_values, pl.Float64).to_numpy()
+        array[rows] = map_values(leftover, parsed_values, pl.Float64).to_numpy()
         values = pl.Series(cells.name, array, nan_to_null=True)
         numbers.plain &= not parsed_values
         numbers.only_decimal_commas &= not parsed_values
     if any(units.values()):
-        numbers.units = spread(cells, units, pl.String)
+        numbers.units = map_values(cells, units, pl.String)
     numbers.values = values
     return numbers

@@ -12,10 +12,11 @@ import polars as pl
 from steepest.tables.series import (
     contains_pattern,
     non_null_values,
-    nulls,
-    spaced_sample,
+    null_mask,
+    strided_sample,
     value_counts,
 )
+from steepest.tables.strings import BOOLEANS, CJK, clean_cell, looks_missing
 from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.dates import (
     has_time_of_day,
@@ -25,7 +26,6 @@ from steepest.tables.typing.dates import (
 )
 from steepest.tables.typing.markers import few_distinct
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.words import BOOLEANS, CJK, looks_missing, tidy
 
 _CODE = r"^\s*(?:0[0-9]+|[0-9]{17,})\s*$"
 _WORD = re.compile(f"[{CJK}]{{1,2}}|[^\\s|{CJK}]+")
@@ -75,7 +75,9 @@ def collect_stats(cells: Cells, kind_to_try: str | None = None) -> ParseStats:
         has_time = isinstance(dtype, pl.Datetime) and has_time_of_day(timestamps_from_dates(raw))
         return _native_stats(cells.native_kind, cells.has_decimal_point, has_zone, has_time)
     stats = ParseStats(n_blank=raw.null_count(), n_filled=raw.count())
-    sample = [] if kind_to_try or cells.is_categorical else [tidy(cell) for cell in cells.sample]
+    sample = (
+        [] if kind_to_try or cells.is_categorical else [clean_cell(cell) for cell in cells.sample]
+    )
 
     def suggests(kind: str, parser: Callable[[str], object]) -> bool:
         return kind_to_try == kind or (bool(sample) and _accepts_a_fifth(sample, parser))
@@ -88,7 +90,7 @@ def collect_stats(cells: Cells, kind_to_try: str | None = None) -> ParseStats:
         sample = [] if kind_to_try else list(stats.unparsed)[:12]
     else:
         short_cells = {
-            cell: tidy(cell)
+            cell: clean_cell(cell)
             for cell in cells.distinct
             if len(cell) < 16 and (cells.missing or not cell[-1:].isdigit())
         }
@@ -157,7 +159,7 @@ def _add_date_stats(cells: Cells, stats: ParseStats) -> None:
     if dates.timestamps["dmy"] is dates.timestamps["ymd"]:  # The order makes no difference.
         stats.n_dates = stats.dates_by_order["dmy"]
         return
-    unparsed = np.logical_and.reduce(list(map(nulls, dates.timestamps.values())))
+    unparsed = np.logical_and.reduce(list(map(null_mask, dates.timestamps.values())))
     stats.n_dates = int((~unparsed).sum())
     for order, timestamps in dates.timestamps.items():
         if timestamps.count():
@@ -174,7 +176,7 @@ class LabelSummary:
 
 
 def summarise_labels(labels: pl.Series) -> LabelSummary:
-    sample = spaced_sample(labels, 100 if len(labels) > 1000 else 30)
+    sample = strided_sample(labels, 100 if len(labels) > 1000 else 30)
     word_counts = [
         1 if cell.isalnum() and cell.isascii() else len(_WORD.findall(cell, 0, 500))
         for cell in sample

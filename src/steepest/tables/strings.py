@@ -21,7 +21,7 @@ _MISSING_TOKENS = frozenset(
 # What R, pandas and databases write for null. Missing in new rows, unless it is a known level.
 NULL_TOKENS = frozenset(("na", "n/a", "none", "null"))
 BOOLEANS = {"true": True, "false": False}
-LOOSE_TRUTH = {
+LOOSE_BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "是"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "否"), False),
 }
@@ -34,7 +34,7 @@ _INITIALS = {"y": "yes", "n": "no", "m": "male", "f": "female"}
 _INTEGER = re.compile(r"([+-]?)0*([0-9]+)(?:\.0*)?")
 
 
-def tidy(cell: str) -> str:
+def clean_cell(cell: str) -> str:
     """The cell in Unicode NFC, without invisible characters and surrounding spaces."""
     if cell.isascii():
         return cell.replace("\0", "").strip()
@@ -55,9 +55,9 @@ def label_key(label: str) -> str:
     return _INITIALS.get(key, key)
 
 
-def fold_name(name: str) -> str:
+def name_key(name: str) -> str:
     """A key for matching column names. R turns spaces into dots, and databases into underscores."""
-    return re.sub(r"[\s_.]+", " ", tidy(name).casefold())
+    return re.sub(r"[\s_.]+", " ", clean_cell(name).casefold())
 
 
 def name_words(name: str) -> list[str]:
@@ -68,7 +68,7 @@ def name_words(name: str) -> list[str]:
 def column_names(cells: Iterable[str | None]) -> list[str]:
     """Cleaned, unique names. A column without one is named after its position."""
     cleaned = [
-        " ".join(tidy(cell or "").split()) or f"column_{position}"
+        " ".join(clean_cell(cell or "").split()) or f"column_{position}"
         for position, cell in enumerate(cells, 1)
     ]
     if len(set(cleaned)) == len(cleaned):
@@ -85,7 +85,7 @@ def column_names(cells: Iterable[str | None]) -> list[str]:
     return names
 
 
-def quoted(values: Iterable[object], limit: int = 4) -> str:
+def quote_values(values: Iterable[object], limit: int = 4) -> str:
     """The first few values for a message, cut short and with control characters escaped."""
     texts = [str(value) for value in values]
     shown = ", ".join(

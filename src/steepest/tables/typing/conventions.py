@@ -10,11 +10,11 @@ import numpy as np
 
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
+from steepest.tables.strings import ALWAYS_MISSING, name_words
 from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.conversion import UnsettledColumnError
 from steepest.tables.typing.numbers import MULTIPLIERS, PER_CENT, SCALED, is_currency, unit_key
 from steepest.tables.typing.statistics import ParseStats
-from steepest.tables.typing.words import ALWAYS_MISSING, name_words
 
 _ID_WORD = re.compile(
     "ids?|uu?id|guid|pid|key|idx|index|no|nr|number|serial|row|rownames|order|sku|#"

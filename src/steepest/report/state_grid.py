@@ -10,7 +10,7 @@ import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.report.drawing import MUTED_COLOR, PALETTE, TEXT_COLOR, Chart
-from steepest.report.words import number, shortened
+from steepest.report.formatting import number, shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from steepest.cli.console import ProgressReporter, note, print_json, progress, say
+from steepest.cli.console import ProgressReporter, print_err, print_json, print_out, progress
 from steepest.core.errors import SteepestError
 from steepest.jobs.outputs import (
-    MODEL,
-    REPORT,
-    RESULT,
-    ROWS,
+    MODEL_FILE,
+    REPORT_FILE,
+    RESULT_FILE,
+    ROWS_FILE,
     OutputFolder,
     check_output_file,
     run_name,
@@ -38,7 +38,7 @@ def run_job(
     work: Callable[[ProgressReporter], "Result"],
 ) -> None:
     """Check ``out``, then save and show the ``Result`` of ``work(on_progress)``."""
-    files = [*_output_files(job).values(), RESULT]
+    files = [*_output_files(job).values(), RESULT_FILE]
     folder = OutputFolder(out, run_name(source, job), force, files, inputs=[source])
     with progress("Starting") as on_progress:
         result = work(on_progress)
@@ -46,7 +46,7 @@ def run_job(
         try:
             path = result.save(folder)
         except KeyboardInterrupt:
-            note("Saving the model first. Press Ctrl-C again to discard it.")
+            print_err("Saving the model first. Press Ctrl-C again to discard it.")
             path = result.save(folder)
     print_result(result, as_json, path, job)
 
@@ -60,17 +60,17 @@ def print_result(
         return
     result.report().print()
     if folder:
-        say()
+        print_out()
         for label, name in _output_files(job).items():
-            say(f"{label:<7} {folder / name}")
+            print_out(f"{label:<7} {folder / name}")
 
 
 def _output_files(job: str) -> dict[str, str]:
-    rows = {"Rows:": ROWS} if job in ("cluster", "pca", "detect") else {}
-    return rows | {"Model:": MODEL, "Report:": REPORT}
+    rows = {"Rows:": ROWS_FILE} if job in ("cluster", "pca", "detect") else {}
+    return rows | {"Model:": MODEL_FILE, "Report:": REPORT_FILE}
 
 
-class RowsOut:
+class RowWriter:
     """Where a command's rows go. Create this before the work, so that a bad ``out`` is refused.
 
     ``out`` is a file; ``-`` for standard output; or ``None`` for ``default``, a pair of names for

@@ -10,22 +10,22 @@ import numpy as np
 
 from steepest.core.jit.kernels import kernel
 from steepest.core.jit.simd import (
-    LANES,
-    WIDE_LANES,
+    SIMD_WIDTH,
+    WIDE_SIMD_WIDTH,
     aligned_zeros,
-    filled,
-    filled_wide,
-    has_room_for_eight,
+    fits_eight_accumulators,
     load,
     multiply_add,
+    splat,
+    splat_wide,
     store,
 )
 
-TILE = 8
+MICROKERNEL_ROWS = 8
 
 
 def empty_panels(items: int, features: int) -> np.ndarray:
-    width = LANES if items <= LANES else WIDE_LANES
+    width = SIMD_WIDTH if items <= SIMD_WIDTH else WIDE_SIMD_WIDTH
     panels = aligned_zeros(-(-items // width), features + 1, width)
     panels[:, features] = -np.inf
     return panels
@@ -44,12 +44,14 @@ def pack_panels(items: np.ndarray, bias: np.ndarray | float) -> np.ndarray:
 def score_tile(
     rows: np.ndarray, row_indices: np.ndarray, panels: np.ndarray, scores: np.ndarray
 ) -> None:
-    """``scores[t, j] = rows[row_indices[t]] · item[j] + bias[j]``, for t below ``TILE``."""
-    if panels.shape[2] == LANES:
-        _microkernel(rows, row_indices, panels, scores, filled(0.0))
+    """``scores[t, j] = rows[row_indices[t]] · item[j] + bias[j]``, for t below ``MICROKERNEL_ROWS``."""
+    if panels.shape[2] == SIMD_WIDTH:
+        _microkernel(rows, row_indices, panels, scores, splat(0.0))
     else:
-        for start in range(0, TILE, TILE if has_room_for_eight(filled_wide(0.0)) else 4):
-            _microkernel(rows, row_indices[start:], panels, scores[start:], filled_wide(0.0))
+        for start in range(
+            0, MICROKERNEL_ROWS, MICROKERNEL_ROWS if fits_eight_accumulators(splat_wide(0.0)) else 4
+        ):
+            _microkernel(rows, row_indices[start:], panels, scores[start:], splat_wide(0.0))
 
 
 @kernel(inline=True, allocates=False)
@@ -63,7 +65,7 @@ def _microkernel(
     features, width, stride = rows.shape[1], panels.shape[2], scores.shape[1]
     r0, r1, r2, r3 = row_indices[0], row_indices[1], row_indices[2], row_indices[3]
     # Without registers for eight accumulators, the upper four repeat the lower and are dropped.
-    upper = row_indices[4 * has_room_for_eight(template) :]
+    upper = row_indices[4 * fits_eight_accumulators(template) :]
     r4, r5, r6, r7 = upper[0], upper[1], upper[2], upper[3]
     for p in range(len(panels)):
         start = p * (features + 1) * width
@@ -82,7 +84,7 @@ def _microkernel(
         store(scores, p * width + stride, s1)
         store(scores, p * width + 2 * stride, s2)
         store(scores, p * width + 3 * stride, s3)
-        if has_room_for_eight(template):
+        if fits_eight_accumulators(template):
             store(scores, p * width + 4 * stride, s4)
             store(scores, p * width + 5 * stride, s5)
             store(scores, p * width + 6 * stride, s6)

@@ -2,15 +2,15 @@ import numpy as np
 import polars as pl
 import pytest
 
-from steepest.models.shapley import explain, typical_rows
+from steepest.models.shapley import background_rows, shapley_values
 
 rng = np.random.default_rng(0)
 frame = pl.DataFrame(rng.normal(size=(200, 3)), schema=["a", "b", "c"])
 
 
 def test_a_linear_models_effects_are_its_terms():
-    weights, typical = np.array([2.0, -1.0, 0.0]), typical_rows(frame)
-    usual, effects = explain(lambda rows: rows.to_numpy() @ weights, frame, typical)
+    weights, typical = np.array([2.0, -1.0, 0.0]), background_rows(frame)
+    usual, effects = shapley_values(lambda rows: rows.to_numpy() @ weights, frame, typical)
     centre = typical.to_numpy().mean(axis=0)
     assert usual == pytest.approx([centre @ weights])
     assert effects[..., 0] == pytest.approx((frame.to_numpy() - centre) * weights)
@@ -23,15 +23,15 @@ def test_an_interaction_is_shared_equally_and_effects_add_up():
     def predict(rows):
         return (rows["a"] * rows["b"] + rows["c"]).to_numpy()
 
-    effects = explain(predict, frame, zeros)[1][..., 0]
+    effects = shapley_values(predict, frame, zeros)[1][..., 0]
     assert effects == pytest.approx(np.column_stack([product / 2, product / 2, frame["c"]]))
-    grouped = explain(predict, frame, zeros, [["a", "b"], ["c"]])[1][..., 0]
+    grouped = shapley_values(predict, frame, zeros, [["a", "b"], ["c"]])[1][..., 0]
     assert grouped[:, 0] == pytest.approx(product)
 
 
 def test_typical_rows_hold_no_real_row_and_no_unique_text():
     people = frame.with_columns(name=np.arange(200).astype(str), town=np.tile(["Ely", "Rye"], 100))
-    typical = typical_rows(people)
+    typical = background_rows(people)
     assert typical.join(people, on=["a", "b", "c"]).is_empty()
     assert typical["name"].is_null().all()
     assert typical["town"].value_counts()["count"].to_list() == [8, 8]

@@ -21,11 +21,17 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.schema import Column, Frozen
-from steepest.tables.series import distinct, prefers_python, spaced_sample, spread, value_counts
+from steepest.tables.schema import Column, Immutable
+from steepest.tables.series import (
+    distinct,
+    map_values,
+    prefers_python,
+    strided_sample,
+    value_counts,
+)
+from steepest.tables.strings import CJK
 from steepest.tables.typing.conversion import infinity_error
 from steepest.tables.typing.dates import MICROSECONDS_PER_DAY
-from steepest.tables.typing.words import CJK
 
 _WORDS = re.compile(f"[^\\W_{CJK}]+|[{CJK}]")
 _BIGRAMS = re.compile(f"(?=([{CJK}]{{2}}))")
@@ -77,7 +83,7 @@ def _require(encoder: object, is_consistent: bool) -> None:
 
 
 @dataclass(frozen=True)
-class NumberEncoder(Frozen):
+class NumberEncoder(Immutable):
     """The value, an indicator for each of ``indicated_markers``, then ``missing_indicator``.
 
     If ``numeric``, the value is standardised and a missing one is the mean.
@@ -157,7 +163,7 @@ class NumberEncoder(Frozen):
 
 
 @dataclass(frozen=True)
-class CategoryEncoder(Frozen):
+class CategoryEncoder(Immutable):
     """Ordinal codes for trees, or one-hot features. ``levels`` are in descending order of count.
 
     The one-hot features are the first ``n_one_hot`` levels, one for the ``pooled`` rare and unseen
@@ -278,7 +284,7 @@ class CategoryEncoder(Frozen):
 
 
 @dataclass(frozen=True)
-class DateEncoder(Frozen):
+class DateEncoder(Immutable):
     """Elapsed time, clipped to the training ``bounds``, and the phase in each of ``cycles``.
 
     A cycle is used only if training saw it repeat. Otherwise it would stand in for elapsed time,
@@ -402,7 +408,7 @@ def _tokens(cell: str) -> set[str]:
 
 
 @dataclass(frozen=True)
-class TextEncoder(Frozen):
+class TextEncoder(Immutable):
     """The logarithm of the length, then whether each of the commonest ``words`` occurs."""
 
     words: tuple[str, ...]
@@ -411,7 +417,7 @@ class TextEncoder(Frozen):
 
     @classmethod
     def fit(cls, values: pl.Series, column: Column, numeric: bool, max_words: int) -> Self:
-        sample = spaced_sample(values, 4000)
+        sample = strided_sample(values, 4000)
         document_counts = Counter(itertools.chain.from_iterable(map(_tokens, sample)))
         ranked = sorted(
             (-count, word) for word, count in document_counts.items() if 2 <= count < len(values)
@@ -444,7 +450,9 @@ class TextEncoder(Frozen):
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         cells = distinct(values)
         texts = [column.label(cell) or "" for cell in cells] + [""]
-        index = spread(values, {cell: code for code, cell in enumerate(cells)}, pl.Int64).to_numpy()
+        index = map_values(
+            values, {cell: code for code, cell in enumerate(cells)}, pl.Int64
+        ).to_numpy()
         index = np.nan_to_num(index, nan=len(cells)).astype(np.intp)
         vocabulary = self._index_of
         word_indices = [
