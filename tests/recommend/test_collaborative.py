@@ -246,3 +246,9 @@ def test_quality_on_movielens(shared_data):
     scores = evaluate(CollaborativeFilter().fit(parts.train), parts.test)
     assert scores["model"]["rmse"] < 0.853
     assert scores["model"]["ndcg"] > 1.7 * scores["most popular"]["ndcg"]
+
+
+def test_n_factors_may_be_a_numpy_integer():
+    frame = pl.DataFrame({"user": [1, 1, 2, 2], "item": [1, 2, 2, 3], "rating": [5, 3, 4, 1]})
+    plain, from_grid = (CollaborativeFilter(n_factors=k).fit(frame) for k in (3, np.int64(3)))
+    np.testing.assert_array_equal(from_grid.item_factors_, plain.item_factors_)

@@ -14,7 +14,7 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.linalg.nearest import ItemIndex, TopK
 from steepest.core.threads import row_blocks
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.dataset import InteractionDataset, TableLike, read_history
+from steepest.recommend.dataset import InteractionsLike, read_history
 from steepest.recommend.embeddings import (
     Embeddings,
     FittedItems,
@@ -26,10 +26,11 @@ from steepest.recommend.embeddings import (
 )
 from steepest.recommend.ids import IdMap, IdsLike, id_series
 from steepest.recommend.interactions import FeedbackScale, Interactions
+from steepest.tables.formats.sources import TableLike
 
 _MAX_OUTPUT_ROWS = 500_000_000
 _USERS_PER_BLOCK = 32_768  # Bounds the copies of vectors and histories that a search needs.
-ProgressCallback = Callable[[float, str], None]
+OnProgress = Callable[[float, str], None]
 _TopN = tuple[np.ndarray, np.ndarray]  # Item indices, padded with -1, and scores: (users, n) each.
 
 
@@ -83,7 +84,9 @@ class Recommender(BaseEstimator):
         """The vectors whose distances ``similar_items`` compares, in the order of ``item_ids_``."""
         return self.items_.similarity_vectors
 
-    def predict(self, users: IdsLike, items: IdsLike, *, history: TableLike = None) -> np.ndarray:
+    def predict(
+        self, users: IdsLike, items: IdsLike, *, history: TableLike | None = None
+    ) -> np.ndarray:
         """For each pair: the rating, the probability of engagement, or the implicit score.
 
         An unknown user gets the item's mean, and an unknown item the user's mean. With implicit
@@ -138,7 +141,7 @@ class Recommender(BaseEstimator):
         scores = scores.astype(np.float64)
         if self.scale_.feedback == "binary":
             return scipy.special.expit(scores)
-        return np.minimum(np.maximum(scores, self.scale_.min), self.scale_.max)
+        return scores.clip(self.scale_.min, self.scale_.max)
 
     def _user_means(self, users: FittedUsers, rows: np.ndarray) -> np.ndarray:
         sums = np.where(rows < 0, 0, users.rating_sums[rows])
@@ -152,7 +155,7 @@ class Recommender(BaseEstimator):
         *,
         only: IdsLike | None = None,
         exclude: IdsLike | None = None,
-        history: TableLike = None,
+        history: TableLike | None = None,
         by: str = "blend",
         unrated: int = 0,
         explain: bool = False,
@@ -212,7 +215,7 @@ class Recommender(BaseEstimator):
         search: SearchFunction | None,
         only: IdsLike | None,
         exclude: IdsLike | None,
-        history: TableLike,
+        history: TableLike | None,
         unrated: int,
         explain: bool,
     ) -> pl.DataFrame:
@@ -234,10 +237,9 @@ class Recommender(BaseEstimator):
         rows = unique_rows[codes]
         items, scores = np.empty((len(rows), n), np.int32), np.empty((len(rows), n), np.float32)
         reasons = np.empty(items.shape if explain else 0, np.int32)
-        top = partial(self._top_by_blend, search) if search else self._top_by_rating
         for block in row_blocks(len(rows), _USERS_PER_BLOCK):
             seen = fitted.history.take_rows(rows[block])
-            top_n = partial(top, fitted, rows[block], seen)
+            top_n = partial(self._top_n, search, fitted, rows[block], seen)
             if unrated:
                 is_cold, mask = self.users_.cold_items, True if allowed is None else allowed
                 cold = top_n(min(unrated, n), mask & is_cold)
@@ -261,40 +263,32 @@ class Recommender(BaseEstimator):
             columns.append(because.scatter(np.flatnonzero(reason < 0), None))
         return pl.DataFrame(columns)
 
-    def _top_by_blend(
+    def _top_n(
         self,
-        search: SearchFunction,
+        search: SearchFunction | None,
         users: FittedUsers,
         rows: np.ndarray,
         seen: Interactions,
         n: int,
         allowed: np.ndarray | None,
     ) -> _TopN:
-        known = np.flatnonzero(rows >= 0)
-        all_known = len(known) == len(rows)
-        seen = seen if all_known else seen.take_rows(known)
-        top = search(SearchRequest(users.query_vectors(rows[known]), seen, n, allowed))
+        is_known = rows >= 0
+        if search is None:  # An unknown user has a vector of zeros, which leaves the items' means.
+            assert users.rating
+            vectors, bias = users.rating.take(rows)
+            request = SearchRequest(vectors * is_known[:, None], seen, n, allowed)
+            top = self._search_index(self.items_.rating_index, request)
+            return top.items, self._rating_link(top.scores + (bias * is_known)[:, None])
+        known = np.flatnonzero(is_known)
+        vectors = users.query_vectors(rows[known])
+        top = search(SearchRequest(vectors, seen.take_rows(known), n, allowed))
         known_scores = top.scores if users.rating else self._implicit_link(top.scores)
-        if all_known:
+        if is_known.all():
             return top.items, known_scores
         popular = self.items_.popularity_index.best(np.zeros((1, 1)), n, allowed=allowed)
         items, scores = popular.items.repeat(len(rows), 0), popular.scores.repeat(len(rows), 0)
         items[known], scores[known] = top.items, known_scores
         return items, scores
-
-    def _top_by_rating(
-        self,
-        users: FittedUsers,
-        rows: np.ndarray,
-        seen: Interactions,
-        n: int,
-        allowed: np.ndarray | None,
-    ) -> _TopN:
-        assert users.rating
-        (vectors, bias), is_known = users.rating.take(rows), (rows >= 0)[:, None]
-        request = SearchRequest(vectors * is_known, seen, n, allowed)
-        top = self._search_index(self.items_.rating_index, request)
-        return top.items, self._rating_link(top.scores + bias[:, None] * is_known)
 
     def _list_length(self, n: int, n_lists: int) -> int:
         check_number("n", n, 1, whole=True)
@@ -333,7 +327,7 @@ class Recommender(BaseEstimator):
         return rows[codes]
 
     def _resolve_users(
-        self, ids: IdMap, history: InteractionDataset | TableLike
+        self, ids: IdMap, history: InteractionsLike | None
     ) -> tuple[FittedUsers, np.ndarray]:
         """Users with ``history`` folded in, and the row there of each of ``ids``."""
         stored, rows = self.users_, self.users_.ids.get_indexer(ids)

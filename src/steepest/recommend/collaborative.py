@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 from steepest.core.errors import SteepestError
 from steepest.core.saved import IfSet
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.base import ProgressCallback, Recommender
-from steepest.recommend.dataset import TableLike, read_dataset
+from steepest.recommend.base import OnProgress, Recommender
+from steepest.recommend.dataset import InteractionsLike, read_dataset
 from steepest.recommend.embeddings import (
     USERS,
     Embeddings,
@@ -44,6 +44,7 @@ from steepest.recommend.tuning import (
     make_folds,
 )
 from steepest.report import Line, Lines
+from steepest.tables.formats.sources import TableLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -170,12 +171,12 @@ class CollaborativeFilter(Recommender):
 
     def fit(
         self,
-        frame: TableLike,
+        frame: InteractionsLike,
         y: ArrayLike | None = None,
         *,
-        item_features: TableLike = None,
-        user_features: TableLike = None,
-        on_progress: ProgressCallback | None = None,
+        item_features: TableLike | None = None,
+        user_features: TableLike | None = None,
+        on_progress: OnProgress | None = None,
     ) -> Self:
         """Choose the hyperparameters that are not given, then fit to all interactions.
 
@@ -196,7 +197,7 @@ class CollaborativeFilter(Recommender):
         self._check_parameters()
         if user_features is not None:
             raise SteepestError("CollaborativeFilter learns no user features. Use TwoTower.")
-        report = on_progress or (lambda fraction, text: None)
+        on_progress = on_progress or (lambda fraction, text: None)
         dataset = read_dataset(frame, self.feedback, y)
         item_ids, features = dataset.items, None
         if item_features is not None:
@@ -215,18 +216,18 @@ class CollaborativeFilter(Recommender):
         train_sets = [fold.train for fold in folds] or [interactions]
         self.validation_ = []
 
-        report(0.05, "Choosing settings")
+        on_progress(0.05, "Choosing settings")
         implicit_models = [self._implicit_model(part, weighting, features) for part in train_sets]
         implicit_models = self._tune_implicit(implicit_models, scorers, rng)
         implicit, rating, rating_weight = implicit_models[0], None, 0.0
         if not is_implicit:
-            report(0.4, "Choosing settings")
+            on_progress(0.4, "Choosing settings")
             rating_models = [self._rating_model(part, scale, features) for part in train_sets]
             rating_models = self._tune_rating(rating_models, folds, scale, rng)
             rating_weight = _tune_rating_weight(implicit_models, rating_models, scorers, scale)
             rating = rating_models[0]
 
-        report(0.7, "Fitting")
+        on_progress(0.7, "Fitting")
         if folds:
             implicit.set_interactions(weighting(interactions))
         self._final_fit(implicit, rng, warm_start=bool(folds), is_primary=is_implicit)

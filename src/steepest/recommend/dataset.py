@@ -11,11 +11,8 @@ from steepest.core.errors import SteepestError
 from steepest.recommend.ids import IdMap, id_series
 from steepest.recommend.interactions import Interactions
 from steepest.tables import ReadOptions, load_table
-from steepest.tables.formats.sources import read_source
+from steepest.tables.formats.sources import TableLike, read_source
 from steepest.tables.strings import quote_values
-
-# A path, a dict of columns, or a frame of any library. The last has no common type.
-TableLike: TypeAlias = Any
 
 _MAX_INTERACTIONS = 2_000_000_000
 _MAX_VALUE = 1e15  # Its square must be finite in float32.
@@ -57,6 +54,11 @@ class InteractionDataset(NamedTuple):
         )
 
 
+InteractionsLike: TypeAlias = (
+    TableLike | scipy.sparse.sparray | scipy.sparse.spmatrix | InteractionDataset
+)
+
+
 def read_untyped(source: TableLike) -> pl.DataFrame:
     """A path or any frame as a Polars frame, without type inference."""
     if isinstance(source, pl.DataFrame):
@@ -64,7 +66,7 @@ def read_untyped(source: TableLike) -> pl.DataFrame:
     return read_source(source, ReadOptions(), None, (), True).cells
 
 
-def read_history(source: TableLike, feedback: str) -> InteractionDataset | None:
+def read_history(source: Any, feedback: str) -> InteractionDataset | None:
     """As ``read_dataset``, but ``None`` for ``None`` or an empty frame."""
     if source is None or (hasattr(source, "columns") and not len(source)):
         return None
@@ -72,9 +74,9 @@ def read_history(source: TableLike, feedback: str) -> InteractionDataset | None:
 
 
 def read_dataset(
-    source: TableLike, feedback: str, ratings: ArrayLike | None = None
+    source: Any, feedback: str, ratings: ArrayLike | None = None
 ) -> InteractionDataset:
-    """``source`` may also be a sparse (users, items) matrix.
+    """``source`` is any ``InteractionsLike``. A sparse matrix has a row for each user.
 
     ``ratings``, scikit-learn's ``y``, replace the column ``rating``.
     """

@@ -9,10 +9,11 @@ from steepest.core.errors import SteepestError
 from steepest.core.linalg.nearest import ItemIndex
 from steepest.core.validation import check_number
 from steepest.recommend.base import Recommender
-from steepest.recommend.dataset import InteractionDataset, TableLike, read_dataset
+from steepest.recommend.dataset import InteractionDataset, InteractionsLike, read_dataset
 from steepest.recommend.ids import IdMap
 from steepest.recommend.interactions import Interactions
 from steepest.recommend.metrics import binary_relevance, ndcg, recall
+from steepest.tables.formats.sources import TableLike
 
 MODEL, POPULAR = "model", "most popular"
 _MAX_RANKED_USERS = 20_000
@@ -29,7 +30,10 @@ class InteractionSplit(NamedTuple):
 
 
 def split(
-    frame: TableLike, feedback: str = "ratings", test_size: float = 0.2, random_state: int = 0
+    frame: InteractionsLike,
+    feedback: str = "ratings",
+    test_size: float = 0.2,
+    random_state: int = 0,
 ) -> InteractionSplit:
     """Hold out the latest interactions, or random ones if timestamps do not tell them apart.
 
@@ -86,7 +90,7 @@ def split(
 
 
 def evaluate(
-    model: Recommender, test: TableLike, n: int = 10, *, history: TableLike = None
+    model: Recommender, test: TableLike, n: int = 10, *, history: TableLike | None = None
 ) -> ScoresByMethod:
     """Test scores by method: "model", "most popular", and the mean baselines if there are ratings.
 
@@ -154,7 +158,11 @@ def best_baselines(scores: ScoresByMethod) -> dict[str, tuple[str, float]]:
 
 
 def _ranking_scores(
-    model: Recommender, test: InteractionDataset, seen: Interactions, n: int, history: TableLike
+    model: Recommender,
+    test: InteractionDataset,
+    seen: Interactions,
+    n: int,
+    history: TableLike | None,
 ) -> ScoresByMethod:
     scale, item_ids = model.scale_, model.items_.ids
     gains = binary_relevance(test.interactions, scale.feedback)

@@ -10,10 +10,11 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice
 from steepest.recommend.base import Recommender, SearchFunction, SearchRequest
-from steepest.recommend.dataset import TableLike, read_dataset
+from steepest.recommend.dataset import read_dataset
 from steepest.recommend.metrics import binary_relevance, ndcg, recall
 from steepest.report import Lines
 from steepest.report.retrieval import retrieval_chart
+from steepest.tables.formats.sources import TableLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,8 +43,8 @@ def compare_with_exact(
     model: Recommender,
     searches: Iterable[tuple[int, SearchFunction]],
     *,
-    test: TableLike,
-    history: TableLike,
+    test: TableLike | None,
+    history: TableLike | None,
     n: int,
     max_users: int,
 ) -> RetrievalExperiment:

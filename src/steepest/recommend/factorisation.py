@@ -50,15 +50,26 @@ class MatrixFactorisation:
     loss: int
     hyperparameters: ALSHyperparameters
     init_scale = 0.1
+    n_extra_columns = 0
 
     def __init__(
-        self, shape: tuple[int, int], n_columns: int, n_factors: int, n_jobs: int | None
+        self,
+        interactions: Interactions,
+        *,
+        n_factors: int = 0,
+        item_factors: np.ndarray | None = None,
+        n_jobs: int | None = None,
     ) -> None:
-        self.n_factors, self.n_jobs = n_factors, n_jobs
-        self.factors = [padded_zeros(n_rows, n_columns) for n_rows in shape]
+        """Give ``n_factors`` to learn both sides, or fixed ``item_factors`` to learn the users."""
+        k = int(n_factors) if item_factors is None else item_factors.shape[1]
+        self.n_factors, self.n_jobs = k, n_jobs
+        self.factors = [padded_zeros(size, k + self.n_extra_columns) for size in interactions.shape]
         self.width = self.factors[USERS].shape[1]
         self.trainable = np.zeros((2, self.width), np.float32)
-        self.trainable[:, :n_factors] = 1
+        self.trainable[:, :k] = 1
+        if item_factors is not None:
+            self.factors[ITEMS][:, :k], self.trainable[ITEMS] = item_factors, 0
+        self.set_interactions(interactions)
 
     @property
     def learns_item_factors(self) -> bool:
@@ -191,6 +202,8 @@ class RatingFactorisation(MatrixFactorisation):
     With "shrunk" the base is the global mean, and the offset and b_j are penalised.
     """
 
+    n_extra_columns = 4
+
     def __init__(
         self,
         interactions: Interactions,
@@ -201,20 +214,18 @@ class RatingFactorisation(MatrixFactorisation):
         item_factors: np.ndarray | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        """Give ``n_factors`` to learn both sides, or fixed ``item_factors`` to learn the users."""
-        k = n_factors if item_factors is None else item_factors.shape[1]
-        super().__init__(interactions.shape, k + 4, k, n_jobs)
         self.scale, self.normalization = scale, normalization
         self.is_binary = scale.feedback == "binary"
         self.loss = LOGISTIC if self.is_binary else SQUARED
         self.init_scale = 0.1 * scale.score_unit**0.5
         self.uses_popularity = normalization == "shrunk" and item_factors is None
+        super().__init__(
+            interactions, n_factors=n_factors, item_factors=item_factors, n_jobs=n_jobs
+        )
+        k = self.n_factors
         self.trainable[USERS, k : k + 2] = self.uses_popularity, 1
         self.trainable[ITEMS, k + 2] = normalization == "shrunk"
         self.factors[USERS][:, k + 2 : k + 4] = self.factors[ITEMS][:, k + 1] = 1
-        if item_factors is not None:
-            self.factors[ITEMS][:, :k], self.trainable[ITEMS, :k] = item_factors, 0
-        self.set_interactions(interactions)
 
     def set_interactions(self, interactions: Interactions) -> None:
         super().set_interactions(interactions)
@@ -287,21 +298,6 @@ class ImplicitFactorisation(MatrixFactorisation):
 
     loss = IMPLICIT
 
-    def __init__(
-        self,
-        interactions: Interactions,
-        *,
-        n_factors: int = 0,
-        item_factors: np.ndarray | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        """Give ``n_factors`` to learn both sides, or fixed ``item_factors`` to learn the users."""
-        k = n_factors if item_factors is None else item_factors.shape[1]
-        super().__init__(interactions.shape, k, k, n_jobs)
-        if item_factors is not None:
-            self.factors[ITEMS][:, :k], self.trainable[ITEMS] = item_factors, 0
-        self.set_interactions(interactions)
-
     def _gram(self, side: int) -> np.ndarray:
         factors = self.factors[side]
 
@@ -355,10 +351,7 @@ class ImplicitFactorisation(MatrixFactorisation):
 
     def embeddings(self) -> EmbeddingPair:
         users, items = (
-            Embeddings(
-                vectors=np.ascontiguousarray(factors[:, : self.n_factors]),
-                bias=np.zeros(len(factors), np.float32),
-            )
-            for factors in self.factors
+            np.ascontiguousarray(matrix[:, : self.n_factors]) for matrix in self.factors
         )
-        return users, items
+        user_bias, item_bias = (np.zeros(len(matrix), np.float32) for matrix in self.factors)
+        return Embeddings(users, user_bias), Embeddings(items, item_bias)

@@ -13,13 +13,13 @@ from steepest.core.linalg.nearest import TopK
 from steepest.core.saved import IfSet
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.base import Recommender, SearchRequest
-from steepest.recommend.dataset import TableLike
 from steepest.recommend.embeddings import Embeddings, FittedItems
 from steepest.recommend.experiment import RetrievalExperiment, compare_with_exact, is_retrieved
 from steepest.recommend.ids import IdsLike
 from steepest.recommend.interactions import Interactions
 from steepest.recommend.ivf import MIN_INDEXED_ITEMS, CoarseQuantizer, IVFIndex
 from steepest.recommend.side_features import SideFeatures
+from steepest.tables.formats.sources import TableLike
 
 _SOURCES = ("neighbours", "categories", "popular", "index")
 _RECENT_ITEMS = 10
@@ -78,7 +78,7 @@ class TwoStage:
         candidates: int = 200,
         *,
         sources: Sequence[str] | None = None,
-        categories: TableLike = None,
+        categories: TableLike | None = None,
         approximate: bool = False,
         recall: float = 0.97,
         random_state: int = 0,
@@ -170,11 +170,8 @@ class TwoStage:
         """This covers the index too, which ``_try_out`` does not build."""
         check_number("candidates", self.candidates, 1, whole=True)
         self._check_sources()
-        items, ranking, similarity = (
-            self.items_,
-            self.ranking_quantizer_,
-            self.similarity_quantizer_,
-        )
+        items = self.items_
+        ranking, similarity = self.ranking_quantizer_, self.similarity_quantizer_
         n_factors = items.implicit.n_factors + (items.rating.n_factors if items.rating else 0)
         ranking_shape = (len(items.ids), n_factors)
         similarity_shape = ranking_shape if items.features is None else items.features.shape
@@ -199,7 +196,7 @@ class TwoStage:
         *,
         only: IdsLike | None = None,
         exclude: IdsLike | None = None,
-        history: TableLike = None,
+        history: TableLike | None = None,
         unrated: int = 0,
         explain: bool = False,
     ) -> pl.DataFrame:
@@ -311,12 +308,12 @@ class TwoStage:
 
     def experiment(
         self,
-        test: TableLike = None,
+        test: TableLike | None = None,
         candidates: Sequence[int] = (20, 50, 100, 200, 500, 1000),
         *,
         n: int = 10,
         users: int = 200,
-        history: TableLike = None,
+        history: TableLike | None = None,
     ) -> RetrievalExperiment:
         """Measure quality against latency for several numbers of candidates.
 

@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.recommend.dataset import TableLike, read_untyped
+from steepest.recommend.dataset import read_untyped
 from steepest.recommend.ids import IdMap
 from steepest.recommend.interactions import Interactions
 from steepest.tables import TableEncoder, load_table
@@ -32,7 +32,7 @@ class SideFeatures:
     frame: pl.DataFrame  # without the id column
 
     @classmethod
-    def read(cls, source: TableLike, entity: str, known: IdMap | None = None) -> Self:
+    def read(cls, source: Any, entity: str, known: IdMap | None = None) -> Self:
         """The ids are in the column or pandas index named ``entity``, or else the first column.
 
         If ``known`` is given, the table must have at least one of those ids.
@@ -45,7 +45,8 @@ class SideFeatures:
         if known is not None and not (known.get_indexer(ids) >= 0).any():
             raise SteepestError(
                 f"No {entity} of the ratings is in column {key!r} of the {entity} features, which "
-                f"has {quote_values(ids.values[:3])}. Give a table with those ids in a column {entity!r}."
+                f"has {quote_values(ids.values[:3])}. "
+                f"Give a table with those ids in a column {entity!r}."
             )
         return cls(ids, codes, pl.DataFrame([column for column in frame if column.name != key]))
 

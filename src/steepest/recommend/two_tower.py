@@ -10,8 +10,8 @@ from sklearn.utils import check_random_state
 from steepest.core.errors import SteepestError, require_extra
 from steepest.core.threads import serial_blas
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.base import ProgressCallback, Recommender
-from steepest.recommend.dataset import InteractionDataset, TableLike, read_dataset
+from steepest.recommend.base import OnProgress, Recommender
+from steepest.recommend.dataset import InteractionDataset, InteractionsLike, read_dataset
 from steepest.recommend.embeddings import (
     ITEMS,
     USERS,
@@ -35,6 +35,7 @@ from steepest.recommend.tower_inputs import (
     TowerInputs,
 )
 from steepest.recommend.tuning import InteractionFold, NDCGScorer, choose_rating_weight, make_folds
+from steepest.tables.formats.sources import TableLike
 
 _CROSS_FITTING_FOLDS = 5  # In an epoch, each is predicted from features built from the others.
 _MIN_PATIENCE_STEPS = 150  # On small data, a few epochs are too few steps to show progress.
@@ -135,12 +136,12 @@ class TwoTower(Recommender):
 
     def fit(
         self,
-        frame: TableLike,
+        frame: InteractionsLike,
         y: ArrayLike | None = None,
         *,
-        item_features: TableLike = None,
-        user_features: TableLike = None,
-        on_progress: ProgressCallback | None = None,
+        item_features: TableLike | None = None,
+        user_features: TableLike | None = None,
+        on_progress: OnProgress | None = None,
     ) -> Self:
         """Train the towers, with early stopping on a random sixth of the interactions.
 
@@ -203,7 +204,7 @@ class TwoTower(Recommender):
         fold: InteractionFold | None,
         scorer: NDCGScorer | None,
         rng: np.random.Generator,
-        on_progress: ProgressCallback,
+        on_progress: OnProgress,
     ) -> None:
         """Set ``towers_``. Each head keeps the weights of its own best epoch."""
         from steepest.recommend.tower_training import InteractionBatch, TowerContext, TowerTrainer
@@ -304,7 +305,9 @@ class TwoTower(Recommender):
         rows = self.users_.ids.get_indexer(ids)
         return self._embed_users(history, self.user_features_[rows] * (rows >= 0)[:, None])
 
-    def extend(self, *, item_features: TableLike = None, user_features: TableLike = None) -> Self:
+    def extend(
+        self, *, item_features: TableLike | None = None, user_features: TableLike | None = None
+    ) -> Self:
         """Add new items and users by their features alone, without retraining.
 
         Parameters
@@ -325,25 +328,18 @@ class TwoTower(Recommender):
         dataset = InteractionDataset(users.ids, items.ids, users.history)
         history = dataset.reindex(user_ids, item_ids)
         if len(item_matrix):
-            (implicit, rating), summaries = self._embed_cold_items(item_matrix)
-            self.item_summaries_ = _insert_rows(self.item_summaries_, summaries, is_new_item)
-            if items.rating and rating:
-                rating = _insert_embeddings(items.rating, rating, is_new_item)
+            heads, summaries = self._embed_cold_items(item_matrix)
+            implicit, rating = _insert_heads(items, heads, is_new_item)
+            popularity = _insert_rows(items.popularity, np.zeros(len(item_matrix)), is_new_item)
             self.items_ = replace(
-                items,
-                ids=item_ids,
-                popularity=_insert_rows(items.popularity, np.zeros(len(item_matrix)), is_new_item),
-                implicit=_insert_embeddings(items.implicit, implicit, is_new_item),
-                rating=rating,
+                items, ids=item_ids, popularity=popularity, implicit=implicit, rating=rating
             )
+            self.item_summaries_ = _insert_rows(self.item_summaries_, summaries, is_new_item)
             self.item_metadata_ = self.item_metadata_.take(items.ids.get_indexer(item_ids))
         implicit, rating = users.implicit, users.rating
         if len(user_matrix):
-            no_history = history.take_rows(np.flatnonzero(is_new_user))
-            new_implicit, new_rating = self._embed_users(no_history, user_matrix)
-            implicit = _insert_embeddings(implicit, new_implicit, is_new_user)
-            if rating and new_rating:
-                rating = _insert_embeddings(rating, new_rating, is_new_user)
+            heads = self._embed_users(history.take_rows(np.flatnonzero(is_new_user)), user_matrix)
+            implicit, rating = _insert_heads(users, heads, is_new_user)
             self.user_features_ = _insert_rows(self.user_features_, user_matrix, is_new_user)
         self.users_ = FittedUsers(ids=user_ids, history=history, implicit=implicit, rating=rating)
         return self
@@ -382,7 +378,7 @@ class TwoTower(Recommender):
 
 
 def _fit_features(
-    source: TableLike, entity: str, known: IdMap
+    source: TableLike | None, entity: str, known: IdMap
 ) -> tuple[IdMap, SideFeatureEncoder | None, np.ndarray]:
     """The ``known`` ids with those of the table, the fitted encoder, and the features of all."""
     if source is None:
@@ -393,7 +389,7 @@ def _fit_features(
 
 
 def _new_features(
-    source: TableLike, entity: str, known: IdMap, encoder: SideFeatureEncoder | None
+    source: TableLike | None, entity: str, known: IdMap, encoder: SideFeatureEncoder | None
 ) -> tuple[IdMap, np.ndarray, np.ndarray]:
     """The ``known`` ids with those of the table, a mask of the new ones, and their features."""
     if source is None:
@@ -412,7 +408,14 @@ def _insert_rows(old: np.ndarray, new: np.ndarray, is_new: np.ndarray) -> np.nda
     return rows
 
 
-def _insert_embeddings(old: Embeddings, new: Embeddings, is_new: np.ndarray) -> Embeddings:
-    return Embeddings(
-        _insert_rows(old.vectors, new.vectors, is_new), _insert_rows(old.bias, new.bias, is_new)
-    )
+def _insert_heads(
+    fitted: FittedUsers | FittedItems, heads: _HeadEmbeddings, is_new: np.ndarray
+) -> _HeadEmbeddings:
+    def insert(old: Embeddings, new: Embeddings) -> Embeddings:
+        vectors = _insert_rows(old.vectors, new.vectors, is_new)
+        return Embeddings(vectors, _insert_rows(old.bias, new.bias, is_new))
+
+    implicit, rating = heads
+    if fitted.rating and rating:
+        rating = insert(fitted.rating, rating)
+    return insert(fitted.implicit, implicit), rating
