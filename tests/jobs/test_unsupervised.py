@@ -1,7 +1,9 @@
 """cluster, pca and detect, as functions and as commands."""
 
 import gc
+import inspect
 import json
+import re
 import weakref
 
 import numpy as np
@@ -280,3 +282,12 @@ def test_the_order_of_columns_changes_no_score(examples):
         (steepest.find_clusters, "distance"),
     ):
         np.testing.assert_allclose(*(job(frame).rows[column] for frame in orders), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "name", ["find_clusters", "find_components", "find_anomalies", "predict_to_file", "evaluate"]
+)
+def test_a_job_documents_its_own_and_its_shared_parameters_in_order(name):
+    job = getattr(steepest, name)
+    documented = re.findall(r"^(\w+) : .+\n    \S", inspect.getdoc(job), re.MULTILINE)
+    assert documented == list(inspect.signature(job).parameters)

@@ -131,9 +131,9 @@ def test_the_oddest_row_is_found_outside_the_sample(frame, tmp_path):
     assert 10_007 not in result.source.stream.sampled
     assert result.to_dict()["oddest"][0]["row"] == 10_008
     rows = pl.concat(result.row_blocks())
-    assert result.summary.n_flagged == rows["flagged"].sum() >= 230
+    assert result.n_flagged == rows["flagged"].sum() >= 230
     unheld = rows.filter(used_for="not held out", bad="false")
-    assert result.summary.n_fitted == unheld.height > 10_000
+    assert result.n_fitted == unheld.height > 10_000
 
 
 def test_commands_take_a_folder_and_a_cap(folder, line, tmp_path, capsys):
@@ -160,12 +160,12 @@ def test_a_cluster_gives_the_same_model(frame, folder, tmp_path):
     options = {"features": NUMBERS, "model": "linear", "diagnose": False, "memory": CAP}
     expected = predict(train(folder, "y", **options).model, frame)
     detect = {"features": NUMBERS, "model": "full", "trim": 0, "memory": CAP}
-    oddest = find_anomalies(folder, **detect).summary.top_anomalies
+    oddest = find_anomalies(folder, **detect).top_anomalies
     with open_cluster("local", workers=1) as client:
         address = client.scheduler.address
         result = train(folder, "y", cluster=address, **options)
         predict_to_file(result.model, folder, tmp_path / "p.parquet", memory=CAP, cluster=address)
         anomalies = find_anomalies(folder, cluster=address, **detect)
-    assert_frame_equal(anomalies.summary.top_anomalies, oddest)
+    assert_frame_equal(anomalies.top_anomalies, oddest)
     assert "cluster-unused" not in notes(result)
     assert_frame_equal(pl.read_parquet(tmp_path / "p.parquet"), expected)

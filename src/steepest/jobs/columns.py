@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.tables import Schema
@@ -23,7 +23,13 @@ class ColumnRoles:
 
 
 def assign_roles(
-    schema: Schema, target: Names, features: Names, drop: Names, weight: Any, group: Any, time: Any
+    schema: Schema,
+    target: Names,
+    features: Names,
+    drop: Names,
+    weight: str | None,
+    group: str | bool | None,
+    time: str | bool | None,
 ) -> ColumnRoles:
     names = schema.names
     targets = find_columns(target, names, "`target`")
@@ -48,21 +54,21 @@ def assign_roles(
 class Mentioned:
     """The columns that some options mean, before the table's names are known."""
 
-    def __init__(self, *options: Any) -> None:
-        self._as_texts = [item for given in options for item in _as_texts(given)]
+    def __init__(self, *options: Names | bool) -> None:
+        self._texts = [item for given in options for item in _as_texts(given)]
 
     def __contains__(self, name: object) -> bool:
-        parts = (part for item in self._as_texts for part in (item, *_split_at_commas(item)))
+        parts = (part for item in self._texts for part in (item, *_split_at_commas(item)))
         return any(_matches(part, [str(name)]) for part in parts)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._as_texts)
+        return iter(self._texts)
 
     def __len__(self) -> int:
-        return len(self._as_texts)
+        return len(self._texts)
 
 
-def find_columns(given: Names, names: list[str], argument: str) -> list[str]:
+def find_columns(given: Names | int, names: list[str], argument: str) -> list[str]:
     """The columns meant by names, by lists such as ``a,b``, or by patterns such as ``Class*``."""
     columns: list[str] = []
     for item in _as_texts(given):
@@ -74,7 +80,7 @@ def find_columns(given: Names, names: list[str], argument: str) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-def _as_texts(given: Any) -> list[str]:
+def _as_texts(given: Names | int) -> list[str]:
     if given is None or isinstance(given, bool):
         return []
     return [str(item) for item in ([given] if isinstance(given, str | int) else given)]
@@ -94,10 +100,14 @@ def _matches(part: str, names: list[str]) -> list[str]:
     return fnmatch.filter(names, part.replace("[", "[[]")) if "*" in part else []
 
 
-def _single_column(given: Any, names: list[str], argument: str) -> str | None:
+def _single_column(given: object, names: list[str], argument: str) -> str | None:
     if not isinstance(given, str | int | None):
         raise SteepestError(f"{argument} takes the name of a column.")
-    columns = find_columns(given, names, argument)  # type: ignore[arg-type]
+    return find_single_column(given, names, argument)
+
+
+def find_single_column(given: Names | int, names: list[str], argument: str) -> str | None:
+    columns = find_columns(given, names, argument)
     if len(columns) > 1:
         raise SteepestError(f"{argument} takes one column; {given!r} names {len(columns)}.")
     return columns[0] if columns else None

@@ -25,13 +25,13 @@ def surprising(notes: Iterable[Note]) -> list[Note]:
     return [note for note in dict.fromkeys(notes) if note.code not in _ROUTINE_CODES]
 
 
-def note_items(notes: Iterable[Note], title: str = "Notes") -> list[Block]:
+def note_items(notes: Iterable[Note]) -> list[Block]:
     """The notes that a user should see at once."""
     shown = [Item(note.message) for note in surprising(notes)]
     if len(shown) > _MAX_NOTES:
         n_hidden = len(shown) - (_MAX_NOTES - 1)
         shown[_MAX_NOTES - 1 :] = [Item(f"{n_hidden} more are in the JSON result.")]
-    return [Items(shown, title)] if shown else []
+    return [Items(shown, "Notes")] if shown else []
 
 
 def reading_section(notes: Iterable[Note], *first: Block) -> Section:

@@ -108,11 +108,16 @@ def _input_files(source: PathLike) -> list[Path]:
         return []
 
 
+def input_path(data: object) -> str | None:
+    """``data`` as a string if it is a path."""
+    return os.fspath(data) if isinstance(data, str | os.PathLike) else None
+
+
 def run_name(source: object, job: str = "") -> str:
     """A name for a new folder: ``houses`` or ``houses-cluster`` for ``data/houses.csv.gz``."""
     stem = ""
-    if isinstance(source, str | os.PathLike):
-        stem = os.path.basename(os.path.abspath(source)).split(".")[0][:60]
+    if (path := input_path(source)) is not None:
+        stem = os.path.basename(os.path.abspath(path)).split(".")[0][:60]
         stem = re.split(r"[-_ ]*[*?]", stem)[0]  # A glob gives the part before its first wildcard.
     return "-".join(filter(None, [stem, job])) or "result"
 

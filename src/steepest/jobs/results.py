@@ -47,14 +47,13 @@ class ReportMixin:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Result(ReportMixin):
-    """A job's outcome: ``model`` is ready to use, and ``save`` writes what the command writes.
+class JobSummary:
+    """The plain data of a job's outcome, which is all that its report reads.
 
     ``file`` is the input's path, if it had one. ``notes`` are the job's own decisions, and
     ``reading`` those of the table's reader.
     """
 
-    job: ClassVar[str]
     model: Any
     file: str | None = None
     seed: int = 0
@@ -62,13 +61,19 @@ class Result(ReportMixin):
     notes: list[Note] = field(default_factory=list)
     reading: list[Note] = field(default_factory=list)
 
-    def json_fields(self) -> dict[str, Any]:
-        """The keys of result.json that are particular to the job."""
-        raise NotImplementedError
-
     def subtitle(self, size: str) -> str:
         """A report's subtitle: the input's name, if it has one, and its ``size``."""
         return f"{os.path.basename(os.path.abspath(self.file))}: {size}" if self.file else size
+
+
+class Result(JobSummary, ReportMixin):
+    """A job's outcome: ``model`` is ready to use, and ``save`` writes what the command writes."""
+
+    job: ClassVar[str]
+
+    def json_fields(self) -> dict[str, Any]:
+        """The keys of result.json that are particular to the job."""
+        raise NotImplementedError
 
     def write_extra_files(self, folder: Path) -> None:
         """Write the job's own files, if it has any, beside the model."""
@@ -102,8 +107,3 @@ class Result(ReportMixin):
             write_json(self.to_dict(), staging / RESULT_FILE)
             self.report().save(staging / REPORT_FILE)
         return out.path
-
-
-def input_path(data: object) -> str | None:
-    """``data`` as a string if it is a path, for ``Result.file``."""
-    return os.fspath(data) if isinstance(data, str | os.PathLike) else None

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from steepest.jobs.scoring import HoldoutScores, Score, mean_scores
+from steepest.jobs.results import Score
+from steepest.jobs.scoring import HoldoutScores, mean_scores
 from steepest.model_selection.metrics import METRICS
 from steepest.models.supervised import Predictor
 from steepest.report import Block, ReportTable, count, number

@@ -14,6 +14,7 @@ from steepest.models.supervised import Predictor
 from steepest.models.target import Target
 from steepest.report.formatting import count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
+from steepest.tables.formats.sources import TableLike
 
 _REGRESSION_METRICS = ("rmse", "mae", "r2")
 _BINARY_METRICS = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
@@ -39,7 +40,7 @@ class HoldoutScores:
 
 
 def read_labelled(
-    source: Any,
+    source: TableLike,
     schema: Schema,
     features: list[str],
     targets: list[str],

@@ -1,23 +1,21 @@
 """A job's input table, whether it is held in memory, read in blocks, or read by Dask's workers.
 
 A job makes its choices on ``source.table``, which is a sample if the whole does not fit. For work
-on every row it goes through ``encode_all``, ``map_blocks`` or ``scan``, and need not know where the
-rows are. It hands over what it has computed for ``table``, so nothing is done twice in memory.
+on every row it goes through ``map_blocks``, or through ``scan`` for a final fit.
 """
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
-import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partitions, Rows
 from steepest.core.workers import current_client, map_workers
+from steepest.jobs.outputs import input_path
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
 from steepest.tables.digest import table_digest
 from steepest.tables.formats.sources import TableLike
@@ -44,10 +42,6 @@ def open_source(
     return TableSource(data, options, schema)
 
 
-def select_all(table: Table, first_row: int) -> Rows:
-    return Rows(table.features)
-
-
 class TableSource:
     """A table that fits in memory, so that ``table`` is all of it."""
 
@@ -57,7 +51,7 @@ class TableSource:
     def __init__(
         self, data: TableLike, options: ReadOptions | None, schema: Schema | None = None
     ) -> None:
-        self.path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+        self.path = input_path(data)
         self._data: TableLike | None = data
         self._options = options
         if schema is not None:
@@ -104,20 +98,6 @@ class TableSource:
         """The cap that a fit with so much state would need, if the present one is too low."""
         return None
 
-    def encode_all(
-        self,
-        encode: Callable[[pl.DataFrame], np.ndarray],
-        schema: Schema,
-        select: SelectRows = select_all,
-        *,
-        precomputed: np.ndarray,
-    ) -> tuple[np.ndarray | Partitions, list[Note]]:
-        """The X of a fit to every selected row, and the notes that reading them gave.
-
-        ``precomputed`` is that X for the rows of ``table``.
-        """
-        return precomputed, []
-
     def map_blocks(
         self,
         function: Callable[..., T],
@@ -125,17 +105,9 @@ class TableSource:
         *shared: Any,
         extra_features: int = 0,
         keep_cells: bool = True,
-        precomputed: T | None = None,
     ) -> Iterator[T]:
-        """``function(block, *shared)`` for each block in order, with the columns of ``schema``.
-
-        ``precomputed`` is the result for ``table``, if the caller has it.
-        """
-        yield function(self.table, *shared) if precomputed is None else precomputed
-
-    def sample_notes(self, sample_work: str, full_work: str, n_rows: int) -> list[Note]:
-        """If ``table`` is a sample, a note on what it was used for, and what used ``n_rows``."""
-        return []
+        """``function(block, *shared)`` for each block in order, with the columns of ``schema``."""
+        yield function(self.table, *shared)
 
     def block_notes(self, tally: ReadCounts) -> list[Note]:
         """The reader's notes on the whole table, given the ``tally`` of all its blocks."""
@@ -183,18 +155,6 @@ class StreamedSource(TableSource):
             return None
         return MemoryBudget.with_room(state_bytes)
 
-    def encode_all(
-        self,
-        encode: Callable[[pl.DataFrame], np.ndarray],
-        schema: Schema,
-        select: SelectRows = select_all,
-        *,
-        precomputed: np.ndarray,
-    ) -> tuple[Partitions, list[Note]]:
-        scanned = self.scan(schema, select)
-        partitions = scanned.partitions(lambda rows: encode(rows.X), precomputed.shape[1])
-        return partitions, scanned.notes
-
     def map_blocks(
         self,
         function: Callable[..., T],
@@ -202,7 +162,6 @@ class StreamedSource(TableSource):
         *shared: Any,
         extra_features: int = 0,
         keep_cells: bool = True,
-        precomputed: T | None = None,
     ) -> Iterator[T]:
         blocks = self.stream.blocks(schema, extra_features, echo=keep_cells)
         # Workers get a few blocks at a time, since all their results are held here at once.
@@ -219,6 +178,7 @@ class StreamedSource(TableSource):
             raise SteepestError("The files have no rows of data. Give a table with at least one.")
 
     def sample_notes(self, sample_work: str, full_work: str, n_rows: int) -> list[Note]:
+        """A note on what the sample was used for, and what used all ``n_rows``."""
         return [self.stream.sample_note(sample_work, full_work, n_rows)]
 
     def block_notes(self, tally: ReadCounts) -> list[Note]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from steepest.jobs.agent.scoring import ScoredEpisodes
+from steepest.jobs.agent.summary import ScoredEpisodes
 from steepest.report import (
     Block,
     Callout,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from steepest.jobs.agent.report import build_report
-from steepest.jobs.agent.scoring import ScoredEpisodes
+from steepest.jobs.agent.summary import ScoredEpisodes
 from steepest.jobs.outputs import OutputFolder, PathLike
 from steepest.jobs.results import ReportMixin, Result, Score
 from steepest.report import Report

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import gymnasium
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.validation import check_number
 from steepest.jobs.agent.result import AgentEvaluation, AgentResult
-from steepest.jobs.running import OnProgress, no_progress
+from steepest.jobs.running import OnProgress, no_progress, timed_job
 from steepest.rl import DQN
 from steepest.rl.agent import MAX_EPISODES
 from steepest.storage import load
@@ -21,6 +20,7 @@ _DEFAULT_STEPS = 300_000
 EnvSpec = str | Callable[..., gymnasium.Env]
 
 
+@timed_job
 def train_agent(
     env: EnvSpec | DQN,
     *,
@@ -38,20 +38,16 @@ def train_agent(
     env : str, callable or DQN
         A Gymnasium id, or a function that makes an environment. Or an agent to go on training,
         which keeps its own parameters, options and seed.
-    steps : int or None, default=None
+    steps : int, default=None
         Environment steps to take. ``None`` is 300,000, or what a stopped agent has left.
-    params : dict or None, default=None
+    params : dict, default=None
         Parameters of ``DQN``.
-    env_options : dict or None, default=None
+    env_options : dict, default=None
         Keywords for the environment.
     episodes : int, default=100
         How many episodes to score the agent on.
-    seed : int, default=0
-        Seeds the network, the exploration and the episodes.
-    on_progress : callable or None, default=None
-        Called with the share of the work that is done, and a short text.
     """
-    started, on_progress = time.perf_counter(), on_progress or no_progress
+    on_progress = on_progress or no_progress
     check_number("`episodes`", episodes, 1, MAX_EPISODES, whole=True)
     if isinstance(env, DQN) and (params or env_options or seed):
         raise SteepestError(
@@ -67,8 +63,7 @@ def train_agent(
         evaluation.animate()
     except SteepestError as error:
         evaluation.animation_error = str(error)
-    seconds = time.perf_counter() - started
-    return AgentResult(model=agent, played=evaluation, seed=agent.random_state, seconds=seconds)
+    return AgentResult(model=agent, played=evaluation, seed=agent.random_state)
 
 
 def evaluate_agent(

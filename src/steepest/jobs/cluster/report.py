@@ -5,7 +5,6 @@ import numpy as np
 from steepest.cluster import KChoice
 from steepest.decomposition import PCA
 from steepest.jobs.cluster.summary import ClusterSolution, ClusterSummary
-from steepest.models.clusters import ClusterModel
 from steepest.report import (
     Block,
     Callout,
@@ -31,27 +30,26 @@ _MAX_COLUMNS = 25
 _WEAK_SILHOUETTE = 0.25
 
 
-def cluster_report(model: ClusterModel, summary: ClusterSummary, choice: KChoice | None) -> Report:
-    solutions = summary.solutions
+def build_report(summary: ClusterSummary, choice: KChoice | None) -> Report:
+    solutions = summary.candidates
+    ks = [solution.k for solution in solutions]
     overview = [
-        _headline(summary, choice),
+        _headline(ks, choice, summary.k_was_given),
         _metrics(solutions[0]) if len(solutions) == 1 else _comparison_table(solutions),
         *map(_traits_table, solutions),
         *_overlap_warning(solutions),
     ]
-    sections = [Section("On two principal axes", _projection_plots(model, summary))]
+    sections = [Section("On two principal axes", _projection_plots(summary))]
     for solution in solutions:
         sections.append(Section(f"Each column, for k = {solution.k}", _column_profiles(solution)))
     if choice:
         sections.append(Section("Choosing k", _elbow_plots(choice)))
     sections.append(Section("How the search went", _convergence(solutions), folded=True))
-    ks = [solution.k for solution in solutions]
     return Report("1 cluster" if ks == [1] else f"{listed(ks, 12)} clusters", overview, sections)
 
 
-def _headline(summary: ClusterSummary, choice: KChoice | None) -> str:
-    ks = [solution.k for solution in summary.solutions]
-    if choice and not summary.k_was_given:
+def _headline(ks: list[int], choice: KChoice | None, k_was_given: bool) -> str:
+    if choice and not k_was_given:
         if choice.elbow:
             return f"k = {ks[0]} is suggested: the distortion has an elbow there."
         return (
@@ -118,8 +116,9 @@ def _overlap_warning(solutions: list[ClusterSolution]) -> list[Block]:
     return [Callout("The clusters overlap", text, "warn")]
 
 
-def _projection_plots(model: ClusterModel, summary: ClusterSummary) -> list[Block]:
+def _projection_plots(summary: ClusterSummary) -> list[Block]:
     """For each k, the rows and the centres on the first two principal components."""
+    model = summary.model
     pca = PCA(min(2, *summary.points.shape)).fit(summary.points)
     ratios = pca.explained_variance_ratio_
     main_feature = model.space.feature_names[np.abs(pca.components_[0]).argmax()]

@@ -1,41 +1,31 @@
 """The result of ``cluster``."""
 
 import functools
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from steepest.cluster import KChoice, choose_k
 from steepest.jobs.cluster.fitting import subsample
-from steepest.jobs.cluster.report import cluster_report
-from steepest.jobs.cluster.summary import ClusterSolution, ClusterSummary
+from steepest.jobs.cluster.report import build_report
+from steepest.jobs.cluster.summary import ClusterSummary
 from steepest.jobs.unsupervised.result import UnsupervisedResult
-from steepest.models.clusters import ClusterModel
 from steepest.report import Report
 from steepest.tables.forks import fork_safe
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class ClusterResult(UnsupervisedResult):
+class ClusterResult(ClusterSummary, UnsupervisedResult):
     """What ``find_clusters`` returns. ``rows`` has each row's cluster, ``candidates`` describes
     the clusters for each k, and ``choice`` holds the curves from which k is suggested.
     """
 
     job = "cluster"
-    model: ClusterModel
-    summary: ClusterSummary
-    max_k: int
-    k_search: KChoice | None  # None if k was given.
-
-    @property
-    def candidates(self) -> list[ClusterSolution]:
-        return self.summary.solutions
 
     @functools.cached_property
     def choice(self) -> KChoice | None:
         """If k was given the curves decide nothing, so they come from a subsample, on first use."""
         if self.k_search or max(solution.k for solution in self.candidates) > self.max_k:
             return self.k_search
-        points = self.summary.points
+        points = self.points
         points = points[subsample(len(points), self.seed)]
         return choose_k(points, self.max_k, n_init=3, random_state=self.seed)
 
@@ -44,11 +34,11 @@ class ClusterResult(UnsupervisedResult):
         return {
             **super().json_fields(),
             **first,
-            "k_was_given": self.summary.k_was_given,
+            "k_was_given": self.k_was_given,
             "choice": asdict(self.choice) if self.choice else None,
             "other_k": others,
         }
 
     @fork_safe
     def report(self) -> Report:
-        return self._with_reading_notes(cluster_report(self.model, self.summary, self.choice))
+        return self._with_reading_notes(build_report(self, self.choice))

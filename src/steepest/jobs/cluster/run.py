@@ -10,7 +10,6 @@ from steepest.core.errors import SteepestError
 from steepest.core.validation import check_number
 from steepest.jobs.cluster.fitting import ClusterFitter
 from steepest.jobs.cluster.result import ClusterResult
-from steepest.jobs.cluster.summary import ClusterSummary
 from steepest.jobs.columns import Names
 from steepest.jobs.running import OnProgress, no_progress, table_job
 from steepest.jobs.unsupervised.inputs import read_inputs
@@ -53,29 +52,13 @@ def find_clusters(
         The starts to try. By default 3 to 100, by the table's size.
     scale : bool, default=True
         Whether to standardise the columns of numbers.
-    features : str or sequence of str, default=None
-        The columns to use: names, or patterns such as ``"size*"``. By default, all numbers,
-        categories and booleans.
-    drop : str or sequence of str, default=None
-        The columns to leave out, given in the same way.
-    seed : int, default=0
-        The seed of every random choice.
-    memory : str or float, default=None
-        The cap, such as ``"4GB"`` or a number of bytes, within which a large table is read in
-        blocks. By default, three quarters of the machine's memory.
-    cluster : str, default=None
-        A Dask cluster to work on: ``"local"``, or a scheduler's address.
-    options : ReadOptions, default=None
-        Overrides for reading the table.
-    on_progress : callable, default=None
-        Called with the fraction done and a few words.
     """
     ks = _check_k(k)
     check_number("`max_k`", max_k, 2, _MAX_K_TO_SEARCH, whole=True)
     check_number("`restarts`", restarts, 1, whole=True, optional=True)
-    progress = on_progress or no_progress
+    on_progress = on_progress or no_progress
 
-    progress(0.0, "Reading")
+    on_progress(0.0, "Reading")
     inputs = read_inputs(
         data, features=features, drop=drop, seed=seed, memory=memory, options=options
     )
@@ -97,26 +80,27 @@ def find_clusters(
             points,
             max_k,
             random_state=seed,
-            on_progress=lambda fraction: progress(0.4 * fraction, "Trying k"),
+            on_progress=lambda fraction: on_progress(0.4 * fraction, "Trying k"),
         )
         ks = [k_search.suggested]
 
     fitter, clusterings, solutions = ClusterFitter(inputs, points, all_points), [], []
     for index, n_clusters in enumerate(ks):
-        progress(0.4 + 0.5 * index / len(ks), f"Clustering for k = {n_clusters}")
+        on_progress(0.4 + 0.5 * index / len(ks), f"Clustering for k = {n_clusters}")
         kmeans, solution = fitter.fit(n_clusters, restarts)
         clusterings.append(kmeans)
         solutions.append(solution)
 
     model = ClusterModel(schema=inputs.schema, space=space, clusterings=clusterings)
-    summary = ClusterSummary(
+    return ClusterResult(
+        model=model,
         inputs=inputs,
         outputs=model.output_columns(points),
         points=points,
-        solutions=solutions,
-        k_was_given=k_search is None,
+        candidates=solutions,
+        max_k=max_k,
+        k_search=k_search,
     )
-    return ClusterResult(model=model, summary=summary, max_k=max_k, k_search=k_search)
 
 
 def _check_k(k: int | Sequence[int] | None) -> list[int]:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from steepest.cluster import KChoice
 from steepest.jobs.unsupervised.summary import UnsupervisedSummary
+from steepest.models.clusters import ClusterModel
 from steepest.report import percent
 from steepest.report.formatting import column_value
 
@@ -52,8 +54,14 @@ class ClusterSolution:
     clusters: list[ClusterProfile]
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class ClusterSummary(UnsupervisedSummary):
+    model: ClusterModel
     points: np.ndarray
-    solutions: list[ClusterSolution]
-    k_was_given: bool
+    candidates: list[ClusterSolution]
+    max_k: int
+    k_search: KChoice | None  # None if k was given.
+
+    @property
+    def k_was_given(self) -> bool:
+        return self.k_search is None

@@ -1,7 +1,7 @@
 """``evaluate`` for a detector that was fitted with a label."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any
 
 from steepest.jobs.detect.scoring import score_flags
 from steepest.jobs.notes import note_items
@@ -24,17 +24,6 @@ class DetectorEvaluation(ReportMixin):
     counts: dict[str, Any]
     notes: list[Note]
 
-    @classmethod
-    def of(
-        cls, model: DetectModel, label: Target, table: Table, notes: list[Note], seed: int
-    ) -> Self:
-        rows = labelled_rows(table, label, None, notes)
-        log_density = model.log_density(rows.frame)
-        groups = independent_units(rows, label.task, model.schema.names, None, None)
-        y_true, y_pred = rows.y == label.positive, log_density < model.detector.offset_
-        scores, counts = score_flags(y_true, y_pred, log_density, groups, seed)
-        return cls(label=label.name, scores=scores, counts=counts, notes=[*notes, *table.notes])
-
     def to_dict(self) -> dict[str, Any]:
         scores = {name: asdict(score) for name, score in self.scores.items()}
         facts = {"job": "evaluate", "label": self.label, **self.counts, "scores": scores}
@@ -51,3 +40,16 @@ class DetectorEvaluation(ReportMixin):
         )
         blocks = [headline, scores_table(self.scores, "Score"), *note_items(self.notes)]
         return Report(f"Scores for {self.label}", blocks)
+
+
+def evaluate_detector(
+    model: DetectModel, label: Target, table: Table, notes: list[Note], seed: int
+) -> DetectorEvaluation:
+    rows = labelled_rows(table, label, None, notes)
+    log_density = model.log_density(rows.frame)
+    groups = independent_units(rows, label.task, model.schema.names, None, None)
+    y_true, y_pred = rows.y == label.positive, log_density < model.detector.offset_
+    scores, counts = score_flags(y_true, y_pred, log_density, groups, seed)
+    return DetectorEvaluation(
+        label=label.name, scores=scores, counts=counts, notes=[*notes, *table.notes]
+    )

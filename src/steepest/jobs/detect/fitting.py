@@ -1,6 +1,5 @@
 """Fit the features and the density of ``detect`` to a table's normal rows."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partitions, Rows, as_partitions
 from steepest.jobs.detect.split import AnomalySplit
-from steepest.jobs.source import SelectRows, select_all
+from steepest.jobs.source import SelectRows
 from steepest.jobs.unsupervised.inputs import UnsupervisedInputs
 from steepest.models.anomalies import DetectModel, RatioFeature, ReferenceStats, with_ratios
 from steepest.models.feature_space import FeatureSpace
@@ -75,7 +74,7 @@ def _training_points(
     return inputs.encode_all(
         encode,
         model.labelled_schema or schema,
-        _training_selector(inputs, split) if split else select_all,
+        _training_selector(inputs, split) if split else None,
         precomputed=space.transform(normal, np.random.default_rng(seed)),
         sample_work=(
             "Scales were set, ε was chosen and scored, and the pictures were drawn, on"
@@ -91,12 +90,11 @@ def _training_points(
 def _training_selector(inputs: UnsupervisedInputs, split: AnomalySplit) -> SelectRows:
     normal_label = inputs.table.frame[split.column].filter(split.train_mask).first()
     held_out = inputs.source.row_numbers(np.flatnonzero(split.held_out_mask)) - 1
-    return functools.partial(_select_training_rows, split.column, normal_label, held_out)
+    column = split.column  # ``select`` may be sent to workers, so it must not hold ``split``.
 
+    def select(block: Table, first_row: int) -> Rows:
+        is_normal = block.frame[column].eq_missing(normal_label).to_numpy()
+        is_held_out = np.isin(first_row + np.arange(block.frame.height), held_out)
+        return Rows(block.features.filter(is_normal & ~is_held_out))
 
-def _select_training_rows(
-    column: str, normal_label: object, held_out: np.ndarray, block: Table, first_row: int
-) -> Rows:
-    is_normal = block.frame[column].eq_missing(normal_label).to_numpy()
-    is_held_out = np.isin(first_row + np.arange(block.frame.height), held_out)
-    return Rows(block.features.filter(is_normal & ~is_held_out))
+    return select

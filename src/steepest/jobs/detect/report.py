@@ -13,7 +13,6 @@ from steepest.jobs.detect.summary import (
     DetectorHoldout,
     DetectSummary,
 )
-from steepest.models.anomalies import DetectModel
 from steepest.report import (
     Bars,
     Block,
@@ -41,44 +40,45 @@ _MAX_ATTRIBUTED_ROWS = 10_000
 _MAX_ATTRIBUTED_COLUMNS = 8
 
 
-def detect_report(model: DetectModel, summary: DetectSummary) -> Report:
-    holdout, rate = summary.holdout, model.detector.false_alarm_rate
+def build_report(summary: DetectSummary) -> Report:
+    holdout = summary.holdout
     if holdout:
         overview = _test_scores(holdout, summary.n_flagged)
     else:
+        rate = summary.model.detector.false_alarm_rate
         overview = [_flag_rate_text(summary, rate), *_unflagged_outliers(summary, rate)]
     if summary.n_flagged:
         rows = summary.top_anomalies.rows()[:_MAX_OVERVIEW_ROWS]
         overview.append(_rows_table(rows, len(rows), title="The oddest rows"))
     if holdout:
-        overview.append(_classifier_advice(holdout, summary.inputs.source.path))
-    return Report("Unusual rows", overview, _sections(model, summary))
+        overview.append(_classifier_advice(holdout, summary.file))
+    return Report("Unusual rows", overview, _sections(summary))
 
 
-def _sections(model: DetectModel, summary: DetectSummary) -> list[Section]:
-    holdout, log_epsilon = summary.holdout, model.detector.offset_
+def _sections(summary: DetectSummary) -> list[Section]:
+    holdout, log_epsilon = summary.holdout, summary.model.detector.offset_
     plots = [
         _score_histogram(summary, log_epsilon),
         *_projection_plot(summary),
-        *_attribution_bars(model, summary),
+        *_attribution_bars(summary),
     ]
     sections = [Section("Scores", plots)]
     if holdout:
         sections.append(Section("Choosing ε", _f1_curve(summary, holdout.split, log_epsilon)))
     if holdout and len(holdout.false_negatives):
-        table = _false_negatives_table(model, summary, holdout.false_negatives)
+        table = _false_negatives_table(summary, holdout.false_negatives)
         sections.append(Section("Anomalies that were missed", [table]))
     if summary.n_flagged > _MAX_OVERVIEW_ROWS:
         table = _rows_table(summary.top_anomalies.rows(), summary.n_flagged)
         sections.append(Section("Flagged rows", [table], folded=True))
-    if histograms := _skew_histograms(model, summary):
+    if histograms := _skew_histograms(summary):
         sections.append(Section("Skewed columns, before and after correction", histograms))
     return sections
 
 
 def _flag_rate_text(summary: DetectSummary, false_alarm_rate: float) -> str:
     return (
-        f"Flagged: {summary.n_flagged:,} of {count(summary.inputs.source.n_rows, 'row')}. The "
+        f"Flagged: {summary.n_flagged:,} of {count(summary.source.n_rows, 'row')}. The "
         f"limit ε is set so that about {100 * false_alarm_rate:g}% of new rows like these are "
         "flagged, even when nothing is wrong with them. --false-alarms changes that share."
     )
@@ -147,14 +147,12 @@ def _classifier_advice(holdout: DetectorHoldout, path: str | None) -> Items:
     return Items([Item("A classifier does better", text, command, tone="good")])
 
 
-def _false_negatives_table(
-    model: DetectModel, summary: DetectSummary, indices: np.ndarray
-) -> ReportTable:
+def _false_negatives_table(summary: DetectSummary, indices: np.ndarray) -> ReportTable:
     shown = indices[:_MAX_TABLE_ROWS]
     rows = zip(
-        summary.inputs.source.row_numbers(shown).tolist(),
+        summary.source.row_numbers(shown).tolist(),
         summary.log_density[shown].tolist(),
-        model.reasons(summary.frame, summary.points, shown),
+        summary.model.reasons(summary.frame, summary.points, shown),
         strict=True,
     )
     note = "Nearest to ε first. A column that tells these from normal rows would catch them."
@@ -202,11 +200,13 @@ def _projection_plot(summary: DetectSummary) -> list[Block]:
     return [Scatter("On two principal axes", x, y, groups, note=note)]
 
 
-def _attribution_bars(model: DetectModel, summary: DetectSummary) -> list[Block]:
+def _attribution_bars(summary: DetectSummary) -> list[Block]:
     if not len(rows := summary.flagged[:_MAX_ATTRIBUTED_ROWS]):
         return []
-    names = list(model.reference)
-    shares = np.bincount(model.attributions(summary.points[rows]).argmax(axis=1)) / len(rows)
+    names = list(summary.model.reference)
+    shares = np.bincount(summary.model.attributions(summary.points[rows]).argmax(axis=1)) / len(
+        rows
+    )
     order = [j for j in np.argsort(-shares, kind="stable")[:_MAX_ATTRIBUTED_COLUMNS] if shares[j]]
     texts = [percent(share) for share in shares[order]]
     title = "The column most to blame, by share of flagged rows"
@@ -233,8 +233,8 @@ def _f1_curve(summary: DetectSummary, split: AnomalySplit, log_epsilon: float) -
     ]
 
 
-def _skew_histograms(model: DetectModel, summary: DetectSummary) -> list[Block]:
-    unskew, names = model.detector.unskew_, model.space.feature_names
+def _skew_histograms(summary: DetectSummary) -> list[Block]:
+    unskew, names = summary.model.detector.unskew_, summary.model.space.feature_names
     if unskew is None or not len(unskew.columns):
         return []
     points = summary.points[summary.holdout.split.train_mask] if summary.holdout else summary.points

@@ -1,55 +1,46 @@
 """The result of ``detect``."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from steepest.jobs.detect.report import detect_report
+from steepest.jobs.detect.report import build_report
 from steepest.jobs.detect.split import AnomalySplit
 from steepest.jobs.detect.summary import DetectSummary
 from steepest.jobs.results import Score
 from steepest.jobs.unsupervised.result import UnsupervisedResult
-from steepest.models.anomalies import DetectModel
 from steepest.models.table_model import unique_name
 from steepest.report import Report
 from steepest.tables.forks import fork_safe
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class DetectResult(UnsupervisedResult):
+class DetectResult(DetectSummary, UnsupervisedResult):
     """What ``find_anomalies`` returns. ``rows`` has each row's flag, score and reason."""
 
     job = "detect"
-    model: DetectModel
-    summary: DetectSummary
 
     @property
     def scores(self) -> dict[str, Score]:
         """Test scores by metric. Without a label, there are none."""
-        return self.summary.holdout.scores if self.summary.holdout else {}
-
-    @property
-    def flagged(self) -> np.ndarray:
-        """The positions of the flagged rows, oddest first."""
-        return self.summary.flagged
+        return self.holdout.scores if self.holdout else {}
 
     def row_blocks(self) -> Iterator[pl.DataFrame]:
-        blocks, holdout = super().row_blocks(), self.summary.holdout
+        blocks, holdout = super().row_blocks(), self.holdout
         if holdout and self.source.is_sampled:  # The split covers only the sample.
             return self._with_roles(blocks, holdout.split)
         return blocks
 
     def json_fields(self) -> dict[str, Any]:
-        detector, holdout = self.model.detector, self.summary.holdout
+        detector, holdout = self.model.detector, self.holdout
         facts = super().json_fields() | {
             "model": detector.model,
             "log_epsilon": detector.offset_,
             "false_alarm_rate": None if holdout else detector.false_alarm_rate,
-            "flagged": self.summary.n_flagged,
-            "oddest": self.summary.top_anomalies.to_dicts(),
+            "flagged": self.n_flagged,
+            "oddest": self.top_anomalies.to_dicts(),
             "skew_corrected": self._skew_formulas(),
         }
         if holdout is None:
@@ -66,7 +57,7 @@ class DetectResult(UnsupervisedResult):
 
     @fork_safe
     def report(self) -> Report:
-        return self._with_reading_notes(detect_report(self.model, self.summary))
+        return self._with_reading_notes(build_report(self))
 
     def _skew_formulas(self) -> dict[str, str]:
         unskew, names = self.model.detector.unskew_, self.model.space.feature_names

@@ -1,6 +1,8 @@
 """``detect``: flag a table's unusual rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import polars as pl
 
 from steepest.anomaly import GaussianDetector
 from steepest.anomaly.detector import MODELS
@@ -8,17 +10,18 @@ from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.columns import Names
 from steepest.jobs.detect.fitting import add_ratios, fit_density
-from steepest.jobs.detect.ranking import rank_anomalies
 from steepest.jobs.detect.result import DetectResult
 from steepest.jobs.detect.scoring import score_holdout
 from steepest.jobs.detect.split import split_by_label
-from steepest.jobs.detect.summary import DetectSummary
 from steepest.jobs.running import OnProgress, no_progress, table_job
+from steepest.jobs.source import TableSource
 from steepest.jobs.unsupervised.inputs import read_inputs
-from steepest.tables import ReadOptions
+from steepest.models.anomalies import DetectModel
+from steepest.tables import ReadOptions, Table
 from steepest.tables.formats.sources import TableLike
 
 _MIN_ROWS = 10
+_MAX_LISTED = 100
 
 
 @table_job
@@ -61,31 +64,17 @@ def find_anomalies(
         ensemble, and otherwise 0.
     ratios : str or sequence of str, default=()
         Features to add, such as ``["load/traffic"]``.
-    features : str or sequence of str, default=None
-        The columns to use: names, or patterns such as ``"size*"``. By default, all numbers,
-        categories and booleans.
-    drop : str or sequence of str, default=None
-        The columns to leave out, given in the same way.
-    seed : int, default=0
-        The seed of every random choice.
-    memory : str or float, default=None
-        The cap, such as ``"4GB"`` or a number of bytes, within which a large table is read in
-        blocks. By default, three quarters of the machine's memory.
-    cluster : str, default=None
-        A Dask cluster to work on: ``"local"``, or a scheduler's address.
-    options : ReadOptions, default=None
-        Overrides for reading the table.
-    on_progress : callable, default=None
-        Called with the fraction done and a few words.
     """
-    detector = _make_detector(model, false_alarm_rate, unskew, trim, seed)
+    check_choice("`model`", model, MODELS)
+    check_number("`false_alarm_rate`", false_alarm_rate, 0, 0.5, above=True, optional=True)
+    check_number("`trim`", trim, 0, 0.45, optional=True)
     if label is not None and false_alarm_rate is not None:
         raise SteepestError("`label` and `false_alarm_rate` would each set ε. Give one of them.")
     if label is None and positive is not None:
         raise SteepestError("`positive` names a value of the `label` column. Give that too.")
-    progress = on_progress or no_progress
+    on_progress = on_progress or no_progress
 
-    progress(0.0, "Reading")
+    on_progress(0.0, "Reading")
     inputs = read_inputs(
         data, features=features, drop=drop, label=label, seed=seed, memory=memory, options=options
     )
@@ -94,21 +83,29 @@ def find_anomalies(
     split = None if inputs.label is None else split_by_label(inputs, inputs.label, positive)
     ratio_features, frame = add_ratios(inputs, ratios)
 
-    progress(0.3, "Fitting the density")
+    on_progress(0.3, "Fitting the density")
+    detector = GaussianDetector(
+        model,
+        unskew="auto" if unskew is None else unskew,
+        trim="auto" if trim is None else trim,
+        false_alarm_rate=false_alarm_rate or 0.01,
+        random_state=seed,
+    )
     fitted, n_fitted = fit_density(detector, inputs, ratio_features, frame, split)
     points = fitted.space.transform(frame)
     log_density = detector.score_samples(points)
 
     holdout = None
     if split:
-        progress(0.6, "Choosing ε")
+        on_progress(0.6, "Choosing ε")
         validation = split.validation_mask
         detector.choose_epsilon(points[validation], split.is_anomaly[validation])
         holdout = score_holdout(split, points, log_density, seed)
 
     outputs = fitted.output_columns(frame, points, log_density)
-    n_flagged, top_anomalies = rank_anomalies(inputs.source, fitted, outputs)
-    summary = DetectSummary(
+    n_flagged, top_anomalies = _rank_anomalies(inputs.source, fitted, outputs)
+    return DetectResult(
+        model=fitted,
         inputs=inputs,
         outputs=outputs.with_columns(used_for=split.roles()) if split else outputs,
         frame=frame,
@@ -118,20 +115,30 @@ def find_anomalies(
         n_flagged=n_flagged,
         top_anomalies=top_anomalies,
     )
-    return DetectResult(model=fitted, summary=summary)
 
 
-def _make_detector(
-    model: str, false_alarm_rate: float | None, unskew: bool | None, trim: float | None, seed: int
-) -> GaussianDetector:
-    """The arguments are checked here, so that a mistake is refused before the table is read."""
-    check_choice("`model`", model, MODELS)
-    check_number("`false_alarm_rate`", false_alarm_rate, 0, 0.5, above=True, optional=True)
-    check_number("`trim`", trim, 0, 0.45, optional=True)
-    return GaussianDetector(
-        model,
-        unskew="auto" if unskew is None else unskew,
-        trim="auto" if trim is None else trim,
-        false_alarm_rate=false_alarm_rate or 0.01,
-        random_state=seed,
-    )
+def _rank_anomalies(
+    source: TableSource, model: DetectModel, outputs: pl.DataFrame
+) -> tuple[int, pl.DataFrame]:
+    """How many rows of the whole source are flagged, and those with the lowest density.
+
+    ``outputs`` are the model's columns for ``source.table``.
+    """
+    blocks: Iterable[pl.DataFrame] = [outputs]
+    if source.is_sampled:
+        blocks = source.map_blocks(_predict_block, model.schema, model, keep_cells=False)
+    n_rows, n_flagged, tops = 0, 0, []
+    for block in blocks:
+        flagged = block.with_columns(row=pl.int_range(pl.len()) + n_rows + 1).filter(flagged=1)
+        tops.append(_lowest_density(flagged.select("row", "log_density", "reason")))
+        n_rows += block.height
+        n_flagged += flagged.height
+    return n_flagged, _lowest_density(pl.concat(tops))
+
+
+def _predict_block(block: Table, model: DetectModel) -> pl.DataFrame:
+    return model.predict_table(block.features)
+
+
+def _lowest_density(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.sort("log_density", "row")[:_MAX_LISTED]

@@ -9,6 +9,7 @@ import polars as pl
 from steepest.jobs.detect.split import AnomalySplit
 from steepest.jobs.results import Score
 from steepest.jobs.unsupervised.summary import UnsupervisedSummary
+from steepest.models.anomalies import DetectModel
 
 MIN_ANOMALIES_FOR_CLASSIFIER = 40
 
@@ -34,8 +35,9 @@ class DetectorHoldout:
     comparison: ClassifierComparison | None  # None if the anomalies are too few.
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class DetectSummary(UnsupervisedSummary):
+    model: DetectModel
     frame: pl.DataFrame  # The feature columns, with the ratios.
     points: np.ndarray
     holdout: DetectorHoldout | None  # None without a label.
@@ -50,6 +52,6 @@ class DetectSummary(UnsupervisedSummary):
 
     @property
     def flagged(self) -> np.ndarray:
-        """The indices of the flagged rows, the lowest density first."""
+        """The positions of the flagged rows, oddest first."""
         rows = np.flatnonzero(self.outputs["flagged"].to_numpy())
         return rows[np.argsort(self.log_density[rows], kind="stable")]

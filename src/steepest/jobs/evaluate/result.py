@@ -5,18 +5,9 @@ from typing import Any
 
 from steepest.jobs.notes import note_items
 from steepest.jobs.outputs import to_jsonable
-from steepest.jobs.results import ReportMixin
-from steepest.jobs.score_blocks import (
-    confusion_table,
-    headline,
-    scores_by_target,
-    scores_table,
-)
-from steepest.jobs.scoring import (
-    HoldoutScores,
-    Score,
-    mean_scores,
-)
+from steepest.jobs.results import ReportMixin, Score
+from steepest.jobs.score_blocks import confusion_table, headline, scores_by_target, scores_table
+from steepest.jobs.scoring import HoldoutScores, mean_scores
 from steepest.models.supervised import SupervisedModel
 from steepest.report import Block, Report, listed
 from steepest.tables import Note

@@ -11,8 +11,9 @@ import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks
+from steepest.jobs.outputs import PathLike
 from steepest.jobs.running import OnProgress
-from steepest.models.image_paths import PathLike, is_image_name, walk_files
+from steepest.models.image_paths import is_image_name, walk_files
 from steepest.neural.vision.image_files import UnreadableImageError, open_image
 from steepest.report import count, listed
 from steepest.tables import Note

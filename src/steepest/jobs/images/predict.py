@@ -7,8 +7,9 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.core.threads import map_threads, row_blocks
+from steepest.jobs.outputs import PathLike
 from steepest.jobs.running import OnProgress
-from steepest.models.image_paths import ImageSources, PathLike, find_images
+from steepest.models.image_paths import ImageSources, find_images
 from steepest.models.images import ImageModel
 from steepest.neural.vision.image_files import UnreadableImageError, read_image
 from steepest.storage import load
@@ -16,7 +17,7 @@ from steepest.storage import load
 _BATCH_SIZE = 128
 
 
-def as_image_model(model: ImageModel | PathLike) -> ImageModel:
+def load_image_model(model: ImageModel | PathLike) -> ImageModel:
     """``model``, loaded if it is a path, provided that it works on image files."""
     loaded = load(model) if isinstance(model, str | os.PathLike) else model
     if not isinstance(loaded, ImageModel):
@@ -34,7 +35,7 @@ def predict_images(
 
     A file that cannot be read keeps its row, with the reason in the column ``problem``.
     """
-    model, paths = as_image_model(model), find_images(images)
+    model, paths = load_image_model(model), find_images(images)
     probabilities = np.full((len(paths), len(model.classes_)), np.nan, np.float32)
     problems: list[str | None] = [None] * len(paths)
 

@@ -5,9 +5,8 @@ from collections import Counter
 import numpy as np
 
 from steepest.jobs.images.folder import ImageFolder, unreadable_files
-from steepest.jobs.images.scoring import ScoredImages
+from steepest.jobs.images.summary import ImageSummary, ScoredImages
 from steepest.jobs.score_blocks import scores_table
-from steepest.models.images import ImageModel
 from steepest.neural.vision.image_files import UnreadableImageError, open_image
 from steepest.report import (
     Bars,
@@ -31,22 +30,16 @@ _MAX_UNREADABLE_LISTED = 8
 _THUMBNAIL_SIZE = (112, 112)
 
 
-def training_report(
-    model: ImageModel,
-    test: ScoredImages,
-    folders: list[ImageFolder],
-    *,
-    fitted_images: int,
-    refitted: bool,
-    subtitle: str,
-) -> Report:
+def build_report(summary: ImageSummary) -> Report:
+    model, test, folders = summary.model, summary.test, summary.folders
     height, width, channels = model.image_shape
     method = (
         f"The model is {model.method}, on {'grey' if channels == 1 else 'colour'} images "
         f"of {width} x {height} pixels. "
-        + ("After scoring, it was fitted again to all " if refitted else "It learnt from ")
-        + f"{count(fitted_images, 'image')}."
+        + ("After scoring, it was fitted again to all " if summary.refitted else "It learnt from ")
+        + f"{count(summary.fitted_images, 'image')}."
     )
+    size = f"{count(len(folders[0]), 'image')} in {len(model.classes_):,} classes"
     history = model.network.history_
     network: list[Block] = [history.chart()] if history.loss else []
     network.append(Code(model.network.summary()))
@@ -54,11 +47,11 @@ def training_report(
         title=f"Classes of {folders[0].root.resolve().name}",
         summary=[*_score_blocks(test, "test image"), method, *_folder_blocks(folders)],
         sections=[*_error_sections(test), Section("The network", network)],
-        subtitle=subtitle,
+        subtitle=summary.subtitle(size),
     )
 
 
-def evaluation_report(scored: ScoredImages) -> Report:
+def build_evaluation_report(scored: ScoredImages) -> Report:
     return Report(
         title=f"Scores on {scored.folder.root}",
         summary=[*_score_blocks(scored, "image"), *_folder_blocks([scored.folder])],

@@ -1,15 +1,14 @@
 """What ``train_images`` and ``evaluate_images`` return."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
-from steepest.jobs.images.folder import ImageFolder, unreadable_files
-from steepest.jobs.images.report import evaluation_report, training_report
-from steepest.jobs.images.scoring import ScoredImages
+from steepest.jobs.images.folder import unreadable_files
+from steepest.jobs.images.report import build_evaluation_report, build_report
+from steepest.jobs.images.summary import ImageSummary, ScoredImages
 from steepest.jobs.outputs import to_jsonable
 from steepest.jobs.results import ReportMixin, Result, Score
-from steepest.models.images import ImageModel
-from steepest.report import Report, count
+from steepest.report import Report
 
 
 class ImageEvaluation(ScoredImages, ReportMixin):
@@ -28,19 +27,14 @@ class ImageEvaluation(ScoredImages, ReportMixin):
         )
 
     def report(self) -> Report:
-        return evaluation_report(self)
+        return build_evaluation_report(self)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class ImageResult(Result):
+class ImageResult(ImageSummary, Result):
     """``model`` is an ``ImageModel``, and ``test`` how it did on images that it had not seen."""
 
     job = "train"
-    model: ImageModel
     test: ImageEvaluation
-    folders: list[ImageFolder]  # That of training, and then that of testing if it is another.
-    fitted_images: int
-    refitted: bool
 
     @property
     def scores(self) -> dict[str, Score]:
@@ -57,12 +51,4 @@ class ImageResult(Result):
         }
 
     def report(self) -> Report:
-        size = f"{count(len(self.folders[0]), 'image')} in {len(self.model.classes_):,} classes"
-        return training_report(
-            self.model,
-            self.test,
-            self.folders,
-            fitted_images=self.fitted_images,
-            refitted=self.refitted,
-            subtitle=self.subtitle(size),
-        )
+        return build_report(self)

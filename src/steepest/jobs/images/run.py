@@ -1,14 +1,14 @@
 """``train`` and ``evaluate`` on a folder of images."""
 
+import functools
 import os
-import time
 
 import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.images.folder import ImageFolder, require_known_classes, scan_folder
-from steepest.jobs.images.predict import as_image_model
+from steepest.jobs.images.predict import load_image_model
 from steepest.jobs.images.result import ImageEvaluation, ImageResult
 from steepest.jobs.images.training import (
     NO_BASE,
@@ -20,15 +20,16 @@ from steepest.jobs.images.training import (
     fit_all_layers,
     fit_output_layer,
 )
-from steepest.jobs.running import OnProgress, no_progress
+from steepest.jobs.outputs import PathLike
+from steepest.jobs.running import OnProgress, check_seed, no_progress, progress_stage, timed_job
 from steepest.model_selection.splits import SplitPlan
-from steepest.models.image_paths import PathLike
 from steepest.models.images import ImageModel
 from steepest.neural import ImageFiles
 from steepest.report import count, listed
 from steepest.tables import Note
 
 
+@timed_job
 def train_images(
     folder: PathLike,
     *,
@@ -48,36 +49,28 @@ def train_images(
     ----------
     folder : path
         Images, in a subfolder for each class.
-    base : str, path or None, default=None
+    base : str or path, default=None
         The network to start from: a name on Hugging Face or a folder in timm's format, a model
         saved by this function, or "none". The default is ResNet-18; for 10,000 or more images of
         at most 64 pixels a side, it is none.
     layers : {"output", "all"}, default="output"
         With a base, train the new output layer alone, or all layers after it.
-    test : path or None, default=None
+    test : path, default=None
         A folder of the same classes to score on, instead of a fifth of ``folder``.
-    image_size : int or None, default=None
+    image_size : int, default=None
         The side of the square that images are stretched to. By default it follows their median.
-    epochs : int or None, default=None
+    epochs : int, default=None
         Passes over the images, when all layers are trained. By default, more for fewer images.
     flip : bool, default=False
         Train on mirrored images too, when all layers are trained.
-    checkpoint : path or None, default=None
+    checkpoint : path, default=None
         A file from which an interrupted run resumes, when all layers are trained.
-    seed : int, default=0
-        Seeds the splits, the starting weights and the augmentation.
-    on_progress : callable or None, default=None
-        Called with the share of the work that is done, and a short text.
     """
-    started = time.perf_counter()
     check_choice("`layers`", layers, ("output", "all"))
     check_number("`image_size`", image_size, 8, 1024, whole=True, optional=True)
     check_number("`epochs`", epochs, 1, whole=True, optional=True)
-    check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
-    report_progress = on_progress or no_progress
-
-    def stage(start: float, stop: float) -> OnProgress:
-        return lambda fraction, text: report_progress(start + fraction * (stop - start), text)
+    check_seed(seed)
+    stage = functools.partial(progress_stage, on_progress or no_progress)
 
     train_folder = scan_folder(folder, stage(0, 0.1))
     classes, y = np.unique(train_folder.labels, return_inverse=True)
@@ -129,13 +122,12 @@ def train_images(
         probabilities = _predict_rows(model, test_folder, test_rows, stage(0.9, 1))
     network.classes_ = classes
 
-    evaluation = ImageEvaluation.of(model, test_folder, test_rows, probabilities, seed)
+    evaluation = ImageEvaluation(model, test_folder, test_rows, probabilities, seed)
     folders = [train_folder] if test is None else [train_folder, test_folder]
     return ImageResult(
         model=model,
         file=os.fspath(folder),
         seed=seed,
-        seconds=time.perf_counter() - started,
         notes=[note for scanned in folders for note in scanned.notes],
         test=evaluation,
         folders=folders,
@@ -152,12 +144,12 @@ def evaluate_images(
     on_progress: OnProgress | None = None,
 ) -> ImageEvaluation:
     """Score a model from ``train_images`` on a folder with a subfolder for each class."""
-    model, on_progress = as_image_model(model), on_progress or no_progress
+    model, on_progress = load_image_model(model), on_progress or no_progress
     scanned = scan_folder(folder, on_progress)
     require_known_classes(scanned, model.classes_)
     rows = np.arange(len(scanned))
     probabilities = _predict_rows(model, scanned, rows, on_progress)
-    return ImageEvaluation.of(model, scanned, rows, probabilities, seed)
+    return ImageEvaluation(model, scanned, rows, probabilities, seed)
 
 
 def _split(

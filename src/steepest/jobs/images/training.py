@@ -8,12 +8,11 @@ import numpy as np
 from steepest import neural as nn
 from steepest.core.errors import SteepestError
 from steepest.jobs.images.folder import ImageFolder
-from steepest.jobs.images.predict import as_image_model
-from steepest.jobs.outputs import MODEL_FILE
+from steepest.jobs.images.predict import load_image_model
+from steepest.jobs.outputs import MODEL_FILE, PathLike
 from steepest.jobs.running import OnProgress
 from steepest.linear import LogisticRegression
 from steepest.model_selection.splits import SplitPlan
-from steepest.models.image_paths import PathLike
 from steepest.neural.training.losses import cross_entropy
 from steepest.neural.vision.resnet import DEFAULT_MODEL, DownloadError
 from steepest.storage import is_model_file
@@ -66,7 +65,7 @@ def build_network(
         shape = (size, size, 1 if folder.is_grey else 3)
         return nn.Sequential(layers, learning_rate=2e-3, input_shape=shape, random_state=seed)
     if is_model_file(base) or os.path.isfile(os.path.join(base, MODEL_FILE)):
-        backbone = as_image_model(base).network
+        backbone = load_image_model(base).network
         if image_size not in (None, backbone.network.input_shape[0]):
             raise SteepestError(f"{base} has its own image size. Leave out `image_size`.")
     else:

@@ -29,7 +29,8 @@ _MAX_FEATURES = 30
 _MAX_COLOURS = 10
 
 
-def pca_report(model: PCAModel, summary: PCASummary) -> Report:
+def build_report(summary: PCASummary) -> Report:
+    model = summary.model
     sections = [
         Section("The rows", _projection_plots(summary)),
         Section("Variance", _scree_plots(summary.variance_ratios, model.pca.n_components_)),

@@ -1,27 +1,22 @@
 """The result of ``pca``."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from steepest.jobs.pca.report import pca_report
+from steepest.jobs.pca.report import build_report
 from steepest.jobs.pca.summary import PCASummary
 from steepest.jobs.unsupervised.result import UnsupervisedResult
-from steepest.models.components import PCAModel
 from steepest.report import Report
 from steepest.tables import write_table
 from steepest.tables.forks import fork_safe
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class PCAResult(UnsupervisedResult):
+class PCAResult(PCASummary, UnsupervisedResult):
     """What ``find_components`` returns. ``rows`` has each row's components."""
 
     job = "pca"
-    model: PCAModel
-    summary: PCASummary
 
     @property
     def loadings(self) -> pl.DataFrame:
@@ -47,4 +42,4 @@ class PCAResult(UnsupervisedResult):
 
     @fork_safe
     def report(self) -> Report:
-        return self._with_reading_notes(pca_report(self.model, self.summary))
+        return self._with_reading_notes(build_report(self))

@@ -8,7 +8,6 @@ from steepest.core.validation import check_number
 from steepest.decomposition import PCA
 from steepest.jobs.columns import Names
 from steepest.jobs.pca.result import PCAResult
-from steepest.jobs.pca.summary import PCASummary
 from steepest.jobs.running import OnProgress, no_progress, table_job
 from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.components import PCAModel
@@ -53,27 +52,11 @@ def find_components(
         Whether to give each component the variance 1.
     reconstruct : bool, default=False
         Whether to add each column of numbers as rebuilt from the components.
-    features : str or sequence of str, default=None
-        The columns to use: names, or patterns such as ``"size*"``. By default, all numbers,
-        categories and booleans.
-    drop : str or sequence of str, default=None
-        The columns to leave out, given in the same way.
-    seed : int, default=0
-        The seed of every random choice.
-    memory : str or float, default=None
-        The cap, such as ``"4GB"`` or a number of bytes, within which a large table is read in
-        blocks. By default, three quarters of the machine's memory.
-    cluster : str, default=None
-        A Dask cluster to work on: ``"local"``, or a scheduler's address.
-    options : ReadOptions, default=None
-        Overrides for reading the table.
-    on_progress : callable, default=None
-        Called with the fraction done and a few words.
     """
     n_components = _check_components(components)
-    progress = on_progress or no_progress
+    on_progress = on_progress or no_progress
 
-    progress(0.0, "Reading")
+    on_progress(0.0, "Reading")
     inputs = read_inputs(
         data,
         features=features,
@@ -87,9 +70,13 @@ def find_components(
     frame = inputs.table.features
     space = FeatureSpace.fit(frame, inputs.schema, "scaled" if scale else "unscaled")
     points = space.transform(frame)
-    _check_rank(points, components)
+    if components > (max_rank := min(points.shape)):
+        raise SteepestError(
+            f"{count(len(points), 'row')} and {count(points.shape[1], 'feature')} have at most "
+            f"{count(max_rank, 'component')}. Give `components={max_rank}` or fewer."
+        )
 
-    progress(0.4, "Finding the axes")
+    on_progress(0.4, "Finding the axes")
     all_points = inputs.encode_all(
         space.transform,
         inputs.schema,
@@ -98,16 +85,16 @@ def find_components(
         full_work="The axes were fitted to",
     )
     pca = PCA(n_components, whiten=whiten, random_state=seed).fit(all_points)
-    plotted = _pca_for_plots(pca, all_points, max_rank=min(points.shape))
+    plotted = _pca_for_plots(pca, all_points, max_rank)
 
     model = PCAModel(schema=inputs.schema, space=space, pca=pca, reconstruct=reconstruct)
-    summary = PCASummary(
+    return PCAResult(
+        model=model,
         inputs=inputs,
         projection=plotted.transform(points)[:, :3].copy(),
         variance_ratios=plotted.explained_variance_ratio_,
         outputs=model.output_columns(points),
     )
-    return PCAResult(model=model, summary=summary)
 
 
 def _check_components(components: float) -> float:
@@ -120,14 +107,6 @@ def _check_components(components: float) -> float:
     raise SteepestError(
         f"`components` takes a whole number, or a share such as 0.9; got {components:g}."
     )
-
-
-def _check_rank(points: np.ndarray, components: float) -> None:
-    if components > (max_rank := min(points.shape)):
-        raise SteepestError(
-            f"{count(len(points), 'row')} and {count(points.shape[1], 'feature')} have at most "
-            f"{count(max_rank, 'component')}. Give `components={max_rank}` or fewer."
-        )
 
 
 def _pca_for_plots(pca: PCA, points: np.ndarray | Partitions, max_rank: int) -> PCA:

@@ -15,7 +15,7 @@ from steepest.tables.formats.sources import TableLike
 from steepest.tables.streaming.stream import ReadCounts
 
 # For the size of a block: room in each row for derived features, and for the output columns.
-EXTRA_FEATURES = 128
+_EXTRA_FEATURES = 128
 _PREVIEW_ROWS = 5
 
 
@@ -24,7 +24,7 @@ class Predictions:
 
     Attributes
     ----------
-    tally : Tally
+    tally : ReadCounts
         The counts of rows, unseen categories and unreadable cells.
     first_added : polars.DataFrame
         The model's columns for the first five rows.
@@ -62,7 +62,7 @@ class Predictions:
             self._model.schema,
             self._model,
             self._predict_options,
-            extra_features=EXTRA_FEATURES,
+            extra_features=_EXTRA_FEATURES,
         )
         for cells, outputs, tally in blocks:
             if not self.tally.rows:
@@ -71,18 +71,13 @@ class Predictions:
             yield cells.hstack(outputs)
 
 
-def with_predictions(table: Table, model: TableModel, **predict_options: Any) -> pl.DataFrame:
-    """The cells of ``table``, with the model's columns at the right."""
-    return table.cells.hstack(_output_columns(table, model, predict_options))
-
-
 def _predict_block(
     table: Table, model: TableModel, predict_options: Mapping[str, Any]
 ) -> tuple[pl.DataFrame, pl.DataFrame, ReadCounts]:
-    return table.cells, _output_columns(table, model, predict_options), ReadCounts.of(table)
+    return table.cells, output_columns(table, model, predict_options), ReadCounts.of(table)
 
 
-def _output_columns(
+def output_columns(
     table: Table, model: TableModel, predict_options: Mapping[str, Any]
 ) -> pl.DataFrame:
     """The model's columns, under names that the table does not have."""
@@ -91,9 +86,6 @@ def _output_columns(
         for name, value in predict_options.items()
         if value is not None and value is not False
     }
-    for name in given:
-        if name not in model.options:
-            raise SteepestError(
-                f"`{name}` does not apply to a model from {model.job}. Leave it out."
-            )
+    for name in given.keys() - model.options:
+        raise SteepestError(f"`{name}` does not apply to a model from {model.job}. Leave it out.")
     return with_unique_names(model.predict_table(table.features, **given), table.cells.columns)

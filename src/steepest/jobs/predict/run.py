@@ -4,13 +4,14 @@ import polars as pl
 
 from steepest.jobs.outputs import PathLike, check_output_file
 from steepest.jobs.predict.loading import load_table_model
-from steepest.jobs.predict.result import Predictions, with_predictions
-from steepest.jobs.running import table_job
+from steepest.jobs.predict.result import Predictions, output_columns
+from steepest.jobs.running import document_shared_parameters, table_job
 from steepest.models.table_model import TableModel, warn_unusable_cells
 from steepest.tables import ReadOptions, check_table_path, load_table, write_table
 from steepest.tables.formats.sources import TableLike
 
 
+@document_shared_parameters
 def predict(
     model: TableModel | PathLike,
     data: TableLike,
@@ -28,17 +29,12 @@ def predict(
     data : path, DataFrame or dict
         A file, folder or glob; a pandas or Polars frame; or a dict. Columns are matched by name,
         and none is replaced.
-    interval : float, default=None
-        For numbers: add prediction intervals that cover this share of rows, such as 0.9.
-    explain : bool, default=False
-        Whether to add each row's main reasons, and each column's effect.
-    options : ReadOptions, default=None
-        Overrides for reading the table.
     """
     loaded = load_table_model(model)
     table = load_table(data, loaded.schema, options)
     warn_unusable_cells(table.notes)
-    return with_predictions(table, loaded, interval=interval, explain=explain)
+    outputs = output_columns(table, loaded, {"interval": interval, "explain": explain})
+    return table.cells.hstack(outputs)
 
 
 @table_job
@@ -66,17 +62,6 @@ def predict_to_file(
         The file to write, in the format that its suffix names.
     force : bool, default=False
         Whether to replace ``out`` if it exists. An input is never replaced.
-    interval : float, default=None
-        For numbers: add prediction intervals that cover this share of rows, such as 0.9.
-    explain : bool, default=False
-        Whether to add each row's main reasons, and each column's effect.
-    memory : str or float, default=None
-        The cap, such as ``"4GB"`` or a number of bytes, within which a large table is read in
-        blocks. By default, three quarters of the machine's memory.
-    cluster : str, default=None
-        A Dask cluster to work on: ``"local"``, or a scheduler's address.
-    options : ReadOptions, default=None
-        Overrides for reading the table.
     """
     check_output_file(out, force, inputs=[data, model])
     check_table_path(out)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
@@ -15,11 +16,11 @@ from steepest.jobs.recommend.wide import (
     detect_wide_layout,
     has_unrecognised_header,
 )
-from steepest.recommend.dataset import TableLike, check_ratings
+from steepest.recommend.dataset import check_ratings
 from steepest.recommend.ids import IdMap, id_series
 from steepest.report import count
 from steepest.tables import Note, ReadOptions, Table, load_table
-from steepest.tables.formats.sources import read_source
+from steepest.tables.formats.sources import TableLike, read_source
 from steepest.tables.strings import (
     LOOSE_BOOLEANS,
     clean_cell,
@@ -61,7 +62,7 @@ def read_interactions(
     return _read_long(source, table, given, feedback, options)
 
 
-def _index_as_column(source: TableLike) -> TableLike:
+def _index_as_column(source: Any) -> TableLike:
     """A pandas pivot keeps the ids of its rows in its index."""
     if not hasattr(source, "iloc") or any(name in source.columns for name in source.index.names):
         return source
@@ -143,16 +144,16 @@ def _resolve_columns(
     if absent := [role for role in ("user", "item") if not by_role[role]]:
         raise SteepestError(
             f"Cannot tell which column of {source_name} holds the {' and the '.join(absent)}; it "
-            f"has {quote_values(names, 8)}. With a row for each rating or click, name the column with "
-            f"{' and '.join(f'`{role}`' for role in absent)}. With a row for each user and a "
+            f"has {quote_values(names, 8)}. With a row for each rating or click, name the column "
+            f"with {' and '.join(f'`{role}`' for role in absent)}. With a row for each user and a "
             'column for each item, give `wide="users"`.'
         )
     has_numbers = any(table.schema[name].kind in ("number", "boolean") for name in unassigned())
     if not by_role["rating"] and feedback != "implicit" and (feedback or has_numbers):
         raise SteepestError(
             f"Cannot tell which column of {source_name} holds the rating; it has "
-            f'{quote_values(names, 8)}. Name it with `rating`, or give `feedback="implicit"` if each row '
-            "is a click or purchase."
+            f'{quote_values(names, 8)}. Name it with `rating`, or give `feedback="implicit"` if '
+            "each row is a click or purchase."
         )
     return InteractionColumns(**by_role)
 

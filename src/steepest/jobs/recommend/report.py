@@ -10,11 +10,12 @@ from steepest.jobs.recommend.presentation import (
     similar_table,
 )
 from steepest.jobs.recommend.summary import LIST_LENGTH, InteractionSplitSizes, RecommendSummary
-from steepest.recommend import CollaborativeFilter, TwoTower
+from steepest.recommend import TwoTower
 from steepest.recommend.base import Recommender
 from steepest.recommend.evaluation import MODEL, ScoresByMethod, best_baselines
 from steepest.recommend.experiment import RetrievalExperiment
 from steepest.report import (
+    Block,
     Callout,
     Histogram,
     Line,
@@ -28,8 +29,6 @@ from steepest.report import (
     number,
     percent,
 )
-from steepest.report.document import Block
-from steepest.tables import Note
 
 _NOUNS = {"ratings": "rating", "binary": "reaction", "implicit": "event"}
 _METRIC_LABELS = {
@@ -42,14 +41,8 @@ _METRIC_LABELS = {
 }
 
 
-def build_report(
-    model: CollaborativeFilter | TwoTower,
-    summary: RecommendSummary,
-    *,
-    notes: list[Note],
-    reading: list[Note],
-    subtitle: str,
-) -> Report:
+def build_report(summary: RecommendSummary) -> Report:
+    model = summary.model
     facts = model.describe()
     kind = "two-tower model" if isinstance(model, TwoTower) else "collaborative filter"
     roles = ", ".join(f"{role} {name!r}" for role, name in vars(summary.columns).items() if name)
@@ -68,13 +61,13 @@ def build_report(
         Section("How the settings were chosen", _validation_charts(model.validation_)),
         Section("Retrieval for large catalogues", _retrieval_blocks(summary.experiment)),
         Section("The data", _data_histograms(model), folded=True),
-        reading_section(reading),
+        reading_section(summary.reading),
     ]
     return Report(
         "Recommendations",
-        opening + note_items(notes + reading),
+        opening + note_items(summary.notes + summary.reading),
         [section for section in sections if section.blocks],
-        subtitle,
+        summary.subtitle(count(summary.rows_read, "row")),
     )
 
 

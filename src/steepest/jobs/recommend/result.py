@@ -1,17 +1,15 @@
 """What ``train_recommender`` returns."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from steepest.jobs.recommend.report import build_report
 from steepest.jobs.recommend.summary import LIST_LENGTH, RecommendSummary
 from steepest.jobs.results import Result
-from steepest.recommend import CollaborativeFilter, TwoTower
 from steepest.recommend.evaluation import MODEL, best_baselines
-from steepest.report import Report, count
+from steepest.report import Report
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class RecommendResult(RecommendSummary, Result):
     """``model`` is fitted to all interactions.
 
@@ -20,7 +18,6 @@ class RecommendResult(RecommendSummary, Result):
     """
 
     job = "recommend"
-    model: CollaborativeFilter | TwoTower
 
     def json_fields(self) -> dict[str, Any]:
         scores = self.methods and {
@@ -40,7 +37,4 @@ class RecommendResult(RecommendSummary, Result):
         }
 
     def report(self) -> Report:
-        subtitle = self.subtitle(count(self.rows_read, "row"))
-        return build_report(
-            self.model, self, notes=self.notes, reading=self.reading, subtitle=subtitle
-        )
+        return build_report(self)

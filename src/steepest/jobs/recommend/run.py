@@ -1,25 +1,26 @@
 """Fit a recommender to a file: score it on held-out interactions, then refit it to all of them."""
 
-import os
+from collections.abc import Sequence
 from typing import Any
 
 from steepest.core.errors import SteepestError, require_extra
 from steepest.core.validation import check_choice
+from steepest.jobs.outputs import PathLike, input_path
 from steepest.jobs.recommend.reading import InteractionTable, read_interactions
 from steepest.jobs.recommend.result import RecommendResult
 from steepest.jobs.recommend.side_tables import item_metadata, read_side_tables
 from steepest.jobs.recommend.summary import LIST_LENGTH, InteractionColumns, InteractionSplitSizes
-from steepest.jobs.results import input_path
-from steepest.jobs.running import OnProgress, no_progress, table_job
+from steepest.jobs.running import OnProgress, no_progress, progress_stage, table_job
 from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
 from steepest.recommend.base import Recommender
-from steepest.recommend.dataset import TableLike, read_dataset
+from steepest.recommend.dataset import InteractionsLike, read_dataset
 from steepest.recommend.evaluation import InteractionSplit
 from steepest.recommend.experiment import RetrievalExperiment
 from steepest.recommend.interactions import FEEDBACK_TYPES
 from steepest.report import count
 from steepest.storage import load
 from steepest.tables import Note, ReadOptions
+from steepest.tables.formats.sources import TableLike
 
 _MIN_INTERACTIONS_TO_SCORE = 50
 _MIN_ITEMS_FOR_RETRIEVAL = 1000  # With fewer, exact search is faster than retrieval.
@@ -35,8 +36,8 @@ def train_recommender(
     time: str | None = None,
     wide: str | None = None,
     feedback: str | None = None,
-    items: TableLike = (),
-    users: TableLike = (),
+    items: TableLike | Sequence[TableLike] = (),
+    users: TableLike | Sequence[TableLike] = (),
     title: str | None = None,
     model: str | None = None,
     factors: int | None = None,
@@ -76,17 +77,9 @@ def train_recommender(
         The length of the vectors; by default, the model's own.
     regularization : float, default=None
         λ of the collaborative model. By default it is chosen on validation interactions.
-    seed : int, default=0
-        Seeds the split and the model.
-    options : ReadOptions, default=None
-        Overrides for reading ``data``.
-    on_progress : callable, default=None
-        Called with the fraction done and a description of the current step.
     """
-    report = on_progress or no_progress
-    items, users = (
-        tables if isinstance(tables, list | tuple) else [tables] for tables in (items, users)
-    )
+    on_progress = on_progress or no_progress
+    items, users = _as_list(items), _as_list(users)
     model = model or ("two-tower" if users else "collaborative")
     check_choice("`model`", model, ("collaborative", "two-tower"))
     check_choice("`feedback`", feedback or "ratings", FEEDBACK_TYPES)
@@ -105,7 +98,7 @@ def train_recommender(
     given = {"n_factors": factors, "regularization": regularization}
     parameters: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
 
-    report(0.0, "Reading")
+    on_progress(0.0, "Reading")
     columns = InteractionColumns(user=user, item=item, rating=rating, time=time)
     table = read_interactions(data, columns, feedback, options, wide)
     item_table = read_side_tables(items, "item", table.columns.item, options)
@@ -114,14 +107,14 @@ def train_recommender(
     if item_table is not None:
         item_metadata(item_table, dataset.items, title)  # Refuses a bad table before any fit.
 
-    def fit(train: TableLike, start: float, end: float) -> CollaborativeFilter | TwoTower:
+    def fit(train: InteractionsLike, start: float, end: float) -> CollaborativeFilter | TwoTower:
         """Its progress is reported as going from ``start`` to ``end``."""
         estimator = TwoTower if is_two_tower else CollaborativeFilter
         recommender = estimator(table.feedback, random_state=seed, **parameters).fit(
             train,
             item_features=item_table if is_two_tower else None,
             user_features=user_table,
-            on_progress=lambda done, text: report(start + done * (end - start), text),
+            on_progress=progress_stage(on_progress, start, end),
         )
         if item_table is not None:
             recommender.item_metadata_ = item_metadata(item_table, recommender.items_.ids, title)
@@ -131,7 +124,7 @@ def train_recommender(
     if len(dataset.interactions) >= _MIN_INTERACTIONS_TO_SCORE:
         parts = split(dataset, table.feedback, random_state=seed)
         holdout_model = fit(parts.train, 0.1, 0.45)
-        report(0.45, "Scoring")
+        on_progress(0.45, "Scoring")
         sizes = InteractionSplitSizes(
             train=parts.train.height,
             test=parts.test.height,
@@ -153,6 +146,10 @@ def train_recommender(
         methods=scores,
         experiment=experiment,
     )
+
+
+def _as_list(tables: Any) -> list[TableLike]:
+    return list(tables) if isinstance(tables, list | tuple) else [tables]
 
 
 def _duplicate_notes(table: InteractionTable, n_pairs: int) -> list[Note]:
@@ -179,7 +176,7 @@ def _retrieval_experiment(
     return TwoStage(model).experiment(parts.test, n=LIST_LENGTH, users=100, history=parts.history)
 
 
-def load_recommender(path: str | os.PathLike[str]) -> tuple[Recommender, TwoStage | None]:
+def load_recommender(path: PathLike) -> tuple[Recommender, TwoStage | None]:
     """The saved model, and the ``TwoStage`` around it if it was saved in one."""
     saved = load(path)
     model, two_stage = (saved.model, saved) if isinstance(saved, TwoStage) else (saved, None)

@@ -6,11 +6,11 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.jobs.recommend.column_names import find_column, id_column
-from steepest.recommend.dataset import TableLike
 from steepest.recommend.embeddings import ItemMetadata
 from steepest.recommend.ids import IdMap, id_series
 from steepest.recommend.side_features import SideFeatures
 from steepest.tables import ReadOptions, load_table
+from steepest.tables.formats.sources import TableLike
 from steepest.tables.strings import quote_values
 
 
@@ -34,7 +34,7 @@ def read_side_tables(
         try:
             ids, codes = IdMap.factorize(id_column(table, id_name), entity)
         except SteepestError as error:
-            raise SteepestError(f"In {source}: {error}") from None
+            raise SteepestError(f"In {source!s}: {error}") from None
         features = table.frame.drop(id_name).rename({entity: f"{entity} (2)"}, strict=False)
         frame = pl.DataFrame(
             [id_series(entity, ids.values).cast(pl.String).gather(codes), *features]

@@ -1,8 +1,10 @@
-"""The plain data of a ``recommend fit`` run, which the result and its report share."""
+"""What ``recommend fit`` found, as plain data."""
 
 from dataclasses import dataclass
 from typing import TypedDict
 
+from steepest.jobs.results import JobSummary
+from steepest.recommend import CollaborativeFilter, TwoTower
 from steepest.recommend.evaluation import ScoresByMethod
 from steepest.recommend.experiment import RetrievalExperiment
 
@@ -27,9 +29,10 @@ class InteractionSplitSizes(TypedDict):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class RecommendSummary:
+class RecommendSummary(JobSummary):
     """The last three are ``None`` when there is too little data for them."""
 
+    model: CollaborativeFilter | TwoTower
     columns: InteractionColumns
     rows_read: int
     split: InteractionSplitSizes | None = None

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.core.partitions import Partitions, as_partitions
-from steepest.core.validation import check_number
-from steepest.jobs.columns import Mentioned, Names, find_columns
-from steepest.jobs.source import SelectRows, TableSource, open_source, select_all
+from steepest.core.partitions import Partitions, Rows
+from steepest.jobs.columns import Mentioned, Names, find_columns, find_single_column
+from steepest.jobs.running import check_seed
+from steepest.jobs.source import SelectRows, StreamedSource, TableSource, open_source
 from steepest.report import count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table
 from steepest.tables.formats.sources import TableLike
@@ -37,17 +37,27 @@ class UnsupervisedInputs:
         self,
         encode: Callable[[pl.DataFrame], np.ndarray],
         schema: Schema,
-        select: SelectRows = select_all,
+        select: SelectRows | None = None,
         *,
         precomputed: np.ndarray,
         sample_work: str,
         full_work: str,
     ) -> np.ndarray | Partitions:
-        """``TableSource.encode_all``. Its notes, and the one on sampling, go to ``notes``."""
-        X, scan_notes = self.source.encode_all(encode, schema, select, precomputed=precomputed)
-        sample_notes = self.source.sample_notes(sample_work, full_work, as_partitions(X).rows)
-        self.notes = [*sample_notes, *self.notes, *scan_notes]
+        """The X of a fit to every selected row. ``precomputed`` is that X for those of ``table``.
+
+        If that is a sample, a note says which was the ``sample_work``, and which the ``full_work``.
+        """
+        if not isinstance(self.source, StreamedSource):
+            return precomputed
+        scanned = self.source.scan(schema, select or _select_all)
+        X = scanned.partitions(lambda rows: encode(rows.X), precomputed.shape[1])
+        sample_notes = self.source.sample_notes(sample_work, full_work, scanned.n_rows)
+        self.notes = [*sample_notes, *self.notes, *scanned.notes]
         return X
+
+
+def _select_all(table: Table, first_row: int) -> Rows:
+    return Rows(table.features)
 
 
 def read_inputs(
@@ -62,17 +72,15 @@ def read_inputs(
     options: ReadOptions | None,
 ) -> UnsupervisedInputs:
     """``label_argument`` is the job's own name for ``label``, for messages."""
-    check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
+    check_seed(seed)
     source = open_source(data, options, memory)
     use = Mentioned(features, label) if features else None
     table = source.read(seed, use=use, drop=Mentioned(drop))
     schema = table.schema
 
     requested = find_columns(features, schema.names, "`features`")
-    labels = find_columns(label, schema.names, f"`{label_argument}`")
-    if len(labels) > 1:
-        raise SteepestError(f"`{label_argument}` takes one column; {label!r} names {len(labels)}.")
-    excluded = {*find_columns(drop, schema.names, "`drop`"), *labels}
+    label = find_single_column(label, schema.names, f"`{label_argument}`")
+    excluded = {*find_columns(drop, schema.names, "`drop`"), label}
     selected = [name for name in requested or schema.names if name not in excluded]
     skipped = [name for name in selected if not requested and schema[name].kind in _OPT_IN_KINDS]
     usable = [name for name in selected if schema[name].is_feature and name not in skipped]
@@ -83,8 +91,8 @@ def read_inputs(
     return UnsupervisedInputs(
         source=source,
         schema=schema.select(usable),
-        label=labels[0] if labels else None,
-        notes=_reading_notes(table, {*selected, *labels}, skipped),
+        label=label,
+        notes=_reading_notes(table, {*selected, label}, skipped),
         seed=seed,
     )
 
@@ -98,7 +106,7 @@ def _no_usable_column(selected: Schema) -> SteepestError:
     )
 
 
-def _reading_notes(table: Table, in_use: set[str], skipped: list[str]) -> list[Note]:
+def _reading_notes(table: Table, in_use: set[str | None], skipped: list[str]) -> list[Note]:
     """The reader's notes, less those on columns that the user left out."""
     notes = [note for note in table.notes if not note.columns or in_use & set(note.columns)]
     if skipped:

@@ -1,4 +1,4 @@
-"""An agent's test episodes, as data for its result and its report."""
+"""An agent's test episodes, as plain data."""
 
 from dataclasses import dataclass
 

@@ -1,12 +1,12 @@
-"""A model's predictions on labelled images, with their scores and mistakes."""
+"""What ``train`` and ``evaluate`` found on images, as plain data."""
 
 from dataclasses import dataclass
-from typing import Self, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
 from steepest.jobs.images.folder import ImageFolder
-from steepest.jobs.results import Score
+from steepest.jobs.results import JobSummary, Score
 from steepest.model_selection.metrics import get_metric
 from steepest.models.images import ImageModel
 
@@ -20,44 +20,28 @@ class Misclassification(TypedDict):
     probability: float
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class ScoredImages:
     """The ``rows`` of ``folder``, their class indices ``y``, and a model's ``probabilities``."""
 
-    folder: ImageFolder
-    rows: np.ndarray
-    y: np.ndarray
-    probabilities: np.ndarray
-    classes: list[str]
-    scores: dict[str, Score]
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         model: ImageModel,
         folder: ImageFolder,
         rows: np.ndarray,
         probabilities: np.ndarray,
         seed: int,
-    ) -> Self:
-        y = np.searchsorted(model.classes_, folder.labels[rows])
-        probabilities = probabilities.astype(float)
+    ) -> None:
+        self.folder, self.rows = folder, rows
+        self.classes: list[str] = model.classes_.tolist()
+        self.y = np.searchsorted(model.classes_, folder.labels[rows])
+        self.probabilities = probabilities.astype(float)
         # The bootstrap resamples the copies of a picture together.
         picture_ids = np.unique(folder.digests[rows], return_inverse=True)[1]
-        scores = {}
+        self.scores: dict[str, Score] = {}
         for name in _METRICS:
-            metric = get_metric(name, "classification", len(model.classes_))
-            value, low, high = metric.interval(y, probabilities, None, picture_ids, seed=seed)
-            trivial = metric.trivial_score(model.class_priors, y)
-            scores[name] = Score(value=value, low=low, high=high, trivial=trivial)
-        return cls(
-            folder=folder,
-            rows=rows,
-            y=y,
-            probabilities=probabilities,
-            classes=model.classes_.tolist(),
-            scores=scores,
-        )
+            metric = get_metric(name, "classification", len(self.classes))
+            estimate = metric.interval(self.y, self.probabilities, None, picture_ids, seed=seed)
+            self.scores[name] = Score(*estimate, metric.trivial_score(model.class_priors, self.y))
 
     @property
     def confusion(self) -> np.ndarray:
@@ -80,3 +64,12 @@ class ScoredImages:
             for index in np.argsort(-confidence, kind="stable")
             if predicted[index] != self.y[index]
         ]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ImageSummary(JobSummary):
+    model: ImageModel
+    test: ScoredImages
+    folders: list[ImageFolder]  # That of training, and then that of testing if it is another.
+    fitted_images: int
+    refitted: bool
