@@ -9,12 +9,14 @@ import polars as pl
 import pytest
 import safetensors
 import safetensors.numpy
+import sklearn
 from polars.testing import assert_frame_equal
 from scipy import sparse
 from sklearn import compose, impute, preprocessing
 from sklearn.pipeline import make_pipeline
 
 from steepest import SteepestError, load, save
+from steepest.linear import LinearRegression
 from steepest.storage import FORMAT, describe, is_model_file, model_file
 
 
@@ -79,6 +81,7 @@ def test_frames_and_sparse_matrices(path):
             "day": [datetime.date(2020, 1, 2), None],
             "clock": [datetime.time(1, 2), None],
             "moment": [datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC), None],
+            "wait": [datetime.timedelta(hours=2), None],
             "nothing": [None, None],
         }
     )
@@ -113,6 +116,20 @@ def test_scikit_learn_preprocessing(path):
         round_trip(columns, path).transform(frame), columns.transform(frame)
     )
     assert describe(path)["kind"] == "ColumnTransformer"
+
+
+def test_a_wrapper_that_was_fitted_on_a_frame(path):
+    frame, y = pd.DataFrame({"a": [0.0, 1, 2]}), np.exp([1, 3, 5])
+    model = compose.TransformedTargetRegressor(LinearRegression(), func=np.log, inverse_func=np.exp)
+    np.testing.assert_allclose(round_trip(model.fit(frame, y), path).predict(frame), y)
+
+
+def test_loading_heeds_no_setting_for_the_output_of_transformers(path):
+    X = np.arange(9.0)[:, None]
+    bins = preprocessing.KBinsDiscretizer(3).fit(X)  # Its sparse output cannot be a frame.
+    with sklearn.config_context(transform_output="pandas"):
+        loaded = round_trip(bins, path)
+    np.testing.assert_array_equal(loaded.transform(X).toarray(), np.eye(3).repeat(3, axis=0))
 
 
 def test_a_loaded_pipeline_opens_no_cache_folder(path):

@@ -55,7 +55,7 @@ class _Builder:
         else:
             instance = _restored(kind, _harmless(kind, state))
         if "feature_names_in_" in state:
-            _check_feature_names(state["feature_names_in_"], state["n_features_in_"])
+            _check_feature_names(state)
         if hasattr(kind, "_check_loaded"):
             instance._check_loaded()
         if hasattr(kind, "_try_out") or (registry.is_ours(kind) and _takes_numbers(instance)):
@@ -85,7 +85,9 @@ def _harmless(kind: type, state: dict[str, Any]) -> dict[str, Any]:
     return newer | state | ({"memory": None} if "memory" in newer else {})
 
 
-def _check_feature_names(names: np.ndarray, n_features: int) -> None:
+def _check_feature_names(state: dict[str, Any]) -> None:
+    names = state["feature_names_in_"]
+    n_features = state.get("n_features_in_", len(names))  # A wrapper may ask its inner estimator.
     if names.shape != (n_features,) or not all(isinstance(name, str) for name in names):
         raise SteepestError("its feature names do not fit its features")
 
@@ -109,11 +111,14 @@ def _try_out(model: Any) -> None:
 
 
 def _try_estimator(estimator: Any) -> None:
+    import sklearn  # It is slow to import, and not every model needs it.
+
     estimator, width = copy.copy(estimator), estimator.n_features_in_
     vars(estimator).pop("feature_names_in_", None)
     if width > MAX_FEATURES:
         raise ValueError("The number of features is beyond the limit.")
     row = np.ones((1, width))
-    for method in ("transform", "predict", "predict_proba"):
-        if hasattr(estimator, method):
-            getattr(estimator, method)(row)
+    with sklearn.config_context(transform_output="default"):  # A sparse output fits no frame.
+        for method in ("transform", "predict", "predict_proba"):
+            if hasattr(estimator, method):
+                getattr(estimator, method)(row)

@@ -125,7 +125,8 @@ class Decoder:
             raise registry.UnknownNameError(str(node["dtype"])[:80])
         dtype = getattr(pl, node["dtype"])(*node["arguments"])
         if "items" in node:
-            physical = pl.Series(dtype=dtype).to_physical().dtype
+            # Not by to_physical, which starts Polars' threads: a later fork would lose them.
+            physical = pl.Int64 if dtype.is_temporal() else dtype
             return pl.Series(node["name"], self._each(node["items"]), physical).cast(dtype)
         values = self._array(node["values"])
         if values.ndim != 1 or values.dtype.kind not in "biuf":
