@@ -116,6 +116,21 @@ def test_ctrl_c_keeps_the_best_model_so_far():
     np.testing.assert_allclose(choice.blend.predict(pl.DataFrame(x)), x["a"], atol=1e-3)
 
 
+@pytest.mark.parametrize("stopped", ["log target", "bagged"])
+def test_a_variant_that_is_stopped_takes_no_part(stopped):
+    started = []
+
+    def interrupt(_, text):
+        if text.endswith(stopped):
+            raise KeyboardInterrupt
+        started.append(text)
+
+    _, x = numbers(200)
+    choice = search(x, np.exp(x["a"]), n_jobs=1, family="boosting", on_progress=interrupt)
+    assert choice.interrupted
+    assert {entry["name"] for entry in choice.leaderboard} == set(started)
+
+
 def test_a_budget_with_no_time_in_it_still_gives_a_model():
     _, x = numbers(200)
     assert [entry["name"] for entry in search(x, x["a"], budget=1e-9).leaderboard] == ["linear"]

@@ -34,18 +34,19 @@ class Candidate(Trial):
     log_target: LogTarget | None = None
     for_final_fit: Callable[[Params], Params] = dict  # Adapts ``tuned`` to a fit on all rows.
     tuned: Params = field(default_factory=dict)
-    seconds: float = 0.0
+    seconds: float = 0.0  # Above 0 only once it has run to the end.
 
     def variant(self, name: str, **changes: Any) -> Self:
         """A changed copy that has not been run."""
-        return dataclasses.replace(self, name=name, fits={}, learners={}, tuned={}, **changes)
+        return dataclasses.replace(
+            self, name=name, fits={}, learners={}, tuned={}, seconds=0.0, **changes
+        )
 
     def tuned_pipeline(self, final: bool = False) -> TablePipeline:
         """An unfitted pipeline, as it was validated or as the ``final`` fit should be."""
         pipeline = clone(self.estimator)
-        pipeline.learner.set_params(
-            **self.tuned | (self.for_final_fit(self.tuned) if final else {})
-        )
+        adapted = self.for_final_fit(self.tuned) if final else {}
+        pipeline.learner.set_params(**self.tuned | adapted)
         return pipeline
 
 
