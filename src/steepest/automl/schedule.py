@@ -28,9 +28,8 @@ def stages(
     Within a stage the longest trials come first, so that the threads finish together.
     """
     family = family or (_family_with(presets, params) if params else None)
-    if presets.in_blocks and (
-        family not in (None, "linear", "boosting") or "most_levels" in params
-    ):
+    needs_all_rows = family not in (None, "linear", "boosting") or "most_levels" in params
+    if presets.in_blocks and needs_all_rows:
         cause = "most_levels" if "most_levels" in params else f'`model="{family}"`'
         raise SteepestError(
             f"{cause} needs the whole table in memory, and this one is too large. Leave it out, or "
@@ -113,19 +112,16 @@ def _follow_ups(
     if "boosting" in leaders:
         best = leaders["boosting"][0]
         candidates += presets.with_log_target(best)
-        if (
-            presets.n_rows < _SMALL_TABLE and not presets.lean
-        ):  # The blend bags the two if that helps.
+        if presets.n_rows < _SMALL_TABLE and not presets.lean:
+            # On few rows, a blend with a subsampled copy may have less variance.
             bagged = clone(best.estimator).set_params(learner__subsample=0.7)
             candidates.append(best.variant(f"{best.name}, bagged", estimator=bagged))
     if family == "linear" or (is_near("linear", 0.3) and presets.n_rows < _LARGE_TABLE):
         kernel = presets.linear("linear, Gaussian basis", landmarks=250)
         candidates += [kernel, *presets.with_log_target(kernel)]
     if family == "linear" or (is_near("linear", 0.08) and presets.n_rows < 3 * _LARGE_TABLE):
-        candidates += [
-            presets.linear("linear, degree 2", degree=2),
-            presets.linear("linear, hinges", knots=4),
-        ]
+        candidates.append(presets.linear("linear, degree 2", degree=2))
+        candidates.append(presets.linear("linear, hinges", knots=4))
     elif not (
         family
         or presets.lean
@@ -137,10 +133,8 @@ def _follow_ups(
         # products also magnify any drift.
         candidates.append(presets.linear("linear, degree 2", degree=2))
     if family == "linear":
-        candidates += [
-            presets.linear("linear, degree 3", degree=3),
-            *presets.with_log_target(_default(presets, family)),
-        ]
+        candidates.append(presets.linear("linear, degree 3", degree=3))
+        candidates += presets.with_log_target(_default(presets, family))
     if family == "forest" or (is_near("forest", 0.1) and presets.n_rows < 4 * _SMALL_TABLE):
         candidates.append(
             presets.forest("extra trees", splitter="random", bootstrap=False, max_features=0.6)
@@ -188,9 +182,8 @@ def _with_settings(candidate: Candidate, params: dict[str, Any]) -> Candidate:
     pipeline, learner = candidate.estimator, candidate.estimator.learner
     kept = ("n_estimators", "learning_rate", "tol")
     defaults = type(learner)().get_params()
-    learner.set_params(
-        **{k: defaults[k] for k in pipeline.settings() if k in defaults and k not in kept}
-    )
+    reset = [name for name in pipeline.settings() if name in defaults and name not in kept]
+    learner.set_params(**{name: defaults[name] for name in reset})
     paths = pipeline.setting_paths()
     for name, value in params.items():
         if name not in paths:

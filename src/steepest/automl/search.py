@@ -29,23 +29,14 @@ _MAX_MEMBERS = 12
 
 @dataclass(kw_only=True)
 class SearchResult:
-    """What the search chose, all of it on the folds of ``cv``.
+    """What the search chose, all of it on the folds of ``cv``."""
 
-    Attributes
-    ----------
-    cv : has just the folds that were needed, and their cached encodings.
-    blend : fitted on all of ``cv.data``.
-    predictions : the blend's out-of-fold predictions, for ``cv.rows(cv.all_folds)``.
-    best_single, family : the best candidate on the target's own scale, tuned, with the learners
-        that the search has fitted for it.
-    """
-
-    cv: CrossValidator
-    blend: Blend
-    predictions: np.ndarray
+    cv: CrossValidator  # With just the folds that were needed, and their cached encodings.
+    blend: Blend  # Fitted on all of ``cv.data``.
+    predictions: np.ndarray  # The blend's, out of fold, for ``cv.rows(cv.all_folds)``.
     leaderboard: list[dict[str, Any]]
-    best_single: Trial
-    family: str
+    best_single: Trial  # The best candidate on the target's own scale, with its fitted learners.
+    family: str  # Of ``best_single``.
     interrupted: bool
 
 
@@ -168,9 +159,7 @@ class _Search:
     def result(self, metric: Metric, is_bounded: bool, hurried: bool) -> SearchResult:
         """In a hurry, the best candidate stands alone and is fitted just as it was tried."""
         cv, best = self.cv, self._best_single()
-        contenders = [
-            candidate for candidate, _ in self.ranking()[: 1 if hurried else _MAX_MEMBERS]
-        ]
+        contenders = [one for one, _ in self.ranking()[: 1 if hurried else _MAX_MEMBERS]]
         blend, shares, predictions = _blend(cv, contenders, is_bounded, final=not hurried)
         # Learners that saw only a sample of their fold cannot stand for a fit to all of it.
         is_whole = all(len(training) <= (best.max_rows or np.inf) for training, _ in cv.folds)

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from steepest.diagnosis.introspection import nested_estimators
-from steepest.model_selection.sampling import is_pandas, take_rows
+from steepest.model_selection.dataset import is_pandas, take_rows
 from steepest.models.pipeline import TablePipeline
 
 # How each kind of engineered column is written, and computed.
@@ -27,16 +27,14 @@ def take_rows_by_column(X: Any, rows: np.ndarray, overrides: Mapping[int, np.nda
     """The ``rows`` of ``X``, except that column j is taken from the rows ``overrides[j]``."""
     mixed = take_rows(X, rows)
     if isinstance(X, pl.DataFrame):
-        return mixed.with_columns(
-            X.to_series(j).gather(other_rows) for j, other_rows in overrides.items()
-        )
+        return mixed.with_columns(X.to_series(j).gather(other) for j, other in overrides.items())
     if is_pandas(X):
         mixed = mixed.reset_index(drop=True)
-    for j, other_rows in overrides.items():
+    for j, other in overrides.items():
         if is_pandas(X):
-            mixed.isetitem(j, X.iloc[other_rows, j].reset_index(drop=True))
+            mixed.isetitem(j, X.iloc[other, j].reset_index(drop=True))
         else:
-            mixed[:, j] = X[other_rows, j]
+            mixed[:, j] = X[other, j]
     return mixed
 
 
@@ -131,10 +129,8 @@ class WithoutColumns(TransformerMixin, BaseEstimator):
         X = X if hasattr(X, "columns") else np.asarray(X)
         self.n_features_in_ = X.shape[1]
         if self.blank:
-            present_rows = {
-                index: np.array([_first_present_row(X, index)]) for index in self.places
-            }
-            self.filler_ = take_rows_by_column(X, np.array([0]), present_rows)
+            rows = {index: np.array([_first_present_row(X, index)]) for index in self.places}
+            self.filler_ = take_rows_by_column(X, np.array([0]), rows)
         return self
 
     def transform(self, X: Any) -> Any:

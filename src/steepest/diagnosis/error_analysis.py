@@ -10,8 +10,8 @@ from steepest.diagnosis.columns import column_as_floats
 from steepest.diagnosis.pages.prediction_charts import classification_charts, regression_charts
 from steepest.diagnosis.records import DiagnosisRecord
 from steepest.diagnosis.validator import ScreeningValidator
+from steepest.model_selection.dataset import is_pandas, subsample
 from steepest.model_selection.metrics import safe_divide
-from steepest.model_selection.sampling import is_pandas, subsample
 from steepest.model_selection.trials import skip_on_error
 from steepest.report import Boundary, Chart
 
@@ -85,14 +85,14 @@ def _confusion_matrix(y: np.ndarray, labels: np.ndarray, n_classes: int) -> np.n
 
 def _per_class_scores(confusion: np.ndarray, classes: Sequence[Any]) -> list[dict[str, Any]]:
     hits, actual, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    scores = (
-        safe_divide(hits, predicted),
-        safe_divide(hits, actual),
-        safe_divide(2 * hits, actual + predicted),
-    )
-    keys = ("class", "rows", "precision", "recall", "f1")
-    columns = (classes, actual.tolist(), *(score.tolist() for score in scores))
-    return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
+    scores = {
+        "class": classes,
+        "rows": actual.tolist(),
+        "precision": safe_divide(hits, predicted).tolist(),
+        "recall": safe_divide(hits, actual).tolist(),
+        "f1": safe_divide(2 * hits, actual + predicted).tolist(),
+    }
+    return [{key: values[code] for key, values in scores.items()} for code in range(len(classes))]
 
 
 def decision_boundary(cv: ScreeningValidator, model: BaseEstimator) -> list[Chart]:
@@ -114,16 +114,15 @@ def decision_boundary(cv: ScreeningValidator, model: BaseEstimator) -> list[Char
             grid = type(X)(grid, schema=X.columns, orient="row")
         labels = cv.metric.labels(cv.predict(model, grid))
     names = np.array([str(name) for name in cv.data.classes])
-    return [
-        Boundary(
-            "Decision boundary",
-            points[:, 0],
-            points[:, 1],
-            names[cv.data.y[rows]],
-            grid_x=grid_x,
-            grid_y=grid_y,
-            regions=names[labels].reshape(_GRID_SIZE, _GRID_SIZE),
-            x_label=frame.columns[0],
-            y_label=frame.columns[1],
-        )
-    ]
+    chart = Boundary(
+        "Decision boundary",
+        points[:, 0],
+        points[:, 1],
+        names[cv.data.y[rows]],
+        grid_x=grid_x,
+        grid_y=grid_y,
+        regions=names[labels].reshape(_GRID_SIZE, _GRID_SIZE),
+        x_label=frame.columns[0],
+        y_label=frame.columns[1],
+    )
+    return [chart]

@@ -11,10 +11,13 @@ import polars as pl
 
 from steepest.core.threads import serial_blas
 from steepest.diagnosis import error_analysis
-from steepest.diagnosis.advice.gains import StepProposal, measure_gains
+from steepest.diagnosis.advice.gains import (
+    StepProposal,
+    drop_redundant_switch,
+    measure_gains,
+    propose_switches,
+)
 from steepest.diagnosis.advice.search import StepSearch
-from steepest.diagnosis.advice.switches import drop_redundant_switch, propose_switches
-from steepest.diagnosis.baseline import baseline_as_error
 from steepest.diagnosis.checks.suite import data_checks
 from steepest.diagnosis.forecast import add_forecast, learning_curve_trials
 from steepest.diagnosis.introspection import family_of, learner_of
@@ -22,7 +25,7 @@ from steepest.diagnosis.records import Errors, Finding
 from steepest.diagnosis.references import ReferenceModels
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.diagnosis.verdict import add_verdict, indicated_step_kinds
+from steepest.diagnosis.verdict import add_verdict, baseline_as_error, indicated_step_kinds
 from steepest.model_selection.metrics import METRICS
 from steepest.model_selection.trials import SkippedError, Trial, skip_on_error
 from steepest.tables import Note
@@ -33,41 +36,22 @@ NamedJob = tuple[str, Callable[[], Any]]  # The name is its key in ``Diagnosis.s
 
 @dataclass(frozen=True, kw_only=True)
 class DiagnosisRequest:
-    """What to diagnose, and how far to go.
-
-    Attributes
-    ----------
-    main : the trial that is refitted.
-    final : the out-of-fold predictions of the user's model, if ``main`` is only its proxy.
-    baseline : the score that the user thinks achievable.
-    X_with_source : the features with the column of the plan's groups, if that was left out.
-    notes : what the reader decided about the table.
-    n_rows : how many rows the user has, if the validator holds only some.
-    first_row : the number by which the user knows the first row.
-    may_change_metric : whether the Brier score may replace an infinite log loss.
-    is_tuned : whether the model has already beaten the reference families.
-    max_hyperparameters : how many of them are varied.
-    may_rebuild : whether a next step may add steps to the pipeline.
-    """
+    """What to diagnose, and how far to go."""
 
     cv: ScreeningValidator
-    main: Trial
-    final: Trial | None = None
-    baseline: float | None = None
-    X_with_source: pl.DataFrame | None = None
-    notes: Sequence[Note] = ()
-    n_rows: int | None = None
-    first_row: int = 0
-    may_change_metric: bool = False
-    is_tuned: bool = False
+    main: Trial  # What is refitted.
+    final: Trial  # The user's model: ``main``, or the predictions of a blend that it stands for.
+    baseline: float | None = None  # The score that the user thinks achievable.
+    X_with_source: pl.DataFrame | None = None  # If the groups' column is no feature: X with it.
+    notes: Sequence[Note] = ()  # What the reader decided about the table.
+    n_rows: int | None = None  # How many rows the user has, if the validator holds only some.
+    first_row: int = 0  # The number by which the user knows the first row.
+    may_change_metric: bool = False  # Whether the Brier score may replace an infinite log loss.
+    is_tuned: bool = False  # Whether the model has already beaten the reference families.
     parts: Collection[str] = PARTS
-    max_hyperparameters: int = 4
-    may_rebuild: bool = True
+    max_hyperparameters: int = 4  # How many are varied.
+    may_rebuild: bool = True  # Whether a next step may add steps to the pipeline.
     on_progress: Callable[[float], object] = lambda share: None
-
-    @property
-    def users_model(self) -> Trial:
-        return self.final or self.main
 
 
 def run_experiments(request: DiagnosisRequest) -> Diagnosis:
@@ -126,11 +110,11 @@ def _fit_models(request: DiagnosisRequest, result: Diagnosis) -> ReferenceModels
 def _measure_errors(request: DiagnosisRequest, result: Diagnosis) -> Errors:
     cv, folds = request.cv, request.cv.measuring_folds
     if request.may_change_metric and cv.metric.name == "log_loss":
-        y, probabilities = cv.data.y[cv.rows(folds)], cv.predictions(request.users_model, folds)
+        y, probabilities = cv.data.y[cv.rows(folds)], cv.predictions(request.final, folds)
         # A probability of 0 for one actual class makes the log loss infinite.
         if not probabilities[np.arange(len(y)), y].all():
             cv.metric = result.metric = METRICS["brier"]
-    validation = cv.interval(request.users_model, folds)
+    validation = cv.interval(request.final, folds)
     errors = Errors(
         validation=validation.value,
         low=validation.low,
@@ -147,7 +131,7 @@ def _run_parts(
     request: DiagnosisRequest, references: ReferenceModels, errors: Errors, result: Diagnosis
 ) -> None:
     """Run the refits of all parts in one pool, then draw each part's conclusions."""
-    cv, main, final, parts = request.cv, request.main, request.users_model, request.parts
+    cv, main, final, parts = request.cv, request.main, request.final, request.parts
     result.references = {
         family: cv.error(trial, cv.measuring_folds)
         for family, trial in references.competitors().items()
@@ -185,7 +169,7 @@ def _run_parts(
 
 def _analyse_errors(request: DiagnosisRequest, result: Diagnosis) -> None:
     cv, main = request.cv, request.main
-    predictions = cv.predictions(request.users_model, cv.measuring_folds)
+    predictions = cv.predictions(request.final, cv.measuring_folds)
     has_probabilities = hasattr(main.estimator, "predict_proba")
     error_analysis.add_error_analysis(result, cv, predictions, has_probabilities)
     model = main.fits[cv.screening_folds[0]].model

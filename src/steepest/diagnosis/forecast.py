@@ -125,16 +125,7 @@ def extrapolate(
         log_ratios = mean + half_width * np.array([0, -1, 1])
         error, low, high = (current.value * np.exp(log_ratios)).tolist()
         saving = 1 - np.exp(np.average(log_error(times * n_rows), weights=posterior) - on_all_rows)
-        forecasts.append(
-            Forecast(
-                times=times,
-                rows=times * n_rows,
-                error=error,
-                low=low,
-                high=high,
-                saving=float(saving),
-            )
-        )
+        forecasts.append(Forecast(times, times * n_rows, error, low, high, saving=float(saving)))
     return forecasts
 
 

@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from steepest.core.threads import row_blocks
 from steepest.diagnosis.columns import take_rows_by_column
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.model_selection.sampling import subsample, take_rows
+from steepest.model_selection.dataset import subsample, take_rows
 from steepest.model_selection.trials import Trial, skip_on_error
 
 _MAX_BATCH_CELLS = 4_000_000
@@ -31,9 +30,9 @@ def permutation_importances(
         permutation = np.random.default_rng(cv.seed).permutation(len(rows))
         model, X = main.fits[fold].model, take_rows(cv.data.X, rows)
         batches = row_blocks(len(copies), max(1, _MAX_BATCH_CELLS // (len(rows) * len(names))))
-        predicted = np.concatenate(
-            [_predict_permuted(cv, model, X, copies[batch], permutation) for batch in batches]
-        )
+        permuted = (_permuted_copies(X, copies[batch], permutation) for batch in batches)
+        with skip_on_error():
+            predicted = np.concatenate([cv.predict(model, batch) for batch in permuted])
         predictions.append(predicted.reshape(len(copies), len(rows), *predicted.shape[1:]))
         scored_rows.append(rows)
     rows = np.concatenate(scored_rows)
@@ -43,18 +42,11 @@ def permutation_importances(
     return {names[columns[index]]: float(rises[index]) for index in order}
 
 
-def _predict_permuted(
-    cv: ScreeningValidator,
-    model: BaseEstimator,
-    X: Any,
-    columns: np.ndarray,
-    permutation: np.ndarray,
-) -> np.ndarray:
-    """Predictions for one copy of ``X`` for each of ``columns``, with that column permuted."""
+def _permuted_copies(X: Any, columns: np.ndarray, permutation: np.ndarray) -> Any:
+    """One copy of ``X`` for each of ``columns``, with that column permuted."""
     identity = np.arange(len(permutation))
     overrides = {
         int(column): np.where(columns[:, None] == column, permutation, identity).ravel()
         for column in columns[columns != _NO_COLUMN]
     }
-    with skip_on_error():
-        return cv.predict(model, take_rows_by_column(X, np.tile(identity, len(columns)), overrides))
+    return take_rows_by_column(X, np.tile(identity, len(columns)), overrides)

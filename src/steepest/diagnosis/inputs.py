@@ -1,6 +1,7 @@
 """What the user gives to ``diagnose``, checked and made into a dataset, a metric and a split."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +14,9 @@ from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils.multiclass import type_of_target
 
 from steepest.core.errors import SteepestError
-from steepest.core.validation import check_sample_weight
-from steepest.model_selection.dataset import Dataset
+from steepest.core.validation import check_number, check_sample_weight
+from steepest.model_selection.dataset import Dataset, is_pandas
 from steepest.model_selection.metrics import Metric, find_metric, get_metric
-from steepest.model_selection.sampling import is_pandas
 from steepest.model_selection.splits import ColumnSpec, SplitPlan, plan_split
 from steepest.tables import Note, Schema, load_table
 
@@ -154,3 +154,14 @@ def _as_typed_frame(X: Any) -> tuple[pl.DataFrame | None, Schema, Sequence[Note]
             if table.features.shape == X.shape:
                 return table.features, table.schema, table.notes
     return None, Schema(()), ()
+
+
+def check_baseline(baseline: float | None, metric: Metric) -> None:
+    """The baseline is the score that the user thinks achievable."""
+    check_number("The baseline", baseline, optional=True)
+    if baseline is not None and not 0 <= metric.to_error(baseline) < math.inf:
+        limit = "at most 1" if metric.higher_is_better else "0 or more"
+        raise SteepestError(
+            f"The baseline is a value of the {metric.label}, so it must be {limit}; got "
+            f"{baseline:g}."
+        )

@@ -49,9 +49,7 @@ class ReferenceModels:
     def _add_table_models(self, linear: BaseEstimator, n_rows: int) -> None:
         data, seed = self.cv.data, self.cv.seed
         share = 1.0 if self._compete else self._ranking_share
-        boosting = reference_learner(
-            "boosting", data, n_rows if self._compete else n_rows * share, seed
-        )
+        boosting = reference_learner("boosting", data, n_rows * share, seed)
         self._add("boosting", TableEncoder("trees", data.schema), data.frame, boosting)
         if self._compete:
             self._add("linear", TableEncoder("numeric", data.schema), data.frame, linear)

@@ -12,9 +12,8 @@ from sklearn.utils import get_tags
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_number
-from steepest.diagnosis.baseline import check_baseline
 from steepest.diagnosis.experiments import PARTS, DiagnosisRequest, run_experiments
-from steepest.diagnosis.inputs import check_inputs
+from steepest.diagnosis.inputs import check_baseline, check_inputs
 from steepest.diagnosis.introspection import nested_estimators
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.validator import ScreeningValidator
@@ -111,9 +110,11 @@ def diagnose(
         seed=random_state,
         n_jobs=1 if _uses_global_rng(estimator) else n_jobs,
     )
+    main = Trial(estimator=estimator, cache_key="main")
     request = DiagnosisRequest(
         cv=validator,
-        main=Trial(estimator=estimator, cache_key="main"),
+        main=main,
+        final=main,
         baseline=baseline,
         notes=notes,
         may_change_metric=metric is None,

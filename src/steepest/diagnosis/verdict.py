@@ -7,8 +7,6 @@ bias (training error above the baseline) or variance (validation error above tra
 import math
 from dataclasses import dataclass
 
-from steepest.diagnosis.baseline import best_refit
-from steepest.diagnosis.formatting import format_as_score
 from steepest.diagnosis.records import GIVEN, NO_BETTER_MODEL, DiagnosisRecord, Errors, Step
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.metrics import Estimate, Metric
@@ -17,7 +15,7 @@ _MIN_ROWS = 40
 _AMPLE_ROWS = 500
 
 
-def practical_margin(metric: Metric, error: float, baseline: float, trivial: float) -> float:
+def _practical_margin(metric: Metric, error: float, baseline: float, trivial: float) -> float:
     """How far above ``baseline`` an ``error`` must be to matter.
 
     A tenth of the error is too strict where errors are tiny, and a tenth of the learnable part,
@@ -37,7 +35,7 @@ def indicated_step_kinds(
     if baseline is None:
         fallback = errors.validation if is_tuned else errors.training
         baseline = min(result.references.values(), default=fallback)
-    threshold = practical_margin(result.metric, errors.validation, baseline, errors.trivial) / 2
+    threshold = _practical_margin(result.metric, errors.validation, baseline, errors.trivial) / 2
     if errors.validation - baseline < threshold:
         return set()
     gaps = {"restrain": errors.validation - errors.training, "free": errors.training - baseline}
@@ -54,14 +52,13 @@ def add_verdict(
     """Set the baseline, the verdict and its reason. ``baseline`` is the user's, as an error."""
     errors, rows = result.errors, cv.rows(cv.measuring_folds)
     assert errors
-    shortfall = Estimate(0.0, 0.0, 0.0)
     if baseline is not None:
         errors.baseline, errors.baseline_source = baseline, GIVEN
         shortfall = Estimate(
             errors.validation - baseline, errors.low - baseline, errors.high - baseline
         )
     elif result.references or is_tuned:
-        shortfall, errors.baseline_source = best_refit(result.next_steps, family, len(rows))
+        shortfall, errors.baseline_source = _best_refit(result.next_steps, family, len(rows))
         errors.baseline = errors.validation - max(shortfall.value, 0.0)
     else:
         result.verdict = "unclear"
@@ -93,7 +90,7 @@ class _VerdictEvidence:
     effective_rows: int  # The validation rows, counted as ``Dataset.effective_size`` does.
 
     def margin_at(self, error: float) -> float:
-        return practical_margin(self.metric, error, self.baseline, self.errors.trivial)
+        return _practical_margin(self.metric, error, self.baseline, self.errors.trivial)
 
     @property
     def margin(self) -> float:
@@ -117,9 +114,8 @@ def _verdict(evidence: _VerdictEvidence) -> str:
     verdict = _attribute_shortfall(evidence) if shortfall.value > evidence.margin else "good"
     if verdict == "good":
         # On few rows, "good" also needs the interval to rule out a large shortfall.
-        is_sure = n_rows >= _AMPLE_ROWS or (
-            n_rows >= _MIN_ROWS and shortfall.high < 2 * evidence.margin
-        )
+        is_narrow = n_rows >= _MIN_ROWS and shortfall.high < 2 * evidence.margin
+        is_sure = n_rows >= _AMPLE_ROWS or is_narrow
     else:
         is_sure = shortfall.low > 0 and n_rows >= _MIN_ROWS / 2
     return verdict if is_sure else "unclear"
@@ -150,10 +146,8 @@ def _attribute_shortfall(evidence: _VerdictEvidence) -> str:
 def _reason(verdict: str, evidence: _VerdictEvidence) -> str:
     """The grounds for the verdict, in plain words."""
     errors, metric, source = evidence.errors, evidence.metric, evidence.errors.baseline_source
-    training, validation, baseline = (
-        format_as_score(metric, error)
-        for error in (errors.training, errors.validation, evidence.baseline)
-    )
+    training, validation = map(metric.format_error, (errors.training, errors.validation))
+    baseline = metric.format_error(evidence.baseline)
     best = f"your baseline is {baseline}" if source == GIVEN else f"{source} reaches {baseline}"
     figures = (
         f"Its {metric.label} is {training} on the rows it learned from and {validation} on new "
@@ -184,3 +178,32 @@ def _reason(verdict: str, evidence: _VerdictEvidence) -> str:
             f"this table. Its {metric.label} is {validation}, and {best}."
         )
     return f"{on_new_rows} is close to the best found: {best}."
+
+
+def baseline_as_error(baseline: float | None, metric: Metric, trivial: float) -> float | None:
+    """The user's baseline, which is a score, as an error."""
+    if baseline is None:
+        return None
+    error = metric.to_error(baseline)
+    # As an accuracy, 0.05 is worse than guessing: it can only be meant as an error rate.
+    return baseline if metric.is_proportion and baseline < trivial <= error else error
+
+
+def _best_refit(steps: list[Step], family: str, n_rows: int) -> tuple[Estimate, str]:
+    """The gain and the name of the best step that was measured on all ``n_rows``.
+
+    ``steps`` are sorted by gain. If none helped, the name is ``NO_BETTER_MODEL``.
+    """
+    # A flexible model is not too simple just because an engineered column would help it.
+    comparable = [
+        step for step in steps if step.rows == n_rows and (step.kind != "add" or family == "linear")
+    ]
+    if not comparable:
+        return Estimate(0.0, 0.0, 0.0), NO_BETTER_MODEL
+    best = next((step for step in comparable if step.helped), comparable[0])
+    gain = Estimate(best.gain, best.low, best.high)
+    if not best.helped:
+        return gain, NO_BETTER_MODEL
+    if best.kind == "switch":
+        return gain, best.action.removeprefix("Switch to ")
+    return gain, "a changed version of it"

@@ -14,10 +14,9 @@ from sklearn.base import clone
 from threadpoolctl import ThreadpoolController
 
 from steepest.core.threads import map_threads, thread_count
-from steepest.model_selection.dataset import Dataset
+from steepest.model_selection.dataset import Dataset, subsample, take_rows
 from steepest.model_selection.estimators import class_scores, stages_of, weight_argument
 from steepest.model_selection.metrics import Estimate, Metric
-from steepest.model_selection.sampling import subsample, take_rows
 from steepest.model_selection.splits import Fold, SplitPlan
 from steepest.model_selection.trials import (
     FoldFit,
@@ -68,9 +67,14 @@ class CrossValidator:
             X_train, X_val = take_rows(X, rows), take_rows(X, validation)
         else:
             key = trial.cache_key, fold, len(available)
-            first, X_train, X_val = self.cache.get(key) or self._fit_first_stage(
-                key, stages.first_stage(), X, y, (available, validation)
-            )
+            if cached := self.cache.get(key):
+                first, X_train, X_val = cached
+            else:
+                first = stages.first_stage()
+                X_train = first.fit_transform(take_rows(X, available), y[available])
+                X_val = first.transform(take_rows(X, validation))
+                if np.prod(getattr(X_train, "shape", 0)) <= self.max_cached_values:
+                    self.cache[key] = first, X_train, X_val
             if trial.share < 1:
                 X_train = take_rows(X_train, np.flatnonzero(np.isin(available, rows)))
             learner = stages.learner = trial.learners.get(fold, stages.learner)
@@ -86,16 +90,6 @@ class CrossValidator:
             y_val=y[validation],
             weights_val=data.weights_of(validation),
         )
-
-    def _fit_first_stage(
-        self, key: Hashable, stage: Any, X: Any, y: np.ndarray, fold: Fold
-    ) -> tuple[Any, Any, Any]:
-        training, validation = fold
-        X_train = stage.fit_transform(take_rows(X, training), y[training])
-        fitted = stage, X_train, stage.transform(take_rows(X, validation))
-        if np.prod(getattr(X_train, "shape", 0)) <= self.max_cached_values:
-            self.cache[key] = fitted
-        return fitted
 
     def fit(self, trial: Trial, fold: int) -> FoldFit:
         """Fit one fold, and predict its validation rows. The estimator's errors are raised."""
@@ -125,14 +119,13 @@ class CrossValidator:
 
     def run(self, trials: Iterable[Trial], folds: Folds) -> None:
         """Fit, side by side, what has not been fitted yet. Failures are recorded, not raised."""
-        self.map(
-            [
-                functools.partial(self._try_fit, trial, fold)
-                for trial in trials
-                for fold in folds
-                if fold not in trial.fits and fold not in trial.failures
-            ]
-        )
+        jobs = [
+            functools.partial(self._try_fit, trial, fold)
+            for trial in trials
+            for fold in folds
+            if fold not in trial.fits and fold not in trial.failures
+        ]
+        self.map(jobs)
 
     def _try_fit(self, trial: Trial, fold: int) -> None:
         try:

@@ -9,31 +9,20 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from steepest.model_selection.sampling import take_rows
 from steepest.tables import Schema
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dataset:
-    """Features, target and weights, row for row.
+    """Features, target and weights, row for row."""
 
-    Attributes
-    ----------
-    X : the features as an estimator takes them: a frame, an array, a sparse matrix or a list.
-    frame, schema : the same columns, typed. The frame has no columns if ``X`` is not a table.
-    y : numbers, or class codes from 0.
-    classes : the name of each code, or None for regression. A class may have no row here.
-    labels : the target as an estimator takes it, where that is not ``y``.
-    positions : where each row stands in the user's table.
-    """
-
-    X: Any
-    frame: pl.DataFrame
+    X: Any  # The features as an estimator takes them: a frame, an array, a sparse matrix or a list.
+    frame: pl.DataFrame  # The same columns, typed. It has none if ``X`` is not a table.
     schema: Schema
-    y: np.ndarray
-    positions: np.ndarray
-    classes: Sequence[Any] | None = None
-    labels: np.ndarray | None = None
+    y: np.ndarray  # Numbers, or class codes from 0.
+    positions: np.ndarray  # Where each row stands in the user's table.
+    classes: Sequence[Any] | None = None  # The name of each code. A class may have no row here.
+    labels: np.ndarray | None = None  # The target as an estimator takes it, if that is not ``y``.
     weights: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -93,3 +82,20 @@ class Dataset:
 def is_right_skewed(y: np.ndarray) -> bool:
     """Whether the skewness is above 1, so that a logarithm may be easier to learn."""
     return bool(np.mean((y - y.mean()) ** 3) > y.std() ** 3)
+
+
+def is_pandas(X: Any) -> bool:
+    return hasattr(X, "iloc")
+
+
+def take_rows(X: Any, rows: np.ndarray) -> Any:
+    if isinstance(X, list):
+        return [X[row] for row in rows]
+    return X.iloc[rows] if is_pandas(X) else X[rows]
+
+
+def subsample(rows: np.ndarray, max_rows: int | None) -> np.ndarray:
+    """At most ``max_rows`` of ``rows``, the same each time and in their order."""
+    if max_rows is None or len(rows) <= max_rows:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), max_rows, replace=False))]

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 
-from steepest.model_selection.sampling import take_rows
+from steepest.model_selection.dataset import take_rows
 
 
 class StagedEstimator(ABC):

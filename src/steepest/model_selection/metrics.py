@@ -17,7 +17,8 @@ import numpy as np
 from scipy import sparse
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.model_selection.bootstrap import ClusterBootstrap
+from steepest.model_selection.bootstrap import TAIL, ClusterBootstrap
+from steepest.report.formatting import number, score_number
 
 _MIN_PROBABILITY = 1e-15
 _MAX_RANKS = 1000  # A bootstrap of the ROC AUC pools scores into this many ranks, for speed.
@@ -79,6 +80,14 @@ class Metric:
         """The error that a score stands for. Applied to an error, it gives the score back."""
         return 1.0 - score if self.higher_is_better else score
 
+    def format_error(self, error: float) -> str:
+        """The score that ``error`` stands for, as text."""
+        return score_number(self.to_error(error)) if self.higher_is_better else number(error)
+
+    def format_range(self, *errors: float) -> str:
+        """Such as "0.81 to 0.86", the lower score first."""
+        return " to ".join(map(self.format_error, sorted(errors, key=self.to_error)))
+
     def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray | None:
         """Each row's loss, or ``None`` where the error is not a function of the mean loss."""
         match self.name:
@@ -127,14 +136,13 @@ class Metric:
         weights: np.ndarray | None = None,
         units: np.ndarray | None = None,
         *,
-        level: float = 0.95,
         seed: int = 0,
     ) -> Estimate:
-        """The score and its bootstrap interval. Rows that share a unit are resampled together."""
+        """The score and its 95% interval. Rows that share a unit are resampled together."""
         score = self.score(y, predictions, weights)
         bootstrap = ClusterBootstrap(len(y), weights, units, seed)
         resampled = self._resampled_scores(y, predictions, bootstrap)
-        low, high = bootstrap.percentile_interval(score, resampled, level)
+        low, high = bootstrap.percentile_interval(score, resampled)
         if self.is_proportion:
             low, high = max(low, 0.0), min(high, 1.0)
             if high == 1.0:
@@ -142,11 +150,11 @@ class Metric:
                 # bound for n successes in n cases, (α / 2)^(1 / n).
                 counts = np.bincount(y)
                 cases = len(y) if self.name == "accuracy" else counts[counts > 0].min()
-                low = min(low, score * ((1 - level) / 2) ** (1 / cases))
+                low = min(low, score * TAIL ** (1 / cases))
             return Estimate(score, float(low), float(high))
         losses = self.row_losses(y, predictions)
         assert losses is not None
-        ratio = bootstrap.studentized_upper_ratio(losses, level)
+        ratio = bootstrap.studentized_upper_ratio(losses)
         worst = self.error(y, predictions, weights) * ratio ** (0.5 if "rms" in self.name else 1)
         if self.higher_is_better:
             low, high = np.minimum(low, 1 - worst), min(high, 1.0)
@@ -162,16 +170,14 @@ class Metric:
         weights: np.ndarray | None = None,
         units: np.ndarray | None = None,
         *,
-        level: float = 0.95,
         seed: int = 0,
     ) -> Estimate:
-        """How far the error falls from ``before`` to ``after``, with a paired interval."""
+        """How far the error falls from ``before`` to ``after``, with a paired 95% interval."""
         bootstrap = ClusterBootstrap(len(y), weights, units, seed)
         errors_before = self.to_error(self._resampled_scores(y, before, bootstrap))
         errors_after = self.to_error(self._resampled_scores(y, after, bootstrap))
         gain = self.error(y, before, weights) - self.error(y, after, weights)
-        low, high = bootstrap.percentile_interval(gain, errors_before - errors_after, level)
-        return Estimate(gain, low, high)
+        return Estimate(gain, *bootstrap.percentile_interval(gain, errors_before - errors_after))
 
     def _resampled_scores(
         self, y: np.ndarray, predictions: np.ndarray, bootstrap: ClusterBootstrap
@@ -226,9 +232,8 @@ class Metric:
         if self.name == "balanced_accuracy":
             return safe_divide(hits, actual).sum(axis=1) / (actual > 0).sum(axis=1)
         if self.name == "f1_weighted":
-            return (actual * safe_divide(2 * hits, actual + predicted)).sum(axis=1) / actual.sum(
-                axis=1
-            )
+            f1 = safe_divide(2 * hits, actual + predicted)
+            return (actual * f1).sum(axis=1) / actual.sum(axis=1)
         denominators = {"precision": predicted, "recall": actual, "f1": (actual + predicted) / 2}
         by_class = safe_divide(hits, denominators[self.name])
         if actual.shape[1] == 2:

@@ -203,9 +203,8 @@ def plan_split(
         times = timestamps(frame if isinstance(time, str) else column.to_frame(), column.name)
         # A row with no time counts as the earliest, so it is never scored.
         unit = dense_codes(np.where(np.isnan(times), -np.inf, times))
-        return plan.with_units(
-            "time", unit, f"forward in time by {column.name!r}{evidence}", column.name
-        )
+        reason = f"forward in time by {column.name!r}{evidence}"
+        return plan.with_units("time", unit, reason, column.name)
     if has_group:
         column = _resolve_column(frame, group, "group")
         reason = f"with each {column.name!r} on one side"

@@ -23,28 +23,17 @@ class FoldFit:
 
 @dataclass(eq=False, kw_only=True)
 class Trial:
-    """An unfitted estimator, with how to fit it and its results on the folds run so far.
+    """An unfitted estimator, with how to fit it and its results on the folds run so far."""
 
-    Attributes
-    ----------
-    estimator : one for all folds, or a list with one for each.
-    X, y : replace those of the dataset, if they are given.
-    max_rows : each fold is cut to a random sample of so many training rows.
-    share : each fold trains on this share of its rows, for a learning curve.
-    cache_key : trials with the same key have the same first stage, which is fitted once a fold.
-    learners : by fold, the last stage if it is fitted already.
-    keep_models, score_training : whether each fit keeps its model, and predicts training rows.
-    """
-
-    estimator: Any = None
-    X: Any = None
+    estimator: Any = None  # One for all folds, or a list with one for each.
+    X: Any = None  # These two replace those of the dataset.
     y: np.ndarray | None = None
-    max_rows: int | None = None
-    share: float = 1.0
-    cache_key: Hashable | None = None
+    max_rows: int | None = None  # Each fold is cut to a random sample of so many training rows.
+    share: float = 1.0  # Each fold trains on this share of its rows, for a learning curve.
+    cache_key: Hashable | None = None  # Trials with one key share each fold's fitted first stage.
     keep_models: bool = False
     score_training: bool = False
-    learners: dict[int, Any] = field(default_factory=dict)
+    learners: dict[int, Any] = field(default_factory=dict)  # Last stages that are fitted already.
     fits: dict[int, FoldFit] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)
 

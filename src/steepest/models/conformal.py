@@ -17,25 +17,16 @@ _HORIZON = 0.15  # As a share of the training period: about how far ahead valida
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ConformalIntervals:
-    """The distribution of residuals, each divided by the mean absolute error near its prediction.
+    """The distribution of residuals, each over the mean absolute error near its prediction."""
 
-    Attributes
-    ----------
-    bin_centres, bin_mae : rising predictions, and the mean absolute error around each.
-    quantiles : of the normalised residuals, evenly spaced from the least to the greatest.
-    n_rows : how many residuals there were.
-    drift : how far the errors of a time series wander, as a share of their size.
-    time_column, period : its time column, and the first and last timestamps of training.
-    """
-
-    bin_centres: np.ndarray
-    bin_mae: np.ndarray
-    quantiles: np.ndarray
-    n_rows: int
+    bin_centres: np.ndarray  # Rising predictions.
+    bin_mae: np.ndarray  # The mean absolute error around each.
+    quantiles: np.ndarray  # Of the normalised residuals, evenly spaced from least to greatest.
+    n_rows: int  # How many residuals there were.
     never_negative: bool
-    drift: float = 0.0
+    drift: float = 0.0  # How far the errors of a time series wander, as a share of their size.
     time_column: str | None = None
-    period: tuple[float, float] = (0.0, 0.0)
+    period: tuple[float, float] = (0.0, 0.0)  # The first and last timestamps of training.
 
     @classmethod
     def fit(cls, y: np.ndarray, predictions: np.ndarray) -> Self:
@@ -124,10 +115,7 @@ def _drift(errors: np.ndarray) -> float:
     if len(errors) < 2 * _TIME_BLOCKS or not errors.any():
         return 0.0
     sizes, rows = np.abs(errors), len(errors) / _TIME_BLOCKS
-    bias = np.mean(
-        [block.mean() ** 2 - block.var() / rows for block in np.array_split(errors, _TIME_BLOCKS)]
-    )
-    growth = (
-        np.var([block.mean() for block in np.array_split(sizes, _TIME_BLOCKS)]) - sizes.var() / rows
-    )
+    blocks = np.array_split(errors, _TIME_BLOCKS)
+    bias = np.mean([block.mean() ** 2 - block.var() / rows for block in blocks])
+    growth = np.var([np.abs(block).mean() for block in blocks]) - sizes.var() / rows
     return float(np.sqrt(max(bias, 0) / np.mean(errors**2) + max(growth, 0) / sizes.mean() ** 2))

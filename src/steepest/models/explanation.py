@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from steepest.model_selection.bins import bin_table
-from steepest.model_selection.sampling import subsample
+from steepest.model_selection.dataset import Dataset, subsample
 from steepest.models.shapley import background_rows, shapley_values
 from steepest.models.table_model import unique_name
 from steepest.report import number
@@ -19,16 +19,15 @@ _MAX_REASONS = 3
 _OTHERS = "other columns"
 
 
-def choose_background(
-    frame: pl.DataFrame, y: np.ndarray, is_regression: bool, important: list[str]
-) -> pl.DataFrame:
+def choose_background(data: Dataset, important: list[str]) -> pl.DataFrame:
     """The background rows that a model keeps, with the ``important`` columns first.
 
     The others follow in the order of how much each says about the target by itself.
     """
+    frame, y = data.frame, data.y
     if frame.width > _MAX_COLUMNS:
         rows = subsample(np.arange(len(y)), 5000)
-        outcomes = y[rows, None] if is_regression else 1.0 * (y[rows, None] == np.unique(y)[:20])
+        outcomes = 1.0 * (y[rows, None] == np.unique(y)[:20]) if data.classes else y[rows, None]
         order = np.argsort(-bin_table(frame[rows]).univariate_r2(outcomes), kind="stable")
         important = [*important, *(frame.columns[index] for index in order)]
     return background_rows(frame[list(dict.fromkeys([*important, *frame.columns]))])
@@ -51,22 +50,17 @@ def explanation_columns(
     labels = [*separate, unique_name(_OTHERS, set(separate))][: len(groups)]
     base_value, effects = shapley_values(predict, frame, background, groups)
     effects = effects[np.arange(frame.height), :, output]
-    largest = np.argsort(-np.abs(effects[:, : len(separate)]), axis=1, kind="stable")[
-        :, :_MAX_REASONS
-    ]
+    sizes = np.abs(effects[:, : len(separate)])
+    largest = np.argsort(-sizes, axis=1, kind="stable")[:, :_MAX_REASONS]
+    rows = zip(frame[separate].iter_rows(), effects.tolist(), largest.tolist(), strict=True)
     reasons = [
         "; ".join(_reason(separate[j], cells[j], row[j]) for j in indices if row[j])
-        for cells, row, indices in zip(
-            frame[separate].iter_rows(), effects.tolist(), largest.tolist(), strict=True
-        )
+        for cells, row, indices in rows
     ]
     return [
         pl.Series("main_reasons", reasons, pl.String),
         pl.Series("usual_prediction", base_value[output]),
-        *(
-            pl.Series(f"effect_{label}", effect)
-            for label, effect in zip(labels, effects.T, strict=True)
-        ),
+        *(pl.Series(f"effect_{label}", effects[:, j]) for j, label in enumerate(labels)),
     ]
 
 

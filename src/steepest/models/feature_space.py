@@ -32,15 +32,9 @@ _UNSEEN_VALUE = -2.0  # Far from 0 and from 1, and so from every one-hot vector.
 class FeatureSpace:
     """Encode, impute and scale: a point is ``encoded[mask] * scale + offset``.
 
-    Attributes
-    ----------
-    mode : {"scaled", "unscaled", "density"}
-        "scaled" numbers have the variance 1, so two rows differ by 2 on average in squared
-        distance, as do two different categories. "unscaled" keeps the numbers' units. "density"
-        does too, and also shows that a value is missing or a category unseen, as either may be
-        the anomaly.
-    mean, precision : ndarray
-        The mean and the inverse covariance of all the encoder's features, for imputation.
+    In the ``mode`` "scaled", numbers have the variance 1, so two rows differ by 2 on average in
+    squared distance, as do two different categories. "unscaled" keeps the numbers' units. "density"
+    does too, and also shows a missing value or an unseen category, as either may be the anomaly.
     """
 
     encoder: TableEncoder
@@ -48,8 +42,8 @@ class FeatureSpace:
     mask: NDArray[np.bool_]
     scale: NDArray[np.float64]
     offset: NDArray[np.float64]
-    mean: NDArray[np.float64]
-    precision: NDArray[np.float64] | None
+    mean: NDArray[np.float64]  # Of all the encoder's features, for imputation.
+    precision: NDArray[np.float64] | None  # Their inverse covariance.
 
     @classmethod
     def fit(cls, frame: pl.DataFrame, schema: Schema, mode: Mode) -> Self:

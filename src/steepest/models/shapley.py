@@ -17,9 +17,7 @@ def background_rows(frame: pl.DataFrame) -> pl.DataFrame:
     Columns are shuffled apart, and text that occurs once is left out, so no real row is kept.
     """
     rng = np.random.default_rng(0)
-    indices = ((np.arange(_BACKGROUND_ROWS) + 0.5) * frame.height / _BACKGROUND_ROWS).astype(
-        np.int64
-    )
+    indices = (2 * np.arange(_BACKGROUND_ROWS) + 1) * frame.height // (2 * _BACKGROUND_ROWS)
     columns = []
     for column in frame:
         picked = column.sort().gather(rng.permutation(indices))
@@ -48,26 +46,23 @@ def shapley_values(
     """
     groups = groups or [[name] for name in background.columns]
     group_of = {name: j for j, names in enumerate(groups) for name in names}
-    rng, n_paths = np.random.default_rng(0), background.height
-    position = np.array([rng.permutation(len(groups)) for _ in range(n_paths)])
+    n_groups, n_paths = len(groups), background.height
+    rng = np.random.default_rng(0)
+    position = np.array([rng.permutation(n_groups) for _ in range(n_paths)])
     # Antithetic sampling: every second permutation reverses the one before, to lower the variance.
-    position[1::2] = len(groups) - 1 - position[: n_paths - 1 : 2]
-    switched = position[:, :, None] <= np.arange(len(groups))  # (path, group, step)
+    position[1::2] = n_groups - 1 - position[: n_paths - 1 : 2]
+    switched = position[:, :, None] <= np.arange(n_groups)  # (path, group, step)
     before = predict(background).reshape(n_paths, 1, -1)
-    effects = [np.empty((0, len(groups), before.shape[-1]))]
-    block_rows = max(1, _VALUES_AT_ONCE // (n_paths * len(groups) * background.width))
+    effects = [np.empty((0, n_groups, before.shape[-1]))]
+    block_rows = max(1, _VALUES_AT_ONCE // (n_paths * n_groups * background.width))
     for block in row_blocks(frame.height, block_rows):
         rows = frame[block].select(background.columns)
         both = pl.concat([background, rows], how="vertical_relaxed")
-        explained_row, path = (
-            n_paths + np.arange(rows.height)[:, None, None],
-            np.arange(n_paths)[:, None],
-        )
-        sources = [
-            np.where(switched[:, j], explained_row, path).ravel() for j in range(len(groups))
-        ]
+        explained_row = n_paths + np.arange(rows.height)[:, None, None]
+        path = np.arange(n_paths)[:, None]
+        sources = [np.where(switched[:, j], explained_row, path).ravel() for j in range(n_groups)]
         mixed = pl.DataFrame([column.gather(sources[group_of[column.name]]) for column in both])
-        after = predict(mixed).reshape(rows.height, n_paths, len(groups), -1)
+        after = predict(mixed).reshape(rows.height, n_paths, n_groups, -1)
         first = np.broadcast_to(before, (rows.height, *before.shape))
         changes = np.diff(after, axis=2, prepend=first)
         effects.append(changes[:, path, position].mean(axis=1))

@@ -58,10 +58,8 @@ class Predictor:
 
     def metric(self, name: str | None = None) -> Metric:
         """The metric ``name``, by default the one of training, at this model's threshold."""
-        target = self.target
-        metric = get_metric(
-            name or self.metric_name, target.task, target.n_classes, target.positive
-        )
+        name, target = name or self.metric_name, self.target
+        metric = get_metric(name, target.task, target.n_classes, target.positive)
         return metric.with_threshold(self.threshold)
 
     def describe(self) -> dict[str, Any]:
@@ -70,10 +68,8 @@ class Predictor:
         if target.classes is not None:
             facts["classes"] = target.classes.tolist()
             if self.threshold is not None:
-                facts |= {
-                    "positive": facts["classes"][target.positive],
-                    "threshold": self.threshold,
-                }
+                facts["positive"] = facts["classes"][target.positive]
+                facts["threshold"] = self.threshold
         return facts | {"model": self.description, "metric": self.metric_name}
 
     def _check_loaded(self) -> None:
@@ -187,9 +183,8 @@ class SupervisedModel(TableModel):
 
     def describe(self) -> dict[str, Any]:
         descriptions = [predictor.describe() for predictor in self.predictors]
-        return (
-            descriptions[0] if len(descriptions) == 1 else {"targets": descriptions}
-        ) | super().describe()
+        facts = descriptions[0] if len(descriptions) == 1 else {"targets": descriptions}
+        return facts | super().describe()
 
 
 def _one_or_all(values: list[Any]) -> Any:

@@ -86,7 +86,7 @@ def read_target(
         _finite_numbers(column)
         return Target(name, "regression")
     _check_class_count(column, len(values))
-    if values.dtype.is_float() and (values == values.round()).all() and _fits_integers(values):
+    if values.dtype.is_float() and ((values == values.round()) & (values.abs() < 2**53)).all():
         values = values.cast(pl.Int64)
     labels = values.to_list()
     classes = np.array(labels, dtype=object if values.dtype == pl.String else None)
@@ -106,13 +106,8 @@ def with_own_labels(target: Target, data: Any) -> Target:
     are_text = {isinstance(label, str) for label in labels}
     if len(labels) < len(indices) or are_text != {target.classes.dtype != object}:
         return target
-    return replace(
-        target, classes=np.array(labels, object if True in are_text else None), spellings=()
-    )
-
-
-def _fits_integers(values: pl.Series) -> bool:
-    return bool((values.abs() < 2**53).all())
+    classes = np.array(labels, object if True in are_text else None)
+    return replace(target, classes=classes, spellings=())
 
 
 def _infer_task(column: pl.Series, hint: str | None) -> str:
@@ -147,8 +142,7 @@ def _finite_numbers(column: pl.Series) -> np.ndarray:
     if numbers.has_nulls():
         raise SteepestError(
             f"The target {column.name!r} holds {column.filter(numbers.is_null())[0]!r}, which is "
-            "not a number. Correct that cell, or predict classes with "
-            '`task="classification"`.'
+            'not a number. Correct that cell, or predict classes with `task="classification"`.'
         )
     # Beyond this, squared errors overflow.
     if n_huge := (~(numbers.abs() < 1e150)).sum():
@@ -182,11 +176,11 @@ def _spellings(table: Table, name: str) -> tuple[str, ...]:
 
 
 def _positive_index(column: pl.Series, labels: list[Any], given: Any) -> int:
-    if given is not None and len(labels) != 2:
-        raise SteepestError(
-            f"`positive` names one of two classes, and {column.name!r} has {len(labels)}."
-        )
     if given is not None:
+        if len(labels) != 2:
+            raise SteepestError(
+                f"`positive` names one of two classes, and {column.name!r} has {len(labels)}."
+            )
         position = _index_of(given, labels)
         if position is None:
             hint = did_you_mean(given, labels)
@@ -204,9 +198,8 @@ def _index_of(value: Any, labels: list[Any]) -> int | None:
     """Where ``value`` is in ``labels``: exactly, or else as the only one that is spelled alike."""
     if value in labels:
         return labels.index(value)
-    alike = [
-        index for index, label in enumerate(labels) if _normalised(label) == _normalised(value)
-    ]
+    spelling = _normalised(value)
+    alike = [index for index, label in enumerate(labels) if _normalised(label) == spelling]
     return alike[0] if len(alike) == 1 else None
 
 

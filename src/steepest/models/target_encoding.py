@@ -21,17 +21,11 @@ class TargetEncoder(BaseEstimator):
     ----------
     most_levels : int, default=0
         A category with no more levels than this is left to the learner.
-
-    Attributes
-    ----------
-    columns_ : the encoded columns.
-    encodings_ : for each, (levels + 1, targets) means; the last row is for missing and unseen.
-    categorical_ : whether each output feature is still a category.
     """
 
-    columns_: np.ndarray
-    encodings_: list[np.ndarray]
-    categorical_: np.ndarray
+    columns_: np.ndarray  # Those that are encoded.
+    encodings_: list[np.ndarray]  # Each is (levels + 1, targets). The last row: missing or unseen.
+    categorical_: np.ndarray  # Whether each output feature is still a category.
 
     def __init__(self, most_levels: int = 0) -> None:
         self.most_levels = most_levels

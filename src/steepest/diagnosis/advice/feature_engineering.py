@@ -8,7 +8,7 @@ import polars as pl
 
 from steepest.diagnosis.columns import Formula, column_as_floats
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.model_selection.sampling import take_rows
+from steepest.model_selection.dataset import take_rows
 from steepest.model_selection.trials import SkippedError
 
 _MAX_INPUTS = 6
@@ -29,12 +29,9 @@ def choose_formulas(
     A tree can use any shape of effect, so ``for_trees`` fits bin means instead of a line.
     """
     frame = take_rows(cv.table(), rows)
-    numeric = (
-        index
-        for index in np.argsort(-importances, kind="stable")
-        if _is_continuous(cv, frame, int(index))
-    )
-    inputs = sorted(int(index) for index in itertools.islice(numeric, _MAX_INPUTS))
+    ranked = np.argsort(-importances, kind="stable").tolist()
+    numeric = (index for index in ranked if _is_continuous(cv, frame, index))
+    inputs = sorted(itertools.islice(numeric, _MAX_INPUTS))
     formulas = list(_candidate_formulas(frame, inputs, for_trees))
     if not formulas:
         raise SkippedError("there are too few numeric columns to combine")
@@ -43,10 +40,8 @@ def choose_formulas(
     residuals -= residuals.mean(axis=0)
     chosen: list[Formula] = []
     values = {formula: _centre_and_impute(formula.values(frame)) for formula in formulas}
-    design = [
-        np.ones(len(rows)),
-        *(_centre_and_impute(column_as_floats(frame, index)) for index in inputs),
-    ]
+    design = [np.ones(len(rows))]
+    design += [_centre_and_impute(column_as_floats(frame, index)) for index in inputs]
     while formulas and len(chosen) < _MAX_FORMULAS:
         basis = np.linalg.qr(np.column_stack(design))[0]
         fits = [
@@ -98,11 +93,8 @@ def _candidate_formulas(
 def _centre_and_impute(values: np.ndarray) -> np.ndarray:
     """Centred, with 0 for missing values."""
     known = np.isfinite(values)
-    return (
-        np.where(known, values - values[known].mean(), 0.0)
-        if known.any()
-        else np.zeros(len(values))
-    )
+    mean = values[known].mean() if known.any() else 0.0
+    return np.where(known, values - mean, 0.0)
 
 
 def _projection(values: np.ndarray, residuals: np.ndarray, basis: np.ndarray) -> np.ndarray:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from steepest.diagnosis.introspection import family_of
 from steepest.diagnosis.records import Step
+from steepest.diagnosis.references import FAMILY_NAMES, ReferenceModels
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.cross_validation import Folds
 from steepest.model_selection.trials import SkippedError, Trial
@@ -44,11 +46,8 @@ def measure_gains(
         return (error - cv.error(proposal.trial, cv.screening_folds)) / (error or 1)
 
     changes = [change for change in proposals if change.step.kind != "switch"]
-    ranked = sorted(
-        (change for change in changes if screening_gain(change) > MIN_RELATIVE_GAIN),
-        key=screening_gain,
-        reverse=True,
-    )
+    ranked = [change for change in changes if screening_gain(change) > MIN_RELATIVE_GAIN]
+    ranked.sort(key=screening_gain, reverse=True)
     best_of_kind = {change.step.kind: change.trial for change in reversed(ranked)}
     required = [best_of_kind[kind] for kind in sorted(indicated & best_of_kind.keys())]
     cv.run(required, cv.measuring_folds)
@@ -61,9 +60,8 @@ def measure_gains(
         folds = [fold for fold in cv.measuring_folds if fold in trial.fits]
         step.gain, step.low, step.high = cv.gain(before(proposal), trial, folds)
         step.rows = len(cv.rows(folds))
-        min_gain = max(
-            MIN_RELATIVE_GAIN * cv.error(final, folds), 1e-9 * cv.error(cv.trivial(), folds)
-        )
+        rounding = 1e-9 * cv.error(cv.trivial(), folds)
+        min_gain = max(MIN_RELATIVE_GAIN * cv.error(final, folds), rounding)
         step.helped = bool(step.low > 0 and step.gain > min_gain and not trial.failures)
         if np.isfinite(step.gain):
             steps.append(step)
@@ -86,3 +84,24 @@ def _is_promising(cv: ScreeningValidator, before: Trial, after: Trial, folds: Fo
     # it must exceed 2σ√s to be significant, and may yet move by about σ√(1 − s).
     bound = sigma * (2 * s**0.5 - (1 - s) ** 0.5)
     return bool(gain > max(bound, 2 * MIN_RELATIVE_GAIN * cv.error(before, folds)))
+
+
+def propose_switches(references: ReferenceModels) -> list[StepProposal]:
+    """A step for each reference model that could be fitted."""
+    proposals = []
+    for family, trial in references.competitors().items():
+        action = f"Switch to {FAMILY_NAMES[family]}"
+        step = Step(action=action, kind="switch", estimator=references.pipeline(family))
+        proposals.append(StepProposal(step, trial))
+    return proposals
+
+
+def drop_redundant_switch(steps: list[Step], family: str) -> list[Step]:
+    """Leave out the switch to the model's own family, unless it beats every other step by 10%."""
+    switches = (step for step in steps if step.kind == "switch")
+    own = next((step for step in switches if family_of(step.estimator) == family), None)
+    others = [step for step in steps if step is not own]
+    if not (own and own.helped and all(own.gain > 1.1 * step.gain for step in others)):
+        return others
+    own.action += ", with other settings"
+    return steps

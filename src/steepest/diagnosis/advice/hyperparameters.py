@@ -41,10 +41,6 @@ class Hyperparameter:
     more_complex: list[Any]  # Values that give more.
     actions: tuple[str, str]  # What the advice calls each direction, in that order.
 
-    @property
-    def name(self) -> str:
-        return self.path.rpartition("__")[2]
-
 
 def find_hyperparameters(
     estimator: BaseEstimator, n_rows: int, n_columns: int
@@ -155,18 +151,15 @@ def _network_size(layers: Any) -> Hyperparameter:
 
     def scaled(*factors: float) -> list[Any]:
         sizes = (tuple(max(2, round(width * factor)) for width in widths) for factor in factors)
-        return [
-            size for size in dict.fromkeys(sizes) if size != widths and max(size, default=0) <= 512
-        ]
+        return [size for size in dict.fromkeys(sizes) if size != widths and max(size) <= 512]
 
-    actions = ("Use a smaller network", "Use a larger network")
     return Hyperparameter(
         path="hidden_layer_sizes",
         against="size",
         current=widths,
         simpler=scaled(1 / 4, 1 / 16),
         more_complex=scaled(4, 16),
-        actions=actions,
+        actions=("Use a smaller network", "Use a larger network"),
     )
 
 

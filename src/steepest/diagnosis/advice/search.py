@@ -1,7 +1,7 @@
 """The search for next steps: changed versions of the model, each screened on a few folds."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,7 @@ from steepest.diagnosis.introspection import TREE_FAMILIES, family_of, learner_o
 from steepest.diagnosis.records import Curve, Step
 from steepest.diagnosis.references import ReferenceModels
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.model_selection.dataset import is_right_skewed
-from steepest.model_selection.sampling import subsample
+from steepest.model_selection.dataset import is_right_skewed, subsample
 from steepest.model_selection.trials import SkippedError, Trial
 from steepest.models.pipeline import TablePipeline
 from steepest.report import count, listed
@@ -42,6 +41,7 @@ class StepSearch:
     ) -> None:
         self.cv, self.main, self.references, self.indicated = cv, main, references, indicated
         self.estimator, self.family = main.estimator, family_of(main.estimator)
+        self.parts = nested_estimators(main.estimator)
         self._tried_values: dict[tuple[str, str], list[tuple[Any, Trial]]] = {}
         self._parameters: list[Hyperparameter] = []
 
@@ -85,19 +85,15 @@ class StepSearch:
             )
             points = [*reversed(simpler), (parameter.current, self.main), *more_complex]
             if len(points) > 1:
-                training = [cv.training_error(trial, cv.screening_folds) for _, trial in points]
-                validation = [cv.error(trial, cv.screening_folds) for _, trial in points]
-                values = [value for value, _ in points]
-                curves.append(
-                    Curve(
-                        against=parameter.against,
-                        name=parameter.name,
-                        values=values,
-                        training=training,
-                        validation=validation,
-                        current=parameter.current,
-                    )
+                curve = Curve(
+                    against=parameter.against,
+                    name=parameter.path.rpartition("__")[2],
+                    values=[value for value, _ in points],
+                    training=[cv.training_error(trial, cv.screening_folds) for _, trial in points],
+                    validation=[cv.error(trial, cv.screening_folds) for _, trial in points],
+                    current=parameter.current,
                 )
+                curves.append(curve)
         return curves
 
     def _line_search(
@@ -176,12 +172,9 @@ class StepSearch:
                 how=f"make_pipeline({dropper}, model)" if len(columns) <= 12 else "",
                 estimator=changed,
             )
-            by_fold = [
-                without_columns(self.estimator, weakest(fold, n_kept))
-                if fold in self.cv.measuring_folds
-                else None
-                for fold in range(len(self.cv.folds))
-            ]
+            by_fold = [changed] * len(self.cv.folds)
+            for fold in self.cv.measuring_folds:
+                by_fold[fold] = without_columns(self.estimator, weakest(fold, n_kept))
             return StepProposal(step, Trial(estimator=by_fold))
 
         counts = dict.fromkeys(max(1, len(names) >> halvings) for halvings in range(1, 8))
@@ -214,8 +207,8 @@ class StepSearch:
 
     def _with_columns(self, formulas: list[Formula]) -> Pipeline:
         model = clone(self.estimator)
-        parts = nested_estimators(model).values()
-        if not (isinstance(model, Pipeline) and any(hasattr(part, "remainder") for part in parts)):
+        selects_columns = any(hasattr(part, "remainder") for part in self.parts.values())
+        if not (isinstance(model, Pipeline) and selects_columns):
             return make_pipeline(AddColumns(formulas), model)
         from sklearn.impute import SimpleImputer  # It loads scipy.stats, which is slow.
 
@@ -228,17 +221,14 @@ class StepSearch:
         learner = learner_of(self.estimator)
         if type(learner) is not linear_model.LinearRegression:
             return None
-        prefix = next(
-            prefix for prefix, part in nested_estimators(self.estimator).items() if part is learner
-        )
+        prefix = next(prefix for prefix, part in self.parts.items() if part is learner)
 
         def with_penalty(alpha: float) -> StepProposal:
             ridge = linear_model.Ridge(alpha, fit_intercept=learner.fit_intercept)
             changed = clone(self.estimator).set_params(**{prefix[:-2]: ridge}) if prefix else ridge
             how = f"model.set_params({prefix[:-2]}={ridge!r})" if prefix else f"model = {ridge!r}"
-            return self._propose(
-                f"Regularise: use Ridge with alpha = {alpha:g}", "restrain", changed, how=how
-            )
+            action = f"Regularise: use Ridge with alpha = {alpha:g}"
+            return self._screen(Step(action, "restrain", how=how, estimator=changed))
 
         persistent = "restrain" in self.indicated
         alphas = (0.01, 1.0, 10.0, 100.0, 1e3, 1e4) if persistent else (1.0, 10.0, 100.0)
@@ -247,26 +237,16 @@ class StepSearch:
     def _polynomial_features(self) -> StepProposal | None:
         fitted = learner_of(self.main.fits[self.cv.screening_folds[0]].model)
         n_features = getattr(fitted, "n_features_in_", np.inf)
-        is_polynomial = any(
-            hasattr(part, "degree") for part in nested_estimators(self.estimator).values()
-        )
-        if (
-            self.family != "linear"
-            or is_polynomial
-            or n_features > _MAX_POLYNOMIAL_INPUTS
-            or sparse.issparse(self.cv.data.X)
-        ):
+        is_polynomial = any(hasattr(part, "degree") for part in self.parts.values())
+        is_small = n_features <= _MAX_POLYNOMIAL_INPUTS and not sparse.issparse(self.cv.data.X)
+        if self.family != "linear" or is_polynomial or not is_small:
             return None
         new_steps = [PolynomialFeatures(2, include_bias=False), StandardScaler()]
         return self._insert_steps("Add the squares and products of all columns", "add", new_steps)
 
     def _standardise(self) -> StepProposal | None:
         frame = self.cv.data.frame
-        if (
-            not frame.width
-            or self.family not in ("neighbours", "smooth", "linear")
-            or len(nested_estimators(self.estimator)) > 1
-        ):
+        if self.family not in ("neighbours", "smooth", "linear") or len(self.parts) > 1:
             return None
         stds = [std for column in frame if column.dtype.is_numeric() and (std := column.std())]
         if not stds or (min(stds) > 0.2 and max(stds) < 3):  # type: ignore[operator]
@@ -282,40 +262,27 @@ class StepSearch:
             how = f"make_pipeline(model[:-1], {names}, model[-1])"
         else:
             changed, how = make_pipeline(*new_steps, model), f"make_pipeline({names}, model)"
-        return self._propose(action, kind, changed, how=how)
+        return self._screen(Step(action, kind, how=how, estimator=changed))
 
     def _log_target(self) -> StepProposal | None:
-        cv = self.cv
-        y = cv.data.y
-        if cv.data.classes is not None or y.min() <= 0 or not is_right_skewed(y):
+        data = self.cv.data
+        if data.classes or data.y.min() <= 0 or not is_right_skewed(data.y):
             return None
-        if any(
-            isinstance(part, TransformedTargetRegressor)
-            for part in nested_estimators(self.estimator).values()
-        ):
+        if any(isinstance(part, TransformedTargetRegressor) for part in self.parts.values()):
             return None
         model, action = clone(self.estimator), "Learn the logarithm of the skewed target"
         if type(model) is Pipeline:
             name, last = model.steps[-1]
-            changed = model.set_params(
-                **{name: TransformedTargetRegressor(last, func=np.log, inverse_func=np.exp)}
-            )
-            return self._propose(action, "prepare", changed, cache_key=self.main.cache_key)
+            on_logs = TransformedTargetRegressor(last, func=np.log, inverse_func=np.exp)
+            changed = model.set_params(**{name: on_logs})
+            trial = Trial(estimator=changed, cache_key=self.main.cache_key)
+            return self._screen(Step(action, "prepare", estimator=changed), trial)
         changed = TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)
         how = "TransformedTargetRegressor(model, func=np.log, inverse_func=np.exp)"
-        return self._propose(action, "prepare", changed, how=how)
+        return self._screen(Step(action, "prepare", how=how, estimator=changed))
 
-    def _propose(
-        self,
-        action: str,
-        kind: str,
-        estimator: BaseEstimator,
-        cache_key: Hashable | None = None,
-        how: str = "",
-    ) -> StepProposal:
-        step = Step(action=action, kind=kind, estimator=estimator, how=how)
-        return self._screen(step, Trial(estimator=estimator, cache_key=cache_key))
-
-    def _screen(self, step: Step, trial: Trial) -> StepProposal:
+    def _screen(self, step: Step, trial: Trial | None = None) -> StepProposal:
+        """Run ``trial``, by default one of the step's estimator, on the screening folds."""
+        trial = trial or Trial(estimator=step.estimator)
         self.cv.predictions(trial, self.cv.screening_folds)
         return StepProposal(step, trial)

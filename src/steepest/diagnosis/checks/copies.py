@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from steepest.model_selection.sampling import subsample
+from steepest.model_selection.dataset import subsample
 
 _MIN_ROWS = 20
 
@@ -18,9 +18,8 @@ def find_copies(frame: pl.DataFrame, y: np.ndarray, task: str) -> list[str]:
     copies = []
     for column in frame[rows] if frame.width else ():
         known = column.is_not_null().to_numpy()
-        if known.sum() >= max(_MIN_ROWS, len(rows) / 2) and is_copy(
-            column.drop_nulls(), y[rows][known]
-        ):
+        is_filled = known.sum() >= max(_MIN_ROWS, len(rows) / 2)
+        if is_filled and is_copy(column.drop_nulls(), y[rows][known]):
             copies.append(column.name)
     return copies if len(copies) < frame.width else []
 

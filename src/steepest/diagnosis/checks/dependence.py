@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steepest.diagnosis.checks.drift import check_drift
-from steepest.diagnosis.formatting import format_as_score
 from steepest.diagnosis.records import Finding
 from steepest.diagnosis.references import ReferenceModels
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.model_selection.dataset import Dataset
-from steepest.model_selection.dependence import find_duplicates
+from steepest.model_selection.bins import bin_table
+from steepest.model_selection.dataset import Dataset, subsample
+from steepest.model_selection.dependence import find_duplicates, is_time_like
 from steepest.model_selection.splits import SplitPlan
 from steepest.model_selection.trials import SkippedError, Trial
 from steepest.report import count, listed, percent
@@ -73,7 +72,7 @@ def check_time_order(
     message = f"The rows are a time series, so they are validated {cv.plan.reason}. {text}"
     columns = list(cv.plan.columns)
     finding = Finding(code="time-order", columns=columns, message=message, evidence=evidence)
-    return [finding, *check_drift(cv)]
+    return [finding, *_check_drift(cv)]
 
 
 def _check_residual_autocorrelation(
@@ -130,8 +129,8 @@ def _against_random(
         return {"skipped": str(reason)}, ""
     honest, metric = cv.error(main, cv.measuring_folds), cv.metric
     text = (
-        f"The {metric.label} is {format_as_score(metric, honest)} {condition}; "
-        f"a random split would have said {format_as_score(metric, at_random)}."
+        f"The {metric.label} is {metric.format_error(honest)} {condition}; "
+        f"a random split would have said {metric.format_error(at_random)}."
     )
     return {"honest": honest, "at_random": at_random}, text
 
@@ -144,8 +143,8 @@ def _against_grouped(
     plan = cv.plan.with_units("groups", groups, "")
     strict = _error_under(cv, plan, Trial(estimator=main.estimator))
     text = (
-        f"The {metric.label} is {format_as_score(metric, validated)} as validated, "
-        f"and {format_as_score(metric, strict)} {condition}."
+        f"The {metric.label} is {metric.format_error(validated)} as validated, "
+        f"and {metric.format_error(strict)} {condition}."
     )
     is_optimistic = strict > _MIN_ERROR_RATIO * validated
     return {"validated": validated, "strict": strict, "flatters": is_optimistic}, text
@@ -154,3 +153,34 @@ def _against_grouped(
 def _error_under(cv: ScreeningValidator, plan: SplitPlan, trial: Trial) -> float:
     other = dataclasses.replace(cv, folds=plan.folds(max(len(cv.folds), 3), cv.seed), cache={})
     return other.error(trial, other.curve_folds)
+
+
+def _check_drift(cv: ScreeningValidator) -> list[Finding]:
+    """Covariate drift: columns whose latest values differ from the earlier ones."""
+    rows = subsample(np.arange(len(cv.data)), 20_000)
+    frame, time = cv.table()[rows], cv.plan.unit[rows]
+    late = time > np.quantile(time, 0.75)
+    names = [
+        column.name for column in frame if not (is_time_like(column) or cv.is_key(column.name))
+    ]
+    if late.sum() < 30 or not names:
+        return []
+    binned = bin_table(frame.select(names))
+    before, after = (binned.histogram(np.flatnonzero(part)) / part.sum() for part in (~late, late))
+    # The Kolmogorov-Smirnov distance if ordered; else the largest change in a category's share.
+    change = after - before
+    change = np.where(binned.is_ordered[:, None], change.cumsum(axis=1), change)
+    distances, threshold = np.abs(change).max(axis=1), max(0.25, 2.5 / late.sum() ** 0.5)
+    drifted = {
+        names[index]: float(distances[index])
+        for index in np.argsort(-distances, kind="stable")
+        if distances[index] > threshold
+    }
+    if not drifted:
+        return []
+    message = (
+        f"The values of {listed(map(repr, drifted))} have shifted in the latest quarter of "
+        "the rows. Expect the model to age, and retrain it as rows arrive."
+    )
+    evidence = {"distance": drifted}
+    return [Finding(code="drift", columns=list(drifted), message=message, evidence=evidence)]

@@ -1,23 +1,24 @@
-"""Target leakage: columns that may give the target away.
+"""Columns that cannot serve on new rows: row ids, and leaks that give the target away.
 
 A leak is a consequence of the target, so it makes the true causes redundant. An honest column,
 however strong, leaves the others their own part to explain. Ablations tell the two apart.
 """
 
+import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from steepest.diagnosis.checks.ablation import ablate
 from steepest.diagnosis.checks.copies import find_copies
+from steepest.diagnosis.columns import without_columns
 from steepest.diagnosis.records import Finding
 from steepest.diagnosis.references import ReferenceModels
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.bins import BinnedTable
 from steepest.model_selection.dependence.grouping import robust_target
-from steepest.model_selection.trials import Trial
+from steepest.model_selection.trials import SkippedError, Trial
 from steepest.report import listed
 
 _SIGNS = {
@@ -49,7 +50,7 @@ def check_leaks(
         return []
     names = [binned.names[index] for index in leak.columns]
     verb, it = ("Is", "it") if len(names) == 1 else ("Are", "they")
-    evidence, scores = ablate(cv, main, references, leak.columns)
+    evidence, scores = _ablate(cv, main, references, leak.columns)
     if evidence.get("without", np.inf) > evidence.get("with", 0):
         outlook = f"If {it} can be known only later, the better score will not hold in use."
     else:
@@ -74,9 +75,8 @@ def _find_leak(
     r2 = binned.univariate_r2(outcomes)
     if cv.data.classes is None:
         # A grade cut from a skewed target explains its ranks, but little of its variance.
-        r2 = np.maximum(
-            r2, binned.univariate_r2(robust_target(outcomes[:, 0], "regression")[:, None])
-        )
+        ranks = robust_target(outcomes[:, 0], "regression")
+        r2 = np.maximum(r2, binned.univariate_r2(ranks[:, None]))
     n_levels = np.count_nonzero(binned.histogram(np.arange(len(rows))), axis=1)
     search = _LeakSearch(cv=cv, references=references, univariate_r2=r2, is_flag=n_levels <= 4)
     return search.find_single() or search.find_redundant_set()
@@ -124,10 +124,8 @@ class _LeakSearch:
         """Whether ``columns`` predict so well that the others add little."""
         with_all, without = self.unexplained(), self.unexplained(columns)
         unique_r2, others_r2 = without - with_all, 1 - without
-        r2, next_r2 = (
-            self.univariate_r2[columns].min(),
-            np.delete(self.univariate_r2, columns).max(),
-        )
+        r2 = self.univariate_r2[columns].min()
+        next_r2 = np.delete(self.univariate_r2, columns).max()
         if r2 > 0.95 and 1 - next_r2 > 3 * (1 - r2) and others_r2 > 0.3:
             return True
         stands_out = (r2 > 0.9 and next_r2 < 0.75) or (r2 > 0.6 and next_r2 < r2 / 3)
@@ -186,3 +184,38 @@ def _mean_squared_error(cv: ScreeningValidator, trial: Trial) -> float:
     rows = cv.rows(cv.measuring_folds)
     squares = cv.squared_errors(rows, cv.predictions(trial, cv.measuring_folds))
     return float(np.average(squares, weights=cv.data.weights_of(rows)))
+
+
+def check_id_columns(
+    cv: ScreeningValidator, main: Trial, references: ReferenceModels
+) -> list[Finding]:
+    names = cv.table().columns
+    columns = [index for index, name in enumerate(names) if cv.data.is_id(name)]
+    if not columns or len(columns) == len(names):
+        return []
+    ids = [names[index] for index in columns]
+    evidence, scores = _ablate(cv, main, references, columns)
+    what = "looks like a row id" if len(ids) == 1 else "look like row ids"
+    message = f"{listed(map(repr, ids))} {what}, which can say nothing about new rows. {scores}"
+    return [Finding(code="id-column", columns=ids, message=message.strip(), evidence=evidence)]
+
+
+def _ablate(
+    cv: ScreeningValidator, main: Trial, references: ReferenceModels, columns: list[int]
+) -> tuple[dict[str, Any], str]:
+    """The errors with and without ``columns``, as a finding's evidence and as a sentence."""
+    folds, metric = cv.measuring_folds, cv.metric
+    ablated = Trial(estimator=without_columns(main.estimator, columns))
+    try:
+        errors = {"with": cv.error(main, folds), "without": cv.error(ablated, folds)}
+    except SkippedError as reason:
+        return {"skipped": str(reason)}, ""
+    # Hyperparameters that suit a leak, such as very many rounds, can overfit badly without it.
+    # Then the reference model shows better what the other columns are worth.
+    with contextlib.suppress(SkippedError):
+        if errors["without"] > cv.error(cv.trivial(), folds):
+            reference = cv.error(references.ablation(columns), folds)
+            errors["without"] = min(errors["without"], reference)
+    with_it, without_it = (metric.format_error(error) for error in errors.values())
+    it = "it" if len(columns) == 1 else "them"
+    return errors, f"The {metric.label} is {with_it} with {it} and {without_it} without."

@@ -3,8 +3,6 @@
 Rules are searched for on one half of the validation rows, and kept only if the other half agrees.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 from scipy import special
@@ -34,34 +32,20 @@ def find_segments(
     """Confirmed segments, by share of the error. ``binned`` and ``predictions`` are of ``rows``."""
     if len(rows) < _MIN_ROWS:
         raise SkippedError(f"it takes {_MIN_ROWS} rows to find a segment and confirm it on others")
-    weights = np.ones(len(rows)) if cv.data.weights is None else cv.data.weights[rows]
-    losses = row_losses(cv, rows, predictions) * weights / weights.mean()
-    squared_errors = cv.squared_errors(rows, predictions)
-    if squared_errors.mean() <= 1e-12 * cv.data.outcomes(rows).var() or not losses.any():
+    test = _SegmentTest(cv, main, binned, rows, predictions)
+    if test.squared_errors.mean() <= 1e-12 * cv.data.outcomes(rows).var() or not test.losses.any():
         return []
-    robust_losses = squared_errors if cv.data.classes is not None else _exponential_scores(losses)
-    test = _SegmentTest(
-        cv=cv,
-        main=main,
-        binned=binned,
-        rows=rows,
-        predictions=predictions,
-        weights=weights,
-        losses=losses,
-        squared_errors=squared_errors,
-        robust_losses=robust_losses,
-    )
     first_half, confirmed = _random_half(cv, rows), []
     for searched in (first_half, ~first_half):
         remaining = searched.copy()
         for _ in range(_RULES_PER_HALF):
-            if not (rule := best_rule(binned, np.flatnonzero(remaining), robust_losses)):
+            if not (rule := best_rule(binned, np.flatnonzero(remaining), test.robust_losses)):
                 break
             inside = np.logical_and.reduce([condition.matches(binned) for condition in rule])
             remaining &= ~inside
             if segment := test.confirm(rule, inside, held_out=~searched):
                 confirmed.append((segment, inside))
-    return _drop_overlapping(confirmed, losses)
+    return _drop_overlapping(confirmed, test.losses)
 
 
 def _exponential_scores(losses: np.ndarray) -> np.ndarray:
@@ -69,32 +53,37 @@ def _exponential_scores(losses: np.ndarray) -> np.ndarray:
     return -np.log(pl.Series(-losses).rank().to_numpy() / (len(losses) + 1))
 
 
-@dataclass(kw_only=True)
 class _SegmentTest:
     """Tests rules on held-out rows. Each array has an entry for each of ``rows``."""
 
-    cv: ScreeningValidator
-    main: Trial
-    binned: BinnedTable
-    rows: np.ndarray
-    predictions: np.ndarray
-    weights: np.ndarray
-    losses: np.ndarray
-    squared_errors: np.ndarray
-    robust_losses: np.ndarray  # Bounded or light-tailed, for the search and the test.
+    def __init__(
+        self,
+        cv: ScreeningValidator,
+        main: Trial,
+        binned: BinnedTable,
+        rows: np.ndarray,
+        predictions: np.ndarray,
+    ) -> None:
+        self.cv, self.main, self.binned = cv, main, binned
+        self.rows, self.predictions = rows, predictions
+        self.weights = np.ones(len(rows)) if cv.data.weights is None else cv.data.weights[rows]
+        self.losses = row_losses(cv, rows, predictions) * self.weights / self.weights.mean()
+        self.squared_errors = cv.squared_errors(rows, predictions)
+        # Bounded or light-tailed, for the search and the test.
+        self.robust_losses = (
+            self.squared_errors if cv.data.classes else _exponential_scores(self.losses)
+        )
 
     def confirm(self, rule: Rule, inside: np.ndarray, held_out: np.ndarray) -> Segment | None:
         """The rule's segment, if its ``held_out`` rows have significantly higher losses."""
         cv, losses = self.cv, self.losses
         tested, others = inside & held_out, ~inside & held_out
-        if (
-            tested.sum() < 2
-            or not self.robust_losses[held_out].var()
-            or inside.mean() > 1.2 * MAX_SEGMENT_SHARE
-        ):
+        if tested.sum() < 2 or inside.mean() > 1.2 * MAX_SEGMENT_SHARE:
+            return None
+        mean, variance = self.robust_losses[held_out].mean(), self.robust_losses[held_out].var()
+        if not variance:
             return None
         # Under the null, the tested rows' sum is about gamma with the same mean and variance.
-        mean, variance = self.robust_losses[held_out].mean(), self.robust_losses[held_out].var()
         p_value = special.gammaincc(
             tested.sum() * mean**2 / variance, self.robust_losses[tested].sum() * mean / variance
         )
@@ -115,9 +104,8 @@ class _SegmentTest:
             segment.bias = float(np.mean((self.predictions - cv.data.y[self.rows])[inside]))
             # Every model is a little worse in the far corners of its data.
             matters = segment.error_share - segment.row_share > 0.1
-            segment.weak = matters and _has_much_larger_errors(
-                losses, cv.metric.name, tested, others
-            )
+            sizes = losses if cv.metric.name in ("mae", "mape") else np.sqrt(losses)
+            segment.weak = matters and _has_much_larger_errors(sizes, tested, others)
         elif _is_overconfident(self.predictions, self.squared_errors, inside):
             segment.weak = True
         else:
@@ -144,11 +132,8 @@ def _random_half(cv: ScreeningValidator, rows: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(unit.max() + 1)[unit] % 2 == 0
 
 
-def _has_much_larger_errors(
-    losses: np.ndarray, metric: str, tested: np.ndarray, others: np.ndarray
-) -> bool:
+def _has_much_larger_errors(sizes: np.ndarray, tested: np.ndarray, others: np.ndarray) -> bool:
     """Whether errors are 1.8 times the usual size, and two standard errors above 1.5 times."""
-    sizes = losses if metric in ("mae", "mape") else np.sqrt(losses)
     lift = sizes[tested].mean() / max(sizes[others].mean(), 1e-300)
     # The absolute value of a normal error has a coefficient of variation of 0.75.
     return bool(lift > 1.8 and lift * np.exp(-2 * 0.75 / np.sqrt(tested.sum())) > 1.5)
@@ -208,11 +193,7 @@ def _drop_overlapping(
     return sorted(kept, key=lambda segment: -segment.error_share)
 
 
-def weak_segment_findings(segments: list[Segment], typical_error: float) -> list[Finding]:
-    return [_as_finding(segment, typical_error) for segment in segments if segment.weak]
-
-
-def _as_finding(segment: Segment, typical_error: float) -> Finding:
+def segment_finding(segment: Segment, typical_error: float) -> Finding:
     message = (
         f"{segment.rule}: {percent(segment.row_share)} of rows, "
         f"{percent(segment.error_share)} of the error."
@@ -220,8 +201,6 @@ def _as_finding(segment: Segment, typical_error: float) -> Finding:
     if segment.bias is not None and abs(segment.bias) > typical_error:
         side = "high" if segment.bias > 0 else "low"
         message += f" Predictions there are {number(abs(segment.bias))} too {side} on average."
-    evidence = {
-        name: getattr(segment, name)
-        for name in ("rule", "rows", "row_share", "error_share", "lift")
-    }
+    fields = ("rule", "rows", "row_share", "error_share", "lift")
+    evidence = {name: getattr(segment, name) for name in fields}
     return Finding(code="weak-segment", columns=segment.columns, message=message, evidence=evidence)

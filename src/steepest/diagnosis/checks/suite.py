@@ -8,20 +8,19 @@ import numpy as np
 import polars as pl
 
 from steepest.diagnosis.checks import dependence
-from steepest.diagnosis.checks.ids import check_id_columns
-from steepest.diagnosis.checks.leaks import check_leaks
+from steepest.diagnosis.checks.leaks import check_id_columns, check_leaks
 from steepest.diagnosis.checks.rare_classes import check_rare_classes
-from steepest.diagnosis.checks.segments import find_segments, weak_segment_findings
+from steepest.diagnosis.checks.segments import find_segments, segment_finding
 from steepest.diagnosis.importances import permutation_importances
 from steepest.diagnosis.records import DiagnosisRecord, Finding
 from steepest.diagnosis.references import ReferenceModels
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.bins import BinnedTable, bin_table
-from steepest.model_selection.sampling import subsample
+from steepest.model_selection.dataset import subsample
 from steepest.model_selection.trials import SkippedError, Trial, skip_on_error
 
 # The size of the sample of validation rows that is searched for leaks and segments.
-_SAMPLE_CELLS, _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS = 1_000_000, 2000, 10_000
+_SAMPLE_CELLS, _MIN_ROWS, _MAX_ROWS = 1_000_000, 2000, 10_000
 
 
 def data_checks(
@@ -33,11 +32,9 @@ def data_checks(
     result: DiagnosisRecord,
 ) -> list[tuple[str, Callable[[], list[Finding] | None]]]:
     """Each job returns its findings. The last two also set their fields of ``result``."""
-    n_sampled = _SAMPLE_CELLS // max(cv.data.frame.width, 1)
+    n_sampled = np.clip(_SAMPLE_CELLS // max(cv.data.frame.width, 1), _MIN_ROWS, _MAX_ROWS)
     all_rows = cv.rows(cv.measuring_folds)
-    sample = subsample(
-        np.arange(len(all_rows)), int(np.clip(n_sampled, _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS))
-    )
+    sample = subsample(np.arange(len(all_rows)), int(n_sampled))
     rows, predictions = all_rows[sample], cv.predictions(final, cv.measuring_folds)[sample]
 
     @functools.cache
@@ -47,7 +44,7 @@ def data_checks(
     def segments() -> list[Finding]:
         result.segments = find_segments(cv, main, binned(), rows, predictions)
         typical_error = float(np.abs(cv.data.residuals(rows, predictions)).mean())
-        return weak_segment_findings(result.segments, typical_error)
+        return [segment_finding(one, typical_error) for one in result.segments if one.weak]
 
     def importances() -> None:
         result.importances = permutation_importances(cv, main, references.importances())

@@ -54,9 +54,6 @@ def _confusion_chart(diagnosis: DiagnosisRecord) -> Chart:
     names, cells = [diagnosis.classes[code]["class"] for code in shown], np.ix_(shown, shown)
     # The share of the actual class: positive on the diagonal, and negative off it.
     intensity = safe_divide(confusion, sizes[:, None]) * (2 * np.eye(len(confusion)) - 1)
-    note = (
-        "Blue cells are right and orange ones wrong; the deeper, the larger the share of the class."
-    )
     return HeatMap(
         "Confusion matrix",
         confusion[cells],
@@ -65,7 +62,8 @@ def _confusion_chart(diagnosis: DiagnosisRecord) -> Chart:
         intensity[cells],
         x_label="Predicted",
         y_label="Actual",
-        note=note,
+        note="Blue cells are right and orange ones wrong; the deeper, the larger the share of the "
+        "class.",
     )
 
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from steepest.diagnosis.formatting import format_as_score, format_range
 from steepest.diagnosis.pages.summary import (
     FINDING_TITLES,
     advice,
@@ -30,6 +29,8 @@ from steepest.report import (
     percent,
 )
 from steepest.report.document import Tone
+
+_CHECKS = ("Leaks", "Row ids", "Repeated rows", "Repeated sources", "Time order", "Weak segments")
 
 
 def build_report(diagnosis: DiagnosisRecord) -> Report:
@@ -63,10 +64,8 @@ def _forecast_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     errors, metric, forecast = diagnosis.errors, diagnosis.metric, diagnosis.forecast
     if not (curve and errors and forecast):
         return []
-    estimates = [
-        (errors.validation,) * 3,
-        *((point.error, point.low, point.high) for point in forecast),
-    ]
+    estimates = [(errors.validation,) * 3]
+    estimates += [(point.error, point.low, point.high) for point in forecast]
     rows = [curve.values[-1], *(point.rows for point in forecast)]
     lines = _error_lines(diagnosis, curve, curve.values)
     scores, low, high = metric.to_error(np.array(estimates).T)
@@ -81,9 +80,9 @@ def _forecast_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
         "met, more rows cannot help."
     )
     names = ["as validated", *(f"{point.times} times" for point in forecast)]
-    texts = [format_as_score(metric, errors.validation)]
+    texts = [metric.format_error(errors.validation)]
     texts += [
-        f"{format_as_score(metric, point.error)} ({format_range(metric, point.low, point.high)})"
+        f"{metric.format_error(point.error)} ({metric.format_range(point.low, point.high)})"
         for point in forecast
     ]
     bars = Bars(
@@ -113,7 +112,7 @@ def _forecast_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
 def _needs_log_scale(lines: list[Line]) -> bool:
     """Whether one outlier would flatten the rest of a chart."""
     validation = lines[0].y
-    return bool(all(min(line.y) > 0 for line in lines) and validation.max() > 10 * validation.min())
+    return bool(all(min(line.y) > 0 for line in lines) and max(validation) > 10 * min(validation))
 
 
 def _steps_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
@@ -139,23 +138,14 @@ def _steps_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     )
     if diagnosis.stands_in:
         note += " Settings were tried on the best single candidate, and had to beat the blend."
+    columns = ["Change", "Result", "Gain", "Of the error", "95% interval", "Rows"]
     marked = [index for index, step in enumerate(steps) if step.helped]
-    table = ReportTable(
-        ["Change", "Result", "Gain", "Of the error", "95% interval", "Rows"],
-        rows,
-        note=note,
-        marked=marked,
-    )
+    blocks: list[Block] = [ReportTable(columns, rows, note=note, marked=marked)]
     helpful = [step_item(diagnosis, step) for step in steps if step.helped]
-    return [
-        table,
-        *([Items(helpful, "How to apply those that helped")] if len(helpful) > 1 else []),
-        *(
-            _validation_curve_chart(diagnosis, curve)
-            for curve in diagnosis.curves
-            if curve.against != "rows"
-        ),
-    ]
+    if len(helpful) > 1:
+        blocks.append(Items(helpful, "How to apply those that helped"))
+    curves = [curve for curve in diagnosis.curves if curve.against != "rows"]
+    return [*blocks, *(_validation_curve_chart(diagnosis, curve) for curve in curves)]
 
 
 def _validation_curve_chart(diagnosis: DiagnosisRecord, curve: Curve) -> Chart:
@@ -193,26 +183,19 @@ def _error_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
             "Each rule was found on half of the validation rows. The last column compares its "
             "loss with that of other rows, on the other half."
         )
-        blocks.append(
-            ReportTable(
-                ["Segment", "Rows", "Share of rows", "Share of error", "Confirmed"], rows, note=note
-            )
-        )
+        columns = ["Segment", "Rows", "Share of rows", "Share of error", "Confirmed"]
+        blocks.append(ReportTable(columns, rows, note=note))
     elif diagnosis.errors and not {"Weak segments", "Findings"} & diagnosis.skipped.keys():
         blocks.append("No group of rows stands out: the error is spread over the table.")
     blocks += diagnosis.prediction_charts
     if diagnosis.classes:
+        keys = ("precision", "recall", "f1")
         rows = [
-            [
-                str(scores["class"]),
-                scores["rows"],
-                *(f"{scores[key]:.3f}" for key in ("precision", "recall", "f1")),
-            ]
+            [str(scores["class"]), scores["rows"], *(f"{scores[key]:.3f}" for key in keys)]
             for scores in diagnosis.classes[:50]
         ]
-        blocks.append(
-            ReportTable(["Class", "Rows", "Precision", "Recall", "F1"], rows, "Each class")
-        )
+        columns = ["Class", "Rows", "Precision", "Recall", "F1"]
+        blocks.append(ReportTable(columns, rows, "Each class"))
     if worst := diagnosis.worst_rows:
         format_target = str if diagnosis.classes else _format_cell
         has_probability = "probability_of_actual" in worst[0]
@@ -227,14 +210,9 @@ def _error_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
             ]
             for row in worst
         ]
-        columns = [
-            "Row",
-            "Actual",
-            "Predicted",
-            *(["Chance given to actual"] if has_probability else []),
-            "Share of error",
-            *worst[0]["values"],
-        ]
+        probability = ["Chance given to actual"] if has_probability else []
+        columns = ["Row", "Actual", "Predicted", *probability, "Share of error"]
+        columns += worst[0]["values"]
         note = f"Rows are counted from {diagnosis.first_row}. Check them for mistakes in the data."
         blocks.append(ReportTable(columns, rows, "The worst rows", note))
     return blocks
@@ -252,14 +230,8 @@ def _importance_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
         return []
     names, rises = zip(*top, strict=True)
     note = "Columns that say the same thing share the credit, and none of this shows a cause."
-    return [
-        Bars(
-            f"How much worse the {diagnosis.metric.label} gets when a column is shuffled",
-            names,
-            rises,
-            note=note,
-        )
-    ]
+    title = f"How much worse the {diagnosis.metric.label} gets when a column is shuffled"
+    return [Bars(title, names, rises, note=note)]
 
 
 def _check_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
@@ -269,17 +241,7 @@ def _check_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
 
     if diagnosis.findings:
         return [Items([item(finding) for finding in diagnosis.findings])]
-    checks = (
-        "Leaks",
-        "Row ids",
-        "Repeated rows",
-        "Repeated sources",
-        "Time order",
-        "Weak segments",
-    )
-    done = [check.lower() for check in checks if check not in diagnosis.skipped]
-    return (
-        [f"Nothing was found. Checked for: {listed(done, len(done))}."]
-        if diagnosis.importances
-        else []
-    )
+    if not diagnosis.importances:  # The checks did not run.
+        return []
+    done = [check.lower() for check in _CHECKS if check not in diagnosis.skipped]
+    return [f"Nothing was found. Checked for: {listed(done, len(done))}."]

@@ -2,21 +2,9 @@
 
 from collections.abc import Collection
 
-from steepest.diagnosis.formatting import format_as_score, format_range
-from steepest.diagnosis.records import GIVEN, DiagnosisRecord, Errors, Finding, Step
+from steepest.diagnosis.records import GIVEN, DiagnosisRecord, Finding, Step
 from steepest.model_selection.metrics import Metric
-from steepest.report import (
-    Block,
-    Callout,
-    Item,
-    Items,
-    Stat,
-    Stats,
-    count,
-    listed,
-    number,
-    percent,
-)
+from steepest.report import Block, Callout, Item, Items, Stat, Stats, count, listed, number, percent
 from steepest.report.document import Tone
 
 VERDICTS: dict[str, tuple[str, Tone]] = {
@@ -41,8 +29,24 @@ _MIN_SAVING = 0.02  # The share of the error that twice the rows must be likely 
 
 
 def opening(diagnosis: DiagnosisRecord) -> list[Block]:
-    errors = diagnosis.errors
-    return [_headline(diagnosis, errors), _scores(diagnosis, errors)] if errors else []
+    """The headline and the figures."""
+    errors, metric = diagnosis.errors, diagnosis.metric
+    if not errors:
+        return []
+    interval = f"95%: {metric.format_range(errors.low, errors.high)}"
+    figures = [
+        (f"Validation {metric.label}", errors.validation, interval),
+        (f"Training {metric.label}", errors.training, "on rows it learned from"),
+    ]
+    if errors.baseline is not None:
+        source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
+        figures.append(("Baseline", errors.baseline, source))
+    figures.append(("Trivial model", errors.trivial, "ignores every column"))
+    against = against_a_guess(metric, errors.validation, errors.trivial)
+    return [
+        f"On rows that it has not seen, the model makes {against}.",
+        Stats([Stat(label, metric.format_error(error), note) for label, error, note in figures]),
+    ]
 
 
 def advice(diagnosis: DiagnosisRecord, noted: Collection[str] = ()) -> list[Block]:
@@ -50,14 +54,9 @@ def advice(diagnosis: DiagnosisRecord, noted: Collection[str] = ()) -> list[Bloc
     title, tone = VERDICTS[diagnosis.verdict]
     if diagnosis.verdict == "good" and diagnosis.errors and diagnosis.errors.is_near_trivial:
         title, tone = "Neither underfit nor overfit, but little better than a guess", "warn"
-    leaks = [
-        finding
-        for finding in diagnosis.findings
-        if finding.code == "target-leak" and finding.evidence
-    ]
-    questions = leaks + [
-        finding for finding in diagnosis.findings if finding.evidence.get("flatters")
-    ]
+    findings = [finding for finding in diagnosis.findings if finding.evidence]
+    leaks = [finding for finding in findings if finding.code == "target-leak"]
+    questions = leaks + [finding for finding in findings if finding.evidence.get("flatters")]
     blocks: list[Block] = [Callout(title, diagnosis.reason, tone)]
     blocks += [
         Callout(f"A question about {listed(finding.columns) or 'the rows'}", finding.message, "bad")
@@ -81,10 +80,8 @@ def advice(diagnosis: DiagnosisRecord, noted: Collection[str] = ()) -> list[Bloc
 
     remarks = []
     if diagnosis.next_steps and not helpful:
-        remarks.append(
-            f"Of {count(len(diagnosis.next_steps), 'change')} tried on the model, none clearly "
-            "helped."
-        )
+        changes = count(len(diagnosis.next_steps), "change")
+        remarks.append(f"Of {changes} tried on the model, none clearly helped.")
     if not any(item in items for item in more_rows):
         remarks += forecast_sentence(diagnosis)
     shown_elsewhere = ("target-leak", "weak-segment", *noted)
@@ -101,11 +98,9 @@ def _describe_change(error: float, current: float) -> str:
     rise = error / current - 1 if current else 0.0
     if rise > 1:
         return f"{number(rise + 1, 2)} times the error"
-    return (
-        f"{percent(abs(rise))} {'less' if rise < 0 else 'more'} error"
-        if abs(rise) >= 5e-4
-        else "the same error"
-    )
+    if abs(rise) >= 5e-4:
+        return f"{percent(abs(rise))} {'less' if rise < 0 else 'more'} error"
+    return "the same error"
 
 
 def against_a_guess(metric: Metric, error: float, trivial: float) -> str:
@@ -121,40 +116,6 @@ def against_a_guess(metric: Metric, error: float, trivial: float) -> str:
     return f"{words} {preposition} always guessing {guess}"
 
 
-def _headline(diagnosis: DiagnosisRecord, errors: Errors) -> str:
-    against = against_a_guess(diagnosis.metric, errors.validation, errors.trivial)
-    return f"On rows that it has not seen, the model makes {against}."
-
-
-def _scores(diagnosis: DiagnosisRecord, errors: Errors) -> Stats:
-    label = diagnosis.metric.label
-    stats = [
-        Stat(
-            f"Validation {label}",
-            format_as_score(diagnosis.metric, errors.validation),
-            f"95%: {format_range(diagnosis.metric, errors.low, errors.high)}",
-        ),
-        Stat(
-            f"Training {label}",
-            format_as_score(diagnosis.metric, errors.training),
-            "on rows it learned from",
-        ),
-    ]
-    if errors.baseline is not None:
-        source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
-        stats.append(Stat("Baseline", format_as_score(diagnosis.metric, errors.baseline), source))
-    return Stats(
-        [
-            *stats,
-            Stat(
-                "Trivial model",
-                format_as_score(diagnosis.metric, errors.trivial),
-                "ignores every column",
-            ),
-        ]
-    )
-
-
 def step_item(diagnosis: DiagnosisRecord, step: Step) -> Item:
     assert diagnosis.errors
     current = diagnosis.errors.validation
@@ -162,9 +123,8 @@ def step_item(diagnosis: DiagnosisRecord, step: Step) -> Item:
         f"Refitted, it improved the {diagnosis.metric.label} by {number(step.gain)} "
         f"(95%: {number(step.low)} to {number(step.high)})."
     )
-    return Item(
-        step.action, text, step.how, _describe_change(max(current - step.gain, 0), current), "good"
-    )
+    change = _describe_change(max(current - step.gain, 0), current)
+    return Item(step.action, text, code=step.how, tag=change, tone="good")
 
 
 def forecast_sentence(diagnosis: DiagnosisRecord) -> list[str]:
@@ -187,8 +147,8 @@ def _more_rows(diagnosis: DiagnosisRecord) -> list[Item]:
         return []
     text = (
         f"With twice the rows, expect a validation {metric.label} of about "
-        f"{format_as_score(metric, twice.error)} "
-        f"(80%: {format_range(metric, twice.low, twice.high)})."
+        f"{metric.format_error(twice.error)} "
+        f"(80%: {metric.format_range(twice.low, twice.high)})."
     )
     return [Item("Collect more rows", text, tag=f"forecast: {percent(twice.saving)} less error")]
 

@@ -8,7 +8,6 @@ from steepest.automl.search import SearchResult
 from steepest.diagnosis.experiments import DiagnosisRequest, run_experiments
 from steepest.diagnosis.introspection import family_of
 from steepest.diagnosis.records import Finding, Step
-from steepest.diagnosis.references import FAMILY_NAMES
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.jobs.train.problem import Problem
@@ -57,11 +56,8 @@ def diagnose_training(
     for finding in diagnosis.findings:
         if finding.code == "target-leak":
             finding.evidence["how"] = _command_line([("--drop", name) for name in finding.columns])
-        elif (
-            finding.code == "repeated-source"
-            and finding.evidence.get("flatters")
-            and len(finding.columns) == 1
-        ):
+        is_optimistic = finding.code == "repeated-source" and finding.evidence.get("flatters")
+        if is_optimistic and len(finding.columns) == 1:
             finding.evidence["how"] = _command_line([("--group", finding.columns[0])])
             finding.message += f" For new ones, use {finding.evidence['how']}."
     for step in diagnosis.next_steps:
@@ -79,11 +75,8 @@ def _as_options(step: Step, search: SearchResult, features: list[str]) -> None:
     options: list[tuple[str, Any]] = []
     if step.kind == "switch":
         family = family_of(step.estimator)
-        step.action = (
-            f"Switch to {FAMILY_NAMES[family]}"
-            if family != search.family
-            else "Let train choose the settings"
-        )
+        if family == search.family:
+            step.action = "Let train choose the settings"
         step.params, options = {"model": family}, [("--model", family)]
     elif step.kind == "drop":
         kept = [name for name in features if name not in step.columns]
@@ -91,16 +84,11 @@ def _as_options(step: Step, search: SearchResult, features: list[str]) -> None:
         step.params, options = {key: names}, [(f"--{key}", name) for name in names]
     elif step.params:
         changed = {path.rpartition("__")[2]: value for path, value in step.params.items()}
-        settings = changed | {
-            name: value
-            for name, value in search.best_single.estimator.settings().items()
-            if name not in changed
-        }
+        current = search.best_single.estimator.settings()
+        settings = changed | {name: current[name] for name in current if name not in changed}
         step.params = {"model": search.family, "params": settings}
-        options = [
-            ("--model", search.family),
-            *(("--set", f"{name}={value}") for name, value in settings.items()),
-        ]
+        options = [("--model", search.family)]
+        options += [("--set", f"{name}={value}") for name, value in settings.items()]
     step.how = _command_line(options)
 
 

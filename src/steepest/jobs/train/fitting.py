@@ -3,7 +3,6 @@
 import numpy as np
 
 from steepest.automl.search import OnProgress, SearchResult, search_models
-from steepest.diagnosis.formatting import format_as_score
 from steepest.jobs.results import Score
 from steepest.jobs.scoring import score_rows
 from steepest.jobs.train.diagnosis import diagnose_training
@@ -26,7 +25,7 @@ def fit_target(
     problem: Problem, budget: float | None, hurry: bool, on_progress: OnProgress
 ) -> TargetResult:
     """Ctrl-C after the first model keeps what is done. In a ``hurry``, that model is all."""
-    options, data = problem.options, problem.cv.data
+    options = problem.options
     search_share = 0.6 if options.diagnose else 0.85
     search = search_models(
         problem.cv,
@@ -56,9 +55,7 @@ def fit_target(
     except KeyboardInterrupt:
         hurry = True
     ranked = list(result.diagnosis.importances) if result.diagnosis else []
-    result.predictor.background = choose_background(
-        data.frame, data.y, data.classes is None, ranked
-    )
+    result.predictor.background = choose_background(problem.cv.data, ranked)
     if hurry:
         fitted = count(result.fitted_rows, "row")
         message = f"Stopped by Ctrl-C: this is the best model so far, fitted on {fitted}."
@@ -140,9 +137,8 @@ def _intervals(
     if not problem.test_was_given:
         order = np.argsort(timestamps(test.frame, time) if time else test.positions)
         y, predictions = np.r_[y, test.y[order]], np.r_[predictions, test_predictions[order]]
-    return ConformalIntervals.fit_in_time(
-        y, predictions, problem.final.frame[problem.features], time
-    )
+    frame = problem.final.frame[problem.features]
+    return ConformalIntervals.fit_in_time(y, predictions, frame, time)
 
 
 def _disagreement(problem: Problem, score: Score, validated: float, rows: int) -> list[Note]:
@@ -158,7 +154,7 @@ def _disagreement(problem: Problem, score: Score, validated: float, rows: int) -
     elif problem.test_was_given:
         why = "The test rows may be of another kind than the training rows."
     message = (
-        f"The {metric.label} is {format_as_score(metric, tested)} on the test rows, but "
-        f"{format_as_score(metric, expected)} on {count(rows, 'validation row')}. {why}"
+        f"The {metric.label} is {metric.format_error(tested)} on the test rows, but "
+        f"{metric.format_error(expected)} on {count(rows, 'validation row')}. {why}"
     )
     return [Note("test-differs", (), message)]

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.diagnosis.baseline import check_baseline
 from steepest.diagnosis.checks.copies import find_copies
+from steepest.diagnosis.inputs import check_baseline
 from steepest.jobs.columns import ColumnRoles
 from steepest.jobs.scoring import check_scorable, independent_units, labelled_rows
 from steepest.jobs.source import TableSource
@@ -45,27 +45,18 @@ class TrainOptions:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
-    """What is to be learnt. The datasets have all of the table's columns, but for ``cv.data``.
-
-    Attributes
-    ----------
-    training : the rows on which every choice is made.
-    cv : the folds of those rows, with just the features.
-    test_units : the independent unit of each test row, for intervals.
-    final : the rows of the final fit. They include the test rows, unless those were given apart.
-    is_large : with many targets or columns, only the likeliest models are tried.
-    """
+    """What is to be learnt. The datasets have all of the table's columns, but for ``cv.data``."""
 
     source: TableSource
     options: TrainOptions
     target: Target
-    training: Dataset
-    cv: CrossValidator
+    training: Dataset  # The rows on which every choice is made.
+    cv: CrossValidator  # The folds of those rows, with just the features.
     test: Dataset
-    test_units: np.ndarray | None
-    final: Dataset
+    test_units: np.ndarray | None  # The independent unit of each test row, for intervals.
+    final: Dataset  # The rows of the final fit: the test rows too, unless those were given apart.
     notes: list[Note]
-    is_large: bool
+    is_large: bool  # With many targets or columns, only the likeliest models are tried.
 
     @property
     def features(self) -> list[str]:

@@ -13,7 +13,6 @@ from steepest.jobs.score_blocks import (
     scores_by_target,
     scores_table,
 )
-from steepest.jobs.train import summary as train_summary
 from steepest.jobs.train.diagnosis import NOTED
 from steepest.jobs.train.target_result import TargetResult
 from steepest.model_selection.metrics import METRICS
@@ -23,16 +22,19 @@ from steepest.report import (
     Item,
     Items,
     Report,
+    ReportTable,
     Section,
     Stat,
     Stats,
     count,
     listed,
+    number,
     percent,
 )
 from steepest.tables import Note
 
 _MAX_TARGETS_CHARTED = 3
+_MAX_CANDIDATES_LISTED = 8
 
 
 def build_report(
@@ -41,7 +43,7 @@ def build_report(
     predictors = [target.predictor for target in targets]
     if len(targets) == 1:
         summary = _first_screen(targets[0])
-        sections = [*_diagnosis_sections(targets[0]), *_search_sections(targets[0])]
+        sections = _sections(targets[0])
     else:
         tests = [target.test for target in targets]
         summary = [*scores_by_target(predictors, tests), *_verdicts(targets)]
@@ -72,10 +74,7 @@ def _headline(result: TargetResult) -> str:
     text = f"On {rows} that it never saw, the model makes {against}."
     scores, target = result.test.scores, result.predictor.target
     if "mae" in scores:
-        return (
-            f"{text} It misses {target.name} by {score_text('mae', scores['mae'].value)} on "
-            "average."
-        )
+        return f"{text} It misses {target.name} by {number(scores['mae'].value)} on average."
     if target.classes is not None and "recall" in scores:
         positive = target.classes.tolist()[target.positive]
         recall, precision = (percent(scores[key].value) for key in ("recall", "precision"))
@@ -101,10 +100,7 @@ def _figures(result: TargetResult) -> Stats:
     ]
     errors = result.diagnosis.errors if result.diagnosis else None
     if errors and errors.baseline is not None:
-        baseline, own = (
-            score_text(name, metric.to_error(error))
-            for error in (errors.baseline, errors.validation)
-        )
+        baseline, own = map(metric.format_error, (errors.baseline, errors.validation))
         source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
         if own == baseline and errors.baseline_source != GIVEN:
             stats.append(Stat(f"Validation {metric.label}", own, f"the baseline: {source}"))
@@ -116,14 +112,11 @@ def _figures(result: TargetResult) -> Stats:
     return Stats(stats)
 
 
-def _diagnosis_sections(result: TargetResult) -> list[Section]:
-    return pages.sections(result.diagnosis) if result.diagnosis else []
-
-
-def _search_sections(result: TargetResult) -> list[Section]:
+def _sections(result: TargetResult) -> list[Section]:
     test = [scores_table(result.test.scores), *confusion_table(result.predictor, result.test)]
-    choice: list[Block] = [train_summary.method(result), train_summary.leaderboard(result)]
+    choice: list[Block] = [_method(result), _leaderboard(result)]
     return [
+        *(pages.sections(result.diagnosis) if result.diagnosis else []),
         Section("Scores on the test rows", test),
         Section("How the model was chosen", choice, printed=True),
     ]
@@ -142,7 +135,58 @@ def _verdicts(targets: list[TargetResult]) -> list[Block]:
 
 def _target_section(result: TargetResult, charted: bool) -> Section:
     blocks = _first_screen(result)
-    for section in (*_diagnosis_sections(result), *_search_sections(result)):
+    for section in _sections(result):
         kept = [block for block in section.blocks if charted or not isinstance(block, Chart)]
         blocks += [Items([], section.title), *kept] if kept else []
     return Section(result.predictor.target.name, blocks, folded=True)
+
+
+def _method(result: TargetResult) -> Items:
+    """How the rows were split, what the threshold is, and what was saved."""
+    plan, target = result.plan, result.predictor.target
+    validation = f"{result.folds} folds" if result.folds > 1 else "a held-out part"
+    if result.test_was_given:
+        split = (
+            f"The test rows were given. The model was chosen on {validation} of the "
+            f"{len(plan):,} training rows, split {plan.reason}."
+        )
+    else:
+        split = (
+            f"Rows were split {plan.reason}. The model was chosen on {validation} of "
+            f"{count(len(plan), 'row')}; the test rows took no part."
+        )
+    items = [Item(split)]
+    if result.threshold is not None and target.classes is not None:
+        positive, threshold = target.classes.tolist()[target.positive], result.threshold
+        rule = f"It predicts {positive!r} from a probability of {number(threshold.value)} up"
+        items.append(Item(f"{rule}, {threshold.reason}."))
+    if result.fitted_rows > len(plan):
+        items.append(Item(f"The saved model was then refitted on all {result.fitted_rows:,} rows."))
+    return Items(items, "Method")
+
+
+def _leaderboard(result: TargetResult) -> ReportTable:
+    """The best candidates, and every one that is in the model."""
+    name = result.predictor.metric_name
+    shown = [
+        entry
+        for rank, entry in enumerate(result.leaderboard)
+        if rank < _MAX_CANDIDATES_LISTED or entry.get("weight")
+    ]
+    rows = [
+        [
+            entry["name"],
+            score_text(name, entry["score"]),
+            f"{entry['seconds']:.1f}",
+            percent(entry["weight"]) if entry.get("weight") else "",
+        ]
+        for entry in shown
+    ]
+    hidden = len(result.leaderboard) - len(shown)
+    return ReportTable(
+        ["Candidate", f"Validation {METRICS[name].label}", "Seconds", "Share of model"],
+        rows,
+        "Leaderboard",
+        f"{hidden} more are in result.json." if hidden else "",
+        [rank for rank, entry in enumerate(shown) if entry.get("weight")],
+    )

@@ -34,10 +34,8 @@ class TrainResult(Result):
         weakest = self._weakest()
         if weakest.diagnosis is None or len(self.targets) == 1:
             return weakest.diagnosis
-        per_target = (
-            target.diagnosis.findings for target in [weakest, *self.targets] if target.diagnosis
-        )
-        by_message = {finding.message: finding for findings in per_target for finding in findings}
+        diagnoses = [target.diagnosis for target in [weakest, *self.targets] if target.diagnosis]
+        by_message = {finding.message: finding for one in diagnoses for finding in one.findings}
         return replace(weakest.diagnosis, findings=list(by_message.values()))
 
     def _weakest(self) -> TargetResult:
@@ -72,6 +70,5 @@ class TrainResult(Result):
         if task == "classification":
             task = f"classification into {self.targets[0].predictor.target.n_classes} classes"
         size = f"{count(self.rows_read, 'row')}, {count(len(self.model.schema.columns), 'feature')}"
-        return build_report(
-            self.targets, self.notes, self.reading, self.subtitle(f"{size}, {task}")
-        )
+        subtitle = self.subtitle(f"{size}, {task}")
+        return build_report(self.targets, self.notes, self.reading, subtitle)

@@ -116,9 +116,10 @@ def train(
     on_progress : callable, default=None
         Called with the fraction done and a few words.
     """
-    for name, value, choices in (("`task`", task, TASKS), ("`model`", model, FAMILIES)):
-        if value is not None:
-            check_choice(name, value, choices)
+    if task is not None:
+        check_choice("`task`", task, TASKS)
+    if model is not None:
+        check_choice("`model`", model, FAMILIES)
     check_number("`budget`", budget, 0, above=True, optional=True)
     check_number("`baseline`", baseline, optional=True)
     check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
@@ -133,8 +134,19 @@ def train(
 
     on_progress(0.0, "Reading")
     source = open_source(data, options, memory)
-    roles = _read(source, seed, target, features, drop, weight, group, time)
+    use = Mentioned(target, features, weight, group, time) if features else None
+    read = functools.partial(
+        source.read, seed, use=use, drop=Mentioned(drop), extra_features=MAX_TERMS
+    )
+    schema = read(keep_cells=False).schema
+    if target is None:
+        names = listed(map(repr, schema.names), 30)
+        raise SteepestError(f"Name the column to predict, with `target`. The columns are {names}.")
+    roles = assign_roles(schema, target, features, drop, weight, group, time)
+    if any(schema.dtypes[name] == pl.Boolean for name in roles.targets):
+        read(keep_cells=True)  # Only the cells show whether the file says TRUE, True or true.
     test_table, reading = _read_test(test, source.table, roles, options)
+
     settings = TrainOptions(
         roles=roles,
         task=task,
@@ -165,31 +177,6 @@ def train(
         notes=[note for result in results for note in result.notes],
         reading=reading,
     )
-
-
-def _read(
-    source: TableSource,
-    seed: int,
-    target: Names,
-    features: Names,
-    drop: Names,
-    weight: str | None,
-    group: str | bool | None,
-    time: str | bool | None,
-) -> ColumnRoles:
-    """Read ``source.table``, and settle which column plays which part."""
-    use = Mentioned(target, features, weight, group, time) if features else None
-    read = functools.partial(
-        source.read, seed, use=use, drop=Mentioned(drop), extra_features=MAX_TERMS
-    )
-    schema = read(keep_cells=False).schema
-    if target is None:
-        names = listed(map(repr, schema.names), 30)
-        raise SteepestError(f"Name the column to predict, with `target`. The columns are {names}.")
-    roles = assign_roles(schema, target, features, drop, weight, group, time)
-    if any(schema.dtypes[name] == pl.Boolean for name in roles.targets):
-        read(keep_cells=True)  # Only the cells show whether the file says TRUE, True or true.
-    return roles
 
 
 def _read_test(

@@ -1,20 +1,23 @@
 """``train`` on a table that is too large for memory: choose on a sample, then fit on every row."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
+from sklearn.base import clone
 
-from steepest.automl.refit import count_added_features, refit_in_blocks
 from steepest.core.errors import SteepestError
-from steepest.core.partitions import Rows
+from steepest.core.partitions import Partitions, Rows
 from steepest.jobs.scoring import labelled_rows, score_rows
 from steepest.jobs.source import StreamedSource
 from steepest.jobs.train.problem import Problem
 from steepest.jobs.train.target_result import TargetResult
+from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.metrics import Metric
 from steepest.models.basis_expansion import BasisExpansion
+from steepest.models.blend import BlendMember
 from steepest.models.target import Target
 from steepest.report import count
 from steepest.tables import Note, Table
@@ -45,22 +48,20 @@ def family_that_fits(problem: Problem) -> str | None:
 
 def refit_on_all_blocks(problem: Problem, result: TargetResult) -> None:
     """Put the model of all rows in ``result``. Test rows that were given are scored on it."""
-    source, target, weight = (
-        cast(StreamedSource, problem.source),
-        problem.target,
-        problem.options.roles.weight,
-    )
+    source = cast(StreamedSource, problem.source)
+    target, weight = problem.target, problem.options.roles.weight
     sample, blend = problem.final.select(problem.features), result.predictor.estimator
     rows = source.scan(
         source.table.schema.select([*problem.features, target.name, *filter(None, [weight])]),
         functools.partial(_labelled, target, weight),
-        count_added_features(blend, sample.frame),
+        max(_n_added_features(member, sample) for member in blend.members),
         functools.partial(_trivial_and_weight, problem.cv.metric, target.n_classes),
     )
     trivials, weights = zip(*rows.summaries, strict=True)
+    members = [_refit_member(member, sample, rows.partitions) for member in blend.members]
     predictor = replace(
         result.predictor,
-        estimator=refit_in_blocks(blend, sample, rows.partitions),
+        estimator=replace(blend, members=members),
         trivial=np.average(trivials, 0, weights),
     )
     if problem.test_was_given:
@@ -79,6 +80,28 @@ def refit_on_all_blocks(problem: Problem, result: TargetResult) -> None:
         notes.append(Note("missing-target", (target.name,), message))
     result.notes[:] = [*notes, *(note for note in result.notes if not _counts_sample_rows(note))]
     result.predictor, result.fitted_rows = predictor, rows.n_rows
+
+
+def _n_added_features(member: BlendMember, sample: Dataset) -> int:
+    """How many features a fitted member makes beyond those of its encoder."""
+    pipeline = member.pipeline
+    return pipeline.preprocess(sample.frame[:1]).shape[1] - len(pipeline.encoder.categorical_)
+
+
+def _refit_member(
+    member: BlendMember, sample: Dataset, partitions: Callable[..., Partitions]
+) -> BlendMember:
+    """Levels, scales and knots come from the ``sample``; the learner then sees every row."""
+    member = replace(member, pipeline=clone(member.pipeline))
+    width = member.pipeline.fit_preprocess(sample.X, member.target(sample.y)).shape[1]
+    # The learner is fitted apart, so that it does not travel to the workers with its pipeline.
+    learner = clone(member.pipeline.learner)
+    member.pipeline.learner = learner.fit(partitions(functools.partial(_encode, member), width))
+    return member
+
+
+def _encode(member: BlendMember, rows: Rows) -> Rows:
+    return Rows(member.pipeline.preprocess(rows.X), member.target(rows.y), rows.weights)
 
 
 def _counts_sample_rows(note: Note) -> bool:

@@ -13,8 +13,6 @@ from steepest.tables import Note
 
 @dataclass(eq=False, kw_only=True)
 class TargetResult:
-    """How one target's model was chosen, and how it did."""
-
     predictor: Predictor
     test: HoldoutScores
     plan: SplitPlan  # Of the rows that are not test rows.

@@ -1,7 +1,8 @@
 """The probability from which a two-class model says yes, chosen on validation rows."""
 
+import contextlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,9 +29,7 @@ class ThresholdRule:
     value: float = 0.5
 
     @classmethod
-    def from_options(
-        cls, threshold: Any, precision: Any, recall: Any, cost: Any
-    ) -> "ThresholdRule":
+    def from_options(cls, threshold: Any, precision: Any, recall: Any, cost: Any) -> Self:
         if sum(option is not None for option in (threshold, precision, recall, cost)) > 1:
             raise SteepestError(
                 "Give only one of `threshold`, `min_precision`, `min_recall` and `cost`."
@@ -45,49 +44,40 @@ class ThresholdRule:
             return cls()
         if str(threshold).lower() == "f1":
             return cls("f1")
-        try:
+        with contextlib.suppress(ValueError):
             text = str(threshold)
             if 0 < (value := float(text.removesuffix("%")) / (100 if "%" in text else 1)) < 1:
                 return cls("fixed", value)
-        except ValueError:
-            pass
         raise SteepestError(f"`threshold` is f1 or a number between 0 and 1; got {threshold!r}.")
 
 
 def _break_even(cost: Any) -> float:
     """The p at which the expected costs of yes, (1 - p) FP, and of no, p FN, are equal."""
-    try:
-        false_positive, false_negative = map(
-            float, cost.split(":") if isinstance(cost, str) else cost
-        )
+    costs = cost.split(":") if isinstance(cost, str) else cost
+    with contextlib.suppress(TypeError, ValueError):
+        false_positive, false_negative = map(float, costs)
         if 0 < false_positive < np.inf and 0 < false_negative < np.inf:
             return false_positive / (false_positive + false_negative)
-    except (TypeError, ValueError):
-        pass
     raise SteepestError(
         f"`cost` is FP:FN, the costs of a false yes and of a missed yes, such as 1:5; got {cost!r}."
     )
 
 
-class _PrecisionRecallCurve(NamedTuple):
-    """What each threshold gives, from the highest down."""
+class _PrecisionRecallCurve:
+    """What each threshold gives, from the highest down. All but ``rows`` are weighted."""
 
-    threshold: np.ndarray
-    rows: np.ndarray  # How many rows are predicted positive.
-    predicted_positive: np.ndarray  # Their weight.
-    true_positive: np.ndarray  # The weight of the true ones among them.
-
-    @property
-    def precision(self) -> np.ndarray:
-        return safe_divide(self.true_positive, self.predicted_positive)
-
-    @property
-    def recall(self) -> np.ndarray:
-        return self.true_positive / self.true_positive[-1]
-
-    @property
-    def f1(self) -> np.ndarray:
-        return 2 * self.true_positive / (self.predicted_positive + self.true_positive[-1])
+    def __init__(
+        self, is_positive: np.ndarray, probability: np.ndarray, weights: np.ndarray | None
+    ) -> None:
+        weights = np.ones(len(is_positive)) if weights is None else weights
+        negated, level, rows = np.unique(-probability, return_inverse=True, return_counts=True)
+        self.threshold = -(negated + np.append(negated[1:], 0.0)) / 2  # Midway to the next.
+        self.rows = rows.cumsum()  # How many are predicted positive.
+        self.predicted_positive = np.bincount(level, weights).cumsum()
+        self.true_positive = np.bincount(level, weights * is_positive).cumsum()
+        self.precision = safe_divide(self.true_positive, self.predicted_positive)
+        self.recall = self.true_positive / self.true_positive[-1]
+        self.f1 = 2 * self.true_positive / (self.predicted_positive + self.true_positive[-1])
 
 
 def choose_threshold(
@@ -107,7 +97,7 @@ def choose_threshold(
         return _default(is_positive, probability, weights)
     if rule.name == "accuracy":
         return Threshold(0.5, "for the best accuracy")
-    curve = _curve(is_positive, probability, weights)
+    curve = _PrecisionRecallCurve(is_positive, probability, weights)
     met = True
     if rule.name == "f1":
         best, reason = curve.f1.argmax(), "for the best F1"
@@ -143,29 +133,12 @@ def _default(
     )
     if positives >= 2 * _RARE_SHARE or min(positives, recall) >= _RARE_SHARE:
         return Threshold(0.5, "where it is the likelier class")
-    curve = _curve(is_positive, probability, weights)
+    curve = _PrecisionRecallCurve(is_positive, probability, weights)
     # With little to go on, F1 is best for always saying yes, which is no more use than always no.
-    moderate = (
-        curve.predicted_positive
-        <= min(2 * positives, max(positives, _RARE_SHARE)) * curve.predicted_positive[-1]
-    )
+    max_share = min(2 * positives, max(positives, _RARE_SHARE))
+    moderate = curve.predicted_positive <= max_share * curve.predicted_positive[-1]
     best = np.where(moderate, curve.f1, -1).argmax()
     return Threshold(float(curve.threshold[best]), "for the best F1 of the rarer class")
-
-
-def _curve(
-    is_positive: np.ndarray, probability: np.ndarray, weights: np.ndarray | None
-) -> _PrecisionRecallCurve:
-    weights = np.ones(len(is_positive)) if weights is None else weights
-    negated, level, rows = np.unique(-probability, return_inverse=True, return_counts=True)
-    midpoints = -(negated + np.append(negated[1:], 0.0)) / 2
-    predicted_positive, true_positive = (
-        np.bincount(level, weights),
-        np.bincount(level, weights * is_positive),
-    )
-    return _PrecisionRecallCurve(
-        midpoints, rows.cumsum(), predicted_positive.cumsum(), true_positive.cumsum()
-    )
 
 
 def _wilson_lower_bound(rate: np.ndarray, n: Any) -> np.ndarray:

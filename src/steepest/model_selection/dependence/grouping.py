@@ -9,10 +9,8 @@ MAX_COLUMNS = 100  # Only so many are examined. Keys come early in a wide table.
 
 def key_columns(frame: pl.DataFrame) -> list[pl.Series]:
     """The columns that could identify a group: those of integers or text."""
-    names = [
-        name for name, dtype in frame.schema.items() if dtype.is_integer() or dtype == pl.String
-    ]
-    return [frame[name] for name in names[:MAX_COLUMNS]]
+    keys = [column for column in frame if column.dtype.is_integer() or column.dtype == pl.String]
+    return keys[:MAX_COLUMNS]
 
 
 def factorize(column: pl.Series) -> np.ndarray:

@@ -34,20 +34,12 @@ _MAX_ROWS = 20_000
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RepeatedSource:
-    """A grouping of the rows by where they came from.
+    """A grouping of the rows by where they came from."""
 
-    Attributes
-    ----------
-    columns : the source's id column, or several attributes that identify it together.
-    groups : the code of each row's source.
-    expects_new : whether later rows are likely to come from other sources.
-    correlation : the intraclass correlation of the target.
-    """
-
-    columns: tuple[str, ...]
-    groups: np.ndarray
-    expects_new: bool
-    correlation: float
+    columns: tuple[str, ...]  # The source's id, or several attributes that identify it together.
+    groups: np.ndarray  # The code of each row's source.
+    expects_new: bool  # Whether later rows are likely to come from other sources.
+    correlation: float  # The intraclass correlation of the target.
 
 
 def find_source(
@@ -58,9 +50,8 @@ def find_source(
         return None
     target = robust_target(y, task)
     sources = [source for key in key_columns(frame) if (source := _from_key(key, frame, target))]
-    if not any(source.expects_new for source in sources) and (
-        implicit := _from_attributes(frame, target)
-    ):
+    has_new_sources = any(source.expects_new for source in sources)
+    if not has_new_sources and (implicit := _from_attributes(frame, target)):
         sources.append(implicit)
     eligible = (
         source for source in sources if len(source.columns) > 1 or source.columns[0] not in known
@@ -245,12 +236,10 @@ def _quasi_identifiers(codes: dict[str, np.ndarray]) -> Iterator[list[str]]:
     for first in diverse[:4]:
         given_first = kappa(table[:, first])
         for second in sorted(diverse, key=lambda index: -given_first[index]):
-            # A column and its square or its logarithm are one attribute.
-            if (
-                given_first[second] < 0.03
-                or abs(np.corrcoef(table[:, [first, second]].T)[0, 1]) > 0.9
-            ):
-                continue
+            if given_first[second] < 0.03:
+                break
+            if abs(np.corrcoef(table[:, [first, second]].T)[0, 1]) > 0.9:
+                continue  # A column and its square or its logarithm are one attribute.
             fixed_by_pair = kappa(pair_codes(table[:, first], table[:, second])) > 0.75
             fixed_by_either = np.maximum(given_first, kappa(table[:, second])) > 0.6
             # The pair trivially determines itself. To count, the first must determine the second,
