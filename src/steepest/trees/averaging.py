@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
+from steepest.core.array_types import MatrixLike
 from steepest.core.validation import check_choice, check_number
 from steepest.trees.base import TreeEstimator, probability_columns, row_count_parameter
 from steepest.trees.binning import Bins
@@ -24,16 +25,9 @@ class TreeTargets:
         self._residuals = (y - centre) * self._weights
 
     def grow(self, grower: TreeGrower, copies: np.ndarray, seed: int) -> GrownTree:
-        totals = np.zeros(3)
-        add_totals(self._residuals, self._weights, copies, totals)
-        sample = TreeSample(
-            gradients=self._residuals,
-            hessians=self._weights,
-            copies=copies,
-            totals=totals,
-            targets=self._y,
-            scores=np.empty(0),
-        )
+        g, h, totals = self._residuals, self._weights, np.zeros(3)
+        add_totals(g, h, copies, totals)
+        sample = TreeSample(gradients=g, hessians=h, copies=copies, totals=totals, targets=self._y)
         return grower.grow(sample, seed, self._centre)
 
 
@@ -87,27 +81,27 @@ class AveragingTrees(TreeEstimator):
             return trees._replace(values=np.clip(trees.values[:, -1:], 0, 1)).frozen()
         return trees
 
-    def _mean_leaf_values(self, X: Any) -> np.ndarray:
+    def _mean_leaf_values(self, X: MatrixLike) -> np.ndarray:
         X = self._check_X(X)
         means = sum_trees(self.trees_, X, np.zeros(self.trees_.values.shape[1]), self.n_jobs)
         means /= len(self.trees_.depths)
         return means
 
-    def _leaf_indices(self, X: Any) -> np.ndarray:
+    def _leaf_indices(self, X: MatrixLike) -> np.ndarray:
         X = self._check_X(X)
         return leaf_indices(self.trees_, X, self.n_jobs)
 
 
 class AveragingRegressor(RegressorMixin, AveragingTrees):
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         return self._mean_leaf_values(X)[:, 0]
 
 
 class AveragingClassifier(ClassifierMixin, AveragingTrees):
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """The class shares in each row's leaf, averaged over the trees: (rows, classes)."""
         return probability_columns(self._mean_leaf_values(X), len(self.classes_))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         most_probable = self.predict_proba(X).argmax(axis=1)
         return self.classes_.take(most_probable)

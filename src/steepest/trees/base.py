@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from steepest.core.array_types import FloatMatrix, RandomStateLike
 from steepest.core.errors import SteepestError
 from steepest.core.saved import IfSet
 from steepest.core.validation import (
@@ -20,24 +21,24 @@ from steepest.core.validation import (
     encode_classes,
 )
 from steepest.trees import frames
-from steepest.trees.binning import FloatMatrix
 from steepest.trees.ensemble import TreeEnsemble, check_trees
 from steepest.trees.weights import TreeWeighting, choose_weighting, weight_sums
 from steepest.trees.workspace import NO_LIMIT
 
-Seed = int | np.random.RandomState | None
 MaxFeatures = float | str | None
 INPUT_CHECKS = {"ensure_all_finite": False, "accept_sparse": "csr"}
 
 
 class TreeEstimator(BaseEstimator):
+    """Subclasses are dataclasses, which give the parameters their order and defaults."""
+
     categorical_features: ArrayLike | None
     max_depth: int | None
     max_features: MaxFeatures
     max_leaf_nodes: int | None
     min_samples_leaf: float
     n_jobs: int | None
-    random_state: Seed
+    random_state: RandomStateLike
     trees_: TreeEnsemble
     n_features_in_: int
     category_labels_: frames.CategoryLabels
@@ -98,7 +99,7 @@ class TreeEstimator(BaseEstimator):
     def _seed(self) -> int:
         """The first tree's seed. Later trees count up from it, so random states lie 2**30 apart."""
         state = self.random_state
-        if not isinstance(state, Integral):  # Making a generator takes 0.2 ms.
+        if not isinstance(state, Integral):
             state = check_random_state(state).randint(2**31 - 1)
         return (int(state) << 30) % 2**62
 
@@ -147,23 +148,10 @@ class TreeEstimator(BaseEstimator):
         return self._n_outputs()
 
     def _check_loaded(self) -> None:
-        if not hasattr(self, "trees_"):
-            return
-        features = self.n_features_in_
-        has_classes = hasattr(self, "classes_")
-        if not (
-            self.is_categorical_.shape == (features,)
-            and all(0 <= column < features for column in self.category_labels_)
-            and has_classes == is_classifier(self)
-            and (not has_classes or self.classes_.ndim == 1)
-        ):
-            raise SteepestError("The model's features or classes are damaged.")
-        check_trees(self.trees_, features, self._value_width())
-
-
-def store_parameters(estimator: BaseEstimator, arguments: dict[str, Any]) -> None:
-    """Store a constructor's ``locals()`` unchanged, as scikit-learn requires."""
-    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
+        if hasattr(self, "trees_"):
+            if hasattr(self, "classes_") and self.classes_.ndim != 1:
+                raise SteepestError("The model's classes are damaged.")
+            check_trees(self.trees_, self.n_features_in_, self._value_width())
 
 
 def row_count_parameter(name: str, value: float, minimum: int, rows: int) -> int:
@@ -183,9 +171,4 @@ def normalised(amounts: np.ndarray) -> np.ndarray:
 
 def probability_columns(values: np.ndarray, classes: int) -> np.ndarray:
     """Probabilities (rows, classes), where for two classes ``values`` has only the second's."""
-    if classes > 2:
-        return values
-    probabilities = np.empty((len(values), 2))
-    np.subtract(1.0, values, out=probabilities[:, :1])
-    probabilities[:, 1:] = values
-    return probabilities[:, :classes]
+    return values if classes > 2 else np.concatenate([1 - values, values], axis=1)[:, :classes]

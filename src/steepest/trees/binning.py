@@ -4,17 +4,16 @@ Bin 0 is a missing value. A numeric feature's bins then run in order of value. F
 bin 1 pools the rare and unknown levels, and the frequent levels follow.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from steepest.core.array_types import FloatMatrix
 from steepest.core.errors import SteepestError
 from steepest.core.jit.intrinsics import load_element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.threads import map_threads, row_blocks
 
-FloatMatrix: TypeAlias = np.ndarray | sparse.csr_array
 CATEGORY_BINS = 256
 _SAMPLE_ROWS = 200_000
 _BLOCK_CELLS = 1 << 17

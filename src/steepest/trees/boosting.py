@@ -1,6 +1,7 @@
 """Gradient boosting: second-order, regularised, on histograms."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,21 +11,15 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
+from steepest.core.array_types import FloatMatrix, RandomStateLike
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
-from steepest.core.partition_inputs import input_partitions
+from steepest.core.partition_inputs import class_totals, input_partitions
 from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import check_choice, check_number, check_sample_weight
 from steepest.trees import gradients
-from steepest.trees.base import (
-    MaxFeatures,
-    Seed,
-    TreeEstimator,
-    normalised,
-    probability_columns,
-    store_parameters,
-)
-from steepest.trees.binning import Bins, FloatMatrix, bin_rows, binning_sample, find_bins
+from steepest.trees.base import MaxFeatures, TreeEstimator, normalised, probability_columns
+from steepest.trees.binning import Bins, bin_rows, binning_sample, find_bins
 from steepest.trees.docstrings import documented
 from steepest.trees.ensemble import join_trees
 from steepest.trees.partitioned import PartitionedRounds, ShardSpec, summarise_partitions
@@ -37,51 +32,33 @@ from steepest.trees.workspace import GrowthRules
 _MIN_LEVEL_ROWS = 5
 
 
+@dataclass(eq=False, repr=False)
 class _GradientBoosting(TreeEstimator):
-    n_estimators: int
-    learning_rate: float
-    min_child_weight: float
-    min_split_gain: float
-    l2_regularization: float
-    subsample: float
-    colsample_bytree: float
-    splitter: str
-    max_bins: int
-    category_smoothing: float
-    early_stopping: bool | str
-    validation_fraction: float
-    n_iter_no_change: int
-    tol: float
-    n_iter_: int
-    validation_score_: np.ndarray
-    baseline_: np.ndarray
-
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        learning_rate: float = 0.1,
-        max_depth: int | None = 6,
-        max_leaf_nodes: int | None = None,
-        min_samples_leaf: int = 10,
-        min_child_weight: float = 1e-3,
-        min_split_gain: float = 0.0,
-        l2_regularization: float = 1.0,
-        subsample: float = 1.0,
-        colsample_bytree: float = 1.0,
-        max_features: MaxFeatures = 1.0,
-        splitter: str = "best",
-        max_bins: int = 255,
-        categorical_features: ArrayLike | None = "from_dtype",
-        category_smoothing: float = 10.0,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 20,
-        tol: float = 1e-7,
-        random_state: Seed = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        store_parameters(self, locals())
+    n_estimators: int = 100
+    _: KW_ONLY
+    learning_rate: float = 0.1
+    max_depth: int | None = 6
+    max_leaf_nodes: int | None = None
+    min_samples_leaf: int = 10
+    min_child_weight: float = 1e-3
+    min_split_gain: float = 0.0
+    l2_regularization: float = 1.0
+    subsample: float = 1.0
+    colsample_bytree: float = 1.0
+    max_features: MaxFeatures = 1.0
+    splitter: str = "best"
+    max_bins: int = 255
+    categorical_features: ArrayLike | None = "from_dtype"
+    category_smoothing: float = 10.0
+    early_stopping: bool | str = "auto"
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 20
+    tol: float = 1e-7
+    random_state: RandomStateLike = 0
+    n_jobs: int | None = None
+    n_iter_: int = field(init=False)
+    validation_score_: np.ndarray = field(init=False)
+    baseline_: np.ndarray = field(init=False)
 
     def fit(
         self,
@@ -152,17 +129,20 @@ class _GradientBoosting(TreeEstimator):
             raise SteepestError(
                 "X_val must be in memory. Or leave it out, with early_stopping=True."
             )
-        summary = summarise_partitions(partitions, is_classifier(self))
-        sample = partitions.take(binning_sample(partitions.rows))
-        X, y = self._check_training_data(sample.X, sample.y, summary.category_labels)
+        labels, weight_sums = summarise_partitions(partitions)
+        classes, class_sums = None, np.empty(0)
         if is_classifier(self):
-            y = np.searchsorted(summary.classes, self.classes_)[y.astype(np.intp)]
-            self.classes_ = summary.classes
-        weighting = self._weighting(summary.weight_sums, summary.class_sums)
+            classes, class_sums = class_totals(partitions)
+        sample = partitions.take(binning_sample(partitions.rows))
+        X, y = self._check_training_data(sample.X, sample.y, labels)
+        if classes is not None:
+            y = np.searchsorted(classes, self.classes_)[y.astype(np.intp)]
+            self.classes_ = classes
+        weighting = self._weighting(weight_sums, class_sums)
         repeats, _ = weighting.split(check_sample_weight(sample.weights, len(y)), y)
         spec = ShardSpec(
-            category_labels=summary.category_labels,
-            classes=getattr(self, "classes_", None),
+            category_labels=labels,
+            classes=classes,
             weighting=weighting,
             bins=self._find_bins(X, repeats),
             task=self._task(),
@@ -294,6 +274,7 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
 
 
 @documented("n_iter_", "baseline_", "validation_score_", "classes_")
+@dataclass(eq=False, repr=False, kw_only=True)
 class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):
     """Boosted trees for classes, on cross-entropy.
 
@@ -301,33 +282,7 @@ class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):
     ``-learning_rate * Σg / (Σh + l2_regularization)`` to the rows of each leaf.
     """
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        learning_rate: float = 0.1,
-        max_depth: int | None = 6,
-        max_leaf_nodes: int | None = None,
-        min_samples_leaf: int = 10,
-        min_child_weight: float = 1e-3,
-        min_split_gain: float = 0.0,
-        l2_regularization: float = 1.0,
-        subsample: float = 1.0,
-        colsample_bytree: float = 1.0,
-        max_features: MaxFeatures = 1.0,
-        splitter: str = "best",
-        max_bins: int = 255,
-        categorical_features: ArrayLike | None = "from_dtype",
-        category_smoothing: float = 10.0,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 20,
-        tol: float = 1e-7,
-        class_weight: ClassWeight = None,
-        random_state: Seed = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        store_parameters(self, locals())
+    class_weight: ClassWeight = None
 
     @by_partition
     def decision_function(self, X: Any) -> np.ndarray:

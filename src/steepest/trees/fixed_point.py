@@ -28,9 +28,8 @@ def to_float(integer: int) -> float:
     if HAS_AVX512:
         return np.float64(integer)
     # Flipping the sign bit adds 2**63, which makes the high half positive.
-    high = np.int64(logical_shift_right(integer, 32) ^ (_MAGIC_HIGH_BITS | 1 << 31)).view(
-        np.float64
-    )
+    high_bits = logical_shift_right(integer, 32) ^ (_MAGIC_HIGH_BITS | 1 << 31)
+    high = np.int64(high_bits).view(np.float64)
     low = np.int64(integer & 0xFFFFFFFF | _MAGIC_BITS).view(np.float64)
     return (high - (_MAGIC_HIGH + 2.0**63 + _MAGIC)) + low
 
@@ -52,5 +51,5 @@ def round_to_int(value: float) -> np.int64:
 
 @inlined
 def logical_shift_right(integer: int, shift: int) -> np.int64:
-    """``whole >> shift`` with zeros shifted in: AVX2 has no shift that keeps the sign."""
+    """``integer >> shift`` with zeros shifted in: AVX2 has no shift that keeps the sign."""
     return np.int64(np.uint64(integer) >> np.uint64(shift))

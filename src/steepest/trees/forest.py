@@ -2,28 +2,23 @@
 
 import queue
 from collections.abc import Callable
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
+from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
 from steepest.core.errors import SteepestError
 from steepest.core.jit.kernels import kernel
 from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, thread_count
 from steepest.core.validation import check_number
 from steepest.trees.averaging import AveragingClassifier, AveragingRegressor, AveragingTrees
-from steepest.trees.base import (
-    MaxFeatures,
-    Seed,
-    normalised,
-    probability_columns,
-    row_count_parameter,
-    store_parameters,
-)
-from steepest.trees.binning import FloatMatrix, bin_rows, find_bins
+from steepest.trees.base import MaxFeatures, normalised, probability_columns, row_count_parameter
+from steepest.trees.binning import bin_rows, find_bins
 from steepest.trees.counter_rng import random_below, splitmix64
 from steepest.trees.docstrings import documented
 from steepest.trees.grower import GrownTree, TreeGrower
@@ -33,17 +28,31 @@ from steepest.trees.weights import ClassWeight
 _MIN_PARALLEL_CELLS = 1500  # A smaller tree grows in less time than threads lose to the GIL.
 
 
+@dataclass(eq=False, repr=False)
 class _RandomForest(AveragingTrees):
-    n_estimators: int
-    bootstrap: bool
-    max_samples: float | None
-    oob_score: bool | Callable[..., float]
-    max_bins: int
-    oob_score_: IfSet[float]
-    oob_prediction_: IfSet[np.ndarray]
-    oob_decision_function_: IfSet[np.ndarray]
+    n_estimators: int = 100
+    _: KW_ONLY
+    criterion: str = "squared_error"
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: MaxFeatures = 1.0
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    bootstrap: bool = True
+    oob_score: bool | Callable[..., float] = False
+    max_samples: float | None = None
+    splitter: str = "best"
+    max_bins: int = 255
+    categorical_features: ArrayLike | None = "from_dtype"
+    random_state: RandomStateLike = 0
+    n_jobs: int | None = None
+    oob_score_: IfSet[float] = field(init=False)
+    oob_prediction_: IfSet[np.ndarray] = field(init=False)
+    oob_decision_function_: IfSet[np.ndarray] = field(init=False)
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""
         check_number("n_estimators", self.n_estimators, 1, whole=True)
         check_number("max_bins", self.max_bins, 2, 10_000, whole=True)
@@ -81,9 +90,8 @@ class _RandomForest(AveragingTrees):
         grown = map_threads(grow, range(self.n_estimators), threads)
         gains = np.array([tree.importances for tree in grown])
         totals = gains.sum(axis=1, keepdims=True)
-        self.feature_importances_ = normalised(
-            (gains / np.where(totals > 0, totals, 1)).sum(axis=0)
-        )
+        shares = gains / np.where(totals > 0, totals, 1)
+        self.feature_importances_ = normalised(shares.sum(axis=0))
         self.trees_ = self._join(grown, bins)
         if self.oob_score:
             self._score_out_of_bag(X, y, repeats * (1 if weights is None else weights), copies)
@@ -114,16 +122,15 @@ class _RandomForest(AveragingTrees):
         else:
             self.oob_prediction_ = means[:, 0]
             truth, predictions, metric = y, means[:, 0], r2_score
+        truth, predictions = truth[scored], predictions[scored]
         if not scored.any():
             self.oob_score_ = np.nan
         elif callable(self.oob_score):
-            self.oob_score_ = self.oob_score(truth[scored], predictions[scored])
+            self.oob_score_ = self.oob_score(truth, predictions)
         else:
-            self.oob_score_ = metric(
-                truth[scored], predictions[scored], sample_weight=weights[scored]
-            )
+            self.oob_score_ = metric(truth, predictions, sample_weight=weights[scored])
 
-    def apply(self, X: Any) -> np.ndarray:
+    def apply(self, X: MatrixLike) -> np.ndarray:
         """The number of each row's leaf in each tree: (rows, trees)."""
         return self._leaf_indices(X)
 
@@ -152,54 +159,12 @@ def _bootstrap(pool: np.ndarray, draws: int, rows: int, seed: int) -> np.ndarray
 class RandomForestRegressor(AveragingRegressor, _RandomForest):
     """A random forest that predicts the mean of its trees."""
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "squared_error",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: MaxFeatures = 1.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        bootstrap: bool = True,
-        oob_score: bool | Callable[..., float] = False,
-        max_samples: float | None = None,
-        splitter: str = "best",
-        max_bins: int = 255,
-        categorical_features: ArrayLike | None = "from_dtype",
-        random_state: Seed = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        store_parameters(self, locals())
-
 
 @documented("oob_score_", "oob_decision_function_", "classes_")
+@dataclass(eq=False, repr=False, kw_only=True)
 class RandomForestClassifier(AveragingClassifier, _RandomForest):
     """A random forest whose trees vote with class shares."""
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "gini",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: MaxFeatures = "sqrt",
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        bootstrap: bool = True,
-        oob_score: bool | Callable[..., float] = False,
-        max_samples: float | None = None,
-        splitter: str = "best",
-        max_bins: int = 255,
-        categorical_features: ArrayLike | None = "from_dtype",
-        class_weight: ClassWeight = None,
-        random_state: Seed = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        store_parameters(self, locals())
+    criterion: str = "gini"
+    max_features: MaxFeatures = "sqrt"
+    class_weight: ClassWeight = None

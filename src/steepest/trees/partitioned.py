@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steepest.core.array_types import FloatMatrix
 from steepest.core.errors import SteepestError
-from steepest.core.partition_inputs import class_totals, partition_weights
+from steepest.core.partition_inputs import partition_weights
 from steepest.core.partitions import Partition, Partitions
 from steepest.core.threads import sum_blocks
 from steepest.core.validation import check_fit_X_y
 from steepest.core.worker_state import WorkerState, retry_after_loss
 from steepest.trees import frames
 from steepest.trees.base import INPUT_CHECKS
-from steepest.trees.binning import Bins, FloatMatrix, bin_rows
+from steepest.trees.binning import Bins, bin_rows
 from steepest.trees.ensemble import join_trees
 from steepest.trees.grower import GrownTree
 from steepest.trees.predictor import sum_trees
@@ -38,15 +39,8 @@ from steepest.trees.workspace import GrowthRules
 RawPredict = Callable[[FloatMatrix], np.ndarray]
 
 
-class BoostingInputSummary(NamedTuple):
-    category_labels: frames.CategoryLabels
-    weight_sums: np.ndarray
-    classes: np.ndarray  # Empty for regression, as is the next.
-    class_sums: np.ndarray
-
-
-def summarise_partitions(partitions: Partitions, has_classes: bool) -> BoostingInputSummary:
-    """The category labels, weights and classes of all partitions together."""
+def summarise_partitions(partitions: Partitions) -> tuple[frames.CategoryLabels, np.ndarray]:
+    """The category labels and the ``weight_sums`` of all partitions together."""
     if partitions.head.y is None:
         raise SteepestError("Boosting requires y to be passed, but the target y is None.")
     all_labels, sums = zip(*partitions.map(_labels_and_weight_sums), strict=True)
@@ -54,13 +48,7 @@ def summarise_partitions(partitions: Partitions, has_classes: bool) -> BoostingI
         column: sorted({label for own in all_labels for label in own.get(column, ())}, key=str)
         for column in set().union(*all_labels)
     }
-    classes, class_sums = class_totals(partitions) if has_classes else (np.empty(0), np.empty(0))
-    return BoostingInputSummary(
-        category_labels=merged,
-        weight_sums=np.sum(sums, axis=0),
-        classes=classes,
-        class_sums=class_sums,
-    )
+    return merged, np.sum(sums, axis=0)
 
 
 def _labels_and_weight_sums(partition: Partition) -> tuple[frames.CategoryLabels, np.ndarray]:

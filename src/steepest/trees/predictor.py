@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steepest.core.array_types import FloatMatrix
 from steepest.core.errors import SteepestError
 from steepest.core.jit.intrinsics import load_element
 from steepest.core.jit.kernels import inlined, kernel
@@ -11,7 +12,7 @@ from steepest.core.jit.simd import prefetch
 from steepest.core.threads import map_threads, row_blocks, thread_count
 from steepest.core.validation import read_only
 from steepest.trees import simd_predictor
-from steepest.trees.binning import INFINITY_MESSAGE, FloatMatrix, category_bin, dense
+from steepest.trees.binning import INFINITY_MESSAGE, category_bin, dense
 from steepest.trees.ensemble import TreeEnsemble
 
 _LOCKSTEP_DEPTH = 8
@@ -80,9 +81,8 @@ def _load_tile(X: np.ndarray, trees: TreeEnsemble, tile: np.ndarray, as_bytes: n
     for k in range(len(trees.category_features)):
         for row in range(rows):
             i = row * features + trees.category_features[k]
-            as_bytes[(i << missing) * tile.itemsize] = category_bin(
-                trees.levels[k], load_element(X, i)
-            )
+            level = category_bin(trees.levels[k], load_element(X, i))
+            as_bytes[(i << missing) * tile.itemsize] = level
     return 0 if infinite else 1 + missing
 
 
@@ -107,9 +107,8 @@ def _next_node(walk: _Traversal, has_categories: bool, row: int, node: int) -> i
     child = load_element(walk.links, 2 * node + 1) + is_above
     if has_categories:
         level = np.int64(load_element(walk.as_bytes, cell * walk.rows.itemsize))
-        word = load_element(
-            walk.right_levels, 4 * load_element(walk.level_sets, node) + (level >> 6)
-        )
+        level_set = load_element(walk.level_sets, node)
+        word = load_element(walk.right_levels, 4 * level_set + (level >> 6))
         child += (word >> (level & 63)) & 1
     return child
 

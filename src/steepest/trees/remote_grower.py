@@ -96,14 +96,8 @@ class RemoteGrower(TreeGrower):
     ) -> tuple[GrownTree, FinalSplits]:
         """Grow a tree from the sums and histograms of its ``root``."""
         work, state, empty = self._work, self._work.state[0], np.empty(0)
-        sample = TreeSample(
-            gradients=empty,
-            hessians=empty,
-            copies=np.empty(0, np.int32),
-            totals=totals,
-            targets=empty,
-            scores=empty,
-        )
+        no_copies = np.empty(0, np.int32)
+        sample = TreeSample(gradients=empty, hessians=empty, copies=no_copies, totals=totals)
         received = work.histograms[-state["tree_features"] :]
         # In the partitions' numbering: the left child of each split sent, and each of our nodes.
         self._remote_left: dict[int, int] = {}

@@ -79,8 +79,7 @@ class LocalRounds(BoostingRounds):
             finally:
                 self._growers.put(grower)
 
-        outputs = len(shard.samples)
-        return map_threads(grow, range(outputs), self._parallel_trees) if outputs > 1 else [grow(0)]
+        return map_threads(grow, range(len(shard.samples)), self._parallel_trees)
 
     def _validation_loss(self) -> float:
         return self._shard.validation_loss()

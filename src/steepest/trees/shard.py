@@ -16,7 +16,6 @@ from steepest.trees.gradients import (
 from steepest.trees.workspace import TreeSample
 
 _BLOCK_VALUES = 1 << 15
-_EMPTY = np.empty(0)
 
 
 class BoostingTask(NamedTuple):
@@ -75,8 +74,6 @@ class WeightedTargets(NamedTuple):
     validation_rows: np.ndarray
 
     def training_repeats(self) -> np.ndarray:
-        if not len(self.validation_rows):
-            return self.repeats
         repeats = self.repeats.copy()
         repeats[self.validation_rows] = 0
         return repeats
@@ -108,7 +105,7 @@ class Shard:
         self.objective = objective = BoostingObjective(
             loss=task.loss,
             targets=targets.y,
-            weights=np.array(_EMPTY if targets.weights is None else targets.weights),
+            weights=np.empty(0) if targets.weights is None else np.array(targets.weights),
             repeats=repeats,
             subsample=task.subsample,
             first_row=first_row,
@@ -123,12 +120,7 @@ class Shard:
         arrays = objective.gradients, objective.hessians, self.totals, objective.scores
         self.samples = [
             TreeSample(
-                gradients=g,
-                hessians=h,
-                copies=objective.copies,
-                totals=totals,
-                targets=_EMPTY,
-                scores=scores,
+                gradients=g, hessians=h, copies=objective.copies, totals=totals, scores=scores
             )
             for g, h, totals, scores in zip(*arrays, strict=True)
         ]
@@ -154,8 +146,6 @@ class Shard:
         def gradients(block: slice) -> np.ndarray:
             return update_gradients(self.objective, block.start, block.stop, seed)
 
-        if len(self._blocks) == 1:
-            return gradients(self._blocks[0])
         return sum_blocks(gradients, self._blocks, threads if len(self._blocks) > 2 else 1)
 
     def validation_loss(self) -> float:

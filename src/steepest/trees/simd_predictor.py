@@ -10,10 +10,10 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 
+from steepest.core.array_types import FloatMatrix
 from steepest.core.jit.intrinsics import element_pointer, intrinsic, load_element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import HAS_AVX512, aligned_zeros, emit_splat
-from steepest.trees.binning import FloatMatrix
 from steepest.trees.ensemble import TreeEnsemble, node_indices
 
 _LEVEL_COST = 170  # Comparisons that take as long as walking 64 rows down one level.
@@ -91,10 +91,8 @@ def _add_by_tile(
         for tree in range(len(roots) - 1):
             row_nodes = _all_at_root()
             for s in range(splits.starts[tree], splits.starts[tree + 1]):
-                code, left = (
-                    load_element(splits.links, 2 * s),
-                    load_element(splits.links, 2 * s + 1),
-                )
+                code = load_element(splits.links, 2 * s)
+                left = load_element(splits.links, 2 * s + 1)
                 node, threshold = load_element(splits.nodes, s), load_element(splits.thresholds, s)
                 missing_rows = load_element(missing_right, code)
                 row_nodes = _apply_split(

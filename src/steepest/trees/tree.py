@@ -1,7 +1,8 @@
 """A single decision tree, which can be printed as rules and drawn."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,14 +10,14 @@ from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from steepest.core.errors import SteepestError
+from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
 from steepest.core.jit.kernels import kernel
 from steepest.core.threads import thread_count
 from steepest.core.validation import check_number
 from steepest.trees import export
 from steepest.trees.averaging import AveragingClassifier, AveragingRegressor, AveragingTrees
-from steepest.trees.base import MaxFeatures, Seed, normalised, probability_columns, store_parameters
-from steepest.trees.binning import FloatMatrix, bin_rows, find_bins
+from steepest.trees.base import MaxFeatures, normalised, probability_columns
+from steepest.trees.binning import bin_rows, find_bins
 from steepest.trees.docstrings import documented
 from steepest.trees.grower import TreeGrower
 from steepest.trees.predictor import leaf_indices
@@ -28,14 +29,27 @@ if TYPE_CHECKING:
 _MIN_PARALLEL_CELLS = 50_000
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _DecisionTree(AveragingTrees):
-    max_bins: int
-    node_weights_: np.ndarray
-    node_gains_: np.ndarray
-    node_impurities_: np.ndarray
-    has_missing_: np.ndarray
+    criterion: str = "squared_error"
+    splitter: str = "best"
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: MaxFeatures = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    max_bins: int = 10_000
+    categorical_features: ArrayLike | None = "from_dtype"
+    random_state: RandomStateLike = 0
+    n_jobs: int | None = None
+    node_weights_: np.ndarray = field(init=False)
+    node_gains_: np.ndarray = field(init=False)
+    node_impurities_: np.ndarray = field(init=False)
+    has_missing_: np.ndarray = field(init=False)
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""
         check_number("max_bins", self.max_bins, 2, 65_535, whole=True)
         X, y = self._check_training_data(X, y)
@@ -98,7 +112,7 @@ class _DecisionTree(AveragingTrees):
     def get_n_leaves(self) -> int:
         return int(self.tree_.n_leaves)
 
-    def apply(self, X: Any) -> np.ndarray:
+    def apply(self, X: MatrixLike) -> np.ndarray:
         """The number of each row's leaf: (rows,)."""
         return self._leaf_indices(X)[:, 0]
 
@@ -111,17 +125,6 @@ class _DecisionTree(AveragingTrees):
         from steepest.report.tree_diagram import TreeDiagram
 
         return TreeDiagram("Decision tree", export.describe_nodes(self, feature_names, max_depth))
-
-    def _check_loaded(self) -> None:
-        super()._check_loaded()
-        if hasattr(self, "trees_"):
-            by_node = self.node_weights_, self.node_gains_, self.node_impurities_
-            if (
-                len(self.trees_.depths) != 1
-                or any(array.shape != self.trees_.thresholds.shape for array in by_node)
-                or self.has_missing_.shape != (self.n_features_in_,)
-            ):
-                raise SteepestError("The description of the model's nodes is damaged.")
 
 
 @kernel(allocates=False)
@@ -136,48 +139,13 @@ def _sum_errors_upwards(links: np.ndarray, gains: np.ndarray, errors: np.ndarray
 class DecisionTreeRegressor(AveragingRegressor, _DecisionTree):
     """A tree that splits on the fall in variance."""
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "squared_error",
-        splitter: str = "best",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: MaxFeatures = None,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        max_bins: int = 10_000,
-        categorical_features: ArrayLike | None = "from_dtype",
-        random_state: Seed = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        store_parameters(self, locals())
-
 
 @documented("tree_", "classes_")
+@dataclass(eq=False, repr=False, kw_only=True)
 class DecisionTreeClassifier(AveragingClassifier, _DecisionTree):
     """A tree that splits on Gini impurity, or on information gain in bits with
     ``criterion='entropy'``.
     """
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "gini",
-        splitter: str = "best",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: MaxFeatures = None,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        max_bins: int = 10_000,
-        categorical_features: ArrayLike | None = "from_dtype",
-        class_weight: ClassWeight = None,
-        random_state: Seed = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        store_parameters(self, locals())
+    criterion: str = "gini"
+    class_weight: ClassWeight = None

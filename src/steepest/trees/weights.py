@@ -39,10 +39,7 @@ def weight_sums(weights: np.ndarray | None, rows: int) -> np.ndarray:
 
 
 def choose_weighting(
-    sums: np.ndarray,
-    class_weight: ClassWeight,
-    classes: np.ndarray,
-    class_sums: np.ndarray,
+    sums: np.ndarray, class_weight: ClassWeight, classes: np.ndarray, class_sums: np.ndarray
 ) -> TreeWeighting:
     """From ``weight_sums`` and the total weight of each class, both over all rows."""
     rows, total, n_fractional = sums

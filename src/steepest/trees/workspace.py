@@ -108,8 +108,8 @@ class TreeSample(NamedTuple):
     hessians: np.ndarray
     copies: np.ndarray  # int32: how many times a row is used; it may be 0.
     totals: np.ndarray  # (3,) sums over the copies of |gradient|, of the Hessian and of 1
-    targets: np.ndarray  # Values or class numbers, by which pure nodes are recognised.
-    scores: np.ndarray  # Boosting's raw predictions. Every row's leaf value is added to them.
+    targets: np.ndarray = np.empty(0)  # Values or class numbers, which show that a node is pure.
+    scores: np.ndarray = np.empty(0)  # Boosting's raw predictions, to which leaf values are added.
 
 
 class SplitScratch(NamedTuple):
@@ -146,7 +146,7 @@ class TreeWorkspace(NamedTuple):
 
 
 def new_workspace(
-    data: BinnedData, rules: GrowthRules, threads: int, max_copies: int, role: Role = "both"
+    data: BinnedData, rules: GrowthRules, threads: int, max_copies: int, role: Role
 ) -> TreeWorkspace:
     """Allocate for the largest tree that ``rules`` allow on ``max_copies`` rows."""
     rows, features = data.by_row.shape
@@ -185,13 +185,10 @@ def new_workspace(
         histogram_count += (slots + shards) * tree_features
 
     state = np.zeros(1, STATE)
-    sizes = {
-        "tree_features": tree_features,
-        "node_features": node_features,
-        "panel_size": panel_size,
-    }
-    for name, value in (vars(rules) | sizes).items():
+    for name, value in vars(rules).items():
         state[name] = value
+    state["tree_features"], state["node_features"] = tree_features, node_features
+    state["panel_size"] = panel_size
     state["threads"], state["shards"], state["slots"] = threads, shards, slots
     state["remote"] = role == "planner"
     padded = bins + 16  # Threads write to different cache lines.
