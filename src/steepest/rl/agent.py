@@ -135,10 +135,8 @@ class Agent(_AgentState):
 
     def settings(self) -> dict[str, Any]:
         """The parameters, other than the environment."""
-        return {
-            parameter.name: getattr(self, parameter.name)
-            for parameter in dataclasses.fields(self)[1:]
-        }
+        names = (parameter.name for parameter in dataclasses.fields(self))
+        return {name: getattr(self, name) for name in names if name != "env"}
 
     def describe(self) -> dict[str, Any]:
         best = self.history_.best

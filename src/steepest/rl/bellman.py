@@ -22,6 +22,8 @@ MAX_REWARD = 1e250
 _MAX_DIRECT_STATES = 1000  # Up to here, a policy is evaluated by an exact LU factorisation.
 _BLOCK_TRANSITIONS = 200_000
 
+CSRArrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # indptr, indices and data, for kernels.
+
 
 class MDPTables(NamedTuple):
     """Row ``s · actions + a`` of ``transitions`` has the probability of each next state.
@@ -67,7 +69,7 @@ class MDPTables(NamedTuple):
 def optimal_values(tables: MDPTables) -> np.ndarray:
     """V of the best policy. It starts at a lower bound, from which rewards propagate fastest."""
     transitions, rewards, may_end, gamma = tables
-    arrays = (transitions.indptr, transitions.indices, transitions.data, rewards)
+    arrays = (transitions.indptr, transitions.indices, transitions.data)
     if gamma < 1:
         values = np.full(len(rewards), min(rewards.max(1).min(), 0) / (1 - gamma))
         if not may_end.any():
@@ -78,7 +80,7 @@ def optimal_values(tables: MDPTables) -> np.ndarray:
     for round_index in range(MAX_ROUNDS):
         previous_change = change
         for sweep in range(SWEEPS_PER_ROUND):
-            if (change := _sweep(*arrays, gamma, values, sweep % 2)) <= TOLERANCE:
+            if (change := _sweep(arrays, rewards, gamma, values, sweep % 2)) <= TOLERANCE:
                 return values
         # Exact evaluation costs about ten rounds. Use it if ten at this rate would not converge.
         if round_index % 2 and change * min(change / previous_change, 1) ** 10 > TOLERANCE:
@@ -102,14 +104,14 @@ def _extrapolate(tables: MDPTables, values: np.ndarray) -> np.ndarray:
     iteration.
     """
     transitions, rewards, _, gamma = tables
-    arrays = (transitions.indptr, transitions.indices, transitions.data, rewards)
+    arrays = (transitions.indptr, transitions.indices, transitions.data)
     policy, next_values, offset = np.zeros(len(values), np.intp), np.empty_like(values), 0.0
     blocks = row_blocks(len(values), max(1, len(values) * _BLOCK_TRANSITIONS // transitions.nnz))
 
     def sweep(improve_policy: bool) -> tuple[float, float]:
         """One backup of all states. Returns the span of their gains, and its tolerance."""
         nonlocal values, next_values, offset
-        operands = (*arrays, gamma, values, offset, policy)
+        operands = (arrays, rewards, gamma, values, offset, policy)
         results = map_threads(
             lambda block: _backup(*operands, improve_policy, block.start, block.stop, next_values),
             blocks,
@@ -131,13 +133,8 @@ def _extrapolate(tables: MDPTables, values: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _expected_value(
-    indptr: np.ndarray,
-    successors: np.ndarray,
-    probabilities: np.ndarray,
-    row: int,
-    values: np.ndarray,
-) -> float:
+def _expected_value(transitions: CSRArrays, row: int, values: np.ndarray) -> float:
+    indptr, successors, probabilities = transitions
     total = 0.0
     for entry in range(np.uintp(indptr[row]), np.uintp(indptr[row + 1])):
         total += probabilities[entry] * values[np.uintp(successors[entry])]
@@ -146,9 +143,7 @@ def _expected_value(
 
 @kernel(allocates=False)
 def _backup(
-    indptr: np.ndarray,
-    successors: np.ndarray,
-    probabilities: np.ndarray,
+    transitions: CSRArrays,
     rewards: np.ndarray,
     gamma: float,
     values: np.ndarray,
@@ -166,33 +161,21 @@ def _backup(
     actions, min_gain, max_gain, largest = rewards.shape[1], np.inf, -np.inf, 0.0
     for state in range(first, last):
         best, best_action = -np.inf, policy[state]
-        for action in range(
-            0 if improve_policy else best_action, actions if improve_policy else best_action + 1
-        ):
-            expected = _expected_value(
-                indptr, successors, probabilities, state * actions + action, values
-            )
+        first_action = 0 if improve_policy else best_action
+        for action in range(first_action, actions if improve_policy else best_action + 1):
+            expected = _expected_value(transitions, state * actions + action, values)
             q = rewards[state, action] + gamma * (expected + offset)
             if q > best:
                 best, best_action = q, action
         out[state], policy[state], gain = best, best_action, best - (values[state] + offset)
-        min_gain, max_gain, largest = (
-            min(min_gain, gain),
-            max(max_gain, gain),
-            max(largest, abs(best)),
-        )
+        min_gain, max_gain = min(min_gain, gain), max(max_gain, gain)
+        largest = max(largest, abs(best))
     return min_gain, max_gain, largest
 
 
 @kernel(allocates=False)
 def _sweep(
-    indptr: np.ndarray,
-    successors: np.ndarray,
-    probabilities: np.ndarray,
-    rewards: np.ndarray,
-    gamma: float,
-    values: np.ndarray,
-    backwards: int,
+    transitions: CSRArrays, rewards: np.ndarray, gamma: float, values: np.ndarray, backwards: int
 ) -> float:
     """V(s) ← max Q(s, a), in place. Gives the largest change, as a share of the largest value."""
     states, actions = rewards.shape
@@ -201,9 +184,7 @@ def _sweep(
         state = states - 1 - position if backwards else position
         best = -np.inf
         for action in range(actions):
-            expected = _expected_value(
-                indptr, successors, probabilities, state * actions + action, values
-            )
+            expected = _expected_value(transitions, state * actions + action, values)
             best = max(best, rewards[state, action] + gamma * expected)
         change, largest = max(change, abs(best - values[state])), max(largest, abs(best))
         values[state] = best if abs(best) > 1e-290 else 0.0  # Subnormal numbers are very slow.

@@ -24,12 +24,8 @@ class QLearnerState(NamedTuple):
         """Refuse a loaded state from which learning could not go on."""
         units = [n_features, *(len(layer["bias"]) for layer in self.weights)]
         layers = [{"kernel": pair, "bias": pair[1:]} for pair in itertools.pairwise(units)]
-        copies = (
-            self.weights,
-            self.target_weights,
-            self.adam_first_moments,
-            self.adam_second_moments,
-        )
+        moments = (self.adam_first_moments, self.adam_second_moments)
+        copies = (self.weights, self.target_weights, *moments)
         if not (
             self.weights
             and min(units) > 0

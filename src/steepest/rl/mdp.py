@@ -70,9 +70,8 @@ class Solution:
             are_integers = all(isinstance(name, int) for name in names)
             return pl.Series(names if are_integers else list(map(str, names)))
 
-        best = column(self.actions)[self._action_indices()].scatter(
-            np.flatnonzero(self.terminal), None
-        )
+        best = column(self.actions)[self._action_indices()]
+        best = best.scatter(np.flatnonzero(self.terminal), None)
         q = {f"Q({action})": self.q[:, index] for index, action in enumerate(self.actions)}
         return pl.DataFrame(
             {"state": column(self.states), "value": self.values, "action": best} | q
@@ -299,11 +298,9 @@ class MDP:
         require_extra("neural", "An environment", "gymnasium")
         from steepest.rl.simulation import MDPEnv
 
-        starts = (
-            np.flatnonzero(~self.terminal)
-            if start is None
-            else indices_of("state", [start], self.states)
-        )
+        starts = np.flatnonzero(~self.terminal)
+        if start is not None:
+            starts = indices_of("state", [start], self.states)
         return MDPEnv(self._tables, starts)
 
     def describe(self) -> dict[str, Any]:

@@ -82,7 +82,7 @@ class ReplayBuffer:
         """
         ring, size = self.ring, len(self.ring)
         position = rng.integers(self.n_added - len(self), self.n_added, shape)
-        first = last = ring.take(position % size)
+        first = ring.take(position % size)
         reward, discount = first["reward"].copy(), np.full(shape, gamma, np.float32)
         for _ in range(n_steps - 1):
             slot = (position + self.n_envs) % size
@@ -90,8 +90,7 @@ class ReplayBuffer:
             reward += continues * discount * ring["reward"][slot]
             discount = np.where(continues, discount * gamma, discount)
             position += continues * self.n_envs
-        if n_steps > 1:
-            last = ring.take(position % size)
+        last = ring.take(position % size)
         # Only termination stops bootstrapping. A truncated episode's last state still has a value.
         discount *= ~last["terminated"]
         return ReplayBatch(

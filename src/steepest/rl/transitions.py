@@ -45,9 +45,7 @@ def indices_of(kind: str, wanted: Any, names: Names) -> np.ndarray:
     if are_indices and isinstance(names, range) and ((wanted >= 0) & (wanted < len(names))).all():
         return wanted
     wanted = wanted.tolist() if isinstance(wanted, np.ndarray) else list(wanted)
-    index_of = (
-        None if isinstance(names, range) else {name: index for index, name in enumerate(names)}
-    )
+    index_of = {} if isinstance(names, range) else {name: i for i, name in enumerate(names)}
     for label in wanted:
         if label not in (index_of or names):
             raise SteepestError(
@@ -102,13 +100,10 @@ def _dense_to_csr(matrix: np.ndarray) -> sparse.csr_array:
     """``csr_array(matrix)``, in a tenth of SciPy's time."""
     count = np.count_nonzero(matrix)
     index_dtype = np.int32 if count < 2**31 - 1 else np.int64
-    parts = (
-        np.empty(count + 1),
-        np.empty(count + 1, index_dtype),
-        np.zeros(len(matrix) + 1, index_dtype),
-    )
-    _fill_csr(read_only(np.ascontiguousarray(matrix)), *parts)
-    return sparse.csr_array((parts[0][:-1], parts[1][:-1], parts[2]), matrix.shape)
+    values, columns = np.empty(count + 1), np.empty(count + 1, index_dtype)
+    indptr = np.zeros(len(matrix) + 1, index_dtype)
+    _fill_csr(read_only(np.ascontiguousarray(matrix)), values, columns, indptr)
+    return sparse.csr_array((values[:-1], columns[:-1], indptr), matrix.shape)
 
 
 @kernel(allocates=False)
@@ -167,9 +162,8 @@ def check_probabilities(
 ) -> np.ndarray:
     """Each action's total probability in each state, which must be 1 wherever ``used``."""
     totals = (transitions @ np.ones(transitions.shape[1])).reshape(used.shape) + end_probabilities
-    negative = (
-        np.searchsorted(transitions.indptr, np.flatnonzero(transitions.data < 0)[:1], "right") - 1
-    )
+    first_negative = np.flatnonzero(transitions.data < 0)[:1]
+    negative = np.searchsorted(transitions.indptr, first_negative, "right") - 1
     wrong = np.flatnonzero(used & ~(np.abs(totals - 1) <= SUM_TOLERANCE))
     for row in (*negative, *wrong[:1]):
         state, action = divmod(int(row), len(actions))
