@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import steepest
 from steepest.neural import Dense, Dropout, Flatten, Normalize, Sequential
 from steepest.neural.network import forward
 from steepest.neural.training import dense_runner, loop
@@ -93,3 +94,10 @@ print("jax" in sys.modules, steepest.neural.backend.runtime.has_accelerator())
     run = [sys.executable, "-c", script, tmp_path / "m.steepest"]
     imported, has_accelerator = subprocess.check_output(run, text=True).split()
     assert imported == has_accelerator
+
+
+def test_a_network_whose_layers_are_named_by_number_is_saved(tmp_path):
+    model = Sequential([Dense(2, name=number) for number in (1, 2)], input_shape=3)
+    steepest.save(model, tmp_path / "model.steepest")
+    loaded, X = steepest.load(tmp_path / "model.steepest"), np.eye(3)
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))

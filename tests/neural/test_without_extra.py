@@ -64,10 +64,10 @@ def test_what_needs_the_extra_gives_the_install_command():
     ]
     script = """
 import pydoc, steepest
-from steepest.cli.images import command_for
+from steepest.cli.images import image_command_for
 from steepest.core.errors import MissingExtraError
 from steepest.neural import *
-assert command_for("train", ["table.csv"]) is None
+assert image_command_for("train", ["table.csv"]) is None
 assert "MLPRegressor" in dir(steepest.neural)
 assert "hidden_layer_sizes" in pydoc.plain(pydoc.render_doc(steepest.neural))
 for request in sys.argv[1:]:

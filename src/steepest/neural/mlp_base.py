@@ -13,25 +13,20 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from steepest.core.array_types import RandomStateLike
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
 from steepest.core.saved import Transient
 from steepest.core.threads import map_threads, row_blocks
-from steepest.core.validation import (
-    check_choice,
-    check_fit_X_y,
-    check_number,
-    check_predict_X,
-)
+from steepest.core.validation import check_choice, check_fit_X_y, check_number, check_predict_X
 from steepest.neural.layers.basic import Dense, Dropout, Layer, Normalize
 from steepest.neural.layers.packed import PackedDense, is_dense
 from steepest.neural.network import MAX_VALUES, Network, initial_weights, with_settings
 from steepest.neural.sequential import Sequential, init_relu_output
 from steepest.neural.training.batches import NetworkData
 from steepest.neural.training.history import LossHistory
-from steepest.neural.training.loop import LoopSettings, TrainingLoop
+from steepest.neural.training.loop import LoopSettings, TrainingLoop, progress_bar
 from steepest.neural.training.losses import resolve_loss
-from steepest.neural.training.progress import progress_bar
 
 _ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": "linear"}
 # With early_stopping="auto": the rows from which some are held out, and those below which the
@@ -129,7 +124,7 @@ class BaseMLP(BaseEstimator):
     tol: float = 1e-4
     early_stopping: bool | str = "auto"
     validation_fraction: float | None = None
-    random_state: int | np.random.RandomState | None = 0
+    random_state: RandomStateLike = 0
     verbose: bool = False
     n_features_in_: int = field(init=False)
     mean_: np.ndarray = field(init=False)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
+from steepest.core.array_types import RandomStateLike
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.saved import Transient
 from steepest.core.validation import check_choice, check_number, check_sample_weight
@@ -29,9 +30,14 @@ from steepest.neural.training import inputs
 from steepest.neural.training.batches import NetworkData
 from steepest.neural.training.checkpoint import Checkpoint, fingerprint
 from steepest.neural.training.history import LossHistory
-from steepest.neural.training.loop import LoopSettings, OptaxOptimizer, TrainingLoop
+from steepest.neural.training.loop import (
+    LoopSettings,
+    OptaxOptimizer,
+    ProgressCallback,
+    TrainingLoop,
+    progress_bar,
+)
 from steepest.neural.training.losses import FUSED_ACTIVATIONS, Loss, cross_entropy, resolve_loss
-from steepest.neural.training.progress import ProgressCallback, progress_bar
 from steepest.report import Report, ReportTable
 
 if TYPE_CHECKING:
@@ -75,7 +81,7 @@ class Sequential:
     loss: str | Loss
     optimizer: str | OptaxOptimizer
     learning_rate: float
-    random_state: int | np.random.RandomState | None
+    random_state: RandomStateLike
     history_: LossHistory
     classes_: np.ndarray | None
     _network: Network | None
@@ -93,12 +99,10 @@ class Sequential:
         optimizer: str | OptaxOptimizer = "adam",
         learning_rate: float = 1e-3,
         input_shape: int | Shape | None = None,
-        random_state: int | np.random.RandomState | None = 0,
+        random_state: RandomStateLike = 0,
     ) -> None:
-        are_layers = isinstance(layers, Sequence) and all(
-            isinstance(layer, Layer) for layer in layers
-        )
-        if not (are_layers and layers):
+        is_list = isinstance(layers, Sequence) and len(layers) > 0
+        if not (is_list and all(isinstance(layer, Layer) for layer in layers)):
             raise SteepestError(
                 "Sequential needs a list of layers, such as [Dense(25, 'relu'), Dense(1)]."
             )
@@ -208,12 +212,9 @@ class Sequential:
 
         checkpoint_file = None
         if checkpoint is not None:
-            identity = (self.layers, getattr(loss, "__name__", ""), settings.checkpoint_key())
-            augment_settings = getattr(augment, "__dict__", None)
-            fit_id = fingerprint(
-                (*identity, validation_fraction, augment_settings), train, validation
-            )
-            checkpoint_file = Checkpoint(checkpoint, fit_id)
+            key: tuple = (self.layers, getattr(loss, "__name__", ""), settings.checkpoint_key())
+            key += (validation_fraction, getattr(augment, "__dict__", None))
+            checkpoint_file = Checkpoint(checkpoint, fingerprint(key, train, validation))
             seed = checkpoint_file.metadata.get("seed", seed)
         if validation is None and (validation_fraction or early_stopping):
             train, validation = train.split(validation_fraction or 0.1, np.random.default_rng(seed))
@@ -378,7 +379,7 @@ class Sequential:
         header = ["", "Layer", "Activation"]
         rows: list[list[object]] = []
         for index, layer in enumerate(self.layers):
-            title = " ".join(filter(None, (type(layer).__name__, layer.name)))
+            title = type(layer).__name__ + (f" {layer.name}" if layer.name else "")
             rows.append([index, title, getattr(layer, "activation", "")])
         total = "Shapes follow from the data."
         if network := self._network:
@@ -416,9 +417,8 @@ class Sequential:
         if self._network.layers != self.layers:
             raise SteepestError("its weights belong to other layers")
         n_classes = self._network.shapes[-1][-1] if self._is_multiclass(loss) else 2
-        if self.classes_ is not None and (
-            self.classes_.ndim != 1 or len(self.classes_) < n_classes
-        ):
+        classes = self.classes_
+        if classes is not None and (classes.ndim != 1 or len(classes) < n_classes):
             raise SteepestError("its classes do not fit its outputs")
 
     def _try_out(self) -> None:

@@ -64,15 +64,12 @@ def max_pool(images: Tensor, window: Window) -> Tensor:
 def average_pool(images: Tensor, window: Window) -> Tensor:
     """The mean of each window's pixels; padding is not counted."""
     if window == Window(window.size, window.size):
-        (height, width), (pool_height, pool_width) = (
-            window.output_size(*images.shape[1:3]),
-            window.size,
-        )
+        height, width = window.output_size(*images.shape[1:3])
+        pool_height, pool_width = window.size
         covered = images[:, : height * pool_height, : width * pool_width]
         return covered.reshape(len(images), height, pool_height, width, pool_width, -1).mean((2, 4))
-    return _window_sums(images, window) / _window_sums(
-        np.ones((1, *images.shape[1:3], 1), np.float32), window
-    )
+    ones = np.ones((1, *images.shape[1:3], 1), np.float32)
+    return _window_sums(images, window) / _window_sums(ones, window)
 
 
 def _window_sums(images: Tensor, window: Window) -> Tensor:

@@ -19,8 +19,6 @@ _CPU_OPTIONS = {
     # Only products go to the YNNPACK library: its sums depend on the number of threads.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
 }
-
-
 _PID_AT_IMPORT = os.getpid()
 _PROBE_SECONDS = 20.0
 _jax_pid: list[int] = []  # The process in which we first used JAX, or -1 if it hung there.

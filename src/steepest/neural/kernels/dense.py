@@ -95,15 +95,12 @@ def _matmul(
     column, stride = 0, level.stride
     while column < level.units:
         panel, sums = factors[column:], out[column:]
+        operands = (source, starts, taps, panel, factor_rows, sums, stride, accumulate)
         if level.units - column > SIMD_WIDTH:
-            matmul_columns(
-                source, starts, taps, panel, factor_rows, sums, stride, accumulate, splat_wide(0)
-            )
+            matmul_columns(*operands, splat_wide(0))
             column += WIDE_SIMD_WIDTH
         else:
-            matmul_columns(
-                source, starts, taps, panel, factor_rows, sums, stride, accumulate, splat(0)
-            )
+            matmul_columns(*operands, splat(0))
             column += SIMD_WIDTH
 
 
@@ -182,9 +179,8 @@ def _forward(
         x = values[_row_slice(previous, batch_size, first, count)]
         z = values[_row_slice(level, batch_size, first, count)]
         taps, weights = starts[-1][: previous.units + 1], model.weights[level.kernel :]
-        _matmul(
-            x, starts[depth - 1][:count], taps, weights, starts[depth], z, level, np.bool_(False)
-        )
+        rows = starts[depth - 1][:count]
+        _matmul(x, rows, taps, weights, starts[depth], z, level, np.bool_(False))
         _activate(level.activation, z)
         if seed >= 0:
             _dropout(level, seed, first, z)

@@ -83,26 +83,15 @@ def conv_forward(
 ) -> None:
     """Convolve and pool each of ``groups``. ``padded`` (zeros) and ``strip`` are scratch."""
     width, panel_step, accumulate = len(bias), len(factor_rows) * panel_width, np.bool_(False)
+    weights = (panels, factor_rows, panel_width, panel_step)
     for group in range(len(groups)):
         copy_padded(groups[group], indices.row_starts, padded)
         results = (out[group], masks[group], raw[group], moment_sums)
         for first in range(0, len(indices.starts), len(strip_rows)):
             starts = indices.starts[first : first + len(strip_rows)]
-            indexed_matmul(
-                padded,
-                starts,
-                indices.taps,
-                panels,
-                factor_rows,
-                panel_width,
-                panel_step,
-                strip,
-                width,
-                accumulate,
-            )
-            pool_strip(
-                strip, strip_rows[: len(starts)], first, pool_size, bias, lower_bound, *results
-            )
+            indexed_matmul(padded, starts, indices.taps, *weights, strip, width, accumulate)
+            pixel_rows = strip_rows[: len(starts)]
+            pool_strip(strip, pixel_rows, first, pool_size, bias, lower_bound, *results)
 
 
 @kernel(allocates=False)
@@ -132,50 +121,24 @@ def conv_backward(
     width = len(bias_gradient)
     padded_channels = input_gradient.shape[1] // len(indices.backward_starts)
     overwrite, accumulate = np.bool_(False), np.bool_(True)
+    weights = (flipped, flipped_rows, flipped_panel_width, len(flipped_rows) * flipped_panel_width)
+    offsets = indices.gradient_offsets
     for group in range(len(groups)):
         copy_padded(groups[group], indices.row_starts, padded)
         max_pool_backward(
-            gradient[group],
-            masks[group],
-            indices.gradient_offsets,
-            pool_size,
-            overwrite,
-            dilated,
-            bias_gradient,
+            gradient[group], masks[group], offsets, pool_size, overwrite, dilated, bias_gradient
         )
         for channel in range(0, width * (raw.shape[1] > 0), SIMD_WIDTH):
             a, b = load(affine, channel, splat(0.0)), load(affine, width + channel, splat(0.0))
-            for pixel, offset in enumerate(indices.gradient_offsets):
+            for pixel, offset in enumerate(offsets):
                 extra = multiply_add(b, load(raw[group], pixel * width + channel, a), a)
-                store(
-                    dilated,
-                    offset + channel,
-                    multiply_add(1.0, extra, load(dilated, offset + channel, a)),
-                )
+                total = multiply_add(1.0, extra, load(dilated, offset + channel, a))
+                store(dilated, offset + channel, total)
         for first in range(0, len(indices.starts), 256):  # Blocks that stay in the cache.
             starts = indices.starts[first : first + 256]
-            gradient_offsets = indices.gradient_offsets[first : first + 256]
+            deltas = (dilated, offsets[first : first + 256], panel_width, panel_width)
             indexed_matmul(
-                padded,
-                indices.taps,
-                starts,
-                dilated,
-                gradient_offsets,
-                panel_width,
-                panel_width,
-                kernel_gradient,
-                width,
-                accumulate,
+                padded, indices.taps, starts, *deltas, kernel_gradient, width, accumulate
             )
-        indexed_matmul(
-            dilated,
-            indices.backward_starts,
-            indices.backward_taps,
-            flipped,
-            flipped_rows,
-            flipped_panel_width,
-            len(flipped_rows) * flipped_panel_width,
-            input_gradient[group],
-            padded_channels,
-            overwrite,
-        )
+        windows = (dilated, indices.backward_starts, indices.backward_taps)
+        indexed_matmul(*windows, *weights, input_gradient[group], padded_channels, overwrite)

@@ -78,11 +78,9 @@ class ConvSpec(NamedTuple):
             _MAX_BLOCKS, max(work // _TARGET_BLOCK_WORK, 2), work // _MIN_BLOCK_WORK, pixels // 128
         )
         n_blocks = 1 << max(max_blocks, 1).bit_length() - 1  # A power of two.
+        blocks = row_blocks(groups, -(-groups // n_blocks))
         return ConvPlan(
-            indices=indices,
-            groups=groups,
-            blocks=row_blocks(groups, -(-groups // n_blocks)),
-            pool_size=math.prod(self.pool),
+            indices=indices, groups=groups, blocks=blocks, pool_size=math.prod(self.pool)
         )
 
     def pack_kernel(self, kernel: Any) -> Any:
@@ -153,7 +151,7 @@ def conv_function(spec: ConvSpec, count: int) -> tuple[Callable[..., None], Outp
             conv_forward(inputs, *shared, *scratch, out, masks, raw, moment_sums)
             return moment_sums
 
-        moment_sums = sum_blocks(run_block, blocks) if len(blocks) > 1 else run_block(blocks[0])
+        moment_sums = sum_blocks(run_block, blocks)
         outputs[3][:] = moment_sums
         if spec.batch_moments:
             mean, mean_square = moment_sums / pixels

@@ -81,27 +81,8 @@ def indexed_matmul(
     """
     for panel in range(width // panel_width):
         panel_factors, columns = factors[panel * panel_step :], out[panel * panel_width :]
+        operands = (source, starts, taps, panel_factors, factor_rows, columns, width, accumulate)
         if panel_width == SIMD_WIDTH:
-            matmul_columns(
-                source,
-                starts,
-                taps,
-                panel_factors,
-                factor_rows,
-                columns,
-                width,
-                accumulate,
-                splat(0.0),
-            )
+            matmul_columns(*operands, splat(0.0))
         else:
-            matmul_columns(
-                source,
-                starts,
-                taps,
-                panel_factors,
-                factor_rows,
-                columns,
-                width,
-                accumulate,
-                splat_wide(0.0),
-            )
+            matmul_columns(*operands, splat_wide(0.0))

@@ -90,11 +90,8 @@ def _list_nonzeros(
         bounds[1, k] = bounds[2, k] = k * (WINDOWS_PER_LIST + 1)
     count = np.uint64(0)
     for pixel in range(len(starts)):
-        pooled, pixel_masks, start = (
-            gradient[pixel // pool_size * width :],
-            masks[pixel * vectors :],
-            starts[pixel],
-        )
+        pooled = gradient[pixel // pool_size * width :]
+        pixel_masks, start = masks[pixel * vectors :], starts[pixel]
         for first in range(0, vectors, 64 // SIMD_WIDTH):
             bits = np.int64(0)
             for vector in range(first, min(first + 64 // SIMD_WIDTH, vectors)):
@@ -144,17 +141,8 @@ def conv_backward(
             starts = indices.starts[first : first + WINDOWS_PER_LIST * pool_size]
             pooled = gradient[group][first // pool_size * width :]
             window_masks = masks[group][first * width // SIMD_WIDTH :]
-            _list_nonzeros(
-                pooled,
-                window_masks,
-                starts,
-                pool_size,
-                filter_starts,
-                values,
-                offsets,
-                bounds,
-                bias_gradient,
-            )
+            out = (values, offsets, bounds, bias_gradient)
+            _list_nonzeros(pooled, window_masks, starts, pool_size, filter_starts, *out)
             by_filter = (values[1], offsets[1], bounds[1], bounds[2])
             _sparse_matmul(
                 *by_filter, padded, image_taps, filter_gradient, filter_starts, filter_taps

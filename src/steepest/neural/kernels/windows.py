@@ -121,8 +121,5 @@ def pool_indices(shape: tuple[int, ...], window: Window) -> np.ndarray:
         cells = starts[:, None] + np.arange(window.size[axis]) - window.padding[axis][0]
         return cells.clip(0, shape[axis] - 1) * math.prod(shape[axis + 1 :])
 
-    return (
-        (axis_offsets(0)[:, None, :, None] + axis_offsets(1)[None, :, None, :])
-        .ravel()
-        .astype(np.uint32)
-    )
+    offsets = axis_offsets(0)[:, None, :, None] + axis_offsets(1)[None, :, None, :]
+    return offsets.ravel().astype(np.uint32)

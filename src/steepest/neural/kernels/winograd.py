@@ -43,12 +43,8 @@ def _output_transform_1d(m0: object, m1: object, m2: object, m3: object) -> tupl
 def _load_four(values: np.ndarray, start: int, stride: int) -> tuple:
     like = splat(0.0)
     first, second = load(values, start, like), load(values, start + stride, like)
-    return (
-        first,
-        second,
-        load(values, start + 2 * stride, like),
-        load(values, start + 3 * stride, like),
-    )
+    third, fourth = load(values, start + 2 * stride, like), load(values, start + 3 * stride, like)
+    return first, second, third, fourth
 
 
 @kernel(inline=True, allocates=False)
@@ -95,10 +91,9 @@ def _transform_output(planes: np.ndarray, tiles: int, width: int, strip: np.ndar
             b = _output_transform_1d(*_load_four(planes, offset + plane, 4 * plane))
             c = _output_transform_1d(*_load_four(planes, offset + 2 * plane, 4 * plane))
             d = _output_transform_1d(*_load_four(planes, offset + 3 * plane, 4 * plane))
-            pixels = _output_transform_1d(a[0], b[0], c[0], d[0]) + _output_transform_1d(
-                a[1], b[1], c[1], d[1]
-            )
-            _store_four(strip, 4 * tile * width + channel, width, pixels)
+            top = _output_transform_1d(a[0], b[0], c[0], d[0])
+            bottom = _output_transform_1d(a[1], b[1], c[1], d[1])
+            _store_four(strip, 4 * tile * width + channel, width, top + bottom)
 
 
 @kernel(allocates=False)
@@ -124,11 +119,8 @@ def conv_forward(
 ) -> None:
     """``direct.conv_forward`` by tiles of 2x2. ``panels`` holds the 16 transformed kernels."""
     width, channels, accumulate = len(bias), len(factor_rows), np.bool_(False)
-    taps, row, panel_step = (
-        indices.taps[:channels],
-        np.int64(indices.taps[3 * channels]),
-        channels * panel_width,
-    )
+    taps, row = indices.taps[:channels], np.int64(indices.taps[3 * channels])
+    panel_step = channels * panel_width
     for group in range(len(groups)):
         copy_padded(groups[group], indices.row_starts, padded)
         for first in range(0, len(indices.starts), 4 * TILES):
@@ -136,20 +128,10 @@ def conv_forward(
             rows = plane_rows[: len(starts) // 4]
             _transform_input(padded, starts, row, channels, input_planes)
             for k in range(16):
-                indexed_matmul(
-                    input_planes[k],
-                    rows,
-                    taps,
-                    panels[k],
-                    factor_rows,
-                    panel_width,
-                    panel_step,
-                    output_planes[k],
-                    width,
-                    accumulate,
-                )
+                weights = (panels[k], factor_rows, panel_width, panel_step)
+                products = output_planes[k]
+                indexed_matmul(input_planes[k], rows, taps, *weights, products, width, accumulate)
             _transform_output(output_planes, len(rows), width, strip)
             results = (out[group], masks[group], raw[group], moment_sums)
-            pool_strip(
-                strip, strip_rows[: len(starts)], first, pool_size, bias, lower_bound, *results
-            )
+            pixel_rows = strip_rows[: len(starts)]
+            pool_strip(strip, pixel_rows, first, pool_size, bias, lower_bound, *results)

@@ -4,7 +4,7 @@ Shapes leave out the first axis, which counts rows. JAX is imported only when it
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,7 +57,8 @@ class WrongShapeError(SteepestError):
 class Layer:
     """A layer's settings. Layers are hashable, so that compiled code can be cached by them."""
 
-    name: str | None = field(default=None, kw_only=True)
+    # Any label trains and predicts, so model files may hold one that is not text.
+    name: Hashable = field(default=None, kw_only=True)
     trainable: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:

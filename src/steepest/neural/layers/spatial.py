@@ -27,7 +27,9 @@ Size = int | tuple[int, ...]
 _PADDING = """padding : {"valid", "same"} or int, default="valid"
         "valid" is none, and with "same" the output is the input's size over the stride. A number
         pads each side by that many pixels."""
-_CONV_PARAMETERS = f"""Parameters
+_CONV_PARAMETERS = f"""
+
+    Parameters
     ----------
     filters : int
         The number of output channels.
@@ -41,7 +43,9 @@ _CONV_PARAMETERS = f"""Parameters
     l2 : float, default=0.0
         Adds l2 · Σ kernel² to the cost.
     {LAYER_PARAMETERS}"""
-_POOL_PARAMETERS = f"""Parameters
+_POOL_PARAMETERS = f"""
+
+    Parameters
     ----------
     pool_size : int or tuple of int, default=2
         The window's length on each axis.
@@ -117,10 +121,7 @@ class _SlidingLayer(Layer):
 
 @dataclass(frozen=True)
 class Conv2D(_SlidingLayer):
-    __doc__ = f"""``filters`` kernels slid over an image.
-
-    {_CONV_PARAMETERS}
-    """
+    __doc__ = "``filters`` kernels slid over an image." + _CONV_PARAMETERS
 
     filters: int
     kernel_size: Size = 3
@@ -148,10 +149,7 @@ class Conv2D(_SlidingLayer):
 
 @dataclass(frozen=True)
 class Conv1D(Conv2D):
-    __doc__ = f"""``filters`` kernels slid along a signal.
-
-    {_CONV_PARAMETERS}
-    """
+    __doc__ = "``filters`` kernels slid along a signal." + _CONV_PARAMETERS
 
     axes: ClassVar[int] = 1
 
@@ -172,10 +170,7 @@ class _PoolingLayer(_SlidingLayer):
 
 @dataclass(frozen=True)
 class MaxPool2D(_PoolingLayer):
-    __doc__ = f"""Each channel's largest value in each window of an image.
-
-    {_POOL_PARAMETERS}
-    """
+    __doc__ = "Each channel's largest value in each window of an image." + _POOL_PARAMETERS
 
     def apply(self, weights: Weights, x: Tensor, seed: Tensor | None) -> Tensor:
         return self._from_images(max_pool(*self._to_images(x)))
@@ -183,20 +178,14 @@ class MaxPool2D(_PoolingLayer):
 
 @dataclass(frozen=True)
 class MaxPool1D(MaxPool2D):
-    __doc__ = f"""Each channel's largest value in each window of a signal.
-
-    {_POOL_PARAMETERS}
-    """
+    __doc__ = "Each channel's largest value in each window of a signal." + _POOL_PARAMETERS
 
     axes: ClassVar[int] = 1
 
 
 @dataclass(frozen=True)
 class AveragePool2D(_PoolingLayer):
-    __doc__ = f"""Each channel's mean in each window of an image.
-
-    {_POOL_PARAMETERS}
-    """
+    __doc__ = "Each channel's mean in each window of an image." + _POOL_PARAMETERS
 
     def apply(self, weights: Weights, x: Tensor, seed: Tensor | None) -> Tensor:
         return self._from_images(average_pool(*self._to_images(x)))
@@ -204,10 +193,7 @@ class AveragePool2D(_PoolingLayer):
 
 @dataclass(frozen=True)
 class AveragePool1D(AveragePool2D):
-    __doc__ = f"""Each channel's mean in each window of a signal.
-
-    {_POOL_PARAMETERS}
-    """
+    __doc__ = "Each channel's mean in each window of a signal." + _POOL_PARAMETERS
 
     axes: ClassVar[int] = 1
 

@@ -90,15 +90,11 @@ class ImageAugmentation(Augmentation):
         images = x.reshape(*x.shape[:3], -1)
         per_image = (len(x), 1, 1, 1)
         if self.flip:
-            images = jnp.where(
-                uniform(fold_in(seed, 0), per_image) < 0.5, images[:, :, ::-1], images
-            )
-        if any(
-            strength is not None for strength in (self.rotate, self.scale, self.shift, self.warp)
-        ):
-            images = _bilinear_sample(
-                images, *self._source_coordinates(images.shape[:3], fold_in(seed, 1))
-            )
+            is_flipped = uniform(fold_in(seed, 0), per_image) < 0.5
+            images = jnp.where(is_flipped, images[:, :, ::-1], images)
+        if any(limit is not None for limit in (self.rotate, self.scale, self.shift, self.warp)):
+            rows, columns = self._source_coordinates(images.shape[:3], fold_in(seed, 1))
+            images = _bilinear_sample(images, rows, columns)
         if self.noise is not None:
             value_range = jnp.ptp(images.reshape(len(x), -1), axis=1).reshape(per_image)
             images += self.noise * value_range * normal(fold_in(seed, 2), images.shape)
@@ -148,10 +144,8 @@ def _bilinear_sample(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         return pixels.take(corner + offset, axis=0, mode="clip")
 
     upper = pixel(0) * (1 - column_fraction) + pixel(1) * column_fraction
-    return (
-        upper * (1 - row_fraction)
-        + (pixel(width) * (1 - column_fraction) + pixel(width + 1) * column_fraction) * row_fraction
-    )
+    lower = pixel(width) * (1 - column_fraction) + pixel(width + 1) * column_fraction
+    return upper * (1 - row_fraction) + lower * row_fraction
 
 
 class AudioAugmentation(Augmentation):
@@ -209,9 +203,8 @@ class AudioAugmentation(Augmentation):
 
         noise_rms = rms(waves) * 10 ** (-draw(0, *self.snr) / 20)
         if self.shift is not None:
-            source_times = times[:, None] + (draw(1, -self.shift, self.shift) * length).astype(
-                np.int32
-            )
+            shifts = (draw(1, -self.shift, self.shift) * length).astype(np.int32)
+            source_times = times[:, None] + shifts
             inside = (source_times >= 0) & (source_times < length)
             waves = inside * jnp.take_along_axis(waves, source_times.clip(0, length - 1), axis=1)
         if self.background is None:

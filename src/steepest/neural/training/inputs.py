@@ -69,12 +69,8 @@ def encode_targets(
         )
     if loss is cross_entropy and y.size == rows * math.prod(shape[:-1]):
         return _encode_labels(y.reshape(rows, *shape[:-1]), shape[-1], classes, output_layer)
-    if (
-        loss is binary_cross_entropy
-        and y.size == rows
-        and shape == (1,)
-        and not _are_probabilities(y)
-    ):
+    is_one_sigmoid = loss is binary_cross_entropy and shape == (1,)
+    if is_one_sigmoid and y.size == rows and not _are_probabilities(y):
         codes, classes = _encode_labels(y.reshape(rows, 1), 2, classes, output_layer)
         return codes.astype(np.float32), classes
 

@@ -1,7 +1,9 @@
-"""The loop over epochs: learning-rate schedule, early stopping, divergence and checkpoints."""
+"""The loop over epochs: schedule, early stopping, divergence, checkpoints and progress."""
 
+import contextlib
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -19,8 +21,8 @@ from steepest.neural.training.checkpoint import Checkpoint
 from steepest.neural.training.dense_runner import DenseRunner
 from steepest.neural.training.history import LossHistory
 from steepest.neural.training.losses import LOSSES, Loss, weighted_mean
-from steepest.neural.training.progress import ProgressCallback
 
+ProgressCallback = Callable[[float, str], None]  # Takes the fraction done and a description.
 _WARM_UP = 0.05  # The fraction of a cosine schedule's steps over which the rate rises.
 
 
@@ -253,3 +255,21 @@ class TrainingLoop:
             f"The loss became NaN or infinite in epoch {epoch}. Most likely {cause}. The model "
             f"keeps the weights {f'of epoch {kept}' if kept else 'that it started with'}."
         )
+
+
+@contextlib.contextmanager
+def progress_bar(progress: bool | ProgressCallback) -> Iterator[ProgressCallback | None]:
+    """The callback that a fit reports to. ``True`` draws a bar in a terminal or a notebook."""
+    if callable(progress):
+        yield progress
+        return
+    if not (progress and (sys.stderr.isatty() or "ipykernel" in sys.modules)):
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("compiling", total=1.0)
+        yield lambda done, text: bar.update(task, completed=done, description=text)
+        bar.update(task, completed=1.0)

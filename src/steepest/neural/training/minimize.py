@@ -1,5 +1,6 @@
 """Descent on any cost that the user writes, with its gradient found automatically."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -57,11 +58,8 @@ def minimize(
     check_number("steps", steps, 1, 10**8, whole=True)
     check_number("learning_rate", learning_rate, 0, above=True)
     check_choice("optimizer", optimizer, tuple(OPTIMIZERS))
-    start = jax.tree.map(
-        lambda leaf: np.asarray(leaf, np.float32),
-        start,
-        is_leaf=lambda node: isinstance(node, list),
-    )
+    to_array = functools.partial(np.asarray, dtype=np.float32)
+    start = jax.tree.map(to_array, start, is_leaf=lambda node: isinstance(node, list))
     trainer = Trainer(_UserCost(cost), OPTIMIZERS[optimizer])
     state, costs = trainer.run(trainer.start(start), np.empty((steps, 0)), learning_rate)
     finite = np.isfinite(np.asarray(costs))

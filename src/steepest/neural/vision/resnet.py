@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import safetensors
 import safetensors.numpy
+from safetensors import SafetensorError
 
 from steepest.core.errors import SteepestError, require_extra
 from steepest.neural.layers.basic import BatchNorm, Dense, Layer, Normalize
@@ -18,6 +18,7 @@ from steepest.neural.sequential import Sequential
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
 _ARCHITECTURES = ("resnet18", "resnet34")
 _FILES = ("config.json", "model.safetensors")
+_READ_ERRORS = (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError)
 
 
 class DownloadError(SteepestError):
@@ -44,14 +45,7 @@ def pretrained(name: str | os.PathLike[str] = DEFAULT_MODEL, image_size: int = 2
             raise SteepestError(f"its architecture is {config.get('architecture')!r}")
         tensors = safetensors.numpy.load_file(weights_file)
         return _build_resnet(tensors, config["pretrained_cfg"], image_size)
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        safetensors.SafetensorError,
-    ) as error:
+    except _READ_ERRORS as error:
         raise SteepestError(
             f"Cannot use {name}: {error}. It must be timm's {' or '.join(_ARCHITECTURES)}, "
             f"with the files {' and '.join(_FILES)}."
