@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +18,7 @@ import pytest
 import steepest
 from steepest import SteepestError, find_anomalies, find_clusters, find_components
 from steepest.jobs.predict.run import predict_to_file
-from steepest.tables.forks import fork_safe, polars_polars_engine_works
+from steepest.tables.forks import fork_safe, polars_engine_works
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 needs_fork = pytest.mark.skipif(
@@ -60,7 +62,7 @@ def every_job(path, out):
         str(refusal.value),
         [str(one.message) for one in caught if "Moon" in str(one.message)],
     ]
-    return polars_polars_engine_works(), outputs, (out / "rows.csv").read_bytes()
+    return polars_engine_works(), outputs, (out / "rows.csv").read_bytes()
 
 
 @needs_fork
@@ -96,7 +98,7 @@ def use_the_helper(folder):
         raise KeyError("then")
 
     def grow():
-        time.sleep(1.1)  # loky measures its worker at most once a second.
+        time.sleep(1.1)  # An executor may replace a grown worker; loky looks once a second.
         sys.ballast = b"x" * 400_000_000
 
     def meet(name, other):
@@ -119,6 +121,10 @@ def use_the_helper(folder):
         call(lambda: os._exit(1))
     with pytest.raises(ZeroDivisionError):
         call(lambda on_progress: (on_progress(0), time.sleep(999)), on_progress=lambda x: 1 / x)
+    call(int)  # Starts another helper.
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        call(lambda: time.sleep(999))
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda pair: call(meet, name=pair[0], other=pair[1]), ["ab", "ba"]))
 
@@ -170,7 +176,7 @@ def test_the_helper_ends_quietly_with_its_caller():
 
 def load_and_predict(path, row):
     prediction = steepest.load(path).predict(row).tolist()
-    return prediction, polars_polars_engine_works(), multiprocessing.active_children()
+    return prediction, polars_engine_works(), multiprocessing.active_children()
 
 
 @needs_fork

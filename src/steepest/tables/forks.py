@@ -1,7 +1,7 @@
 """Work that needs Polars' query engine, in a forked process.
 
 A fork inherits no threads, so if the engine had started before it, every query in the child hangs.
-There, such work is sent to a fresh interpreter, run by loky (joblib's executor).
+There, such work is sent to a fresh interpreter.
 """
 
 import contextlib
@@ -33,10 +33,14 @@ def _engine_works_in(pid: int) -> bool:
         is_forked |= bool(int(flags) & _PF_FORKNOEXEC)
     if not is_forked:
         return True
-    probe = threading.Thread(target=lambda: pl.read_csv(b"a\n2\n1\n").sort("a"), daemon=True)
-    probe.start()
-    probe.join(_PROBE_SECONDS)
-    return not probe.is_alive()
+    has_answered = threading.Event()
+
+    def probe() -> None:
+        pl.read_csv(b"a\n2\n1\n").sort("a")
+        has_answered.set()
+
+    threading.Thread(target=probe, daemon=True).start()
+    return has_answered.wait(_PROBE_SECONDS)
 
 
 def fork_safe(function: Function) -> Function:

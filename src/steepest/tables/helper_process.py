@@ -1,52 +1,57 @@
-"""Call a function in a loky worker that a forked process keeps until it exits."""
+"""Call a function in a fresh interpreter, which a forked process keeps until it exits.
 
-import contextlib
-import math
-import multiprocessing
+The executor is the standard library's, since loky's replaces a worker that has grown. loky starts
+the worker, because "spawn" would run the user's script again.
+"""
+
+import functools
 import multiprocessing.util
 import os
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 
-from joblib.externals.loky import process_executor as loky
+import cloudpickle  # Unlike pickle, it carries what was defined in a script or a notebook.
+from joblib.externals.loky.backend import get_context
 
 from steepest.core.errors import SteepestError
 
-_idle: list[
-    "_HelperProcess"
-] = []  # Each calling thread takes its own, so that jobs run side by side.
-_start_lock = threading.Lock()
+_idle: list["_HelperProcess"] = []  # Each calling thread takes one, so that jobs run side by side.
+os.register_at_fork(after_in_child=_idle.clear)
+_lock = threading.RLock()  # Starting a helper changes global state, which no fork should copy.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 _pipe_to_caller: Connection  # In a helper.
-
-
-def _forget_helpers() -> None:
-    global _start_lock
-    _idle.clear()
-    _start_lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_forget_helpers)
 
 
 def run_in_helper(function: Callable[..., Any], arguments: tuple, options: dict[str, Any]) -> Any:
     """``function(*arguments, **options)``, in the caller's working directory."""
+    if on_progress := options.get("on_progress"):
+        options = options | {"on_progress": _send_progress}
+    task = cloudpickle.dumps(functools.partial(function, *arguments, **options))
     try:
         helper = _idle.pop()
     except IndexError:
         helper = _HelperProcess()
     try:
-        result, error, caught = helper.call(function, arguments, options)
-    except BaseException as failure:
-        helper.executor.shutdown(kill_workers=True)
-        if isinstance(failure, loky.TerminatedWorkerError):
-            raise SteepestError(
-                "The helper of this forked process has died, perhaps for lack of memory. Start "
-                'processes with multiprocessing.get_context("spawn") or joblib, which need none.'
-            ) from None
+        future = helper.executor.submit(_run_task, task, os.getcwd())
+        future.add_done_callback(lambda _: helper.far_end.send(None))
+        # Ctrl-C interrupts a poll. Under Polars' signal handler, a read would be restarted.
+        while helper.pipe.poll(None) and (progress := helper.pipe.recv()) is not None:
+            on_progress(*progress)  # type: ignore[misc]
+        result, error, caught = cloudpickle.loads(future.result())
+    except BrokenProcessPool:
+        raise SteepestError(
+            "The helper of this forked process has died, perhaps for lack of memory. Start "
+            'processes with multiprocessing.get_context("spawn") or joblib, which need none.'
+        ) from None
+    except BaseException:
+        helper.pipe.send("exit")
         raise
     _idle.append(helper)
     for warning in caught:
@@ -60,55 +65,31 @@ class _HelperProcess:
     """An executor with one worker, and a pipe on which that reports progress."""
 
     def __init__(self) -> None:
-        self._pipe, self._helper_end = multiprocessing.Pipe()
-        with _start_lock, _allowing_helper():
-            self.executor = loky.ProcessPoolExecutor(
-                max_workers=1, initializer=_initialise, initargs=(self._helper_end,)
-            )
-            self.executor.submit(int)  # The first task starts the worker.
-        # A multiprocessing child joins its own children before loky's exit hook would stop them.
+        self.pipe, self.far_end = multiprocessing.Pipe()
+        # A pool's worker is daemonic: it may be killed without notice, and so may have no children.
+        # A helper exits with its caller, and loky's tracker need not warn of the semaphores left.
+        with _lock:
+            process, filters = multiprocessing.current_process(), os.getenv("PYTHONWARNINGS", "")
+            was_daemon, process.daemon = process.daemon, False
+            os.environ["PYTHONWARNINGS"] = f"{filters},ignore:resource_tracker"
+            try:
+                self.executor = ProcessPoolExecutor(
+                    1, get_context("loky"), initializer=_initialise, initargs=(self.far_end,)
+                )
+                self.executor.submit(int)  # The first task starts the worker.
+            finally:
+                process.daemon, os.environ["PYTHONWARNINGS"] = was_daemon, filters
+        # A multiprocessing child joins its own children before an executor would stop them.
         multiprocessing.util.Finalize(None, self.executor.shutdown, exitpriority=20)
-
-    def call(self, function: Callable[..., Any], arguments: tuple, options: dict[str, Any]) -> Any:
-        on_progress = options.get("on_progress")
-        if on_progress:
-            options = options | {"on_progress": _send_progress}
-        future = self.executor.submit(_call, os.getcwd(), function, arguments, options)
-        future.add_done_callback(lambda _: self._helper_end.send(None))
-        while (progress := self._pipe.recv()) is not None:
-            on_progress(*progress)  # type: ignore[misc]
-        return future.result()
-
-
-@contextlib.contextmanager
-def _allowing_helper() -> Iterator[None]:
-    """Let a pool's worker start an executor, although the pool may kill it without notice.
-
-    Such a worker is daemonic, which forbids children because they would be orphaned; a helper exits
-    with its caller. loky's resource tracker then frees the semaphores, and need not warn of that.
-    """
-    process, filters = multiprocessing.current_process(), os.environ.get("PYTHONWARNINGS")
-    was_daemon, process.daemon = process.daemon, False
-    os.environ["PYTHONWARNINGS"] = ",".join(filter(None, [filters, "ignore:resource_tracker"]))
-    try:
-        yield
-    finally:
-        process.daemon = was_daemon
-        if filters is None:
-            del os.environ["PYTHONWARNINGS"]
-        else:
-            os.environ["PYTHONWARNINGS"] = filters
 
 
 def _initialise(pipe: Connection) -> None:
     global _pipe_to_caller
     _pipe_to_caller = pipe
     os.setsid()  # Ctrl-C is for the caller.
-    # loky replaces a worker that grows by 300 MB, as any job may; a daemonic caller could not.
-    loky._MAX_MEMORY_LEAK_SIZE = math.inf
 
     def exit_with_caller() -> None:
-        pipe.poll(None)  # The caller sends nothing, so this waits until its end is closed.
+        pipe.poll(None)  # Until the caller says so, or its end is closed.
         os._exit(0)
 
     threading.Thread(target=exit_with_caller, daemon=True).start()
@@ -118,16 +99,14 @@ def _send_progress(*progress: object) -> None:
     _pipe_to_caller.send(progress)  # Short messages are atomic, so threads need no lock.
 
 
-def _call(
-    folder: str, function: Callable[..., Any], arguments: tuple, options: dict[str, Any]
-) -> tuple[Any, Exception | None, list[Warning | str]]:
-    """The result or the error, with the warnings that came before either."""
+def _run_task(task: bytes, folder: str) -> bytes:
+    """The pickled result and error, of which one is None, with the warnings that came before."""
     result = failure = None
     with warnings.catch_warnings(record=True) as caught:
         try:
             os.chdir(folder)
-            result = function(*arguments, **options)
+            result = cloudpickle.loads(task)()
         except Exception as error:
             error.add_note(f"In the helper of a forked process:\n{traceback.format_exc()}")
             failure = error
-    return result, failure, [warning.message for warning in caught]
+    return cloudpickle.dumps((result, failure, [warning.message for warning in caught]))
