@@ -31,7 +31,7 @@ def frame():
 def streamed(path):
     stream = open_stream(path, memory="1MB")
     blocks = stream.blocks(stream.sample(0).schema, extra_features=400)
-    cuts = len(blocks), len({block.piece for block in blocks})
+    cuts = len(blocks), len({block.chunk for block in blocks})
     assert cuts[0] > cuts[1] > 2
     return pl.concat(block.read().frame for block in blocks)
 

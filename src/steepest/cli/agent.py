@@ -11,17 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli import options as shared
 from steepest.cli.console import ProgressReporter, print_err, print_json, print_out, progress
-from steepest.cli.options import (
-    Force,
-    Json,
-    ModelFile,
-    OutDir,
-    Seed,
-    command_group,
-    option,
-    parse_keywords,
-)
+from steepest.cli.options import command_group, option, parse_keywords
 from steepest.cli.output import print_result
 from steepest.core.errors import SteepestError
 from steepest.jobs.outputs import (
@@ -75,10 +67,10 @@ def train(
     ] = None,
     env_options: EnvOptions = None,
     episodes: Episodes = 100,
-    out: OutDir = None,
-    force: Force = False,
-    seed: Seed = 0,
-    as_json: Json = False,
+    out: shared.OutDir = None,
+    force: shared.Force = False,
+    seed: shared.Seed = 0,
+    as_json: shared.Json = False,
 ) -> None:
     """Train an agent by deep Q-learning. After Ctrl-C it is saved, ready for --resume.
 
@@ -144,7 +136,7 @@ def _save_interrupted(agent: "DQN", folder: OutputFolder, env: str | None) -> No
 
 @app.command()
 def play(
-    model: ModelFile,
+    model: shared.ModelFile,
     episodes: Episodes = 100,
     gif: Annotated[Path | None, option("FILE", "Write a typical episode to this GIF file.")] = None,
     env: Annotated[
@@ -152,9 +144,9 @@ def play(
         option("ENV", "Play in this environment: an id, or MODULE:ID for your own.", "--env"),
     ] = None,
     env_options: EnvOptions = None,
-    force: Force = False,
-    seed: Seed = 0,
-    as_json: Json = False,
+    force: shared.Force = False,
+    seed: shared.Seed = 0,
+    as_json: shared.Json = False,
 ) -> None:
     """Play fresh episodes with a saved agent, and give its mean return with a 95% interval.
 

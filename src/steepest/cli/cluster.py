@@ -3,20 +3,9 @@
 import re
 from typing import TYPE_CHECKING, Annotated
 
+from steepest.cli import options as shared
 from steepest.cli.console import ProgressReporter
-from steepest.cli.options import (
-    Cluster,
-    Drop,
-    Features,
-    Force,
-    Json,
-    Memory,
-    OutDir,
-    Scale,
-    Seed,
-    TableFile,
-    option,
-)
+from steepest.cli.options import option
 from steepest.cli.output import run_job
 from steepest.cli.reading import with_reading
 from steepest.core.errors import SteepestError
@@ -28,7 +17,7 @@ if TYPE_CHECKING:
 
 @with_reading
 def command(
-    file: TableFile,
+    file: shared.TableFile,
     reading: "ReadOptions",
     k: Annotated[
         list[str] | None,
@@ -43,15 +32,15 @@ def command(
     restarts: Annotated[
         int | None, option("N", "Starts to try. Default: 3 to 100, by size.")
     ] = None,
-    scale: Scale = True,
-    features: Features = None,
-    drop: Drop = None,
-    out: OutDir = None,
-    force: Force = False,
-    seed: Seed = 0,
-    memory: Memory = None,
-    cluster: Cluster = None,
-    as_json: Json = False,
+    scale: shared.Scale = True,
+    features: shared.Features = None,
+    drop: shared.Drop = None,
+    out: shared.OutDir = None,
+    force: shared.Force = False,
+    seed: shared.Seed = 0,
+    memory: shared.Memory = None,
+    cluster: shared.Cluster = None,
+    as_json: shared.Json = False,
 ) -> None:
     """Group a table's rows with k-means, and describe each group.
 

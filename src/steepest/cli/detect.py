@@ -4,20 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli import options as shared
 from steepest.cli.console import ProgressReporter
-from steepest.cli.options import (
-    Cluster,
-    Drop,
-    Features,
-    Force,
-    Json,
-    Memory,
-    OutDir,
-    Seed,
-    TableFile,
-    option,
-    parse_share,
-)
+from steepest.cli.options import option, parse_share
 from steepest.cli.output import run_job
 from steepest.cli.reading import with_reading
 
@@ -28,15 +17,13 @@ if TYPE_CHECKING:
 
 @with_reading
 def command(
-    file: TableFile,
+    file: shared.TableFile,
     reading: "ReadOptions",
     label: Annotated[
-        str | None,
-        option("COL", "A column that marks known anomalies, to choose ε by F1."),
+        str | None, option("COL", "A column that marks known anomalies, to choose ε by F1.")
     ] = None,
     positive: Annotated[
-        str | None,
-        option("VALUE", "The label of an anomaly. Default: 1, or the rarer."),
+        str | None, option("VALUE", "The label of an anomaly. Default: 1, or the rarer.")
     ] = None,
     false_alarms: Annotated[
         str | None,
@@ -54,23 +41,19 @@ def command(
     ] = None,
     trim: Annotated[
         str | None,
-        option(
-            "SHARE",
-            "Fit without this share of the oddest rows. Default: 3% for the ensemble.",
-        ),
+        option("SHARE", "Fit without this share of the oddest rows. Default: 3% for the ensemble."),
     ] = None,
     ratio: Annotated[
-        list[str] | None,
-        option("A/B", "Add the ratio of two columns. May be repeated."),
+        list[str] | None, option("A/B", "Add the ratio of two columns. May be repeated.")
     ] = None,
-    features: Features = None,
-    drop: Drop = None,
-    out: OutDir = None,
-    force: Force = False,
-    seed: Seed = 0,
-    memory: Memory = None,
-    cluster: Cluster = None,
-    as_json: Json = False,
+    features: shared.Features = None,
+    drop: shared.Drop = None,
+    out: shared.OutDir = None,
+    force: shared.Force = False,
+    seed: shared.Seed = 0,
+    memory: shared.Memory = None,
+    cluster: shared.Cluster = None,
+    as_json: shared.Json = False,
 ) -> None:
     """Flag a table's unusual rows, and say what is odd about each.
 

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated
 
+from steepest.cli import options as shared
 from steepest.cli.console import progress
-from steepest.cli.options import Json, ModelFile, Seed, TableFile, option
+from steepest.cli.options import option
 from steepest.cli.output import print_result
 from steepest.cli.reading import with_reading
 
@@ -13,15 +14,14 @@ if TYPE_CHECKING:
 
 @with_reading
 def command(
-    model_file: ModelFile,
-    file: TableFile,
+    model_file: shared.ModelFile,
+    file: shared.TableFile,
     reading: "ReadOptions",
     metric: Annotated[
-        str | None,
-        option("NAME", "The metric to show first. Default: that of training."),
+        str | None, option("NAME", "The metric to show first. Default: that of training.")
     ] = None,
-    seed: Seed = 0,
-    as_json: Json = False,
+    seed: shared.Seed = 0,
+    as_json: shared.Json = False,
 ) -> None:
     """Score a saved model on new labelled rows, beside the trivial model.
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli import options as shared
 from steepest.cli.console import ProgressReporter, print_err, print_json, print_out, progress
-from steepest.cli.options import Force, Json, ModelFile, OutDir, OutFile, Seed, option
+from steepest.cli.options import option
 from steepest.cli.output import RowWriter, print_result, run_job
 from steepest.jobs.outputs import run_name
 from steepest.models.image_paths import is_image_folder, is_image_name
@@ -46,8 +47,8 @@ def _takes_value(word: str) -> bool:
 
 def train(
     folder: LabelledFolder,
-    out: OutDir = None,
-    force: Force = False,
+    out: shared.OutDir = None,
+    force: shared.Force = False,
     base: Annotated[
         str | None,
         option(
@@ -71,8 +72,8 @@ def train(
     checkpoint: Annotated[
         Path | None, option("FILE", "Written each epoch; the same command resumes from it.")
     ] = None,
-    seed: Seed = 0,
-    as_json: Json = False,
+    seed: shared.Seed = 0,
+    as_json: shared.Json = False,
 ) -> None:
     """Train a network on images, score it on some that it never saw, and show its mistakes.
 
@@ -104,13 +105,13 @@ def train(
 
 
 def predict(
-    model_file: ModelFile,
+    model_file: shared.ModelFile,
     images: Annotated[
         list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")
     ],
-    out: OutFile = None,
-    force: Force = False,
-    as_json: Json = False,
+    out: shared.OutFile = None,
+    force: shared.Force = False,
+    as_json: shared.Json = False,
 ) -> None:
     """Write a row for each image, with its likeliest class and each class's probability.
 
@@ -144,7 +145,10 @@ def predict(
 
 
 def evaluate(
-    model_file: ModelFile, folder: LabelledFolder, seed: Seed = 0, as_json: Json = False
+    model_file: shared.ModelFile,
+    folder: LabelledFolder,
+    seed: shared.Seed = 0,
+    as_json: shared.Json = False,
 ) -> None:
     """Score a saved model on new labelled images, beside the trivial model.
 

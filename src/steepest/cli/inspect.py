@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from steepest.cli import options as shared
 from steepest.cli.console import print_json
-from steepest.cli.options import Json
 from steepest.cli.reading import with_reading
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def command(
         Path, typer.Argument(metavar="FILE|MODEL", help="A table, a saved model or its folder.")
     ],
     reading: "ReadOptions",
-    as_json: Json = False,
+    as_json: shared.Json = False,
 ) -> None:
     """Show how a table is read and typed, or what a saved model holds.
 
@@ -47,16 +47,8 @@ def command(
 def _table_report(title: str, facts: dict[str, Any]) -> "Report":
     from steepest.report import Block, Item, Items, Report, ReportTable, count
 
-    rows = [
-        [
-            column["name"],
-            column["kind"],
-            column["missing"],
-            column["distinct"],
-            _value_summary(column),
-        ]
-        for column in facts["columns"]
-    ]
+    keys = ("name", "kind", "missing", "distinct")
+    rows = [[*(column[key] for key in keys), _value_summary(column)] for column in facts["columns"]]
     summary: list[Block] = [
         f"{count(facts['rows'], 'row')} and {count(len(rows), 'column')}.",
         ReportTable(["Column", "Kind", "Missing", "Distinct", "Values"], rows),

@@ -4,21 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli import options as shared
 from steepest.cli.console import ProgressReporter
-from steepest.cli.options import (
-    Cluster,
-    Drop,
-    Features,
-    Force,
-    Json,
-    Memory,
-    OutDir,
-    Scale,
-    Seed,
-    TableFile,
-    option,
-    parse_share,
-)
+from steepest.cli.options import option, parse_share
 from steepest.cli.output import run_job
 from steepest.cli.reading import with_reading
 
@@ -29,30 +17,29 @@ if TYPE_CHECKING:
 
 @with_reading
 def command(
-    file: TableFile,
+    file: shared.TableFile,
     reading: "ReadOptions",
     components: Annotated[
         str, option("N|SHARE", "How many to keep, or the share of variance. Default: 95%.")
     ] = "0.95",
     color: Annotated[
-        str | None,
-        option("COL", "Colour by this column, and leave it out.", "--color", "--colour"),
+        str | None, option("COL", "Colour by this column, and leave it out.", "--color", "--colour")
     ] = None,
-    scale: Scale = True,
+    scale: shared.Scale = True,
     whiten: Annotated[
         bool, typer.Option("--whiten", help="Give each component the variance 1.")
     ] = False,
     reconstruct: Annotated[
         bool, typer.Option("--reconstruct", help="Add each number as rebuilt from the components.")
     ] = False,
-    features: Features = None,
-    drop: Drop = None,
-    out: OutDir = None,
-    force: Force = False,
-    seed: Seed = 0,
-    memory: Memory = None,
-    cluster: Cluster = None,
-    as_json: Json = False,
+    features: shared.Features = None,
+    drop: shared.Drop = None,
+    out: shared.OutDir = None,
+    force: shared.Force = False,
+    seed: shared.Seed = 0,
+    memory: shared.Memory = None,
+    cluster: shared.Cluster = None,
+    as_json: shared.Json = False,
 ) -> None:
     """Find the few directions in which a table's rows vary most, and draw the rows along them.
 

@@ -7,18 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli import options as shared
 from steepest.cli.console import print_err, print_json, print_out, progress
-from steepest.cli.options import (
-    Cluster,
-    Force,
-    Json,
-    Memory,
-    ModelFile,
-    OutFile,
-    TableFile,
-    option,
-    parse_share,
-)
+from steepest.cli.options import option, parse_share
 from steepest.cli.output import RowWriter
 from steepest.cli.reading import with_reading
 from steepest.jobs.outputs import run_name
@@ -31,22 +22,21 @@ if TYPE_CHECKING:
 
 @with_reading
 def command(
-    model_file: ModelFile,
-    file: TableFile,
+    model_file: shared.ModelFile,
+    file: shared.TableFile,
     reading: "ReadOptions",
-    out: OutFile = None,
-    force: Force = False,
+    out: shared.OutFile = None,
+    force: shared.Force = False,
     interval: Annotated[
-        str | None,
-        option("SHARE", "For numbers: add ranges that cover this share of rows."),
+        str | None, option("SHARE", "For numbers: add ranges that cover this share of rows.")
     ] = None,
     explain: Annotated[
         bool,
         typer.Option("--explain", help="Add each row's main reasons, and each column's effect."),
     ] = False,
-    memory: Memory = None,
-    cluster: Cluster = None,
-    as_json: Json = False,
+    memory: shared.Memory = None,
+    cluster: shared.Cluster = None,
+    as_json: shared.Json = False,
 ) -> None:
     """Write FILE's rows again, with a saved model's predictions beside them.
 

@@ -5,26 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from steepest.cli.console import print_err, print_json, print_out, progress
-from steepest.cli.options import (
-    Force,
-    Json,
-    ModelFile,
-    OutDir,
-    Seed,
-    TableFile,
-    command_group,
-    option,
-)
+from steepest.cli import options as shared
+from steepest.cli.console import ProgressReporter, print_err, print_json, print_out, progress
+from steepest.cli.options import command_group, option
 from steepest.cli.output import RowWriter, run_job
 from steepest.cli.reading import with_reading
 from steepest.core.errors import SteepestError
+from steepest.jobs.outputs import run_name
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from steepest.jobs.results import Result
     from steepest.recommend.base import Recommender
     from steepest.report import ReportTable
+    from steepest.tables import ReadOptions
 
 app = command_group(
     help="""Learn from ratings or clicks, and recommend items.
@@ -36,8 +31,6 @@ app = command_group(
       steepest recommend similar movies "Toy Story"
     """
 )
-_DEFAULT_FILE_NAME = "recommendations.csv"
-
 Length = Annotated[int, option("N", "Items in a list. Default: 10.", "-n", "--n", "--top", min=1)]
 Only = Annotated[
     list[str] | None,
@@ -56,8 +49,8 @@ ListFile = Annotated[
 @app.command()
 @with_reading
 def fit(
-    file: TableFile,
-    reading: Any,
+    file: shared.TableFile,
+    reading: "ReadOptions",
     items: Annotated[
         list[Path] | None, option("FILE", "Items' titles, categories and more. May be repeated.")
     ] = None,
@@ -90,10 +83,10 @@ def fit(
     regularization: Annotated[
         float | None, option("LAMBDA", "Default: chosen on validation rows.", min=0)
     ] = None,
-    out: OutDir = None,
-    force: Force = False,
-    seed: Seed = 0,
-    as_json: Json = False,
+    out: shared.OutDir = None,
+    force: shared.Force = False,
+    seed: shared.Seed = 0,
+    as_json: shared.Json = False,
 ) -> None:
     """Fit a recommender, and score it beside the mean and the most popular items.
 
@@ -106,7 +99,7 @@ def fit(
       steepest recommend fit orders.csv --user buyer --item sku --feedback implicit
     """
 
-    def work(on_progress: Any) -> Any:
+    def work(on_progress: ProgressReporter) -> "Result":
         from steepest.jobs.recommend.run import train_recommender
 
         return train_recommender(
@@ -133,7 +126,7 @@ def fit(
 
 @app.command("user")
 def for_users(
-    model_file: ModelFile,
+    model_file: shared.ModelFile,
     users: Annotated[
         list[str] | None, typer.Argument(metavar="[USER]...", help="User ids.", show_default=False)
     ] = None,
@@ -158,8 +151,8 @@ def for_users(
         bool, typer.Option("--approximate", help="Retrieve with faiss (the index extra).")
     ] = False,
     out: ListFile = None,
-    force: Force = False,
-    as_json: Json = False,
+    force: shared.Force = False,
+    as_json: shared.Json = False,
 ) -> None:
     """List items that a user has not met, with the reason for each.
 
@@ -210,21 +203,20 @@ def for_users(
         rows = annotate_recommendations(model, rows, new_rows)
     if not _write_rows(rows, target, as_json, "recommendations"):
         groups = rows.partition_by("user", maintain_order=True)
-        _print_tables(
-            [list_table(model, group, f"For user {group['user'][0]}") for group in groups]
-        )
+        tables = [list_table(model, group, f"For user {group['user'][0]}") for group in groups]
+        _print_tables(tables)
 
 
 @app.command()
 def similar(
-    model_file: ModelFile,
+    model_file: shared.ModelFile,
     items: Annotated[list[str], typer.Argument(metavar="ITEM...", help="Ids or titles.")],
     n: Length = 10,
     only: Only = None,
     exclude: Exclude = None,
     out: ListFile = None,
-    force: Force = False,
-    as_json: Json = False,
+    force: shared.Force = False,
+    as_json: shared.Json = False,
 ) -> None:
     """List the items nearest to an item.
 
@@ -263,11 +255,8 @@ def _read_history(model: "Recommender", path: Path) -> "pl.DataFrame":
 
 
 def _output(out: Path | None, force: bool, as_json: bool, inputs: list[Any]) -> RowWriter:
-    from steepest.jobs.outputs import run_name
-
-    return RowWriter(
-        out, force, as_json, inputs, (run_name(inputs[0], "lists"), _DEFAULT_FILE_NAME)
-    )
+    default = (run_name(inputs[0], "lists"), "recommendations.csv")
+    return RowWriter(out, force, as_json, inputs, default)
 
 
 def _write_rows(rows: "pl.DataFrame", target: RowWriter | None, as_json: bool, key: str) -> bool:

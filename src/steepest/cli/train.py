@@ -5,21 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from steepest.cli import options as shared
 from steepest.cli.console import ProgressReporter
-from steepest.cli.options import (
-    Cluster,
-    Drop,
-    Features,
-    Force,
-    Json,
-    Memory,
-    OutDir,
-    Seed,
-    TableFile,
-    option,
-    parse_keywords,
-    parse_share,
-)
+from steepest.cli.options import option, parse_keywords, parse_share
 from steepest.cli.output import run_job
 from steepest.cli.reading import with_reading
 from steepest.core.errors import SteepestError
@@ -31,18 +19,18 @@ if TYPE_CHECKING:
 
 @with_reading
 def command(
-    file: TableFile,
+    file: shared.TableFile,
     reading: "ReadOptions",
     target: Annotated[
         list[str] | None, option("COL", "The column to predict. For several: a,b or 'Class*'.")
     ] = None,
-    out: OutDir = None,
-    force: Force = False,
+    out: shared.OutDir = None,
+    force: shared.Force = False,
     task: Annotated[
         str | None, option("NAME", "regression or classification. Default: worked out.")
     ] = None,
-    features: Features = None,
-    drop: Drop = None,
+    features: shared.Features = None,
+    drop: shared.Drop = None,
     positive: Annotated[str | None, option("LABEL", "Which of two classes is 'yes'.")] = None,
     weight: Annotated[str | None, option("COL", "A column of row weights.")] = None,
     group: Annotated[
@@ -92,10 +80,10 @@ def command(
         str | None, option("SCORE", "The score thought achievable, such as a person's.")
     ] = None,
     no_diagnose: Annotated[bool, typer.Option("--no-diagnose", help="Skip the diagnosis.")] = False,
-    seed: Seed = 0,
-    memory: Memory = None,
-    cluster: Cluster = None,
-    as_json: Json = False,
+    seed: shared.Seed = 0,
+    memory: shared.Memory = None,
+    cluster: shared.Cluster = None,
+    as_json: shared.Json = False,
 ) -> None:
     """Train a model on a table, score it on rows that it never saw, and diagnose it.
 

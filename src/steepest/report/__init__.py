@@ -3,15 +3,7 @@
 This package knows no model and computes nothing. Every string given to it is shown as text.
 """
 
-from steepest.report.charts import (
-    Bars,
-    Boundary,
-    HeatMap,
-    Histogram,
-    Line,
-    Lines,
-    Scatter,
-)
+from steepest.report.charts import Bars, Boundary, HeatMap, Histogram, Line, Lines, Scatter
 from steepest.report.document import (
     Block,
     Callout,

@@ -1,10 +1,14 @@
 """A document with the methods that render it. Jinja and Rich are imported on first use."""
 
 import html
+import itertools
 import os
+from collections.abc import Sequence
 
+from steepest import __version__
 from steepest.core.files import atomic_write
-from steepest.report.document import Document
+from steepest.report.document import Block, Document, Picture
+from steepest.report.drawing import Chart
 
 
 class Report(Document):
@@ -24,9 +28,10 @@ class Report(Document):
 
     def to_html(self) -> str:
         """A whole page, which runs no script and needs no other file."""
-        from steepest.report.page import render_page
+        from steepest.report.templating import render_template
 
-        return render_page(self)
+        helpers = {"kind_of": _kind_of, "group_figures": _group_figures}
+        return render_template("page.html", report=self, version=__version__, **helpers)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page to ``path``."""
@@ -56,3 +61,13 @@ class Report(Document):
             'style="width:100%;height:760px;border:0;resize:vertical" '
             f'srcdoc="{html.escape(self.to_html())}"></iframe>'
         )
+
+
+def _kind_of(block: Block) -> str:
+    return "Chart" if isinstance(block, Chart) else type(block).__name__
+
+
+def _group_figures(blocks: Sequence[Block]) -> list[tuple[bool, list[Block]]]:
+    """Runs of consecutive blocks, each with whether it is of figures, which share a grid."""
+    runs = itertools.groupby(blocks, key=lambda block: isinstance(block, Chart | Picture))
+    return [(are_figures, list(run)) for are_figures, run in runs]

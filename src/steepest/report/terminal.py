@@ -16,9 +16,8 @@ _TONE_COLORS = {"plain": "blue", "good": "green", "warn": "yellow", "bad": "red"
 
 def render_text(document: Document, whole: bool, width: int) -> str:
     text = io.StringIO()
-    _print_to(
-        document, whole, Console(file=text, width=width, color_system=None, force_jupyter=False)
-    )
+    console = Console(file=text, width=width, color_system=None, force_jupyter=False)
+    _print_to(document, whole, console)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 

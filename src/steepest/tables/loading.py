@@ -122,7 +122,7 @@ def load_table(
     if schema is not None and options is None and not echo and (rows := typed_rows(source, schema)):
         return _table_from_rows(rows, schema)
     # Only new rows that are already in memory can be read without Polars' query engine.
-    load = _load_anywhere if schema is None or isinstance(source, str | os.PathLike) else _load
+    load = fork_safe(_load) if schema is None or isinstance(source, str | os.PathLike) else _load
     return load(source, schema, options or _DEFAULT_OPTIONS, use, drop, optional, echo)
 
 
@@ -153,11 +153,6 @@ def _table_from_rows(rows: list[list[Any]], schema: Schema) -> Table:
     )
 
 
-@fork_safe
-def _load_anywhere(*arguments: Any) -> Table:
-    return _load(*arguments)
-
-
 def _load(
     source: TableLike | RawTable,
     schema: Schema | None,
@@ -177,8 +172,8 @@ def _load(
     if schema is None:
         from_csv = raw.delimiter is not None
         cells = {
-            values.name: Cells(values, options.missing_in(values.name), from_csv)
-            for values in raw.cells.get_columns()
+            name: Cells(values, options.missing_in(name), from_csv)
+            for name, values in zip(raw.cells.columns, raw.cells.get_columns(), strict=True)
         }
         results = infer_columns(cells, options, raw.delimiter)
         for name, inferred in zip(cells, results, strict=True):

@@ -73,10 +73,9 @@ def machine_memory() -> int:
     with contextlib.suppress(ImportError):
         import resource
 
-        limits = [
-            resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
-        ]
-        sizes += [max(limit - _RESERVED_BYTES, limit // 8) for limit in limits if limit > 0]
+        for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+            if (soft_limit := resource.getrlimit(kind)[0]) > 0:
+                sizes.append(max(soft_limit - _RESERVED_BYTES, soft_limit // 8))
     return min(sizes, default=16 * 2**30)
 
 

@@ -93,12 +93,9 @@ class ReadOptions:
 
     def named_columns(self) -> list[str]:
         """The columns that these options mention."""
-        by_column = [
-            option
-            for option in (self.types, self.missing, self.keep)
-            if isinstance(option, Mapping)
-        ]
-        return [name for option in by_column for name in option if name is not None]
+        options = (self.types, self.missing, self.keep)
+        names = [name for option in options if isinstance(option, Mapping) for name in option]
+        return [name for name in names if name is not None]
 
 
 def _check_choice(option: str, value: str | None, choices: tuple[str, ...]) -> None:

@@ -66,9 +66,8 @@ def replace_values(cells: pl.Series, replacements: Mapping[str, str | None]) -> 
     if prefers_python(cells):
         changed = [replacements.get(cell, cell) for cell in cells.to_list()]
         return pl.Series(cells.name, changed, pl.String)
-    return cells.replace(
-        list(replacements), pl.Series(list(replacements.values()), dtype=pl.String)
-    )
+    new = pl.Series(list(replacements.values()), dtype=pl.String)
+    return cells.replace(list(replacements), new)
 
 
 def contains_pattern(cells: pl.Series, pattern: str) -> np.ndarray:

@@ -88,7 +88,6 @@ def column_names(cells: Iterable[str | None]) -> list[str]:
 def quote_values(values: Iterable[object], limit: int = 4) -> str:
     """The first few values for a message, cut short and with control characters escaped."""
     texts = [str(value) for value in values]
-    shown = ", ".join(
-        repr(text if len(text) <= 40 else text[:37] + "...") for text in texts[:limit]
-    )
+    cut_short = [text if len(text) <= 40 else text[:37] + "..." for text in texts[:limit]]
+    shown = ", ".join(map(repr, cut_short))
     return shown + (f" and {len(texts) - limit:,} more" if len(texts) > limit else "")

@@ -120,16 +120,13 @@ class NumberEncoder(Immutable):
             if "inf" not in column.missing_words:
                 raise infinity_error(column.name, infinite)
             values = np.where(infinite, np.nan, values)
-        return (
-            np.where(np.isin(values, column.markers), np.nan, values) if column.markers else values
-        )
+        if column.markers:
+            values = np.where(np.isin(values, column.markers), np.nan, values)
+        return values
 
     def suffixes(self) -> list[str]:
-        return [
-            "",
-            *(f" is {marker:.15g}" for marker in self.indicated_markers),
-            *[" is missing"] * self.missing_indicator,
-        ]
+        markers = [f" is {marker:.15g}" for marker in self.indicated_markers]
+        return ["", *markers, *[" is missing"] * self.missing_indicator]
 
     def encode_value(self, value: float | None, column: Column) -> list[float]:
         if value is None or value in column.markers:
@@ -138,11 +135,8 @@ class NumberEncoder(Immutable):
             number, missing = (value - self.centre) / self.scale, False
         if not (self.indicated_markers or self.missing_indicator):
             return [number]
-        return [
-            number,
-            *(value == marker for marker in self.indicated_markers),
-            *[missing] * self.missing_indicator,
-        ]
+        markers = [value == marker for marker in self.indicated_markers]
+        return [number, *markers, *[missing] * self.missing_indicator]
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         raw = _to_float64(values)
@@ -220,6 +214,11 @@ class CategoryEncoder(Immutable):
     def _index_of(self) -> dict[str | None, int]:
         return {level: index for index, level in enumerate(self.levels)}
 
+    @cached_property
+    def _neutral_codes(self) -> list[int]:
+        """The codes that have no one-hot feature."""
+        return [UNSEEN_CODE] * (not self.pooled) + [MISSING_CODE] * (not self.missing_indicator)
+
     def _code(self, cell: str | None, column: Column) -> int:
         if cell in self._index_of:
             return self._index_of[cell]
@@ -252,9 +251,7 @@ class CategoryEncoder(Immutable):
         code = self._code(value, column)
         if not self.numeric:
             return [code if code >= 0 else math.nan]
-        if (code == UNSEEN_CODE and not self.pooled) or (
-            code == MISSING_CODE and not self.missing_indicator
-        ):
+        if code in self._neutral_codes:
             return self.frequencies
         features = [0.0] * len(self.frequencies)
         if code == MISSING_CODE:
@@ -276,11 +273,9 @@ class CategoryEncoder(Immutable):
             out[:, self.n_one_hot] = (codes >= self.n_one_hot) | (codes == UNSEEN_CODE)
         if self.missing_indicator:
             out[:, -1] = codes == MISSING_CODE
-        neutral = ((codes == UNSEEN_CODE) & (not self.pooled)) | (
-            (codes == MISSING_CODE) & (not self.missing_indicator)
-        )
-        if neutral.any():
-            out[neutral] = self.frequencies
+        for code in self._neutral_codes:
+            if (is_neutral := codes == code).any():
+                out[is_neutral] = self.frequencies
 
 
 @dataclass(frozen=True)
@@ -342,9 +337,7 @@ class DateEncoder(Immutable):
             elif cycle == "weekday":
                 names += [f" is {day}" for day in _WEEKDAYS]
             else:
-                names += [
-                    f" {cycle} {wave}{harmonic}" for harmonic in (1, 2) for wave in ("sin", "cos")
-                ]
+                names += [f" {cycle} {wave}" for wave in ("sin1", "cos1", "sin2", "cos2")]
         return names + [" is missing"] * self.missing_indicator
 
     def _features(self, days: Any) -> list[Any]:
@@ -361,11 +354,8 @@ class DateEncoder(Immutable):
                 weekday = np.rint(phase * 7)
                 features += [weekday == day for day in range(7)]
             else:
-                features += [
-                    wave(2 * np.pi * harmonic * phase)
-                    for harmonic in (1, 2)
-                    for wave in (np.sin, np.cos)
-                ]
+                angles = [2 * np.pi * harmonic * phase for harmonic in (1, 2)]
+                features += [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
         return features
 
     def encode_value(self, value: Any, column: Column) -> list[float]:
@@ -450,19 +440,16 @@ class TextEncoder(Immutable):
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         cells = distinct(values)
         texts = [column.label(cell) or "" for cell in cells] + [""]
-        index = map_values(
-            values, {cell: code for code, cell in enumerate(cells)}, pl.Int64
-        ).to_numpy()
+        index_of_cell = {cell: index for index, cell in enumerate(cells)}
+        index = map_values(values, index_of_cell, pl.Int64).to_numpy()
         index = np.nan_to_num(index, nan=len(cells)).astype(np.intp)
         vocabulary = self._index_of
         word_indices = [
             [vocabulary[word] for word in _tokens(text) if word in vocabulary] for text in texts
         ]
         occurs = np.zeros((out.shape[1], len(texts)), bool)
-        text_indices = np.repeat(np.arange(len(texts)), list(map(len, word_indices)))
-        occurs[np.fromiter(itertools.chain.from_iterable(word_indices), np.intp), text_indices] = (
-            True
-        )
+        all_words = np.fromiter(itertools.chain.from_iterable(word_indices), np.intp)
+        occurs[all_words, np.repeat(np.arange(len(texts)), list(map(len, word_indices)))] = True
         out[:] = occurs.take(index, axis=1).T
         out[:, 0] = (np.log1p(list(map(len, texts)))[index] - self.centre) / self.scale
 

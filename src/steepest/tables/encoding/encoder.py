@@ -102,11 +102,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def count_unseen(self, X: TableLike) -> dict[str, int]:
         """By column, the number of rows with a category that ``fit`` did not see."""
         check_is_fitted(self)
+        columns = zip(self._typed_columns(X), self.schema_, self.encoders_, strict=True)
         counts = {
             column.name: int((encoder.codes(values, column) == UNSEEN_CODE).sum())
-            for values, column, encoder in zip(
-                self._typed_columns(X), self.schema_, self.encoders_, strict=True
-            )
+            for values, column, encoder in columns
             if isinstance(encoder, CategoryEncoder)
         }
         return {name: rows for name, rows in counts.items() if rows}
@@ -203,11 +202,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         out = np.zeros((rows, offsets[-1]), order="F")
 
         def write(index: int) -> None:
-            self.encoders_[index].write(
-                columns[index],
-                self.schema_.columns[index],
-                out[:, offsets[index] : offsets[index + 1]],
-            )
+            features = out[:, offsets[index] : offsets[index + 1]]
+            self.encoders_[index].write(columns[index], self.schema_.columns[index], features)
 
         map_columns(write, range(len(columns)), rows)
         return out

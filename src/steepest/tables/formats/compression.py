@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import struct
 import zipfile
 import zlib
@@ -30,19 +31,15 @@ def read_bytes(path: Path) -> tuple[bytes, bool]:
         if data.startswith(b"PK\x03\x04"):
             archive = zipfile.ZipFile(io.BytesIO(data))
             check_bytes(sum(member.file_size for member in archive.infolist()))
-            members = [
-                name
-                for name in archive.namelist()
-                if not name.endswith("/") and not name.startswith("__MACOSX")
-            ]
+            members = [name for name in archive.namelist() if not re.search("^__MACOSX|/$", name)]
             if {"[Content_Types].xml", "mimetype"} & {*members}:
                 return data, True
             tables = [name for name in members if TABLE_FILE_NAME.fullmatch(name)]
             members = tables or members
             if len(members) > 1:
                 raise SteepestError(
-                    f"it holds several files ({quote_values(members)}). Unpack it, and give one of them "
-                    "or their folder."
+                    f"it holds several files ({quote_values(members)}). Unpack it, and give one "
+                    "of them or their folder."
                 )
             data = archive.read(members[0]) if members else b""
     except FileNotFoundError:

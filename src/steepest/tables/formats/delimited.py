@@ -5,7 +5,7 @@ import functools
 import io
 import itertools
 import re
-from collections import Counter
+import statistics
 from collections.abc import Container, Iterator
 
 import polars as pl
@@ -138,8 +138,7 @@ def _split_rows(
             escaped = re.escape(delimiter)
             cell_pattern = rf' *+"((?:[^"]++|"")*+)" *+(?={escaped}|$)|([^{escaped}]*)'
             cells = re.findall(
-                f"(?:^|{escaped})(?:{cell_pattern})",
-                line if line[:1] != delimiter else " " + line,
+                f"(?:^|{escaped})(?:{cell_pattern})", line if line[:1] != delimiter else " " + line
             )
             n_read += 1
             yield [in_quotes.replace('""', '"') or bare for in_quotes, bare in cells], n_read
@@ -147,24 +146,16 @@ def _split_rows(
 
 def _table_width(layout: TableLayout, rows: list[list[str]], unquoted_commas: bool) -> int:
     """The number of columns. Adds an empty first name to a header that lacks one for row names."""
-    most_common = Counter(len(row) for row in rows if any(row)).most_common(1)
-    width, header = most_common[0][0] if most_common else 1, layout.header
+    rows = [row for row in rows if any(row)]
+    width, header = statistics.mode(map(len, rows)) if rows else 1, layout.header
     if header is None:
         return width
-    if width == len(header) + 1 and all(len(row) == width and row[-1] for row in rows if any(row)):
-        last_is_digit_group = all(
-            re.fullmatch(r"[0-9]{3}(\.[0-9]+)?", row[-1]) for row in rows if any(row)
-        )
-        first_cells = [row[0] for row in rows if any(row)]
-        if (
-            len(set(first_cells)) == len(first_cells) > 1
-            and len(header) > 1
-            and not (unquoted_commas and last_is_digit_group)
-        ):
+    if width == len(header) + 1 and all(len(row) == width and row[-1] for row in rows):
+        has_row_names = len({row[0] for row in rows}) == len(rows) > 1 and len(header) > 1
+        last_is_digit_group = all(re.fullmatch(r"[0-9]{3}(\.[0-9]+)?", row[-1]) for row in rows)
+        if has_row_names and not (unquoted_commas and last_is_digit_group):
             header.insert(0, "")  # As R writes it.
-    if not any(any(row[len(header) :]) for row in rows):
-        return max(width, len(header))
-    return len(header)
+    return len(header) if any(any(row[len(header) :]) for row in rows) else max(width, len(header))
 
 
 def _parse_leniently(
@@ -190,13 +181,6 @@ def _parse_leniently(
                 row[:] = [delimiter.join(row), *[""] * (width - 1)]  # A footnote.
         n_rows += len(block)
         columns = zip(*(row for row, _ in block), strict=False)
-        parts.append(
-            pl.DataFrame(
-                {
-                    name: [cell or None for cell in cells]
-                    for name, cells in zip(schema, columns, strict=False)
-                },
-                schema,
-            )
-        )
+        texts = [[cell or None for cell in cells] for cells in itertools.islice(columns, width)]
+        parts.append(pl.DataFrame(dict(zip(schema, texts, strict=True)), schema))
     return functools.reduce(pl.DataFrame.vstack, parts, pl.DataFrame(schema=schema))

@@ -38,9 +38,8 @@ def blank_rules_and_comments(data: bytes) -> tuple[bytes, int]:
         n_comments = match[0].count(b"\n")
         data = b"\n" * n_comments + data[match.end() :]
     head = data[: n_comments + 8192]
-    if (b"--" in head or b"===" in head) and _HORIZONTAL_RULE.search(
-        b"\n".join(head.split(b"\n")[n_comments:][:4])
-    ):
+    first_lines = b"\n".join(head.split(b"\n")[n_comments:][:4])
+    if (b"--" in head or b"===" in head) and _HORIZONTAL_RULE.search(first_lines):
         data = _HORIZONTAL_RULE.sub(b"", data)
     return data, n_comments
 
@@ -75,11 +74,8 @@ def detect_delimiter(lines: list[str]) -> str:
     counts = {mark: sum(mark in line for line in lines) for mark in _DELIMITERS if mark in text}
     max_count = max(counts.values(), default=0)
     candidates = [mark for mark in counts if counts[mark] > 0.8 * max_count]
-    if (
-        "," not in lines[0]
-        and candidates == [","]
-        and all(map(_DECIMAL_COMMA.fullmatch, lines[1:]))
-    ):
+    first, *body = lines
+    if candidates == [","] and "," not in first and all(map(_DECIMAL_COMMA.fullmatch, body)):
         return ";"  # A name above one column of numbers such as 2,5.
     if candidates == ["\t"]:
         # Tabs used for alignment vary in number from line to line, while the cells do not.
@@ -88,11 +84,8 @@ def detect_delimiter(lines: list[str]) -> str:
             uneven_tabs and len({len(re.findall(r"[^\t\r\n]+", line)) for line in lines}) == 1
         )
         return " " if even_cells or all(map(_SPACED_NUMBERS.match, lines)) else "\t"
-    if (
-        not any(mark in lines[0] for mark in candidates)
-        and candidates in ([], [","])
-        and _whitespace_splitter(lines)
-    ):
+    may_be_aligned = not candidates or (candidates == [","] and "," not in first)
+    if may_be_aligned and _whitespace_splitter(lines):
         return " "
     if len(candidates) < 2:
         return candidates[0] if candidates else ","
@@ -108,11 +101,8 @@ def _whitespace_splitter(lines: list[str]) -> Splitter | None:
     lines = [line for line in lines if line.strip()] or [""]
     if len(lines) > 1 and lines[0].startswith("# "):
         lines[0] = lines[0].replace("#", " ", 1)
-    for split in (
-        _SPACE_SEPARATED.findall,
-        _fixed_width_splitter(lines),
-        _MULTISPACE_SEPARATED.findall,
-    ):
+    fixed_width = _fixed_width_splitter(lines)
+    for split in (_SPACE_SEPARATED.findall, fixed_width, _MULTISPACE_SEPARATED.findall):
         rows = list(map(split, lines))
         width, n_rows = Counter(map(len, rows[1:] or rows)).most_common(1)[0]
         body = [row for row in rows[1:] or rows if len(row) == width][-10:]

@@ -29,14 +29,10 @@ def read_workbook(
     import fastexcel
 
     def load(sheet: str, dtype: Literal["string", "float"]) -> pl.DataFrame:
-        loaded = fastexcel.read_excel(data).load_sheet(
-            sheet, header_row=None, skip_rows=0, dtypes=dtype
-        )
-        return (
-            loaded.to_polars()
-            if loaded.visible == "visible" or options.sheet is not None
-            else pl.DataFrame()
-        )
+        book = fastexcel.read_excel(data)
+        loaded = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
+        is_hidden = loaded.visible != "visible" and options.sheet is None
+        return pl.DataFrame() if is_hidden else loaded.to_polars()
 
     try:
         sheet_names = fastexcel.read_excel(data).sheet_names
@@ -65,14 +61,12 @@ def read_workbook(
     if best is None:
         raise SteepestError("it is empty. Save the table again, or choose another `sheet`.")
     _, sheet, text, numbers = best
-    cells, layout = split_sheet(
-        pl.DataFrame(list(map(_merge_readings, text, numbers))), options, schema
-    )
+    merged = pl.DataFrame(list(map(_merge_readings, text, numbers)))
+    cells, layout = split_sheet(merged, options, schema)
     if len(sheet_names) > 1:
         others = quote_values(name for name in sheet_names if name != sheet)
-        layout.notes.insert(
-            0, Note("sheet", (), f"Read the sheet {sheet!r}; --sheet chooses among {others}.")
-        )
+        message = f"Read the sheet {sheet!r}; --sheet chooses among {others}."
+        layout.notes.insert(0, Note("sheet", (), message))
     return cells, layout
 
 

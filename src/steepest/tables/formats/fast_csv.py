@@ -59,9 +59,8 @@ def _has_leading_zero(data: bytes, delimiter: str) -> bool:
         )
         return bool(is_leading_zero.any() and np.isin(previous[is_leading_zero], cell_starts).any())
 
-    return any(
-        map_threads(scan, range(0, len(buffer), _SCAN_BYTES), None if len(data) > 2**24 else 1)
-    )
+    n_threads = None if len(data) > 2**24 else 1
+    return any(map_threads(scan, range(0, len(buffer), _SCAN_BYTES), n_threads))
 
 
 def count_lines(data: bytes) -> int:
@@ -93,13 +92,11 @@ def parse_with_polars(
 
 
 def _byte_offsets(buffer: np.ndarray, character: str) -> np.ndarray:
-    starts = range(0, len(buffer), _SCAN_BYTES)
-    return np.concatenate(
-        [
-            start + np.flatnonzero(buffer[start : start + _SCAN_BYTES] == ord(character))
-            for start in starts
-        ]
-    )
+    offsets = [
+        start + np.flatnonzero(buffer[start : start + _SCAN_BYTES] == ord(character))
+        for start in range(0, len(buffer), _SCAN_BYTES)
+    ]
+    return np.concatenate(offsets)
 
 
 def _has_proper_quotes(data: bytes, delimiter: str) -> bool:
@@ -125,7 +122,6 @@ def find_short_lines(
     rows = np.flatnonzero(null_mask(last)[: len(lines)])
     last_bytes = line_ends[lines[rows]] - 1
     last_bytes -= buffer[last_bytes] == ord("\r")
-    is_empty = np.isin(buffer[last_bytes], [ord(delimiter), ord("\n")]) | (
-        buffer[last_bytes - 1] == ord('"')
-    )
+    is_empty = np.isin(buffer[last_bytes], [ord(delimiter), ord("\n")])
+    is_empty |= buffer[last_bytes - 1] == ord('"')
     return dict(zip(rows[~is_empty].tolist(), (lines[rows[~is_empty]] + 1).tolist(), strict=True))

@@ -50,15 +50,13 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
     for match in [path] if is_folder else map(Path, glob.glob(str(path), recursive=True)):
         descendants = glob.glob("**", root_dir=match, recursive=True) if match.is_dir() else [""]
         # Spark and Delta Lake keep their own records under names such as _SUCCESS.
-        paths.update(
-            match / name for name in descendants if not re.search(r"(^|[/\\])(_|~\$)", name)
-        )
-    files = sorted(
-        (file for file in paths if file.is_file() and file.stat().st_size), key=_natural_sort_key
-    )
-    tables = [file for file in files if TABLE_FILE_NAME.fullmatch(file.name)] or (
-        [] if is_folder else files
-    )
+        visible = [name for name in descendants if not re.search(r"(^|[/\\])(_|~\$)", name)]
+        paths.update(match / name for name in visible)
+    files = [file for file in paths if file.is_file() and file.stat().st_size]
+    files.sort(key=_natural_sort_key)
+    tables = [file for file in files if TABLE_FILE_NAME.fullmatch(file.name)]
+    if not (tables or is_folder):
+        tables = files
     if not tables:
         raise SteepestError(
             "it is a folder with no CSV, TSV, xlsx, Parquet or JSON Lines file. Give a table."
@@ -90,8 +88,9 @@ def check_same_columns(names: list[str], path: Path, expected: list[str], first_
     ):
         if absent := sorted(set(columns) - set(other_columns), key=columns.index):
             raise SteepestError(
-                f"{path_without} lacks the column {quote_values(absent, 5)}, which {path_with} has. "
-                "Give all files the same columns, or a pattern that matches only those that agree."
+                f"{path_without} lacks the column {quote_values(absent, 5)}, which {path_with} "
+                "has. Give all files the same columns, or a pattern that matches only those that "
+                "agree."
             )
 
 

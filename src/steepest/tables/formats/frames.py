@@ -29,9 +29,8 @@ def to_frame(
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(source, pandas.DataFrame):
         if schema and isinstance(source.columns, pandas.RangeIndex) and "0" not in schema.order:
-            return _from_pandas(
-                source, name_columns(None, source.shape[1], options, schema, optional)
-            )
+            names = name_columns(None, source.shape[1], options, schema, optional)
+            return _from_pandas(source, names)
         return _from_pandas(source, column_names(map(str, source.columns)))
     if pandas and isinstance(source, pandas.Series):
         source = source.astype(object).where(source.notna(), None).to_dict()
@@ -59,46 +58,34 @@ def to_frame(
 
 def _from_pandas(frame: "pd.DataFrame", names: list[str]) -> pl.DataFrame:
     """Convert column by column: Polars' own conversion needs PyArrow and refuses mixed types."""
-    columns = []
-    for name, (_, column) in zip(names, frame.items(), strict=True):
-        dtype = column.dtype
-        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-            columns.append(pl.Series(name, column.to_numpy()))
-        elif dtype.kind in "mM" and (isinstance(dtype, np.dtype) or hasattr(dtype, "tz")):
-            zone = getattr(dtype, "tz", None)
-            values = (column.dt.tz_convert(None) if zone else column).dt.as_unit("us").to_numpy()
-            series = pl.Series(name, values)
-            columns.append(series.dt.replace_time_zone("UTC") if zone else series)
-        elif (
-            len(column) > 1000
-            and dtype.name not in ("object", "category")
-            and "pyarrow" in sys.modules
-            and dtype.kind in "biufOU"
-            and "[" not in dtype.name.replace("[pyarrow]", "")
-        ):
-            columns.append(pl.Series(name, column))
-        else:
-            series = series_from_values(
-                name,
-                column.astype(object).to_numpy(na_value=None)
-                if dtype.name == "category"
-                else column.to_numpy(dtype=object, na_value=None),
-            )
-            if dtype.name == "category":
-                series = series.cast(pl.String).cast(pl.Categorical)
-            columns.append(series)
-    return pl.DataFrame(columns)
+    columns = zip(names, frame.items(), strict=True)
+    return pl.DataFrame([_from_pandas_column(name, column) for name, (_, column) in columns])
+
+
+def _from_pandas_column(name: str, column: "pd.Series") -> pl.Series:
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return pl.Series(name, column.to_numpy())
+    if dtype.kind in "mM" and (isinstance(dtype, np.dtype) or hasattr(dtype, "tz")):
+        zone = getattr(dtype, "tz", None)
+        values = (column.dt.tz_convert(None) if zone else column).dt.as_unit("us").to_numpy()
+        series = pl.Series(name, values)
+        return series.dt.replace_time_zone("UTC") if zone else series
+    if dtype.name == "category":
+        series = series_from_values(name, column.astype(object).to_numpy(na_value=None))
+        return series.cast(pl.String).cast(pl.Categorical)
+    is_flat = dtype.kind in "biufOU" and "[" not in dtype.name.replace("[pyarrow]", "")
+    if len(column) > 1000 and "pyarrow" in sys.modules and is_flat and dtype.name != "object":
+        return pl.Series(name, column)
+    return series_from_values(name, column.to_numpy(dtype=object, na_value=None))
 
 
 def normalise_columns(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     """Unnest struct columns, and apply ``options.names`` or clean up the frame's own names."""
-    while nested := [
-        name
-        for name, dtype in zip(frame.columns, frame.dtypes, strict=True)
-        if isinstance(dtype, pl.Struct)
-    ]:
+    while pl.Struct in frame.dtypes:
+        nested = [column.name for column in frame if column.dtype == pl.Struct]
         frame = frame.unnest(nested, separator=".")
     names = name_columns(frame.columns, frame.width, options, None, ())
-    return (
-        frame if names == frame.columns else pl.DataFrame(list(map(pl.Series.alias, frame, names)))
-    )
+    if names == frame.columns:
+        return frame
+    return pl.DataFrame(list(map(pl.Series.alias, frame, names)))

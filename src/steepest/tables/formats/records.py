@@ -53,14 +53,12 @@ def _document_rows(document: Any, schema: Schema | None) -> Iterable[Any]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     names, members = list(document), list(document.values())
-    if schema and any(
-        name in schema and not isinstance(document[name], list | dict) for name in names
-    ):
+    scalars = [name for name in names if not isinstance(document[name], list | dict)]
+    if schema and any(name in schema for name in scalars):
         return [document]
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
-        return [
-            dict(zip(map(str, document["columns"]), row, strict=False)) for row in document["data"]
-        ]
+        header = list(map(str, document["columns"]))
+        return [dict(zip(header, row, strict=False)) for row in document["data"]]
     if rows := max(_row_lists(document), key=len, default=None):
         return rows
     if all(isinstance(member, list) for member in members) and len(set(map(len, members))) == 1:
@@ -136,12 +134,9 @@ def frame_from_records(records: Iterable[Any]) -> pl.DataFrame:
         n_rows += 1
         if not n_rows % 64:
             check_cells(n_rows, len(columns))
-    return pl.DataFrame(
-        [
-            series_from_values(name, values + [None] * (n_rows - len(values)))
-            for name, values in columns.items()
-        ]
-    )
+    for values in columns.values():
+        values += [None] * (n_rows - len(values))
+    return pl.DataFrame([series_from_values(name, values) for name, values in columns.items()])
 
 
 def series_from_values(name: str, values: Sequence[Any] | np.ndarray) -> pl.Series:
@@ -150,10 +145,9 @@ def series_from_values(name: str, values: Sequence[Any] | np.ndarray) -> pl.Seri
         return pl.Series(name, values)
     values = list(values)
     types = set(map(type, values)) - {type(None)}
-    if types in ({str}, {bool}, {float}) or (
-        types
-        and types <= {int, float}
-        and all(abs(value) < 2**53 for value in values if type(value) is int)
-    ):
+    are_numbers = types in ({int}, {int, float}) and all(
+        abs(value) < 2**53 for value in values if type(value) is int
+    )
+    if are_numbers or types in ({str}, {bool}, {float}):
         return pl.Series(name, values, pl.Float64 if float in types else None)
     return pl.Series(name, list(map(cell_text, values)), pl.String)

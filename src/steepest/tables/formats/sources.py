@@ -83,17 +83,15 @@ def read_source(
         if isinstance(source, str | os.PathLike):
             table = _read_files(find_files(source), options, schema, optional, keep_text)
         else:
-            table = RawTable(
-                normalise_columns(to_frame(source, options, schema, optional), options)
-            )
+            frame = to_frame(source, options, schema, optional)
+            table = RawTable(normalise_columns(frame, options))
         if not table.cells.width or not (table.cells.height or (schema and not is_file)):
             raise SteepestError(
                 "it has no rows of data. Give a table with at least one row below its header."
             )
     except SteepestError as error:
-        raise SteepestError(
-            f"Cannot read {source if is_file else 'the table'}: {error}"
-        ) from error.__cause__
+        name = source if is_file else "the table"
+        raise SteepestError(f"Cannot read {name}: {error}") from error.__cause__
     except UnicodeError as error:
         raise SteepestError(f"The table holds broken text ({error}). Export it again.") from error
     except MemoryError:
@@ -136,11 +134,8 @@ def _read_files(
         if delimiter and not keep_text:
             return _read_files(files, options, schema, optional, True)
         frames = [frame.with_columns(Cells(frame[name]).text for name in mixed) for frame in frames]
-    notes = [
-        *files.notes,
-        *dict.fromkeys(note for table in tables.values() for note in table.notes),
-    ]
-    return RawTable(pl.concat(frames, rechunk=True), notes, delimiter)
+    notes = dict.fromkeys(note for table in tables.values() for note in table.notes)
+    return RawTable(pl.concat(frames, rechunk=True), [*files.notes, *notes], delimiter)
 
 
 def is_parquet(path: Path) -> bool:
@@ -158,11 +153,9 @@ def read_file(
     """One file, in the format that its content shows."""
     data, is_workbook = read_bytes(path)
     if data.startswith(b"PAR1") and (path.suffix.lower() == ".parquet" or data.endswith(b"PAR1")):
-        return RawTable(
-            normalise_columns(_read_columnar(pl.scan_parquet, data, "Parquet"), options)
-        )
+        return _read_columnar(pl.scan_parquet, data, "Parquet", options)
     if data.startswith(b"ARROW1\0"):
-        return RawTable(normalise_columns(_read_columnar(pl.scan_ipc, data, "Feather"), options))
+        return _read_columnar(pl.scan_ipc, data, "Feather", options)
     if is_workbook:
         return extract_table(*read_workbook(data, options, schema), None, options, schema, optional)
     beginning = data[:100].removeprefix(codecs.BOM_UTF8).lstrip().lower()
@@ -179,14 +172,11 @@ def read_file(
         return extract_table(*split_sheet(cells, options, schema), None, options, schema, optional)
     if b"@" in data[:20_000] and re.search(rb"(?im)^@relation\s", data[:20_000]):
         raise SteepestError("it is an ARFF file. Export the table as CSV, xlsx or Parquet.")
-    data = normalise_dialect(data, options.delimiter)
-    table = extract_table(
-        *read_delimited(data, options, schema, keep_text), options, schema, optional
-    )
+    parsed = read_delimited(normalise_dialect(data, options.delimiter), options, schema, keep_text)
+    table = extract_table(*parsed, options, schema, optional)
     if lines := _unwrap_single_column(table, options):
-        table = extract_table(
-            *read_delimited(lines, options, schema, keep_text), options, schema, optional
-        )
+        parsed = read_delimited(lines, options, schema, keep_text)
+        table = extract_table(*parsed, options, schema, optional)
     table.notes[:0] = notes
     return table
 
@@ -197,24 +187,21 @@ def _unwrap_single_column(table: RawTable, options: ReadOptions) -> bytes | None
         return None
     name, column = table.header[0], table.cells.to_series().drop_nulls()
     for delimiter in ",;\t":
-        n_delimiters = name.count(delimiter)
-        if (
-            n_delimiters
-            and len(column)
-            and all(cell.count(delimiter) >= n_delimiters for cell in column.head(100))
-        ):
+        fewest = min((cell.count(delimiter) for cell in column.head(100)), default=0)
+        if 0 < name.count(delimiter) <= fewest:
             return "\n".join([name, *column]).encode()
     return None
 
 
 def _read_columnar(
-    scan: Callable[[bytes], pl.LazyFrame], data: bytes, format_name: str
-) -> pl.DataFrame:
+    scan: Callable[[bytes], pl.LazyFrame], data: bytes, format_name: str, options: ReadOptions
+) -> RawTable:
     try:
         rows = scan(data)
         check_cells(rows.select(pl.len()).collect().item(), rows.collect_schema().len())
-        return rows.collect()
+        cells = rows.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise SteepestError(
             f"it is a damaged {format_name} file ({error}). Copy or export it again."
         ) from error
+    return RawTable(normalise_columns(cells, options))

@@ -33,6 +33,7 @@ _PLAIN_NUMBER = {
     mark: rf"^ *-?(?:0|[1-9][0-9]{{0,14}})(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]{{1,2}})? *$"
     for mark in ".,"
 }
+_FORMATS = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
 _MIN_SHEET_YEAR = 1900
 _MAX_SHEET_ROWS, _MAX_SHEET_COLUMNS, _MAX_CELL_LENGTH = 1_048_575, 16_384, 32_767
 
@@ -79,9 +80,8 @@ def _write(
             if suffix == ".parquet":
                 _sink_parquet(blocks, temporary)
             elif suffix == ".xlsx":
-                _write_workbook(
-                    _flatten_types(_concat_up_to_sheet_limit(blocks)), temporary, decimal
-                )
+                frame = _concat_up_to_sheet_limit(blocks)
+                _write_workbook(_flatten_types(frame), temporary, decimal)
             elif suffix == ".jsonl":
                 with temporary.open("wb") as file:
                     for block in blocks:
@@ -169,11 +169,8 @@ def _flatten_types(frame: pl.DataFrame) -> pl.DataFrame:
 def _write_workbook(frame: pl.DataFrame, path: Path, decimal: str) -> None:
     import xlsxwriter
 
-    has_long_cell = any(
-        (column.str.len_chars() > _MAX_CELL_LENGTH).any()
-        for column in frame
-        if column.dtype == pl.String
-    )
+    texts = [column for column in frame if column.dtype == pl.String]
+    has_long_cell = any((text.str.len_chars() > _MAX_CELL_LENGTH).any() for text in texts)
     if frame.height > _MAX_SHEET_ROWS or frame.width > _MAX_SHEET_COLUMNS or has_long_cell:
         raise SteepestError(
             f"A worksheet holds {_MAX_SHEET_ROWS:,} rows, {_MAX_SHEET_COLUMNS:,} columns and "
@@ -184,23 +181,14 @@ def _write_workbook(frame: pl.DataFrame, path: Path, decimal: str) -> None:
     buffer = io.BytesIO()  # On a full disk, XlsxWriter would leave its archive open.
     book = xlsxwriter.Workbook(buffer, settings)
     sheet = book.add_worksheet()
-    number_formats = {
-        pl.Date: "yyyy-mm-dd",
-        pl.Datetime: "yyyy-mm-dd hh:mm:ss",
-        pl.Time: "hh:mm:ss",
-    }
-    formats = {
-        dtype: book.add_format({"num_format": number_format})
-        for dtype, number_format in number_formats.items()
-    }
+    formats = {dtype: book.add_format({"num_format": text}) for dtype, text in _FORMATS.items()}
     styles = [formats.get(dtype.base_type()) for dtype in frame.dtypes]
     for index, name in enumerate(frame.columns):
         sheet.set_column(index, index, max(min(len(name), 40) + 2, 19 if styles[index] else 11))
         sheet.write_string(0, index, name)
     sheet.freeze_panes(1, 0)
-    for row, cells in enumerate(
-        zip(*(_sheet_values(column, decimal) for column in frame), strict=True), 1
-    ):
+    columns = [_sheet_values(column, decimal) for column in frame]
+    for row, cells in enumerate(zip(*columns, strict=True), 1):
         for index, cell in enumerate(cells):
             if isinstance(cell, str):
                 sheet.write_string(row, index, cell)  # Never a formula or a link.
@@ -219,10 +207,8 @@ def _sheet_values(column: pl.Series, decimal: str) -> Iterable[Any]:
     if dtype == pl.String:
         is_plain_number = column.str.contains(_PLAIN_NUMBER[decimal])
         # Codes such as 0150 and 2750 stay together as text.
-        if (
-            2 * is_plain_number.sum() >= column.count()
-            and (is_plain_number | ~column.str.contains("^[0-9]+$")).all()
-        ):
+        has_codes = (column.str.contains("^[0-9]+$") & ~is_plain_number).any()
+        if 2 * is_plain_number.sum() >= column.count() and not has_codes:
             return (
                 float(cell.replace(",", ".")) if is_number else cell
                 for cell, is_number in zip(column, is_plain_number, strict=True)

@@ -48,13 +48,8 @@ def extract_table(
     if header is None and kept:
         expected = len(options.names or (schema.order if schema else ()))
         kept = list(range(expected if kept[-1] < expected <= len(columns) else kept[-1] + 1))
-    names = (
-        name_columns(
-            header and [header[index] for index in kept], len(kept), options, schema, optional
-        )
-        if kept
-        else []
-    )
+    kept_header = header and [header[index] for index in kept]
+    names = name_columns(kept_header, len(kept), options, schema, optional) if kept else []
     if len(kept) < len(columns):
         cells = pl.DataFrame([columns[index] for index in kept])
     cells.columns = names

@@ -67,16 +67,14 @@ class _SheetHead:
         self.width = max(map(len, rows))
         self._rows: dict[int, list[str]] = {}
         self.n_inspected = min(self.width, MAX_INSPECTED_COLUMNS)
-        body_sample = [self.row(index) for index in lower_half[:: len(lower_half) // 6 + 1]]
-        self.used_columns = [
-            col for col in range(self.n_inspected) if any(row[col] for row in body_sample)
-        ]
-        self.value_columns = []
-        for col in self.used_columns:
-            cells = [row[col] for row in body_sample if not looks_missing(row[col])]
-            if cells and 2 * sum(map(is_value, cells)) > len(cells):
+        self.body_sample = [self.row(index) for index in lower_half[:: len(lower_half) // 6 + 1]]
+        self.used_columns, self.value_columns = [], []
+        for col, column in enumerate(zip(*self.body_sample, strict=True)):
+            if any(column):
+                self.used_columns.append(col)
+            cells = [cell for cell in column if not looks_missing(cell)]
+            if 2 * sum(map(is_value, cells)) > len(cells):
                 self.value_columns.append(col)
-        self.body_sample = body_sample
 
     def row(self, index: int) -> list[str]:
         """The cleaned cells of the inspected columns."""
@@ -103,9 +101,8 @@ class _SheetHead:
 
     def count_words_and_values(self, index: int) -> tuple[int, int]:
         """How many value columns hold a word in this row, and how many a value."""
-        cells = [
-            cell for col in self.value_columns if not looks_missing(cell := self.row(index)[col])
-        ]
+        row = self.row(index)
+        cells = [row[col] for col in self.value_columns if not looks_missing(row[col])]
         n_values = sum(map(is_value, cells))
         return len(cells) - n_values, n_values
 
@@ -142,9 +139,8 @@ class _SheetHead:
         if len(self.used_columns) > 1 and sum(other == row for other in later) < 0.2 * len(later):
             # Ignore occasional exact repeats: concatenated files each bring their header.
             later = [other for other in later if other != row]
-        return 2 * sum(
-            any(other[col] == row[col] for other in later) for col in self.used_columns
-        ) > len(self.used_columns)
+        n_recur = sum(any(other[col] == row[col] for other in later) for col in self.used_columns)
+        return 2 * n_recur > len(self.used_columns)
 
 
 def split_sheet(
@@ -152,9 +148,8 @@ def split_sheet(
 ) -> tuple[pl.DataFrame, TableLayout]:
     """The rows below the header, as text, and their layout."""
     cells = cells.cast(pl.String)
-    layout = find_layout(
-        cells.head(HEADER_SEARCH_ROWS + int(options.header or 0)).rows(), options, schema
-    )
+    first_rows = cells.head(HEADER_SEARCH_ROWS + int(options.header or 0)).rows()
+    layout = find_layout(first_rows, options, schema)
     return cells.slice(layout.first_row), layout
 
 
@@ -210,13 +205,13 @@ def _layout_with_header(
         )
         top = layout.first_row = next(data_rows, head.filled_rows[0])
         message = "No row of column names was found (--header-row names one; --names gives names)."
-        layout.notes += [Note("no-header", (), message)] if options.names is None else []
+        if options.names is None:
+            layout.notes.append(Note("no-header", (), message))
     else:
         top = _read_header(head, header_row, layout, options.keep_rows)
     if titles := [next(filter(None, head.row(row)), "") for row in head.filled_rows if row < top]:
-        message = (
-            f"Skipped what stands above row {top + 1}: {quote_values(titles, 2)} (--header-row)."
-        )
+        shown = quote_values(titles, 2)
+        message = f"Skipped what stands above row {top + 1}: {shown} (--header-row)."
         layout.notes.insert(0, Note("title-rows", (), message))
     return layout
 
@@ -285,13 +280,12 @@ def _guess_header(head: _SheetHead) -> int | None:
     first = next(filter(head.is_mostly_filled, head.filled_rows), head.filled_rows[0])
     if not head.value_columns:
         return None if head.recurs_below(first) else first
+    last_width = len(head.cells[head.filled_rows[-1]])
     # An export's preamble can be as wide as a narrow table. The header then follows a blank row,
     # or has more distinct cells.
     for index in (row for row in head.filled_rows[:60] if first < row < first + 15):
         # A row that is longer than those below it is data with a stray delimiter.
-        is_long = any(head.cells[index][len(head.cells[head.filled_rows[-1]]) :]) and len(
-            head.cells[first]
-        ) == len(head.cells[head.filled_rows[-1]])
+        is_long = len(head.cells[first]) == last_width and any(head.cells[index][last_width:])
         if head.has_value(index) or is_long or not head.is_mostly_filled(index):
             continue
         if head.count_words_and_values(index)[0] and head.row(index) != head.row(first):
@@ -326,20 +320,13 @@ def _is_units_row(head: _SheetHead, index: int) -> bool:
         return False
     n_words, n_values = head.count_words_and_values(index)
     row = head.row(index)
-    labels = [
-        row[col]
-        for col in head.used_columns
-        if col not in head.value_columns and not looks_missing(row[col])
-    ]
+    label_columns = set(head.used_columns) - set(head.value_columns)
+    labels = [row[col] for col in label_columns if not looks_missing(row[col])]
     if n_values or not (n_words or labels):
         return not n_values and len(head.used_columns) > 1 and set(row) <= {"", "-", "–", "—"}
     rows_below = [head.row(other) for other in head.filled_rows if index < other < index + 30]
-    if any(
-        row[col] == other[col]
-        for col in head.used_columns
-        if is_word(row[col])
-        for other in rows_below
-    ):
+    word_columns = [col for col in head.used_columns if is_word(row[col])]
+    if any(row[col] == other[col] for col in word_columns for other in rows_below):
         return False  # It is data, though it has words such as "refused".
     if not n_words:  # pandas gives the name of its index a row of its own.
         return len(head.used_columns) > 2 and not any(row[1:]) and not head.row(index - 1)[0]
@@ -374,5 +361,6 @@ def name_columns(
             return candidates[0]
     raise SteepestError(
         f"The table has no row of column names, and {width} columns where the training file had "
-        f"{len(order)}. Add the names ({quote_values(schema.names)}) as its first row, or give `names`."
+        f"{len(order)}. Add the names ({quote_values(schema.names)}) as its first row, or give "
+        "`names`."
     )

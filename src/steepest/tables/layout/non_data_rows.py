@@ -1,5 +1,6 @@
 """Find rows that are not data: blank rows, repeated headers, comments, totals and footers."""
 
+import functools
 import re
 
 import numpy as np
@@ -41,9 +42,8 @@ def find_non_data_rows(
 
     def drop(rows: np.ndarray, code: str, description: str) -> None:
         if len(rows := rows[~dropped[rows]]):
-            labels = quote_values(
-                dict.fromkeys(next(filter(None, body.row(row)), "") for row in rows[:3])
-            )
+            first_cells = (next(filter(None, body.row(row)), "") for row in rows[:3])
+            labels = quote_values(dict.fromkeys(first_cells))
             count = "1 row" if len(rows) == 1 else f"{len(rows):,} rows"
             notes.append(Note(code, (), f"Skipped {count} {description}: {labels} (--keep-rows)."))
             dropped[rows] = True
@@ -53,17 +53,19 @@ def find_non_data_rows(
     comments = [row for row in layout.short_lines if _COMMENT.match(str(first[row]))]
     drop(np.array(comments, int), "comment-rows", "of comments")
     if second_table := body.second_table(is_file_end):
-        drop(
-            np.arange(second_table, cells.height), "footer-rows", "of another table below the data"
-        )
+        rows = np.arange(second_table, cells.height)
+        drop(rows, "footer-rows", "of another table below the data")
     drop(body.subtotals(), "total-rows", "of totals")
     if is_file_end:
-        drop(
-            body.footer(second_table or cells.height),
-            "footer-rows",
-            "of totals or remarks at the end",
-        )
+        rows = body.footer(second_table or cells.height)
+        drop(rows, "footer-rows", "of totals or remarks at the end")
     return dropped, notes
+
+
+def inspected_cells(cells: pl.DataFrame, index: int) -> list[str]:
+    """The first cells of a row, as cleaned text."""
+    row = cells.row(int(index))[:MAX_INSPECTED_COLUMNS]
+    return ["" if cell is None else clean_cell(str(cell)) for cell in row]
 
 
 def _empty_rows(cells: pl.DataFrame) -> np.ndarray:
@@ -87,15 +89,10 @@ class _TableBody:
 
     def __init__(self, cells: pl.DataFrame, layout: TableLayout, dropped: np.ndarray) -> None:
         self.cells, self.header, self.dropped = cells, layout.header, dropped
+        self.row = functools.partial(inspected_cells, cells)
         self.value_columns = [col for col in layout.value_columns if col < cells.width]
         self.used_columns = [col for col in layout.used_columns if col < cells.width] or [0]
-        self.rows_after_blank = (
-            np.flatnonzero(dropped[:-1] & ~dropped[1:]) + 1 if dropped.any() else np.empty(0, int)
-        )
-
-    def row(self, index: int) -> list[str]:
-        cells = self.cells.row(int(index))[:MAX_INSPECTED_COLUMNS]
-        return ["" if cell is None else clean_cell(str(cell)) for cell in cells]
+        self.rows_after_blank = np.flatnonzero(dropped[:-1] & ~dropped[1:]) + 1
 
     def _first_cells(self, col: int, n_rows: int) -> list[str]:
         cells = self.cells.to_series(col).head(n_rows).to_list()
@@ -128,13 +125,11 @@ class _TableBody:
             misplaced = [col for col in self.value_columns if is_word(row[col])]
             if any(map(is_value, row)) or not misplaced or sum(map(bool, row)) < 2:
                 continue
-            if not any(
-                is_word(name) and is_value(cell) for name, cell in zip(row, below, strict=True)
-            ):
+            pairs = zip(row, below, strict=True)
+            if not any(is_word(name) and is_value(cell) for name, cell in pairs):
                 continue
-            if any(
-                row[col] in self._first_cells(col, min(start, 1000)) for col in self.used_columns
-            ):
+            n_above = min(start, 1000)
+            if any(row[col] in self._first_cells(col, n_above) for col in self.used_columns):
                 continue
             if not is_file_end or height - start > start + 2:
                 raise SteepestError(
@@ -158,23 +153,16 @@ class _TableBody:
             others = ~has_total_label & ~self.dropped
             if not 0 < has_total_label.sum() <= others.sum():
                 continue
-            is_certain = contains_pattern(column, r"(?i)sub-?\s?total|小\s?计") | (
-                col in self.value_columns
-            )
-            for other_col in {
-                self.used_columns[0],
-                *({*self.used_columns[:8]} - {*self.value_columns}),
-            }:
+            is_certain = contains_pattern(column, r"(?i)sub-?\s?total|小\s?计")
+            is_certain = is_certain | (col in self.value_columns)
+            label_columns = set(self.used_columns[:8]) - set(self.value_columns)
+            for other_col in {self.used_columns[0], *label_columns}:
                 is_null = null_mask(self.cells.to_series(other_col))
                 if not is_null[others].any() and is_null[has_total_label].all():
                     is_certain[:] = True
-            for row in np.flatnonzero(has_total_label & ~is_certain)[
-                :1000
-            ].tolist():  # As in "East Total".
-                above = row and column[row - 1]
-                is_certain[row] = (
-                    bool(above) and column[row].casefold() == f"{above} total".casefold()
-                )
+            for row in np.flatnonzero(has_total_label & ~is_certain)[:1000].tolist():
+                if above := row and column[row - 1]:  # As in "East Total" below "East".
+                    is_certain[row] = column[row].casefold() == f"{above} total".casefold()
             if (is_subtotal := has_total_label & is_certain).any():
                 return np.flatnonzero(is_subtotal)
         return np.empty(0, int)
@@ -182,11 +170,8 @@ class _TableBody:
     def footer(self, end: int) -> np.ndarray:
         """The trailing rows that are not data, from a footnote, a total or a blank row onward."""
         rows = np.flatnonzero(~self.dropped[:end])[1:][-_MAX_FOOTER_ROWS:].tolist()
-        after_blank = (
-            set(self.rows_after_blank[-_MAX_FOOTER_ROWS:].tolist())
-            if len(self.rows_after_blank) < 4 + end / 10
-            else set()
-        )
+        has_few_blanks = len(self.rows_after_blank) < 4 + end / 10
+        after_blank = self.rows_after_blank[-_MAX_FOOTER_ROWS:].tolist() if has_few_blanks else []
         start = end
         for index in reversed(rows):
             row = self.row(index)
@@ -205,12 +190,8 @@ class _TableBody:
             return False
         if len(filled) == len(self.used_columns) or not self.value_columns:
             return 2 * len(filled) > len(self.used_columns)
-        values = [
-            is_value(row[col])
-            for col in self.value_columns
-            if is_word(row[col]) or is_value(row[col])
-        ]
-        return bool(values) and all(values)
+        cells = [row[col] for col in self.value_columns]
+        return any(map(is_value, cells)) and not any(map(is_word, cells))
 
     def _is_footnote(self, row: list[str]) -> bool:
         col = self.used_columns[0]
@@ -258,17 +239,12 @@ class _TableBody:
         """1 if the cell is the sum (or mean) of those above, -1 if not, 0 if they are too few."""
         column = self.cells.to_series(col).head(index + 1)
         previous = parse_number(str(column[index - 1]))
-        if (
-            not allow_mean
-            and previous
-            and previous[0] > parsed[0] >= 0
-            and "," not in cell + str(column[-2])
-        ):
+        has_comma = "," in cell + str(column[index - 1])
+        if not (allow_mean or has_comma) and previous and previous[0] > parsed[0] >= 0:
             return -1  # Smaller than the cell above, which saves a pass over the column.
         if not (cells := Cells(column)).native_kind:
-            column = cells.numbers.resolve(
-                "," if cells.numbers.proves_decimal(",") else ".", parsed[1]
-            )
+            decimal = "," if cells.numbers.proves_decimal(",") else "."
+            column = cells.numbers.resolve(decimal, parsed[1])
         values = column.cast(pl.Float64).to_numpy()
         above = values[:-1][~self.dropped[:index] & (np.abs(values[:-1]) < 1e100)]
         if np.count_nonzero(above) < 2:

@@ -7,6 +7,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.tables.layout.header import MAX_INSPECTED_COLUMNS, TableLayout, is_value, is_word
+from steepest.tables.layout.non_data_rows import inspected_cells
 from steepest.tables.schema import Note
 from steepest.tables.strings import clean_cell, looks_missing, quote_values
 from steepest.tables.typing.numbers import parse_number
@@ -22,29 +23,20 @@ def check_short_lines(cells: pl.DataFrame, layout: TableLayout, dropped: np.ndar
     lines = [f"{layout.short_lines[row]:,}" for row in rows]
     if len(rows) <= _MAX_SUSPECT_LINES:
         complete_rows = np.setdiff1d(np.flatnonzero(~dropped[:2000]), rows)
-        tests = [
-            _plausibility_test(column)
-            for column in cells[complete_rows].get_columns()[:MAX_INSPECTED_COLUMNS]
-        ]
+        columns = cells[complete_rows].get_columns()[:MAX_INSPECTED_COLUMNS]
+        tests = list(map(_plausibility_test, columns))
         for row, line in zip(rows, lines, strict=True):
-            row_cells = [
-                "" if cell is None else clean_cell(str(cell))
-                for cell in cells.row(row)[: len(tests)]
-            ]
+            row_cells = inspected_cells(cells, row)
             while row_cells and not row_cells[-1]:
                 row_cells.pop()
-            words = [
-                row_cells[index]
-                for index in layout.value_columns
-                if index < len(row_cells) and is_word(row_cells[index])
-            ]
-            if shifted := _shifted_cells(row_cells, tests) or [
-                cell for cell in words if not tests[row_cells.index(cell)](cell)
-            ]:
+            values = [row_cells[col] for col in layout.value_columns if col < len(row_cells)]
+            words = filter(is_word, values)
+            misfits = [word for word in words if not tests[row_cells.index(word)](word)]
+            if shifted := _shifted_cells(row_cells, tests) or misfits:
                 raise SteepestError(
-                    f"line {line} has too few cells, and {quote_values(shifted, 2)} seems to be in the "
-                    "wrong column. Add the missing delimiter, or put quotes around a cell with a "
-                    "line break; `keep_rows=True` reads the line as it is."
+                    f"line {line} has too few cells, and {quote_values(shifted, 2)} seems to be in "
+                    "the wrong column. Add the missing delimiter, or put quotes around a cell with "
+                    "a line break; `keep_rows=True` reads the line as it is."
                 )
     others = f" and {len(lines) - 1:,} more have" if len(lines) > 1 else " has"
     message = f"Line {lines[0]}{others} too few cells: the last columns are read as missing."

@@ -49,15 +49,11 @@ class ParquetChunk(FileChunk):
 
     def read(self, options: ReadOptions, schema: Schema | None, keep_text: bool) -> RawTable:
         with _scan_parquet(self.path) as rows:
-            if (
-                schema
-                and not (keep_text or options.names)
-                and {*schema.names} <= {*rows.collect_schema()}
-            ):
+            may_select = not (keep_text or options.names)
+            if schema and may_select and {*schema.names} <= {*rows.collect_schema()}:
                 rows = rows.select(pl.selectors.by_name(schema.names))
-            return RawTable(
-                normalise_columns(rows.slice(self.first_row, self.n_rows).collect(), options)
-            )
+            cells = rows.slice(self.first_row, self.n_rows).collect()
+            return RawTable(normalise_columns(cells, options))
 
     def __str__(self) -> str:
         return f"{self.path}, counting from row {self.first_row + 1:,}"
@@ -141,10 +137,8 @@ def split_file(
     if is_parquet(path):
         n_rows = _count_parquet_rows(path)
         size = math.ceil(n_rows / n_chunks) or 1
-        return [
-            ParquetChunk(path, first_row=start, n_rows=size)
-            for start in range(0, n_rows or 1, size)
-        ]
+        starts = range(0, n_rows or 1, size)
+        return [ParquetChunk(path, first_row=start, n_rows=size) for start in starts]
     if n_chunks == 1 or (head := _text_head(path)) is None:
         return [FileChunk(path)]
     encoding = options.encoding if head.isascii() else decode_text(head, options.encoding)[1]
@@ -155,9 +149,8 @@ def split_file(
     delimiter = first.delimiter or ","
     names = ('"' + name.replace('"', '""') + '"' for name in first.header or first.cells.columns)
     header = (delimiter * (1 + (delimiter == " "))).join(names) + "\n"
-    boundaries = _chunk_boundaries(
-        path, math.ceil(1.01 * path.stat().st_size / n_chunks), delimiter
-    )
+    size = math.ceil(1.01 * path.stat().st_size / n_chunks)
+    boundaries = _chunk_boundaries(path, size, delimiter)
     return [
         CsvChunk(
             path=path,

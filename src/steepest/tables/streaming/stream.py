@@ -54,9 +54,7 @@ def open_stream(
     size = sum(os.path.getsize(path) for path in files.paths if os.path.isfile(path))
     if size * _MAX_EXPANSION * _TABLE_COPIES <= budget.room:
         return None
-    if (
-        not polars_engine_works()
-    ):  # A forked process; the jobs themselves go to a helper before this.
+    if not polars_engine_works():  # A forked process; its jobs go to a helper before this.
         return None
     file_bytes = {}
     for path in files.paths:
@@ -121,32 +119,32 @@ def _cast(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
 class TableBlock:
     """One of the ``parts`` of a chunk: few enough rows that their features fit in memory."""
 
-    piece: FileChunk
+    chunk: FileChunk
     part: int
     parts: int
     reader: _ChunkReader
     options: ReadOptions
     schema: Schema
-    echo: bool
+    keep_text: bool
     latest: dict[FileChunk, RawTable]  # Shared, so that consecutive parts parse a chunk once.
 
     def read(self) -> Table:
-        with _errors_naming(self.piece):
+        with _errors_naming(self.chunk):
             raw = self._read_chunk() if self.parts == 1 else self._read_chunk_cached()
             start, stop = (raw.cells.height * (self.part + end) // self.parts for end in (0, 1))
             part = replace(raw, cells=raw.cells[start:stop])
             return load_table(part, self.schema, self.options)
 
     def _read_chunk(self) -> RawTable:
-        return self.reader.read(self.piece, self.options, self.schema, self.echo)
+        return self.reader.read(self.chunk, self.options, self.schema, self.keep_text)
 
     def _read_chunk_cached(self) -> RawTable:
         with _CHUNK_CACHE_LOCK:
-            raw = self.latest.get(self.piece)
+            raw = self.latest.get(self.chunk)
             self.latest.clear()
             raw = raw or self._read_chunk()
             if self.part + 1 < self.parts:
-                self.latest[self.piece] = raw
+                self.latest[self.chunk] = raw
             return raw
 
 
@@ -155,10 +153,8 @@ class TableStream:
 
     Attributes
     ----------
-    memory : Memory
+    memory : MemoryBudget
         The budget that sizes the sample and the blocks.
-    weight : float
-        The estimated bytes of all the cells in memory.
     notes : list of Note
         Which files were read.
     rows : int
@@ -170,22 +166,22 @@ class TableStream:
     def __init__(
         self,
         files: TableFiles,
-        pieces: dict[FileChunk, float],  # With the estimated bytes of each.
+        chunk_bytes: dict[FileChunk, float],  # Estimated, in memory.
         options: ReadOptions,
         memory: MemoryBudget,
         schema: Schema | None,
     ) -> None:
-        self.memory, self.weight, self.notes = memory, sum(pieces.values()), list(files.notes)
+        self.memory, self.notes = memory, list(files.notes)
         self.rows, self.sampled = 0, np.empty(0, np.int64)
-        self._chunk_bytes, self._options = pieces, options
-        first_chunk = next(iter(pieces))
+        self._chunk_bytes, self._options = chunk_bytes, options
+        first_chunk = next(iter(chunk_bytes))
 
         def read_cells(chunk: FileChunk) -> pl.DataFrame:
             with _errors_naming(chunk):
                 cells = chunk.read(options, schema, True).cells
             return files.add_partition_columns(cells, chunk.path)
 
-        if all(isinstance(chunk, ParquetChunk) for chunk in pieces):
+        if all(isinstance(chunk, ParquetChunk) for chunk in chunk_bytes):
             schemas = {
                 path: read_cells(ParquetChunk(path, first_row=0, n_rows=0)).schema
                 for path in files.paths
@@ -224,12 +220,8 @@ class TableStream:
 
         def load_sample(size: int) -> Table:
             cells, self.sampled = reservoir.sample(size)
-            return load_table(
-                RawTable(cells, list(notes.values()), delimiter),
-                None,
-                self._options,
-                **load_arguments,
-            )
+            raw = RawTable(cells, list(notes.values()), delimiter)
+            return load_table(raw, None, self._options, **load_arguments)
 
         table = load_sample(reservoir.size)
         size = self._sample_size(48 * (feature_count(table.schema) + extra_features))
@@ -252,13 +244,13 @@ class TableStream:
             parts = max(1, round(max(growth, 1) * n_bytes / max(self.memory.block, 2**20)))
             blocks += [
                 TableBlock(
-                    piece=chunk,
+                    chunk=chunk,
                     part=part,
                     parts=parts,
                     reader=self._reader,
                     options=self._options,
                     schema=schema,
-                    echo=echo,
+                    keep_text=echo,
                     latest=latest,
                 )
                 for part in range(parts)
@@ -268,10 +260,11 @@ class TableStream:
     def sample_note(self, sampled_work: str, whole_work: str, rows: int) -> Note:
         """The note that says which work used the sample, and which used all ``rows``."""
         used = f"all {rows:,} rows" if rows == self.rows else f"{rows:,} of the {self.rows:,} rows"
+        size = format_bytes(sum(self._chunk_bytes.values()))
         message = (
-            f"The table (about {format_bytes(self.weight)}) is too large to work on within --memory "
-            f"{self.memory}, so it was read in blocks. {sampled_work} a random sample of "
-            f"{len(self.sampled):,} rows. {whole_work} {used}."
+            f"The table (about {size}) is too large to work on within --memory {self.memory}, so "
+            f"it was read in blocks. {sampled_work} a random sample of {len(self.sampled):,} rows. "
+            f"{whole_work} {used}."
         )
         return Note("sample", (), message)
 

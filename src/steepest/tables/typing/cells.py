@@ -1,6 +1,5 @@
 """The raw cells of one column, with each way of parsing them computed at most once."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
@@ -97,11 +96,6 @@ class Cells:
         """How many rows hold one of these cells."""
         return sum(self.value_counts[cell] for cell in cells)
 
-    def labels(self, label: Callable[[str], str | None]) -> tuple[pl.Series, dict[str, str | None]]:
-        """``label(cell)`` for every row, and the cells that this changes."""
-        replacements = {cell: mapped for cell in self.distinct if (mapped := label(cell)) != cell}
-        return replace_values(self.text, replacements), replacements
-
 
 def _to_basic_dtype(raw: pl.Series) -> pl.Series:
     """The column in one of the ``_BASIC_DTYPES`` types."""
@@ -133,7 +127,5 @@ def _as_text(raw: pl.Series) -> pl.Series:
     if raw.dtype != pl.Float64:
         return raw if raw.dtype == pl.String else raw.cast(pl.String)
     text = raw.cast(pl.String)
-    without_point_zero = {
-        cell: re.sub(r"\.0$", "", cell) for cell in distinct(text) if cell.endswith(".0")
-    }
+    without_point_zero = {cell: cell[:-2] for cell in distinct(text) if cell.endswith(".0")}
     return replace_values(text, {**without_point_zero, "NaN": None})

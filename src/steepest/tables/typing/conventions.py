@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steepest.tables.options import ReadOptions
+from steepest.tables.options import DATE_ORDERS, ReadOptions
 from steepest.tables.schema import Column
 from steepest.tables.strings import ALWAYS_MISSING, name_words
 from steepest.tables.typing.cells import Cells
@@ -47,9 +47,8 @@ def value_kind(name: str, stats: ParseStats) -> str:
         return "label"
     if stats.n_booleans == stats.n_filled:
         return "boolean"
-    if stats.n_times >= 0.98 * stats.n_filled and stats.n_times > max(
-        stats.dates_by_order.values(), default=0
-    ):
+    n_dates_in_best_order = max(stats.dates_by_order.values(), default=0)
+    if stats.n_times >= 0.98 * stats.n_filled and stats.n_times > n_dates_in_best_order:
         return "time"
     if stats.n_dates >= 0.8 * stats.n_filled:
         return "date"
@@ -67,9 +66,8 @@ def _main_unit(stats: ParseStats) -> tuple[str, int]:
     if multipliers and max(multipliers.values()) < stats.n_numbers:
         # A lone 221B among house numbers, or 3M among months, is not a multiplier.
         if stats.decimal_marks or multipliers.keys() - {"M", "B"}:
-            return SCALED, sum(
-                units[unit] for unit in units if unit in multipliers or is_currency(unit)
-            )
+            scaled = [unit for unit in units if unit in multipliers or is_currency(unit)]
+            return SCALED, sum(units[unit] for unit in scaled)
         return "", 0
     commonest = units.most_common(1)[0][0]
     return commonest, sum(units[unit] for unit in units if unit_key(unit) == unit_key(commonest))
@@ -80,10 +78,8 @@ def infer_unit(stats: ParseStats, cells: Cells) -> str:
     if unit == "%" and n_with_unit < stats.n_numbers and cells.numbers.units is not None:
         # Beside 12%, a bare 15 means 15% and a bare 0.15 is a fraction.
         magnitudes = np.abs(cells.numbers.values.to_numpy())
-        has_percent_sign = cells.numbers.units.eq_missing("%").to_numpy()
-        if np.nanmax(magnitudes[~has_percent_sign]) > max(
-            1, np.nanmax(magnitudes[has_percent_sign]) / 10
-        ):
+        has_sign = cells.numbers.units.eq_missing("%").to_numpy()
+        if np.nanmax(magnitudes[~has_sign]) > max(1, np.nanmax(magnitudes[has_sign]) / 10):
             return PER_CENT
     return unit
 
@@ -93,9 +89,8 @@ def _are_numbers(name: str, stats: ParseStats) -> bool:
         return False
     unit, n_with_unit = _main_unit(stats)
     n_unparsed = stats.n_filled - stats.n_numbers + stats.units.total() - n_with_unit
-    is_repetitive = stats.distinct_numbers is not None and stats.n_numbers >= 3 * len(
-        stats.distinct_numbers
-    )
+    distinct = stats.distinct_numbers
+    is_repetitive = distinct is not None and stats.n_numbers >= 3 * len(distinct)
     all_have_unit = is_repetitive and n_with_unit == stats.n_numbers and not stats.decimal_marks
     if unit[-1:].isalpha() and (all_have_unit or named_like_id(name)):
         return False  # "36 months" and "60 months" are labels.
@@ -108,9 +103,7 @@ def _are_numbers(name: str, stats: ParseStats) -> bool:
     if is_repetitive:
         return n_unparsed <= 0.01 * stats.n_filled  # "5+" among 1 to 4 is a level of its own.
     few_words = len(stats.unparsed) <= 5 and len(stats.units) <= 1
-    return n_unparsed <= stats.n_filled * (
-        0.5 if few_words and stats.distinct_numbers is None else 0.2
-    )
+    return n_unparsed <= stats.n_filled * (0.5 if few_words and distinct is None else 0.2)
 
 
 @dataclass
@@ -196,9 +189,8 @@ class FormatConventions:
             )
         if len(best) == 1:
             return best[0]
-        known = [
-            order for order in (self.date_order, trained and trained.date_order) if order in best
-        ]
+        hints = (self.date_order, trained and trained.date_order)
+        known = [order for order in hints if order in best]
         if known or not stats.ambiguous_date:
             return known[0] if known else None
         if "." in stats.ambiguous_date and best == ["dmy", "mdy"]:
@@ -226,14 +218,11 @@ def _sole_element(values: set[str]) -> str | None:
 def _best_orders(stats: ParseStats) -> list[str]:
     """The orders that read the most cells."""
     max_count = max(stats.dates_by_order.values(), default=0)
-    best = [order for order in ("dmy", "mdy", "ymd") if stats.dates_by_order[order] == max_count]
+    best = [order for order in DATE_ORDERS if stats.dates_by_order[order] == max_count]
     spans = stats.date_spans
     # 31/01/24 can be 24 January 2031. That counts only if it brings the dates closer together.
-    if (
-        len(best) > 1
-        and "ymd" in best
-        and spans
-        and spans["ymd"] > min(spans[order] for order in best)
-    ):
-        best.remove("ymd")
+    if spans and len(best) > 1 and "ymd" in best:
+        shortest = min(spans[order] for order in best)
+        if spans["ymd"] > shortest:
+            best.remove("ymd")
     return best

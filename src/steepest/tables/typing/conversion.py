@@ -9,7 +9,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.tables.schema import DTYPES, Column
-from steepest.tables.series import map_values, null_mask, value_counts
+from steepest.tables.series import map_values, null_mask, replace_values, value_counts
 from steepest.tables.strings import LOOSE_BOOLEANS, clean_cell, label_key, looks_missing
 from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.dates import timestamps_from_dates, timestamps_from_numbers
@@ -37,8 +37,10 @@ class ConvertedColumn:
 def convert(cells: Cells, column: Column) -> ConvertedColumn:
     """Whole numbers come back as Int64, unless the column holds floats."""
     if column.holds == "label":
-        values, respelled = cells.labels(column.label)
-        return ConvertedColumn(values, respelled=respelled)
+        respelled = {
+            cell: label for cell in cells.distinct if (label := column.label(cell)) != cell
+        }
+        return ConvertedColumn(replace_values(cells.text, respelled), respelled=respelled)
     if cells.raw.null_count() == len(cells.raw):
         return ConvertedColumn(
             pl.Series(cells.raw.name, [None] * len(cells.raw), DTYPES[column.holds])
@@ -48,9 +50,7 @@ def convert(cells: Cells, column: Column) -> ConvertedColumn:
     elif column.holds == "boolean":
         values = cells.raw if cells.native_kind == "boolean" else _to_booleans(cells)
     elif column.holds == "time":
-        values = (
-            cells.raw.cast(pl.Time) if cells.raw.dtype in (pl.Time, pl.Datetime) else cells.times
-        )
+        values = cells.raw.cast(pl.Time) if cells.dtype in (pl.Time, pl.Datetime) else cells.times
     else:
         values = _to_dates(cells, column)
     if values.null_count() == cells.raw.null_count():
@@ -117,13 +117,12 @@ def _to_dates(cells: Cells, column: Column) -> pl.Series:
 def _count_unreadable(cells: Cells, values: pl.Series, column: Column) -> Counter[str]:
     """The cells that became null although they are not a known missing token."""
     unreadable: Counter[str] = Counter()
-    if not (cells.native_kind == "number" and values.dtype.is_numeric()):
+    is_numeric = values.dtype.is_numeric()
+    if not (cells.native_kind == "number" and is_numeric):
         failed = cells.text[np.flatnonzero(null_mask(values) & ~null_mask(cells.text))]
         for cell, count in value_counts(failed).items():
             word = clean_cell(cell)
-            infinite = (
-                word.casefold().lstrip("+-") in ("inf", "infinity") and values.dtype.is_numeric()
-            )
+            infinite = is_numeric and word.casefold().lstrip("+-") in ("inf", "infinity")
             if not (looks_missing(word) or word in column.missing_words or infinite):
                 unreadable[word] += count
     return unreadable

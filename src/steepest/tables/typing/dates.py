@@ -15,6 +15,7 @@ from steepest.tables.strings import clean_cell
 
 MICROSECONDS_PER_DAY = 86_400_000_000
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
+_YEAR_1000 = -354_000 * MICROSECONDS_PER_DAY
 _MONTH_NAMES = (
     "january february march april may june july august september october november december",
     "januar februar märz april mai juni juli august september oktober november dezember",
@@ -167,26 +168,21 @@ def parse_dates(
     else:
         day_cells, time_cells = cells.str.extract_groups(_DATE_AND_TIME).struct.unnest()
         day_cells, time_cells = day_cells.fill_null(cells), time_cells.fill_null("0:00")
-    parsed_days = {
-        day: _parse_date(day) for day in (unique() if day_cells is cells else distinct(day_cells))
-    }
+    days = unique() if day_cells is cells else distinct(day_cells)
+    parsed_days = {day: _parse_date(day) for day in days}
     parsed_times = {cell: parsed for cell in distinct(time_cells) if (parsed := parse_time(cell))}
-    time_of_day = map_values(
-        time_cells, {cell: parsed[0] for cell, parsed in parsed_times.items()}, pl.Int64
-    )
+    microseconds = {cell: parsed[0] for cell, parsed in parsed_times.items()}
+    time_of_day = map_values(time_cells, microseconds, pl.Int64)
     dates = ParsedDates(
         timestamps={},
         has_zone=any(has_zone for _, has_zone in parsed_times.values()),
-        has_time=any(microseconds for microseconds, _ in parsed_times.values()),
+        has_time=any(microseconds.values()),
     )
-    order_dependent = [
-        day for day, parsed in parsed_days.items() if not parsed[0] == parsed[1] == parsed[2]
-    ]
+    order_dependent = [day for day, parsed in parsed_days.items() if len(set(parsed)) > 1]
     for index, order in enumerate(DATE_ORDERS):
         if order_dependent or not index:
-            starts = map_values(
-                day_cells, {day: parsed[index] for day, parsed in parsed_days.items()}, pl.Int64
-            )
+            midnights = {day: parsed[index] for day, parsed in parsed_days.items()}
+            starts = map_values(day_cells, midnights, pl.Int64)
             timestamps = (starts if day_cells is cells else starts + time_of_day).alias(cells.name)
         dates.timestamps[order] = timestamps
     dates.ambiguous_cell = next(
@@ -197,20 +193,14 @@ def parse_dates(
 
 def _read_iso(cells: pl.Series, sample: list[str]) -> ParsedDates | None:
     """Polars' own parser, if every cell has the same ISO 8601 format."""
+    if len(cells) <= 100 or not sample:
+        return None
     for iso_format, pattern in _ISO_FORMATS.items():
-        if (
-            len(cells) > 100
-            and sample
-            and re.fullmatch(pattern, sample[0])
-            and polars_engine_works()
-        ):
+        if re.fullmatch(pattern, sample[0]) and polars_engine_works():
             parsed = cells.str.to_datetime(iso_format, time_unit="us", strict=False, cache=False)
+            timestamps = parsed.to_physical()
             # Polars would also take 24-01-31 for the year 24.
-            if (
-                parsed.null_count() == cells.null_count()
-                and non_null_values(parsed.to_physical()).min() > -354_000 * MICROSECONDS_PER_DAY
-            ):
-                timestamps = parsed.to_physical()
+            if parsed.count() == cells.count() and non_null_values(timestamps).min() > _YEAR_1000:
                 return ParsedDates(
                     timestamps=dict.fromkeys(DATE_ORDERS, timestamps),
                     has_zone=iso_format.endswith("Z"),
@@ -229,10 +219,7 @@ def parse_times(cells: pl.Series) -> pl.Series:
 
 
 def has_time_of_day(timestamps: pl.Series) -> bool:
-    values = non_null_values(timestamps)
-    return bool(
-        (values[:100] % MICROSECONDS_PER_DAY).any() or (values % MICROSECONDS_PER_DAY).any()
-    )
+    return bool((non_null_values(timestamps) % MICROSECONDS_PER_DAY).any())
 
 
 def timestamps_from_dates(dates: pl.Series) -> pl.Series:

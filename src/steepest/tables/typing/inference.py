@@ -1,5 +1,6 @@
 """Infer each ``Column`` from its cells. The target is treated like any other column."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +11,8 @@ import polars as pl
 
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
-from steepest.tables.series import map_columns, value_counts
-from steepest.tables.strings import name_words
+from steepest.tables.series import map_columns, strided_sample, value_counts
+from steepest.tables.strings import CJK, name_words
 from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.conventions import (
     FormatConventions,
@@ -24,11 +25,7 @@ from steepest.tables.typing.dates import MICROSECONDS_PER_DAY, timestamps_from_n
 from steepest.tables.typing.levels import spelling_variants
 from steepest.tables.typing.markers import NumberSummary, find_markers, summarise_numbers
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.statistics import (
-    ParseStats,
-    collect_stats,
-    summarise_labels,
-)
+from steepest.tables.typing.statistics import ParseStats, collect_stats
 
 _MAX_STORED_LEVELS = 20_000
 _MEASUREMENT_NAME = re.compile(
@@ -45,6 +42,7 @@ _WEAK_DATE_NAME = re.compile(
     r"|born|seen|sent|joined|created|updated|modified|opened|closed|started|ended|hired|signup"
     r"|registered|ordered|shipped|delivered|admitted|discharged|login|visit)|.*时间"
 )
+_WORD = re.compile(f"[{CJK}]{{1,2}}|[^\\s|{CJK}]+")
 _VALUE_KINDS = {"category": "label", "text": "label"}
 
 
@@ -81,38 +79,27 @@ def infer_columns(
     conventions = FormatConventions.of(column_stats, kinds, options, delimiter)
 
     def infer(name: str) -> InferredColumn:
-        cells, stats = table[name], column_stats[name]
+        cells, stats, problem = table[name], column_stats[name], None
         try:
             column = _initial_column(name, kinds[name], cells, stats, conventions)
-            inferred = InferredColumn(
-                cells=cells, stats=stats, column=column, converted=convert(cells, column)
-            )
-        except UnsettledColumnError as problem:
-            column = Column(name, "text", "label")
-            inferred = InferredColumn(
-                cells=cells,
-                stats=stats,
-                column=column,
-                converted=convert(cells, column),
-                problem=problem,
-            )
+            converted = convert(cells, column)
+        except UnsettledColumnError as error:
+            column, problem = Column(name, "text", "label"), error
+            converted = convert(cells, column)
+        inferred = InferredColumn(
+            cells=cells, stats=stats, column=column, converted=converted, problem=problem
+        )
         if column.kind == "number":
-            inferred.summary = summarise_numbers(
-                inferred.converted.values, given_markers(cells.missing)
-            )
+            inferred.summary = summarise_numbers(converted.values, given_markers(cells.missing))
         elif column.holds == "label":
             _finish_label_column(inferred, options.types.get(name))
-        elif _is_constant(inferred.converted.values):
+        elif _is_constant(converted.values):
             inferred.column = replace(column, kind="constant")
         return inferred
 
     results = map_columns(infer, names, n_rows)
-    markers = {
-        marker
-        for inferred in results
-        if inferred.summary
-        for marker in find_markers(inferred.summary)
-    }
+    summaries = [inferred.summary for inferred in results if inferred.summary]
+    markers = {marker for summary in summaries for marker in find_markers(summary)}
     # Only the first column can be a row number without having an id-like name.
     other_names = names[1:] if len(names) > 2 else []
     for name, inferred in zip(names, results, strict=True):
@@ -126,10 +113,8 @@ def infer_columns(
 
 def given_markers(values: Iterable[str]) -> tuple[float, ...]:
     """The finite numbers among the user's missing or kept values."""
-    numbers = [parse_number(value) for value in values]
-    return tuple(
-        dict.fromkeys(parsed[0] for parsed in numbers if parsed and abs(parsed[0]) < float("inf"))
-    )
+    numbers = [parsed[0] for value in values if (parsed := parse_number(value))]
+    return tuple(dict.fromkeys(filter(math.isfinite, numbers)))
 
 
 def _initial_column(
@@ -183,9 +168,8 @@ def _finish_number_column(
         detected = () if named_like_id(name) else find_markers(summary, table_markers)
         markers = {*detected, *given_markers(column.missing_words)}
         markers -= set(given_markers(options.kept_in(name)))
-        n_missing_kinds = sum(summary.outliers[marker] > 0 for marker in markers) + (
-            summary.n_values < summary.n_rows
-        )
+        has_blanks = summary.n_values < summary.n_rows
+        n_missing_kinds = has_blanks + sum(summary.outliers[marker] > 0 for marker in markers)
         changes |= {"markers": tuple(sorted(markers)), "marker_indicators": n_missing_kinds > 1}
     if summary.is_constant:
         changes["kind"] = "constant"
@@ -271,11 +255,16 @@ def _label_kind(inferred: InferredColumn, n_levels: int) -> str:
         return "id"
     if n_levels <= 10:
         return "category"
-    summary = summarise_labels(values)
-    if summary.list_fraction >= 0.2 or (
-        summary.mean_words >= 4 and n_levels > min(100, max(15, 0.2 * count))
-    ):
-        return "text"
-    if n_levels >= 20 and summary.phrase_fraction >= 0.5 and n_levels >= 0.5 * count:
+    if _is_free_text(values, n_levels):
         return "text"
     return "id" if nearly_unique and n_levels >= 20 else "category"
+
+
+def _is_free_text(labels: pl.Series, n_levels: int) -> bool:
+    """Whether a sample of the labels are lists such as Comedy|Drama, sentences, or many phrases."""
+    sample, count = strided_sample(labels, 100 if len(labels) > 1000 else 30), labels.count()
+    n_words = np.array([len(_WORD.findall(cell, 0, 500)) for cell in sample])
+    are_lists = np.mean(["|" in cell for cell in sample]) >= 0.2
+    are_sentences = n_words.mean() >= 4 and n_levels > min(100, max(15, 0.2 * count))
+    are_phrases = np.mean(n_words > 1) >= 0.5 and n_levels >= max(20, 0.5 * count)
+    return bool(are_lists or are_sentences or are_phrases)

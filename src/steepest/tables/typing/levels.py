@@ -21,9 +21,8 @@ def spelling_variants(
     """The rarer spellings of each level, such as ``male``, ``MALE`` and ``M`` beside ``Male``."""
     # A cheap test on the joined string shows that most columns have no variants.
     normalised = unicodedata.normalize("NFKC", "\0".join(levels)).casefold().replace(".", "")
-    if len(levels) > _MAX_ANSWERS and len(set("".join(normalised.split()).split("\0"))) == len(
-        levels
-    ):
+    n_distinct = len(set("".join(normalised.split()).split("\0")))
+    if n_distinct == len(levels) > _MAX_ANSWERS:
         return []
     groups = defaultdict(list)
     for level in levels:
@@ -31,29 +30,24 @@ def spelling_variants(
     if len(groups) == len(levels):
         return []
     frequency, variants = count_levels(), []
-    are_answers = len(groups) <= _MAX_ANSWERS and any(
-        pair <= groups.keys() for pair in _BINARY_ANSWERS
-    )
+    answers = set().union(*_BINARY_ANSWERS)
+    has_pair = len(groups) <= _MAX_ANSWERS and any(pair <= {*groups} for pair in _BINARY_ANSWERS)
     for key, spellings in groups.items():
         if len(spellings) == 1:
             continue
         *others, usual = sorted(spellings, key=frequency.__getitem__)
-        if are_answers and any(key in pair for pair in _BINARY_ANSWERS):
+        if has_pair and key in answers:
             variants += others
         elif max(map(len, spellings)) > 2 or (key == "no" and len(usual) > 1):
             is_word = key == "no" or _WORDS.fullmatch(key[:100])
             # Among other codes, N beside No and M beside Male may well mean something else.
-            if (
-                is_word
-                and min(map(len, spellings)) > 1
-                and not any(map(_is_case_sensitive, spellings))
-            ):
+            has_initial = min(map(len, spellings)) <= 1
+            if is_word and not (has_initial or any(map(_is_case_sensitive, spellings))):
                 variants += others
         elif not key.isdecimal() and len(set(usual.lower())) == len(usual):  # Aa is a genotype.
             # Short codes may differ by case on purpose. A typo is rare beside the usual spelling.
-            variants += (
-                others if all(5 * frequency[other] <= frequency[usual] for other in others) else []
-            )
+            are_typos = all(5 * frequency[other] <= frequency[usual] for other in others)
+            variants += others if are_typos else []
     return variants
 
 

@@ -6,7 +6,7 @@ anything close to the rest of its column are real values.
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -24,11 +24,11 @@ class NumberSummary:
     """``low`` and ``high`` bound all values but the ``outliers``, which may be missing markers."""
 
     n_rows: int
-    n_values: int
-    has_fractions: bool
-    low: float
-    high: float
-    outliers: dict[float, int]  # With their counts.
+    n_values: int = 0
+    has_fractions: bool = False
+    low: float = np.inf
+    high: float = -np.inf
+    outliers: dict[float, int] = field(default_factory=dict)  # With their counts.
     distinct: set[float] | None = None  # Only if they are few and some are outliers.
 
     @property
@@ -41,16 +41,9 @@ def summarise_numbers(column: pl.Series, markers: Sequence[float] = ()) -> Numbe
     """``column`` has no NaN, and is Int64 if all its values are whole."""
     n_rows, low, high = len(column), column.min(), column.max()
     if not isinstance(low, int | float) or not isinstance(high, int | float):
-        return NumberSummary(
-            n_rows=n_rows, n_values=0, has_fractions=False, low=np.inf, high=-np.inf, outliers={}
-        )
+        return NumberSummary(n_rows)
     summary = NumberSummary(
-        n_rows=n_rows,
-        n_values=column.count(),
-        has_fractions=type(low) is float,
-        low=low,
-        high=high,
-        outliers={},
+        n_rows, n_values=column.count(), has_fractions=type(low) is float, low=low, high=high
     )
     if not (markers or could_be_marker(low) or could_be_marker(high)):
         return summary
@@ -124,9 +117,8 @@ def _is_isolated(
     impossible_sign = value < 0 <= low
     if is_marker_elsewhere and abs(value) >= 97:
         return impossible_sign or gap >= span / 2
-    if count < 3 and not (
-        is_marker_elsewhere or (is_nines and value < 0) or (is_nines and value > 990 and count == 2)
-    ):
+    is_unmistakable = is_nines and (value < 0 or (value > 990 and count == 2))
+    if count < 3 and not (is_marker_elsewhere or is_unmistakable):
         return False
     if summary.distinct is not None:
         # With few distinct values, require a short scale (1 to 5): 9, 49, 999 may be prices.

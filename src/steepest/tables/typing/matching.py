@@ -103,13 +103,10 @@ def _match_names(
         if column.is_feature and column.name not in matched and column.name not in optional
     ]
     if lacking:
+        others = quote_values(by_key.values())
+        remedy = f"It has {others}: rename or add columns." if by_key else "Add the missing data."
         raise SteepestError(
-            f"The table lacks {quote_values(lacking, 8)}, which the model was trained on. "
-            + (
-                f"It has {quote_values(by_key.values())}: rename or add columns."
-                if by_key
-                else "Add the missing data."
-            )
+            f"The table lacks {quote_values(lacking, 8)}, which the model was trained on. {remedy}"
         )
     return matched
 

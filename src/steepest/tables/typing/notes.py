@@ -15,23 +15,16 @@ _UNIT_TEXT = {"%": "12% is 0.12", PER_CENT: "12% is 12", SCALED: "1.2k is 1200"}
 ConvertedColumns = list[tuple[Column, ConvertedColumn]]
 
 
-def _group_decisions(decisions: Iterable[tuple[str, str, str]]) -> list[Note]:
-    """One note for all the columns that share a code and a sentence."""
-    columns = defaultdict(list)
-    for name, code, sentence in decisions:
-        columns[code, sentence].append(name)
+def notes_on_typing(columns: list[InferredColumn]) -> list[Note]:
+    """One note for all the columns that share a decision."""
+    names_by_decision = defaultdict(list)
+    for inferred in columns:
+        for decision in _decisions(inferred):
+            names_by_decision[decision].append(inferred.column.name)
     return [
         Note(code, tuple(names), f"{quote_values(names)}: {sentence}")
-        for (code, sentence), names in columns.items()
+        for (code, sentence), names in names_by_decision.items()
     ]
-
-
-def notes_on_typing(columns: list[InferredColumn]) -> list[Note]:
-    return _group_decisions(
-        (inferred.column.name, *decision)
-        for inferred in columns
-        for decision in _decisions(inferred)
-    )
 
 
 def _decisions(inferred: InferredColumn) -> Iterable[tuple[str, str]]:
@@ -41,18 +34,12 @@ def _decisions(inferred: InferredColumn) -> Iterable[tuple[str, str]]:
         yield "unsettled-column", f"left as text. {inferred.problem.note}"
         return
     if column.kind == "id":
-        yield (
-            "id-column",
-            "a row id, which is no feature (--type COLUMN=number or =category uses it).",
-        )
+        remedy = "--type COLUMN=number or =category uses it"
+        yield "id-column", f"a row id, which is no feature ({remedy})."
     if inferred.merged:
-        yield (
-            "respelled-category",
-            (
-                f"read {quote_values(inferred.merged, 3)} in the usual spelling "
-                "(--type COLUMN=category keeps all spellings apart)."
-            ),
-        )
+        variants = quote_values(inferred.merged, 3)
+        remedy = "--type COLUMN=category keeps all spellings apart"
+        yield "respelled-category", f"read {variants} in the usual spelling ({remedy})."
     if column.kind == "constant":
         yield "constant-column", "the same in every row, so no feature."
     if column.decimal == "," and (stats.decimal_marks or stats.ambiguous_numbers):
@@ -69,23 +56,17 @@ def _decisions(inferred: InferredColumn) -> Iterable[tuple[str, str]]:
     if column.holds == "label" and stats.has_codes and column.is_feature:
         yield "codes", "digits kept as written, like a code (--type COLUMN=number reads numbers)."
     elif column.holds == "label" and 2 * stats.n_numbers > stats.n_filled > 0 and stats.unparsed:
-        yield (
-            "mixed-column",
-            (
-                f"not read as numbers, because of {quote_values(stats.unparsed, 3)} "
-                "(--type COLUMN=number reads such cells as missing)."
-            ),
-        )
+        examples = quote_values(stats.unparsed, 3)
+        remedy = "--type COLUMN=number reads such cells as missing"
+        yield "mixed-column", f"not read as numbers, because of {examples} ({remedy})."
     for word in stats.missing_words:
         if column.holds != "label":
             yield "missing-word", f"{word!r} is missing."
         elif word in column.missing_words:
             yield "missing-word", f"{word!r} is missing (--keep {word!r} makes it a category)."
         elif column.kind == "category" and word != "none":
-            yield (
-                "kept-word",
-                f"{word!r} is a category of its own (--missing {word!r} makes it missing).",
-            )
+            remedy = f"--missing {word!r} makes it missing"
+            yield "kept-word", f"{word!r} is a category of its own ({remedy})."
 
 
 def describe_unreadable(name: str, cells: Mapping[str, int], kind: str) -> str:
@@ -129,24 +110,20 @@ def notes_on_new_rows(
         if not (column.levels and column.is_feature):
             continue
         name, replacements = column.name, converted.respelled
-        if respelled := {
-            cell: label
+        respelled = [
+            f"{quote_values([clean_cell(cell)])} as {quote_values([label])}"
             for cell, label in replacements.items()
             if label and label != clean_cell(cell)
-        }:
-            pairs = ", ".join(
-                f"{quote_values([clean_cell(cell)])} as {quote_values([label])}"
-                for cell, label in list(respelled.items())[:3]
-            )
-            notes.append(
-                Note("respelled-category", (name,), f"{name!r}: read {pairs}, as in training.")
-            )
-        labels = {cell: replacements.get(cell, cell) for cell in cells[name].distinct}
-        if unseen_cells := [
+        ]
+        if respelled:
+            message = f"{name!r}: read {', '.join(respelled[:3])}, as in training."
+            notes.append(Note("respelled-category", (name,), message))
+        unseen_cells = [
             cell
-            for cell, label in labels.items()
-            if label is not None and label not in column.known
-        ]:
+            for cell in cells[name].distinct
+            if (label := replacements.get(cell, cell)) is not None and label not in column.known
+        ]
+        if unseen_cells:
             unseen[name] = cells[name].count_rows(unseen_cells)
             message = (
                 f"{name!r}: {unseen[name]:,} of {len(converted.values):,} rows hold a category "

@@ -137,11 +137,9 @@ class ParsedNumbers:
         """Whether some cell shows that ``mark`` is the decimal mark."""
         if self.values.dtype == pl.Int64 or (self.plain and mark == ","):
             return False
-        if any(
-            re.search(_PROVES_DECIMAL[mark], cell) and parse_number(cell) for cell in self.sample
-        ):
-            return True
-        return bool(self._matching(_PROVES_DECIMAL[mark]).any())
+        pattern = _PROVES_DECIMAL[mark]
+        in_sample = any(re.search(pattern, cell) and parse_number(cell) for cell in self.sample)
+        return in_sample or bool(self._matching(pattern).any())
 
     def ambiguous_cell(self, mark: str) -> str | None:
         """The first cell in which ``mark`` could also be a thousands separator."""
@@ -178,9 +176,8 @@ class ParsedNumbers:
 def _is_compatible_unit(cell_unit: str, column_unit: str) -> bool:
     if column_unit in ("", SCALED):
         return not cell_unit or is_currency(cell_unit)
-    return not cell_unit or unit_key(cell_unit) == unit_key(
-        "%" if column_unit == PER_CENT else column_unit
-    )
+    expected = "%" if column_unit == PER_CENT else column_unit
+    return not cell_unit or unit_key(cell_unit) == unit_key(expected)
 
 
 def parse_numbers(cells: pl.Series, sample: list[str], missing: Collection[str]) -> ParsedNumbers:
@@ -190,11 +187,9 @@ def parse_numbers(cells: pl.Series, sample: list[str], missing: Collection[str])
         cells = cells.str.strip_chars()
     looks_integer = "." not in sample_text and "," not in sample_text
     values = cells.cast(pl.Int64 if looks_integer else pl.Float64, strict=False)
-    if values.null_count() == cells.null_count() and (
-        looks_integer or not math.isnan(values.sum())
-    ):
-        return ParsedNumbers(values=values, text=cells, sample=sample)
     numbers = ParsedNumbers(values=values, text=cells, sample=sample)
+    if values.count() == cells.count() and (looks_integer or not math.isnan(values.sum())):
+        return numbers
     if "," in sample_text and not prefers_python(cells):
         values = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         numbers.plain = False

@@ -1,7 +1,6 @@
-"""Column statistics: which parsers accept the cells, and what the labels look like."""
+"""Column statistics: which parsers accept the cells, and what these show of their format."""
 
 import functools
-import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,14 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from steepest.tables.series import (
-    contains_pattern,
-    non_null_values,
-    null_mask,
-    strided_sample,
-    value_counts,
-)
-from steepest.tables.strings import BOOLEANS, CJK, clean_cell, looks_missing
+from steepest.tables.series import contains_pattern, non_null_values, null_mask, value_counts
+from steepest.tables.strings import BOOLEANS, clean_cell, looks_missing
 from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.dates import (
     has_time_of_day,
@@ -28,7 +21,6 @@ from steepest.tables.typing.markers import few_distinct
 from steepest.tables.typing.numbers import parse_number
 
 _CODE = r"^\s*(?:0[0-9]+|[0-9]{17,})\s*$"
-_WORD = re.compile(f"[{CJK}]{{1,2}}|[^\\s|{CJK}]+")
 
 
 @dataclass
@@ -75,9 +67,7 @@ def collect_stats(cells: Cells, kind_to_try: str | None = None) -> ParseStats:
         has_time = isinstance(dtype, pl.Datetime) and has_time_of_day(timestamps_from_dates(raw))
         return _native_stats(cells.native_kind, cells.has_decimal_point, has_zone, has_time)
     stats = ParseStats(n_blank=raw.null_count(), n_filled=raw.count())
-    sample = (
-        [] if kind_to_try or cells.is_categorical else [clean_cell(cell) for cell in cells.sample]
-    )
+    sample = [] if kind_to_try or cells.is_categorical else list(map(clean_cell, cells.sample))
 
     def suggests(kind: str, parser: Callable[[str], object]) -> bool:
         return kind_to_try == kind or (bool(sample) and _accepts_a_fifth(sample, parser))
@@ -139,11 +129,10 @@ def _add_number_stats(cells: Cells, stats: ParseStats) -> None:
     if stats.unparsed or stats.units:
         stats.distinct_numbers = few_distinct(numbers.values)
     if not stats.decimal_marks and stats.n_numbers:
-        if numbers.values.dtype == pl.Int64:  # Comparing is several times faster than matching.
-            padded = (numbers.text >= "00") & (numbers.text < "0:")
-            stats.has_codes = padded.any() and bool((contains_pattern(numbers.text, _CODE)).any())
-        else:
-            stats.has_codes = bool(contains_pattern(numbers.text, _CODE).any())
+        # Among integers, comparing rules out a leading zero several times faster than matching.
+        text = numbers.text
+        if numbers.values.dtype != pl.Int64 or ((text >= "00") & (text < "0:")).any():
+            stats.has_codes = bool(contains_pattern(text, _CODE).any())
 
 
 def _add_date_stats(cells: Cells, stats: ParseStats) -> None:
@@ -164,25 +153,3 @@ def _add_date_stats(cells: Cells, stats: ParseStats) -> None:
     for order, timestamps in dates.timestamps.items():
         if timestamps.count():
             stats.date_spans[order] = timestamps.max() - timestamps.min()  # type: ignore[assignment, operator]
-
-
-@dataclass
-class LabelSummary:
-    """What a sample of a column's labels looks like."""
-
-    mean_words: float
-    phrase_fraction: float  # Cells of several words.
-    list_fraction: float  # Cells such as Comedy|Drama.
-
-
-def summarise_labels(labels: pl.Series) -> LabelSummary:
-    sample = strided_sample(labels, 100 if len(labels) > 1000 else 30)
-    word_counts = [
-        1 if cell.isalnum() and cell.isascii() else len(_WORD.findall(cell, 0, 500))
-        for cell in sample
-    ]
-    return LabelSummary(
-        mean_words=sum(word_counts) / len(sample),
-        phrase_fraction=sum(count > 1 for count in word_counts) / len(sample),
-        list_fraction=sum("|" in cell for cell in sample) / len(sample),
-    )
