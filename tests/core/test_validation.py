@@ -123,6 +123,20 @@ def test_nullable_labels_keep_their_kind(nullable, plain):
         validation.check_fit_X_y(Model(), ARRAY, pd.Series([1, None, 1], dtype=nullable))
 
 
+@pytest.mark.parametrize(
+    ("y", "plain"),
+    [
+        (pd.Index([1, 0, 1], dtype="Int64"), np.int64),
+        (pd.array([True, False, True]), bool),
+        (pd.Series([True, False, True], dtype="category"), bool),
+        (pd.Series([1, 0, 1], dtype="Float32"), np.float32),
+    ],
+)
+def test_labels_in_other_pandas_containers_keep_their_kind(y, plain):
+    _, labels = validation.check_fit_X_y(Model(), ARRAY, y)
+    np.testing.assert_array_equal(labels, np.array([1, 0, 1], plain), strict=True)
+
+
 def test_text_labels_are_numbered_in_sorted_order():
     y = np.array(["pear", "fig", "pear", "梨"], object)
     classes, codes = validation.encode_classes(y)

@@ -5,12 +5,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import (
-    get_polars,
-    is_pandas_dataframe,
-    is_pandas_series,
-    is_polars_dataframe,
-)
+from narwhals.dependencies import get_polars, is_pandas_dataframe, is_polars_dataframe
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.class_weight import compute_class_weight
@@ -39,9 +34,8 @@ def check_fit_X_y(
     estimator: BaseEstimator | None, X: MatrixLike, y: ArrayLike | None, **checks: Any
 ) -> tuple[Any, np.ndarray]:
     """As ``check_fit_X``, with ``y``. See ``check_X_y``."""
-    if is_pandas_series(y) and y.dtype.kind in "biu" and not y.hasnans:
-        # scikit-learn would turn nullable and Arrow labels into floats.
-        y = y.to_numpy(getattr(y.dtype, "numpy_dtype", None))
+    if hasattr(y, "to_numpy") and (labels := np.asarray(y)).dtype.kind in "biuf":
+        y = labels  # scikit-learn would turn nullable, Arrow and categorical labels into floats.
     if estimator is None:
         return check_X_y(X, y, dtype=_float_dtype(X), **checks)
     return validate_data(estimator, X, y, dtype=_float_dtype(X), **checks)
