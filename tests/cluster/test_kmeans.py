@@ -71,6 +71,16 @@ def test_stops_and_reseeds_as_scikit_learn_does(tol, one_far_centre, features):
     )
 
 
+@pytest.mark.parametrize("max_iter", [101, 102, 300])
+def test_a_slow_fit_counts_every_iteration(max_iter):
+    X = np.sort(np.random.default_rng(0).random((4000, 1)), axis=0)
+    options = {"init": X[:12], "tol": 0, "max_iter": max_iter}
+    ours, peer = (kind(12, **options).fit(X) for kind in (KMeans, sklearn.cluster.KMeans))
+    assert ours.n_iter_ == peer.n_iter_ > 100
+    np.testing.assert_array_equal(ours.labels_, peer.labels_)
+    assert ours.distortion_history_[0] == pytest.approx((cdist(X, X[:12]).min(1) ** 2).mean())
+
+
 @pytest.mark.parametrize("outlier", [1e6, 1e19, 1e30, 1e100])
 @pytest.mark.parametrize(("k", "features"), [(70, 9), (70, 40), (7, 90)])
 def test_outliers_and_exact_ties_get_the_nearest_centre(outlier, k, features):

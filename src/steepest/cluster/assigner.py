@@ -19,7 +19,6 @@ import numpy as np
 
 from steepest.cluster.blocks import (
     BlockLayout,
-    DistanceScaling,
     PackedCentres,
     RowBlock,
     assigned_distances,
@@ -88,11 +87,6 @@ class DenseAssigner(Assigner):
         self._centres: PackedCentres
         self._is_first = self._needs_packing = True
 
-    @staticmethod
-    @abc.abstractmethod
-    def predict(block: RowBlock, scaling: DistanceScaling, centres: PackedCentres) -> np.ndarray:
-        """The labels of rows that are seen only once; -1 for a row that is not finite."""
-
     @abc.abstractmethod
     def _assign_block(self, block: RowBlock, changes: np.ndarray) -> None:
         """Update the block's labels, and add its rows that moved to ``changes``."""
@@ -103,10 +97,7 @@ class DenseAssigner(Assigner):
         else:
             update_centres(self._centres, centres, self._layout.scaling)
         blocks = self._layout.blocks(self._partition)
-        if len(blocks) == 1:
-            changes = self._block_changes(blocks[0])
-        else:
-            changes = sum_blocks(self._block_changes, blocks, self._n_jobs)
+        changes = sum_blocks(self._block_changes, blocks, self._n_jobs)
         self._is_first = self._needs_packing = False
         return changes
 

@@ -21,9 +21,9 @@ from steepest.core.jit.simd import (
     splat_wide,
     store,
 )
-from steepest.core.linalg.moments import even_blocks
 from steepest.core.linalg.panels import empty_panels
 from steepest.core.partitions import Partition
+from steepest.core.threads import even_blocks
 from steepest.core.validation import read_only
 
 SCALING_SAMPLE = 31  # The rows from which a scaling is chosen.

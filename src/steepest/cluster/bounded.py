@@ -52,19 +52,13 @@ class _ActiveRows(NamedTuple):
     best_lower: np.ndarray  # a lower bound on the distance to the best centre so far
     others_lower: np.ndarray  # the least lower bound on the distance to any other
     selected: np.ndarray  # those of the active rows that must search the current group
-    scores: np.ndarray  # (TILE, group size)
+    scores: np.ndarray  # (MICROKERNEL_ROWS, group size)
 
 
 class BoundedAssigner(DenseAssigner):
     def __init__(self, partition: Partition, n_jobs: int | None, layout: BlockLayout) -> None:
         super().__init__(partition, n_jobs, layout)
         self._bounds: dict[int, _DistanceBounds] = {}  # By the first row of their block.
-
-    @staticmethod
-    def predict(block: RowBlock, scaling: DistanceScaling, centres: PackedCentres) -> np.ndarray:
-        labels = np.empty(len(block.X), np.int32)
-        _label_without_bounds(block.X, scaling, centres, labels)
-        return labels
 
     def _assign_block(self, block: RowBlock, changes: np.ndarray) -> None:
         bounds = self._bounds.get(block.span.start) or self._new_bounds(block)
@@ -116,6 +110,7 @@ def _assign(
 ) -> None:
     """Update the labels and bounds of one block, and add the rows that moved to ``changes``."""
     chunk = min(max(2**16 // X.shape[1], 32), 1024, len(X))  # Rows that fit in the cache.
+    width = max(bounds.group_size, centres.panels.shape[2])
     active = _ActiveRows(
         rows=np.empty(chunk, np.uint32),
         old_labels=np.empty(chunk, np.int32),
@@ -124,9 +119,7 @@ def _assign(
         best_lower=np.empty(chunk, np.float32),
         others_lower=np.empty(chunk, np.float32),
         selected=np.empty(chunk + MICROKERNEL_ROWS, np.uint32),
-        scores=np.empty(
-            (MICROKERNEL_ROWS, max(bounds.group_size, centres.panels.shape[2])), np.float32
-        ),
+        scores=np.empty((MICROKERNEL_ROWS, width), np.float32),
     )
     for start in range(0, len(X), chunk):
         count = _loosen_bounds(start, min(chunk, len(X) - start), centres, bounds, active)
@@ -147,19 +140,13 @@ def _assign(
 
 
 @kernel
-def _label_without_bounds(
-    X: np.ndarray, scaling: DistanceScaling, centres: PackedCentres, labels: np.ndarray
-) -> None:
-    """Measure every distance, a tile of rows at a time. A row that is not finite gets -1."""
+def label_rows(X: np.ndarray, scaling: DistanceScaling, centres: PackedCentres) -> np.ndarray:
+    """Without bounds, for rows that are seen only once. A row that is not finite gets -1."""
     width = len(centres.panels) * centres.panels.shape[2]
-    scaled, norms = (
-        np.empty((MICROKERNEL_ROWS, X.shape[1]), np.float32),
-        np.empty(MICROKERNEL_ROWS, np.float32),
-    )
-    scores, indices = (
-        np.empty((MICROKERNEL_ROWS, width), np.float32),
-        np.empty(MICROKERNEL_ROWS, np.uint32),
-    )
+    scaled = np.empty((MICROKERNEL_ROWS, X.shape[1]), np.float32)
+    norms = np.empty(MICROKERNEL_ROWS, np.float32)
+    scores = np.empty((MICROKERNEL_ROWS, width), np.float32)
+    indices, labels = np.empty(MICROKERNEL_ROWS, np.uint32), np.empty(len(X), np.int32)
     for first in range(0, len(X), MICROKERNEL_ROWS):
         for t in range(MICROKERNEL_ROWS):
             norms[t] = scale_row(X, min(first + t, len(X) - 1), scaling, scaled, t)
@@ -171,6 +158,7 @@ def _label_without_bounds(
             upper = _upper_bound(norm, best, centres.offsets[j], scaling.rounding)
             is_clear = norm < MAX_SQUARED_NORM and upper < _sqrt_down(norm - (second + second))
             labels[first + t] = j if is_clear else exact_nearest(X, first + t, centres.exact)
+    return labels
 
 
 @kernel(allocates=False)

@@ -10,6 +10,7 @@ from sklearn.metrics import euclidean_distances
 from sklearn.utils import check_array, check_random_state
 
 from steepest.cluster.kmeans import KMeans
+from steepest.core.array_types import RandomStateLike
 from steepest.core.threads import serial_blas
 from steepest.core.validation import FLOATS, check_number
 
@@ -49,7 +50,7 @@ def choose_k(
     max_k: int = 10,
     *,
     n_init: int = 10,
-    random_state: int | np.random.RandomState | None = 0,
+    random_state: RandomStateLike = 0,
     n_jobs: int | None = None,
     on_progress: Callable[[float], None] | None = None,
 ) -> KChoice:
@@ -88,9 +89,8 @@ def choose_k(
     elbow, shown = find_elbow(distortions, max_k), min(max_k, len(distortions))
     widths = np.nan_to_num(silhouettes[:shown], nan=-2)
     best = int(np.argmax(widths >= widths.max() - 0.02)) + 1
-    ks = list(range(1, shown + 1))
     return KChoice(
-        ks=ks,
+        ks=list(range(1, shown + 1)),
         distortions=distortions[:shown],
         silhouettes=silhouettes[:shown],
         elbow=elbow,
@@ -121,10 +121,9 @@ class Silhouette:
 
     def __init__(self, X: np.ndarray) -> None:
         rows = X[:_SILHOUETTE_ROWS].astype(np.float64)
+        centred = rows if issparse(rows) else rows - rows.mean(axis=0)
         with serial_blas():
-            self.distances = euclidean_distances(
-                rows if issparse(rows) else rows - rows.mean(axis=0)
-            )
+            self.distances = euclidean_distances(centred)
 
     def __call__(self, labels: np.ndarray) -> float:
         rows = np.arange(len(self.distances))

@@ -3,6 +3,8 @@
 With few centres and few features this takes a few cycles a row: less than keeping bounds would.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from steepest.cluster.assigner import DenseAssigner, add_changes, padded_labels
@@ -32,40 +34,49 @@ _CHUNK_ROWS = 512  # Rows that moved are added up while their chunk is still in 
 _CHUNK_PANELS = _CHUNK_ROWS // WIDE_SIMD_WIDTH
 
 
+class ExhaustiveBlock(NamedTuple):
+    """A ``RowBlock`` with its labels and the centres, as kernels take them."""
+
+    X: np.ndarray
+    weights: np.ndarray
+    panels: np.ndarray
+    scaling: DistanceScaling
+    centres: PackedCentres
+    labels: np.ndarray
+
+    @classmethod
+    def of(
+        cls, rows: RowBlock, scaling: DistanceScaling, centres: PackedCentres, labels: np.ndarray
+    ) -> "ExhaustiveBlock":
+        return cls(rows.X, rows.weights, rows.panels(scaling), scaling, centres, labels)
+
+
 class ExhaustiveAssigner(DenseAssigner):
-    @staticmethod
-    def predict(block: RowBlock, scaling: DistanceScaling, centres: PackedCentres) -> np.ndarray:
-        labels, no_changes = padded_labels(len(block.X)), np.empty((0, 0))
-        panels, rounding = block.panels(scaling), scaling.rounding
-        _assign(block.X, block.weights, panels, rounding, centres, labels, False, no_changes)
-        return labels
+    def only_block(self) -> ExhaustiveBlock | None:
+        """The partition's block, if it has just one."""
+        blocks = self._layout.blocks(self._partition)
+        return self._with_labels(blocks[0]) if len(blocks) == 1 else None
 
     def _assign_block(self, block: RowBlock, changes: np.ndarray) -> None:
-        scaling = self._layout.scaling
-        _assign(
-            block.X,
-            block.weights,
-            block.panels(scaling),
-            scaling.rounding,
-            self._centres,
-            self.labels[block.span],
-            self._is_first,
-            changes,
-        )
+        assign_block(self._with_labels(block), self._is_first, changes)
+
+    def _with_labels(self, block: RowBlock) -> ExhaustiveBlock:
+        labels = self.labels[block.span]
+        return ExhaustiveBlock.of(block, self._layout.scaling, self._centres, labels)
+
+
+def label_short_rows(X: np.ndarray, scaling: DistanceScaling, centres: PackedCentres) -> np.ndarray:
+    """The labels of rows that are seen only once; -1 for a row that is not finite."""
+    rows = RowBlock(X, None, slice(None), cache_panels=False)
+    block = ExhaustiveBlock.of(rows, scaling, centres, padded_labels(len(X)))
+    assign_block(block, False, np.empty((0, 0)))
+    return block.labels
 
 
 @kernel
-def _assign(
-    X: np.ndarray,
-    weights: np.ndarray,
-    panels: np.ndarray,
-    rounding: float,
-    centres: PackedCentres,
-    labels: np.ndarray,
-    is_first: bool,
-    changes: np.ndarray,
-) -> None:
-    """Update ``labels``, and add the rows that moved to ``changes`` unless that is empty."""
+def assign_block(block: ExhaustiveBlock, is_first: bool, changes: np.ndarray) -> None:
+    """Update the labels, and add the rows that moved to ``changes`` unless that is empty."""
+    X, weights, panels, _, centres, labels = block
     k = len(centres.exact)
     indices = np.empty(k + MICROKERNEL_ROWS, np.uint32)  # The centres, padded to whole tiles.
     for j in range(len(indices)):
@@ -73,19 +84,7 @@ def _assign(
     scores = np.empty((k + MICROKERNEL_ROWS, WIDE_SIMD_WIDTH), np.float32)
     moved, old_labels = np.empty(_CHUNK_ROWS, np.uint32), np.empty(_CHUNK_ROWS, np.int32)
     for start in range(0, len(panels), _CHUNK_PANELS):
-        count = _label_chunk(
-            X,
-            panels,
-            start,
-            rounding,
-            centres,
-            labels,
-            is_first,
-            indices,
-            scores,
-            moved,
-            old_labels,
-        )
+        count = _label_chunk(block, start, is_first, indices, scores, moved, old_labels)
         if len(changes):
             for i in moved[:count]:  # If all its distances overflow, a row takes the first centre.
                 labels[i] = max(labels[i], 0)
@@ -96,12 +95,8 @@ def _assign(
 
 @kernel(allocates=False)
 def _label_chunk(
-    X: np.ndarray,
-    panels: np.ndarray,
+    block: ExhaustiveBlock,
     start: int,
-    rounding: float,
-    centres: PackedCentres,
-    labels: np.ndarray,
     is_first: bool,
     indices: np.ndarray,
     scores: np.ndarray,
@@ -109,6 +104,7 @@ def _label_chunk(
     old_labels: np.ndarray,
 ) -> np.intp:
     """Label one chunk. Lists the rows whose label may have changed, and returns their number."""
+    X, _, panels, (_, _, rounding), centres, labels = block
     (k, features), count = centres.scaled.shape, np.uint32(0)
     zero, one = splat_wide(0.0), splat_wide(1.0)
     for p in range(start, min(start + _CHUNK_PANELS, len(panels))):

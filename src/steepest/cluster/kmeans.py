@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -20,14 +20,10 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array
 
 from steepest.cluster.lloyd import LloydResult, lloyd
-from steepest.cluster.prediction import (
-    FloatMatrix,
-    all_distances,
-    nearest_centres,
-    nearest_distances,
-)
+from steepest.cluster.prediction import all_distances, nearest_centres, nearest_distances
 from steepest.cluster.seeding import CANDIDATES, kmeans_plus_plus
 from steepest.cluster.training_data import KMeansData, dense_data, sorted_by_value, sparse_data
+from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
 from steepest.core.dask_predictions import by_partition
 from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import float_partitions, input_partitions, partition_weights
@@ -46,10 +42,10 @@ from steepest.core.workers import map_workers
 
 _MAX_SORTED_ROWS = 1000  # Up to this many rows, their order does not affect k-means++.
 _SMALL_TABLE_CELLS = 2**21
-_MIN_THREADED_CELLS = 30_000  # Below this, an iteration is mostly Python, which holds the GIL.
 _SEEDING_SAMPLE_CELLS = 2**22
 
 
+@dataclass(eq=False, repr=False)
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     """k-means clustering. From the same start it gives the result of Lloyd's algorithm in float64.
 
@@ -106,41 +102,27 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         The column names, if X was a frame.
     """
 
-    n_features_in_: int
-    cluster_centers_: np.ndarray
-    labels_: IfSet[np.ndarray]
-    n_iter_: int
-    inertia_: float
-    distortion_: float
-    distortion_history_: np.ndarray
-    restart_distortions_: np.ndarray
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: str | ArrayLike | Callable[..., ArrayLike] = "k-means++"
+    n_init: int | str = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4
+    empty_clusters: str = "reseed"
+    random_state: RandomStateLike = None
+    algorithm: str = "lloyd"
+    copy_x: bool = True
+    verbose: int = 0
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: str | ArrayLike | Callable[..., ArrayLike] = "k-means++",
-        n_init: int | str = "auto",
-        max_iter: int = 300,
-        tol: float = 1e-4,
-        empty_clusters: str = "reseed",
-        random_state: int | np.random.RandomState | None = None,
-        algorithm: str = "lloyd",
-        copy_x: bool = True,
-        verbose: int = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.empty_clusters = empty_clusters
-        self.random_state = random_state
-        self.algorithm = algorithm
-        self.copy_x = copy_x
-        self.verbose = verbose
-        self.n_jobs = n_jobs
+    n_features_in_: int = field(init=False)
+    cluster_centers_: np.ndarray = field(init=False)
+    labels_: IfSet[np.ndarray] = field(init=False)
+    n_iter_: int = field(init=False)
+    inertia_: float = field(init=False)
+    distortion_: float = field(init=False)
+    distortion_history_: np.ndarray = field(init=False)
+    restart_distortions_: np.ndarray = field(init=False)
 
     def fit(self, X: Any, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster ``X`` (rows, features). ``y`` is ignored."""
@@ -175,12 +157,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self.predict(X) if is_partitioned(X) else self.labels_
 
     @by_partition
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """The nearest centre to each row."""
         return nearest_centres(self._check_X(X), self._checked_centres(), self.n_jobs)
 
     @by_partition
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: MatrixLike) -> np.ndarray:
         """The distance from each row to each centre: (rows, clusters)."""
         return all_distances(self._check_X(X), self._checked_centres(), self.n_jobs)
 
@@ -209,8 +191,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             starts = map_workers(_start_on_worker, range(n_init), *shared, n_jobs=self.n_jobs)
             return sum(starts[1:], starts[0])
         seeding_data = self._seeding_data(data, seed)
-        threads = self.n_jobs if cells >= _MIN_THREADED_CELLS else 1
-        start_jobs, row_jobs = (threads, 1) if in_parallel else (1, threads)
+        start_jobs, row_jobs = (self.n_jobs, 1) if in_parallel else (1, self.n_jobs)
 
         def run(number: int) -> _FinishedStarts:
             return retry_after_loss(
@@ -307,7 +288,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _check_X(self, X: Any) -> FloatMatrix:
+    def _check_X(self, X: MatrixLike) -> FloatMatrix:
         """NaN and infinity are refused later, when they show in the distances."""
         return check_predict_X(self, X, accept_sparse="csr", ensure_all_finite=False)
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.cluster.assigner import COUNT, DECREASE, JOINED, WEIGHT, FarRow
+from steepest.cluster.blocks import update_centres
+from steepest.cluster.exhaustive import ExhaustiveAssigner, ExhaustiveBlock, assign_block
 from steepest.cluster.training_data import KMeansData
 from steepest.core.jit.kernels import kernel
 from steepest.core.worker_state import WorkerState
@@ -45,15 +47,22 @@ def lloyd(
     centres = np.array(initial_centres, np.float64, order="C")
     sizes = _ClusterSizes(weights=np.zeros(len(centres)), counts=np.zeros(len(centres)))
     assigners = WorkerState(data.partitions, data.make_assigner, n_jobs)
-    decreases = [0.0]  # Of the inertia, by each update together with the assignment after it.
+    exhaustive = assigners.local if isinstance(assigners.local, ExhaustiveAssigner) else None
+    changes = assigners.sum("assign", centres)
+    any_moved, any_empty, _ = _count_changes(changes, sizes, 0.0)
+    decreases: list[float] = []  # Of the inertia, by each update with the assignment after it.
     n_iter, has_converged = 0, False
-    while True:
-        changes = assigners.sum("assign", centres)
-        any_moved, any_empty, decreases[-1] = _count_changes(changes, *sizes, decreases[-1])
-        if n_iter == max_iter or (has_converged and not any_empty):
-            break
-        n_iter += 1
+    while n_iter < max_iter and (any_empty or not has_converged):
+        if exhaustive and any_moved and not any_empty and (block := exhaustive.only_block()):
+            new_decreases = np.empty(min(max_iter - n_iter, 100))
+            count, has_converged, any_moved, any_empty = _iterate_on_block(
+                block, centres, changes, sizes, float(tol), new_decreases
+            )
+            decreases.extend(new_decreases[:count])
+            n_iter += count
+            continue
 
+        n_iter += 1
         shift = decrease = 0.0
         if any_empty and reseed:
             shift, decrease = _reseed_empty(assigners, centres, sizes, changes)
@@ -64,6 +73,8 @@ def lloyd(
             break
 
         shift, decrease = _move_to_means(centres, changes, sizes.weights, shift, decrease)
+        changes = assigners.sum("assign", centres)
+        any_moved, any_empty, decrease = _count_changes(changes, sizes, decrease)
         decreases.append(decrease)
         has_converged = shift <= tol
 
@@ -71,18 +82,44 @@ def lloyd(
         centres, sizes = _drop_empty(assigners, centres, sizes)
         assigners.sum("assign", centres)  # Rows of weight 0 need a centre that remains.
     # The history is summed backwards from the measured end, so no large sums are subtracted.
-    inertias = np.cumsum([assigners.sum("inertia"), *decreases[:0:-1]])[::-1]
+    inertias = np.cumsum([assigners.sum("inertia"), *decreases[::-1]])[::-1]
     labels = assigners.local.labels if assigners.local else None
     return LloydResult(centres=centres, labels=labels, inertias=inertias, n_iter=n_iter)
 
 
+@kernel
+def _iterate_on_block(
+    block: ExhaustiveBlock,
+    centres: np.ndarray,
+    changes: np.ndarray,
+    sizes: _ClusterSizes,
+    tol: float,
+    decreases: np.ndarray,
+) -> tuple[int, bool, bool, bool]:
+    """Up to ``len(decreases)`` iterations in which rows move and no cluster is empty.
+
+    On a few thousand rows, returning to Python takes as long as an iteration, and holds the GIL.
+    Returns the number made, and the last one's ``has_converged``, ``any_moved`` and ``any_empty``.
+    """
+    count, has_converged, any_moved, any_empty = 0, False, True, False
+    while count < len(decreases) and any_moved and not (any_empty or has_converged):
+        shift, decrease = _move_to_means(centres, changes, sizes.weights, 0.0, 0.0)
+        update_centres(block.centres, centres, block.scaling)
+        changes.fill(0.0)
+        assign_block(block, np.bool_(False), changes)
+        any_moved, any_empty, decreases[count] = _count_changes(changes, sizes, decrease)
+        count, has_converged = count + 1, shift <= tol
+    return count, has_converged, any_moved, any_empty
+
+
 @kernel(allocates=False)
 def _count_changes(
-    changes: np.ndarray, weights: np.ndarray, counts: np.ndarray, decrease: float
+    changes: np.ndarray, sizes: _ClusterSizes, decrease: float
 ) -> tuple[bool, bool, float]:
     """Update the cluster sizes. Returns whether any row moved, whether any cluster is empty, and
     ``decrease`` plus the assignment's decrease in inertia.
     """
+    weights, counts = sizes
     any_moved = any_empty = False
     for j in range(len(changes)):
         counts[j] += changes[j, COUNT]

@@ -1,30 +1,25 @@
 """New rows against fitted centres: the nearest one, or the distances to all."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from steepest.cluster.blocks import (
-    RowBlock,
     assigned_distances,
     choose_scaling,
     pack_centres,
     squared_distance,
 )
-from steepest.cluster.bounded import BoundedAssigner
-from steepest.cluster.exhaustive import ExhaustiveAssigner
+from steepest.cluster.bounded import label_rows
+from steepest.cluster.exhaustive import label_short_rows
 from steepest.cluster.sparse import SparseDistances
+from steepest.core.array_types import FloatMatrix
 from steepest.core.errors import SteepestError
 from steepest.core.jit.kernels import kernel
 from steepest.core.linalg.blas import NO_TRANSPOSE, blas
-from steepest.core.linalg.moments import even_blocks
 from steepest.core.linalg.projection import NOT_FINITE_MESSAGE, refuse_non_finite
-from steepest.core.threads import map_threads, serial_blas
+from steepest.core.threads import even_blocks, map_threads, serial_blas
 from steepest.core.validation import read_only
-
-FloatMatrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
 def nearest_centres(X: FloatMatrix, centres: np.ndarray, n_jobs: int | None) -> np.ndarray:
@@ -33,13 +28,12 @@ def nearest_centres(X: FloatMatrix, centres: np.ndarray, n_jobs: int | None) -> 
         return SparseDistances(X, n_jobs).nearest(centres)[0]
     # In a single pass, packing the rows into panels pays only if they are short.
     is_narrow = X.shape[1] <= 10 and len(centres) <= 64
-    assigner = ExhaustiveAssigner if is_narrow else BoundedAssigner
+    label_block = label_short_rows if is_narrow else label_rows
     scaling = choose_scaling(centres, X.dtype)
     packed, labels = pack_centres(centres, scaling), np.empty(len(X), np.int32)
 
     def label(rows: np.ndarray, span: slice) -> None:
-        block = RowBlock(rows, None, span, cache_panels=False)
-        labels[span] = assigner.predict(block, scaling, packed)
+        labels[span] = label_block(rows, scaling, packed)
 
     _for_each_block(X, len(centres), label, n_jobs)
     if labels.min() < 0:

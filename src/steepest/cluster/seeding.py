@@ -33,9 +33,8 @@ from steepest.core.partitions import Partition
 from steepest.core.threads import map_threads, sum_blocks
 from steepest.core.worker_state import WorkerState
 
-CANDIDATES = (
-    MICROKERNEL_ROWS  # They share one pass over the rows, so eight cost little more than two.
-)
+# They share one pass over the rows, so eight cost little more than two.
+CANDIDATES = MICROKERNEL_ROWS
 
 
 def kmeans_plus_plus(
@@ -45,20 +44,40 @@ def kmeans_plus_plus(
 
     The first centre is the first of ``first_draws`` rows that are drawn by weight alone.
     """
+    if isinstance(seeders.local, DenseSeeder) and len(seeders.local.blocks) == 1:
+        return _seed_on_block(seeders.local.blocks[0], rng.random((k, CANDIDATES)))
     centres: list[np.ndarray] = []
     potentials = seeders.map("potential")
     while len(centres) < k and any(potentials):
         edges = [0.0, *accumulate(potentials)]
         targets = rng.random(CANDIDATES if centres else first_draws) * edges[-1]
         candidates = seeders.sum("draw", targets, edges)
-        best = _first_best(seeders.sum("gains", candidates).tolist()) if centres else 0
+        best = _first_best(seeders.sum("gains", candidates)) if centres else 0
         centres.append(candidates[best].copy())
         if len(centres) < k:
             potentials = seeders.map("add_centre", candidates, best, len(centres) == 1)
     return np.array(centres)
 
 
-def _first_best(gains: list[float]) -> int:
+@kernel
+def _seed_on_block(block: "_SeedingBlock", draws: np.ndarray) -> np.ndarray:
+    """The same rounds without returning to Python, which on few rows doubles their time."""
+    k, features = len(draws), block.X.shape[1]
+    centres, candidates = np.empty((k, features)), np.empty((CANDIDATES, features))
+    for j in range(k):
+        if block.cumulative[-1] == 0:
+            return centres[:j]
+        _draw(block, draws[j] * block.cumulative[-1], candidates)
+        best = _first_best(_gains(block, candidates)) if j else 0
+        for f in range(features):
+            centres[j, f] = candidates[best, f]
+        if j + 1 < k:
+            _add_centre(candidates, best, j == 0, block)
+    return centres
+
+
+@kernel(allocates=False)
+def _first_best(gains: np.ndarray) -> int:
     """The index of the largest gain. Of gains that differ only by rounding, the first wins."""
     best = 0
     for index, gain in enumerate(gains):
@@ -133,22 +152,22 @@ class DenseSeeder(Seeder):
             )
 
         self.number, self._n_jobs = partition.number, n_jobs
-        self._blocks = map_threads(prepare, layout.blocks(partition), n_jobs)
+        self.blocks = map_threads(prepare, layout.blocks(partition), n_jobs)
 
     def potential(self) -> float:
-        return float(sum(block.cumulative[-1] for block in self._blocks))
+        return float(sum(block.cumulative[-1] for block in self.blocks))
 
     def _rows_at(self, targets: np.ndarray) -> np.ndarray:
-        candidates = np.zeros((CANDIDATES, self._blocks[0].X.shape[1]))
-        for block in self._blocks:
+        candidates = np.zeros((CANDIDATES, self.blocks[0].X.shape[1]))
+        for block in self.blocks:
             _draw(block, targets, candidates)
         return candidates
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
-        return sum_blocks(lambda block: _gains(block, candidates), self._blocks, self._n_jobs)
+        return sum_blocks(lambda block: _gains(block, candidates), self.blocks, self._n_jobs)
 
     def add_centre(self, candidates: np.ndarray, chosen: int, is_first: bool) -> float:
-        map_threads(partial(_add_centre, candidates, chosen, is_first), self._blocks, self._n_jobs)
+        map_threads(partial(_add_centre, candidates, chosen, is_first), self.blocks, self._n_jobs)
         return self.potential()
 
 
@@ -213,11 +232,8 @@ def _add_gains(
             score = multiply_add(offsets[c], one, load(scores, offset, zero))
             improvement = multiply_add(1.0, score, closest)
             block.maybe_closer[p, c] = greater_equal_mask(improvement, 0.0)
-            store(
-                gains,
-                offset,
-                multiply_add(weights, simd_max(improvement, zero), load(gains, offset, zero)),
-            )
+            gain = multiply_add(weights, simd_max(improvement, zero), load(gains, offset, zero))
+            store(gains, offset, gain)
 
 
 @kernel(allocates=False)

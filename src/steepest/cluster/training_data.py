@@ -41,9 +41,7 @@ def dense_data(partitions: Partitions, k: int, n_jobs: int | None) -> KMeansData
     is_narrow = max(k, 24) * (partitions.features + 6) <= 2000
     assigner = ExhaustiveAssigner if is_narrow else BoundedAssigner
     layout = BlockLayout(
-        scaling=choose_scaling(sample, sample.dtype),
-        min_rows=12 * k,
-        cache_panels=is_narrow,
+        scaling=choose_scaling(sample, sample.dtype), min_rows=12 * k, cache_panels=is_narrow
     )
     weight, sums, squares, max_weights = partitions.sum(_statistics, layout, n_jobs)
     check_total_weight(weight)
