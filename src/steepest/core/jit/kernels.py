@@ -37,7 +37,7 @@ def kernel(
         Let the compiler reorder and fuse floating-point sums, which it needs in order to
         vectorise them. NaN and infinity keep their meaning.
     inline : bool, default=False
-        Always inline the function, so that their loops can vectorise.
+        Always inline the function, so that the loops that call it can vectorise.
     allocates : bool, default=True
         ``False`` promises that the function creates no array. That drops the atomic reference
         counting on every array passed or sliced, which can cost more than a short loop.

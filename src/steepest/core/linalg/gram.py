@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core.jit.kernels import kernel
-from steepest.core.jit.simd import HAS_AVX512
+from steepest.core.jit.simd import HAS_AVX512, aligned_zeros
 from steepest.core.linalg.blas import TRANSPOSE, UPPER, blas
 from steepest.core.threads import even_blocks, map_threads, row_blocks, serial_blas, sum_blocks
 
@@ -60,10 +60,7 @@ def zero_tile(count: int, length: int) -> np.ndarray:
 
     Each vector starts on a cache line, and is padded so that no two map to the same cache set.
     """
-    count, length = count + -count % 4, length + 8
-    buffer = np.zeros(count * length + 8)
-    start = -buffer.ctypes.data % 64 // 8
-    return buffer[start : start + count * length].reshape(count, length)
+    return aligned_zeros(count + -count % 4, 2 * (length + 8)).view(np.float64)
 
 
 @kernel(allocates=False, reorder=True)

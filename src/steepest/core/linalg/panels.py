@@ -44,13 +44,12 @@ def pack_panels(items: np.ndarray, bias: np.ndarray | float) -> np.ndarray:
 def score_tile(
     rows: np.ndarray, row_indices: np.ndarray, panels: np.ndarray, scores: np.ndarray
 ) -> None:
-    """``scores[t, j] = rows[row_indices[t]] · item[j] + bias[j]``, for t below ``MICROKERNEL_ROWS``."""
+    """``scores[t, j] = rows[row_indices[t]] · item[j] + bias[j]``, for the first eight t."""
     if panels.shape[2] == SIMD_WIDTH:
         _microkernel(rows, row_indices, panels, scores, splat(0.0))
     else:
-        for start in range(
-            0, MICROKERNEL_ROWS, MICROKERNEL_ROWS if fits_eight_accumulators(splat_wide(0.0)) else 4
-        ):
+        step = MICROKERNEL_ROWS if fits_eight_accumulators(splat_wide(0.0)) else 4
+        for start in range(0, MICROKERNEL_ROWS, step):
             _microkernel(rows, row_indices[start:], panels, scores[start:], splat_wide(0.0))
 
 

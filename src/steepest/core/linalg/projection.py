@@ -24,16 +24,18 @@ def project(
 ) -> np.ndarray:
     """``(X - origin) @ weights.T``, in the dtype of ``weights`` (outputs, n), without copying X.
 
-    BLAS reads a block of rows in place, unless they must be shifted or converted first. That is
-    done a cache-sized tile at a time, and in float64, so rows far from zero keep their digits.
+    Rows are shifted and converted a cache-sized tile at a time, and in float64, so rows far from
+    zero keep their digits.
     """
     (rows, columns), outputs = X.shape, len(weights)
     if weights.shape[1:] != (columns,) or (origin is not None and origin.shape != (columns,)):
         raise SteepestError(f"The model's arrays do not fit its {columns} features.")
     out = np.empty((rows, outputs), weights.dtype)
+    # For several outputs BLAS repacks a large X, which is slower than multiplying small tiles.
+    in_place = origin is None and X.dtype == weights.dtype and (outputs == 1 or X.size <= 50_000)
 
     def project_block(block: slice) -> None:
-        if origin is None and X.dtype == weights.dtype:
+        if in_place:
             with np.errstate(invalid="ignore", over="ignore"):
                 np.matmul(X[block], weights.T, out=out[block])
         else:
@@ -75,9 +77,8 @@ def _dot_rows(
     for i in range(len(out)):
         total = 0.0
         for j in range(len(shift)):
-            total += _subtract(load_element(values, i * stride + j), shift[j]) * load_element(
-                weights, j
-            )
+            shifted = _subtract(load_element(values, i * stride + j), shift[j])
+            total += shifted * load_element(weights, j)
         out[i, 0] = total
 
 
@@ -104,25 +105,11 @@ def _project_tiles(
         shift_tile(values, stride, row_major, shift, start, rows, tile)
         # BLAS is column-major, so it computes out' = weights' tile'.
         layout, leading = (NO_TRANSPOSE, n) if row_major else (TRANSPOSE, rows)
-        product = (
-            NO_TRANSPOSE,
-            layout,
-            outputs,
-            rows,
-            n,
-            one,
-            weights,
-            outputs,
-            tile,
-            leading,
-            zero,
-        )
+        product = (NO_TRANSPOSE, layout, outputs, rows, n, one, weights, outputs, tile, leading)
+        target = out[start:]
         if tile.itemsize == 4:
-            blas("sgemm", (*product, out[start:], outputs))
+            blas("sgemm", (*product, zero, target, outputs))
         elif outputs == 1:
-            blas(
-                "dgemv",
-                (NO_TRANSPOSE, rows, n, one, tile, leading, weights, 1, zero, out[start:], 1),
-            )
+            blas("dgemv", (NO_TRANSPOSE, rows, n, one, tile, leading, weights, 1, zero, target, 1))
         else:
-            blas("dgemm", (*product, out[start:], outputs))
+            blas("dgemm", (*product, zero, target, outputs))

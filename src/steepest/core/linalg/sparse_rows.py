@@ -140,11 +140,7 @@ def _has_duplicates(indices: np.ndarray, indptr: np.ndarray, last_row: np.ndarra
 
 @kernel(allocates=False)
 def _multiply(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    matrix: np.ndarray,
-    out: np.ndarray,
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, matrix: np.ndarray, out: np.ndarray
 ) -> None:
     """``out = X[: len(out)] @ matrix``, where the width of ``matrix`` is a multiple of 8."""
     width = matrix.shape[1]
