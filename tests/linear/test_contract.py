@@ -45,6 +45,15 @@ def test_a_pipeline_saves_and_loads(scaler, model, tmp_path):
 
 
 @pytest.mark.parametrize("model", [LinearRegression, LogisticRegression])
+def test_an_intercept_set_by_hand_saves_and_loads(model, tmp_path):
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    fitted = model().fit(X, X[:, 0] > 0)
+    fitted.intercept_ = 0.5
+    steepest.save(fitted, tmp_path / "m.steepest")
+    assert_array_equal(steepest.load(tmp_path / "m.steepest").predict(X), fitted.predict(X))
+
+
+@pytest.mark.parametrize("model", [LinearRegression, LogisticRegression])
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize(("rows", "classes"), [(30, 2), (30, 3), (15_000, 2)])

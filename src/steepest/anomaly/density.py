@@ -10,7 +10,7 @@ from steepest.anomaly.mixture import MixtureDensity
 from steepest.anomaly.skew import SkewTransform
 from steepest.core.errors import SteepestError
 from steepest.core.jit.kernels import kernel
-from steepest.core.linalg.moments import MatrixView
+from steepest.core.linalg.matrix_view import MatrixView
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 
 _MAX_Z_SCORE = 1e100  # Its square is still finite.

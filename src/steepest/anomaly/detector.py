@@ -1,6 +1,6 @@
 """The anomaly detector."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from steepest.anomaly.ensemble import count_full_covariances, fit_ensemble
 from steepest.anomaly.fitting import DensityConfig, fit_gaussian, fit_mixture
 from steepest.anomaly.skew import SKEW_SAMPLE_ROWS, SkewTransform
 from steepest.anomaly.trimming import TrimmedSample
+from steepest.core.array_types import RandomStateLike
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import partition_moments, unlabelled_rows
@@ -29,6 +30,7 @@ _MAX_FULL_FEATURES = 4096
 _MAX_SAMPLE_VALUES = 2**22
 
 
+@dataclass(eq=False, repr=False)
 class GaussianDetector(OutlierMixin, BaseEstimator):
     """Learn the density p(x) of (mostly) normal rows; a row is an anomaly when p(x) < ε.
 
@@ -73,33 +75,22 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
         The number of features.
     """
 
-    n_features_in_: int
-    mixture_groups_: list[MixtureGroup]
-    n_components_: int
-    offset_: float
-    mean_: np.ndarray
-    var_: np.ndarray
+    model: str = "ensemble"
+    _: KW_ONLY
+    n_components: int | None = None
+    unskew: bool | str = "auto"
+    trim: float | str = "auto"
+    false_alarm_rate: float = 0.01
+    log_epsilon: float | None = None
+    random_state: RandomStateLike = 0
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        model: str = "ensemble",
-        *,
-        n_components: int | None = None,
-        unskew: bool | str = "auto",
-        trim: float | str = "auto",
-        false_alarm_rate: float = 0.01,
-        log_epsilon: float | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.model = model
-        self.n_components = n_components
-        self.unskew = unskew
-        self.trim = trim
-        self.false_alarm_rate = false_alarm_rate
-        self.log_epsilon = log_epsilon
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    n_features_in_: int = field(init=False)
+    mixture_groups_: list[MixtureGroup] = field(init=False)
+    n_components_: int = field(init=False)
+    offset_: float = field(init=False)
+    mean_: np.ndarray = field(init=False)
+    var_: np.ndarray = field(init=False)
 
     def fit(self, X: ArrayLike | Partitions, y: None = None) -> Self:
         """``y`` is not used: keep known anomalies out of ``X``, for ``choose_epsilon``."""
@@ -240,9 +231,9 @@ class GaussianDetector(OutlierMixin, BaseEstimator):
 
     def _check_loaded(self) -> None:
         if hasattr(self, "mixture_groups_"):
-            if {len(group.mean) for group in self.mixture_groups_} != {self.n_features_in_}:
+            widths = {len(group.mean) for group in self.mixture_groups_}
+            if widths != {self.n_features_in_}:
                 raise SteepestError("its densities do not fit its features")
-            check_number("n_jobs", self.n_jobs, optional=True)
 
 
 def _fit_density(X: np.ndarray, config: DensityConfig) -> list[MixtureGroup]:

@@ -46,18 +46,14 @@ class MixtureDensity:
         log_det = np.log(W if W.ndim == 1 else W.diagonal(0, -2, -1)).sum(axis=-1)
         return (np.log(self.weights) + log_det - 0.5 * n_features * np.log(2 * np.pi))[:, None]
 
-    @cached_property
-    def _log_joint_at_origin(self) -> np.ndarray:
-        centres = self._whitened_means
-        return self._log_joint_at_means - 0.5 * np.einsum("ij,ij->i", centres, centres)[:, None]
-
     def log_joint(self, Z: np.ndarray) -> np.ndarray:
         """log(weight_j N(z; mean_j, Σ_j)), as (k, rows). Fastest when Z is in Fortran order."""
         centres, W, columns = self._whitened_means, self.precisions_cholesky, Z.T
         if W.ndim < 3:  # -½|y - c|² = c·y - ½|c|² - ½|y|², so one product serves all components.
             whitened = columns * W[:, None] if W.ndim == 1 else W.T @ columns
+            squared_norms = np.einsum("ij,ij->i", centres, centres)
             joint = centres @ whitened
-            joint += self._log_joint_at_origin
+            joint += self._log_joint_at_means - 0.5 * squared_norms[:, None]
             joint -= 0.5 * np.einsum("ij,ij->j", whitened, whitened)
             return joint
         joint = self._log_joint_at_means.repeat(len(Z), axis=1)

@@ -10,21 +10,9 @@ from steepest.core.errors import SteepestError
 
 SKEW_SAMPLE_ROWS = 2000
 _MIN_SKEWNESS = 1.0
-# (power, scale as a multiple of mean - origin), mildest first. Power 0 is the log.
-_CANDIDATES = np.array(
-    [
-        (0, 8),
-        (0, 4),
-        (0, 2),
-        (0.5, 0.1),
-        (0, 1),
-        (1 / 3, 0.1),
-        (0, 0.5),
-        (0, 0.2),
-        (0, 0.07),
-        (0, 0.02),
-    ]
-)
+# The candidates, mildest first. Power 0 is the log, and a scale is a multiple of mean - origin.
+_POWERS = np.array([0, 0, 0, 1 / 2, 0, 1 / 3, 0, 0, 0, 0])[:, None]
+_SCALES = np.array([8, 4, 2, 0.1, 1, 0.1, 0.5, 0.2, 0.07, 0.02])[:, None]
 
 
 @dataclass(kw_only=True)
@@ -53,11 +41,11 @@ class SkewTransform:
             sign = np.sign(skews[column])
             origin = np.sort(sign * ascending[column])[n_tail // 10]
             shifted = sign * trimmed[column] - origin
-            powers, scales = _CANDIDATES[:, :1], _CANDIDATES[:, 1:] * shifted.mean()
-            remaining = np.abs(skewness(_box_cox(np.log1p(shifted / scales), powers)))
+            scales = _SCALES * shifted.mean()
+            remaining = np.abs(skewness(_box_cox(np.log1p(shifted / scales), _POWERS)))
             best = np.argmax(remaining <= remaining.min() + 0.1)  # The mildest that is near best.
             if remaining[best] < abs(skews[column]) / 2:
-                chosen.append((column, sign, origin, scales[best, 0], powers[best, 0]))
+                chosen.append((column, sign, origin, scales[best, 0], _POWERS[best, 0]))
         columns, sign, origin, scale, power = np.array(chosen).reshape(-1, 5).T.copy()
         columns = columns.astype(np.int64)
         return cls(columns=columns, sign=sign, origin=origin, scale=scale, power=power)

@@ -1,5 +1,6 @@
 """The principal component estimator."""
 
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from typing import Any, Self
 
@@ -33,9 +34,11 @@ from steepest.core.validation import (
 )
 from steepest.decomposition import solvers
 
+_SOLVERS = ("auto", "arpack", "covariance_eigh", "full", "randomized")
 _MAX_DENSE_VALUES = 2**27
 
 
+@dataclass(eq=False, repr=False)
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """The perpendicular axes along which the centred rows vary most.
 
@@ -93,39 +96,27 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         Their names, if X was a frame.
     """
 
-    n_features_in_: int
-    n_samples_: int
-    n_components_: int
-    mean_: np.ndarray
-    scale_: np.ndarray
-    components_: np.ndarray
-    explained_variance_: np.ndarray
-    explained_variance_ratio_: np.ndarray
-    singular_values_: np.ndarray
-    noise_variance_: float
+    n_components: float | None = None
+    _: KW_ONLY
+    scale: bool = False
+    whiten: bool = False
+    svd_solver: str = "auto"
+    iterated_power: int | str = "auto"
+    tol: float = 0.0
+    random_state: RandomStateLike = None
+    copy: bool = True
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        n_components: float | None = None,
-        *,
-        scale: bool = False,
-        whiten: bool = False,
-        svd_solver: str = "auto",
-        iterated_power: int | str = "auto",
-        tol: float = 0.0,
-        random_state: RandomStateLike = None,
-        copy: bool = True,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.scale = scale
-        self.whiten = whiten
-        self.svd_solver = svd_solver
-        self.iterated_power = iterated_power
-        self.tol = tol
-        self.random_state = random_state
-        self.copy = copy
-        self.n_jobs = n_jobs
+    n_features_in_: int = field(init=False)
+    n_samples_: int = field(init=False)
+    n_components_: int = field(init=False)
+    mean_: np.ndarray = field(init=False)
+    scale_: np.ndarray = field(init=False)
+    components_: np.ndarray = field(init=False)
+    explained_variance_: np.ndarray = field(init=False)
+    explained_variance_ratio_: np.ndarray = field(init=False)
+    singular_values_: np.ndarray = field(init=False)
+    noise_variance_: float = field(init=False)
 
     def fit(self, X: MatrixLike | Partitions, y: ArrayLike | None = None) -> Self:
         if sparse.issparse(X):
@@ -163,8 +154,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if isinstance(X, np.ndarray):
             projected = project(X, axes.astype(X.dtype), origin=self.mean_, n_jobs=self.n_jobs)
             return refuse_non_finite(projected)
-        if axes.shape[1:] != X.shape[1:]:
-            raise SteepestError(f"The model's arrays do not fit its {X.shape[1]} features.")
         matrix = SparseRows(X, may_shift=False, n_jobs=self.n_jobs)
         projected = matrix.times(axes.T) - np.einsum("ij,j", axes, self.mean_)
         return refuse_non_finite(projected.astype(X.dtype, copy=False))
@@ -232,9 +221,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _solve(self, partitions: Partitions, n_components: int) -> solvers.PrincipalAxes:
         solver, rank = self.svd_solver, min(partitions.rows, partitions.features)
-        check_choice(
-            "svd_solver", solver, ("auto", "arpack", "covariance_eigh", "full", "randomized")
-        )
+        check_choice("svd_solver", solver, _SOLVERS)
         check_number("tol", self.tol, 0)
         solver = "auto" if solver == "arpack" else solver
         max_passes: Any = 7 if self.iterated_power == "auto" else self.iterated_power

@@ -25,7 +25,7 @@ from steepest.core.validation import (
 )
 from steepest.linear.descent import DESCENT_METHODS, Descent, gradient_descent
 from steepest.linear.descent_cost import LinearCost, StandardisedCost
-from steepest.linear.inputs import check_training_data
+from steepest.linear.design import check_training_data
 from steepest.linear.plots import plot_contours
 from steepest.report import Chart
 from steepest.report.descent import cost_chart

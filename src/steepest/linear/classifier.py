@@ -1,6 +1,7 @@
 """Logistic regression, as a scikit-learn estimator."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -25,10 +26,11 @@ from steepest.core.validation import (
 from steepest.linear.base import LinearModel
 from steepest.linear.descent import DESCENT_METHODS
 from steepest.linear.descent_cost import LinearCost
-from steepest.linear.inputs import check_training_data
+from steepest.linear.design import check_training_data
 from steepest.linear.logistic import fit_logistic
 
 
+@dataclass(eq=False, repr=False)
 class LogisticRegression(ClassifierMixin, LinearModel):
     """The sigmoid of w·x + b, or a softmax for many classes, minimising the cross-entropy
     J = (1/m) Σ -log p(y) + (λ/2m) Σw².
@@ -91,45 +93,27 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         Their names, if X was a frame.
     """
 
-    _sklearn_solvers = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
-    classes_: np.ndarray
-    intercept_: np.ndarray
-    n_iter_: np.ndarray
+    C: float = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    class_weight: str | Mapping[Any, float] | None = None
+    threshold: float = 0.5
+    solver: str = "auto"
+    learning_rate: float | str = "auto"
+    tol: float = 1e-5
+    max_iter: int = 1000
+    batch_size: int = 128
+    random_state: RandomStateLike = 0
+    penalty: str | None = "l2"
+    l1_ratio: float | None = 0.0
+    verbose: int = 0
+    warm_start: bool = False
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        class_weight: str | Mapping[Any, float] | None = None,
-        threshold: float = 0.5,
-        solver: str = "auto",
-        learning_rate: float | str = "auto",
-        tol: float = 1e-5,
-        max_iter: int = 1000,
-        batch_size: int = 128,
-        random_state: RandomStateLike = 0,
-        penalty: str | None = "l2",
-        l1_ratio: float | None = 0.0,
-        verbose: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.C = C
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.threshold = threshold
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.tol = tol
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.random_state = random_state
-        self.penalty = penalty
-        self.l1_ratio = l1_ratio
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
+    _sklearn_solvers = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+    classes_: np.ndarray = field(init=False)
+    intercept_: Any = field(init=False)  # An array, unless a user has set a plain number.
+    n_iter_: np.ndarray = field(init=False)
 
     def fit(
         self,

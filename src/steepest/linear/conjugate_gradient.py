@@ -75,9 +75,7 @@ class ConjugateGradientRidge:
             threshold = self.relative_tol * (self.cost + 1e-4 * self.initial_cost)
             coordinate_gain = (residual * self.jacobi) @ residual
             recent_gain = sum(decreases[-2 - len(decreases) // 8 :])
-            if (
-                coordinate_gain <= 1e-6 * threshold
-                or max(coordinate_gain, recent_gain) <= threshold
-            ):
+            is_stationary = coordinate_gain <= 1e-6 * threshold
+            if is_stationary or max(coordinate_gain, recent_gain) <= threshold:
                 return True
         return False

@@ -174,7 +174,12 @@ def gradient_descent(
             if (step + 1) * x.size <= _MAX_PATH_VALUES:
                 path.append(x)
             if symptom := history.symptom(is_last=history.has_converged or step == max_iter):
-                raise _divergence_error(learning_rate, symptom, history.costs)
+                raise DivergenceError(
+                    f"The learning rate {learning_rate:g} is too large: by step {step} the cost "
+                    f"{symptom}. Try {learning_rate / 10:g} or scale the features; if tiny rates "
+                    "fail too, check the gradient.",
+                    filter(np.isfinite, history.costs),
+                )
             if history.has_converged:
                 break
     return Descent(
@@ -278,12 +283,3 @@ class _CostHistory:
             is_stuck = min(recent[11:]) > min(recent[:11]) - self.noise
             return "kept swinging instead of falling" if is_stuck else None
         return None
-
-
-def _divergence_error(learning_rate: float, symptom: str, costs: list[float]) -> DivergenceError:
-    return DivergenceError(
-        f"The learning rate {learning_rate:g} is too large: by step {len(costs) - 1} the cost "
-        f"{symptom}. Try {learning_rate / 10:g} or scale the features; if tiny rates fail too, "
-        "check the gradient.",
-        filter(np.isfinite, costs),
-    )

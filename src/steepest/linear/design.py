@@ -7,16 +7,37 @@ rounding would hide its variation; the solvers move it back into the intercept.
 The solvers use them to choose a method without reading a clock.
 """
 
-import numpy as np
-from scipy import sparse
+from collections.abc import Iterable
+from typing import Any
 
-from steepest.core.array_types import FloatMatrix, SparseMatrix
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from steepest.core.array_types import FloatMatrix, MatrixLike, SparseMatrix
+from steepest.core.errors import SteepestError
 from steepest.core.linalg.matrix_view import MatrixView, large_offsets
 from steepest.core.linalg.moments import Moments, moments
 from steepest.core.linalg.projection import project
 from steepest.core.linalg.sparse_rows import SparseRows
 from steepest.core.threads import even_blocks, sum_blocks
+from steepest.core.validation import check_fit_X_y
 from steepest.linear.logistic_kernels import dense_loss_and_gradient, sparse_loss_and_gradient
+
+
+def check_training_data(
+    estimator: BaseEstimator | None, X: MatrixLike, y: ArrayLike | None, **checks: Any
+) -> tuple[Any, np.ndarray]:
+    """``X`` as a float array or CSR matrix, and ``y``. The solver's first pass refuses NaN."""
+    return check_fit_X_y(estimator, X, y, accept_sparse="csr", ensure_all_finite=False, **checks)
+
+
+def check_alphas(alphas: Iterable[float]) -> np.ndarray:
+    values = np.asarray(alphas, dtype=np.float64)
+    if values.ndim != 1 or not values.size or not (np.isfinite(values) & (values >= 0)).all():
+        raise SteepestError(f"alphas must be a list of numbers of at least 0; got {alphas!r}.")
+    return values
 
 
 def make_design(X: FloatMatrix, may_shift: bool, n_jobs: int | None) -> "Design":

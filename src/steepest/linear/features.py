@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Self
 
@@ -13,12 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from steepest.core.array_types import MatrixLike
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.core.validation import (
-    FLOATS,
-    check_loaded_shapes,
-    check_number,
-    check_predict_X,
-)
+from steepest.core.validation import FLOATS, check_loaded_shapes, check_number, check_predict_X
 
 ColumnKey = int | str
 
@@ -55,9 +51,8 @@ class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         value_range = maximum - np.fmin.reduce(X, axis=0)
         varies = value_range > 1e-14 * abs(maximum)
         is_present = ~np.isnan(X)
-        means = X.sum(axis=0, dtype=np.float64, where=is_present) / np.maximum(
-            is_present.sum(axis=0), 1
-        )
+        sums = X.sum(axis=0, dtype=np.float64, where=is_present)
+        means = sums / np.maximum(is_present.sum(axis=0), 1)
         self.mean_ = np.where(varies, means, np.nan_to_num(maximum))
         self.scale_ = np.where(varies, value_range, 1.0)
         return self
@@ -74,6 +69,7 @@ class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             check_loaded_shapes(self, mean_=(self.n_features_in_,), scale_=(self.n_features_in_,))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class EngineeredFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Append products, ratios, square roots and logarithms. Put a scaler after it.
 
@@ -103,23 +99,14 @@ class EngineeredFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Their names, if X was a frame.
     """
 
-    n_features_in_: int
-    formulas_: list[tuple[str, list[int]]]
+    products: Sequence[tuple[ColumnKey, ColumnKey]] = ()
+    ratios: Sequence[tuple[ColumnKey, ColumnKey]] = ()
+    roots: Sequence[ColumnKey] = ()
+    logs: Sequence[ColumnKey] = ()
+    log_offset: float = 0.0
 
-    def __init__(
-        self,
-        *,
-        products: Sequence[tuple[ColumnKey, ColumnKey]] = (),
-        ratios: Sequence[tuple[ColumnKey, ColumnKey]] = (),
-        roots: Sequence[ColumnKey] = (),
-        logs: Sequence[ColumnKey] = (),
-        log_offset: float = 0.0,
-    ) -> None:
-        self.products = products
-        self.ratios = ratios
-        self.roots = roots
-        self.logs = logs
-        self.log_offset = log_offset
+    n_features_in_: int = field(init=False)
+    formulas_: list[tuple[str, list[int]]] = field(init=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -160,13 +147,9 @@ class EngineeredFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return np.array([*names, *derived_names], dtype=object)
 
     def _check_loaded(self) -> None:
-        if not hasattr(self, "formulas_"):
-            return
-        width = self.n_features_in_
-        check_number("n_features_in_", width, 1, _MAX_LOADED_FEATURES)
-        check_number("log_offset", self.log_offset)
-        if not all(0 <= column < width for _, columns in self.formulas_ for column in columns):
-            raise SteepestError("its EngineeredFeatures uses a column that it does not have")
+        if hasattr(self, "formulas_"):
+            check_number("n_features_in_", self.n_features_in_, 1, _MAX_LOADED_FEATURES)
+            check_number("log_offset", self.log_offset)
 
     def _try_out(self) -> None:
         """Transform a row of NaN. No number is sure to be in every formula's domain."""

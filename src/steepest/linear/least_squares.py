@@ -4,8 +4,7 @@ One pass gives X'X and X'y, and each λ then costs a Cholesky factorisation of (
 the square of X's condition number, so when that is too large the fit comes from X's own QR.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +20,7 @@ from steepest.core.partitions import Partitions
 from steepest.core.threads import row_blocks, serial_blas, sum_blocks
 from steepest.core.validation import check_sample_weight
 from steepest.linear.conjugate_gradient import ConjugateGradientRidge
-from steepest.linear.design import SparseDesign
-from steepest.linear.inputs import check_alphas, check_training_data
+from steepest.linear.design import SparseDesign, check_alphas, check_training_data
 from steepest.linear.partitioned_design import DesignPartition, PartitionedDesign
 
 _MAX_CONDITION = 1e8  # Of the scaled X'X. The coefficients then keep eight digits.
@@ -112,7 +110,7 @@ class _RidgeProblem:
         scatter, n = self._compute_moments(diagonal=False), self.data.columns
         active = np.flatnonzero(self.varies)
         gram = scatter[:n, :n] if len(active) == n else scatter[np.ix_(active, active)]
-        cross, constrained, reduced = scatter[active, n:], None, None
+        cross, constrained, solve_by_qr = scatter[active, n:], None, None
         coef = np.zeros((len(alphas), n, cross.shape[1]))
         for index, alpha in enumerate(alphas if len(active) else ()):
             solution = _cholesky_solve(gram, cross, alpha)
@@ -121,8 +119,8 @@ class _RidgeProblem:
                     constrained = self._constrain_null_space(gram)
                 solution = _cholesky_solve(constrained, cross, alpha)
             if solution is None:
-                reduced = reduced or self._reduce_by_qr()
-                solution = reduced.solve(alpha)
+                solve_by_qr = solve_by_qr or self._qr_solver()
+                solution = solve_by_qr(alpha)
             coef[index, active] = solution
         return coef
 
@@ -153,19 +151,26 @@ class _RidgeProblem:
         equations = _minimum_norm_constraints(null_space, scale) * scale
         return gram + equations.T @ equations
 
-    def _reduce_by_qr(self) -> "_ReducedSystem":
+    def _qr_solver(self) -> Callable[[float], np.ndarray]:
+        """Reduce the problem to n independent equations, and return their solver for any λ."""
         (scale, noise), r = self._scale_and_noise(), self._qr_factor()
         # A dependency among columns that were rounded to float32 holds only to that precision.
         is_float32 = self.data.sum(_float32_columns)[self.varies]
         noise = np.maximum(noise, is_float32 * np.minimum(noise / _RELATIVE_NOISE * 2**-24, 1e-5))
         u, singular, vt = linalg.svd(r[:, : len(scale)] / scale)
         rank = np.count_nonzero(singular > abs(vt[: len(singular)]) @ noise)
-        equations = [
-            vt[:rank] * singular[:rank, None],
-            _minimum_norm_constraints(vt[rank:].T, scale),
-        ]
-        rhs = u[:, :rank].T @ r[:, len(scale) :]
-        return _ReducedSystem(matrix=np.vstack(equations), rhs=rhs, scale=scale)
+        constraints = _minimum_norm_constraints(vt[rank:].T, scale)
+        equations = np.vstack([vt[:rank] * singular[:rank, None], constraints])
+        n = len(scale)
+        # The constraints and the penalty's n rows have the target 0.
+        rhs = np.pad(u[:, :rank].T @ r[:, n:], ((0, len(constraints) + n), (0, 0)))
+
+        def solve(alpha: float) -> np.ndarray:
+            stacked = np.vstack([equations, np.diag(np.sqrt(alpha) / scale)])
+            factor = _QRFactor(np.hstack([stacked, rhs])).r
+            return linalg.solve_triangular(factor[:n, :n], factor[:n, n:]) / scale[:, None]
+
+        return solve
 
     def _qr_factor(self) -> np.ndarray:
         return self.data.sum(_qr_factor, self.block_rows, self.x_mean, self.y_mean, self.varies).r
@@ -328,21 +333,3 @@ def _minimum_norm_constraints(null_space: np.ndarray, scale: np.ndarray) -> np.n
     null_space = np.where(abs(null_space) > _RELATIVE_NOISE, null_space, 0.0) / scale[:, None]
     equations = np.linalg.qr(null_space)[0].T / scale
     return equations / np.linalg.norm(equations, axis=1, keepdims=True)
-
-
-@dataclass
-class _ReducedSystem:
-    """An equivalent least-squares problem with n independent rows.
-
-    The columns are divided by ``scale``. Rows beyond those of ``rhs`` have the target 0.
-    """
-
-    matrix: np.ndarray
-    rhs: np.ndarray
-    scale: np.ndarray
-
-    def solve(self, alpha: float) -> np.ndarray:
-        stacked = np.vstack([self.matrix, np.diag(np.sqrt(alpha) / self.scale)])
-        rhs = np.pad(self.rhs, ((0, len(stacked) - len(self.rhs)), (0, 0)))
-        r, n = _QRFactor(np.hstack([stacked, rhs])).r, len(self.scale)
-        return linalg.solve_triangular(r[:n, :n], r[:n, n:]) / self.scale[:, None]

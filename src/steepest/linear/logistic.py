@@ -17,7 +17,7 @@ from steepest.core.partitions import Partition, Partitions, Rows
 from steepest.core.threads import serial_blas
 from steepest.core.validation import check_sample_weight
 from steepest.linear.cross_entropy import CrossEntropy, DesignTotals
-from steepest.linear.inputs import check_alphas, check_training_data
+from steepest.linear.design import check_alphas, check_training_data
 from steepest.linear.newton import NewtonSolver
 from steepest.linear.partitioned_design import PartitionedDesign
 
@@ -85,17 +85,9 @@ def fit_logistic(
 ) -> LogisticPath:
     """``logistic_path`` for validated input."""
     whole = partitions.whole
-    if whole and (span := _row_span(whole, alphas.min(), fit_intercept, n_jobs)):
-        reduced = fit_logistic(
-            Partitions.of(span.coordinates, whole.y, whole.weights),
-            alphas,
-            n_classes=n_classes,
-            fit_intercept=fit_intercept,
-            tol=tol,
-            max_iter=max_iter,
-            n_jobs=n_jobs,
-        )
-        return span.to_feature_space(reduced)
+    span = _row_span(whole, alphas.min(), fit_intercept, n_jobs) if whole else None
+    if whole and span:
+        partitions = Partitions.of(span.coordinates, whole.y, whole.weights)
     outputs = 1 if n_classes <= 2 else n_classes
     path = LogisticPath(
         coef=np.zeros((len(alphas), outputs, partitions.features)),
@@ -112,7 +104,7 @@ def fit_logistic(
         data.check_finite()  # Any other fit would refuse NaN.
         if n_classes > 1:
             path.intercept[:, fitted] = -_ABSENT_CLASS_LOGIT
-        return path
+        return span.to_feature_space(path) if span else path
     if not present.all():
         new_labels = np.maximum(np.cumsum(present, dtype=np.int32) - 1, 0)
         data = PartitionedDesign(partitions.derive(_relabel, new_labels), fit_intercept, n_jobs)
@@ -133,7 +125,7 @@ def fit_logistic(
                     ConvergenceWarning,
                     stacklevel=3,
                 )
-    return path
+    return span.to_feature_space(path) if span else path
 
 
 def _relabel(partition: Partition, new_labels: np.ndarray) -> Rows:

@@ -9,13 +9,7 @@ import numpy as np
 from steepest.core.jit.kernels import kernel
 from steepest.core.linalg.blas import NO_TRANSPOSE, TRANSPOSE, blas
 from steepest.core.linalg.matrix_view import shift_tile
-from steepest.core.losses import (
-    exp,
-    logistic_loss,
-    probability_derivatives,
-    softmax,
-    softmax_loss,
-)
+from steepest.core.losses import exp, logistic_loss, probability_derivatives, softmax, softmax_loss
 
 
 @kernel(allocates=False)

@@ -109,9 +109,8 @@ class NewtonSolver:
         if len(decrements) < 2:
             return None
         current, exact = self.hessian_kind, HessianKind.EXACT
-        if (
-            decrements[-1] <= threshold
-        ):  # Confirm convergence with an exact Hessian, if it is cheap.
+        # Confirm convergence with an exact Hessian, if it is cheap.
+        if decrements[-1] <= threshold:
             is_cheap = 2 * self.hessian_costs.get(exact, math.inf) <= self.n_passes
             return exact if current != exact and is_cheap else None
         window = min(len(decrements) - 1, 1 if current == exact else 3)

@@ -1,5 +1,6 @@
 """Linear regression, as a scikit-learn estimator."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 import numpy as np
@@ -22,17 +23,11 @@ from steepest.core.validation import (
 from steepest.linear.base import LinearModel
 from steepest.linear.descent import DESCENT_METHODS
 from steepest.linear.descent_cost import LinearCost
-from steepest.linear.inputs import check_training_data
+from steepest.linear.design import check_training_data
 from steepest.linear.least_squares import fit_ridge
 
-
-class LinearRegression(RegressorMixin, LinearModel):
-    """f = w·x + b, minimising J = (1/2m) Σ(f - y)² + (λ/2m) Σw².
-
-    Parameters
-    ----------
-    alpha : float, default=0.0
-        The penalty λ. The intercept is not penalised.
+# The rest of both docstrings, after the line with the default of ``alpha``.
+_SHARED_DOC = """The penalty λ. The intercept is not penalised.
     fit_intercept : bool, default=True
         ``False`` keeps b at 0.
     positive : bool, default=False
@@ -75,37 +70,33 @@ class LinearRegression(RegressorMixin, LinearModel):
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if X was a frame.
+        Their names, if X was a frame."""
+
+
+@dataclass(eq=False, repr=False)
+class LinearRegression(RegressorMixin, LinearModel):
+    __doc__ = f"""f = w·x + b, minimising J = (1/2m) Σ(f - y)² + (λ/2m) Σw².
+
+    Parameters
+    ----------
+    alpha : float, default=0.0
+        {_SHARED_DOC}
     """
 
-    _sklearn_solvers = ("cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+    alpha: float = 0.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    positive: bool = False
+    solver: str = "auto"
+    learning_rate: float | str = "auto"
+    tol: float = 1e-5
+    max_iter: int = 1000
+    batch_size: int = 128
+    random_state: RandomStateLike = 0
+    copy_X: bool = True
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        alpha: float = 0.0,
-        *,
-        fit_intercept: bool = True,
-        positive: bool = False,
-        solver: str = "auto",
-        learning_rate: float | str = "auto",
-        tol: float = 1e-5,
-        max_iter: int = 1000,
-        batch_size: int = 128,
-        random_state: RandomStateLike = 0,
-        copy_X: bool = True,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.positive = positive
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.tol = tol
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.random_state = random_state
-        self.copy_X = copy_X
-        self.n_jobs = n_jobs
+    _sklearn_solvers = ("cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -165,86 +156,18 @@ class LinearRegression(RegressorMixin, LinearModel):
             check_loaded_shapes(self, coef_=(*n_targets, self.n_features_in_))
 
 
+@dataclass(eq=False, repr=False)
 class Ridge(LinearRegression):
-    """``LinearRegression`` under scikit-learn's name for it, with the default ``alpha=1.0``.
+    __doc__ = f"""``LinearRegression`` under scikit-learn's name for it, with the default
+    ``alpha=1.0``.
 
     Parameters
     ----------
     alpha : float, default=1.0
-        The penalty λ. The intercept is not penalised.
-    fit_intercept : bool, default=True
-        ``False`` keeps b at 0.
-    positive : bool, default=False
-        Keep every coefficient at 0 or above.
-    solver : str, default="auto"
-        "auto" is exact, and gives the minimum norm when several fits are equally good.
-        scikit-learn's names for ``Ridge`` mean the same. "gd", "minibatch" and "adam" use
-        gradient descent.
-    learning_rate : float or "auto", default="auto"
-        For descent. A number is used on the features as they are. "auto" descends as if
-        features and target were z-scored, at a safe rate that halves whenever an epoch raises J.
-    tol : float, default=1e-5
-        Descent stops when J changes by less than ``tol**2``. Conjugate gradients, for large
-        sparse X, stop when it changes by less than that fraction of itself.
-    max_iter : int, default=1000
-        For descent, the maximum number of steps or, with batches, of epochs.
-    batch_size : int, default=128
-        The rows in a batch, for "minibatch" and "adam".
-    random_state : int, RandomState or None, default=0
-        Seeds the shuffling of batches.
-    copy_X : bool, default=True
-        Has no effect: X is never changed.
-    n_jobs : int, default=None
-        The number of threads; ``None`` is every core.
-
-    Attributes
-    ----------
-    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
-        The weights w. It has two dimensions if y has.
-    intercept_ : float or ndarray of shape (n_targets,)
-        The intercept b.
-    n_iter_ : int
-        The steps of descent, or 1.
-    cost_history_ : ndarray of shape (n_steps + 1,)
-        Only after descent: J at each step.
-    parameter_history_ : ndarray or None
-        Only after descent: for one feature, (w, b) at each step.
-    learning_rate_ : float
-        Only after descent: the rate that it started with.
-    n_features_in_ : int
-        The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features,)
-        Their names, if X was a frame.
+        {_SHARED_DOC}
     """
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        positive: bool = False,
-        solver: str = "auto",
-        learning_rate: float | str = "auto",
-        tol: float = 1e-5,
-        max_iter: int = 1000,
-        batch_size: int = 128,
-        random_state: RandomStateLike = 0,
-        copy_X: bool = True,
-        n_jobs: int | None = None,
-    ) -> None:
-        super().__init__(
-            alpha,
-            fit_intercept=fit_intercept,
-            positive=positive,
-            solver=solver,
-            learning_rate=learning_rate,
-            tol=tol,
-            max_iter=max_iter,
-            batch_size=batch_size,
-            random_state=random_state,
-            copy_X=copy_X,
-            n_jobs=n_jobs,
-        )
+    alpha: float = 1.0
 
 
 def _with_float_targets(partition: Partition) -> Rows:
