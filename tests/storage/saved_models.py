@@ -17,6 +17,7 @@ from steepest.recommend import CollaborativeFilter, TwoStage
 from steepest.tables import ReadOptions, TableEncoder, load_table
 
 PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
+STOPPED_AGENT = Path(__file__).parents[1] / "rl" / "format-1-stopped.steepest"
 ROWS = np.sin(np.arange(60 * 16.0) ** 2).reshape(60, 16)
 Y = ROWS[:, 0] + ROWS[:, 1] ** 2
 NAMED_ROWS = pl.from_numpy(ROWS, orient="row")
@@ -100,6 +101,7 @@ def method_models():
             EVENTS, item_features=KINDS
         ),
         "agent": agent.learn(256),
+        "agent, stopped": steepest.load(STOPPED_AGENT)["agent"],  # It has a replay buffer.
         "process": MDP.from_transitions([(1, "go", 2, 1.0, 3)], gamma=0.5, terminal=[2]),
     }
 
@@ -175,7 +177,7 @@ def answers(name, model):
 def _use(name, model):
     if name == "process":
         return model.solve().q
-    if name == "agent":
+    if name.startswith("agent"):
         return model.q_values(ROWS[0, :4])
     if name.startswith("recommender"):
         return model.recommend([1, 2] if "index" in name else ["u1", "new"], n=3)["score"]

@@ -80,14 +80,13 @@ def test_a_saved_model_answers_as_when_it_was_saved(path, name, loaded, tmp_path
 
 
 def test_every_class_that_can_be_saved_is_in_a_fixture(loaded, tmp_path):
-    stopped = steepest.load(HERE.parent / "rl" / "format-1-stopped.steepest")
-    steepest.save([*loaded.values(), stopped], tmp_path / "all.steepest")
+    steepest.save(list(loaded.values()), tmp_path / "all.steepest")
     held = {name for name, *_ in objects_in(opened(tmp_path / "all.steepest")[0])}
     assert held == set(registry.CLASSES)
 
 
 def test_each_format_has_its_fixtures():
-    assert {opened(path)[0]["format"] for path in FILES} == set(range(1, FORMAT))
+    assert {opened(path)[0]["format"] for path in FILES} == set(range(1, FORMAT + 1))
 
 
 def test_a_field_that_is_renamed_or_lost_is_an_error(tmp_path):
@@ -134,7 +133,7 @@ def altered(contents, arrays, random):
 
 
 @pytest.mark.filterwarnings("ignore")
-@models_in([path for path in FILES if path.name.startswith("format-1")])
+@models_in([path for path in FILES if path.name.startswith(f"format-{FORMAT}-")])
 def test_an_altered_model_is_refused_or_predicts(path, name, loaded, tmp_path, request):
     copy = tmp_path / "altered.steepest"
     steepest.save(loaded[path][name], copy)

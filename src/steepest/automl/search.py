@@ -3,7 +3,6 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from steepest.automl.blending import choose_bounds, choose_weights, fit_calibrat
 from steepest.automl.candidates import Candidate, StoppedError, run_candidate
 from steepest.automl.presets import Presets
 from steepest.automl.schedule import stages
+from steepest.core.progress import OnProgress
 from steepest.core.threads import map_threads, serial_blas, thread_count
 from steepest.core.workers import current_client, map_workers
 from steepest.model_selection.cross_validation import CrossValidator
@@ -21,7 +21,6 @@ from steepest.model_selection.splits import Fold
 from steepest.model_selection.trials import Trial
 from steepest.models.blend import Blend, BlendMember, calibrate
 
-OnProgress = Callable[[float, str], None]
 # Further folds add little to a choice that rests on so many rows, and so many of the rarest class.
 _ENOUGH_ROWS, _ENOUGH_OF_RAREST = 7000, 500
 _MAX_MEMBERS = 12

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from steepest.core.errors import SteepestError
 
+PathLike = str | os.PathLike[str]
+
 
 @contextlib.contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:

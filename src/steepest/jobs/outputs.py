@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from steepest.core.errors import SteepestError
+from steepest.core.files import PathLike
 
 _RUNS_FOLDER = Path("runs")
 MODEL_FILE, REPORT_FILE, RESULT_FILE = "model.steepest", "report.html", "result.json"
 ROWS_FILE = "rows.csv"
-
-PathLike = str | os.PathLike[str]
 
 
 class OutputFolder:

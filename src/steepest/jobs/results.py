@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import steepest
+from steepest.core.files import PathLike
 from steepest.jobs.outputs import (
     MODEL_FILE,
     REPORT_FILE,
     RESULT_FILE,
     OutputFolder,
-    PathLike,
     run_name,
     to_jsonable,
     write_json,

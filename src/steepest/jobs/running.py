@@ -1,4 +1,4 @@
-"""What the functions that run jobs share: decorators, progress callbacks and the seed's check."""
+"""What the functions that run jobs share: decorators, documentation and the seed's check."""
 
 import contextlib
 import functools
@@ -11,8 +11,6 @@ from steepest.core.workers import open_cluster
 from steepest.tables.forks import fork_safe
 
 Job = TypeVar("Job", bound=Callable[..., Any])
-# Called with the fraction done and a few words.
-OnProgress = Callable[[float, str], None]
 
 _SHARED_PARAMETERS = {
     "features": """str or sequence of str, default=None
@@ -73,12 +71,3 @@ def check_seed(seed: int) -> None:
     from steepest.core.validation import check_number  # Slow to import, and predict has no seed.
 
     check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
-
-
-def no_progress(fraction: float, text: str) -> None:
-    """The default ``on_progress``, which does nothing."""
-
-
-def progress_stage(on_progress: OnProgress, start: float, stop: float) -> OnProgress:
-    """The callback for a stage that takes the whole job from ``start`` to ``stop``."""
-    return lambda fraction, text: on_progress(start + fraction * (stop - start), text)

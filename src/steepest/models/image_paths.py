@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Iterator
 
 from steepest.core.errors import SteepestError
+from steepest.core.files import PathLike
 
-PathLike = str | os.PathLike[str]
 ImageSources = PathLike | Iterable[PathLike]  # Image files, or folders of them.
 
 # The formats on the last line cannot be read. They are listed so that the report names such files.

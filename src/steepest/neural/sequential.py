@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from steepest.core.array_types import RandomStateLike
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.progress import OnProgress
 from steepest.core.saved import Transient
 from steepest.core.validation import check_choice, check_number, check_sample_weight
 from steepest.neural.backend.runtime import require_jax
@@ -30,13 +31,7 @@ from steepest.neural.training import inputs
 from steepest.neural.training.batches import NetworkData
 from steepest.neural.training.checkpoint import Checkpoint, fingerprint
 from steepest.neural.training.history import LossHistory
-from steepest.neural.training.loop import (
-    LoopSettings,
-    OptaxOptimizer,
-    ProgressCallback,
-    TrainingLoop,
-    progress_bar,
-)
+from steepest.neural.training.loop import LoopSettings, OptaxOptimizer, TrainingLoop, progress_bar
 from steepest.neural.training.losses import FUSED_ACTIVATIONS, Loss, cross_entropy, resolve_loss
 from steepest.report import Report, ReportTable
 
@@ -148,7 +143,7 @@ class Sequential:
         schedule: str = "constant",
         augment: "Augmentation | None" = None,
         checkpoint: str | os.PathLike[str] | None = None,
-        progress: bool | ProgressCallback = True,
+        progress: bool | OnProgress = True,
     ) -> Self:
         """Train on shuffled mini-batches.
 

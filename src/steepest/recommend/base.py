@@ -30,7 +30,6 @@ from steepest.tables.formats.sources import TableLike
 
 _MAX_OUTPUT_ROWS = 500_000_000
 _USERS_PER_BLOCK = 32_768  # Bounds the copies of vectors and histories that a search needs.
-OnProgress = Callable[[float, str], None]
 _TopN = tuple[np.ndarray, np.ndarray]  # Item indices, padded with -1, and scores: (users, n) each.
 
 

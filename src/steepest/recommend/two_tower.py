@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError, require_extra
+from steepest.core.progress import OnProgress
 from steepest.core.threads import serial_blas
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.base import OnProgress, Recommender
+from steepest.recommend.base import Recommender
 from steepest.recommend.dataset import InteractionDataset, InteractionsLike, read_dataset
 from steepest.recommend.embeddings import (
     ITEMS,

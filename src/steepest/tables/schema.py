@@ -202,6 +202,6 @@ class Schema(Immutable):
         """Two typed rows, one of values and one of nulls, on which a loaded model is tried."""
         columns = []
         for column in self.columns:
-            value = (column.levels or ("a",))[0] if column.holds == "label" else 1
+            value = (column.levels or ("a",))[0] if column.holds == "label" else 0
             columns.append(pl.Series(column.name, [value, None]).cast(DTYPES[column.holds]))
         return pl.DataFrame(columns)

@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from steepest.core.files import PathLike
 from steepest.jobs.agent.report import build_report
 from steepest.jobs.agent.summary import ScoredEpisodes
-from steepest.jobs.outputs import OutputFolder, PathLike
+from steepest.jobs.outputs import OutputFolder
 from steepest.jobs.results import ReportMixin, Result, Score
 from steepest.report import Report
 from steepest.rl import DQN

@@ -9,9 +9,10 @@ from typing import Any
 import gymnasium
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_number
 from steepest.jobs.agent.result import AgentEvaluation, AgentResult
-from steepest.jobs.running import OnProgress, no_progress, timed_job
+from steepest.jobs.running import timed_job
 from steepest.rl import DQN
 from steepest.rl.agent import MAX_EPISODES
 from steepest.storage import load

@@ -7,11 +7,12 @@ import polars as pl
 
 from steepest.cluster import choose_k
 from steepest.core.errors import SteepestError
+from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_number
 from steepest.jobs.cluster.fitting import ClusterFitter
 from steepest.jobs.cluster.result import ClusterResult
 from steepest.jobs.columns import Names
-from steepest.jobs.running import OnProgress, no_progress, table_job
+from steepest.jobs.running import table_job
 from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.clusters import ClusterModel
 from steepest.models.feature_space import FeatureSpace

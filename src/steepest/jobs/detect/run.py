@@ -7,13 +7,14 @@ import polars as pl
 from steepest.anomaly import GaussianDetector
 from steepest.anomaly.detector import MODELS
 from steepest.core.errors import SteepestError
+from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.columns import Names
 from steepest.jobs.detect.fitting import add_ratios, fit_density
 from steepest.jobs.detect.result import DetectResult
 from steepest.jobs.detect.scoring import score_holdout
 from steepest.jobs.detect.split import split_by_label
-from steepest.jobs.running import OnProgress, no_progress, table_job
+from steepest.jobs.running import table_job
 from steepest.jobs.source import TableSource
 from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.anomalies import DetectModel

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from steepest.core.errors import SteepestError
+from steepest.core.files import PathLike
 from steepest.jobs.evaluate.result import Evaluation
-from steepest.jobs.outputs import PathLike
 from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.running import check_seed, document_shared_parameters
 from steepest.jobs.scoring import independent_units, labelled_rows, read_labelled, score_rows

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from steepest.core.errors import SteepestError
+from steepest.core.files import PathLike
+from steepest.core.progress import OnProgress
 from steepest.core.threads import map_threads, row_blocks
-from steepest.jobs.outputs import PathLike
-from steepest.jobs.running import OnProgress
 from steepest.models.image_paths import is_image_name, walk_files
 from steepest.neural.vision.image_files import UnreadableImageError, open_image
 from steepest.report import count, listed

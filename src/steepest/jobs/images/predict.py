@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.core.files import PathLike
+from steepest.core.progress import OnProgress
 from steepest.core.threads import map_threads, row_blocks
-from steepest.jobs.outputs import PathLike
-from steepest.jobs.running import OnProgress
 from steepest.models.image_paths import ImageSources, find_images
 from steepest.models.images import ImageModel
 from steepest.neural.vision.image_files import UnreadableImageError, read_image

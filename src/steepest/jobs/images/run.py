@@ -6,6 +6,8 @@ import os
 import numpy as np
 
 from steepest.core.errors import SteepestError
+from steepest.core.files import PathLike
+from steepest.core.progress import OnProgress, no_progress, progress_stage
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.images.folder import ImageFolder, require_known_classes, scan_folder
 from steepest.jobs.images.predict import load_image_model
@@ -20,8 +22,7 @@ from steepest.jobs.images.training import (
     fit_all_layers,
     fit_output_layer,
 )
-from steepest.jobs.outputs import PathLike
-from steepest.jobs.running import OnProgress, check_seed, no_progress, progress_stage, timed_job
+from steepest.jobs.running import check_seed, timed_job
 from steepest.model_selection.splits import SplitPlan
 from steepest.models.images import ImageModel
 from steepest.neural import ImageFiles

@@ -4,11 +4,12 @@ import numpy as np
 
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partitions
+from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_number
 from steepest.decomposition import PCA
 from steepest.jobs.columns import Names
 from steepest.jobs.pca.result import PCAResult
-from steepest.jobs.running import OnProgress, no_progress, table_job
+from steepest.jobs.running import table_job
 from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.components import PCAModel
 from steepest.models.feature_space import FeatureSpace

@@ -6,7 +6,7 @@ from typing import Any, Self
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.jobs.outputs import PathLike
+from steepest.core.files import PathLike
 from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.source import TableSource, open_source
 from steepest.models.table_model import TableModel, with_unique_names

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from steepest.jobs.outputs import PathLike, check_output_file
+from steepest.core.files import PathLike
+from steepest.jobs.outputs import check_output_file
 from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.predict.result import Predictions, output_columns
 from steepest.jobs.running import document_shared_parameters, table_job

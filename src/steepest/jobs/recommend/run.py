@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from steepest.core.errors import SteepestError, require_extra
+from steepest.core.files import PathLike
+from steepest.core.progress import OnProgress, no_progress, progress_stage
 from steepest.core.validation import check_choice
-from steepest.jobs.outputs import PathLike, input_path
+from steepest.jobs.outputs import input_path
 from steepest.jobs.recommend.reading import InteractionTable, read_interactions
 from steepest.jobs.recommend.result import RecommendResult
 from steepest.jobs.recommend.side_tables import item_metadata, read_side_tables
 from steepest.jobs.recommend.summary import LIST_LENGTH, InteractionColumns, InteractionSplitSizes
-from steepest.jobs.running import OnProgress, no_progress, progress_stage, table_job
+from steepest.jobs.running import table_job
 from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
 from steepest.recommend.base import Recommender
 from steepest.recommend.dataset import InteractionsLike, read_dataset

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from steepest.automl.search import OnProgress, SearchResult, search_models
+from steepest.automl.search import SearchResult, search_models
+from steepest.core.progress import OnProgress
 from steepest.jobs.results import Score
 from steepest.jobs.scoring import score_rows
 from steepest.jobs.train.diagnosis import diagnose_training

@@ -9,9 +9,10 @@ import polars as pl
 
 from steepest.automl.presets import FAMILIES
 from steepest.core.errors import SteepestError
+from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles
-from steepest.jobs.running import OnProgress, no_progress, table_job
+from steepest.jobs.running import check_seed, table_job
 from steepest.jobs.scoring import read_labelled
 from steepest.jobs.source import TableSource, open_source
 from steepest.jobs.train.diagnosis import findings_in
@@ -103,18 +104,8 @@ def train(
         Whether to diagnose the model.
     baseline : float, default=None
         The score that is thought achievable, for the diagnosis.
-    seed : int, default=0
-        Seeds the splits and the learners.
     n_jobs : int, default=None
         The number of threads. By default, one for each core.
-    memory : str or float, default=None
-        The cap, such as ``"4GB"``, within which a large table is read in blocks.
-    cluster : str, default=None
-        A Dask cluster to work on: ``"local"``, or a scheduler's address.
-    options : ReadOptions, default=None
-        Overrides for reading the table.
-    on_progress : callable, default=None
-        Called with the fraction done and a few words.
     """
     if task is not None:
         check_choice("`task`", task, TASKS)
@@ -122,7 +113,7 @@ def train(
         check_choice("`model`", model, FAMILIES)
     check_number("`budget`", budget, 0, above=True, optional=True)
     check_number("`baseline`", baseline, optional=True)
-    check_number("`seed`", seed, 0, 2**31 - 1, whole=True)
+    check_seed(seed)
     if getattr(target, "shape", (-1,))[:1] == getattr(data, "shape", (-2,))[:1]:
         raise SteepestError(
             "target is the name of a column, not its values. Put them in the table first, as in "

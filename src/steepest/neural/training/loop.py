@@ -3,13 +3,14 @@
 import contextlib
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from steepest.core.errors import SteepestError
+from steepest.core.progress import OnProgress
 from steepest.core.validation import check_choice, check_number
 from steepest.neural.backend.runtime import has_accelerator, require_jax
 from steepest.neural.kernels.dense import Minibatches
@@ -22,7 +23,6 @@ from steepest.neural.training.dense_runner import DenseRunner
 from steepest.neural.training.history import LossHistory
 from steepest.neural.training.losses import LOSSES, Loss, weighted_mean
 
-ProgressCallback = Callable[[float, str], None]  # Takes the fraction done and a description.
 _WARM_UP = 0.05  # The fraction of a cosine schedule's steps over which the rate rises.
 
 
@@ -148,9 +148,7 @@ class TrainingLoop:
         self._monitor = _LossMonitor()
         self._last_good, self._max_good_loss = (network, 0), math.inf
 
-    def run(
-        self, checkpoint: Checkpoint | None = None, progress: ProgressCallback | None = None
-    ) -> None:
+    def run(self, checkpoint: Checkpoint | None = None, progress: OnProgress | None = None) -> None:
         if checkpoint and checkpoint.metadata:
             self._resume(checkpoint)
         history, monitor, settings = self.history, self._monitor, self._settings
@@ -182,7 +180,7 @@ class TrainingLoop:
         warm_up = np.minimum((steps + 1) / max(_WARM_UP * total, 1), 1)
         return self._rate * warm_up * (1 + np.cos(np.pi * steps / total)) / 2
 
-    def _run_epoch(self, epoch: int, progress: ProgressCallback | None) -> float:
+    def _run_epoch(self, epoch: int, progress: OnProgress | None) -> float:
         """Take one epoch's steps, and return their mean loss."""
         epochs, rng = self._settings.epochs, np.random.default_rng([self._seed, epoch])
         batches = self._train.shuffled(self._settings.batch_size, self._learning_rates(epoch), rng)
@@ -258,7 +256,7 @@ class TrainingLoop:
 
 
 @contextlib.contextmanager
-def progress_bar(progress: bool | ProgressCallback) -> Iterator[ProgressCallback | None]:
+def progress_bar(progress: bool | OnProgress) -> Iterator[OnProgress | None]:
     """The callback that a fit reports to. ``True`` draws a bar in a terminal or a notebook."""
     if callable(progress):
         yield progress

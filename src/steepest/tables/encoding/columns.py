@@ -54,7 +54,8 @@ def _to_float64(values: pl.Series) -> np.ndarray:
     if type(dtype) in (pl.Float64, pl.Int64):
         return values.to_numpy().astype(np.float64, copy=False)
     ticks_per_day = _TICKS_PER_DAY.get(type(dtype), 1)
-    return values.to_physical().cast(pl.Float64).to_numpy() / ticks_per_day
+    # Unlike to_physical, a cast starts none of Polars' threads, which a later fork would lack.
+    return values.cast(pl.Float64).to_numpy() / ticks_per_day
 
 
 def _mean_and_scale(values: np.ndarray) -> tuple[float, float]:
