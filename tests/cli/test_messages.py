@@ -57,3 +57,9 @@ def test_every_argument_of_a_job_is_an_option_of_its_command(function, command_l
     for name in names - {"options", "on_progress", "n_jobs"}:
         mention = "`diagnose=False`" if name == "diagnose" else f"`{name}`"
         assert with_options(mention, options) in options
+
+
+def test_backticks_in_a_users_own_text_stay():
+    message = "The model's `task` lacks '`memory`' and \"it's `task`\"; the files' `memory`."
+    expected = "The model's --task lacks '`memory`' and \"it's `task`\"; the files' --memory."
+    assert with_options(message, {"--task", "--memory"}) == expected

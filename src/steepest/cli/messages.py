@@ -17,6 +17,8 @@ _OPTION_NAMES = {
 }
 # The options that take a list as one value. Any other is repeated for each item.
 _SEPARATORS = {"--cost": ":", "--names": ","}
+# A user's own text is always in quotes. It is matched too, so that backticks in it are passed over.
+_MENTION = re.compile(r"""`([a-z_]+)(?:=([^`]+))?`|(?<!\w)(?:'[^']*'|"[^"]*")(?!\w)""")
 
 
 def with_options(message: str, options: Collection[str]) -> str:
@@ -24,6 +26,8 @@ def with_options(message: str, options: Collection[str]) -> str:
 
     def translate(mention: re.Match[str]) -> str:
         name, literal = mention.groups()
+        if name is None:
+            return mention[0]
         option = _OPTION_NAMES.get(name, "--" + name.replace("_", "-"))
         try:
             uses = _spell(option, ast.literal_eval(literal)) if literal else [option]
@@ -32,7 +36,7 @@ def with_options(message: str, options: Collection[str]) -> str:
         is_option = bool(uses) and re.split("[ =]", uses[0])[0] in options
         return " ".join(uses) if is_option else mention[0]
 
-    return re.sub(r"`([a-z_]+)(?:=([^`]+))?`", translate, message)
+    return _MENTION.sub(translate, message)
 
 
 def _spell(option: str, value: object, prefix: str = "") -> list[str]:

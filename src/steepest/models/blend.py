@@ -1,6 +1,7 @@
 """The model that the search gives: a weighted mean of pipelines, with calibrated probabilities."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -45,8 +46,9 @@ class BlendMember:
         """``y`` as the pipeline learns it."""
         return self.log_target.transform(y) if self.log_target else y
 
-    def predict(self, frame: pl.DataFrame) -> np.ndarray:
-        predictions = self.pipeline.predict(frame)
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """Numbers on the target's own scale, from the learner's matrix."""
+        predictions = self.pipeline.learner.predict(X)
         return self.log_target.inverse_transform(predictions) if self.log_target else predictions
 
 
@@ -69,12 +71,24 @@ class Blend:
             return dataclasses.replace(self, members=map_threads(fit, self.members, n_jobs))
 
     def predict(self, frame: pl.DataFrame) -> np.ndarray:
-        return self.combine([member.predict(frame) for member in self.members])
+        return self.combine([member.predict(X) for member, X in self._matrices(frame)])
 
     def predict_proba(self, frame: pl.DataFrame) -> np.ndarray:
         classes = np.arange(self.n_classes or 0)
-        each = [class_probabilities(member.pipeline, frame, classes) for member in self.members]
+        each = [
+            class_probabilities(member.pipeline.learner, X, classes)
+            for member, X in self._matrices(frame)
+        ]
         return calibrate(self.combine(each), self.calibration)
+
+    def _matrices(self, frame: pl.DataFrame) -> Iterator[tuple[BlendMember, np.ndarray]]:
+        """Each learner's input. Encoders of one style were fitted on the same rows, and agree."""
+        encoded: dict[str, np.ndarray] = {}
+        for member in self.members:
+            encoder = member.pipeline.encoder
+            if encoder.style not in encoded:
+                encoded[encoder.style] = encoder.transform(frame)
+            yield member, member.pipeline.expander.transform(encoded[encoder.style])
 
     def combine(self, predictions: list[np.ndarray]) -> np.ndarray:
         """The weighted mean of one prediction from each member."""

@@ -81,6 +81,8 @@ class Predictor:
             self.background.is_empty() or sorted(self.background.columns) != sorted(self.features)
         ):
             raise SteepestError("its typical rows do not have its features")
+        if (self.intervals is None) != bool(n_classes):
+            raise SteepestError("its intervals do not fit its task")
         if self.intervals and self.intervals.time_column not in (None, *self.features):
             raise SteepestError("its time column is no feature")
         self.metric()

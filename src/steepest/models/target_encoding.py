@@ -1,5 +1,6 @@
 """Target encoding: a category's levels as their mean targets, for trees."""
 
+import functools
 from typing import Self
 
 import numpy as np
@@ -44,6 +45,7 @@ class TargetEncoder(BaseEstimator):
         residuals = targets - targets.mean(axis=0)
         fold = np.random.default_rng(0).permutation(len(X)) % N_FOLDS
         self.encodings_, features = [], []
+        self.__dict__.pop("_stacked_encodings", None)
         for column in self.columns_:
             size = int(n_levels[column]) + 1
             cells = _codes(X[:, column], size) * N_FOLDS + fold  # A cell is a level in one fold.
@@ -63,9 +65,17 @@ class TargetEncoder(BaseEstimator):
         return np.column_stack([X, *features]) if features else X
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        pairs = zip(self.columns_, self.encodings_, strict=True)
-        features = [means[_codes(X[:, column], len(means))] for column, means in pairs]
-        return np.hstack([X, *features]) if features else X
+        if not len(self.columns_):
+            return X
+        means, sizes, starts = self._stacked_encodings
+        features = means[_codes(X[:, self.columns_], sizes) + starts]
+        return np.hstack([X, features.reshape(len(X), len(sizes) * means.shape[1])])
+
+    @functools.cached_property
+    def _stacked_encodings(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """One table for all columns, since a look-up for each would be most of one row's time."""
+        sizes = np.array([len(means) for means in self.encodings_])
+        return np.vstack(self.encodings_), sizes, sizes.cumsum() - sizes
 
 
 def target_columns(y: np.ndarray) -> np.ndarray:
@@ -77,7 +87,7 @@ def target_columns(y: np.ndarray) -> np.ndarray:
     return (y[:, None] == (commonest if len(classes) != 2 else classes[1:])).astype(np.float64)
 
 
-def _codes(values: np.ndarray, size: int) -> np.ndarray:
+def _codes(values: np.ndarray, size: int | np.ndarray) -> np.ndarray:
     return np.fmin(values, size - 1).astype(np.intp)
 
 
