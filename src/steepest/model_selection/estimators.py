@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import sklearn
 from scipy import sparse
-from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 
 from steepest.model_selection.dataset import take_rows
@@ -53,6 +52,8 @@ def stages_of(estimator: Any) -> StagedEstimator | None:
 
 def weight_argument(estimator: Any) -> str:
     """The argument of ``fit`` that takes row weights to the learner inside ``estimator``."""
+    from sklearn.compose import TransformedTargetRegressor  # 0.1 s, which predict need not pay.
+
     if sklearn.get_config()["enable_metadata_routing"]:
         return "sample_weight"
     if isinstance(estimator, Pipeline):
