@@ -152,3 +152,11 @@ def test_an_altered_model_is_refused_or_predicts(path, name, loaded, tmp_path, r
             if not (isinstance(error, ValueError) and re.search(OTHER_INPUT, str(error))):
                 raise AssertionError(f"Alteration {seed} loads, but cannot predict.") from error
     assert refused > count / 5
+
+
+def test_a_model_that_does_not_answer_each_row_is_refused(tmp_path):
+    model = steepest.load(HERE / "format-1.steepest")["linear"]
+    model.predictors[0].estimator.members.clear()
+    steepest.save(model, tmp_path / "empty.steepest")
+    with pytest.raises(steepest.SteepestError, match="cannot predict"):
+        steepest.load(tmp_path / "empty.steepest")

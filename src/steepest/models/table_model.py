@@ -43,7 +43,9 @@ class TableModel:
 
     def _try_out(self) -> None:
         self.describe()
-        self.predict_table(self.schema.example())
+        example = self.schema.example()
+        if self.predict_table(example).height != example.height:
+            raise ValueError("Each row must get one answer.")
 
     def __repr__(self) -> str:
         facts = self.describe() | {"columns": self.schema.names}
