@@ -17,8 +17,8 @@ import pytest
 
 import steepest
 from steepest import SteepestError, find_anomalies, find_clusters, find_components
+from steepest.core.forks import fork_safe, polars_engine_works
 from steepest.jobs.predict.run import predict_to_file
-from steepest.tables.forks import fork_safe, polars_engine_works
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 needs_fork = pytest.mark.skipif(
@@ -79,7 +79,7 @@ def test_a_fork_before_the_import_is_noticed():
 import os, polars
 polars.read_csv(b"a\\n1\\n")
 if not os.fork():
-    from steepest.tables.forks import polars_engine_works
+    from steepest.core.forks import polars_engine_works
     print(polars_engine_works(), flush=True)
     os._exit(0)
 os.wait()

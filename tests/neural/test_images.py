@@ -1,5 +1,6 @@
 import json
 import shutil
+import struct
 import subprocess
 import sys
 import tracemalloc
@@ -16,7 +17,7 @@ from steepest.cli.main import main
 from steepest.jobs.images.predict import predict_images
 from steepest.jobs.images.run import evaluate_images, train_images
 from steepest.neural import Dense, Flatten, ImageFiles, Sequential
-from steepest.neural.vision.image_files import read_image
+from steepest.neural.vision.image_files import open_image, read_image
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "<b>蓝": (40, 40, 200)}
 
@@ -191,3 +192,18 @@ def test_files_train_like_arrays_without_being_held(trained, cache):
     tracemalloc.stop()
     assert model.history_.loss == pytest.approx(expected.history_.loss, 0.01)
     assert peak < 0.6 * np.prod(files.shape)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("f4", 1), ("f4", 4000), ("i4", 255), ("i4", 10**6)])
+def test_deep_tiffs_keep_their_shades(tmp_path, dtype, white):
+    shades = np.arange(256).reshape(16, 16)
+    Image.fromarray((shades / 255 * white).round(6).astype(dtype)).save(tmp_path / "a.tif")
+    assert np.abs(read_image(tmp_path / "a.tif", (16, 16)) - shades).max() <= 1
+
+
+@pytest.mark.parametrize("tag", [0x011A, 0x0128])
+def test_a_mistyped_exif_tag_spoils_nothing(tmp_path, tag):
+    turned, as_text = struct.pack("<HHII", 0x0112, 3, 1, 6), struct.pack("<HHI4s", tag, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + turned + as_text + bytes(4)
+    Image.new("RGB", (40, 20)).save(tmp_path / "a.jpg", exif=exif)
+    assert open_image(tmp_path / "a.jpg", (40, 40))[0].size == (20, 40)

@@ -8,8 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from steepest.core.errors import SteepestError
+from steepest.core.memory import MemoryBudget
 from steepest.tables import load_table, read_table, write_table
-from steepest.tables.memory import MemoryBudget
 from steepest.tables.streaming.sampling import ReservoirSampler
 from steepest.tables.streaming.stream import open_stream
 
@@ -74,7 +74,7 @@ def test_one_file_in_blocks_equals_it_whole(frame, tmp_path, kind):
 
 def test_a_column_is_typed_by_all_files(tmp_path):
     (tmp_path / "a.csv").write_text("code,x\n150,1\n" + "151,2\n" * 9000)
-    (tmp_path / "b.csv").write_text("code,x\n0150,2.5\n")
+    (tmp_path / "b.csv").write_text("code,x\n0151,2\n0150,2.5\n")
     table = read_table(tmp_path)
     assert (table.row(0), table.row(-1)) == (("150", 1.0), ("0150", 2.5))
 

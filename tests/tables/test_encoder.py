@@ -81,11 +81,21 @@ def test_thousands_of_levels():
 
 @pytest.mark.parametrize("style", ["trees", "numeric"])
 def test_a_marker_stays_apart_from_a_blank(style):
-    table = load_table({"gain": [*range(100), 99999, 99999, 99999, None]})
+    table = load_table({"gain": [*range(100), -999, -999, -999, None]})
     features = named(TableEncoder(style, table.schema).fit(table.features), table.features)
     assert table.frame["gain"].null_count() == 4
-    assert features["gain is 99999"][-5:].tolist() == [0, 1, 1, 1, 0]
-    assert np.nanmax(features["gain"]) < 100
+    assert features["gain is -999"][-5:].tolist() == [0, 1, 1, 1, 0]
+    assert np.nanmin(features["gain"]) > -100
+
+
+def test_a_pile_up_serves_as_a_number_and_as_a_marker():
+    price = np.array([*range(20, 220), 999, 999, 999])
+    table = load_table({"price": price})
+    assert table.frame["price"].to_list() == price.tolist()
+    assert named(TableEncoder().fit(table.features), table.features)["price"][-1] == 999
+    X = np.c_[TableEncoder("numeric").fit_transform(table.features), np.ones(len(price))]
+    for y in (2 * price, np.where(price == 999, 7, 2 * price)):
+        assert_allclose(X @ np.linalg.lstsq(X, y)[0], y)
 
 
 def test_precision_and_constant_columns():

@@ -25,7 +25,7 @@ def test_a_file_as_json(inspect, examples):
     columns = {column["name"]: column for column in facts["columns"]}
     assert (code, facts["rows"]) == (0, 344)
     assert columns["species"]["commonest"] == {"Adelie": 152, "Gentoo": 124, "Chinstrap": 68}
-    assert (columns["body_mass_g"]["max"], columns["sex"]["missing"]) == (6300, 11)
+    assert (columns["body_mass_g"]["max"], columns["sex"]["missing"]) == (6300, 0)
 
 
 def test_a_doubt_is_refused_until_an_option_settles_it(inspect, saved):

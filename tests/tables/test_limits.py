@@ -10,7 +10,8 @@ import polars as pl
 import pytest
 
 from steepest import SteepestError
-from steepest.tables import load_table, memory
+from steepest.core import memory
+from steepest.tables import load_table
 
 from .test_exports import FORMS as EXPORTS
 from .test_exports import TRUE
@@ -41,7 +42,7 @@ def test_a_small_file_of_too_many_cells_is_refused(load, monkeypatch, content):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on addresses")
 def test_ulimit_counts_as_the_memory():
-    code = "from steepest.tables.memory import machine_memory as m; print(m())"
+    code = "from steepest.core.memory import machine_memory as m; print(m())"
     command = f'ulimit -v {2**23}; exec "$0" -c "{code}"'
     run = subprocess.run(["sh", "-c", command, sys.executable], capture_output=True, check=True)
     assert int(run.stdout) <= 7 * 2**30

@@ -2,14 +2,14 @@
 
 import subprocess
 import sys
-from datetime import date
+from datetime import date, datetime
 
 import pandas as pd
 import pytest
 from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
-from steepest.tables import load_table, read_table
+from steepest.tables import TableEncoder, load_table, read_table, write_table
 
 TRAINING = """id;size;grade;zip;sex;sold;weight
 1;7,5;7;020;F;31/01/2024;1 kg
@@ -68,7 +68,7 @@ def test_a_missing_column_is_named(load, schema):
     )
 
 
-@pytest.mark.parametrize("row", ["big,7,20,M,,2", "7,7,20,M,,2 lb", "7,7,20,M,soon,2"])
+@pytest.mark.parametrize("row", ["big,7,20,M,,2", "7,7,20,M,,2 km", "7,7,20,M,soon,2"])
 def test_a_column_of_another_kind_is_refused(load, schema, row):
     with pytest.raises(SteepestError, match="held in training"):
         load(HEADER + row, schema)
@@ -138,3 +138,84 @@ def test_a_forked_process_encodes_new_rows_and_never_hangs(tmp_path):
         [sys.executable, "-c", FORKED, tmp_path / "rows.csv"], capture_output=True, text=True
     )
     assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("repeats", [1, 600])
+@pytest.mark.parametrize(
+    "rows", ["Average,1,2", "Total,3,3", "*Smith,1,", ",,\nb,1,1", "Source: us,,", "a,2,2\n,,\nb,,"]
+)
+def test_each_new_row_keeps_its_place(load, rows, repeats):
+    schema = load("name,x,y\na,1,2\nb,2,5\n").schema
+    text = "name,x,y\n" + "a,1,1\nb,2,2\n" * repeats + rows
+    expected = [line.split(",")[0] or None for line in text.splitlines()[1:]]
+    assert load(text, schema).frame["name"].to_list() == expected
+    padded = load(text.replace("\nb", "\n\nb") + "\n,,\n,,\n", schema)
+    assert padded.frame["name"].to_list() == expected
+    assert "empty-rows" in [note.code for note in padded.notes]
+
+
+def test_a_blank_line_is_a_row_of_one_column(load):
+    assert load("x\n1\n\n3\n", load("x\n1\n2\n").schema).frame["x"].to_list() == [1, None, 3]
+
+
+@pytest.mark.parametrize(
+    ("training", "cell", "value"),
+    [
+        (["1%", "30%"], 12, 0.12),
+        (["1%", "30%"], "0.12", 0.12),
+        (["1%", "30%"], "90%", 0.9),
+        (["1", "30"], "12%", 12),
+        (["0.01", "0.3"], "12%", 0.12),
+        (["0%", "100%"], 0.8, "both readings"),
+        (["1%", "30%"], 5000, "neither reading"),
+        (["1 kg", "3.5 kg"], "500 g", 0.5),
+    ],
+)
+def test_a_new_number_is_put_on_the_scale_of_training(training, cell, value):
+    schema = load_table({"x": training}).schema
+    if isinstance(value, str):
+        with pytest.raises(SteepestError, match=f"'x' is ambiguous.*{value}"):
+            read_table({"x": cell}, schema)
+    else:
+        assert read_table({"x": cell}, schema).item() == value
+
+
+def test_typed_percentages_read_back_as_they_are():
+    table = load_table({"x": ["-5%", "0%", "2%", "3.5%", "5%"]})
+    assert_frame_equal(read_table(table.frame, table.schema), table.frame)
+
+
+@pytest.mark.parametrize("zone", ["+08:00", "Asia/Singapore"])
+def test_an_offset_does_not_move_a_local_time(zone):
+    schema = load_table({"at": ["2024-01-31 09:00", "2024-02-01 17:30"]}).schema
+    times = pd.DataFrame({"at": pd.to_datetime(["2024-05-01 15:00"]).tz_localize(zone)})
+    for source in (times, times.astype(str), times.to_dict("records")):
+        table = load_table(source, schema, echo=False)
+        assert table.frame.item() == datetime(2024, 5, 1, 15)
+        assert [note.code for note in table.notes] == ["time-zone"]
+
+
+def test_the_gap_that_pandas_makes_of_a_level(saved):
+    path = saved("garage,n\nNone,1\nSingle,2\nDouble,3\n")
+    table, encoder = load_table(path), TableEncoder("numeric").fit(path)
+    for rows in (pd.read_csv(path), pd.concat([pd.read_csv(path)] * 400)):
+        assert_frame_equal(read_table(rows, table.schema).head(3), table.frame)
+        assert (encoder.transform(rows)[:3] == encoder.transform(path)).all()
+    path = saved("garage,n\nNone,1\nSingle,2\n,3\n")
+    schema = load_table(path).schema
+    assert not load_table(path, schema).notes
+    assert [note.code for note in load_table(pd.read_csv(path), schema).notes] == ["lost-level"]
+
+
+def test_a_code_in_another_case_is_another_code():
+    schema = load_table({"allele": ["A", "B"], "town": ["Oslo", "Lima"]}).schema
+    assert read_table({"allele": "a", "town": "OSLO"}, schema).row(0) == ("a", "Oslo")
+
+
+def test_a_duration_is_the_same_in_every_form(tmp_path):
+    waits = pd.DataFrame({"wait": pd.to_timedelta([30, 5.5], "h"), "n": [1, 5]})
+    table = load_table(waits)
+    write_table(table.cells, tmp_path / "a.csv")
+    assert "30:00:00" in (tmp_path / "a.csv").read_text()
+    for source in (waits.to_dict("records"), tmp_path / "a.csv"):
+        assert read_table(source, table.schema)["wait"].to_list() == [108_000, 19_800]

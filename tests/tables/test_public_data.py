@@ -45,11 +45,12 @@ def test_adult(shared_data):
     train = load_table(shared_data / "tabular/adult.data.gz")
     test = load_table(shared_data / "tabular/adult.test.gz", train.schema)
     assert (train.frame.shape, test.frame.shape) == ((32_561, 15), (16_281, 15))
-    assert list(train.marked) == ["column_11"]
+    assert (train.marked, train.schema["column_11"].pile_ups) == ({}, (99999,))
     assert set(test.frame["column_15"]) == {"<=50K", ">50K"}
 
 
 def test_bank_and_jester(shared_data):
-    assert list(load_table(shared_data / "tabular/bank-additional.csv").marked) == ["pdays"]
+    bank = load_table(shared_data / "tabular/bank-additional.csv")
+    assert (bank.marked, bank.schema["pdays"].pile_ups) == ({}, (999,))
     ratings = load_table(shared_data / "ratings/jester/jester-data-1.csv.gz", echo=False).frame
     assert sum(ratings.drop("column_1").count().row(0)) == 1_810_455

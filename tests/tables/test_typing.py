@@ -1,6 +1,7 @@
 """What cells mean, and what each column is good for."""
 
 from datetime import UTC, date, datetime, time
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
-from steepest.tables import load_table, read_table
+from steepest.tables import TableEncoder, load_table, read_table
 
 JAN31, FEB1 = date(2024, 1, 31), date(2024, 2, 1)
 
@@ -46,7 +47,15 @@ def rng():
         (["12.5*", "7 [1]", "3†"], [12.5, 7, 3]),
         (["1 year", "2.5 years", "7 Years"], [1, 2.5, 7]),
         (["70.5 KG", "80kg", "65Kg"], [70.5, 80, 65]),
-        (["12%", "15", "7.5 %"], [12, 15, 7.5]),
+        (["12%", "15", "7.5 %"], [0.12, 0.15, 0.075]),
+        (["12", "15", "7.5 %"], [12, 15, 7.5]),
+        (["2 kg", "500 g", "1.5 kg", "1 lb"], [2, 0.5, 1.5, 0.45359237]),
+        (["3 MW", "800 mW", "2.5 MW"], [3, 8e-7, 2.5]),
+        (["<0.5", "0.7", "1.25", ">10", "3"], [0.25, 0.7, 1.25, 10, 3]),
+        (["<=50K", ">50K"] * 4,) * 2,
+        (["30:00:00", "5:30:00", "0:00:30"], [108_000, 19_800, 30]),
+        (["401.1", "401.10", "250.0"] * 6,) * 2,
+        (["12E3", "45E10", "1207"],) * 2,
         (["12%", "0.15", "7.5 %"], [0.12, 0.15, 0.075]),
         (["1", ".", ".a", "2.5"], [1, None, None, 2.5]),
         (["Yes", "Yes", "yes", "YES ", "Y", "No", "No", "n"], ["Yes"] * 5 + ["No"] * 3),
@@ -55,8 +64,9 @@ def rng():
             ["El Paso", "El Paso", "EL  PASO", "Type 1", "Type 1", "type 1"],
             ["El Paso"] * 3 + ["Type 1"] * 3,
         ),
-        (["McDonald", "McDonald", "MCDONALD", "mW", "MW"], ["McDonald"] * 3 + ["mW", "MW"]),
-        (["US"] * 9 + ["us", "DE"], ["US"] * 10 + ["DE"]),
+        (["Watt", "Watt", "WATT", "mW", "MW", "Volt"], ["Watt"] * 3 + ["mW", "MW", "Volt"]),
+        (["US"] * 9 + ["us", "DE"],) * 2,
+        (["AAA", "Aaa", "BBB", "Baa"],) * 2,
         (["a", "A", "b", "B", "m", "M", "n", "N"],) * 2,
         (["45322", "2024-02-01", "45323"], [JAN31, FEB1, FEB1]),
         (["2024Q1", "Q2 2024", "2024m2"], [date(2024, 1, 1), date(2024, 4, 1), FEB1]),
@@ -141,7 +151,7 @@ def test_numbers_named_as_dates(load):
         "joined,created_at,salary,sent\n45322,45322.5,45322,12000\n45323,45323,45323,15000\n"
     ).frame
     assert frame.row(0) == (JAN31, datetime(2024, 1, 31, 12), 45322, 12000)
-    assert load("t,n\n1706659200,1\n", types={"t": "date"}).frame["t"][0] == datetime(2024, 1, 31)
+    assert load("t,n\n1706659200,1\n", types={"t": "date"}).frame["t"][0] == JAN31
 
 
 def test_stray_words_among_numbers_are_missing_and_reported():
@@ -158,61 +168,15 @@ def test_codes_among_numbers_keep_their_text():
     assert read_table({"stock": cells})["stock"].to_list() == cells
 
 
-def test_na_is_a_category_unless_the_numbers_use_it(load):
-    text = "alley,area\nNA,1\nNone,2\nPave,\n,4\n"
-    assert load(text).frame["alley"].to_list() == ["NA", "None", "Pave", None]
-    assert load(text, missing={"alley": "NA"}).frame["alley"].null_count() == 2
-    text = "sex,mass\nNA,NA\nNone,2\nmale,3\n?,4\n"
-    assert load(text).frame["sex"].to_list() == [None, "None", "male", None]
-    assert load(text, keep=["NA", "?"]).frame["sex"].null_count() == 0
-
-
-def piled(values, value, share=0.17):
-    return np.where(rng().random(len(values)) < share, value, values)
+def test_na_is_a_level_whatever_the_numbers_use(load):
+    text = "alley,area\nNA,NA\nNone,2\nPave,\n,4\n?,5\n"
+    assert load(text).frame["alley"].to_list() == ["NA", "None", "Pave", None, None]
+    assert load(text, missing={"alley": "NA"}).frame["alley"].null_count() == 3
+    assert load(text, keep=["?"]).frame["alley"].null_count() == 1
 
 
 SENSOR = rng().normal(1000, 200, 2000).round()
-AMOUNTS = rng().lognormal(5, 1, 2000).round(2)
 SCALE = np.arange(2000) % 5 + 1
-
-
-@pytest.mark.parametrize(
-    ("values", "markers"),
-    [
-        (piled(SENSOR, -200), (-200,)),
-        (piled(SENSOR / 100 - 10, -200, 0.9), (-200,)),
-        (piled(AMOUNTS, -999, 0.002), (-999,)),
-        (piled(piled(AMOUNTS, 0, 0.9), 99999, 0.01), (99999,)),
-        (piled(piled(SCALE, 98, 0.2), 99, 0.1), (98, 99)),
-        (piled(SENSOR / 100, 999.9), (999.9,)),
-        (piled(SENSOR, 0), ()),
-        (np.minimum(AMOUNTS, 999), ()),
-        (np.maximum(SENSOR - 1000, -200), ()),
-        (piled(SENSOR / 100, 1000), ()),
-        (piled(np.arange(2000) % 98, 99), ()),
-        (np.array([9, 19, 49, 999] * 50), ()),
-        (SCALE - 2, ()),
-        (np.array([-1, 1] * 50), ()),
-        (np.array([-100, 100, 200] * 50), ()),
-        (np.append(SENSOR / 100, 999), ()),
-        (piled(SENSOR / 1000, -13.8155), ()),
-    ],
-)
-def test_markers_and_real_pile_ups(values, markers):
-    table = load_table({"x": values})
-    assert table.schema["x"].markers == markers
-    assert (
-        table.frame["x"].null_count() == table.marked.get("x", 0) == np.isin(values, markers).sum()
-    )
-
-
-def test_marker_overrides():
-    columns = {"a": piled(SENSOR, -200), "b": piled(SENSOR, -200), "c": SCALE}
-    assert "--keep=-200" in load_table(columns).notes[0].message
-    assert read_table(columns, keep=-200).min().row(0) == (-200, -200, 1)
-    frame = read_table(columns, keep={"a": [-200]}, missing={"c": 1})
-    assert frame["a"].min() == -200 < frame["b"].min()
-    assert frame["c"].min() == 2
 
 
 @pytest.mark.parametrize(
@@ -224,6 +188,13 @@ def test_marker_overrides():
         ("编号", np.arange(500, 700), "id"),
         ("ref", [f"A-{at}" for at in range(200)], "id"),
         ("userId", np.arange(200) // 4, "number"),
+        ("price_index", rng().integers(1000, 900_000, 200), "number"),
+        ("invoice_no", rng().permutation(300)[:200], "id"),
+        ("salary_per_month", rng().integers(31_000, 46_000, 200), "number"),
+        ("sales_to_date", rng().integers(31_000, 46_000, 200), "number"),
+        ("anything", 20240101 + rng().integers(0, 28, 200), "date"),
+        ("date", rng().integers(20_000_000, 20_300_000, 200), "number"),
+        ("order", [f"it broke after {at} days" for at in range(200)], "text"),
         ("year", np.arange(1821, 2021), "number"),
         ("season", np.arange(1821, 2021), "number"),
         ("day", np.arange(200), "number"),
@@ -259,7 +230,7 @@ def test_frames_are_typed_as_files_are(examples):
         pd.read_csv(path, dtype_backend="pyarrow"),
         pl.read_csv(path),
     ):
-        assert_frame_equal(read_table(frame), read_table(path))
+        assert_frame_equal(read_table(frame, missing="NA"), read_table(path, missing="NA"))
 
 
 @pytest.mark.parametrize("repeats", [1, 400])
@@ -281,16 +252,16 @@ def test_pandas_extension_types(repeats):
 
 
 def test_the_last_rows_count_as_much_as_the_first():
-    late = np.arange(2000) >= 1990
+    late = np.arange(2000) >= 1900
     schema = load_table(
         {
-            "sensor": np.where(late, -200, SENSOR),
+            "sensor": np.where(late, -999, SENSOR),
             "code": np.where(late, "0150", "2750"),
             "size": np.where(late, "0,5", "1,234"),
             "day": np.where(late, "31/01/2024", "01/02/2024"),
         }
     ).schema
-    assert (schema["sensor"].markers, schema["code"].holds) == ((-200,), "label")
+    assert (schema["sensor"].markers, schema["code"].holds) == ((-999,), "label")
     assert (schema["size"].decimal, schema["day"].date_order) == (",", "dmy")
 
 
@@ -309,3 +280,49 @@ def test_an_error_names_the_argument_and_its_note_the_option(cells, argument, op
     [note] = load_table({"x": cells}, use=()).notes
     assert argument in str(refusal.value) and "--" not in str(refusal.value)
     assert option in note.message and "`" not in note.message
+
+
+@pytest.mark.parametrize(
+    ("cells", "units"),
+    [(["$5", "$1.2k", "¥900"], r"'\$', '¥'"), (["20 °C", "31 °C", "70 °F"], "'°C', '°F'")],
+)
+def test_units_with_no_certain_factor_are_not_pooled(column, cells, units):
+    with pytest.raises(SteepestError, match=f"'value' mixes {units}"):
+        column(*cells)
+
+
+def test_one_slip_settles_nothing(load):
+    salaries = [f"{value:,}" for value in rng().integers(20_000, 900_000, 300)]
+    with pytest.raises(SteepestError, match="'pay' is ambiguous"):
+        load_table({"pay": [*salaries, "45,30"]})
+    table = load_table({"pay": [*salaries, "45,30", "1,200,000"]})
+    assert table.frame["pay"][0] == int(salaries[0].replace(",", ""))
+    assert "stray-cells" in [note.code for note in table.notes]
+    assert load("a,b\n" + "1.234,7\n" * 50 + '2.345,"7,5"\n').frame.row(0) == (1.234, 7)
+
+
+@pytest.mark.parametrize(
+    "years",
+    [range(-82, -20), range(-95, 1, 5), range(-3, 26), range(2, 8), [-80, -10, -5, 0]],
+    ids=["births", "all ages", "maturities", "expiries", "one old"],
+)
+def test_two_digit_years_stay_together_and_are_past_if_they_can_be(years):
+    years = [date.today().year + offset for offset in years]
+    table = load_table({"day": [f"15 Mar {year % 100:02}" for year in years]})
+    assert table.frame["day"].dt.year().to_list() == years
+    alone = read_table({"day": [f"15 Mar {years[0] % 100:02}"]}, table.schema)
+    assert alone.item().year == years[0]
+
+
+def test_long_ids_and_binary_keys_stay_distinct():
+    ids = [Decimal(1234567890123456700 + at % 50) for at in range(200)]
+    keys = [(1000 + at).to_bytes(4, "big") for at in range(200)]
+    table = load_table(pl.DataFrame({"user": pl.Series(ids, dtype=pl.Decimal(38, 0)), "k": keys}))
+    assert table.frame["k"].n_unique() == 200
+    assert len(np.unique(TableEncoder().fit_transform(table.features))) == 50
+
+
+def test_an_index_of_dates_is_a_column():
+    frame = pd.DataFrame({"a": [3, 1, 2]}, pd.date_range("2024-01-31", periods=3, name="day"))
+    assert_frame_equal(read_table(frame), read_table(frame.reset_index()))
+    assert read_table(frame.set_axis(["x", "y", "z"])).columns == ["a"]

@@ -4,6 +4,7 @@ from datetime import date, datetime
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -50,14 +51,14 @@ def test_text_that_was_kept_from_running_reads_back(tmp_path, suffix, repeats):
         {"=a": cells * repeats, "'=a": ["x"] * 10 * repeats, "@b": np.arange(10 * repeats) % 7}
     )
     write_table(frame, path := tmp_path / f"out{suffix}")
-    assert_frame_equal(load_table(path).cells, frame.cast(pl.String))
+    assert_frame_equal(load_table(path).cells.cast(pl.String), frame.cast(pl.String))
 
 
 def test_a_workbook_has_no_formula_and_true_numbers(tmp_path):
     write_table(RISKY.with_columns(echoed=pl.lit("-7.5")), tmp_path / "out.xlsx")
     sheet = zipfile.ZipFile(tmp_path / "out.xlsx").read("xl/worksheets/sheet1.xml").decode()
     assert "<f>" not in sheet
-    assert "<t>=1+1</t>" in sheet
+    assert openpyxl.load_workbook(tmp_path / "out.xlsx").active["A2"].value == "=1+1"
     assert "<v>-7.5</v>" in sheet
 
 
@@ -106,3 +107,21 @@ def test_added_numbers_follow_the_decimal_mark_of_the_source(tmp_path, load):
 )
 def test_new_rows_have_their_own_decimal_mark(load, text, decimal):
     assert load(text, load("kg;n\n2,6;1\n3;2\n").schema).decimal == decimal
+
+
+def test_a_workbook_shows_each_cell_as_it_was_written(tmp_path):
+    cells = {
+        "sku": ["12E3", "45E10"],
+        "version": ["1.10", "1.1"],
+        "price": ["12.50", "3.25"],
+        "a": ["{=1+1}", "http://example.com"],
+        "A": ["7", "NA"],
+    }
+    write_table(pl.DataFrame(cells), tmp_path / "out.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert [*sheet.values] == [
+        tuple(cells),
+        ("12E3", "1.10", 12.5, "{=1+1}", 7),
+        ("45E10", "1.1", 3.25, "http://example.com", "NA"),
+    ]
+    assert (sheet["C2"].number_format, sheet["D2"].data_type) == ("0.00", "s")

@@ -34,8 +34,8 @@ def command(
     if is_model_file(file) or any(file.glob("*.steepest")):
         facts, build_report = describe(file), _model_report
     else:
+        from steepest.jobs.profile import profile
         from steepest.tables import load_table
-        from steepest.tables.profile import profile
 
         facts, build_report = profile(load_table(file, options=reading, echo=False)), _table_report
     if as_json:

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
 
 from steepest.core.errors import SteepestError
+from steepest.core.forks import fork_safe
 from steepest.core.validation import check_choice, check_number
 from steepest.diagnosis.experiments import PARTS, DiagnosisRequest, run_experiments
 from steepest.diagnosis.inputs import check_baseline, check_inputs
@@ -20,7 +21,6 @@ from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.splits import ColumnSpec, Fold, SplitPlan
 from steepest.model_selection.trials import Trial
-from steepest.tables.forks import fork_safe
 
 
 class CVSplitter(Protocol):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import steepest
 from steepest.core.files import PathLike
+from steepest.core.forks import fork_safe
 from steepest.jobs.outputs import (
     MODEL_FILE,
     REPORT_FILE,
@@ -19,7 +20,6 @@ from steepest.jobs.outputs import (
 from steepest.report import Report
 from steepest.storage import save
 from steepest.tables import Note
-from steepest.tables.forks import fork_safe
 
 
 @dataclass(frozen=True)

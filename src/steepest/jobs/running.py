@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from steepest.core.forks import fork_safe
 from steepest.core.workers import open_cluster
-from steepest.tables.forks import fork_safe
 
 Job = TypeVar("Job", bound=Callable[..., Any])
 

@@ -14,7 +14,8 @@ from steepest.models.supervised import Predictor
 from steepest.models.target import Target
 from steepest.report.formatting import count, listed
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
-from steepest.tables.formats.sources import TableLike
+from steepest.tables.formats.sources import TableLike, read_source
+from steepest.tables.layout.request import ReadRequest
 
 _REGRESSION_METRICS = ("rmse", "mae", "r2")
 _BINARY_METRICS = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
@@ -48,7 +49,11 @@ def read_labelled(
 ) -> Table:
     """Rows to score. The schema's other columns, for weights and intervals, may be absent."""
     optional = set(schema.names) - {*features, *targets}
-    table = load_table(source, schema, options, optional=optional, echo=False)
+    # A gap in a target is a row without a label, and a row of totals is nothing to score.
+    columns = (replace(one, gap_level=None) if one.name in targets else one for one in schema)
+    schema = replace(schema, columns=tuple(columns))
+    raw = read_source(source, ReadRequest(options or ReadOptions(), schema, optional, False))
+    table = load_table(raw, schema, options, optional=optional, echo=False)
     for name in targets:
         if name not in table.frame.columns:
             raise SteepestError(f"The rows to score lack the target column {name!r}.")

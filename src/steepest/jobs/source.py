@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from steepest.core.errors import SteepestError
+from steepest.core.memory import MemoryBudget
 from steepest.core.partitions import Partitions, Rows
 from steepest.core.workers import current_client, map_workers
 from steepest.jobs.outputs import input_path
+from steepest.models.digest import table_digest
 from steepest.tables import Note, ReadOptions, Schema, Table, load_table
-from steepest.tables.digest import table_digest
 from steepest.tables.formats.sources import TableLike
-from steepest.tables.memory import MemoryBudget
 from steepest.tables.streaming.stream import ReadCounts, TableBlock, TableStream, open_stream
 
 T = TypeVar("T")

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from steepest.core.forks import fork_safe
 from steepest.model_selection.bins import bin_table
 from steepest.model_selection.dataset import Dataset, subsample
 from steepest.models.shapley import background_rows, shapley_values
 from steepest.models.table_model import unique_name
 from steepest.report import number
 from steepest.report.formatting import shortened
-from steepest.tables.forks import fork_safe
 
 _MAX_COLUMNS = 20
 _MAX_REASONS = 3

@@ -7,9 +7,14 @@ from typing import Any, ClassVar
 
 import polars as pl
 
+from steepest.models.digest import table_digest
 from steepest.tables import Note, Schema, load_table
-from steepest.tables.digest import table_digest
 from steepest.tables.formats.sources import TableLike
+
+_WARNINGS = {
+    *("unseen-category", "unreadable-cells", "stray-cells", "lost-level", "time-zone"),
+    *("empty-rows", "units-row", "comment-rows", "footer-rows", "repeated-header"),
+}
 
 
 class TableModel:
@@ -54,9 +59,9 @@ class TableModel:
 
 
 def warn_unusable_cells(notes: Iterable[Note]) -> None:
-    """Warn of unseen categories and unreadable cells, since Python callers see no notes."""
+    """Warn of what the reader could not use, or had to assume, since callers see no notes."""
     for note in notes:
-        if note.code in ("unseen-category", "unreadable-cells"):
+        if note.code in _WARNINGS:
             warnings.warn(note.message, stacklevel=4)
 
 

@@ -9,12 +9,16 @@ import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.report.formatting import count, listed
-from steepest.tables import Table
+from steepest.tables import Column, Table
+from steepest.tables.strings import name_words
+from steepest.tables.typing.markers import is_conventional
 
 TASKS = ("regression", "classification")
 MAX_CLASSES = 500
 
-_CLASS_NAME = re.compile(r"class|label|type|categor|digit|cluster|code|类|标签", re.IGNORECASE)
+_CLASS_NAME = re.compile(
+    r"(\w+ )?(class|label|type|category|digit|cluster|code)( id)?|.*(类|类别|类型|标签)"
+)
 _YES = frozenset({"1", "true", "t", "yes", "y", "positive", "pos", "是", "有", "阳性"})
 
 
@@ -72,6 +76,8 @@ def read_target(
         )
     if column.dtype.is_numeric():
         _finite_numbers(column)
+    if task != "classification":
+        refuse_suspect_values(table.schema[name])
     values = column.unique().sort()
     if len(values) == 1:
         raise SteepestError(
@@ -92,6 +98,21 @@ def read_target(
     classes = np.array(labels, dtype=object if values.dtype == pl.String else None)
     positive = _positive_index(column, labels, positive)
     return Target(name, "classification", classes, positive, _spellings(table, name))
+
+
+def refuse_suspect_values(column: Column) -> None:
+    """Stop at a target's or a rating's far-off nines, or -1 below its scale.
+
+    Whether they are real changes the whole model, and the file does not say.
+    """
+    for value in column.pile_ups:
+        if value == -1 or is_conventional(value):
+            number = f"{value:.15g}"
+            raise SteepestError(
+                f"{column.name!r} holds {number}, apart from its other values, which may stand "
+                f"for missing. If it does, give `missing={{{column.name!r}: {number}}}`; if it is "
+                f"real, `keep={{{column.name!r}: {number}}}`."
+            )
 
 
 def with_own_labels(target: Target, data: Any) -> Target:
@@ -120,11 +141,19 @@ def _infer_task(column: pl.Series, hint: str | None) -> str:
         return "regression"
     if hint:
         return hint
-    if _CLASS_NAME.search(column.name) and len(values) <= 100:
+    span = values[-1] - values[0] + 1
+    are_indices = values[0] in (0, 1) and span == len(values)
+    is_unimodal = _is_unimodal(counts)
+    # A peak with two tails, or a run such as 15 to 35, is a measure under any name.
+    is_measure = (is_unimodal and counts.argmax() > 0) or (
+        not are_indices and span < 2 * len(values)
+    )
+    # Otherwise these may as well be the codes of many classes, so the name decides.
+    has_class_name = _CLASS_NAME.fullmatch(" ".join(name_words(column.name)))
+    if has_class_name and not is_measure and len(values) <= 100:
         return "classification"
-    consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    is_count = values[0] == 0 and not consecutive and counts[0] > len(column) / 2
-    if is_count or len(values) > (12 if consecutive else 6) or _is_unimodal(counts):
+    is_count = values[0] == 0 and not are_indices and counts[0] > len(column) / 2
+    if is_count or len(values) > (12 if are_indices else 6) or is_unimodal:
         return "regression"
     return "classification"
 

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from steepest.core.errors import SteepestError
 from steepest.recommend.ids import IdMap, id_series
 from steepest.recommend.interactions import Interactions
-from steepest.tables import ReadOptions, load_table
+from steepest.tables import load_table
 from steepest.tables.formats.sources import TableLike, read_source
+from steepest.tables.layout.request import ReadRequest
 from steepest.tables.strings import quote_values
 
 _MAX_INTERACTIONS = 2_000_000_000
@@ -63,7 +64,7 @@ def read_untyped(source: TableLike) -> pl.DataFrame:
     """A path or any frame as a Polars frame, without type inference."""
     if isinstance(source, pl.DataFrame):
         return source
-    return read_source(source, ReadOptions(), None, (), True).cells
+    return read_source(source, ReadRequest()).cells
 
 
 def read_history(source: Any, feedback: str) -> InteractionDataset | None:

@@ -35,7 +35,9 @@ def typed_rows(source: object, schema: Schema) -> list[list[Any]] | None:
     try:
         return [
             [
-                None if value is None else _CONVERTERS[column.holds](value, column)
+                None
+                if value is None and not column.null_levels
+                else _CONVERTERS[column.holds](value, column)
                 for value, column in zip(row, columns, strict=True)
             ]
             for row in _extract_rows(source, schema.names)
@@ -78,6 +80,8 @@ def _nan_to_none(value: object) -> Any:
 
 
 def _as_float(value: object, column: Column) -> float | None:
+    if column.unit == "%":  # 12 may mean 12%.
+        raise _NeedsParsing
     if type(value) is float and math.isfinite(value):
         return value
     if isinstance(value, int | float | np.integer | np.floating) and -(2**53) <= value <= 2**53:
@@ -86,7 +90,7 @@ def _as_float(value: object, column: Column) -> float | None:
 
 
 def _as_integer(value: object, column: Column) -> int | None:
-    if type(value) is int and abs(value) <= 2**53:
+    if type(value) is int and abs(value) <= 2**53 and column.unit != "%":
         return value
     number = _as_float(value, column)
     if number is not None and not (number.is_integer() and abs(number) <= 2**53):
@@ -95,11 +99,13 @@ def _as_integer(value: object, column: Column) -> int | None:
 
 
 def _as_label(value: object, column: Column) -> str | None:
-    if type(value) is not str:
-        return _nan_to_none(value)
-    if value in column.known:
+    if type(value) is str and value in column.known:
         return value
-    if (label := column.label(value)) is not None and column.levels:
+    if type(value) is not str and value is not None:
+        value = _nan_to_none(value)
+    label = column.label(value)  # type: ignore[arg-type]
+    # An unseen category gets a note, and so does a gap that may have been a level.
+    if (column.null_levels if label is None else column.levels) and (value or not label):
         raise _NeedsParsing
     return label
 

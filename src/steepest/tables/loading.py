@@ -9,24 +9,20 @@ from typing import Any
 import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.forks import fork_safe
 from steepest.tables.few_rows import typed_rows
-from steepest.tables.forks import fork_safe
 from steepest.tables.formats.sources import TableLike, read_source
 from steepest.tables.layout.extraction import RawTable
+from steepest.tables.layout.request import ReadRequest
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column, Note, Schema
 from steepest.tables.series import map_columns
 from steepest.tables.typing.cells import Cells
-from steepest.tables.typing.conversion import markers_to_null
+from steepest.tables.typing.conventions import Votes
+from steepest.tables.typing.conversion import ConvertedColumn, markers_to_null
 from steepest.tables.typing.inference import infer_columns
 from steepest.tables.typing.matching import convert_with_schema
-from steepest.tables.typing.notes import (
-    ConvertedColumns,
-    notes_on_markers,
-    notes_on_new_rows,
-    notes_on_typing,
-    notes_on_unreadable,
-)
+from steepest.tables.typing.notes import notes_on_columns, notes_on_markers, unseen_cells
 
 _DEFAULT_OPTIONS = ReadOptions()
 
@@ -162,70 +158,56 @@ def _load(
     optional: Collection[str],
     keep_text: bool,
 ) -> Table:
-    raw = read_source(source, options, schema, optional, keep_text)
+    raw = read_source(source, ReadRequest(options, schema, optional, keep_text, bool(schema)))
     for name in options.named_columns():
         if name not in raw.cells.columns and not (schema and name in schema):
             raise SteepestError(
                 f"There is no column {name!r}. {did_you_mean(name, raw.cells.columns)}"
             )
-    unseen: dict[str, int] = {}
     if schema is None:
         from_csv = raw.delimiter is not None
-        cells = {
-            name: Cells(values, options.missing_in(name), from_csv)
-            for name, values in zip(raw.cells.columns, raw.cells.get_columns(), strict=True)
-        }
-        results = infer_columns(cells, options, raw.delimiter)
-        for name, inferred in zip(cells, results, strict=True):
-            if inferred.problem and name not in drop and (use is None or name in use):
-                raise inferred.problem
-        schema = Schema(tuple(inferred.column for inferred in results), order=tuple(cells))
-        columns = [(inferred.column, inferred.converted) for inferred in results]
-        notes = notes_on_typing(results)
+        cells = {one.name: Cells(one, options.missing_in(one.name), from_csv) for one in raw.cells}
+        columns = infer_columns(cells, options, raw.delimiter)
+        for name, converted in zip(cells, columns, strict=True):
+            if converted.problem and name not in drop and (use is None or name in use):
+                raise converted.problem
     else:
-        columns, cells = convert_with_schema(raw.cells, schema, options, optional, raw.delimiter)
-        notes, unseen = notes_on_new_rows(columns, cells)
+        columns = convert_with_schema(raw, schema, options, optional)
+    applied = Schema(tuple(converted.column for converted in columns), tuple(raw.cells.columns))
     frame, features, marked = _mask_markers(columns, raw.cells.height)
-    applied_schema = Schema(tuple(column for column, _ in columns))
-    notes += notes_on_unreadable(columns) + notes_on_markers(applied_schema, marked)
+    notes = notes_on_columns(columns, are_new=schema is not None)
+    unseen = {one.column.name: sum(unseen_cells(one).values()) for one in columns if schema}
     return Table(
         frame=frame,
-        schema=schema,
-        notes=(*raw.notes, *notes),
+        schema=schema or applied,
+        notes=(*raw.notes, *notes, *notes_on_markers(applied, marked)),
         cells=raw.cells,
         features=features,
         marked=marked,
-        unseen=unseen,
-        unreadable={
-            column.name: sum(converted.unreadable.values())
-            for column, converted in columns
-            if converted.unreadable
-        },
-        decimal=_majority_decimal_mark(applied_schema, cells, raw.delimiter),
+        unseen={name: n_rows for name, n_rows in unseen.items() if n_rows},
+        unreadable={one.column.name: one.unreadable.total() for one in columns if one.unreadable},
+        decimal=_majority_decimal_mark([(one.column, one.votes) for one in columns], raw.delimiter),
     )
 
 
 def _mask_markers(
-    columns: ConvertedColumns, n_rows: int
+    columns: list[ConvertedColumn], n_rows: int
 ) -> tuple[pl.DataFrame, pl.DataFrame, dict[str, int]]:
     """The ``frame``, ``features`` and ``marked`` of a ``Table``."""
-    masked = map_columns(lambda pair: markers_to_null(pair[1].values, pair[0]), columns, n_rows)
+    masked = map_columns(lambda one: markers_to_null(one.values, one.column), columns, n_rows)
     frame = features = pl.DataFrame([values for values, _ in masked])
-    unmasked = {
-        column.name: converted.values for column, converted in columns if column.marker_indicators
-    }
-    if unmasked:
-        features = pl.DataFrame([unmasked.get(values.name, values) for values in frame])
+    if unmasked := [one.values for one in columns if one.column.marker_indicators]:
+        by_name = {values.name: values for values in unmasked}
+        features = pl.DataFrame([by_name.get(values.name, values) for values in frame])
     return frame, features, {values.name: count for values, count in masked if count}
 
 
-def _majority_decimal_mark(schema: Schema, cells: dict[str, Cells], delimiter: str | None) -> str:
-    def is_own_mark(column: Column) -> bool:
-        """Whether these cells use the column's decimal mark, and not just the training file."""
-        own = cells[column.name]
-        return (
-            delimiter == ";" or column.decimal == "." or not (own.native_kind or own.numbers.plain)
-        )
-
-    marks = [column.decimal for column in schema if column.decimal and is_own_mark(column)]
+def _majority_decimal_mark(columns: list[tuple[Column, Votes]], delimiter: str | None) -> str:
+    """A stored comma counts only if these cells have one too, or stand between semicolons."""
+    marks = [
+        column.decimal
+        for column, votes in columns
+        if column.decimal == "."
+        or (column.decimal and (delimiter == ";" or votes.only[","] or "," in votes.ambiguous))
+    ]
     return "," if 2 * marks.count(",") > len(marks) else "."

@@ -94,6 +94,16 @@ class Column(Immutable):
         Whether it is missing in several ways, each of which gets an indicator feature.
     levels : tuple of str, default=()
         Its categories, unless there are too many to store.
+    pile_ups : tuple of float, default=()
+        Far-off numbers that recur. They may be real, so they stay, and each gets an indicator.
+    bounds : tuple of float, default=()
+        Its lowest and highest number, which tell whether a new ``12%`` or ``12`` is 0.12.
+    first_year : int, default=1950
+        A two-digit year lies in the hundred years from this one.
+    exact_case : bool, default=False
+        Whether its levels are codes, so that ``a`` is not ``A``.
+    gap_level : str, default=None
+        The level that a gap in new rows stands for, as pandas makes NaN of ``None`` or ``NA``.
     """
 
     name: str
@@ -107,10 +117,24 @@ class Column(Immutable):
     markers: tuple[float, ...] = ()
     marker_indicators: bool = False
     levels: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    pile_ups: tuple[float, ...] = ()
+    bounds: tuple[float, ...] = ()
+    first_year: int = 1950
+    exact_case: bool = False
+    gap_level: str | None = None
 
     @property
     def is_feature(self) -> bool:
         return self.kind not in ("id", "constant")
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.holds in ("integer", "float")
+
+    @property
+    def has_convention(self) -> bool:
+        """Whether its text depends on a decimal mark or a date order."""
+        return self.holds not in ("label", "boolean", "time")
 
     @cached_property
     def known(self) -> frozenset[str]:
@@ -118,31 +142,39 @@ class Column(Immutable):
         return frozenset(self.levels)
 
     @cached_property
+    def null_levels(self) -> list[str]:
+        """The levels that other programs read as missing."""
+        return [level for level in self.levels if level.casefold() in NULL_TOKENS]
+
+    @cached_property
     def _level_of_key(self) -> dict[str, str | None]:
         levels: dict[str, str | None] = {}
         for level in self.levels:
-            key = label_key(level)
+            key = label_key(level, self.exact_case)
             levels[key] = None if key in levels else level
         return levels
 
-    def label(self, cell: str) -> str | None:
+    def label(self, cell: str | None) -> str | None:
         """The category that a cell stands for: a level spelled another way is that level."""
         if cell in self.known:
             return cell
-        cell = clean_cell(cell)
+        cell = clean_cell(cell or "")
         if not cell or cell in self.missing_words:
-            return None
+            return self.gap_level
         if not self.levels or cell in self.known:
             return cell
-        key = label_key(cell)
-        return self._level_of_key.get(key) or (None if key in NULL_TOKENS else cell)
+        level = self._level_of_key.get(label_key(cell, self.exact_case))
+        return level or (self.gap_level if cell.casefold() in NULL_TOKENS else cell)
 
     def _check_loaded(self) -> None:
         if (
             self.holds not in _VALUE_TYPES.get(self.kind, ())
             or self.decimal not in (None, ".", ",")
             or self.date_order not in (None, *DATE_ORDERS)
-            or (self.markers and self.holds not in _NUMERIC)
+            or ((self.markers or self.pile_ups) and self.holds not in _NUMERIC)
+            or len(self.bounds) not in (0, 2)
+            or not 0 < self.first_year < 10_000
+            or self.gap_level not in (None, *self.levels)
         ):
             raise SteepestError(f"its column {self.name[:80]!r} has an impossible type")
 

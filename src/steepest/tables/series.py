@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from steepest.core.forks import polars_engine_works
 from steepest.core.threads import map_threads
-from steepest.tables.forks import polars_engine_works
 
 T = TypeVar("T")
 _MAX_PYTHON_ROWS = 1000
@@ -46,17 +46,19 @@ def value_counts(cells: pl.Series) -> Counter[Any]:
     return Counter(dict(zip(values.to_list(), sizes.to_list(), strict=True)))
 
 
-def map_values(cells: pl.Series, mapping: Mapping[Any, Any], dtype: type[pl.DataType]) -> pl.Series:
-    """``mapping[cell]`` for each cell, and null for a cell that is not a key."""
-    if not mapping:
-        return pl.Series(cells.name, np.full(len(cells), np.nan), nan_to_null=True).cast(dtype)
-    if prefers_python(cells):
-        return pl.Series(cells.name, list(map(mapping.get, cells.to_list())), dtype)
+def map_values(
+    cells: pl.Series, mapping: Mapping[Any, Any], dtype: type[pl.DataType], default: Any = None
+) -> pl.Series:
+    """``mapping[cell]`` for each cell, and ``default`` for a cell that is not a key."""
+    if prefers_python(cells) or not mapping:
+        return pl.Series(
+            cells.name, [mapping.get(cell, default) for cell in cells.to_list()], dtype
+        )
     old = pl.Series(list(mapping), dtype=cells.dtype)
     new = pl.Series(list(mapping.values()), dtype=dtype)
-    if cells.dtype == pl.String and len(old) < 50_000:  # Several times faster than a join.
+    if cells.dtype == pl.String and len(old) < 50_000 and default is None:  # Faster than a join.
         return new.gather(cells.cast(pl.Enum(old), strict=False).to_physical()).alias(cells.name)
-    return cells.replace_strict(old, new, default=None, return_dtype=dtype)
+    return cells.replace_strict(old, new, default=default, return_dtype=dtype)
 
 
 def replace_values(cells: pl.Series, replacements: Mapping[str, str | None]) -> pl.Series:
@@ -84,11 +86,6 @@ def null_mask(values: pl.Series) -> np.ndarray:
     if prefers_python(values):
         return np.array([value is None for value in values.to_physical().to_list()])
     return values.is_null().to_numpy()
-
-
-def non_null_values(values: pl.Series) -> np.ndarray:
-    """The numbers other than null."""
-    return (values.filter(~null_mask(values)) if values.null_count() else values).to_numpy()
 
 
 def strided_sample(cells: pl.Series, size: int) -> list[Any]:

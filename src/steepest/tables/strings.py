@@ -31,7 +31,7 @@ CJK = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 FORMULA_START = r"(?:\s*[=+\-@＝＋－＠]|[\t\r])"
 _INVISIBLE = {0: None, 0x200B: None, 0xFEFF: None, 0xA0: " ", 0x202F: " "}
 _INITIALS = {"y": "yes", "n": "no", "m": "male", "f": "female"}
-_INTEGER = re.compile(r"([+-]?)0*([0-9]+)(?:\.0*)?")
+_NUMBER = re.compile(r"([+-]?)0*([0-9]+)(\.[0-9]*)?")
 
 
 def clean_cell(cell: str) -> str:
@@ -46,13 +46,13 @@ def looks_missing(cell: str) -> bool:
     return not cell or cell.casefold() in _MISSING_TOKENS
 
 
-def label_key(label: str) -> str:
+def label_key(label: str, exact_case: bool = False) -> str:
     """A key that variants of a label share: ``Male``, ``MALE.`` and ``M``; ``020`` and ``20.0``."""
     label = label if label.isascii() else unicodedata.normalize("NFKC", label)
-    if label < ":" and (integer := _INTEGER.fullmatch(label)):
-        return integer[1].strip("+") + integer[2]
-    key = " ".join(label.casefold().rstrip(".").split())
-    return _INITIALS.get(key, key)
+    if label < ":" and (number := _NUMBER.fullmatch(label)):
+        return number[1].strip("+") + number[2] + (number[3] or "").rstrip("0").rstrip(".")
+    key = " ".join(label.rstrip(".").split())
+    return key if exact_case else _INITIALS.get(key.casefold(), key.casefold())
 
 
 def name_key(name: str) -> str:

@@ -5,12 +5,12 @@ import numpy as np
 from steepest.cluster import KMeans
 from steepest.cluster.choosing import Silhouette
 from steepest.core.errors import SteepestError
+from steepest.core.memory import format_bytes
 from steepest.core.partitions import Partition, Partitions, as_partitions
 from steepest.jobs.cluster.profiles import profile_clusters
 from steepest.jobs.cluster.summary import ClusterSolution
 from steepest.jobs.source import TableSource
 from steepest.jobs.unsupervised.inputs import UnsupervisedInputs
-from steepest.tables.memory import format_bytes
 
 _SUBSAMPLE_ROWS = 2000
 _RESTART_BUDGET = 2e8  # Multiplications in one Lloyd step of all restarts together.

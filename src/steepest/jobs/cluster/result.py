@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from steepest.cluster import KChoice, choose_k
+from steepest.core.forks import fork_safe
 from steepest.jobs.cluster.fitting import subsample
 from steepest.jobs.cluster.report import build_report
 from steepest.jobs.cluster.summary import ClusterSummary
 from steepest.jobs.unsupervised.result import UnsupervisedResult
 from steepest.report import Report
-from steepest.tables.forks import fork_safe
 
 
 class ClusterResult(ClusterSummary, UnsupervisedResult):

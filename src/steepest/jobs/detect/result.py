@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from steepest.core.forks import fork_safe
 from steepest.jobs.detect.report import build_report
 from steepest.jobs.detect.split import AnomalySplit
 from steepest.jobs.detect.summary import DetectSummary
@@ -14,7 +15,6 @@ from steepest.jobs.results import Score
 from steepest.jobs.unsupervised.result import UnsupervisedResult
 from steepest.models.table_model import unique_name
 from steepest.report import Report
-from steepest.tables.forks import fork_safe
 
 
 class DetectResult(DetectSummary, UnsupervisedResult):

@@ -1,6 +1,8 @@
 """``detect``: flag a table's unusual rows."""
 
+import functools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -16,13 +18,15 @@ from steepest.jobs.detect.scoring import score_holdout
 from steepest.jobs.detect.split import split_by_label
 from steepest.jobs.running import table_job
 from steepest.jobs.source import TableSource
-from steepest.jobs.unsupervised.inputs import read_inputs
+from steepest.jobs.unsupervised.inputs import UnsupervisedInputs, read_inputs
 from steepest.models.anomalies import DetectModel
 from steepest.tables import ReadOptions, Table
 from steepest.tables.formats.sources import TableLike
+from steepest.tables.typing.markers import given_markers
 
 _MIN_ROWS = 10
 _MAX_LISTED = 100
+_MAX_ANOMALY_SHARE = 0.1  # A marker that is commoner than this is a routine gap.
 
 
 @table_job
@@ -76,9 +80,12 @@ def find_anomalies(
     on_progress = on_progress or no_progress
 
     on_progress(0.0, "Reading")
-    inputs = read_inputs(
-        data, features=features, drop=drop, label=label, seed=seed, memory=memory, options=options
+    read = functools.partial(
+        read_inputs, data, features=features, drop=drop, label=label, seed=seed, memory=memory
     )
+    inputs = read(options=options)
+    if keeping_markers := _keep_rare_markers(inputs, options or ReadOptions()):
+        inputs = read(options=keeping_markers)
     if (n_rows := inputs.source.n_rows) < _MIN_ROWS:
         raise SteepestError(f"{n_rows} rows cannot show what is usual. Give {_MIN_ROWS} or more.")
     split = None if inputs.label is None else split_by_label(inputs, inputs.label, positive)
@@ -116,6 +123,20 @@ def find_anomalies(
         n_flagged=n_flagged,
         top_anomalies=top_anomalies,
     )
+
+
+def _keep_rare_markers(inputs: UnsupervisedInputs, options: ReadOptions) -> ReadOptions | None:
+    """Options under which a rare -999 stays a number: it is what the user is looking for."""
+    table = inputs.table
+    rare = {
+        column.name: {*column.markers} - given_markers(options.missing_in(column.name))
+        for column in inputs.schema
+        if 0 < table.marked.get(column.name, 0) <= _MAX_ANOMALY_SHARE * table.frame.height
+    }
+    if not any(rare.values()):
+        return None
+    keep = {name: [*options.kept_in(name), *rare.get(name, ())] for name in table.schema.names}
+    return replace(options, keep=keep)
 
 
 def _rank_anomalies(

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from steepest.core.errors import SteepestError
 from steepest.core.files import PathLike
+from steepest.core.forks import fork_safe
 from steepest.jobs.evaluate.result import Evaluation
 from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.running import check_seed, document_shared_parameters
@@ -11,7 +12,6 @@ from steepest.jobs.scoring import independent_units, labelled_rows, read_labelle
 from steepest.models.supervised import SupervisedModel
 from steepest.models.table_model import TableModel
 from steepest.tables import Note, ReadOptions
-from steepest.tables.forks import fork_safe
 from steepest.tables.formats.sources import TableLike
 
 if TYPE_CHECKING:

@@ -5,12 +5,12 @@ from typing import Any
 
 import polars as pl
 
+from steepest.core.forks import fork_safe
 from steepest.jobs.pca.report import build_report
 from steepest.jobs.pca.summary import PCASummary
 from steepest.jobs.unsupervised.result import UnsupervisedResult
 from steepest.report import Report
 from steepest.tables import write_table
-from steepest.tables.forks import fork_safe
 
 
 class PCAResult(PCASummary, UnsupervisedResult):

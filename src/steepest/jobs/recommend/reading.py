@@ -16,11 +16,13 @@ from steepest.jobs.recommend.wide import (
     detect_wide_layout,
     has_unrecognised_header,
 )
+from steepest.models.target import refuse_suspect_values
 from steepest.recommend.dataset import check_ratings
 from steepest.recommend.ids import IdMap, id_series
 from steepest.report import count
 from steepest.tables import Note, ReadOptions, Table, load_table
 from steepest.tables.formats.sources import TableLike, read_source
+from steepest.tables.layout.request import ReadRequest
 from steepest.tables.strings import (
     LOOSE_BOOLEANS,
     clean_cell,
@@ -88,6 +90,8 @@ def _read_long(
     notes = [note for note in table.notes if not note.columns or {*note.columns} & {*typed}]
     if any(note.code == "unsettled-column" for note in notes):
         load_table(source, options=options, use=typed)  # Raises the reader's own error.
+    if any(table.cells[str(name)].dtype == pl.Float64 for name in (columns.user, columns.item)):
+        table = load_table(source, options=options, use=())  # The id 1.10 is not 1.1.
     series = {}
     for entity, name in (("user", columns.user), ("item", columns.item)):
         ids, codes = IdMap.factorize(id_column(table, str(name)), entity)
@@ -102,6 +106,7 @@ def _read_long(
     frame = pl.DataFrame(series)
     if rating := columns.rating:
         values = _parse_ratings(table, rating, options, lambda row: (rating, row))
+        refuse_suspect_values(table.schema[rating])
         if not values.count():
             raise SteepestError(f"Column {rating!r} is empty. Name another with `rating`.")
         feedback = feedback or _infer_feedback(values.drop_nulls())
@@ -162,7 +167,7 @@ def _read_wide(
     source: TableLike, table: Table, layout: WideLayout, feedback: str | None, options: ReadOptions
 ) -> InteractionTable:
     """All cells are typed as one column, so that decimal marks and markers agree across items."""
-    cells = layout.unpivot(read_source(source, options, None, (), True).cells)
+    cells = layout.unpivot(read_source(source, ReadRequest(options)).cells)
     cell_options = ReadOptions(
         decimal=options.decimal or ("," if table.decimal == "," else None),
         missing=options.missing_in("rating"),
@@ -184,6 +189,8 @@ def _read_wide(
         values = values.replace(marker, None)
         message = f"Read {marker:g} as not rated. If it is a rating, give --keep {marker:g}."
         notes.append(Note("missing-marker", (), message))
+    rating = typed.schema["rating"]
+    refuse_suspect_values(replace(rating, pile_ups=tuple({*rating.pile_ups} - {marker})))
     if not values.count():
         raise SteepestError("The matrix holds no rating. Check `missing`, and the file.")
     return InteractionTable(

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from steepest.core.errors import SteepestError
+from steepest.core.memory import format_bytes
 from steepest.core.partitions import Partitions, Rows
 from steepest.jobs.scoring import labelled_rows, score_rows
 from steepest.jobs.source import StreamedSource
@@ -21,7 +22,6 @@ from steepest.models.blend import BlendMember
 from steepest.models.target import Target
 from steepest.report import count
 from steepest.tables import Note, Table
-from steepest.tables.memory import format_bytes
 from steepest.tables.streaming.stream import feature_count
 
 _STATE_BYTES, _BYTES_PER_OUTPUT = 46, 24  # What boosting keeps for a row, beside its bins.

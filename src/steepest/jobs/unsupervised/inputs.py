@@ -1,7 +1,7 @@
 """Read the table of an unsupervised job, and choose its feature columns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -90,7 +90,8 @@ def read_inputs(
         raise _no_usable_column(schema.select(selected))
     return UnsupervisedInputs(
         source=source,
-        schema=schema.select(usable),
+        # With no target to say what a far-off value means, it is just a number.
+        schema=Schema(tuple(replace(schema[name], pile_ups=()) for name in usable), schema.order),
         label=label,
         notes=_reading_notes(table, {*selected, label}, skipped),
         seed=seed,

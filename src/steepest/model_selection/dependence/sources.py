@@ -20,7 +20,7 @@ from steepest.model_selection.dependence.grouping import (
     robust_target,
 )
 from steepest.model_selection.dependence.time_series import is_time_like
-from steepest.tables.typing.conventions import named_like_id
+from steepest.tables.typing.names import named_like_id, named_like_serial
 
 _OCCASION = re.compile(
     r"\b(days|weeks|months|hours?|visit|wave|age|trial|session|occasion|round)\b"
@@ -67,7 +67,8 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
     # More sources than rows per source suggests a sample from a larger population.
     has_many_levels = n_levels**2 >= n_rows
     is_individual = names.is_individual(name)
-    is_id = named_like_id(name) and (has_many_levels or name.casefold().endswith("id"))
+    has_id_name = named_like_id(name) or named_like_serial(name)
+    is_id = has_id_name and (has_many_levels or name.casefold().endswith("id"))
     is_cluster = bool(_CLUSTER.fullmatch(names.normalize(name)))
     has_key_name = is_individual or is_id or is_cluster
     is_contiguous = (column != column.shift()).sum() < 1.2 * n_levels

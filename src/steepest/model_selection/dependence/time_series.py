@@ -99,13 +99,16 @@ def find_time_column(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str
     whole_target = robust_target(y, task) if candidates else y
     for column in candidates:
         words, has_date_type = names.normalize(column.name), column.dtype in (pl.Date, pl.Datetime)
-        if _BIRTH.search(words) or not (has_date_type or column.dtype.is_numeric()):
+        if not (has_date_type or column.dtype.is_numeric()):
             continue
         time = timestamps(frame, column.name)
         known = np.isfinite(time)
         if known.sum() < max(_MIN_ROWS, 0.9 * len(time)):
             continue
         time, target = time[known], whole_target[known]
+        # Scattered dates may be of events or of births, so the name decides. A grid is a series.
+        if _BIRTH.search(words) and not (has_date_type and _is_regular(np.unique(time))):
+            continue
         is_calendar = has_date_type or _is_year(column) or words == "date"
         correlation, drift = _series_evidence(time, target, has_date_type, is_calendar, frame.width)
         if not correlation + drift:

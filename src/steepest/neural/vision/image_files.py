@@ -42,7 +42,9 @@ def open_image(
                 raise Image.DecompressionBombError
             image.draft(None, (max(min_size), max(min_size)))
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
+            # Pillow turns the image and then writes its tags again, which fails on a mistyped one.
+            with contextlib.suppress(Exception):
+                ImageOps.exif_transpose(image, in_place=True)
             return _to_eight_bit(image), size
     except Image.DecompressionBombError:
         reason = f"it has over {_MAX_PIXELS:,} pixels"
@@ -55,10 +57,14 @@ def open_image(
 
 def _to_eight_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip, not scale.
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        float_white = 1 if values.max() <= 1 else 255
-        white = float_white if image.mode == "F" else 65535
-        return Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
+        values = np.nan_to_num(np.asarray(image, np.float64), posinf=0, neginf=0)
+        # Only 16 bits say where white is. Else it is the first usual value that clips nothing.
+        usual = {"F": (1, 255), "I": (255, 65535)}.get(image.mode, (65535,))
+        black, top = min(values.min(), 0), values.max()
+        white = next((white for white in usual if top <= white), top)
+        return Image.fromarray(
+            ((values - black) * (255 / (white - black))).round().astype(np.uint8)
+        )
     if image.has_transparency_data:
         background = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(background, image.convert("RGBA")).convert("RGB")

@@ -25,6 +25,7 @@ from steepest.tables.schema import Column, Immutable
 from steepest.tables.series import (
     distinct,
     map_values,
+    null_mask,
     prefers_python,
     strided_sample,
     value_counts,
@@ -87,7 +88,8 @@ def _require(encoder: object, is_consistent: bool) -> None:
 class NumberEncoder(Immutable):
     """The value, an indicator for each of ``indicated_markers``, then ``missing_indicator``.
 
-    If ``numeric``, the value is standardised and a missing one is the mean.
+    If ``numeric``, the value is standardised and a missing one is the mean. So is a pile-up: its
+    indicator can give it any effect, and left far off it would squeeze the other values together.
     """
 
     numeric: bool
@@ -98,11 +100,12 @@ class NumberEncoder(Immutable):
 
     @classmethod
     def fit(cls, values: pl.Series, column: Column, numeric: bool) -> Self:
-        indicated_markers = column.markers if column.marker_indicators else ()
+        indicated_markers = column.markers * column.marker_indicators + column.pile_ups
         if not numeric:
             return cls(numeric, indicated_markers=indicated_markers)
         clean = cls._mask_missing(_to_float64(values), column)
-        centre, scale = _mean_and_scale(clean)
+        is_piled = np.isin(clean, column.pile_ups) if column.pile_ups else None
+        centre, scale = _mean_and_scale(clean if is_piled is None else clean[~is_piled])
         return cls(
             numeric,
             centre=centre,
@@ -132,6 +135,8 @@ class NumberEncoder(Immutable):
     def encode_value(self, value: float | None, column: Column) -> list[float]:
         if value is None or value in column.markers:
             number, missing = 0.0 if self.numeric else math.nan, True
+        elif self.numeric and value in column.pile_ups:
+            number, missing = 0.0, False
         else:
             number, missing = (value - self.centre) / self.scale, False
         if not (self.indicated_markers or self.missing_indicator):
@@ -142,7 +147,9 @@ class NumberEncoder(Immutable):
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         raw = _to_float64(values)
         # Most columns have nothing to mask, which saves several passes.
-        if not (column.markers or values.null_count()) and math.isfinite(values.sum()):
+        if not (column.markers or column.pile_ups or values.null_count()) and math.isfinite(
+            values.sum()
+        ):
             out[:, 0] = (raw - self.centre) / self.scale if self.numeric else raw
             return
         clean = self._mask_missing(raw, column)
@@ -153,6 +160,8 @@ class NumberEncoder(Immutable):
             return
         missing = np.isnan(clean)
         out[:, 0] = np.where(missing, 0.0, (clean - self.centre) / self.scale)
+        for value in column.pile_ups:
+            out[raw == value, 0] = 0.0
         if self.missing_indicator:
             out[:, -1] = missing
 
@@ -177,7 +186,7 @@ class CategoryEncoder(Immutable):
     def fit(cls, values: pl.Series, column: Column, numeric: bool, max_levels: int) -> Self:
         level_counts: Counter[str | None] = Counter()
         for cell, count in value_counts(values).items():
-            level_counts[column.label(cell) if cell else None] += count
+            level_counts[column.label(cell)] += count
         n_missing = level_counts.pop(None, 0)
         ranked = sorted(
             (-count, level) for level, count in level_counts.items() if level is not None
@@ -223,7 +232,7 @@ class CategoryEncoder(Immutable):
     def _code(self, cell: str | None, column: Column) -> int:
         if cell in self._index_of:
             return self._index_of[cell]
-        label = cell and column.label(cell)
+        label = column.label(cell)
         return self._index_of.get(label, UNSEEN_CODE) if label else MISSING_CODE
 
     def codes(self, values: pl.Series, column: Column) -> np.ndarray:
@@ -232,9 +241,9 @@ class CategoryEncoder(Immutable):
         if prefers_python(values):
             return np.array(list(map(code, values.to_list())), np.intp)
         known = values.cast(self._enum, strict=False)
-        codes = known.to_physical().cast(pl.Int64).fill_null(MISSING_CODE).to_numpy().copy()
+        codes = known.to_physical().cast(pl.Int64).fill_null(code(None)).to_numpy().copy()
         if known.null_count() > values.null_count():
-            rows = np.flatnonzero(codes < 0)
+            rows = np.flatnonzero(null_mask(known))
             codes[rows] = list(map(code, values.gather(rows).to_list()))
         return codes
 

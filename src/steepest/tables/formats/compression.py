@@ -12,28 +12,31 @@ from pathlib import Path
 from typing import IO
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.memory import check_bytes
 from steepest.core.threads import map_threads
 from steepest.tables.formats.folders import TABLE_FILE_NAME
-from steepest.tables.memory import check_bytes
 from steepest.tables.strings import quote_values
 
 _CHUNK_BYTES = 2**22
-_DECOMPRESSORS = {b"\x1f\x8b": gzip.open, b"BZh91AY": bz2.open, b"\xfd7zXZ": lzma.open}
+_DECOMPRESSORS = {rb"\x1f\x8b": gzip.open, rb"BZh[1-9]1AY&SY": bz2.open, rb"\xfd7zXZ": lzma.open}
+_ZIP = b"PK\x03\x04"
+COMPRESSED = re.compile(b"|".join([*_DECOMPRESSORS, _ZIP]))
 
 
-def read_bytes(path: Path) -> tuple[bytes, bool]:
-    """The file's decompressed content, and whether it is a workbook."""
+def read_bytes(path: Path) -> bytes:
+    """The file's decompressed content. A workbook, or an archive of arrays, stays zipped."""
     try:
         data = _read_in_parallel(path)
         for magic, opener in _DECOMPRESSORS.items():
-            if data.startswith(magic):
+            if re.match(magic, data):
                 data = _decompress(opener(io.BytesIO(data)))  # type: ignore[operator]
-        if data.startswith(b"PK\x03\x04"):
+        if data.startswith(_ZIP):
             archive = zipfile.ZipFile(io.BytesIO(data))
             check_bytes(sum(member.file_size for member in archive.infolist()))
             members = [name for name in archive.namelist() if not re.search("^__MACOSX|/$", name)]
-            if {"[Content_Types].xml", "mimetype"} & {*members}:
-                return data, True
+            has_arrays = members and all(name.endswith(".npy") for name in members)
+            if has_arrays or {"[Content_Types].xml", "mimetype"} & {*members}:
+                return data
             tables = [name for name in members if TABLE_FILE_NAME.fullmatch(name)]
             members = tables or members
             if len(members) > 1:
@@ -67,7 +70,7 @@ def read_bytes(path: Path) -> tuple[bytes, bool]:
         raise SteepestError(
             f"{(error.strerror or str(error)).lower()}. Give a file that you can open."
         ) from error
-    return data, data.startswith((b"\xd0\xcf\x11\xe0", b"PK\x03\x04"))
+    return data
 
 
 def _read_in_parallel(path: Path) -> bytes:

@@ -11,99 +11,88 @@ from collections.abc import Container, Iterator
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.formats.dialect import (
-    blank_rules_and_comments,
-    detect_delimiter,
-    whitespace_to_tabs,
-)
+from steepest.core.memory import check_cells, max_cells
+from steepest.tables.formats.aligned import is_aligned, whitespace_to_tabs
+from steepest.tables.formats.dialect import blank_rules_and_comments, sniff_delimiter
 from steepest.tables.formats.fast_csv import (
     count_lines,
     find_short_lines,
     infer_parser_dtypes,
     parse_with_polars,
 )
-from steepest.tables.layout.header import HEADER_SEARCH_ROWS, TableLayout, find_layout, is_value
-from steepest.tables.layout.non_data_rows import FOOTNOTE
-from steepest.tables.memory import check_cells, max_cells
-from steepest.tables.options import DELIMITER_NAMES, ReadOptions
-from steepest.tables.schema import Note, Schema
+from steepest.tables.layout.cell_kinds import is_value
+from steepest.tables.layout.extraction import FOOTNOTE
+from steepest.tables.layout.header import HEADER_SEARCH_ROWS, TableLayout, find_layout
+from steepest.tables.layout.request import ReadRequest
+from steepest.tables.options import DELIMITER_NAMES
+from steepest.tables.schema import Note
 from steepest.tables.strings import FORMULA_START, column_names, name_key
 
 _MAX_COLUMNS = 100_000
+_NO_DELIMITER = "\x1f"  # Parses each line as one cell.
 # '=1+1 and ="007": how exporters stop a spreadsheet running a cell or dropping its zeros.
 _ESCAPED = f'^\'(\'*{FORMULA_START}[\\s\\S]*)$|^="([^"]*)"$'
 _MAY_BE_ESCAPED = re.compile(rb"'\s*(?:[=+\-@\t\r]|\xef\xbc)")
 
 
-def read_delimited(
-    data: bytes, options: ReadOptions, schema: Schema | None, keep_text: bool
-) -> tuple[pl.DataFrame, TableLayout, str]:
-    """The rows below the header, their layout, and the delimiter.
-
-    Unless ``keep_text`` is set, columns of plain numbers or booleans may be parsed as such.
-    """
+def read_delimited(data: bytes, request: ReadRequest) -> tuple[pl.DataFrame, TableLayout]:
+    """The rows below the header, and their layout."""
+    options = request.options
     data, n_comments = (data, 0) if options.header else blank_rules_and_comments(data)
-    n_lines = HEADER_SEARCH_ROWS + n_comments + int(options.header or 0)
-    lines = _first_lines(data, n_lines)
-    sep_hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0])
-    # The separator that is parsed differs from the delimiter when spaces become tabs.
-    separator = delimiter = options.delimiter or (
-        sep_hint[1] if sep_hint and sep_hint[1].isascii() else detect_delimiter(lines)
-    )
+    n_rows = HEADER_SEARCH_ROWS + n_comments + int(options.header or 0)
+    lines = [line for line in _first_lines(data, n_rows) if line.strip()] or [""]
+    delimiter = options.delimiter or (" " if is_aligned(lines) else sniff_delimiter(lines))
+    separator = {"": _NO_DELIMITER, " ": "\t"}.get(delimiter, delimiter)
     if delimiter == " ":
-        data, separator = whitespace_to_tabs(data, lines), "\t"
-        lines = _first_lines(data, n_lines)
-    is_whole_file = len(data) < 2**21 and len("".join(lines).encode()) == len(data)
-    rows, row_starts = [], [0]
-    for row, line in _split_rows(lines, separator, is_whole_file):
-        rows.append(row)
-        row_starts.append(line)
-    width = max(map(len, rows), default=0)
-    if width > _MAX_COLUMNS:
+        data = whitespace_to_tabs(data, lines)
+    # Fewer rows will do for a very wide table.
+    n_rows -= 80 * (lines[-1].count(separator) > 500 or len(lines[-1]) > 10_000)
+    head = list(itertools.islice(_split_rows(data, separator), n_rows))
+    rows = [row for row, _ in head]
+    if (width := max(map(len, rows), default=0)) > _MAX_COLUMNS:
         raise SteepestError(f"it has {width:,} columns, and the limit is {_MAX_COLUMNS:,}.")
-    layout = find_layout(rows, options, schema)
+    layout = find_layout(rows, request)
     data_rows = rows[layout.first_row :]
     width = _table_width(layout, data_rows, separator == "," and '"' not in lines[0]) or 1
-    shortest = min((len(line) for line in lines[-10:] if line.strip()), default=1)
-    if len(data) / shortest * width > max_cells() / 4:
+    if len(data) / (min(map(len, lines[-10:])) or 1) * width > max_cells() / 4:
         check_cells(count_lines(data), width)
-    skip_lines = row_starts[layout.first_row]
+    skip_lines = head[layout.first_row - 1][1] if layout.first_row else 0
     cells = None
-    space_before_quote = any(f'{separator} "' in line for line in lines)
     # Polars is faster on all but small files, but misreads a quote that follows a space.
-    if not space_before_quote and (len(data) > 50_000 or not is_whole_file):
-        text_columns = range(width) if keep_text else _text_columns(layout, options, schema, width)
-        dtypes = infer_parser_dtypes(data, separator, data_rows, text_columns)
+    is_large = len(data) > 50_000 or len(rows) == n_rows
+    if is_large and not any(f'{separator} "' in line for line in lines):
+        dtypes = infer_parser_dtypes(
+            data, separator, data_rows, _text_columns(layout, request, width)
+        )
         cells = parse_with_polars(data, separator, width, skip_lines, dtypes)
-    if cells is None:
+    if cells is None or (b'"' in data and _has_swallowed_rows(cells, data, separator, skip_lines)):
         cells = _parse_leniently(data, separator, width, skip_lines, layout.short_lines)
     else:
         layout.short_lines = find_short_lines(data, separator, skip_lines, cells)
     if (b"'" in data and _MAY_BE_ESCAPED.search(data)) or (b"=" in data and b'="' in data):
         cells = pl.DataFrame(list(map(_unescape, cells)))
         layout.header = layout.header and _unescape(pl.Series(layout.header)).to_list()
+    layout.delimiter = delimiter or _NO_DELIMITER
     if delimiter != "," and width > 1:
         names = {character: name for name, character in DELIMITER_NAMES.items()}
         name = names.get(delimiter, repr(delimiter))
         layout.notes.insert(0, Note("delimiter", (), f"The delimiter is a {name} (--delimiter)."))
-    return cells, layout, delimiter
+    return cells, layout
 
 
-def _first_lines(data: bytes, n_lines: int) -> list[str]:
-    lines, size = [], 0
-    for line in itertools.islice(io.BytesIO(data), n_lines):
-        lines.append(line.decode())
-        size += len(line)
-        # Fewer lines will do for a very wide table.
-        if size > 500_000 and len(lines) >= 20 + n_lines - HEADER_SEARCH_ROWS:
-            break
-    return lines or [""]
+def _first_lines(data: bytes, n_lines: int) -> Iterator[str]:
+    file = io.BytesIO(data)
+    for index, line in zip(range(n_lines), file, strict=False):
+        yield line.decode()
+        if file.tell() > 500_000 and index >= n_lines - 80:
+            return
 
 
-def _text_columns(
-    layout: TableLayout, options: ReadOptions, schema: Schema | None, width: int
-) -> Container[int]:
+def _text_columns(layout: TableLayout, request: ReadRequest, width: int) -> Container[int]:
     """The indices of the columns that must stay text even if they look like numbers."""
+    if request.keep_text:
+        return range(width)
+    options, schema = request.options, request.schema
     labels = [column.name for column in schema or () if column.holds == "label"]
     names = set(map(name_key, [*labels, *options.types]))
     if not names:
@@ -119,29 +108,53 @@ def _unescape(cells: pl.Series) -> pl.Series:
 
 
 def _split_rows(
-    lines: list[str], delimiter: str, is_whole_file: bool = True
+    data: bytes, delimiter: str, skip_lines: int = 0
 ) -> Iterator[tuple[list[str], int]]:
-    """Yield each row with the number of lines read so far. A malformed quote is literal text."""
-    n_read = 0
-    while n_read < len(lines):
-        rest = (lines[index] for index in range(n_read, len(lines)))
-        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
-        start = n_read
+    """Each row, with the number of its last line. A quote that encloses no cell is just text."""
+    csv.field_size_limit(2**31 - 1)
+    file, mark = io.BytesIO(data), re.escape(delimiter)
+    n_read = sum(1 for _ in itertools.islice(file, skip_lines))
+    while (row_start := file.tell()) < len(data):
+        lines, first_line = map(bytes.decode, file), n_read
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             for row in reader:
-                n_read = start + reader.line_num
+                if first_line + reader.line_num > n_read + 1 and _is_several_rows(row, delimiter):
+                    raise csv.Error
+                n_read, row_start = first_line + reader.line_num, file.tell()
                 yield row, n_read
-        except csv.Error as error:
-            if "end of data" in str(error) and not is_whole_file and n_read:
-                return
-            line = lines[n_read].rstrip("\r\n")
-            escaped = re.escape(delimiter)
-            cell_pattern = rf' *+"((?:[^"]++|"")*+)" *+(?={escaped}|$)|([^{escaped}]*)'
+        except csv.Error:
+            file.seek(row_start)
+            line, n_read = delimiter + file.readline().decode().rstrip("\r\n"), n_read + 1
             cells = re.findall(
-                f"(?:^|{escaped})(?:{cell_pattern})", line if line[:1] != delimiter else " " + line
+                rf'{mark}(?: *+"((?:[^"]++|"")*+)" *+(?={mark}|$)|([^{mark}]*))', line
             )
-            n_read += 1
             yield [in_quotes.replace('""', '"') or bare for in_quotes, bare in cells], n_read
+
+
+def _is_several_rows(row: list[str], delimiter: str) -> bool:
+    """Whether the lines of a quoted cell are whole rows, which two stray quotes have enclosed."""
+    text = "\0".join(cell.replace(delimiter, "\0") if "\n" in cell else cell for cell in row)
+    lines = [line.split("\0") for line in text.split("\n")]
+    if len(set(map(len, lines))) > 1 or len(lines[0]) < 2:
+        return False
+    columns = zip(*lines[:20], strict=True)
+    has_values = any(all(is_value(cell.strip()) for cell in column) for column in columns)
+    return has_values or delimiter == "\t" or len(lines) > 5
+
+
+def _has_swallowed_rows(cells: pl.DataFrame, data: bytes, delimiter: str, skip_lines: int) -> bool:
+    if cells.height == count_lines(data) - skip_lines:
+        return False
+    for column in cells.select(pl.col(pl.String)):
+        n_breaks = column.str.count_matches("\n", literal=True)
+        if n_breaks.sum():
+            n_marks = column.str.count_matches(delimiter, literal=True)
+            suspects = cells.filter((n_breaks > 0) & (n_marks >= n_breaks * (cells.width - 1)))
+            rows = suspects.cast(pl.String).fill_null("").iter_rows()
+            if any(_is_several_rows(list(row), delimiter) for row in rows):
+                return True
+    return False
 
 
 def _table_width(layout: TableLayout, rows: list[list[str]], unquoted_commas: bool) -> int:
@@ -162,23 +175,24 @@ def _parse_leniently(
     data: bytes, delimiter: str, width: int, skip_lines: int, short_lines: dict[int, int]
 ) -> pl.DataFrame:
     """Parse in Python, after ``skip_lines``. Rows with too few cells go into ``short_lines``."""
-    lines = [line.decode() for line in itertools.islice(io.BytesIO(data), skip_lines, None)]
-    parts, rows, n_rows = [], _split_rows(lines, delimiter), 0
-    schema = {str(index): pl.String for index in range(width)}
+    parts, rows, n_rows = [], _split_rows(data, delimiter, skip_lines), 0
+    schema, n_lines = {str(index): pl.String for index in range(width)}, count_lines(data)
+    follows_blank = False
     while block := list(itertools.islice(rows, max(1_000_000 // width, 10))):
         for row_index, (row, line) in enumerate(block, n_rows):
-            if len(row) < width:
-                short_lines[row_index] = skip_lines + line
-                row += [""] * (width - len(row))
-            elif len(row) > width and any(cell.strip() for cell in row[width:]):
-                is_prose = not any(map(is_value, row[:2])) and not lines[line - 2].strip()
-                if line < len(lines) - 20 or not (is_prose or FOOTNOTE.match(row[0])):
+            if len(row) > width and any(cell.strip() for cell in row[width:]):
+                is_prose = follows_blank and not any(map(is_value, row[:2]))
+                if line < n_lines - 20 or not (is_prose or FOOTNOTE.match(row[0])):
                     raise SteepestError(
-                        f"line {skip_lines + line:,} has {len(row)} cells where the table has "
-                        f"{width} columns. Put quotes around cells that contain {delimiter!r}, or "
-                        "give `delimiter` or `header`."
+                        f"line {line:,} has {len(row)} cells where the table has {width} columns. "
+                        f"Put quotes around cells that contain {delimiter!r}, or give `delimiter` "
+                        "or `header`."
                     )
-                row[:] = [delimiter.join(row), *[""] * (width - 1)]  # A footnote.
+                row[:] = [delimiter.join(row)]  # A footnote.
+            follows_blank = not row
+            if len(row) < width:
+                short_lines |= {row_index: line} if width > 1 else {}
+                row += [""] * (width - len(row))
         n_rows += len(block)
         columns = zip(*(row for row, _ in block), strict=False)
         texts = [[cell or None for cell in cells] for cells in itertools.islice(columns, width)]

@@ -1,54 +1,52 @@
-"""Excel workbooks: choose a worksheet and read it as text, so that it is typed as CSV is."""
+"""Excel workbooks: choose a worksheet, and read its cells as the types that it gives them."""
 
-import functools
+import datetime
 import io
 import re
 import zipfile
 import zlib
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.core.threads import map_threads
-from steepest.tables.layout.header import TableLayout, split_sheet
-from steepest.tables.memory import max_cells
-from steepest.tables.options import ReadOptions
+from steepest.core.memory import max_cells
+from steepest.tables.formats.records import series_from_values
+from steepest.tables.layout.header import HEADER_SEARCH_ROWS, TableLayout, find_layout
+from steepest.tables.layout.request import ReadRequest
 from steepest.tables.schema import Note, Schema
 from steepest.tables.strings import name_key, quote_values
+from steepest.tables.typing.cells import cell_text
 
+Grid = list[list[Any]]
 _SUFFICIENT_SCORE = 2000  # A sheet with this many filled cells ends the search.
 _DIMENSION_TAG = re.compile(rb'<dimension ref="(?:[A-Z]+[0-9]+:)?([A-Z]{1,3})([0-9]{1,7})"')
 _CELL_TAG = re.compile(rb'<c r="([A-Z]{1,3})([0-9]{1,7})"[^>/]*>')
+_DAY_ZERO = datetime.datetime(1899, 12, 31)
 
 
-def read_workbook(
-    data: bytes, options: ReadOptions, schema: Schema | None
-) -> tuple[pl.DataFrame, TableLayout]:
-    """The rows below the header of ``options.sheet``, or else of the best-scoring sheet."""
-    import fastexcel
+def read_workbook(data: bytes, request: ReadRequest) -> tuple[pl.DataFrame, TableLayout]:
+    """The rows below the header of the requested sheet, or else of the best-scoring one."""
+    import python_calamine as calamine
 
-    def load(sheet: str, dtype: Literal["string", "float"]) -> pl.DataFrame:
-        book = fastexcel.read_excel(data)
-        loaded = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype)
-        is_hidden = loaded.visible != "visible" and options.sheet is None
-        return pl.DataFrame() if is_hidden else loaded.to_polars()
-
+    wanted, best = request.options.sheet, None
     try:
-        sheet_names = fastexcel.read_excel(data).sheet_names
         _check_extent(data)
-        best = None
-        for sheet in _sheets_to_try(sheet_names, options.sheet):
-            # As text, numbers keep only nine decimals; so they are also read as numbers.
-            text, numbers = map_threads(functools.partial(load, sheet), ("string", "float"), 2)
-            score = _sheet_score(text, schema)
+        book = calamine.load_workbook(io.BytesIO(data))
+        shown = calamine.SheetVisibleEnum.Visible
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == shown]
+        for name in visible if wanted is None else [_find_sheet(book.sheet_names, wanted)]:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=b"opendocument" not in data[:99])
+            grid = sheet.to_python(skip_empty_area=False)
+            score = _sheet_score(grid, request.schema)
             # A later sheet wins only by a wide margin, as a data sheet does over a cover page.
             if score > (0 if best is None else 3 * best[0]):
-                best = score, sheet, text, numbers
+                best = score, name, grid, sheet.merged_cell_ranges or []
             if score >= _SUFFICIENT_SCORE:
                 break
     except (
-        fastexcel.FastExcelError,
+        calamine.CalamineError,
         zipfile.BadZipFile,
         zlib.error,
         EOFError,
@@ -60,22 +58,57 @@ def read_workbook(
         ) from error
     if best is None:
         raise SteepestError("it is empty. Save the table again, or choose another `sheet`.")
-    _, sheet, text, numbers = best
-    merged = pl.DataFrame(list(map(_merge_readings, text, numbers)))
-    cells, layout = split_sheet(merged, options, schema)
-    if len(sheet_names) > 1:
-        others = quote_values(name for name in sheet_names if name != sheet)
-        message = f"Read the sheet {sheet!r}; --sheet chooses among {others}."
+    _, name, grid, merged = best
+    cells, layout = split_grid(grid, request, merged)
+    if others := [other for other in book.sheet_names if other != name]:
+        message = f"Read the sheet {name!r}; --sheet chooses among {quote_values(others)}."
         layout.notes.insert(0, Note("sheet", (), message))
     return cells, layout
 
 
-def _sheet_score(cells: pl.DataFrame, schema: Schema | None) -> int:
+def split_grid(
+    grid: Grid, request: ReadRequest, merged: Sequence[tuple[tuple[int, int], ...]] = ()
+) -> tuple[pl.DataFrame, TableLayout]:
+    """The rows below the header, and their layout. ``merged`` ranges there repeat their value."""
+    head = grid[: HEADER_SEARCH_ROWS + int(request.options.header or 0)]
+    layout = find_layout([list(map(cell_text, row)) for row in head], request)
+    n_filled = 0
+    for (top, left), (bottom, right) in merged:
+        # One row that is merged across most of the table is a heading or a remark.
+        is_banner = top == bottom and 2 * (right - left + 1) > len(layout.used_columns)
+        if layout.first_row <= top < len(grid) and left < len(grid[top]) and not is_banner:
+            n_filled += 1
+            for row in grid[top : bottom + 1]:
+                row[left : right + 1] = [grid[top][left]] * len(row[left : right + 1])
+    if n_filled:
+        message = "A merged cell gives its value to each row and column that it covers."
+        layout.notes.append(Note("merged-cells", (), message))
+    columns = (
+        zip(*grid[layout.first_row :], strict=True)
+        if grid[layout.first_row :]
+        else [()] * len(grid[0])
+    )
+    return pl.DataFrame([_to_series(str(col), cells) for col, cells in enumerate(columns)]), layout
+
+
+def _to_series(name: str, cells: Sequence[Any]) -> pl.Series:
+    values = [None if cell == "" else cell for cell in cells]
+    if datetime.datetime in set(map(type, values)):  # 30:00 in a clock's format falls in 1900.
+        values = [
+            one - _DAY_ZERO if type(one) is datetime.datetime and one.year == 1900 else one
+            for one in values
+        ]
+    series = series_from_values(name, values)
+    is_whole = series.dtype == pl.Float64 and ((series % 1 == 0) & (series.abs() < 2**53)).all()
+    return series.cast(pl.Int64) if is_whole else series
+
+
+def _sheet_score(grid: Grid, schema: Schema | None) -> int:
     """The number of filled cells. With a schema, a sheet that has its column names wins."""
-    n_filled = sum(column.count() for column in cells)
+    n_filled = sum(len(row) - row.count("") for row in grid)
     if not (schema and schema.names):
         return n_filled
-    top_cells = {name_key(cell) for row in cells.head(30).rows() for cell in row if cell}
+    top_cells = {name_key(cell_text(cell) or "") for row in grid[:30] for cell in row}
     has_names = top_cells.issuperset(map(name_key, schema.features))
     return _SUFFICIENT_SCORE if has_names else min(n_filled, _SUFFICIENT_SCORE // 4)
 
@@ -104,23 +137,9 @@ def _check_extent(data: bytes) -> None:
                     )
 
 
-def _sheets_to_try(names: list[str], wanted: str | int | None) -> list[str]:
-    if wanted is None:
-        return names
+def _find_sheet(names: list[str], wanted: str | int) -> str:
     if wanted in names:
-        return [str(wanted)]
+        return str(wanted)
     if str(wanted).isdecimal() and 1 <= int(wanted) <= len(names):
-        return [names[int(wanted) - 1]]
+        return names[int(wanted) - 1]
     raise SteepestError(f"it has no sheet {wanted!r}. {did_you_mean(wanted, names)}")
-
-
-def _merge_readings(text: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Restore full precision to numbers, and drop Excel's 00:00:00 and its 1899 epoch date."""
-    rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    if rounded.any():
-        text = numbers.cast(pl.String).zip_with(rounded, text).alias(text.name)
-    if text.str.contains(":", literal=True).any():
-        text = text.str.replace(r"^1899-12-3[01] ([0-9:.]+)$", "$1")
-        if not text.str.contains(r"^[0-9-]{10} (?:[0-9:]*[1-9])").any():
-            text = text.str.replace(r"^([0-9-]{10}) 00:00:00$", "$1")
-    return text

@@ -4,6 +4,7 @@ Type inference normally starts from text. Where the first rows show that a colum
 plain numbers or booleans, the parser converts it directly, in half the time and memory.
 """
 
+import functools
 import re
 from collections.abc import Container, Sequence
 
@@ -18,6 +19,7 @@ _INTEGERS = re.compile(r"[-0-9\n]*")
 _FLOATS = re.compile(r"[-0-9.e\n]*")
 _BOOLEANS = re.compile(r"(?i)(?:true|false|\n)*")
 _DECIMAL_POINT = re.compile(r"(?m)\.(?:[0-9]{1,2}|[0-9]{4,})$|^-?0\.")
+_PADDED = re.compile(rb"\.[0-9]+0[^0-9]")
 _SCAN_BYTES = 2**19  # Bytes scanned at a time, which stay in the cache.
 
 
@@ -25,15 +27,24 @@ def infer_parser_dtypes(
     data: bytes, delimiter: str, rows: Sequence[list[str]], text_columns: Container[int]
 ) -> dict[int, type[pl.DataType]]:
     """By column index, the dtype that the parser can produce, judging by the first ``rows``."""
+
+    @functools.cache
+    def has_padded_fractions() -> bool:
+        """Such as 401.10, which may be another code than 401.1. A large file is sampled."""
+        starts = range(0, len(data), max(len(data) // 256, 2000))
+        return any(_PADDED.search(data, start, start + 2020) for start in starts)
+
     dtypes: dict[int, type[pl.DataType]] = {}
     for index, cells in enumerate(zip(*(row for row in rows if row), strict=False)):
         joined = "\n".join(cells)
         if index in text_columns or not joined.strip():
             continue
-        if _DECIMAL_POINT.search(joined):
-            if _FLOATS.fullmatch(joined):
+        if "." in joined:
+            may_be_codes = len(set(cells)) < 0.75 * len(cells) and has_padded_fractions()
+            is_proven = len(_DECIMAL_POINT.findall(joined, 0, 100)) > 3
+            if is_proven and not may_be_codes and _FLOATS.fullmatch(joined):
                 dtypes[index] = pl.Float64
-        elif _INTEGERS.fullmatch(joined) and not re.search("[0-9]-|-(?![0-9])|[0-9]{19}", joined):
+        elif _INTEGERS.fullmatch(joined) and not re.search("[0-9]-|-(?![0-9])|[0-9]{17}", joined):
             dtypes[index] = pl.Int64
         elif _BOOLEANS.fullmatch(joined):
             dtypes[index] = pl.Boolean
@@ -74,6 +85,8 @@ def parse_with_polars(
 ) -> pl.DataFrame | None:
     """The cells after ``skip_lines``, or None if the file needs the lenient parser."""
     has_quotes = b'"' in data
+    if data.startswith(b"x^"):  # Polars would take it for a zlib stream.
+        data, skip_lines = b"\n" + data, skip_lines + 1
     try:
         cells = pl.read_csv(
             data,
@@ -122,6 +135,6 @@ def find_short_lines(
     rows = np.flatnonzero(null_mask(last)[: len(lines)])
     last_bytes = line_ends[lines[rows]] - 1
     last_bytes -= buffer[last_bytes] == ord("\r")
-    is_empty = np.isin(buffer[last_bytes], [ord(delimiter), ord("\n")])
-    is_empty |= buffer[last_bytes - 1] == ord('"')
+    is_empty = buffer[last_bytes] == ord(delimiter)
+    is_empty |= (buffer[last_bytes] == ord('"')) & (buffer[last_bytes - 1] == ord('"'))
     return dict(zip(rows[~is_empty].tolist(), (lines[rows[~is_empty]] + 1).tolist(), strict=True))

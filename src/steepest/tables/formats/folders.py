@@ -18,6 +18,11 @@ from steepest.tables.strings import quote_values
 TABLE_FILE_NAME = re.compile(
     r"(?i).*\.(parquet|pq|feather|xlsx?|(csv|tsv|jsonl|ndjson)(\.(gz|bz2|xz|zip))?)"
 )
+_TRANSACTION_LOGS = {
+    "_delta_log": "a Delta Lake",
+    "metadata/*.metadata.json": "an Iceberg",
+    ".hoodie": "a Hudi",
+}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _GLOB = re.compile(r"[*?]|\[.+\]")
 
@@ -49,7 +54,7 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
     paths: set[Path] = set()
     for match in [path] if is_folder else map(Path, glob.glob(str(path), recursive=True)):
         descendants = glob.glob("**", root_dir=match, recursive=True) if match.is_dir() else [""]
-        # Spark and Delta Lake keep their own records under names such as _SUCCESS.
+        # Spark keeps its own records under names such as _SUCCESS.
         visible = [name for name in descendants if not re.search(r"(^|[/\\])(_|~\$)", name)]
         paths.update(match / name for name in visible)
     files = [file for file in paths if file.is_file() and file.stat().st_size]
@@ -63,6 +68,13 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
             if is_folder
             else "there is no such file, and none matches it as a pattern. Check the path."
         )
+    for folder in {folder for file in tables for folder in file.absolute().parents}:
+        for log, name in _TRANSACTION_LOGS.items():
+            if any(folder.glob(log)):
+                raise SteepestError(
+                    f"{folder} is {name} table, whose folder also keeps files of deleted rows. "
+                    "Export its current rows as Parquet, or read it into a frame."
+                )
     message = f"Read {len(tables):,} {'file' if len(tables) == 1 else 'files'} as one table."
     if skipped := sorted(file.name for file in {*files} - {*tables}):
         message += f" Passed over {quote_values(skipped, 3)}."

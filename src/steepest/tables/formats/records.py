@@ -1,6 +1,7 @@
 """JSON, JSON Lines and Python records as columns."""
 
 import contextlib
+import datetime
 import io
 import itertools
 import json
@@ -12,22 +13,23 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.memory import check_cells, max_cells
+from steepest.core.memory import check_cells, max_cells
 from steepest.tables.schema import Schema
+from steepest.tables.strings import column_names
 from steepest.tables.typing.cells import cell_text
 
-_MAX_NESTING = 32
+_MAX_NESTING = 32  # Deeper objects stay text.
 
 
-def read_json(data: bytes, schema: Schema | None) -> tuple[pl.DataFrame, bool]:
-    """The cells, and whether their columns have names. Nested objects give ``address.city``."""
+def read_json(data: bytes, schema: Schema | None) -> pl.DataFrame | list[list[Any]]:
+    """Named columns, or a grid if the rows are lists. Nested objects give ``address.city``."""
     # Polars' parser overflows its stack on deep nesting, and gives null for integers over 64 bits.
     n_lines = data.count(b"\n") + 1
     if n_lines > 1000 and b"[" not in data and data.count(b"{") <= n_lines:
         keys = set(re.findall(rb'"[^"]*"\s*:', data[:200_000]))
         with contextlib.suppress(pl.exceptions.PolarsError):  # The slow path reports the line.
             if len(keys) * n_lines <= max_cells():
-                return pl.read_ndjson(io.BytesIO(data), infer_schema_length=None), True
+                return pl.read_ndjson(io.BytesIO(data), infer_schema_length=None)
     try:
         values = iter(_decode_values(data.decode()))
         rows: Any = list(itertools.islice(values, 2))
@@ -36,12 +38,14 @@ def read_json(data: bytes, schema: Schema | None) -> tuple[pl.DataFrame, bool]:
         first = list(itertools.islice(rows, 1))
         rows = itertools.chain(first, rows)
         if not (first and isinstance(first[0], list)):
-            return frame_from_records(rows), True
+            return frame_from_records(rows)
         if any(isinstance(cell, dict) for cell in first[0]):  # Pages of records.
-            return frame_from_records(itertools.chain.from_iterable(rows)), True
-        return frame_from_records(dict(enumerate(map(cell_text, row))) for row in rows), False
+            return frame_from_records(itertools.chain.from_iterable(rows))
+        grid = [list(map(cell_text, row)) for row in rows]
+        check_cells(len(grid), width := max(map(len, grid)))
+        return [row + [None] * (width - len(row)) for row in grid]
     except RecursionError:
-        raise _nesting_error() from None
+        raise SteepestError("its records are nested too deeply. Flatten them first.") from None
     except TypeError:
         raise SteepestError(
             "it mixes lists of cells with other values. Write all rows alike."
@@ -86,12 +90,6 @@ def _row_lists(document: dict[str, Any]) -> Iterator[list[Any]]:
             yield member
 
 
-def _nesting_error() -> SteepestError:
-    return SteepestError(
-        f"its records are nested more than {_MAX_NESTING} deep. Flatten them first."
-    )
-
-
 def _decode_values(text: str) -> Iterable[Any]:
     """Consecutive JSON values, skipping commas, comments and Markdown fences between them."""
     decoder, separator = json.JSONDecoder(strict=False), re.compile(r"(?:[\s,]|(?://|```).*)*")
@@ -105,38 +103,30 @@ def _decode_values(text: str) -> Iterable[Any]:
         position = separator.match(text, end).end()  # type: ignore[union-attr]
 
 
-def _flatten(
-    record: Mapping[Any, Any], prefix: str = "", depth: int = 0
-) -> Iterable[tuple[str, Any]]:
-    if depth > _MAX_NESTING:
-        raise _nesting_error()
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.", depth + 1)
-        else:
-            yield f"{prefix}{key}", value
-
-
 def frame_from_records(records: Iterable[Any]) -> pl.DataFrame:
     """One row for each mapping. A key that a record lacks is null there."""
-    columns: dict[str, list[Any]] = {}
-    n_rows = 0
-    for record in records:
+    rows = list(records)
+    for number, record in enumerate(rows, 1):
         if not isinstance(record, Mapping):
             raise SteepestError(
-                f"record {n_rows + 1:,} has no names. Give each row as an object: "
-                '{"name": value}.'
+                f'record {number:,} has no names. Give each row as an object: {{"name": value}}.'
             )
-        for name, value in dict(_flatten(record)).items():
-            values = columns.setdefault(name, [])
-            values += [None] * (n_rows - len(values))
-            values.append(value)
-        n_rows += 1
-        if not n_rows % 64:
-            check_cells(n_rows, len(columns))
-    for values in columns.values():
-        values += [None] * (n_rows - len(values))
-    return pl.DataFrame([series_from_values(name, values) for name, values in columns.items()])
+    names = dict.fromkeys(itertools.chain.from_iterable(rows))
+    check_cells(len(rows), len(names))
+    columns: list[pl.Series] = []
+    for name in names:
+        values = [row.get(name) for row in rows]
+        if nested := [value for value in values if isinstance(value, dict)]:
+            check_cells(len(rows), len(set().union(*nested)))
+            objects = [{} if value is None else {str(name): value} for value in values]
+            columns += pl.json_normalize(
+                objects, max_level=_MAX_NESTING, strict=False, infer_schema_length=None
+            ).get_columns()
+        else:
+            columns.append(series_from_values(str(name), values))
+    return pl.DataFrame(
+        list(map(pl.Series.alias, columns, column_names(one.name for one in columns)))
+    )
 
 
 def series_from_values(name: str, values: Sequence[Any] | np.ndarray) -> pl.Series:
@@ -148,6 +138,8 @@ def series_from_values(name: str, values: Sequence[Any] | np.ndarray) -> pl.Seri
     are_numbers = types in ({int}, {int, float}) and all(
         abs(value) < 2**53 for value in values if type(value) is int
     )
-    if are_numbers or types in ({str}, {bool}, {float}):
+    if are_numbers or types in ({str}, {bool}, {float}, {datetime.date}):
         return pl.Series(name, values, pl.Float64 if float in types else None)
+    if types and all(issubclass(one, datetime.timedelta) for one in types):
+        return pl.Series(name, values, pl.Duration("us"))
     return pl.Series(name, list(map(cell_text, values)), pl.String)

@@ -1,9 +1,11 @@
 """Read any source as untyped cells: detect its format, and concatenate several files."""
 
 import codecs
+import contextlib
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,11 +13,13 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from steepest.core.errors import SteepestError
+from steepest.core.memory import check_bytes, check_cells
+from steepest.tables.formats.arrays import ARRAY_READERS, read_arrays
 from steepest.tables.formats.compression import read_bytes
-from steepest.tables.formats.decoding import to_utf8
+from steepest.tables.formats.decoding import encoding_notes, to_utf8
 from steepest.tables.formats.delimited import read_delimited
 from steepest.tables.formats.dialect import normalise_dialect
-from steepest.tables.formats.excel import read_workbook
+from steepest.tables.formats.excel import read_workbook, split_grid
 from steepest.tables.formats.folders import (
     TableFiles,
     check_same_columns,
@@ -25,10 +29,10 @@ from steepest.tables.formats.folders import (
 from steepest.tables.formats.frames import normalise_columns, to_frame
 from steepest.tables.formats.records import read_json
 from steepest.tables.layout.extraction import RawTable, extract_table
-from steepest.tables.layout.header import split_sheet
-from steepest.tables.memory import check_bytes, check_cells
+from steepest.tables.layout.request import ReadRequest
+from steepest.tables.layout.totals import TotalFinder
 from steepest.tables.options import ReadOptions
-from steepest.tables.schema import Schema
+from steepest.tables.schema import Note, Schema
 from steepest.tables.typing.cells import Cells
 
 
@@ -48,44 +52,53 @@ TableLike = (
     | ArrayLike
 )
 
-_JSON_START = re.compile(rb'\s*+(?:(?://|```).*+\s*+)*+(?:\[\s*+)?\{\s*+"(?:[^"\\\n]|\\.)*+"\s*:')
+_SIGNATURES = {
+    "Parquet": rb"PAR1[\0-\x19]",
+    "Feather": rb"ARROW1\0",
+    "NumPy": rb"\x93NUMPY|PK\x03\x04(?s:.{26})[^\0]{1,200}?\.npy",
+    "workbook": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "MATLAB": rb"MATLAB [57]\.[03] MAT-file",
+    "ARFF": rb"(?i)(?:\s|%.*+)*+@relation\s",
+    # A label, then pairs of index and value; but not a number and a time of day.
+    "LIBSVM": rb"(?:#.*\n|[-+0-9]+\s*\n)*+(?!\S+\s+[0-9]+:[0-5][0-9]\s*\n)[-+.0-9e]++"
+    rb"(?: +(?:qid|[0-9]+):[-+.0-9eE]++)++ *(?:#|\r?\n|$)",
+    "JSON": rb'\s*+(?:(?://|```).*+\s*+)*+(?:\[\s*+)?\{\s*+"(?:[^"\\\n]|\\.)*+"\s*:|\s*\[\s*\[',
+}
+_SUFFIXES = dict.fromkeys((".json", ".jsonl", ".ndjson"), "JSON") | {
+    ".svm": "LIBSVM",
+    ".libsvm": "LIBSVM",
+    ".mat": "MATLAB",
+}
 _UNSUPPORTED_FORMATS = {
-    b"%pdf": "a PDF document",
-    b"<!doctype html": "a web page",
-    b"<html": "a web page",
-    b"<?xml": "an XML document",
-    b"<table": "a web page",
-    b"version https://git-lfs": "a Git LFS pointer",
-    b"$fl2@(#)": "an SPSS file",
-    b"$fl3@(#)": "an SPSS file",
-    b"<stata_dta>": "a Stata file",
-    b"sqlite format 3": "an SQLite database",
-    b"rdx3\n": "an R data file",
+    rb"%pdf": "a PDF document",
+    rb"<!doctype html|<html|<table": "a web page",
+    rb"<\?xml": "an XML document",
+    rb"version https://git-lfs": "a Git LFS pointer",
+    rb"\$fl[23]@\(#\)": "an SPSS file",
+    rb"<stata_dta>": "a Stata file",
+    rb"sqlite format 3": "an SQLite database",
+    rb"rdx3\n": "an R data file",
 }
 
 
-def read_source(
-    source: TableLike | RawTable,
-    options: ReadOptions,
-    schema: Schema | None,
-    optional: Collection[str],
-    keep_text: bool,
-) -> RawTable:
-    """The untyped cells of a file, folder, glob or in-memory table.
+def file_format(data: bytes, path: Path) -> str | None:
+    """The format that a file's first bytes show, or else its suffix; None for delimited text."""
+    head = data[: 2**20].removeprefix(codecs.BOM_UTF8)
+    shown = (name for name, signature in _SIGNATURES.items() if re.match(signature, head))
+    return next(shown, _SUFFIXES.get(path.suffix.lower()))
 
-    ``schema`` and its ``optional`` columns help to find the header, or to name columns without one.
-    Unless ``keep_text`` is set, the CSV parser may convert plain numbers and booleans itself.
-    """
+
+def read_source(source: TableLike | RawTable, request: ReadRequest) -> RawTable:
+    """The untyped cells of a file, folder, glob or in-memory table."""
     if isinstance(source, RawTable):
         return source
     is_file = isinstance(source, str | os.PathLike)
     try:
         if isinstance(source, str | os.PathLike):
-            table = _read_files(find_files(source), options, schema, optional, keep_text)
+            table = _read_files(find_files(source), request)
         else:
-            frame = to_frame(source, options, schema, optional)
-            table = RawTable(normalise_columns(frame, options))
-        if not table.cells.width or not (table.cells.height or (schema and not is_file)):
+            table = RawTable(normalise_columns(to_frame(source, request), request.options))
+        if not table.cells.width or not (table.cells.height or (request.schema and not is_file)):
             raise SteepestError(
                 "it has no rows of data. Give a table with at least one row below its header."
             )
@@ -101,26 +114,20 @@ def read_source(
     return table
 
 
-def _read_files(
-    files: TableFiles,
-    options: ReadOptions,
-    schema: Schema | None,
-    optional: Collection[str],
-    keep_text: bool,
-) -> RawTable:
+def _read_files(files: TableFiles, request: ReadRequest) -> RawTable:
     """One file, or those of a folder or glob, concatenated."""
     paths = files.paths
     if files.root is None:
-        return read_file(paths[0], options, schema, optional, keep_text)
+        return read_file(paths[0], request)
     check_bytes(sum(path.stat().st_size for path in paths))
     tables: dict[Path, RawTable] = {}
     for path in paths:
         try:
-            table = tables[path] = read_file(path, options, schema, optional, keep_text)
+            table = tables[path] = read_file(path, request)
         except SteepestError as error:
             raise SteepestError(f"{path}: {error}") from error.__cause__
         # A later file may be too short to detect its header, so look for the first file's names.
-        schema = schema or Schema((), tuple(table.cells.columns))
+        request = replace(request, schema=request.schema or Schema((), tuple(table.cells.columns)))
         table.cells = files.add_partition_columns(table.cells, path)
         check_same_columns(table.cells.columns, path, tables[paths[0]].cells.columns, paths[0])
     frames = [table.cells.select(tables[paths[0]].cells.columns) for table in tables.values()]
@@ -131,8 +138,8 @@ def _read_files(
     elif mixed := [
         name for name in frames[0].columns if len({frame[name].dtype for frame in frames}) > 1
     ]:
-        if delimiter and not keep_text:
-            return _read_files(files, options, schema, optional, True)
+        if delimiter and not request.keep_text:
+            return _read_files(files, replace(request, keep_text=True))
         frames = [frame.with_columns(Cells(frame[name]).text for name in mixed) for frame in frames]
     notes = dict.fromkeys(note for table in tables.values() for note in table.notes)
     return RawTable(pl.concat(frames, rechunk=True), [*files.notes, *notes], delimiter)
@@ -143,42 +150,44 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def read_file(
-    path: Path,
-    options: ReadOptions,
-    schema: Schema | None,
-    optional: Collection[str],
-    keep_text: bool,
-) -> RawTable:
+def read_file(path: Path, request: ReadRequest) -> RawTable:
     """One file, in the format that its content shows."""
-    data, is_workbook = read_bytes(path)
-    if data.startswith(b"PAR1") and (path.suffix.lower() == ".parquet" or data.endswith(b"PAR1")):
-        return _read_columnar(pl.scan_parquet, data, "Parquet", options)
-    if data.startswith(b"ARROW1\0"):
-        return _read_columnar(pl.scan_ipc, data, "Feather", options)
-    if is_workbook:
-        return extract_table(*read_workbook(data, options, schema), None, options, schema, optional)
-    beginning = data[:100].removeprefix(codecs.BOM_UTF8).lstrip().lower()
-    for magic, description in _UNSUPPORTED_FORMATS.items():
-        if beginning.startswith(magic):
-            raise SteepestError(f"it is {description}. Export the table as CSV, xlsx or Parquet.")
-    data, notes = to_utf8(data, options.encoding)
-    if not re.search(rb"[!-\xff]", data):
-        raise SteepestError("it is empty. Save the table again, with a header and some rows.")
-    if _JSON_START.match(data[:65536]) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-        cells, has_names = read_json(data, schema)
-        if has_names:
-            return RawTable(normalise_columns(cells, options), notes)
-        return extract_table(*split_sheet(cells, options, schema), None, options, schema, optional)
-    if b"@" in data[:20_000] and re.search(rb"(?im)^@relation\s", data[:20_000]):
-        raise SteepestError("it is an ARFF file. Export the table as CSV, xlsx or Parquet.")
-    parsed = read_delimited(normalise_dialect(data, options.delimiter), options, schema, keep_text)
-    table = extract_table(*parsed, options, schema, optional)
-    if lines := _unwrap_single_column(table, options):
-        parsed = read_delimited(lines, options, schema, keep_text)
-        table = extract_table(*parsed, options, schema, optional)
+    data, options, notes = read_bytes(path), request.options, list[Note]()
+    kind = file_format(data, path)
+    if kind in ("Parquet", "Feather"):
+        with scan_columnar(data, kind) as rows:
+            check_cells(rows.select(pl.len()).collect().item(), rows.collect_schema().len())
+            return RawTable(normalise_columns(rows.collect(), options))
+    if kind in ARRAY_READERS:
+        cells, notes = read_arrays(data, kind, request)
+        return RawTable(normalise_columns(cells, options), notes)
+    if kind == "workbook":
+        table = extract_table(*read_workbook(data, request), request)
+    else:
+        beginning = data[:100].removeprefix(codecs.BOM_UTF8).lstrip().lower()
+        for signature, description in _UNSUPPORTED_FORMATS.items():
+            if re.match(signature, beginning):
+                raise SteepestError(
+                    f"it is {description}. Export the table as CSV, xlsx or Parquet."
+                )
+        data, encoding = to_utf8(data, options.encoding)
+        notes = encoding_notes(encoding)
+        if not re.search(rb"[!-\xff]", data):
+            raise SteepestError("it is empty. Save the table again, with a header and some rows.")
+        if file_format(data, path) != "JSON":
+            table = _read_text(normalise_dialect(data, options.delimiter), request)
+        elif isinstance(grid := read_json(data, request.schema), list):
+            table = extract_table(*split_grid(grid, request), request)
+        else:
+            return RawTable(normalise_columns(grid, options), notes)
     table.notes[:0] = notes
-    return table
+    return table if request.to_predict or options.keep_rows else TotalFinder().drop(table)[0]
+
+
+def _read_text(data: bytes, request: ReadRequest) -> RawTable:
+    table = extract_table(*read_delimited(data, request), request)
+    lines = _unwrap_single_column(table, request.options)
+    return extract_table(*read_delimited(lines, request), request) if lines else table
 
 
 def _unwrap_single_column(table: RawTable, options: ReadOptions) -> bytes | None:
@@ -193,15 +202,14 @@ def _unwrap_single_column(table: RawTable, options: ReadOptions) -> bytes | None
     return None
 
 
-def _read_columnar(
-    scan: Callable[[bytes], pl.LazyFrame], data: bytes, format_name: str, options: ReadOptions
-) -> RawTable:
+@contextlib.contextmanager
+def scan_columnar(source: bytes | Path, kind: str = "Parquet") -> Iterator[pl.LazyFrame]:
+    # Without this, Polars panics at a time zone such as +05:30.
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+    scan = pl.scan_parquet if kind == "Parquet" else pl.scan_ipc
     try:
-        rows = scan(data)
-        check_cells(rows.select(pl.len()).collect().item(), rows.collect_schema().len())
-        cells = rows.collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        yield scan(source, glob=False, hive_partitioning=False)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise SteepestError(
-            f"it is a damaged {format_name} file ({error}). Copy or export it again."
+            f"it is a damaged {kind} file ({error}). Copy or export it again."
         ) from error
-    return RawTable(normalise_columns(cells, options))

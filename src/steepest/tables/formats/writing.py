@@ -16,7 +16,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.core.files import atomic_write
-from steepest.tables.forks import fork_safe, polars_engine_works
+from steepest.core.forks import fork_safe, polars_engine_works
 from steepest.tables.strings import FORMULA_START
 from steepest.tables.typing.cells import cell_text
 
@@ -28,11 +28,8 @@ _SIGNED_NUMBER = (
     r"(?:(?:[0-9]{1,3}(?:[.,' \u00a0\u202f][0-9]{2,3})*[.,' \u00a0\u202f][0-9]{3}"
     r"|[0-9]+)(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]+)? ?[%$€£¥]?) *$"
 )
-# What a spreadsheet can hold as a number without changing it: no leading zero, 15 digits at most.
-_PLAIN_NUMBER = {
-    mark: rf"^ *-?(?:0|[1-9][0-9]{{0,14}})(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]{{1,2}})? *$"
-    for mark in ".,"
-}
+# What a spreadsheet can hold as a number: no leading zero, 15 digits at most, and not 12E3.
+_PLAIN_NUMBER = r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][+-][0-9]{1,2})?$"
 _FORMATS = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
 _MIN_SHEET_YEAR = 1900
 _MAX_SHEET_ROWS, _MAX_SHEET_COLUMNS, _MAX_CELL_LENGTH = 1_048_575, 16_384, 32_767
@@ -85,7 +82,7 @@ def _write(
             elif suffix == ".jsonl":
                 with temporary.open("wb") as file:
                     for block in blocks:
-                        block.write_ndjson(file)
+                        _flatten_types(block, pl.Binary, pl.Object, pl.Duration).write_ndjson(file)
             else:
                 opener: Any = (
                     functools.partial(gzip.open, compresslevel=3) if ".gz" in suffix else open
@@ -153,15 +150,14 @@ def _concat_up_to_sheet_limit(blocks: Iterator[pl.DataFrame]) -> pl.DataFrame:
     return rows
 
 
-def _flatten_types(frame: pl.DataFrame) -> pl.DataFrame:
-    """Convert the dtypes that a cell cannot hold, such as lists, to text."""
+def _flatten_types(frame: pl.DataFrame, *dtypes: type[pl.DataType]) -> pl.DataFrame:
+    """Convert these dtypes to text; by default, all that a cell cannot hold, such as lists."""
+    dtypes = dtypes or (pl.Binary, pl.Object, pl.Duration, pl.List, pl.Array, pl.Struct)
 
     def flatten(column: pl.Series) -> pl.Series:
-        if column.dtype in (pl.Categorical, pl.Enum):
-            return column.cast(pl.String)
-        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
+        if column.dtype in dtypes:
             return pl.Series(column.name, list(map(cell_text, column.to_list())), pl.String)
-        return column
+        return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else column
 
     return pl.DataFrame(list(map(flatten, frame)))
 
@@ -177,23 +173,32 @@ def _write_workbook(frame: pl.DataFrame, path: Path, decimal: str) -> None:
             f"{_MAX_CELL_LENGTH:,} characters a cell, which is too little for this table. "
             "Write a .csv or .parquet file."
         )
-    settings = {"constant_memory": True, "remove_timezone": True, "nan_inf_to_errors": True}
     buffer = io.BytesIO()  # On a full disk, XlsxWriter would leave its archive open.
-    book = xlsxwriter.Workbook(buffer, settings)
+    book = xlsxwriter.Workbook(buffer, {"remove_timezone": True, "nan_inf_to_errors": True})
     sheet = book.add_worksheet()
-    formats = {dtype: book.add_format({"num_format": text}) for dtype, text in _FORMATS.items()}
-    styles = [formats.get(dtype.base_type()) for dtype in frame.dtypes]
-    for index, name in enumerate(frame.columns):
-        sheet.set_column(index, index, max(min(len(name), 40) + 2, 19 if styles[index] else 11))
-        sheet.write_string(0, index, name)
-    sheet.freeze_panes(1, 0)
-    columns = [_sheet_values(column, decimal) for column in frame]
-    for row, cells in enumerate(zip(*columns, strict=True), 1):
-        for index, cell in enumerate(cells):
-            if isinstance(cell, str):
-                sheet.write_string(row, index, cell)  # Never a formula or a link.
-            elif cell is not None:
-                sheet.write(row, index, cell, styles[index])
+    columns = [_sheet_column(column.alias(str(col)), decimal) for col, column in enumerate(frame)]
+
+    def write_text(sheet: Any, row: int, col: int, text: str, style: Any = None) -> int:
+        """Never a formula or a link."""
+        if (
+            row
+            and columns[col][2]
+            and re.match(_PLAIN_NUMBER, number := text.replace(decimal, "."))
+        ):
+            return sheet.write_number(row, col, float(number), style)
+        return sheet.write_string(row, col, text, style)
+
+    sheet.add_write_handler(str, write_text)
+    sheet.write_row(0, 0, frame.columns)  # A worksheet's table would refuse "a" beside "A".
+    pl.DataFrame([column for column, _, _ in columns]).write_excel(
+        book,
+        sheet,
+        position="A2",
+        include_header=False,
+        column_formats={column.name: shown for column, shown, _ in columns},
+        column_widths=140,
+        freeze_panes="A2",
+    )
     try:
         book.close()
     except xlsxwriter.exceptions.FileCreateError as error:
@@ -201,20 +206,34 @@ def _write_workbook(frame: pl.DataFrame, path: Path, decimal: str) -> None:
     path.write_bytes(buffer.getvalue())
 
 
-def _sheet_values(column: pl.Series, decimal: str) -> Iterable[Any]:
-    """Numeric text becomes numbers, and values that a worksheet cannot hold become text."""
+def _sheet_column(column: pl.Series, decimal: str) -> tuple[pl.Series, str, bool]:
+    """The column as a worksheet can hold it, its format, and whether its text is of numbers.
+
+    It is, if a spreadsheet would show each of them just as it is written.
+    """
     dtype = column.dtype
-    if dtype == pl.String:
-        is_plain_number = column.str.contains(_PLAIN_NUMBER[decimal])
-        # Codes such as 0150 and 2750 stay together as text.
-        has_codes = (column.str.contains("^[0-9]+$") & ~is_plain_number).any()
-        if 2 * is_plain_number.sum() >= column.count() and not has_codes:
-            return (
-                float(cell.replace(",", ".")) if is_number else cell
-                for cell, is_number in zip(column, is_plain_number, strict=True)
-            )
-    too_long = dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any()
+    too_long = (
+        dtype.is_numeric()
+        and not dtype.is_float()
+        and (column.cast(pl.Float64).abs() >= 1e15).any()
+    )
     too_early = dtype in (pl.Date, pl.Datetime) and (column.dt.year() < _MIN_SHEET_YEAR).any()
     if too_long or too_early:
-        return column.cast(pl.String)
-    return column.fill_nan(None) if dtype.is_float() else column
+        return column.cast(pl.String), "General", False
+    if dtype != pl.String:
+        shown = _FORMATS.get(dtype.base_type(), "General")
+        return column.fill_nan(None) if dtype.is_float() else column, shown, False
+    numbers = column.filter(column.str.contains("[0-9]")).str.replace(decimal, ".", literal=True)
+    fractions = numbers.str.extract(r"\.([0-9]+)$").fill_null("")
+    n_decimals = fractions.str.len_bytes().unique().to_list()
+    is_fixed = len(n_decimals) == 1 and n_decimals[0] > 0
+    are_numbers = numbers.str.contains(_PLAIN_NUMBER).all() and (
+        is_fixed or not fractions.str.contains("[0-9]0$").any()
+    )
+    if decimal == "," and column.str.contains(".", literal=True).any():
+        are_numbers = False  # 1.234 is not a fraction here.
+    return (
+        column,
+        "0." + "0" * n_decimals[0] if are_numbers and is_fixed else "General",
+        are_numbers,
+    )

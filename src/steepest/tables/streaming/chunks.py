@@ -1,6 +1,5 @@
 """Split large files into chunks that can be read independently, on any machine."""
 
-import contextlib
 import itertools
 import math
 import re
@@ -10,21 +9,17 @@ from pathlib import Path
 
 import polars as pl
 
-from steepest.core.errors import SteepestError
-from steepest.tables.formats.decoding import decode_text, to_utf8
+from steepest.tables.formats.compression import COMPRESSED
+from steepest.tables.formats.decoding import encoding_notes, to_utf8
 from steepest.tables.formats.delimited import read_delimited
 from steepest.tables.formats.dialect import normalise_dialect
 from steepest.tables.formats.frames import normalise_columns
-from steepest.tables.formats.sources import is_parquet, read_file
+from steepest.tables.formats.sources import file_format, is_parquet, read_file, scan_columnar
 from steepest.tables.layout.extraction import RawTable, extract_table
-from steepest.tables.options import ReadOptions
-from steepest.tables.schema import Schema
+from steepest.tables.layout.request import ReadRequest
 
 _HEAD_BYTES = 2**20
 _COMPRESSION_RATIO = 10  # Assumed for compressed files and workbooks.
-_NOT_PLAIN_TEXT = re.compile(
-    rb"\x1f\x8b|BZh9|\xfd7zXZ|PK\x03\x04|\xd0\xcf|ARROW1|\s*+(\[\s*+)?\{\s*\"|\s*+\[\s*\[|.?.?.?\0"
-)
 
 
 @dataclass(frozen=True)
@@ -33,8 +28,8 @@ class FileChunk:
 
     path: Path
 
-    def read(self, options: ReadOptions, schema: Schema | None, keep_text: bool) -> RawTable:
-        return read_file(self.path, options, schema, (), keep_text)
+    def read(self, request: ReadRequest) -> RawTable:
+        return read_file(self.path, request)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -47,9 +42,10 @@ class ParquetChunk(FileChunk):
     first_row: int
     n_rows: int
 
-    def read(self, options: ReadOptions, schema: Schema | None, keep_text: bool) -> RawTable:
-        with _scan_parquet(self.path) as rows:
-            may_select = not (keep_text or options.names)
+    def read(self, request: ReadRequest) -> RawTable:
+        options, schema = request.options, request.schema
+        with scan_columnar(self.path) as rows:
+            may_select = not (request.keep_text or options.names)
             if schema and may_select and {*schema.names} <= {*rows.collect_schema()}:
                 rows = rows.select(pl.selectors.by_name(schema.names))
             cells = rows.slice(self.first_row, self.n_rows).collect()
@@ -70,17 +66,20 @@ class CsvChunk(FileChunk):
     delimiter: str
     encoding: str | None
 
-    def read(self, options: ReadOptions, schema: Schema | None, keep_text: bool) -> RawTable:
+    def read(self, request: ReadRequest) -> RawTable:
         with self.path.open("rb") as file:
             file.seek(self.start)
-            data, notes = to_utf8(file.read(self.stop - self.start), self.encoding)
+            data, encoding = to_utf8(file.read(self.stop - self.start), self.encoding)
             is_file_end = not file.read(1)
-        data = normalise_dialect(data, options.delimiter)
-        options = replace(options, delimiter=self.delimiter)
+        data = normalise_dialect(data, request.options.delimiter)
+        options, notes = (
+            replace(request.options, delimiter=self.delimiter),
+            encoding_notes(encoding),
+        )
         if self.start:
             data, options = self.header + data, replace(options, header=1)
-        parsed = read_delimited(data, options, schema, keep_text)
-        table = extract_table(*parsed, options, schema, (), is_file_end)
+        request = replace(request, options=options)
+        table = extract_table(*read_delimited(data, request), request, is_file_end)
         for note in table.notes:
             is_relative = self.start and note.code == "short-lines"
             notes.append(replace(note, message=f"{self}: {note.message}") if is_relative else note)
@@ -90,18 +89,8 @@ class CsvChunk(FileChunk):
         return f"{self.path}, counting from line {max(self.first_line, 1):,}"
 
 
-@contextlib.contextmanager
-def _scan_parquet(path: Path) -> Iterator[pl.LazyFrame]:
-    try:
-        yield pl.scan_parquet(path, glob=False, hive_partitioning=False)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise SteepestError(
-            f"it is a damaged Parquet file ({error}). Copy or export it again."
-        ) from error
-
-
 def _count_parquet_rows(path: Path) -> int:
-    with _scan_parquet(path) as rows:
+    with scan_columnar(path) as rows:
         return rows.select(pl.len()).collect().item()
 
 
@@ -109,14 +98,15 @@ def _text_head(path: Path) -> bytes | None:
     """The first lines, or None unless this is plain text that can be split at line feeds."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
-    return None if _NOT_PLAIN_TEXT.match(head) else head[: head.rfind(b"\n") + 1] or None
+    is_plain = not (COMPRESSED.match(head) or file_format(head, path) or b"\0" in head[:4])
+    return (is_plain and head[: head.rfind(b"\n") + 1]) or None
 
 
 def estimate_bytes(path: Path) -> float:
     """About how many bytes the file's cells take in memory."""
     size = path.stat().st_size
     if is_parquet(path):
-        with _scan_parquet(path) as rows:
+        with scan_columnar(path) as rows:
             first = rows.head(1000).collect()
         n_text_columns = sum(dtype == pl.String for dtype in first.dtypes)
         row_bytes = max(
@@ -130,9 +120,7 @@ def estimate_bytes(path: Path) -> float:
     return size * (1 + 8 * n_cells / len(head))
 
 
-def split_file(
-    path: Path, n_chunks: int, options: ReadOptions, schema: Schema | None
-) -> list[FileChunk]:
+def split_file(path: Path, n_chunks: int, request: ReadRequest) -> list[FileChunk]:
     """About ``n_chunks`` chunks; or one, if the format cannot be split."""
     if is_parquet(path):
         n_rows = _count_parquet_rows(path)
@@ -141,9 +129,9 @@ def split_file(
         return [ParquetChunk(path, first_row=start, n_rows=size) for start in starts]
     if n_chunks == 1 or (head := _text_head(path)) is None:
         return [FileChunk(path)]
-    encoding = options.encoding if head.isascii() else decode_text(head, options.encoding)[1]
-    head = normalise_dialect(to_utf8(head, encoding)[0], options.delimiter)
-    first = extract_table(*read_delimited(head, options, schema, True), options, schema, ())
+    head, encoding = to_utf8(head, request.options.encoding)
+    head = normalise_dialect(head, request.options.delimiter)
+    first = extract_table(*read_delimited(head, request), request)
     if first.cells.width == 1 and re.search("[,;\t]", first.cells.columns[0]):
         return [FileChunk(path)]  # Its cells may be whole lines, which only ``read_file`` splits.
     delimiter = first.delimiter or ","

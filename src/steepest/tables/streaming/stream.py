@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +15,8 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.tables.forks import polars_engine_works
+from steepest.core.forks import polars_engine_works
+from steepest.core.memory import MemoryBudget, format_bytes, max_file_bytes
 from steepest.tables.formats.folders import (
     TableFiles,
     check_same_columns,
@@ -24,13 +25,22 @@ from steepest.tables.formats.folders import (
 )
 from steepest.tables.formats.sources import TableLike
 from steepest.tables.layout.extraction import RawTable
+from steepest.tables.layout.request import ReadRequest
+from steepest.tables.layout.totals import TotalFinder, without_rows
 from steepest.tables.loading import Table, load_table
-from steepest.tables.memory import MemoryBudget, format_bytes, max_file_bytes
 from steepest.tables.options import ReadOptions
-from steepest.tables.schema import Note, Schema
-from steepest.tables.streaming.chunks import FileChunk, ParquetChunk, estimate_bytes, split_file
+from steepest.tables.schema import Column, Note, Schema
+from steepest.tables.streaming.chunks import (
+    CsvChunk,
+    FileChunk,
+    ParquetChunk,
+    estimate_bytes,
+    split_file,
+)
 from steepest.tables.streaming.sampling import ReservoirSampler
 from steepest.tables.typing.cells import Cells
+from steepest.tables.typing.conventions import Votes, count_votes
+from steepest.tables.typing.matching import match_columns
 
 _TABLE_COPIES = 10  # About how many copies a job makes in memory: cells, folds and matrices.
 _MAX_EXPANSION = 200  # From disk to memory. Files that fit even so need no size estimate.
@@ -46,7 +56,8 @@ def open_stream(
     schema: Schema | None = None,
 ) -> "TableStream | None":
     """A ``TableStream`` of a file, folder or glob; ``None`` if ``load_table`` can take it whole."""
-    budget, options = MemoryBudget.of(memory), options or ReadOptions()
+    budget = MemoryBudget.of(memory)
+    request = ReadRequest(options or ReadOptions(), schema, to_predict=schema is not None)
     if not isinstance(source, str | os.PathLike):
         return None
     with _errors_naming(source):
@@ -65,7 +76,7 @@ def open_stream(
     chunk_bytes: dict[FileChunk, float] = {}
     for path, n_bytes in file_bytes.items():
         with _errors_naming(path):
-            chunks = split_file(path, math.ceil(n_bytes / budget.block), options, schema)
+            chunks = split_file(path, math.ceil(n_bytes / budget.block), request)
             if type(chunks[0]) is FileChunk and n_bytes > max(budget.room / 2, budget.block):
                 raise SteepestError(
                     f'it is too large for `memory="{budget}"`, and only Parquet and plain CSV '
@@ -74,7 +85,7 @@ def open_stream(
                 )
         chunk_bytes |= dict.fromkeys(chunks, n_bytes / len(chunks))
     with _errors_naming(source):
-        return TableStream(files, chunk_bytes, options, budget, schema)
+        return TableStream(files, chunk_bytes, request, budget)
 
 
 @contextlib.contextmanager
@@ -100,12 +111,10 @@ class _ChunkReader:
     first_path: Path
     dtypes: Mapping[str, pl.DataType]
 
-    def read(
-        self, chunk: FileChunk, options: ReadOptions, schema: Schema | None, keep_text: bool
-    ) -> RawTable:
-        table = chunk.read(options, schema, keep_text)
+    def read(self, chunk: FileChunk, request: ReadRequest) -> RawTable:
+        table = chunk.read(request)
         cells = self.files.add_partition_columns(table.cells, chunk.path)
-        if keep_text:
+        if request.keep_text:
             check_same_columns(cells.columns, chunk.path, list(self.dtypes), self.first_path)
             cells = pl.DataFrame([_cast(cells[name], dtype) for name, dtype in self.dtypes.items()])
         return replace(table, cells=cells)
@@ -123,20 +132,21 @@ class TableBlock:
     part: int
     parts: int
     reader: _ChunkReader
-    options: ReadOptions
-    schema: Schema
-    keep_text: bool
+    request: ReadRequest
+    totals: np.ndarray  # The indices of the chunk's rows of totals.
+    votes: Mapping[str, Votes]
     latest: dict[FileChunk, RawTable]  # Shared, so that consecutive parts parse a chunk once.
 
     def read(self) -> Table:
         with _errors_naming(self.chunk):
             raw = self._read_chunk() if self.parts == 1 else self._read_chunk_cached()
             start, stop = (raw.cells.height * (self.part + end) // self.parts for end in (0, 1))
-            part = replace(raw, cells=raw.cells[start:stop])
-            return load_table(part, self.schema, self.options)
+            part = replace(raw, cells=raw.cells[start:stop], votes=self.votes)
+            return load_table(part, self.request.schema, self.request.options)
 
     def _read_chunk(self) -> RawTable:
-        return self.reader.read(self.chunk, self.options, self.schema, self.keep_text)
+        raw = self.reader.read(self.chunk, self.request)
+        return replace(raw, cells=without_rows(raw.cells, self.totals))
 
     def _read_chunk_cached(self) -> RawTable:
         with _CHUNK_CACHE_LOCK:
@@ -167,18 +177,19 @@ class TableStream:
         self,
         files: TableFiles,
         chunk_bytes: dict[FileChunk, float],  # Estimated, in memory.
-        options: ReadOptions,
+        request: ReadRequest,
         memory: MemoryBudget,
-        schema: Schema | None,
     ) -> None:
         self.memory, self.notes = memory, list(files.notes)
         self.rows, self.sampled = 0, np.empty(0, np.int64)
-        self._chunk_bytes, self._options = chunk_bytes, options
+        self._chunk_bytes, self._request = chunk_bytes, request
+        self._totals: dict[FileChunk, np.ndarray] = {}
+        self._votes: dict[Column, Votes] = {}
         first_chunk = next(iter(chunk_bytes))
 
         def read_cells(chunk: FileChunk) -> pl.DataFrame:
             with _errors_naming(chunk):
-                cells = chunk.read(options, schema, True).cells
+                cells = chunk.read(request).cells
             return files.add_partition_columns(cells, chunk.path)
 
         if all(isinstance(chunk, ParquetChunk) for chunk in chunk_bytes):
@@ -190,24 +201,28 @@ class TableStream:
         else:
             dtypes = dict.fromkeys(read_cells(first_chunk).columns, pl.String())
         self._reader = _ChunkReader(files=files, first_path=first_chunk.path, dtypes=dtypes)
-        self._schema = schema
 
     @functools.cached_property
     def decimal(self) -> str:
         """The table's decimal mark: that of the sample, or else of the first chunk."""
         chunk = next(iter(self._chunk_bytes))
         with _errors_naming(chunk):
-            raw = self._reader.read(chunk, self._options, self._schema, True)
-            return load_table(raw, self._schema, self._options, use=()).decimal
+            raw, schema = self._reader.read(chunk, self._request), self._request.schema
+            raw.votes = schema and self._count_votes(schema)
+            return load_table(raw, schema, self._request.options, use=()).decimal
 
     def sample(self, seed: int, extra_features: int = 0, **load_arguments: Any) -> Table:
         """As many random rows as a job can hold, typed by ``load_table(**load_arguments)``."""
         names = Schema((), tuple(self._reader.dtypes))
         reservoir = ReservoirSampler(self._sample_size(8 * _TABLE_COPIES * len(names.order)), seed)
         notes, delimiter, bytes_read = {note.code: note for note in self.notes}, None, 0.0
+        options, finders = self._request.options, defaultdict[Path, TotalFinder](TotalFinder)
         for chunk, n_bytes in self._chunk_bytes.items():
             with _errors_naming(chunk):
-                raw = self._reader.read(chunk, self._options, names, True)
+                raw = self._reader.read(chunk, replace(self._request, schema=names))
+            if isinstance(chunk, CsvChunk) and not options.keep_rows:
+                is_file_end = chunk.stop >= chunk.path.stat().st_size
+                raw, self._totals[chunk] = finders[chunk.path].drop(raw, is_file_end)
             reservoir.add(raw.cells)
             for note in raw.notes:  # Those of later chunks would count lines from their own start.
                 notes.setdefault(note.code, note)
@@ -221,13 +236,13 @@ class TableStream:
         def load_sample(size: int) -> Table:
             cells, self.sampled = reservoir.sample(size)
             raw = RawTable(cells, list(notes.values()), delimiter)
-            return load_table(raw, None, self._options, **load_arguments)
+            return load_table(raw, None, options, **load_arguments)
 
         table = load_sample(reservoir.size)
         size = self._sample_size(48 * (feature_count(table.schema) + extra_features))
         table = load_sample(size) if size < reservoir.size else table
         # The schema has absorbed these options, and a block may lack the columns that they name.
-        self._options = replace(self._options, types={}, missing=(), keep=())
+        self._request = ReadRequest(replace(options, types={}, missing=(), keep=()))
         self.decimal = table.decimal
         return table
 
@@ -239,7 +254,7 @@ class TableStream:
     ) -> list[TableBlock]:
         """All rows in order, typed by ``schema``. Some blocks may be empty."""
         growth = (feature_count(schema) + extra_features) / len(self._reader.dtypes)
-        blocks, latest = [], dict[FileChunk, RawTable]()
+        blocks, latest, votes = [], dict[FileChunk, RawTable](), self._count_votes(schema)
         for chunk, n_bytes in self._chunk_bytes.items():
             parts = max(1, round(max(growth, 1) * n_bytes / max(self.memory.block, 2**20)))
             blocks += [
@@ -248,14 +263,33 @@ class TableStream:
                     part=part,
                     parts=parts,
                     reader=self._reader,
-                    options=self._options,
-                    schema=schema,
-                    keep_text=echo,
+                    request=replace(self._request, schema=schema, keep_text=echo),
+                    totals=self._totals.get(chunk, np.empty(0, int)),
+                    votes=votes,
                     latest=latest,
                 )
                 for part in range(parts)
             ]
         return blocks
+
+    def _count_votes(self, schema: Schema) -> dict[str, Votes]:
+        """One pass over the table, so that every block is read in the convention of the whole."""
+        columns = [column for column in schema if column.has_convention]
+        uncounted = tuple(
+            column
+            for column in columns
+            if column not in self._votes
+            and (column.unit == "%" or self._reader.dtypes.get(column.name, pl.String) == pl.String)
+        )
+        self._votes |= {column: Votes() for column in uncounted}
+        request, counted = replace(self._request, schema=schema, keep_text=False), Schema(uncounted)
+        for chunk in self._chunk_bytes if uncounted else ():
+            with _errors_naming(chunk):
+                raw = self._reader.read(chunk, request)
+                matched = match_columns(raw, counted, request.options, counted.names)
+            for column, cells in matched:
+                self._votes[schema[column.name]].add(count_votes(cells, column))
+        return {column.name: self._votes[column] for column in columns if column in self._votes}
 
     def sample_note(self, sampled_work: str, whole_work: str, rows: int) -> Note:
         """The note that says which work used the sample, and which used all ``rows``."""

@@ -1,14 +1,16 @@
 """The raw cells of one column, with each way of parsing them computed at most once."""
 
+import datetime
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
-from steepest.tables.series import distinct, replace_values, strided_sample, value_counts
+from steepest.tables.series import distinct, null_mask, replace_values, strided_sample, value_counts
 from steepest.tables.strings import clean_cell, looks_missing
-from steepest.tables.typing.dates import ParsedDates, parse_dates, parse_times
+from steepest.tables.typing.dates import ParsedDates, from_timestamps, parse_dates, parse_times
 from steepest.tables.typing.numbers import ParsedNumbers, parse_numbers
 
 T = TypeVar("T")
@@ -20,27 +22,23 @@ _KIND_OF_DTYPE: dict[type, str] = {
     pl.Datetime: "date",
     pl.Time: "time",
 }
-_BASIC_DTYPES = {pl.String, *_KIND_OF_DTYPE}
 
 
 class Cells:
     """``raw`` is text, unless the source typed it: then ``native_kind`` is the kind of its values.
 
-    ``missing`` are further tokens for a missing value.
+    ``missing`` are further words for a missing value.
     """
 
     def __init__(
         self, raw: pl.Series, missing: tuple[str, ...] = (), from_csv: bool = False
     ) -> None:
-        dtype = raw.dtype
-        self.is_categorical = type(dtype) in (pl.Categorical, pl.Enum)
+        self.source_type = type(raw.dtype)
         # The CSV parser makes floats only of cells that prove a decimal point.
-        self.has_decimal_point = from_csv and type(dtype) is pl.Float64
-        if type(dtype) not in _BASIC_DTYPES:
-            raw = _to_basic_dtype(raw)
-            dtype = raw.dtype
-        self.raw, self.dtype, self.missing = raw, dtype, missing
-        self.native_kind = _KIND_OF_DTYPE.get(type(dtype))
+        self.has_decimal_point = from_csv and self.source_type is pl.Float64
+        is_basic = self.source_type is pl.String or self.source_type in _KIND_OF_DTYPE
+        self.raw, self.missing = raw if is_basic else _to_basic_dtype(raw), missing
+        self.native_kind = _KIND_OF_DTYPE.get(type(self.raw.dtype))
         self._cache: dict[str, Any] = {}
 
     def _cached(self, name: str, compute: Callable[[], T]) -> T:
@@ -49,24 +47,24 @@ class Cells:
             self._cache[name] = compute()
         return self._cache[name]
 
+    def is_missing(self, word: str) -> bool:
+        """Whether a cleaned cell stands for a missing number or date."""
+        return looks_missing(word) or word in self.missing
+
     @property
     def text(self) -> pl.Series:
         return self._cached("text", lambda: _as_text(self.raw))
 
     @property
     def sample(self) -> list[str]:
-        """Some non-missing cells, which decide the parsers to try on the whole column."""
-
-        def non_missing(cells: list[str]) -> list[str]:
-            words = zip(cells, map(clean_cell, cells), strict=True)
-            return [
-                cell for cell, word in words if not (looks_missing(word) or word in self.missing)
-            ]
+        """Some filled cells, which decide the parsers to try on the whole column."""
 
         def draw() -> list[str]:
             cells = list(dict.fromkeys(strided_sample(self.text, 10)))
-            values = non_missing(cells)
-            return values if 2 * len(values) > len(cells) else non_missing(self.distinct[:100])
+            filled = [cell for cell in cells if not self.is_missing(clean_cell(cell))]
+            if 2 * len(filled) > len(cells):
+                return filled
+            return [cell for cell in self.distinct[:100] if not self.is_missing(clean_cell(cell))]
 
         return self._cached("sample", draw)
 
@@ -80,33 +78,42 @@ class Cells:
 
     @property
     def numbers(self) -> ParsedNumbers:
-        return self._cached("numbers", lambda: parse_numbers(self.text, self.sample, self.missing))
+        if self.native_kind == "number":
+            return ParsedNumbers(self.raw, self.raw)
+        return self._cached("numbers", lambda: parse_numbers(self.text, self.sample))
 
     @property
     def dates(self) -> ParsedDates:
-        return self._cached(
-            "dates", lambda: parse_dates(self.text, self.sample, lambda: self.distinct)
-        )
+        if self.native_kind == "date":
+            return self._cached("dates", lambda: from_timestamps(self.raw))
+        return self._cached("dates", lambda: parse_dates(self.text, self.sample))
 
     @property
     def times(self) -> pl.Series:
         return self._cached("times", lambda: parse_times(self.text))
 
-    def count_rows(self, cells: Collection[str]) -> int:
-        """How many rows hold one of these cells."""
-        return sum(self.value_counts[cell] for cell in cells)
+    def left_out(self, values: pl.Series) -> tuple[Counter[str], Counter[str]]:
+        """The cells that have no value, by rows: words for a gap, and unreadable cells."""
+        gaps, unreadable = Counter[str](), Counter[str]()
+        if values.null_count() > self.raw.null_count():
+            rows = np.flatnonzero(null_mask(values) & ~null_mask(self.raw))
+            for cell, count in value_counts(_as_text(self.raw[rows])).items():
+                word = clean_cell(cell or "")
+                is_infinite = word.casefold().lstrip("+-") in ("inf", "infinity")
+                (gaps if self.is_missing(word) or is_infinite else unreadable)[word] += count
+        del gaps[""]
+        return gaps, unreadable
 
 
 def _to_basic_dtype(raw: pl.Series) -> pl.Series:
-    """The column in one of the ``_BASIC_DTYPES`` types."""
     dtype = raw.dtype
-    if dtype.is_integer():
+    if dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale):
         narrowed = raw.cast(pl.Int64, strict=False)
         return narrowed if narrowed.null_count() == raw.null_count() else raw.cast(pl.String)
     if dtype.is_numeric():
         return raw.cast(pl.Float64)
     if dtype == pl.Duration:
-        return raw.dt.total_microseconds() / 1e6
+        return pl.Series(raw.name, raw.to_numpy() / np.timedelta64(1, "s"), nan_to_null=True)
     if dtype in (pl.Categorical, pl.Enum, pl.Null):
         return raw.cast(pl.String)
     return pl.Series(raw.name, map(cell_text, raw.to_list()), pl.String)
@@ -118,9 +125,15 @@ def cell_text(value: Any) -> str | None:
         return value
     if isinstance(value, list | tuple | set):
         return "|".join(str(part) for part in value if part is not None)
-    if isinstance(value, float) and value != value:
-        return None
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, float):
+        return None if value != value else str(value).removesuffix(".0")
+    if isinstance(value, bytes):  # Keys that are not text must stay distinct.
+        text = value.decode(errors="surrogateescape")
+        return text if text.isprintable() and text == clean_cell(text) else f"0x{value.hex()}"
+    if isinstance(value, datetime.timedelta):
+        hours, rest = divmod(abs(value), datetime.timedelta(hours=1))
+        return f"{'-' * (value.days < 0)}{hours}{str(rest)[1:]}"
+    return str(value)
 
 
 def _as_text(raw: pl.Series) -> pl.Series:

@@ -1,228 +1,247 @@
-"""Decide how to parse each column: its value type, unit, decimal mark and date order."""
+"""A column has one convention: a decimal mark, a date order, a scale for percentages.
 
+A cell that can be read in just one way is read so, and is a vote for that convention. The votes
+decide only the cells that can be read in two ways, and a few strays decide nothing.
+"""
+
+import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import polars as pl
 
+from steepest.core.errors import SteepestError
 from steepest.tables.options import DATE_ORDERS, ReadOptions
 from steepest.tables.schema import Column
-from steepest.tables.strings import ALWAYS_MISSING, name_words
 from steepest.tables.typing.cells import Cells
-from steepest.tables.typing.conversion import UnsettledColumnError
-from steepest.tables.typing.numbers import MULTIPLIERS, PER_CENT, SCALED, is_currency, unit_key
-from steepest.tables.typing.statistics import ParseStats
-
-_ID_WORD = re.compile(
-    "ids?|uu?id|guid|pid|key|idx|index|no|nr|number|serial|row|rownames|order|sku|#"
-)
-_ID_NAME = re.compile(
-    r".*(user|customer|client|item|order|product|patient|member|account|record|case|row)id"
-    r"|.*(编号|序号|编码|代码|单号|学号|工号|卡号)|unnamed\W*0(\.[0-9])?"
-    r"|.*[^a-z]id|\.\.\.1|level_0|__index_level_0__"
-)
-_CODE_NAME = re.compile(r"(?i)code|zip|邮编")
-_CODE = re.compile(r"(?=.*[0-9])[A-Za-z0-9][A-Za-z0-9/-]*")
+from steepest.tables.typing.dates import years_of
+from steepest.tables.typing.numbers import AMBIGUOUS, GROUPED, PROVES_DECIMAL, parse_number
 
 
-def named_like_id(name: str) -> bool:
-    words = name_words(name)
-    if not words:
-        return False
-    return (
-        bool(_ID_WORD.fullmatch(words[-1]))
-        or words[0] == "id"
-        or bool(_ID_NAME.fullmatch(name.casefold()))
-    )
+class UnsettledColumnError(SteepestError):
+    """A column cannot be typed without the ``argument`` that the message names.
+
+    If the column is not needed, it stays text and gets a ``note``: the same message, but with the
+    command's ``option``, as in all notes.
+    """
+
+    def __init__(self, message: str, argument: str = "", option: str = "") -> None:
+        super().__init__(message)
+        self.note = message.replace(argument, option)
+
+    @classmethod
+    def mixed(cls, name: str, mixture: str) -> "UnsettledColumnError":
+        argument = f"`types={json.dumps({name: 'category'}, ensure_ascii=False)}`"
+        message = f"Column {name!r} mixes {mixture}. Write them in one way, or give {argument}."
+        return cls(message, argument, f"--type {name + '=category'!r}")
 
 
-def value_kind(name: str, stats: ParseStats) -> str:
-    """What the cells are: number, boolean, date, time or label."""
-    if stats.native_kind:
-        return stats.native_kind
-    if not stats.n_filled:
-        return "label"
-    if stats.n_booleans == stats.n_filled:
-        return "boolean"
-    n_dates_in_best_order = max(stats.dates_by_order.values(), default=0)
-    if stats.n_times >= 0.98 * stats.n_filled and stats.n_times > n_dates_in_best_order:
-        return "time"
-    if stats.n_dates >= 0.8 * stats.n_filled:
-        return "date"
-    if stats.n_dates and stats.n_dates + stats.n_serial_dates >= 0.98 * stats.n_filled:
-        return "date"
-    return "number" if _are_numbers(name, stats) else "label"
-
-
-def _main_unit(stats: ParseStats) -> tuple[str, int]:
-    """The column's unit, and the number of cells that have it."""
-    units = stats.units
-    if not units:
-        return "", 0
-    multipliers = {unit: rows for unit, rows in units.items() if unit in MULTIPLIERS}
-    if multipliers and max(multipliers.values()) < stats.n_numbers:
-        # A lone 221B among house numbers, or 3M among months, is not a multiplier.
-        if stats.decimal_marks or multipliers.keys() - {"M", "B"}:
-            scaled = [unit for unit in units if unit in multipliers or is_currency(unit)]
-            return SCALED, sum(units[unit] for unit in scaled)
-        return "", 0
-    commonest = units.most_common(1)[0][0]
-    return commonest, sum(units[unit] for unit in units if unit_key(unit) == unit_key(commonest))
-
-
-def infer_unit(stats: ParseStats, cells: Cells) -> str:
-    unit, n_with_unit = _main_unit(stats)
-    if unit == "%" and n_with_unit < stats.n_numbers and cells.numbers.units is not None:
-        # Beside 12%, a bare 15 means 15% and a bare 0.15 is a fraction.
-        magnitudes = np.abs(cells.numbers.values.to_numpy())
-        has_sign = cells.numbers.units.eq_missing("%").to_numpy()
-        if np.nanmax(magnitudes[~has_sign]) > max(1, np.nanmax(magnitudes[has_sign]) / 10):
-            return PER_CENT
-    return unit
-
-
-def _are_numbers(name: str, stats: ParseStats) -> bool:
-    if stats.has_codes or not stats.n_numbers:
-        return False
-    unit, n_with_unit = _main_unit(stats)
-    n_unparsed = stats.n_filled - stats.n_numbers + stats.units.total() - n_with_unit
-    distinct = stats.distinct_numbers
-    is_repetitive = distinct is not None and stats.n_numbers >= 3 * len(distinct)
-    all_have_unit = is_repetitive and n_with_unit == stats.n_numbers and not stats.decimal_marks
-    if unit[-1:].isalpha() and (all_have_unit or named_like_id(name)):
-        return False  # "36 months" and "60 months" are labels.
-    if not n_unparsed:
-        return True
-    if not stats.decimal_marks:
-        n_codes = sum(bool(_CODE.fullmatch(cell)) for cell in stats.unparsed)
-        if named_like_id(name) or _CODE_NAME.search(name) or n_codes >= 3:
-            return False  # 85123A among 85123 and 85124.
-    if is_repetitive:
-        return n_unparsed <= 0.01 * stats.n_filled  # "5+" among 1 to 4 is a level of its own.
-    few_words = len(stats.unparsed) <= 5 and len(stats.units) <= 1
-    return n_unparsed <= stats.n_filled * (0.5 if few_words and distinct is None else 0.2)
+def are_strays(n_odd: int, n_cells: int) -> bool:
+    """Whether so few of a column's cells could be slips, and so are no evidence about the rest."""
+    return n_cells >= 20 and n_odd <= max(1, 0.03 * n_cells)
 
 
 @dataclass
-class FormatConventions:
-    """Formatting that the table's columns agree on, which resolves the ambiguous ones."""
+class Votes:
+    """What the cells of a column show of its convention. Those of its blocks add up."""
 
-    options: ReadOptions
-    delimiter: str | None
-    decimal: str | None = None
-    date_order: str | None = None
-    missing_word: str | None = None
+    n_values: int = 0
+    # Rows by decimal mark or date order, of those that not every one of them can read.
+    only: Counter[str] = field(default_factory=Counter)
+    n_voters: int = 0
+    ambiguous: dict[str, str] = field(default_factory=dict)  # A cell for each mark, or a day.
+    grouped: set[str] = field(default_factory=set)  # The decimal marks that ``GROUPED`` shows.
+    years: set[tuple[str, int]] = field(default_factory=set)  # Those that each order gives.
+    # Rows whose % sign is at odds with the column, by whether they fit as written and as hundredths.
+    scales: Counter[tuple[bool, bool]] = field(default_factory=Counter)
 
-    @classmethod
-    def of(
-        cls,
-        column_stats: Mapping[str, ParseStats],
-        kinds: Mapping[str, str],
-        options: ReadOptions,
-        delimiter: str | None,
-    ) -> "FormatConventions":
-        numeric = [column_stats[name] for name in column_stats if kinds[name] == "number"]
-        dated = [column_stats[name] for name in column_stats if kinds[name] == "date"]
-        marks = {mark for stats in numeric for mark in stats.decimal_marks}
-        orders = {best[0] for stats in dated if len(best := _best_orders(stats)) == 1}
-        words: Counter[str] = Counter()
-        for stats in numeric + dated:
-            if stats.missing_words:
-                words.update(stats.missing_words)
-        word = next((word for word, _ in words.most_common() if word not in ALWAYS_MISSING), None)
-        return cls(
-            options=options,
-            delimiter=delimiter,
-            decimal=_sole_element(marks),
-            date_order=_sole_element(orders),
-            missing_word=word,
+    def add(self, other: "Votes") -> None:
+        self.n_values += other.n_values
+        self.only += other.only
+        self.n_voters += other.n_voters
+        self.ambiguous = other.ambiguous | self.ambiguous
+        self.grouped |= other.grouped
+        self.years |= other.years
+        self.scales += other.scales
+
+    def supported(self, column: Column) -> list[str]:
+        """The decimal marks, or the date orders, that no more than strays contradict."""
+        if column.holds_numbers:
+            marks = self._fitting(".,", self.n_values)
+            return [*self.grouped] if len(self.grouped) == 1 < len(marks) else marks
+        orders, n_years = (
+            self._fitting(DATE_ORDERS, self.n_voters),
+            Counter(o for o, _ in self.years),
         )
+        # 31/01/24 can be 24 January 2031. That counts only if it brings the dates closer together.
+        if column.date_order != "ymd" and any(n_years[one] < n_years["ymd"] for one in orders):
+            return [one for one in orders if one != "ymd"]
+        return orders
 
-    def resolve_decimal(
-        self, name: str, stats: ParseStats, trained: Column | None = None
-    ) -> str | None:
-        """The decimal mark for cells such as 1,234, or None if nothing shows it."""
-        ambiguous = stats.ambiguous_numbers
-        if len(stats.decimal_marks) == 1 and not (ambiguous and self.options.decimal):
-            return _sole_element(stats.decimal_marks)
-        if self.options.decimal:
-            return self.options.decimal
-        # 1.234 can mean 1234 only in a file that may have decimal commas, so not in plain CSV.
-        only_points = ambiguous.keys() == {"."}
-        if only_points and self.delimiter in (None, ",") and self.decimal != ",":
-            return "."
-        # A workbook's true numbers show a point, whichever mark its text cells use.
-        if not (only_points and self.delimiter is None):
-            known = (None if stats.decimal_marks else self.decimal) or (trained and trained.decimal)
-            if known or not ambiguous:
-                return known or None
-            if only_points and self.delimiter != ";":
+    def _fitting(self, conventions: Iterable[str], n_cells: int) -> list[str]:
+        n_against = ((one, self.n_voters - self.only[one]) for one in conventions)
+        return [one for one, n_odd in n_against if not n_odd or are_strays(n_odd, n_cells)]
+
+
+@functools.lru_cache(100)
+def _typed_votes(n_values: int, n_points: int) -> Votes:
+    """Shared, since a wide table has thousands of typed columns with nothing to count."""
+    return Votes(n_values, Counter({".": n_points}), n_points)
+
+
+def count_votes(cells: Cells, column: Column) -> Votes:
+    if cells.native_kind or not column.has_convention:
+        votes = _typed_votes(n_values := cells.raw.count(), n_values * cells.has_decimal_point)
+    else:
+        votes = _decimal_votes(cells) if column.holds_numbers else _date_votes(cells)
+    may_mix = column.unit == "%" or not (column.unit or cells.native_kind)
+    if column.bounds and may_mix and (column.unit or cells.numbers.formatted):
+        return replace(votes, scales=_scale_votes(cells, column))
+    return votes
+
+
+def _scale_votes(cells: Cells, column: Column) -> Counter[tuple[bool, bool]]:
+    numbers = cells.numbers
+    values = numbers.resolve(column.decimal, column.unit).cast(pl.Float64).to_numpy()
+    is_odd = (numbers.is_percent() != bool(column.unit)) & (np.abs(values) > 0)
+    values = values[is_odd & ~np.isin(values, column.markers)]
+    low, high = np.array(column.bounds) + np.abs(column.bounds) * [-1e-9, 1e-9]
+    fits = [((low <= one) & (one <= high)).tolist() for one in (values, values / 100)]
+    return Counter(zip(*fits, strict=True))
+
+
+def are_hundredths(column: Column, votes: Votes) -> bool:
+    """Whether a bare 12 among percentages, or a 12% among bare numbers, is 0.12.
+
+    It has the reading that falls within the column's ``bounds``.
+    """
+    scales = votes.scales
+    if not scales:
+        return not column.unit
+    if scales[True, False] != scales[False, True]:
+        return scales[False, True] > scales[True, False]
+    if scales[True, True] >= 3:  # As hundredths, all would crowd into 1% of the range.
+        return False
+    low, high = (f"{bound * (100 if column.unit else 1):g}{column.unit}" for bound in column.bounds)
+    odd = "a number with no % may be a percentage or a fraction"
+    raise UnsettledColumnError(
+        f"Column {column.name!r} is ambiguous: {odd if column.unit else '12% may be 12 or 0.12'}, "
+        f"and {'both readings lie' if scales[True, True] else 'neither reading lies'} in its range "
+        f"of {low} to {high}. Write every cell {'with' if column.unit else 'without'} the sign."
+    )
+
+
+def _decimal_votes(cells: Cells) -> Votes:
+    numbers = cells.numbers
+    votes, marks = Votes(numbers.values.count()), set(numbers.marks)
+    for mark in sorted(marks):
+        proof = re.compile(PROVES_DECIMAL[mark])
+        n_sampled = sum(bool(proof.search(cell) and parse_number(cell)) for cell in cells.sample)
+        if len(marks) == 1 and n_sampled >= 5:  # A clear case, which saves matching every cell.
+            votes.only[mark] = votes.n_voters = votes.n_values
+            return votes
+        if len(rows := np.flatnonzero(numbers.matching(AMBIGUOUS[mark]))):
+            votes.ambiguous[mark] = numbers.text[int(rows[0])]
+    for mark in ".," if marks else ():
+        votes.only[mark] = int(numbers.matching(PROVES_DECIMAL[mark]).sum())
+        if votes.only[mark] and numbers.matching(GROUPED[mark]).any():
+            votes.grouped.add(mark)
+    votes.n_voters = votes.only.total()
+    return votes
+
+
+def _date_votes(cells: Cells) -> Votes:
+    dates = cells.dates
+    rows = np.bincount(
+        dates.index[~np.isnat(dates.clock)] % len(dates.texts), None, len(dates.texts)
+    )
+    fits = ~np.isnat(dates.days)
+    votes = Votes(int(rows[fits.any(axis=0)].sum()))
+    depends = fits.any(axis=0) & (dates.days != dates.days[0]).any(axis=0)
+    votes.n_voters = int(rows[depends].sum())
+    for order, days, fit in zip(DATE_ORDERS, dates.days, fits & depends, strict=True):
+        votes.only[order] = int(rows[fit].sum())
+        votes.years |= {(order, year) for year in set(years_of(days[fit]).tolist())}
+    differ = np.flatnonzero(np.fmin.reduce(dates.days) < np.fmax.reduce(dates.days))
+    votes.ambiguous = {"day": dates.texts[differ[0]]} if len(differ) else {}
+    return votes
+
+
+class TableConventions:
+    """A table's other columns settle one whose own cells do not."""
+
+    def __init__(
+        self, columns: Iterable[tuple[Column, Votes]], options: ReadOptions, delimiter: str | None
+    ) -> None:
+        self.options, self.delimiter = options, delimiter
+        # In new rows, only a column that has left its stored convention says anything.
+        self.shown = {
+            own[0]
+            for column, votes in columns
+            if votes.n_voters and column.has_convention and len(own := votes.supported(column)) == 1
+            if own[0] not in (column.decimal, column.date_order)
+        }
+
+    def settle(self, column: Column, votes: Votes) -> Column:
+        """The column with the decimal mark or the date order in which to read these cells."""
+        if not (column.has_convention and (votes.n_voters or votes.ambiguous)):
+            return column
+        if column.holds_numbers:
+            return replace(column, decimal=self._decimal(column, votes))
+        return replace(column, date_order=self._date_order(column, votes))
+
+    def _choose(self, fitting: list[str], given: str | None, stored: str | None) -> str | None:
+        """The column's own choice, or the user's, or the other columns', or that of training."""
+        for choices in (fitting, [given], self.shown, [stored]):
+            if len(chosen := [one for one in fitting if one in choices]) == 1:
+                return chosen[0]
+        return None
+
+    def _decimal(self, column: Column, votes: Votes) -> str | None:
+        ambiguous, given, fitting = votes.ambiguous, self.options.decimal, votes.supported(column)
+        if not ambiguous:
+            return self._choose(fitting, given, column.decimal)
+        if given:
+            return given
+        chosen = self._choose(fitting, None, column.decimal)
+        if ambiguous.keys() == {"."} and len(fitting) == 2 and self.delimiter != ";":
+            # Programs write 1.234 with a point. It is 1234 only where decimal commas are in use.
+            grouped = 1000 * abs((parse_number(ambiguous["."].strip()) or (0,))[0])
+            is_plausible = grouped <= 10 * max(map(abs, column.bounds), default=0)
+            if chosen != "," or (column.decimal == "," and not is_plausible):
                 return "."
-        mark = "," if "," in ambiguous else "."
-        other = "." if mark == "," else ","
+            chosen = chosen if self.delimiter or column.decimal else None
+        if chosen:
+            return chosen
+        mark, other = ",." if "," in ambiguous else ".,"
         raise UnsettledColumnError(
-            f"Column {name!r} is ambiguous: {ambiguous[mark]!r} may have a decimal mark or a "
-            f"thousands mark, and nothing in the file settles it. Give `decimal` '{mark}' for the "
-            f"first, or `decimal` '{other}' for the second.",
+            f"Column {column.name!r} is ambiguous: {ambiguous[mark]!r} may have a decimal mark or "
+            f"a thousands mark, and nothing in the file settles it. Give `decimal` '{mark}' for "
+            f"the first, or `decimal` '{other}' for the second.",
             "`decimal`",
             "--decimal",
         )
 
-    def resolve_date_order(
-        self, name: str, stats: ParseStats, trained: Column | None = None
-    ) -> str | None:
-        """The date order for cells such as 01/02/2024, or None if nothing shows it."""
-        best = _best_orders(stats)
-        given = self.options.date_order
-        if given and (given in best or stats.dates_by_order[given] == stats.n_dates):
+    def _date_order(self, column: Column, votes: Votes) -> str | None:
+        given, day = self.options.date_order, votes.ambiguous.get("day")
+        if given and votes.only[given] == votes.n_voters:
             return given
-        if stats.dates_by_order[best[0]] < 0.98 * stats.n_dates:
-            argument = f"`types={json.dumps({name: 'category'}, ensure_ascii=False)}`"
-            raise UnsettledColumnError(
-                f"Column {name!r} mixes dates with the day first and dates with the month first. "
-                f"Write them in one way, or give {argument}.",
-                argument,
-                f"--type {name + '=category'!r}",
-            )
-        if len(best) == 1:
-            return best[0]
-        hints = (self.date_order, trained and trained.date_order)
-        known = [order for order in hints if order in best]
-        if known or not stats.ambiguous_date:
-            return known[0] if known else None
-        if "." in stats.ambiguous_date and best == ["dmy", "mdy"]:
+        if not (fitting := votes.supported(column)):
+            mixture = "dates with the day first and dates with the month first"
+            raise UnsettledColumnError.mixed(column.name, mixture)
+        chosen = self._choose(fitting, given, column.date_order)
+        if chosen or not day:
+            return chosen
+        if "." in day and fitting == ["dmy", "mdy"]:
             return "dmy"  # Dates with dots put the day first.
         raise UnsettledColumnError(
-            f"Column {name!r} is ambiguous: {stats.ambiguous_date!r} can be read as more than one "
-            f"date, and nothing in the file settles it. Give `date_order` {' or '.join(best)} "
-            "(d is the day, m the month, y the year).",
+            f"Column {column.name!r} is ambiguous: {day!r} can be read as more than one date, and "
+            f"nothing in the file settles it. Give `date_order` {' or '.join(fitting)} (d is the "
+            "day, m the month, y the year).",
             "`date_order`",
             "--date-order",
         )
-
-    def missing_labels(self, name: str, stats: ParseStats) -> tuple[str, ...]:
-        """``NA`` is missing among labels only if the numbers use it too and no label is blank."""
-        words = {*ALWAYS_MISSING, *self.options.missing_in(name)}
-        if self.missing_word and not stats.n_blank:
-            words.add(self.missing_word)
-        return tuple(sorted(words - set(self.options.kept_in(name))))
-
-
-def _sole_element(values: set[str]) -> str | None:
-    return next(iter(values)) if len(values) == 1 else None
-
-
-def _best_orders(stats: ParseStats) -> list[str]:
-    """The orders that read the most cells."""
-    max_count = max(stats.dates_by_order.values(), default=0)
-    best = [order for order in DATE_ORDERS if stats.dates_by_order[order] == max_count]
-    spans = stats.date_spans
-    # 31/01/24 can be 24 January 2031. That counts only if it brings the dates closer together.
-    if spans and len(best) > 1 and "ymd" in best:
-        shortest = min(spans[order] for order in best)
-        if spans["ymd"] > shortest:
-            best.remove("ymd")
-    return best

@@ -7,62 +7,64 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from steepest.core.errors import SteepestError
 from steepest.tables.schema import DTYPES, Column
-from steepest.tables.series import map_values, null_mask, replace_values, value_counts
-from steepest.tables.strings import LOOSE_BOOLEANS, clean_cell, label_key, looks_missing
+from steepest.tables.series import map_values, replace_values
+from steepest.tables.strings import LOOSE_BOOLEANS, clean_cell, label_key
 from steepest.tables.typing.cells import Cells
-from steepest.tables.typing.dates import timestamps_from_dates, timestamps_from_numbers
-
-
-class UnsettledColumnError(SteepestError):
-    """A column cannot be typed without the ``argument`` that the message names.
-
-    If the column is not needed, it stays text and gets a ``note``: the same message, but with the
-    command's ``option``, as in all notes.
-    """
-
-    def __init__(self, message: str, argument: str = "", option: str = "") -> None:
-        super().__init__(message)
-        self.note = message.replace(argument, option)
+from steepest.tables.typing.conventions import UnsettledColumnError, Votes, are_hundredths
+from steepest.tables.typing.dates import times_from_numbers
 
 
 @dataclass(slots=True)
 class ConvertedColumn:
+    """A column's cells, and what they became."""
+
+    cells: Cells
+    column: Column
+    votes: Votes
     values: pl.Series  # Missing markers are still in place.
-    unreadable: dict[str, int] = field(default_factory=dict)  # Cell to its number of rows.
+    gaps: Counter[str] = field(default_factory=Counter)  # Words that stand for missing, by rows.
+    unreadable: Counter[str] = field(default_factory=Counter)
     respelled: dict[str, str | None] = field(default_factory=dict)  # Cell to its label.
+    problem: UnsettledColumnError | None = None  # Why it could only be read as text.
 
 
-def convert(cells: Cells, column: Column) -> ConvertedColumn:
+def convert(cells: Cells, column: Column, votes: Votes) -> ConvertedColumn:
     """Whole numbers come back as Int64, unless the column holds floats."""
+    raw = cells.raw
     if column.holds == "label":
         respelled = {
             cell: label for cell in cells.distinct if (label := column.label(cell)) != cell
         }
-        return ConvertedColumn(replace_values(cells.text, respelled), respelled=respelled)
-    if cells.raw.null_count() == len(cells.raw):
-        return ConvertedColumn(
-            pl.Series(cells.raw.name, [None] * len(cells.raw), DTYPES[column.holds])
-        )
-    if column.holds in ("integer", "float"):
-        values = _to_numbers(cells, column)
+        values = replace_values(cells.text, respelled)
+        if column.gap_level and values.null_count():
+            labels = {cell: respelled.get(cell, cell) for cell in cells.distinct}
+            values = map_values(cells.text, labels, pl.String, default=column.gap_level)
+        return ConvertedColumn(cells, column, votes, values, respelled=respelled)
+    if raw.null_count() == len(raw):
+        values = pl.Series(raw.name, [None] * len(raw), DTYPES[column.holds])
+    elif column.holds_numbers:
+        values = _to_numbers(cells, column, votes)
     elif column.holds == "boolean":
-        values = cells.raw if cells.native_kind == "boolean" else _to_booleans(cells)
+        values = raw if cells.native_kind == "boolean" else to_booleans(cells, LOOSE_BOOLEANS)
     elif column.holds == "time":
-        values = cells.raw.cast(pl.Time) if cells.dtype in (pl.Time, pl.Datetime) else cells.times
+        values = raw.cast(pl.Time) if raw.dtype in (pl.Time, pl.Datetime) else cells.times
     else:
-        values = _to_dates(cells, column)
-    if values.null_count() == cells.raw.null_count():
-        return ConvertedColumn(values)
-    return ConvertedColumn(values, unreadable=_count_unreadable(cells, values, column))
+        values = to_dates(cells, column)
+    if values.null_count() == raw.null_count():
+        return ConvertedColumn(cells, column, votes, values)
+    return ConvertedColumn(cells, column, votes, values, *cells.left_out(values))
 
 
-def _to_numbers(cells: Cells, column: Column) -> pl.Series:
-    if cells.native_kind in ("number", "boolean"):
-        values = cells.raw.cast(pl.Int64) if cells.native_kind == "boolean" else cells.raw
+def _to_numbers(cells: Cells, column: Column, votes: Votes) -> pl.Series:
+    if cells.native_kind == "boolean":
+        values = cells.raw.cast(pl.Int64)
+    elif cells.native_kind == "number" and column.unit != "%":
+        values = cells.raw
     else:
         values = cells.numbers.resolve(column.decimal, column.unit)
+        if column.unit == "%" or (not column.unit and cells.numbers.formatted):
+            values = _scale_percentages(values, cells.numbers.is_percent(), column, votes)
     if type(values.dtype) is pl.Int64:
         return values if column.holds == "integer" else values.cast(pl.Float64)
     if not math.isfinite(values.sum()):  # One pass finds NaN and infinities.
@@ -74,7 +76,18 @@ def _to_numbers(cells: Cells, column: Column) -> pl.Series:
     return values.cast(pl.Int64) if column.holds == "integer" and _all_integers(values) else values
 
 
-def infinity_error(name: str, infinite: np.ndarray) -> SteepestError:
+def _scale_percentages(
+    values: pl.Series, has_sign: np.ndarray, column: Column, votes: Votes
+) -> pl.Series:
+    """12% is 0.12, as a spreadsheet stores it."""
+    array = values.cast(pl.Float64).to_numpy()
+    is_usual = has_sign == bool(column.unit)
+    is_scaled = np.where(is_usual, has_sign, are_hundredths(column, votes))
+    is_scaled &= ~np.isin(array, column.markers)
+    return pl.Series(values.name, np.where(is_scaled, array / 100, array), nan_to_null=True)
+
+
+def infinity_error(name: str, infinite: np.ndarray) -> UnsettledColumnError:
     argument = '`missing=["inf"]`'
     return UnsettledColumnError(
         f"Column {name!r} is infinite in {infinite.sum():,} of its rows, first in row "
@@ -92,40 +105,28 @@ def _all_integers(values: pl.Series) -> bool:
     return not ((array > np.floor(array)) | (np.abs(array) > 2**53)).any()
 
 
-def _to_booleans(cells: Cells) -> pl.Series:
-    truth = {cell: LOOSE_BOOLEANS.get(label_key(clean_cell(cell))) for cell in cells.distinct}
+def to_booleans(cells: Cells, words: dict[str, bool]) -> pl.Series:
+    truth = {
+        cell: words.get(label_key(clean_cell(cell), True).casefold()) for cell in cells.distinct
+    }
     return map_values(cells.text, truth, pl.Boolean)
 
 
-def _to_dates(cells: Cells, column: Column) -> pl.Series:
+def to_dates(cells: Cells, column: Column) -> pl.Series:
+    """In a column of local times an offset is ignored, since 15:00 is then what the clock said."""
     raw, dtype = cells.raw, DTYPES[column.holds]
     if raw.dtype == dtype:
         return raw
-    if cells.native_kind == "date":
-        timestamps = timestamps_from_dates(raw)
-    elif cells.native_kind == "number":
-        timestamps = timestamps_from_numbers(raw)
+    if cells.native_kind == "number":
+        times = times_from_numbers(raw)
     else:
-        by_order = cells.dates.timestamps
-        timestamps = by_order[column.date_order or "dmy"]
-        if timestamps.null_count() > raw.null_count():
-            numbers = timestamps_from_numbers(cells.numbers.resolve(None, ""))
-            timestamps = numbers.zip_with(pl.Series(null_mask(timestamps)), timestamps)
-    return timestamps.cast(pl.Datetime("us") if column.holds == "date" else dtype).cast(dtype)
-
-
-def _count_unreadable(cells: Cells, values: pl.Series, column: Column) -> Counter[str]:
-    """The cells that became null although they are not a known missing token."""
-    unreadable: Counter[str] = Counter()
-    is_numeric = values.dtype.is_numeric()
-    if not (cells.native_kind == "number" and is_numeric):
-        failed = cells.text[np.flatnonzero(null_mask(values) & ~null_mask(cells.text))]
-        for cell, count in value_counts(failed).items():
-            word = clean_cell(cell)
-            infinite = is_numeric and word.casefold().lstrip("+-") in ("inf", "infinity")
-            if not (looks_missing(word) or word in column.missing_words or infinite):
-                unreadable[word] += count
-    return unreadable
+        dates = cells.dates
+        times = dates.local_times(column.date_order, column.first_year)
+        if column.holds == "utc" and dates.offsets is not None:
+            times = np.where(np.isnat(dates.offsets), times, times - dates.offsets)
+        if not cells.native_kind and (is_absent := np.isnat(times)).sum() > raw.null_count():
+            times = np.where(is_absent, times_from_numbers(cells.numbers.values), times)
+    return pl.Series(raw.name, times).cast(dtype)
 
 
 def markers_to_null(values: pl.Series, column: Column) -> tuple[pl.Series, int]:

@@ -1,21 +1,34 @@
-"""Parse dates and times of day. A timestamp here is microseconds since 1970."""
+"""Parse dates and times of day, by lists of formats for Polars."""
 
 import datetime
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from steepest.tables.forks import polars_engine_works
+from steepest.core.forks import fork_safe
 from steepest.tables.options import DATE_ORDERS
-from steepest.tables.series import distinct, map_values, non_null_values, prefers_python
+from steepest.tables.series import distinct, map_values
 from steepest.tables.strings import clean_cell
 
 MICROSECONDS_PER_DAY = 86_400_000_000
-_EPOCH = datetime.date(1970, 1, 1).toordinal()
-_YEAR_1000 = -354_000 * MICROSECONDS_PER_DAY
+EXCEL_EPOCH = 25_569  # Its count of days at 1 January 1970.
+_ISO_FORMATS = [f"%Y-%m-%d{time}" for time in ("", " %H:%M:%S%.f", "T%H:%M:%S%.f", "T%H:%M:%S%.fZ")]
+# For the words of a date, as ``_date_words`` gives them: their shape, and their format.
+_ORDER_FORMATS = {
+    "dmy": (".+", "%d %m %Y"),
+    "mdy": (".+", "%m %d %Y"),
+    "ymd": ("^[0-9]{2} .+", "%Y %m %d"),
+}
+_UNAMBIGUOUS_FORMATS = (
+    ("^[0-9]{4} .+", "%Y %m %d"),
+    ("^[0-9]{4} .+", "%Y %b %d"),
+    (".+", "%d %b %Y"),
+    (".+", "%b %d %Y"),
+)
+_TIME_FORMATS = ("%T%.f", "%R", "%H.%M.%S", "%I:%M:%S%.f%p", "%I:%M%p")
+
 _MONTH_NAMES = (
     "january february march april may june july august september october november december",
     "januar februar märz april mai juni juli august september oktober november dezember",
@@ -23,223 +36,206 @@ _MONTH_NAMES = (
     "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
 )
 _MONTHS = {
-    name[:length]: number
+    name[:length]: english[:3]
     for names in _MONTH_NAMES
-    for number, name in enumerate(names.split(), 1)
+    for name, english in zip(names.split(), _MONTH_NAMES[0].split(), strict=True)
     for length in (3, 4, None)
     if name[:length] != "jui"
 }
-_TWO_DIGITS = re.compile("[0-9]{2}")
-_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
-_QUARTER = re.compile(r"([12][0-9]{3})[- ]?q([1-4])|q([1-4])[- /]?([12][0-9]{3})")
-_NUMERIC = re.compile(r"([0-9]{1,4})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{1,4})")
-_YEAR_MONTH = re.compile(
-    r"([12][0-9]{3})(?:[-/]([0-9]{2})|[年m]([0-9]{1,2})月?)|([0-9]{1,2})/([12][0-9]{3})"
+_YEAR, _PART, _NAME = "[1-9][0-9]{3}", "[0-9]{1,2}", f"(?:{'|'.join(_MONTHS)})"
+_WEEKDAY_OR_ORDINAL = re.compile(
+    r"^(mon|tue|wed|thu|fri|sat|sun)\w*\.?,? +|(?<=[0-9])(st|[nr]d|th)"
 )
-_YEAR_FIRST = re.compile(
-    r"([0-9]{4})(?:年 ?|[- /])([0-9]{1,2}|[a-z]{3,9})(?:月 ?|[- /])([0-9]{1,2})[日号]?"
+# Formats alone would take the version 1.2.10, or the score 3 2 10, for a date.
+_DAY = re.compile(
+    rf"{_PART}([-/]) ?{_PART}\1 ?({_YEAR}|[0-9]{{2}})|{_PART}\. ?{_PART}\. ?{_YEAR}"
+    rf"|([0-9]{{2}}\.){{2}}[0-9]{{2}}|{_YEAR}[-/.年] ?{_PART}[-/.月] ?{_PART}[日号]?"
+    rf"|({_PART}\W*{_NAME}\W*|{_NAME}\W+{_PART}\W+)({_YEAR}|[0-9]{{2}})|{_YEAR}\W{_NAME}\W{_PART}"
 )
-_DAY_FIRST = re.compile(
-    r"(?:([0-9]{1,2})(?:st|nd|rd|th|\.)?[- /]?)?([a-zäéû]{3,10})\.?[- /,]*([0-9]{4}|[0-9]{2})"
+# Jan-24 is how Excel shows a month.
+_YEAR_LAST = re.compile(rf"{_NAME}(\W*{_YEAR}|-[0-9]{{2}})|{_PART}/{_YEAR}")
+_YEAR_FIRST = re.compile(rf"([12][0-9]{{3}})(?:[-/]([01][0-9])|[年m]({_PART})月?)")
+_QUARTER = re.compile(rf"({_YEAR})[- ]?q([1-4])|q([1-4])[- /]?({_YEAR})")
+# The time, then its offset. A zone's abbreviation is ambiguous, so such a time stays local.
+_TIME = (
+    r"([0-9]{1,2}(?::[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?|\.[0-9]{2}\.[0-9]{2})(?: ?[ap]\.?m\.?)?)"
+    r" ?(z|(?:utc|gmt)(?:[+-][0-9])?|(?:utc|gmt)?[+-][0-9]{2}(?::?[0-9]{2})?)?"
+    r"(?:[ecmp][sd]t|ces?t|[bij]st)?\s*$"
 )
-_MONTH_FIRST = re.compile(
-    r"([a-z]{3,9})\.?[- /]([0-9]{1,2})(?:st|nd|rd|th)?[- /,]+([0-9]{4}|[0-9]{2})"
-)
-_TIME = re.compile(
-    r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]{1,9}))?)?|\.([0-9]{2})\.([0-9]{2}))"
-    r" ?(?:([ap])\.?m\.?)? ?(z|utc|gmt"
-    r"|(?:utc|gmt)?[+-][0-9]{2}(?::?[0-9]{2})?|(?:utc|gmt)[+-][0-9])?"
-    r"(?:[ecmp][sd]t|ces?t|[bij]st)?"  # Ambiguous names: the time stays local.
-)
-_DATE_AND_TIME = (
-    r"^\s*(.{6,}?)(?:[T:]|,? +(?:at +)?)([0-9]{1,2}(?::[0-9]{2}|\.[0-9]{2}\.[0-9]{2}).*)$"
-)
-_DATE_AND_TIME_REGEX = re.compile(_DATE_AND_TIME)
-_ISO_FORMATS = {
-    "%Y-%m-%d %H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2} [0-9:]{8}(\.[0-9]+)?",
-    "%Y-%m-%dT%H:%M:%S%.f": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?",
-    "%Y-%m-%dT%H:%M:%S%.fZ": r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:]{8}(\.[0-9]+)?Z",
-}
+_DATE_AND_TIME = rf"(?i)^\s*(.{{6,}}?)(?:[T:]|,? +(?:at +)?){_TIME}"
 
 
-def _timestamp(year: str, month: str, day: str) -> int | None:
-    if len(year) not in (2, 4) or len(day) > 2:
-        return None
-    full_year = int(year) if len(year) == 4 else 1950 + (int(year) - 50) % 100
-    month_number = int(month) if month.isdigit() else _MONTHS.get(month, 0)
-    try:
-        days = datetime.date(full_year, month_number, int(day)).toordinal() - _EPOCH
-    except ValueError:
-        return None
-    return days * MICROSECONDS_PER_DAY if full_year >= 1000 else None
-
-
-def _parse_date(cell: str) -> tuple[int | None, ...]:
-    """The timestamp of the cell's date, under each of ``DATE_ORDERS``."""
-    if len(cell) == 10 and cell[4] == cell[7] == "-" and cell[0] != "0":
-        try:  # The commonest spelling, in a tenth of the time.
-            day = (datetime.date.fromisoformat(cell).toordinal() - _EPOCH) * MICROSECONDS_PER_DAY
-        except ValueError:
-            day = None
-        return day, day, day
-    cell, day = _WEEKDAY.sub("", clean_cell(cell).casefold()), None
-    if parts := _NUMERIC.fullmatch(cell):
-        first, mark, second, third = parts.groups()
-        if len(first) == 4:
-            day = _timestamp(first, second, third)
-        elif mark != "." or len(third) == 4 or len(first + second) == 4:  # 1.2.10 is a version.
-            return (
-                _timestamp(third, second, first),
-                _timestamp(third, first, second),
-                _timestamp(first, second, third),
-            )
+def _date_words(cell: str) -> str | None:
+    """The parts of a cell that is shaped like a date. A month or quarter gets its first day."""
+    cell = _WEEKDAY_OR_ORDINAL.sub("", clean_cell(cell).casefold())
+    if _YEAR_LAST.fullmatch(cell):
+        cell = f"1 {cell}" if cell[0].isalpha() else "{1} {0} 1".format(*cell.split("/"))
     elif parts := _YEAR_FIRST.fullmatch(cell):
-        day = _timestamp(*parts.groups())
-    elif parts := _MONTH_FIRST.fullmatch(cell):
-        day = _timestamp(parts[3], parts[1], parts[2])
-    elif (parts := _DAY_FIRST.fullmatch(cell)) and (
-        parts[1] or len(parts[3]) == 4 or cell[3] == "-"  # Jan-24 is how Excel shows a month.
-    ):
-        day = _timestamp(parts[3], parts[2], parts[1] or "1")
-    elif parts := _YEAR_MONTH.fullmatch(cell):
-        day = _timestamp(parts[1] or parts[5], parts[2] or parts[3] or parts[4], "1")
+        return f"{parts[1]} {parts[2] or parts[3]} 1"
     elif parts := _QUARTER.fullmatch(cell):
-        day = _timestamp(parts[1] or parts[4], str(3 * int(parts[2] or parts[3]) - 2), "1")
-    return day, day, day
-
-
-def parse_time(cell: str) -> tuple[int, bool] | None:
-    """Microseconds since midnight (in UTC if the cell has a zone), and whether it has a zone."""
-    parts = _TIME.fullmatch(clean_cell(cell).casefold())
-    if not parts:
+        return f"{parts[1] or parts[4]} {3 * int(parts[2] or parts[3]) - 2} 1"
+    elif not _DAY.fullmatch(cell):
         return None
-    hour, minute, second = int(parts[1]), int(parts[2] or parts[5]), int(parts[3] or parts[6] or 0)
-    if hour > (12 if parts[7] else 23) or minute > 59 or second > 59:
-        return None
-    if parts[7]:
-        hour = hour % 12 + 12 * (parts[7] == "p")
-    if offset := (parts[8] or "").lstrip("zutcgm").replace(":", ""):
-        minute -= int(offset[0] + "1") * (int(offset[1:3]) * 60 + int(offset[3:] or 0))
-    fraction = int((parts[4] or "").ljust(6, "0")[:6])
-    return ((hour * 60 + minute) * 60 + second) * 1_000_000 + fraction, bool(parts[8])
-
-
-def _split_date_and_time(cell: str) -> tuple[str, str]:
-    parts = len(cell) > 10 and _DATE_AND_TIME_REGEX.match(cell)
-    return (parts[1], parts[2]) if parts else (cell, "0:00")
-
-
-def _any_has_time(cells: list[str]) -> bool:
-    return any(map(_DATE_AND_TIME_REGEX.match, cells))
+    return " ".join(_MONTHS.get(word, word) for word in re.findall("[0-9]+|[a-zäéû]+", cell))
 
 
 def looks_like_date(cell: str) -> bool:
-    if not 6 <= len(cell) <= 60 or not _TWO_DIGITS.search(cell):
+    if not 6 <= len(cell) <= 60 or not re.search("[0-9]{2}", cell):
         return False
-    day, time = _split_date_and_time(cell)
-    return _parse_date(day) != (None, None, None) and parse_time(time) is not None
+    parts = re.match(_DATE_AND_TIME, cell)
+    return _date_words(parts[1] if parts else cell) is not None
+
+
+def looks_like_time(cell: str) -> bool:
+    return bool(re.match(f"(?i){_TIME}", cell))
 
 
 @dataclass
 class ParsedDates:
-    """A column of text parsed as timestamps (Int64), under each of ``DATE_ORDERS``."""
+    """A column as days and times. Days repeat far more than timestamps, so each is read once."""
 
-    timestamps: dict[str, pl.Series]
-    has_zone: bool = False
-    has_time: bool = False  # Whether any timestamp is not at midnight.
-    ambiguous_cell: str | None = None  # One whose date depends on the order.
+    clock: np.ndarray  # Each row's local time since the start of its day.
+    index: np.ndarray  # Each row's position among ``texts``.
+    texts: list[str] = field(default_factory=lambda: [""])
+    # The day of each text under each of DATE_ORDERS, or NaT. A year may have two digits.
+    days: np.ndarray = field(default_factory=lambda: np.zeros((len(DATE_ORDERS), 1), "M8[D]"))
+    offsets: np.ndarray | None = None  # From UTC, for each row; NaT where none is given.
 
+    def days_in(self, order: str | None) -> np.ndarray:
+        """The day of each text. One that cannot be read in ``order`` is read in one that it can."""
+        days = self.days[DATE_ORDERS.index(order or "dmy")]
+        for other in self.days:
+            days = np.where(np.isnat(days), other, days)
+        return days
 
-def parse_dates(
-    cells: pl.Series, sample: list[str], unique: Callable[[], list[str]]
-) -> ParsedDates:
-    """Dates and times of day repeat far more than timestamps do, so each is parsed separately."""
-    if iso := _read_iso(cells, sample):
-        return iso
-    if not (_any_has_time(sample) or _any_has_time([cell for cell in unique() if len(cell) > 10])):
-        day_cells, time_cells = cells, pl.Series(["0:00"])
-    elif prefers_python(cells):
-        halves = [
-            (None, None) if cell is None else _split_date_and_time(cell) for cell in cells.to_list()
-        ]
-        day_cells, time_cells = (
-            pl.Series([pair[side] for pair in halves], dtype=pl.String) for side in (0, 1)
-        )
-    else:
-        day_cells, time_cells = cells.str.extract_groups(_DATE_AND_TIME).struct.unnest()
-        day_cells, time_cells = day_cells.fill_null(cells), time_cells.fill_null("0:00")
-    days = unique() if day_cells is cells else distinct(day_cells)
-    parsed_days = {day: _parse_date(day) for day in days}
-    parsed_times = {cell: parsed for cell in distinct(time_cells) if (parsed := parse_time(cell))}
-    microseconds = {cell: parsed[0] for cell, parsed in parsed_times.items()}
-    time_of_day = map_values(time_cells, microseconds, pl.Int64)
-    dates = ParsedDates(
-        timestamps={},
-        has_zone=any(has_zone for _, has_zone in parsed_times.values()),
-        has_time=any(microseconds.values()),
-    )
-    order_dependent = [day for day, parsed in parsed_days.items() if len(set(parsed)) > 1]
-    for index, order in enumerate(DATE_ORDERS):
-        if order_dependent or not index:
-            midnights = {day: parsed[index] for day, parsed in parsed_days.items()}
-            starts = map_values(day_cells, midnights, pl.Int64)
-            timestamps = (starts if day_cells is cells else starts + time_of_day).alias(cells.name)
-        dates.timestamps[order] = timestamps
-    dates.ambiguous_cell = next(
-        (day for day in order_dependent if len(set(parsed_days[day]) - {None}) > 1), None
-    )
-    return dates
+    def local_times(self, order: str | None, first_year: int) -> np.ndarray:
+        if len(self.texts) == 1 and not np.isnat(self.days[0, 0]):
+            return self.clock.view("M8[us]")
+        days = self.days_in(order)
+        months, short = days.astype("M8[M]"), years_of(days)
+        centuries = np.where(short < 100, (first_year + 99 - short) // 100, 0)
+        days = (months + 1200 * centuries).astype("M8[D]") + (days - months)
+        return days.astype("M8[us]")[self.index] + self.clock
 
 
-def _read_iso(cells: pl.Series, sample: list[str]) -> ParsedDates | None:
-    """Polars' own parser, if every cell has the same ISO 8601 format."""
-    if len(cells) <= 100 or not sample:
-        return None
-    for iso_format, pattern in _ISO_FORMATS.items():
-        if re.fullmatch(pattern, sample[0]) and polars_engine_works():
-            parsed = cells.str.to_datetime(iso_format, time_unit="us", strict=False, cache=False)
-            timestamps = parsed.to_physical()
+def years_of(days: np.ndarray) -> np.ndarray:
+    return np.where(np.isnat(days), 1970, days.astype("M8[Y]").astype(np.int64) + 1970)
+
+
+def first_year(years: np.ndarray) -> int:
+    """The start of the hundred years in which a column's two-digit years are to lie.
+
+    They are taken to be past, unless they run on from the present or all lie in the next decade.
+    """
+    now = datetime.date.today().year
+    past = np.unique(np.where(years < 100, now - (now - years) % 100, years))
+    last = int(past[-1])
+    if (years < 100).all():
+        gap = int(np.diff(past, append=last).argmax())
+        runs_on = last >= now - 1 and past[0] + 100 <= now + 2 and past[gap + 1] - past[gap] >= 20
+        if runs_on or last + 100 <= now + 10:
+            last = int(past[gap if runs_on else -1]) + 100
+            past = np.where(past <= last - 100, past + 100, past)
+    # Later rows may bring later years, so the span leaves some room where it can.
+    return max(min(max(last + 20, now) - 99, int(past.min())), min(last, now + 99) - 99)
+
+
+def from_timestamps(times: pl.Series) -> ParsedDates:
+    """A column that its source has typed as dates."""
+    zone = getattr(times.dtype, "time_zone", None)
+    local = utc = times.cast(pl.Datetime("us", zone)).cast(pl.Datetime("us")).to_numpy()
+    if zone not in (None, "UTC"):
+        local = _wall_clock(times)
+    index = np.zeros(len(times), np.int8)
+    return ParsedDates(local.view("m8[us]"), index, offsets=local - utc if zone else None)
+
+
+@fork_safe
+def _wall_clock(times: pl.Series) -> np.ndarray:
+    return times.dt.replace_time_zone(None).cast(pl.Datetime("us")).to_numpy()
+
+
+@fork_safe
+def parse_dates(cells: pl.Series, sample: list[str]) -> ParsedDates:
+    first = pl.Series([cell for cell in sample[:1] if re.match(f"{_YEAR}-", cell)], dtype=pl.String)
+    for iso_format in _ISO_FORMATS if len(first) else ():
+        if first.str.to_datetime(iso_format, strict=False).count():
+            times = cells.str.to_datetime(iso_format, strict=False, cache=False)
             # Polars would also take 24-01-31 for the year 24.
-            if parsed.count() == cells.count() and non_null_values(timestamps).min() > _YEAR_1000:
-                return ParsedDates(
-                    timestamps=dict.fromkeys(DATE_ORDERS, timestamps),
-                    has_zone=iso_format.endswith("Z"),
-                    has_time=has_time_of_day(timestamps),
-                )
-    return None
+            if times.count() == cells.count() and times.min().year >= 1000:  # type: ignore[union-attr]
+                zone = "UTC" if iso_format.endswith("Z") else None
+                return from_timestamps(times.cast(pl.Datetime("us", zone)))
+    days, clock, offsets = cells, np.zeros(len(cells), "m8[us]"), None
+    if cells.unique().str.contains(_DATE_AND_TIME).any():
+        days, times, zones = cells.str.extract_groups(_DATE_AND_TIME).struct.unnest()
+        days, clock = days.fill_null(cells), _time_of_day(times.fill_null("0:00")).to_numpy()
+        if zones.count():
+            offsets = map_values(zones, {zone: _offset(zone) for zone in distinct(zones)}, pl.Int64)
+            offsets = offsets.cast(pl.Duration("us")).to_numpy()
+    texts = [*distinct(days), ""]  # The last stands for a null.
+    index = map_values(days, {text: row for row, text in enumerate(texts[:-1])}, pl.Int64)
+    return ParsedDates(clock, index.fill_null(-1).to_numpy(), texts, _days(texts), offsets)
 
 
-def parse_times(cells: pl.Series) -> pl.Series:
-    times = {
-        cell: parsed[0] % MICROSECONDS_PER_DAY * 1000
-        for cell in distinct(cells)
-        if (parsed := parse_time(cell))
-    }
-    return map_values(cells, times, pl.Int64).cast(pl.Time)
+def _days(texts: list[str]) -> np.ndarray:
+    def read(shape: str, day_format: str) -> pl.Expr:
+        return pl.first().str.extract(shape, 0).str.to_date(day_format, strict=False)
 
-
-def has_time_of_day(timestamps: pl.Series) -> bool:
-    return bool((non_null_values(timestamps) % MICROSECONDS_PER_DAY).any())
-
-
-def timestamps_from_dates(dates: pl.Series) -> pl.Series:
-    zone = getattr(dates.dtype, "time_zone", None)
-    return dates.cast(pl.Datetime("us", zone)).to_physical()
-
-
-def timestamps_from_numbers(numbers: pl.Series) -> pl.Series:
-    """By magnitude: Excel serial dates, 20240131, or seconds or milliseconds since 1970."""
-    values = numbers.cast(pl.Float64).to_numpy()
-    yyyymmdd = np.unique(values[(values >= 1e7) & (values < 3e7)]).astype(int).astype(str)
-    days = {float(day): _timestamp(day[:4], day[4:6], day[6:]) for day in yyyymmdd}
-    # Excel's day 25,569 is 1 January 1970.
-    timestamps = np.select(
-        [
-            (values >= 10_000) & (values < 80_000),
-            (values >= 1e8) & (values < 1e10),
-            (values >= 1e11) & (values < 1e13),
-        ],
-        [np.round((values - 25_569) * 86_400) * 1e6, values * 1e6, values * 1e3],
-        map_values(pl.Series(values), days, pl.Int64).cast(pl.Float64).to_numpy(),
+    words = pl.Series(list(map(_date_words, texts)), dtype=pl.String).to_frame()
+    days = words.select(
+        pl.coalesce(read(*pair) for pair in (own, *_UNAMBIGUOUS_FORMATS)).alias(order)
+        for order, own in _ORDER_FORMATS.items()
     )
-    return pl.Series(numbers.name, timestamps, nan_to_null=True).cast(pl.Int64)
+    return np.array([column.to_numpy() for column in days])
+
+
+def _time_of_day(times: pl.Series) -> pl.Series:
+    """The time since midnight."""
+    unique = times.unique().to_frame("text")
+    text = pl.first().str.replace_all(r"(?i) |\.?(m)\.?$", "$1").str.replace(",", ".")
+    parsed = pl.coalesce(text.str.to_time(form, strict=False) for form in _TIME_FORMATS)
+    durations = unique.select(parsed.cast(pl.Duration("ns")).cast(pl.Duration("us"))).to_series()
+    return times.replace_strict(unique["text"], durations, default=None)
+
+
+def _offset(zone: str) -> int:
+    """In microseconds."""
+    digits = zone.casefold().lstrip("zutcgm").replace(":", "") or "+0"
+    return int(digits[0] + "1") * (int(digits[1:3]) * 60 + int(digits[3:] or 0)) * 60_000_000
+
+
+@fork_safe
+def parse_times(cells: pl.Series) -> pl.Series:
+    """Times of day. One with an offset becomes UTC."""
+    unique = distinct(cells)
+    parts = pl.Series(list(map(clean_cell, unique)), dtype=pl.String)
+    times, zones = parts.str.extract_groups(f"(?i)^{_TIME}").struct.unnest()
+    offsets = pl.Series([_offset(zone or "") for zone in zones], dtype=pl.Int64)
+    ticks = (_time_of_day(times).to_physical() - offsets) % MICROSECONDS_PER_DAY * 1000
+    return map_values(cells, dict(zip(unique, ticks, strict=True)), pl.Int64).cast(pl.Time)
+
+
+def times_from_numbers(numbers: pl.Series) -> np.ndarray:
+    """By magnitude: Excel's day counts, 20240131, or seconds or milliseconds since 1970."""
+    values = numbers.cast(pl.Float64).to_numpy()
+    with np.errstate(invalid="ignore"):
+        year, month, day = values // 10_000, values // 100 % 100, values % 100
+        months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("M8[M]")
+        days = months.astype("M8[D]") + (day - 1).astype(np.int64)
+        is_day = (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months) & (day % 1 == 0)
+        microseconds = np.select(
+            [
+                (values >= 10_000) & (values < 80_000),
+                (values >= 1e7) & (values < 3e7) & is_day,
+                (values >= 1e8) & (values < 1e10),
+                (values >= 1e11) & (values < 1e13),
+            ],
+            [
+                np.round((values - EXCEL_EPOCH) * 86_400) * 1e6,
+                days.astype(np.int64) * float(MICROSECONDS_PER_DAY),
+                values * 1e6,
+                values * 1e3,
+            ],
+            np.nan,
+        )
+        return np.where(np.isnan(microseconds), np.datetime64("NaT"), microseconds.astype("M8[us]"))

@@ -1,270 +1,236 @@
 """Infer each ``Column`` from its cells. The target is treated like any other column."""
 
-import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+import datetime
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column
-from steepest.tables.series import map_columns, strided_sample, value_counts
-from steepest.tables.strings import CJK, name_words
+from steepest.tables.series import map_columns, value_counts
+from steepest.tables.strings import ALWAYS_MISSING
+from steepest.tables.typing import names
 from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.conventions import (
-    FormatConventions,
-    infer_unit,
-    named_like_id,
-    value_kind,
+    TableConventions,
+    UnsettledColumnError,
+    Votes,
+    are_hundredths,
+    count_votes,
 )
-from steepest.tables.typing.conversion import ConvertedColumn, UnsettledColumnError, convert
-from steepest.tables.typing.dates import MICROSECONDS_PER_DAY, timestamps_from_numbers
-from steepest.tables.typing.levels import spelling_variants
-from steepest.tables.typing.markers import NumberSummary, find_markers, summarise_numbers
-from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.statistics import ParseStats, collect_stats
+from steepest.tables.typing.conversion import ConvertedColumn, convert
+from steepest.tables.typing.dates import (
+    EXCEL_EPOCH,
+    MICROSECONDS_PER_DAY,
+    first_year,
+    times_from_numbers,
+    years_of,
+)
+from steepest.tables.typing.levels import are_words, is_free_text, usual_spellings
+from steepest.tables.typing.markers import (
+    Extremes,
+    find_extremes,
+    given_markers,
+    settle_shared_markers,
+)
+from steepest.tables.typing.parsers import column_unit, value_kind
+from steepest.tables.typing.units import PER_CENT
 
 _MAX_STORED_LEVELS = 20_000
-_MEASUREMENT_NAME = re.compile(
-    r"[tx]|time(stamp)?|(step|period|year|yr|month|week|day|hour|minute|second|epoch|trial)s?"
-    r"|sec|age|rank|size|depth|length|年份?|月份?|年龄|天数?"
-)
-# These match the words of a name, joined by spaces.
-_DATE_NAME = re.compile(
-    r"date .*|(.* )?((birth|start|end|order|due|ship)?date|dob|birthday|datetime)|day|datum|fecha"
-    r"|.*日期"
-)
-_WEAK_DATE_NAME = re.compile(
-    r"(.* )?(at|on|dt|since|until|when|timestamp|week|month|period|start|end|due|expiry|deadline"
-    r"|born|seen|sent|joined|created|updated|modified|opened|closed|started|ended|hired|signup"
-    r"|registered|ordered|shipped|delivered|admitted|discharged|login|visit)|.*时间"
-)
-_WORD = re.compile(f"[{CJK}]{{1,2}}|[^\\s|{CJK}]+")
-_VALUE_KINDS = {"category": "label", "text": "label"}
-
-
-@dataclass(slots=True)
-class InferredColumn:
-    """One column on its way from cells to a ``Column``."""
-
-    cells: Cells
-    stats: ParseStats
-    column: Column
-    converted: ConvertedColumn
-    summary: NumberSummary | None = None
-    merged: Sequence[str] = ()  # Spelling variants that were merged into its levels.
-    problem: UnsettledColumnError | None = None  # Why it could only be read as text.
-
-    def reconvert(self, column: Column) -> None:
-        self.column, self.converted = column, convert(self.cells, column)
+_HOLDS = {"number": "integer", "date": "datetime", "category": "label", "text": "label"}
 
 
 def infer_columns(
     table: Mapping[str, Cells], options: ReadOptions, delimiter: str | None = None
-) -> list[InferredColumn]:
-    """Two passes: the first decides how each column is parsed, and the second how it is used."""
-    names = list(table)
-    n_rows = len(table[names[0]].raw)
-    given_kinds = {
-        name: _VALUE_KINDS.get(kind, kind) for name, kind in options.types.items() if kind != "id"
-    }
-    stats_in_order = map_columns(
-        lambda name: collect_stats(table[name], given_kinds.get(name)), names, n_rows
-    )
-    column_stats = dict(zip(names, stats_in_order, strict=True))
-    kinds = {name: given_kinds.get(name) or value_kind(name, column_stats[name]) for name in names}
-    conventions = FormatConventions.of(column_stats, kinds, options, delimiter)
+) -> list[ConvertedColumn]:
+    """Choose each column's parser, settle its convention, convert it, and find what it is for."""
+    table_names = list(table)
+    n_rows = len(table[table_names[0]].raw)
 
-    def infer(name: str) -> InferredColumn:
-        cells, stats, problem = table[name], column_stats[name], None
+    def choose_parser(name: str) -> tuple[Column, Votes]:
+        cells, kind = table[name], options.types.get(name, "id")
+        kind = value_kind(cells).replace("label", "category") if kind == "id" else kind
+        missing = cells.missing
+        if kind in ("category", "text"):  # NA and None may be levels.
+            missing = tuple(sorted({*ALWAYS_MISSING, *missing} - {*options.kept_in(name)}))
+        column = Column(name, kind, _HOLDS.get(kind, kind), missing_words=missing)
+        return column, count_votes(cells, column)
+
+    parsed = map_columns(choose_parser, table, n_rows)
+    conventions = TableConventions(parsed, options, delimiter)
+
+    def read(pair: tuple[Column, Votes]) -> tuple[ConvertedColumn, Extremes | None]:
+        column, votes = pair
+        cells, given_kind = table[column.name], options.types.get(column.name)
         try:
-            column = _initial_column(name, kinds[name], cells, stats, conventions)
-            converted = convert(cells, column)
+            column = conventions.settle(column, votes)
+            if column.kind == "number":
+                return _read_numbers(cells, column, votes, given_kind)
+            if column.kind == "date":
+                return _read_dates(cells, column, votes), None
         except UnsettledColumnError as error:
-            column, problem = Column(name, "text", "label"), error
-            converted = convert(cells, column)
-        inferred = InferredColumn(
-            cells=cells, stats=stats, column=column, converted=converted, problem=problem
-        )
-        if column.kind == "number":
-            inferred.summary = summarise_numbers(converted.values, given_markers(cells.missing))
-        elif column.holds == "label":
-            _finish_label_column(inferred, options.types.get(name))
-        elif _is_constant(converted.values):
-            inferred.column = replace(column, kind="constant")
-        return inferred
+            text = convert(cells, Column(column.name, "text", "label"), Votes())
+            return replace(text, problem=error), None
+        converted = convert(cells, column, votes)
+        return _find_levels(converted, given_kind) if column.holds == "label" else converted, None
 
-    results = map_columns(infer, names, n_rows)
-    summaries = [inferred.summary for inferred in results if inferred.summary]
-    markers = {marker for summary in summaries for marker in find_markers(summary)}
-    # Only the first column can be a row number without having an id-like name.
-    other_names = names[1:] if len(names) > 2 else []
-    for name, inferred in zip(names, results, strict=True):
-        if inferred.summary:
-            _finish_number_column(inferred, inferred.summary, options, markers, other_names)
-        if name in options.types and not inferred.problem:
-            inferred.column = replace(inferred.column, kind=options.types[name])
-        other_names = []
-    return results
+    results = map_columns(read, parsed, n_rows)
+    settle_shared_markers([(one.values, extremes) for one, extremes in results if extremes])
+    for position, (converted, extremes) in enumerate(results):
+        column = _with_extremes(converted, extremes, options) if extremes else converted.column
+        if column.name in options.types and not converted.problem:
+            column = replace(column, kind=options.types[column.name])
+        elif column.holds != "label" and _is_constant(converted.values, column):
+            column = replace(column, kind="constant")
+        elif column.holds == "integer" and _is_id(converted.values, position, table_names):
+            column = replace(column, kind="id")
+        converted.column = column
+    return [converted for converted, _ in results]
 
 
-def given_markers(values: Iterable[str]) -> tuple[float, ...]:
-    """The finite numbers among the user's missing or kept values."""
-    numbers = [parsed[0] for value in values if (parsed := parse_number(value))]
-    return tuple(dict.fromkeys(filter(math.isfinite, numbers)))
-
-
-def _initial_column(
-    name: str, kind: str, cells: Cells, stats: ParseStats, conventions: FormatConventions
-) -> Column:
-    """The column with its parsing settled, and a provisional kind."""
-    missing = cells.missing
-    if kind == "label":
-        words = conventions.missing_labels(name, stats)
-        return Column(name, "category", "label", missing_words=words)
-    if kind == "number":
-        decimal = conventions.resolve_decimal(name, stats)
-        unit = infer_unit(stats, cells) if stats.units else ""
-        unparsed = tuple(sorted(stats.unparsed)) if 0 < len(stats.unparsed) <= 5 else ()
-        # "integer" is provisional. The first cell shows most floats, which speeds up wide tables.
-        is_float = type(cells.dtype) is pl.Float64 and (cells.raw[0] or 0) % 1 > 0
-        return Column(
-            name,
-            kind,
-            "float" if is_float else "integer",
-            decimal=decimal,
-            unit=unit,
-            missing_words=missing,
-            strays=unparsed,
-        )
-    if kind == "date":
-        has_time = stats.has_time or not (stats.n_dates or stats.native_kind == "date")
-        has_time = has_time or bool(stats.n_dates and stats.decimal_marks)  # In serial dates.
-        holds = "utc" if stats.has_zone else "datetime" if has_time else "date"
-        order = conventions.resolve_date_order(name, stats) if stats.n_dates else None
-        return Column(name, kind, holds, date_order=order, missing_words=missing)
-    return Column(name, kind, kind, missing_words=missing)
-
-
-def _is_constant(values: pl.Series) -> bool:
-    return not values.count() or (values.min() == values.max() and not values.null_count())
-
-
-def _finish_number_column(
-    inferred: InferredColumn,
-    summary: NumberSummary,
-    options: ReadOptions,
-    table_markers: set[float],
-    other_names: list[str],
-) -> None:
-    column, name = inferred.column, inferred.column.name
-    changes: dict[str, Any] = {}
-    if summary.has_fractions and column.holds != "float":
-        changes["holds"] = "float"
-    if summary.outliers:
-        detected = () if named_like_id(name) else find_markers(summary, table_markers)
-        markers = {*detected, *given_markers(column.missing_words)}
-        markers -= set(given_markers(options.kept_in(name)))
-        has_blanks = summary.n_values < summary.n_rows
-        n_missing_kinds = has_blanks + sum(summary.outliers[marker] > 0 for marker in markers)
-        changes |= {"markers": tuple(sorted(markers)), "marker_indicators": n_missing_kinds > 1}
-    if summary.is_constant:
-        changes["kind"] = "constant"
-    elif name not in options.types and not column.unit and _are_serial_dates(name, summary):
-        inferred.reconvert(Column(name, "date", "datetime" if summary.has_fractions else "date"))
-        return
-    elif not summary.has_fractions and _is_row_number(
-        name, inferred.converted.values, summary, other_names
-    ):
-        changes["kind"] = "id"
-    if changes:
-        inferred.column = replace(column, **changes)
-
-
-def _are_serial_dates(name: str, summary: NumberSummary) -> bool:
-    """Whether a column that is named like a date holds Excel serial dates, or 20240131.
-
-    A name that only hints at a date, such as "joined", needs days from 1982 to 2036.
-    """
-    low, high = summary.low, summary.high
-    is_yyyymmdd = low > 1e7 and high < 3e7
-    if summary.outliers or not (is_yyyymmdd or (low >= 10_000 and high < 80_000)):
-        return False
-    words = " ".join(name_words(name))
-    is_recent = (low > 19_820_000 and high < 20_370_000) or (low > 30_000 and high < 50_000)
-    if not (_DATE_NAME.fullmatch(words) or (is_recent and _WEAK_DATE_NAME.fullmatch(words))):
-        return False
-    ends = timestamps_from_numbers(pl.Series([low, high]))
-    return not ends.null_count() and ends[1] < 40_000 * MICROSECONDS_PER_DAY
-
-
-def _is_row_number(
-    name: str, values: pl.Series, summary: NumberSummary, other_names: list[str]
-) -> bool:
-    """``other_names`` are the other columns, if this is the first of several."""
-    is_named = named_like_id(name)
-    if summary.n_values < 2 or not (is_named or other_names):
-        return False
+def _read_numbers(
+    cells: Cells, column: Column, votes: Votes, given_kind: str | None
+) -> tuple[ConvertedColumn, Extremes | None]:
+    if unit := column_unit(column.name, cells):
+        column = replace(column, unit=unit)
+    if not cells.native_kind and unit in ("", "%") and cells.numbers.rows_with("unit")["%"]:
+        column, votes = _settle_percentages(cells, column)
+    converted = convert(cells, column, votes)
+    values = converted.values
     low, high = values.min(), values.max()
-    assert isinstance(low, int) and isinstance(high, int)
-    counts_up = high - low + 1 == summary.n_values == summary.n_rows
-    counts_up = counts_up and bool((np.diff(values.to_numpy()) == 1).all())
-    if is_named:
-        # A price index or a room number may be all distinct by chance, in few rows.
-        is_weak_name = name_words(name)[-1] in ("index", "number", "order", "no")
-        if is_weak_name and summary.n_values < 50 and not counts_up:
-            return False
-        return counts_up or values.n_unique() - values.has_nulls() >= 0.95 * summary.n_values
-    # Consecutive numbers may also be years, seconds, or the x of a table of x and y.
-    are_years = 1500 <= low <= 2100 and high <= 2200
-    if name == "column_1" and other_names[0] != "column_2":
-        return not are_years  # A pandas or R index, which skips numbers after filtering.
-    if name in ("column_1", "X") and low in (0, 1):
-        return counts_up and (name != "X" or not {"Y", "y"} & set(other_names))
-    if not counts_up or any(map(_MEASUREMENT_NAME.fullmatch, name_words(name))):
+    if not isinstance(low, int | float) or not isinstance(high, int | float):
+        return converted, None
+    if not (given_kind or column.unit) and _are_dates(values, low, high):
+        return _read_dates(cells, Column(column.name, "date", "datetime"), Votes()), None
+    converted.column = replace(
+        column,
+        holds="float" if type(low) is float else "integer",
+        bounds=(float(low), float(high)),
+        strays=tuple(sorted(converted.unreadable)) if len(converted.unreadable) <= 5 else (),
+    )
+    return converted, find_extremes(values, low, high, given_markers(cells.missing))
+
+
+def _settle_percentages(cells: Cells, column: Column) -> tuple[Column, Votes]:
+    """Where only some cells have a % sign, the more numerous give the range for the others."""
+    values = cells.numbers.resolve(column.decimal, column.unit).to_numpy()
+    usual = values[cells.numbers.is_percent() == bool(column.unit)] / (100 if column.unit else 1)
+    ends = np.outer([np.nanmin(usual), np.nanmax(usual)], [1 / 3, 3])
+    column = replace(column, bounds=(ends.min(), ends.max()))
+    votes = count_votes(cells, column)
+    is_per_cent = not (column.unit or are_hundredths(column, votes))
+    return replace(column, unit=PER_CENT) if is_per_cent else column, votes
+
+
+def _are_dates(values: pl.Series, low: float, high: float) -> bool:
+    """Whether numbers are days such as 20240131, or a spreadsheet's counts of days."""
+    if low > 19_000_000 and high < 21_000_000:
+        # Hardly any other numbers all have a month and a day in their last digits.
+        are_days = np.isnat(times_from_numbers(values)).sum() == values.null_count()
+        return bool(are_days) and (values.n_unique() > 3 or names.named_like_date(values.name))
+    # Counts of days look like any amounts, so the name decides, unless they lie far ahead.
+    latest = EXCEL_EPOCH + (datetime.date.today().year + 20 - 1970) * 365
+    return low >= 10_000 and high < latest and names.named_like_date(values.name)
+
+
+def _read_dates(cells: Cells, column: Column, votes: Votes) -> ConvertedColumn:
+    if cells.raw.dtype == pl.Date:
+        column = replace(column, holds="date")
+    elif cells.native_kind != "number":
+        offsets, days = cells.dates.offsets, cells.dates.days_in(column.date_order)
+        if offsets is not None and 2 * (~np.isnat(offsets)).sum() >= votes.n_values:
+            column = replace(column, holds="utc")
+        if (years_of(days) < 100).any():
+            column = replace(column, first_year=first_year(years_of(days[~np.isnat(days)])))
+    converted = convert(cells, column, votes)
+    values = converted.values
+    if values.count() and column.first_year == Column.first_year:
+        years = np.array([values.min().year, values.max().year])  # type: ignore[union-attr]
+        column = replace(column, first_year=first_year(years))
+    if column.holds == "datetime" and not (values.to_physical() % MICROSECONDS_PER_DAY).sum():
+        column, values = replace(column, holds="date"), values.cast(pl.Date)
+    return replace(converted, column=column, values=values)
+
+
+def _with_extremes(converted: ConvertedColumn, extremes: Extremes, options: ReadOptions) -> Column:
+    column, values = converted.column, converted.values
+    if not (extremes.markers or extremes.pile_ups):
+        return column
+    kept = given_markers(options.kept_in(column.name))
+    markers, array = sorted(map(float, extremes.markers - kept)), values.to_numpy()
+    pile_ups = sorted(map(float, extremes.pile_ups - extremes.markers - kept))
+    real = array[(array == array) & ~np.isin(array, markers)]
+    return replace(
+        column,
+        markers=tuple(markers),
+        marker_indicators=bool(values.has_nulls() + np.isin(markers, array).sum() > 1),
+        pile_ups=tuple(pile_ups),
+        bounds=(float(real.min()), float(real.max())) if len(real) else (),
+    )
+
+
+def _is_constant(values: pl.Series, column: Column) -> bool:
+    if not values.count() or (column.bounds and column.bounds[0] < column.bounds[1]):
+        return not values.count()
+    return values.min() == values.max() and not values.has_nulls()
+
+
+def _is_id(values: pl.Series, position: int, table_names: list[str]) -> bool:
+    """Whether whole numbers only tell the rows apart. If any repeat, they are a feature."""
+    name, count = values.name, values.count()
+    is_first = position == 0 and len(table_names) > 2
+    has_id_name, has_serial_name = names.named_like_id(name), names.named_like_serial(name)
+    if count < 2 or not (is_first or has_id_name or has_serial_name):
         return False
-    return summary.n_values >= 20 and (low in (0, 1) or (100 <= low < 1e8 and not are_years))
+    low, high = int(values.min()), int(values.max())  # type: ignore[arg-type]
+    counts_up = high - low + 1 == count == len(values) and (np.diff(values.to_numpy()) == 1).all()
+    are_years = 1500 <= low <= 2100 and high <= 2200
+    if counts_up and is_first and not (has_id_name or has_serial_name):
+        if name in ("column_1", "X") and low in (0, 1):  # As pandas and R write an index.
+            return name != "X" or not {"Y", "y"} & set(table_names)
+        is_counter = low in (0, 1) or (100 <= low < 1e8 and not are_years)
+        if name != "column_1":
+            return count >= 20 and is_counter and not names.named_like_step(name)
+    if not (counts_up or values.n_unique() - values.has_nulls() >= 0.95 * count):
+        return False
+    if is_first and name == "column_1" and table_names[1] != "column_2":
+        return not are_years  # An index skips numbers after filtering.
+    # So many values in so short a range would repeat if they were measured.
+    is_dense = counts_up or (count >= 50 and high - low < 3 * count)
+    return has_id_name or (has_serial_name and bool(is_dense))
 
 
-def _finish_label_column(inferred: InferredColumn, given_kind: str | None) -> None:
-    values, respelled = inferred.converted.values, inferred.converted.respelled
-    levels = inferred.cells.distinct
-    if respelled:
+def _find_levels(converted: ConvertedColumn, given_kind: str | None) -> ConvertedColumn:
+    cells, column, values = converted.cells, converted.column, converted.values
+    levels = cells.distinct
+    if respelled := converted.respelled:
         levels = list({label for cell in levels if (label := respelled.get(cell, cell))})
-    kind = given_kind or _label_kind(inferred, len(levels))
-    stores_levels = kind in ("category", "constant") and len(levels) <= _MAX_STORED_LEVELS
-    levels = sorted(levels) if stores_levels else []
-    inferred.column = replace(inferred.column, kind=kind, levels=tuple(levels))
-    if not given_kind and (merged := spelling_variants(levels, lambda: value_counts(values))):
-        inferred.merged = merged
-        inferred.reconvert(replace(inferred.column, levels=tuple(sorted({*levels} - {*merged}))))
+    kind = given_kind or _label_kind(converted, len(levels))
+    if kind not in ("category", "constant") or len(levels) > _MAX_STORED_LEVELS:
+        return replace(converted, column=replace(column, kind=kind))
+    usual = levels = sorted(levels)
+    exact_case = not are_words(levels)
+    if not (given_kind or exact_case):
+        usual = usual_spellings(levels, lambda: value_counts(values))
+    column = replace(column, kind=kind, levels=tuple(usual), exact_case=exact_case)
+    if len(usual) < len(levels):
+        converted = convert(cells, column, converted.votes)
+    if len(column.null_levels) == 1 and not values.has_nulls():
+        column = replace(column, gap_level=column.null_levels[0])
+    return replace(converted, column=column)
 
 
-def _label_kind(inferred: InferredColumn, n_levels: int) -> str:
-    values = inferred.converted.values
+def _label_kind(converted: ConvertedColumn, n_levels: int) -> str:
+    values = converted.values
     count = values.count()
     if n_levels == 0 or (n_levels == 1 and count == len(values)):
         return "constant"
-    if inferred.cells.is_categorical:
+    if converted.cells.source_type in (pl.Categorical, pl.Enum):
         return "category"
-    nearly_unique = n_levels >= 0.95 * count
-    if nearly_unique and n_levels > 1 and named_like_id(inferred.column.name):
-        return "id"
-    if n_levels <= 10:
-        return "category"
-    if _is_free_text(values, n_levels):
+    if n_levels > 10 and is_free_text(values, n_levels):
         return "text"
-    return "id" if nearly_unique and n_levels >= 20 else "category"
-
-
-def _is_free_text(labels: pl.Series, n_levels: int) -> bool:
-    """Whether a sample of the labels are lists such as Comedy|Drama, sentences, or many phrases."""
-    sample, count = strided_sample(labels, 100 if len(labels) > 1000 else 30), labels.count()
-    n_words = np.array([len(_WORD.findall(cell, 0, 500)) for cell in sample])
-    are_lists = np.mean(["|" in cell for cell in sample]) >= 0.2
-    are_sentences = n_words.mean() >= 4 and n_levels > min(100, max(15, 0.2 * count))
-    are_phrases = np.mean(n_words > 1) >= 0.5 and n_levels >= max(20, 0.5 * count)
-    return bool(are_lists or are_sentences or are_phrases)
+    # A few distinct labels may be ids or a small sample of categories.
+    is_id = n_levels >= 20 or (n_levels > 1 and names.named_like_id(values.name))
+    return "id" if is_id and n_levels >= 0.95 * count else "category"

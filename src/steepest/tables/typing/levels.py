@@ -1,56 +1,59 @@
-"""Find the labels that are spelling variants of one category."""
+"""The levels of a column of labels, and whether it is a category, free text or an id."""
 
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
-from steepest.tables.strings import label_key
+import numpy as np
+import polars as pl
 
-# As keys from ``label_key``, which maps F to "female" even where it stands for false.
-_BINARY_ANSWERS = ({"yes", "no"}, {"male", "female"}, {"t", "female"})
-_MAX_ANSWERS = 6
-_WORDS = re.compile(
-    r"[^\W\d]{3,}\D*|.*[^\W\d]{3}.*[ _].*|.*[ _].*[^\W\d]{3}.*|[^\W\d_]*[^\x00-\x7f].*"
-)
+from steepest.tables.series import strided_sample
+from steepest.tables.strings import CJK, NULL_TOKENS, label_key
+
+_ANSWERS = ({"yes", "no"}, {"male", "female"})  # ``label_key`` gives these for their initials too.
+_TOKEN = re.compile(f"[{CJK}]{{1,2}}|[^\\s|{CJK}]+")
+_LETTERS = re.compile(r"(?<![^\W_])[^\W\d_]{3,}(?![^\W_])")
 
 
-def spelling_variants(
-    levels: list[str], count_levels: Callable[[], Mapping[str, int]]
-) -> list[str]:
-    """The rarer spellings of each level, such as ``male``, ``MALE`` and ``M`` beside ``Male``."""
-    # A cheap test on the joined string shows that most columns have no variants.
-    normalised = unicodedata.normalize("NFKC", "\0".join(levels)).casefold().replace(".", "")
-    n_distinct = len(set("".join(normalised.split()).split("\0")))
-    if n_distinct == len(levels) > _MAX_ANSWERS:
-        return []
-    groups = defaultdict(list)
+def are_words(levels: Sequence[str]) -> bool:
+    """Whether the levels are mostly words, whose case is a matter of typing, and not codes."""
+    if len(levels) <= 20 and set(map(label_key, levels)) - NULL_TOKENS in _ANSWERS:
+        return True
+    sample = levels[:: len(levels) // 50 + 1]
+    return 2 * sum(map(_has_word, sample)) >= len(sample)
+
+
+def _has_word(level: str) -> bool:
+    """Unlike mW, Aaa or AaBb, a word has several letters and is cased in a usual way."""
+    return any(
+        len(set(word.casefold())) > 2 and word in (word.lower(), word.upper(), word.title())
+        for word in _LETTERS.findall(level, 0, 100)
+    )
+
+
+def usual_spellings(levels: list[str], count_levels: Callable[[], Mapping[str, int]]) -> list[str]:
+    """A column of words, less the rarer spellings of each, such as ``male`` beside ``Male``."""
+    spellings = defaultdict(list)
     for level in levels:
-        groups[label_key(level)].append(level)
-    if len(groups) == len(levels):
-        return []
-    frequency, variants = count_levels(), []
-    answers = set().union(*_BINARY_ANSWERS)
-    has_pair = len(groups) <= _MAX_ANSWERS and any(pair <= {*groups} for pair in _BINARY_ANSWERS)
-    for key, spellings in groups.items():
-        if len(spellings) == 1:
-            continue
-        *others, usual = sorted(spellings, key=frequency.__getitem__)
-        if has_pair and key in answers:
-            variants += others
-        elif max(map(len, spellings)) > 2 or (key == "no" and len(usual) > 1):
-            is_word = key == "no" or _WORDS.fullmatch(key[:100])
-            # Among other codes, N beside No and M beside Male may well mean something else.
-            has_initial = min(map(len, spellings)) <= 1
-            if is_word and not (has_initial or any(map(_is_case_sensitive, spellings))):
-                variants += others
-        elif not key.isdecimal() and len(set(usual.lower())) == len(usual):  # Aa is a genotype.
-            # Short codes may differ by case on purpose. A typo is rare beside the usual spelling.
-            are_typos = all(5 * frequency[other] <= frequency[usual] for other in others)
-            variants += others if are_typos else []
-    return variants
+        spellings[label_key(level)].append(level)
+    if len(spellings) == len(levels):
+        return levels
+    rows, usual = count_levels(), []
+    are_answers = spellings.keys() - NULL_TOKENS in _ANSWERS
+    for key, variants in spellings.items():
+        # Even among words, M may differ from Male, Aa from aa, and 07 from 7.
+        has_case = key != key.upper() and (len(set(key)) > 2 or key == "no")
+        words = [one for one in variants if are_answers or (len(one) > 1 and has_case)]
+        usual += [one for one in variants if one not in words]
+        usual += [max(words, key=rows.__getitem__)] if words else []
+    return sorted(usual)
 
 
-def _is_case_sensitive(spelling: str) -> bool:
-    """Whether its case has a meaning, as in kWh or AaBb but not in McDonald or iPhone."""
-    return bool(re.search("[a-z][A-Z]", spelling)) and not re.search("[a-z]{3}", spelling)
+def is_free_text(labels: pl.Series, n_levels: int) -> bool:
+    """Whether a sample of the labels are lists such as Comedy|Drama, sentences, or many phrases."""
+    sample, count = strided_sample(labels, 100 if len(labels) > 1000 else 30), labels.count()
+    n_words = np.array([len(_TOKEN.findall(cell, 0, 500)) for cell in sample])
+    are_lists = np.mean(["|" in cell for cell in sample]) >= 0.2
+    are_sentences = n_words.mean() >= 4 and n_levels > min(100, max(15, 0.2 * count))
+    are_phrases = np.mean(n_words > 1) >= 0.5 and n_levels >= max(20, 0.5 * count)
+    return bool(are_lists or are_sentences or are_phrases)

@@ -1,132 +1,128 @@
-"""Missing markers: sentinel numbers such as -200 from a sensor or 99 in a survey.
+"""Far-off numbers: those that the file shows to stand for missing, and those that may be real."""
 
-A marker is a conventional code that lies far outside all the other values. Zero, a round cap and
-anything close to the rest of its column are real values.
-"""
-
+import math
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from steepest.tables.series import distinct, non_null_values
+from steepest.tables.series import prefers_python
+from steepest.tables.typing.numbers import parse_number
 
-_MAX_DISTINCT = 20
-_NINES = re.compile(r"-?9+(\.9+)?|-?99+[6-8]|9[78]|-(77+|88+)|(777+|888+)")
-_ROUND_NEGATIVE = re.compile(r"-[1-9]0*")
-_TYPE_LIMITS = (32767, -32767, -32768, 65535, 2**31 - 1, -(2**31), 2**32 - 1)
+_MAX_CODES = 3  # At each end of a column. Codes come in groups, such as 97, 98 and 99.
+_MIN_COLUMNS = 3
+_NINES = re.compile(r"-?99+(\.9+)?")
+_TYPE_LIMITS = {
+    *(limit for bits in (15, 31, 63) for limit in (2.0**bits - 1, 1 - 2.0**bits, -(2.0**bits))),
+    *(2.0**bits - 1 for bits in (16, 32)),
+    *(sign * limit for sign in (1, -1) for limit in (3.4028235e38, np.finfo("f").max.item())),
+    *(sign * np.finfo("d").max.item() for sign in (1, -1)),
+}
+
+
+def is_conventional(value: float) -> bool:
+    """Whether programs write this for "no value": nines, or the limit of a type."""
+    return abs(value) >= 99 and (value in _TYPE_LIMITS or bool(_NINES.fullmatch(f"{value:.15g}")))
+
+
+def given_markers(values: Iterable[str]) -> set[float]:
+    """The finite numbers among the user's missing or kept values."""
+    return {n.value for value in values if (n := parse_number(value)) and math.isfinite(n.value)}
 
 
 @dataclass(slots=True)
-class NumberSummary:
-    """``low`` and ``high`` bound all values but the ``outliers``, which may be missing markers."""
+class Extremes:
+    """What lies at the ends of one column."""
 
-    n_rows: int
-    n_values: int = 0
-    has_fractions: bool = False
-    low: float = np.inf
-    high: float = -np.inf
-    outliers: dict[float, int] = field(default_factory=dict)  # With their counts.
-    distinct: set[float] | None = None  # Only if they are few and some are outliers.
-
-    @property
-    def is_constant(self) -> bool:
-        one_value = len(self.distinct or ()) == 1 if self.outliers else self.low == self.high
-        return not self.n_values or (one_value and self.n_values == self.n_rows)
+    markers: set[float] = field(default_factory=set)  # They stand for missing.
+    pile_ups: set[float] = field(default_factory=set)  # They are suspect, but stay.
+    far_off: set[float] = field(default_factory=set)  # The pile-ups that other columns may settle.
 
 
-def summarise_numbers(column: pl.Series, markers: Sequence[float] = ()) -> NumberSummary:
-    """``column`` has no NaN, and is Int64 if all its values are whole."""
-    n_rows, low, high = len(column), column.min(), column.max()
-    if not isinstance(low, int | float) or not isinstance(high, int | float):
-        return NumberSummary(n_rows)
-    summary = NumberSummary(
-        n_rows, n_values=column.count(), has_fractions=type(low) is float, low=low, high=high
-    )
-    if not (markers or could_be_marker(low) or could_be_marker(high)):
-        return summary
-    summary.distinct, values = few_distinct(column), non_null_values(column)
-    for marker in markers:
-        summary.outliers[marker] = int((values == marker).sum())
-        values = values[values != marker]
-    while len(values):
-        summary.low, summary.high = values.min().item(), values.max().item()
-        extremes = [extreme for extreme in {summary.low, summary.high} if could_be_marker(extreme)]
-        if not extremes:
-            return summary
-        for extreme in extremes:
-            others = values[values != extreme]
-            summary.outliers[extreme], values = len(values) - len(others), others
-    summary.low, summary.high = np.inf, -np.inf
-    return summary
+def find_extremes(column: pl.Series, low: float, high: float, given: set[float]) -> Extremes:
+    """``low`` and ``high`` are the column's own, and ``given`` the user's markers."""
+    found = Extremes(set(given))
+    ends = (end for end in (low, high) if end)
+    # Polars saves copying a long column, and NumPy is quicker to call.
+    array = column.to_numpy() if prefers_python(column) else column
+    if not (given or any(is_conventional(end) or (array == end).sum() > 1 for end in ends)):
+        return found
+    values, counts = _distinct_values(column.to_numpy(), low, high)
+    negative = values[(values < 0) & ~np.isin(values, [*given])].tolist()
+    if high >= 0 and len(negative) <= _MAX_CODES and all(map(is_conventional, negative)):
+        found.markers |= {*negative}
+    is_real = ~np.isin(values, [*found.markers])
+    values, counts = values[is_real], counts[is_real]
+    far_off, rest = _split_far_off(values, counts)
+    for value in far_off:
+        if value in _TYPE_LIMITS and values[0] >= 0:
+            found.markers.add(value)
+        elif counts[values.searchsorted(value)] > 1:
+            found.pile_ups.add(value)
+    # Beside a mere pair of values, a third may well be the next step of a scale.
+    is_code = (lambda value: value % 1 == 0) if len(rest) > 2 else is_conventional
+    found.far_off = {value for value in found.pile_ups if is_code(value) or is_conventional(value)}
+    # -1 lies below a scale if it skips 0, or if it is too common to be the scale's own tail.
+    has_minus_one = len(values) > 3 and values[0] == -1 and values[1] >= 0 and counts[0] > 1
+    if has_minus_one and (values[1] > 0 or counts[0] > 3 * counts[1] + 3):
+        found.pile_ups.add(-1)
+    return found
 
 
-def few_distinct(values: pl.Series) -> set[float] | None:
-    """The distinct values, or None if there are more than ``_MAX_DISTINCT``."""
-    unique = set(values.slice(0, 3 * _MAX_DISTINCT).to_list()) - {None}
-    if len(unique) <= _MAX_DISTINCT and len(values) > 3 * _MAX_DISTINCT:
-        unique = set(distinct(values, _MAX_DISTINCT + 1))
-    return unique if len(unique) <= _MAX_DISTINCT else None
+def _distinct_values(array: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
+    if array.dtype.kind == "i" and high - low < len(array):  # Then counting beats sorting.
+        counts = np.bincount(array - low if low else array)
+        return np.flatnonzero(counts) + low, counts[counts > 0]
+    return np.unique(array[array == array], return_counts=True)
 
 
-def _format(value: float) -> str:
-    return f"{value:.15g}"
+def _split_far_off(values: np.ndarray, counts: np.ndarray) -> tuple[list[float], np.ndarray]:
+    """The sorted distinct ``values`` that lie far outside the rest, and the rest.
+
+    Far is further than the rest spans; and more than that for a short scale, such as 1, 3, 9.
+    """
+
+    def n_candidates(step: int) -> int:
+        ends = zip(values[::step][:_MAX_CODES].tolist(), counts[::step], strict=False)
+        # Zero is the commonest real pile-up.
+        are_codes = [value and (count > 1 or is_conventional(value)) for value, count in ends]
+        return [*are_codes, False].index(False)
+
+    for n_low in range(n_candidates(1), -1, -1):
+        for n_high in range(n_candidates(-1), -1, -1):
+            rest = values[n_low : max(len(values) - n_high, 0)].astype(float)
+            if len(rest) < max(2, n_low + n_high):
+                continue
+            far = (rest[-1] - rest[0]) * (1 + 6 / len(rest))
+            below, above = values[:n_low].tolist(), values[len(values) - n_high :].tolist()
+            gaps = [rest[0] - value for value in below] + [value - rest[-1] for value in above]
+            if all(gap >= far for gap in gaps):
+                return below + above, rest
+    return [], values
 
 
-def could_be_marker(value: float) -> bool:
-    """Whether the value is a conventional code: nines, a round negative, or an integer limit."""
-    fraction = abs(value) % 1
-    if -1 < value < 97 or (fraction and (fraction < 0.89 or -9 < value < 0)):
-        return False
-    if value in _TYPE_LIMITS:
+def settle_shared_markers(columns: Sequence[tuple[pl.Series, Extremes]]) -> None:
+    """Make a marker of each value that is far off in several columns, and ordinary in few."""
+    n_columns = Counter(value for _, extremes in columns for value in extremes.far_off)
+    for value in (value for value, count in n_columns.items() if count >= _MIN_COLUMNS):
+        apart, n_ordinary = [], 0
+        for column, extremes in columns:
+            if (is_value := (array := column.to_numpy()) == value).any():
+                rest = array[~is_value & (array == array) & ~np.isin(array, [*extremes.markers])]
+                if value in extremes.far_off or _lies_apart(value, rest):
+                    apart.append(extremes)
+                else:
+                    n_ordinary += 1
+        for extremes in apart if len(apart) > n_ordinary else ():
+            extremes.markers.add(value)
+
+
+def _lies_apart(value: float, rest: np.ndarray) -> bool:
+    """A marker of other columns needs less distance here, or just the wrong sign."""
+    if not len(rest):
         return True
-    return bool(_NINES.fullmatch(_format(value)) or _ROUND_NEGATIVE.fullmatch(_format(value)))
-
-
-def find_markers(summary: NumberSummary, elsewhere: Collection[float] = ()) -> tuple[float, ...]:
-    """The column's markers. Those found ``elsewhere`` in the table need less evidence."""
-    if not summary.outliers:
-        return ()
-    below = sorted(value for value in summary.outliers if value < summary.low)
-    above = sorted((value for value in summary.outliers if value > summary.high), reverse=True)
-    if summary.low > summary.high:  # It holds nothing else.
-        return tuple(value for value in below if value in elsewhere and abs(value) >= 97)
-    markers: list[float] = []
-    for tail in (below, above):
-        # Codes come in groups (97, 98, 99), so a gap may lie after any number of them.
-        for n_outermost in range(min(len(tail), 4), 0, -1):
-            rest = [summary.low, summary.high, *tail[n_outermost:]]
-            if all(
-                _is_isolated(value, min(rest), max(rest), summary, value in elsewhere)
-                for value in tail[:n_outermost]
-            ):
-                markers += tail[:n_outermost]
-                break
-    return tuple(sorted(map(float, markers)))
-
-
-def _is_isolated(
-    value: float, low: float, high: float, summary: NumberSummary, is_marker_elsewhere: bool
-) -> bool:
-    """Whether a candidate lies far enough outside the other values, ``low`` to ``high``."""
-    gap, span, count = max(low - value, value - high), high - low, summary.outliers[value]
-    n_others = summary.n_values - sum(summary.outliers.values())
-    is_nines = abs(value) >= 97 and not _ROUND_NEGATIVE.fullmatch(_format(value))
-    impossible_sign = value < 0 <= low
-    if is_marker_elsewhere and abs(value) >= 97:
-        return impossible_sign or gap >= span / 2
-    is_unmistakable = is_nines and (value < 0 or (value > 990 and count == 2))
-    if count < 3 and not (is_marker_elsewhere or is_unmistakable):
-        return False
-    if summary.distinct is not None:
-        # With few distinct values, require a short scale (1 to 5): 9, 49, 999 may be prices.
-        n_levels = len(summary.distinct - summary.outliers.keys())
-        if impossible_sign and is_nines:
-            return True
-        on_a_scale = n_levels >= 2 and span <= 3 * n_levels
-        return on_a_scale and (gap >= 3 * max(span, 3) or (impossible_sign and value == -9))
-    if impossible_sign:
-        return is_nines or (gap >= 5 and gap >= span * max(0.1, 10 / n_others))
-    return gap >= span * (1 if is_nines else 2)
+    low, high = float(rest.min()), float(rest.max())
+    return value < 0 <= low or max(low - value, value - high) >= (high - low) / 2

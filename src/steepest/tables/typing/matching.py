@@ -1,84 +1,59 @@
 """Type new rows with an existing ``Schema``: match the columns, and convert them as in training."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-import polars as pl
-
 from steepest.core.errors import SteepestError
+from steepest.tables.layout.extraction import RawTable
 from steepest.tables.options import ReadOptions
 from steepest.tables.schema import Column, Schema
 from steepest.tables.series import map_columns
 from steepest.tables.strings import name_key, quote_values
 from steepest.tables.typing.cells import Cells
-from steepest.tables.typing.conventions import FormatConventions, value_kind
+from steepest.tables.typing.conventions import TableConventions, Votes, count_votes
 from steepest.tables.typing.conversion import ConvertedColumn, convert
-from steepest.tables.typing.inference import given_markers
-from steepest.tables.typing.notes import ConvertedColumns, describe_unreadable
-from steepest.tables.typing.statistics import collect_stats
+from steepest.tables.typing.markers import given_markers
+from steepest.tables.typing.notes import describe_unreadable
 
-# The value types whose text depends on a decimal mark or a date order, and the parser of each.
-_PARSERS = {
-    "integer": "number",
-    "float": "number",
-    "date": "date",
-    "datetime": "date",
-    "utc": "date",
-}
+
+def match_columns(
+    raw: RawTable, schema: Schema, options: ReadOptions, optional: Collection[str]
+) -> list[tuple[Column, Cells]]:
+    """The schema's columns that ``raw`` has, each with its cells."""
+    source_names = _match_names(raw.cells.columns, schema, optional)
+    columns = [_with_options(column, options) for column in schema if column.name in source_names]
+    series = [raw.cells.get_column(source_names[one.name]).alias(one.name) for one in columns]
+    return [
+        (column, Cells(cells, column.missing_words, from_csv=raw.delimiter is not None))
+        for column, cells in zip(columns, series, strict=True)
+    ]
 
 
 def convert_with_schema(
-    frame: pl.DataFrame,
-    schema: Schema,
-    options: ReadOptions,
-    optional: Collection[str],
-    delimiter: str | None,
-) -> tuple[ConvertedColumns, dict[str, Cells]]:
-    """The schema's columns that ``frame`` has, converted; and their cells by name."""
-    source_names = _match_names(frame.columns, schema, optional)
-    columns = [_with_options(column, options) for column in schema if column.name in source_names]
-    cells = {
-        column.name: Cells(
-            frame.get_column(source_names[column.name]).alias(column.name),
-            column.missing_words,
-            from_csv=delimiter is not None,
-        )
-        for column in columns
-    }
-    # These rows may have been saved with another decimal mark or date order than the first file.
-    kinds = {
-        column.name: _PARSERS[column.holds]
-        for column in columns
-        if column.holds in _PARSERS
-        and (not cells[column.name].native_kind or cells[column.name].has_decimal_point)
-    }
-    stats_in_order = map_columns(
-        lambda name: collect_stats(cells[name], kinds[name]), kinds, frame.height
+    raw: RawTable, schema: Schema, options: ReadOptions, optional: Collection[str]
+) -> list[ConvertedColumn]:
+    """A whole column may be in another convention than in training; a block of it never is."""
+    pairs, n_rows = match_columns(raw, schema, options, optional), raw.cells.height
+    file_votes: Mapping[str, Votes] = raw.votes or {}
+    votes = map_columns(
+        lambda pair: file_votes.get(pair[0].name) or count_votes(pair[1], pair[0]), pairs, n_rows
     )
-    stats = dict(zip(kinds, stats_in_order, strict=True))
-    conventions = FormatConventions.of(stats, kinds, options, delimiter)
+    columns = [column for column, _ in pairs]
+    conventions = TableConventions(zip(columns, votes, strict=True), options, raw.delimiter)
 
-    def convert_column(column: Column) -> tuple[Column, ConvertedColumn]:
-        name = column.name
+    def convert_column(index: int) -> ConvertedColumn:
+        column, cells = pairs[index]
         try:
-            if kinds.get(name) == "number":
-                if column.kind == "id" and value_kind(name, stats[name]) != "number":
-                    raise SteepestError(f"Column {name!r} holds other ids than in training.")
-                decimal = conventions.resolve_decimal(name, stats[name], column)
-                column = replace(column, decimal=decimal)
-            elif name in kinds and stats[name].n_dates:
-                date_order = conventions.resolve_date_order(name, stats[name], column)
-                column = replace(column, date_order=date_order)
-            converted = convert(cells[name], column)
-            _refuse_other_kind(column, converted)
+            converted = convert(cells, conventions.settle(column, votes[index]), votes[index])
+            _check_kind(converted, votes[index].n_values if column.name in file_votes else 0)
         except SteepestError:
             if column.is_feature:
                 raise
-            column = Column(name, column.kind, "label")  # No model needs it, so text will do.
-            converted = convert(cells[name], column)
-        return column, converted
+            # No model needs it, so text will do.
+            converted = convert(cells, Column(column.name, column.kind, "label"), Votes())
+        return converted
 
-    return map_columns(convert_column, columns, frame.height), cells
+    return map_columns(convert_column, range(len(pairs)), n_rows)
 
 
 def _match_names(
@@ -116,23 +91,21 @@ def _with_options(column: Column, options: ReadOptions) -> Column:
     if not (options.missing or options.keep):
         return column
     missing, kept = options.missing_in(column.name), options.kept_in(column.name)
-    markers = {*column.markers, *given_markers(missing)} - set(given_markers(kept))
+    markers = {*column.markers, *given_markers(missing)} - given_markers(kept)
     return replace(
         column,
         missing_words=tuple(sorted({*column.missing_words, *missing} - set(kept))),
-        markers=tuple(sorted(markers)) if column.holds in ("integer", "float") else (),
+        markers=tuple(sorted(markers)) if column.holds_numbers else (),
     )
 
 
-def _refuse_other_kind(column: Column, converted: ConvertedColumn) -> None:
+def _check_kind(converted: ConvertedColumn, n_values_in_file: int) -> None:
     """Refuse a column with more unreadable cells than values, but for those seen in training."""
-    n_unexpected = sum(
-        rows for cell, rows in converted.unreadable.items() if cell not in column.strays
-    )
-    if n_unexpected and n_unexpected > converted.values.count():
-        kind = _PARSERS.get(column.holds, column.holds)
-        unit = f" in {column.unit}" if column.unit else ""
+    column, unreadable = converted.column, converted.unreadable
+    n_unexpected = sum(rows for cell, rows in unreadable.items() if cell not in column.strays)
+    n_values = max(converted.values.count(), n_values_in_file) if column.is_feature else 0
+    if n_unexpected > n_values:
         raise SteepestError(
-            f"{describe_unreadable(column.name, converted.unreadable, kind + unit)}, which is what "
-            "it held in training. Correct the cells, or name such values with `missing`."
+            f"{describe_unreadable(converted)}, which is what it held in training. Correct the "
+            "cells, or name such values with `missing`."
         )

@@ -54,7 +54,7 @@ def fork_safe(function: Function) -> Function:
     def wrapper(*arguments: Any, **options: Any) -> Any:
         if polars_engine_works():
             return function(*arguments, **options)
-        from steepest.tables.helper_process import run_in_helper  # joblib is slow to import.
+        from steepest.core.helper_process import run_in_helper  # joblib is slow to import.
 
         # Pickle finds a function by its name, which now belongs to the wrapper.
         return run_in_helper(wrapper, arguments, options)
