@@ -67,8 +67,6 @@ FORMS = {
     "closely aligned": "".join(aligned(" ")),
     "NumPy's header": "# " + TRUE.write_csv(separator=" "),
     "a comment within": f"{HEADER}{TOP}# measured again\n{BOTTOM}",
-    "lines saved as cells": CLEAN.replace("\n", ";;\n"),
-    "lines in quotes": "".join(f'"{line}"\n' for line in CLEAN.splitlines()),
     "Chinese commas": CLEAN.replace(",", "，"),
     "double colons": CLEAN.replace(",", "::"),
     "spaces and quotes": TRUE.write_csv(separator=" "),

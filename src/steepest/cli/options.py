@@ -59,7 +59,7 @@ TableFile = Annotated[
     Path,
     typer.Argument(
         metavar="FILE",
-        help="A CSV, TSV, Excel, Parquet or JSON Lines table; or a folder or 'glob' of them.",
+        help="A CSV, Excel, Parquet, JSON, NumPy, MATLAB, LIBSVM or ARFF file; a folder; a 'glob'.",
     ),
 ]
 ModelFile = Annotated[

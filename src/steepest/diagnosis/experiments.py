@@ -64,9 +64,9 @@ def run_experiments(request: DiagnosisRequest) -> Diagnosis:
         validation=cv.plan.reason,
         first_row=request.first_row,
         findings=[
-            Finding(code=note.code, columns=list(note.columns), message=note.message, evidence={})
+            Finding("missing-marker", list(note.columns), note.message, evidence={})
             for note in request.notes
-            if note.code == "missing-marker"
+            if note.code in ("missing-marker", "suspect-value")
         ],
     )
     # Refits on few rows, or at odd settings, warn of things that the user did not ask for.

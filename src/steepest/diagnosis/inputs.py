@@ -151,8 +151,10 @@ def _as_typed_frame(X: Any) -> tuple[pl.DataFrame | None, Schema, Sequence[Note]
         with contextlib.suppress(SteepestError):
             # A column whose type is ambiguous stays text: it is the estimator that must read X.
             table = load_table(X, use=())
-            if table.features.shape == X.shape:
-                return table.features, table.schema, table.notes
+            names = table.schema.names[-X.shape[1] :]  # A pandas index of dates comes before them.
+            is_indexed = hasattr(X, "iloc") and table.features.height == len(X)
+            if is_indexed or table.features.shape == X.shape:
+                return table.features[names], table.schema.select(names), table.notes
     return None, Schema(()), ()
 
 

@@ -13,9 +13,10 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.memory import check_cells
 from steepest.tables.formats.decoding import to_utf8
 from steepest.tables.formats.records import series_from_values
+from steepest.tables.layout.extraction import RawTable
 from steepest.tables.layout.request import ReadRequest
 from steepest.tables.schema import Note, Schema
-from steepest.tables.strings import column_names, quote_values
+from steepest.tables.strings import quote_values
 
 Arrays = dict[str, Any]  # Dense or sparse, by name.
 
@@ -58,7 +59,7 @@ def _arff(data: bytes, request: ReadRequest) -> Arrays:
     return {"": arff.loadarff(io.StringIO(text.decode()))[0]}
 
 
-ARRAY_READERS: dict[str | None, Callable[[bytes, ReadRequest], Arrays]] = {
+ARRAY_READERS: dict[str, Callable[[bytes, ReadRequest], Arrays]] = {
     "NumPy": _numpy,
     "MATLAB": _matlab,
     "LIBSVM": _libsvm,
@@ -66,7 +67,7 @@ ARRAY_READERS: dict[str | None, Callable[[bytes, ReadRequest], Arrays]] = {
 }
 
 
-def read_arrays(data: bytes, kind: str, request: ReadRequest) -> tuple[pl.DataFrame, list[Note]]:
+def read_arrays(data: bytes, kind: str, request: ReadRequest) -> RawTable:
     """The file's arrays side by side: ``X`` gives ``X_1``, ``X_2`` and so on."""
     try:
         arrays = ARRAY_READERS[kind](data, request)
@@ -79,14 +80,12 @@ def read_arrays(data: bytes, kind: str, request: ReadRequest) -> tuple[pl.DataFr
         ) from error
     chosen = _choose(arrays, request.options.sheet)
     columns = [column for name in chosen for column in _columns(name, arrays[name])]
-    if len(chosen) == 1 and not arrays[chosen[0]].dtype.names:
-        names = request.name_columns(None, len(columns))
-    else:
-        names = column_names(column.name for column in columns)
+    has_names = len(chosen) > 1 or arrays[chosen[0]].dtype.names
+    names = request.name_columns([one.name for one in columns] if has_names else None, len(columns))
     others = [name for name in arrays if name not in chosen]
     message = f"Read {quote_values(chosen)}; --sheet chooses among {quote_values(others)} too."
     frame = pl.DataFrame(list(map(pl.Series.alias, columns, names)))
-    return frame, [Note("sheet", (), message)] if others else []
+    return RawTable(frame, [Note("sheet", (), message)] if others else [])
 
 
 def _choose(arrays: Arrays, wanted: str | int | None) -> list[str]:

@@ -13,7 +13,7 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.core.memory import check_cells, max_cells
 from steepest.tables.formats.aligned import is_aligned, whitespace_to_tabs
-from steepest.tables.formats.dialect import blank_rules_and_comments, sniff_delimiter
+from steepest.tables.formats.dialect import normalise_dialect, sniff_delimiter
 from steepest.tables.formats.fast_csv import (
     count_lines,
     find_short_lines,
@@ -38,7 +38,7 @@ _MAY_BE_ESCAPED = re.compile(rb"'\s*(?:[=+\-@\t\r]|\xef\xbc)")
 def read_delimited(data: bytes, request: ReadRequest) -> tuple[pl.DataFrame, TableLayout]:
     """The rows below the header, and their layout."""
     options = request.options
-    data, n_comments = (data, 0) if options.header else blank_rules_and_comments(data)
+    data, n_comments = normalise_dialect(data, options)
     n_rows = HEADER_SEARCH_ROWS + n_comments + int(options.header or 0)
     lines = [line for line in _first_lines(data, n_rows) if line.strip()] or [""]
     delimiter = options.delimiter or (" " if is_aligned(lines) else sniff_delimiter(lines))

@@ -18,7 +18,6 @@ from steepest.tables.formats.arrays import ARRAY_READERS, read_arrays
 from steepest.tables.formats.compression import read_bytes
 from steepest.tables.formats.decoding import encoding_notes, to_utf8
 from steepest.tables.formats.delimited import read_delimited
-from steepest.tables.formats.dialect import normalise_dialect
 from steepest.tables.formats.excel import read_workbook, split_grid
 from steepest.tables.formats.folders import (
     TableFiles,
@@ -31,8 +30,7 @@ from steepest.tables.formats.records import read_json
 from steepest.tables.layout.extraction import RawTable, extract_table
 from steepest.tables.layout.request import ReadRequest
 from steepest.tables.layout.totals import TotalFinder
-from steepest.tables.options import ReadOptions
-from steepest.tables.schema import Note, Schema
+from steepest.tables.schema import Schema
 from steepest.tables.typing.cells import Cells
 
 
@@ -61,14 +59,10 @@ _SIGNATURES = {
     "ARFF": rb"(?i)(?:\s|%.*+)*+@relation\s",
     # A label, then pairs of index and value; but not a number and a time of day.
     "LIBSVM": rb"(?:#.*\n|[-+0-9]+\s*\n)*+(?!\S+\s+[0-9]+:[0-5][0-9]\s*\n)[-+.0-9e]++"
-    rb"(?: +(?:qid|[0-9]+):[-+.0-9eE]++)++ *(?:#|\r?\n|$)",
+    rb"(?:[ \t]+(?:qid|[0-9]+):[-+.0-9eE]++)++ *(?:#|\r?\n|$)",
     "JSON": rb'\s*+(?:(?://|```).*+\s*+)*+(?:\[\s*+)?\{\s*+"(?:[^"\\\n]|\\.)*+"\s*:|\s*\[\s*\[',
 }
-_SUFFIXES = dict.fromkeys((".json", ".jsonl", ".ndjson"), "JSON") | {
-    ".svm": "LIBSVM",
-    ".libsvm": "LIBSVM",
-    ".mat": "MATLAB",
-}
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _UNSUPPORTED_FORMATS = {
     rb"%pdf": "a PDF document",
     rb"<!doctype html|<html|<table": "a web page",
@@ -81,11 +75,11 @@ _UNSUPPORTED_FORMATS = {
 }
 
 
-def file_format(data: bytes, path: Path) -> str | None:
-    """The format that a file's first bytes show, or else its suffix; None for delimited text."""
+def file_format(data: bytes, path: Path) -> str:
+    """The format that a file's first bytes show; empty for delimited text."""
     head = data[: 2**20].removeprefix(codecs.BOM_UTF8)
     shown = (name for name, signature in _SIGNATURES.items() if re.match(signature, head))
-    return next(shown, _SUFFIXES.get(path.suffix.lower()))
+    return next(shown, "JSON" if path.suffix.lower() in _JSON_SUFFIXES else "")
 
 
 def read_source(source: TableLike | RawTable, request: ReadRequest) -> RawTable:
@@ -152,54 +146,36 @@ def is_parquet(path: Path) -> bool:
 
 def read_file(path: Path, request: ReadRequest) -> RawTable:
     """One file, in the format that its content shows."""
-    data, options, notes = read_bytes(path), request.options, list[Note]()
+    data, options = read_bytes(path), request.options
     kind = file_format(data, path)
     if kind in ("Parquet", "Feather"):
         with scan_columnar(data, kind) as rows:
             check_cells(rows.select(pl.len()).collect().item(), rows.collect_schema().len())
             return RawTable(normalise_columns(rows.collect(), options))
     if kind in ARRAY_READERS:
-        cells, notes = read_arrays(data, kind, request)
-        return RawTable(normalise_columns(cells, options), notes)
+        return read_arrays(data, kind, request)
     if kind == "workbook":
         table = extract_table(*read_workbook(data, request), request)
     else:
-        beginning = data[:100].removeprefix(codecs.BOM_UTF8).lstrip().lower()
-        for signature, description in _UNSUPPORTED_FORMATS.items():
-            if re.match(signature, beginning):
-                raise SteepestError(
-                    f"it is {description}. Export the table as CSV, xlsx or Parquet."
-                )
-        data, encoding = to_utf8(data, options.encoding)
-        notes = encoding_notes(encoding)
-        if not re.search(rb"[!-\xff]", data):
-            raise SteepestError("it is empty. Save the table again, with a header and some rows.")
-        if file_format(data, path) != "JSON":
-            table = _read_text(normalise_dialect(data, options.delimiter), request)
-        elif isinstance(grid := read_json(data, request.schema), list):
-            table = extract_table(*split_grid(grid, request), request)
-        else:
-            return RawTable(normalise_columns(grid, options), notes)
-    table.notes[:0] = notes
+        table = _read_text(data, path, request)
     return table if request.to_predict or options.keep_rows else TotalFinder().drop(table)[0]
 
 
-def _read_text(data: bytes, request: ReadRequest) -> RawTable:
-    table = extract_table(*read_delimited(data, request), request)
-    lines = _unwrap_single_column(table, request.options)
-    return extract_table(*read_delimited(lines, request), request) if lines else table
-
-
-def _unwrap_single_column(table: RawTable, options: ReadOptions) -> bytes | None:
-    """The original lines, if a spreadsheet that expected another delimiter saved each as a cell."""
-    if table.cells.dtypes != [pl.String] or not table.header or options.delimiter:
-        return None
-    name, column = table.header[0], table.cells.to_series().drop_nulls()
-    for delimiter in ",;\t":
-        fewest = min((cell.count(delimiter) for cell in column.head(100)), default=0)
-        if 0 < name.count(delimiter) <= fewest:
-            return "\n".join([name, *column]).encode()
-    return None
+def _read_text(data: bytes, path: Path, request: ReadRequest) -> RawTable:
+    beginning = data[:100].removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    for signature, description in _UNSUPPORTED_FORMATS.items():
+        if re.match(signature, beginning):
+            raise SteepestError(f"it is {description}. Export the table as CSV, xlsx or Parquet.")
+    data, encoding = to_utf8(data, request.options.encoding)
+    if not re.search(rb"[!-\xff]", data):
+        raise SteepestError("it is empty. Save the table again, with a header and some rows.")
+    if file_format(data, path) != "JSON":
+        table = extract_table(*read_delimited(data, request), request)
+    elif isinstance(rows := read_json(data, request.schema), list):
+        table = extract_table(*split_grid(rows, request), request)
+    else:
+        table = RawTable(normalise_columns(rows, request.options))
+    return replace(table, notes=encoding_notes(encoding) + table.notes)
 
 
 @contextlib.contextmanager

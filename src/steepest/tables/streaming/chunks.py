@@ -71,15 +71,13 @@ class CsvChunk(FileChunk):
             file.seek(self.start)
             data, encoding = to_utf8(file.read(self.stop - self.start), self.encoding)
             is_file_end = not file.read(1)
-        data = normalise_dialect(data, request.options.delimiter)
-        options, notes = (
-            replace(request.options, delimiter=self.delimiter),
-            encoding_notes(encoding),
-        )
+        options = replace(request.options, delimiter=self.delimiter)
         if self.start:
-            data, options = self.header + data, replace(options, header=1)
+            options = replace(options, header=1)
+            data = self.header + normalise_dialect(data, options)[0]
         request = replace(request, options=options)
         table = extract_table(*read_delimited(data, request), request, is_file_end)
+        notes = encoding_notes(encoding)
         for note in table.notes:
             is_relative = self.start and note.code == "short-lines"
             notes.append(replace(note, message=f"{self}: {note.message}") if is_relative else note)
@@ -130,10 +128,7 @@ def split_file(path: Path, n_chunks: int, request: ReadRequest) -> list[FileChun
     if n_chunks == 1 or (head := _text_head(path)) is None:
         return [FileChunk(path)]
     head, encoding = to_utf8(head, request.options.encoding)
-    head = normalise_dialect(head, request.options.delimiter)
     first = extract_table(*read_delimited(head, request), request)
-    if first.cells.width == 1 and re.search("[,;\t]", first.cells.columns[0]):
-        return [FileChunk(path)]  # Its cells may be whole lines, which only ``read_file`` splits.
     delimiter = first.delimiter or ","
     names = ('"' + name.replace('"', '""') + '"' for name in first.header or first.cells.columns)
     header = (delimiter * (1 + (delimiter == " "))).join(names) + "\n"

@@ -208,7 +208,7 @@ class TableStream:
         chunk = next(iter(self._chunk_bytes))
         with _errors_naming(chunk):
             raw, schema = self._reader.read(chunk, self._request), self._request.schema
-            raw.votes = schema and self._count_votes(schema)
+            raw.votes = self._count_votes(schema) if schema else None
             return load_table(raw, schema, self._request.options, use=()).decimal
 
     def sample(self, seed: int, extra_features: int = 0, **load_arguments: Any) -> Table:

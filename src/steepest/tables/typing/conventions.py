@@ -56,7 +56,7 @@ class Votes:
     ambiguous: dict[str, str] = field(default_factory=dict)  # A cell for each mark, or a day.
     grouped: set[str] = field(default_factory=set)  # The decimal marks that ``GROUPED`` shows.
     years: set[tuple[str, int]] = field(default_factory=set)  # Those that each order gives.
-    # Rows whose % sign is at odds with the column, by whether they fit as written and as hundredths.
+    # Rows whose % sign is at odds with the column, by whether they fit it as is, and as hundredths.
     scales: Counter[tuple[bool, bool]] = field(default_factory=Counter)
 
     def add(self, other: "Votes") -> None:

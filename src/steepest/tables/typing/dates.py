@@ -170,8 +170,8 @@ def parse_dates(cells: pl.Series, sample: list[str]) -> ParsedDates:
         days, times, zones = cells.str.extract_groups(_DATE_AND_TIME).struct.unnest()
         days, clock = days.fill_null(cells), _time_of_day(times.fill_null("0:00")).to_numpy()
         if zones.count():
-            offsets = map_values(zones, {zone: _offset(zone) for zone in distinct(zones)}, pl.Int64)
-            offsets = offsets.cast(pl.Duration("us")).to_numpy()
+            by_row = map_values(zones, {zone: _offset(zone) for zone in distinct(zones)}, pl.Int64)
+            offsets = by_row.cast(pl.Duration("us")).to_numpy()
     texts = [*distinct(days), ""]  # The last stands for a null.
     index = map_values(days, {text: row for row, text in enumerate(texts[:-1])}, pl.Int64)
     return ParsedDates(clock, index.fill_null(-1).to_numpy(), texts, _days(texts), offsets)

@@ -8,6 +8,7 @@ import numpy as np
 from steepest.tables.schema import Note, Schema
 from steepest.tables.strings import clean_cell, looks_missing, quote_values
 from steepest.tables.typing.conversion import ConvertedColumn
+from steepest.tables.typing.markers import is_conventional
 from steepest.tables.typing.numbers import parse_number
 from steepest.tables.typing.units import DURATION, PER_CENT
 
@@ -62,7 +63,8 @@ def _on_typing(converted: ConvertedColumn) -> Decisions:
     if column.pile_ups and column.is_feature:
         values = [f"{value:.15g}" for value in column.pile_ups]
         remedy = f"--missing=COLUMN={values[0]} makes it missing"
-        yield "pile-up", f"{' and '.join(values)} lies apart, but stays a number ({remedy})."
+        code = "suspect-value" if any(map(is_conventional, column.pile_ups)) else "pile-up"
+        yield code, f"{' and '.join(values)} lies apart, but stays a number ({remedy})."
     if column.date_order and votes.ambiguous:
         yield "date-order", f"dates with {_DATE_ORDER_TEXT[column.date_order]} (--date-order)."
     if any(year < 100 for _, year in votes.years):

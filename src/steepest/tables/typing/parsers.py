@@ -57,7 +57,7 @@ def value_kind(cells: Cells) -> str:
 
 def _has_long_integers(values: pl.Series) -> bool:
     """Whether they have too many digits for a float, and so must be codes."""
-    if type(values.dtype) is not pl.Int64 or abs(values.max() or 0) < 1e16:  # type: ignore[arg-type]
+    if type(values.dtype) is not pl.Int64 or (values.max() or 0) < 1e16:  # type: ignore[operator]
         return False
     return 2 * int((np.abs(values.to_numpy()) >= 1e16).sum()) > values.count()
 

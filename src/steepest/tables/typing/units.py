@@ -17,28 +17,25 @@ MULTIPLIERS = {
 DURATION = "h:mm:ss"  # The unit of a cell such as 30:00:00, whose value is in seconds.
 PER_CENT = "per cent"  # Of a column in which 12% is 12. Under the unit "%" it is 0.12.
 _PREFIXES = {"n": 1e-9, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "": 1, "k": 1e3, "M": 1e6, "G": 1e9}
+_OTHER_SIZES: dict[str, dict[str, float]] = {
+    "g": {"lb": 453.59237, "oz": 28.349523125, "克": 1, "千克": 1e3, "公斤": 1e3},
+    "m": {"cm": 0.01, "in": 0.0254, "ft": 0.3048, "mi": 1609.344, "厘米": 0.01, "米": 1},
+    "L": {"cL": 0.01, "dL": 0.1},
+    "s": {DURATION: 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
+    | {"h": 3600, "hr": 3600, "hour": 3600, "day": 86_400, "week": 604_800},
+    "month": {"month": 1, "year": 12, "yr": 12},
+    "km/h": {"km/h": 1, "mph": 1.609344},
+    "°C": {"°C": 1, "℃": 1},
+    "€": {"€": 1, "EUR": 1},
+    "£": {"£": 1, "GBP": 1},
+}
 # Each unit's base unit, and its size in that.
 _SIZES = {
     prefix + base: (base, size)
     for base in ("g", "m", "L", "s", "W", "Wh", "J", "V", "A", "Hz", "Pa", "N", "Ω")
     for prefix, size in _PREFIXES.items()
     if size < 1e6 or base not in "gmLs"
-} | {
-    unit: (base, size)
-    for base, sizes in {
-        "g": {"lb": 453.59237, "oz": 28.349523125, "克": 1, "千克": 1e3, "公斤": 1e3},
-        "m": {"cm": 0.01, "in": 0.0254, "ft": 0.3048, "mi": 1609.344, "厘米": 0.01, "米": 1},
-        "L": {"cL": 0.01, "dL": 0.1},
-        "s": {DURATION: 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
-        | {"h": 3600, "hr": 3600, "hour": 3600, "day": 86_400, "week": 604_800},
-        "month": {"month": 1, "year": 12, "yr": 12},
-        "km/h": {"km/h": 1, "mph": 1.609344},
-        "°C": {"°C": 1, "℃": 1},
-        "€": {"€": 1, "EUR": 1},
-        "£": {"£": 1, "GBP": 1},
-    }.items()
-    for unit, size in sizes.items()
-}
+} | {unit: (base, size) for base, sizes in _OTHER_SIZES.items() for unit, size in sizes.items()}
 # These convert to nothing: a kilobyte has 1,000 or 1,024 bytes, and temperatures are offset.
 _SIZES |= {unit: (unit, 1) for unit in ["KB", "MB", "GB", "TB", "Kb", "Mb", "Gb", "°F", "%"]}
 _N_SPELLINGS = Counter(map(str.lower, _SIZES))
