@@ -219,3 +219,10 @@ def test_a_duration_is_the_same_in_every_form(tmp_path):
     assert "30:00:00" in (tmp_path / "a.csv").read_text()
     for source in (waits.to_dict("records"), tmp_path / "a.csv"):
         assert read_table(source, table.schema)["wait"].to_list() == [108_000, 19_800]
+
+
+def test_the_range_of_training_tells_a_mark_from_a_group(load):
+    small, large = (load(f"x;n\n0,5;1\n{top};2\n").schema for top in ("2,5", "2.000,5"))
+    assert load("x,n\n1.234,1\n", small).frame["x"].item() == 1.234
+    assert load("x,n\n1.234,1\n", large).frame["x"].item() == 1234
+    assert load("x;n\n1,234;1\n", load("x,n\n0.5,1\n2.5,2\n").schema).frame["x"].item() == 1.234

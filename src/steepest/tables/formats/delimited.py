@@ -13,7 +13,7 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.core.memory import check_cells, max_cells
 from steepest.tables.formats.aligned import is_aligned, whitespace_to_tabs
-from steepest.tables.formats.dialect import normalise_dialect, sniff_delimiter
+from steepest.tables.formats.dialect import is_several_rows, normalise_dialect, sniff_delimiter
 from steepest.tables.formats.fast_csv import (
     count_lines,
     find_short_lines,
@@ -65,7 +65,7 @@ def read_delimited(data: bytes, request: ReadRequest) -> tuple[pl.DataFrame, Tab
             data, separator, data_rows, _text_columns(layout, request, width)
         )
         cells = parse_with_polars(data, separator, width, skip_lines, dtypes)
-    if cells is None or (b'"' in data and _has_swallowed_rows(cells, data, separator, skip_lines)):
+    if cells is None:
         cells = _parse_leniently(data, separator, width, skip_lines, layout.short_lines)
     else:
         layout.short_lines = find_short_lines(data, separator, skip_lines, cells)
@@ -119,7 +119,7 @@ def _split_rows(
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
             for row in reader:
-                if first_line + reader.line_num > n_read + 1 and _is_several_rows(row, delimiter):
+                if first_line + reader.line_num > n_read + 1 and is_several_rows(row, delimiter):
                     raise csv.Error
                 n_read, row_start = first_line + reader.line_num, file.tell()
                 yield row, n_read
@@ -130,31 +130,6 @@ def _split_rows(
                 rf'{mark}(?: *+"((?:[^"]++|"")*+)" *+(?={mark}|$)|([^{mark}]*))', line
             )
             yield [in_quotes.replace('""', '"') or bare for in_quotes, bare in cells], n_read
-
-
-def _is_several_rows(row: list[str], delimiter: str) -> bool:
-    """Whether the lines of a quoted cell are whole rows, which two stray quotes have enclosed."""
-    text = "\0".join(cell.replace(delimiter, "\0") if "\n" in cell else cell for cell in row)
-    lines = [line.split("\0") for line in text.split("\n")]
-    if len(set(map(len, lines))) > 1 or len(lines[0]) < 2:
-        return False
-    columns = zip(*lines[:20], strict=True)
-    has_values = any(all(is_value(cell.strip()) for cell in column) for column in columns)
-    return has_values or delimiter == "\t" or len(lines) > 5
-
-
-def _has_swallowed_rows(cells: pl.DataFrame, data: bytes, delimiter: str, skip_lines: int) -> bool:
-    if cells.height == count_lines(data) - skip_lines:
-        return False
-    for column in cells.select(pl.col(pl.String)):
-        n_breaks = column.str.count_matches("\n", literal=True)
-        if n_breaks.sum():
-            n_marks = column.str.count_matches(delimiter, literal=True)
-            suspects = cells.filter((n_breaks > 0) & (n_marks >= n_breaks * (cells.width - 1)))
-            rows = suspects.cast(pl.String).fill_null("").iter_rows()
-            if any(_is_several_rows(list(row), delimiter) for row in rows):
-                return True
-    return False
 
 
 def _table_width(layout: TableLayout, rows: list[list[str]], unquoted_commas: bool) -> int:

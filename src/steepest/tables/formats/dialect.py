@@ -1,7 +1,9 @@
 """The dialect of a text table: its delimiter, and what is drawn or escaped around its cells."""
 
 import re
+from collections.abc import Sequence
 
+from steepest.tables.layout.cell_kinds import is_value
 from steepest.tables.options import ReadOptions
 from steepest.tables.typing.numbers import parse_number
 
@@ -59,3 +61,14 @@ def normalise_dialect(data: bytes, options: ReadOptions) -> tuple[bytes, int]:
         if len(counts) == 1 and counts != {0} and not re.search(b"[,;\t]", lines[0]):
             data = data.replace(mark, b"\t")
     return data, n_comments
+
+
+def is_several_rows(row: Sequence[str], delimiter: str) -> bool:
+    """Whether the lines of a quoted cell are whole rows, which two stray quotes have enclosed."""
+    text = "\0".join(cell.replace(delimiter, "\0") if "\n" in cell else cell for cell in row)
+    lines = [line.split("\0") for line in text.split("\n")]
+    if len(set(map(len, lines))) > 1 or len(lines[0]) < 2:
+        return False
+    columns = zip(*lines[:20], strict=True)
+    has_values = any(all(is_value(cell.strip()) for cell in column) for column in columns)
+    return has_values or delimiter == "\t" or len(lines) > 5

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.threads import map_threads
+from steepest.tables.formats.dialect import is_several_rows
 from steepest.tables.series import null_mask
 
 # These match a column's cells, joined by line feeds.
@@ -100,8 +101,19 @@ def parse_with_polars(
     except pl.exceptions.PolarsError:
         return parse_with_polars(data, delimiter, width, skip_lines, {}) if dtypes else None
     if has_quotes and cells.height != count_lines(data) - skip_lines:
-        return cells if _has_proper_quotes(data, delimiter) else None
+        is_sound = _has_proper_quotes(data, delimiter) and not _has_swallowed_rows(cells, delimiter)
+        return cells if is_sound else None
     return cells
+
+
+def _has_swallowed_rows(cells: pl.DataFrame, delimiter: str) -> bool:
+    n_breaks = pl.col(pl.String).str.count_matches("\n", literal=True)
+    n_marks = pl.col(pl.String).str.count_matches(delimiter, literal=True)
+    is_suspect = pl.any_horizontal(
+        False, (n_breaks > 0) & (n_marks >= n_breaks * (cells.width - 1))
+    )
+    rows = cells.filter(is_suspect).cast(pl.String).fill_null("").iter_rows()
+    return any(is_several_rows(row, delimiter) for row in rows)
 
 
 def _byte_offsets(buffer: np.ndarray, character: str) -> np.ndarray:

@@ -9,7 +9,7 @@ from steepest.tables.typing.numbers import parse_number
 
 @functools.lru_cache(4096)
 def cell_kind(cell: str) -> str:
-    """ "number", "date", "time", "boolean" or "word"; empty if the cleaned cell is missing."""
+    """One of "number", "date", "time", "boolean" and "word"; empty for a missing cell."""
     if looks_missing(cell):
         return ""
     if cell.isalpha():

@@ -73,10 +73,8 @@ class Votes:
         if column.holds_numbers:
             marks = self._fitting(".,", self.n_values)
             return [*self.grouped] if len(self.grouped) == 1 < len(marks) else marks
-        orders, n_years = (
-            self._fitting(DATE_ORDERS, self.n_voters),
-            Counter(o for o, _ in self.years),
-        )
+        orders = self._fitting(DATE_ORDERS, self.n_voters)
+        n_years = Counter(order for order, _ in self.years)
         # 31/01/24 can be 24 January 2031. That counts only if it brings the dates closer together.
         if column.date_order != "ymd" and any(n_years[one] < n_years["ymd"] for one in orders):
             return [one for one in orders if one != "ymd"]
@@ -156,9 +154,7 @@ def _decimal_votes(cells: Cells) -> Votes:
 
 def _date_votes(cells: Cells) -> Votes:
     dates = cells.dates
-    rows = np.bincount(
-        dates.index[~np.isnat(dates.clock)] % len(dates.texts), None, len(dates.texts)
-    )
+    rows = np.bincount(dates.index[~np.isnat(dates.clock)], minlength=len(dates.texts))
     fits = ~np.isnat(dates.days)
     votes = Votes(int(rows[fits.any(axis=0)].sum()))
     depends = fits.any(axis=0) & (dates.days != dates.days[0]).any(axis=0)
@@ -208,12 +204,14 @@ class TableConventions:
         if given:
             return given
         chosen = self._choose(fitting, None, column.decimal)
-        if ambiguous.keys() == {"."} and len(fitting) == 2 and self.delimiter != ";":
-            # Programs write 1.234 with a point. It is 1234 only where decimal commas are in use.
-            grouped = 1000 * abs((parse_number(ambiguous["."].strip()) or (0,))[0])
-            is_plausible = grouped <= 10 * max(map(abs, column.bounds), default=0)
-            if chosen != "," or (column.decimal == "," and not is_plausible):
-                return "."
+        usual = "," if self.delimiter == ";" else "."  # The mark that such a file tends to have.
+        if ambiguous.keys() == {usual} and len(fitting) == 2 and chosen != usual:
+            # Against that, the mark of training holds only if it gives a value of training's size.
+            grouped = 1000 * abs((parse_number(ambiguous[usual].strip()) or (0,))[0])
+            is_too_large = grouped > 10 * max(map(abs, column.bounds), default=0)
+            if (chosen == column.decimal and is_too_large) if chosen else usual == ".":
+                return usual
+            # A workbook's true numbers have a point, whichever mark its text has.
             chosen = chosen if self.delimiter or column.decimal else None
         if chosen:
             return chosen

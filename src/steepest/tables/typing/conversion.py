@@ -99,7 +99,7 @@ def infinity_error(name: str, infinite: np.ndarray) -> UnsettledColumnError:
 
 
 def _all_integers(values: pl.Series) -> bool:
-    if any(value is not None and not value.is_integer() for value in values.head(4).to_list()):
+    if (values[0] or 0) % 1:  # The first cell shows most floats, which speeds up wide tables.
         return False
     array = values.to_numpy()
     return not ((array > np.floor(array)) | (np.abs(array) > 2**53)).any()

@@ -160,7 +160,7 @@ def parse_dates(cells: pl.Series, sample: list[str]) -> ParsedDates:
     first = pl.Series([cell for cell in sample[:1] if re.match(f"{_YEAR}-", cell)], dtype=pl.String)
     for iso_format in _ISO_FORMATS if len(first) else ():
         if first.str.to_datetime(iso_format, strict=False).count():
-            times = cells.str.to_datetime(iso_format, strict=False, cache=False)
+            times = cells.str.to_datetime(iso_format, time_unit="us", strict=False, cache=False)
             # Polars would also take 24-01-31 for the year 24.
             if times.count() == cells.count() and times.min().year >= 1000:  # type: ignore[union-attr]
                 zone = "UTC" if iso_format.endswith("Z") else None
@@ -172,9 +172,10 @@ def parse_dates(cells: pl.Series, sample: list[str]) -> ParsedDates:
         if zones.count():
             by_row = map_values(zones, {zone: _offset(zone) for zone in distinct(zones)}, pl.Int64)
             offsets = by_row.cast(pl.Duration("us")).to_numpy()
-    texts = [*distinct(days), ""]  # The last stands for a null.
-    index = map_values(days, {text: row for row, text in enumerate(texts[:-1])}, pl.Int64)
-    return ParsedDates(clock, index.fill_null(-1).to_numpy(), texts, _days(texts), offsets)
+    texts = distinct(days)
+    index = map_values(days, {text: row for row, text in enumerate(texts)}, pl.Int64)
+    index, texts = index.fill_null(len(texts)), [*texts, ""]  # The last stands for a null.
+    return ParsedDates(clock, index.to_numpy(), texts, _days(texts), offsets)
 
 
 def _days(texts: list[str]) -> np.ndarray:

@@ -65,7 +65,7 @@ def infer_columns(
         column, votes = pair
         cells, given_kind = table[column.name], options.types.get(column.name)
         try:
-            column = conventions.settle(column, votes)
+            column = column if cells.native_kind else conventions.settle(column, votes)
             if column.kind == "number":
                 return _read_numbers(cells, column, votes, given_kind)
             if column.kind == "date":
@@ -82,7 +82,7 @@ def infer_columns(
         column = _with_extremes(converted, extremes, options) if extremes else converted.column
         if column.name in options.types and not converted.problem:
             column = replace(column, kind=options.types[column.name])
-        elif column.holds != "label" and _is_constant(converted.values, column):
+        elif column.holds != "label" and _is_constant(converted.values):
             column = replace(column, kind="constant")
         elif column.holds == "integer" and _is_id(converted.values, position, table_names):
             column = replace(column, kind="id")
@@ -107,6 +107,7 @@ def _read_numbers(
     converted.column = replace(
         column,
         holds="float" if type(low) is float else "integer",
+        decimal="." if cells.has_decimal_point else column.decimal,
         bounds=(float(low), float(high)),
         strays=tuple(sorted(converted.unreadable)) if len(converted.unreadable) <= 5 else (),
     )
@@ -171,10 +172,10 @@ def _with_extremes(converted: ConvertedColumn, extremes: Extremes, options: Read
     )
 
 
-def _is_constant(values: pl.Series, column: Column) -> bool:
-    if not values.count() or (column.bounds and column.bounds[0] < column.bounds[1]):
+def _is_constant(values: pl.Series) -> bool:
+    if values.has_nulls():
         return not values.count()
-    return values.min() == values.max() and not values.has_nulls()
+    return not len(values) or (values[0] == values[-1] and values.min() == values.max())
 
 
 def _is_id(values: pl.Series, position: int, table_names: list[str]) -> bool:
@@ -186,20 +187,17 @@ def _is_id(values: pl.Series, position: int, table_names: list[str]) -> bool:
         return False
     low, high = int(values.min()), int(values.max())  # type: ignore[arg-type]
     counts_up = high - low + 1 == count == len(values) and (np.diff(values.to_numpy()) == 1).all()
-    are_years = 1500 <= low <= 2100 and high <= 2200
-    if counts_up and is_first and not (has_id_name or has_serial_name):
-        if name in ("column_1", "X") and low in (0, 1):  # As pandas and R write an index.
-            return name != "X" or not {"Y", "y"} & set(table_names)
-        is_counter = low in (0, 1) or (100 <= low < 1e8 and not are_years)
-        if name != "column_1":
-            return count >= 20 and is_counter and not names.named_like_step(name)
     if not (counts_up or values.n_unique() - values.has_nulls() >= 0.95 * count):
         return False
-    if is_first and name == "column_1" and table_names[1] != "column_2":
-        return not are_years  # An index skips numbers after filtering.
+    if has_id_name or (1500 <= low <= 2100 and high <= 2200):  # Those are years.
+        return has_id_name
+    if is_first and names.starts_with_index(table_names):
+        return name != "X" or bool(counts_up)  # An index skips numbers after filtering.
     # So many values in so short a range would repeat if they were measured.
-    is_dense = counts_up or (count >= 50 and high - low < 3 * count)
-    return has_id_name or (has_serial_name and bool(is_dense))
+    if has_serial_name:
+        return bool(counts_up) or (count >= 50 and high - low < 3 * count)
+    is_counter = counts_up and count >= 20 and (low in (0, 1) or 100 <= low < 1e8)
+    return bool(is_counter) and not names.named_like_step(name)
 
 
 def _find_levels(converted: ConvertedColumn, given_kind: str | None) -> ConvertedColumn:

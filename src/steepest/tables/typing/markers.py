@@ -46,9 +46,7 @@ def find_extremes(column: pl.Series, low: float, high: float, given: set[float])
     """``low`` and ``high`` are the column's own, and ``given`` the user's markers."""
     found = Extremes(set(given))
     ends = (end for end in (low, high) if end)
-    # Polars saves copying a long column, and NumPy is quicker to call.
-    array = column.to_numpy() if prefers_python(column) else column
-    if not (given or any(is_conventional(end) or (array == end).sum() > 1 for end in ends)):
+    if not (given or any(is_conventional(end) or _recurs(end, column) for end in ends)):
         return found
     values, counts = _distinct_values(column.to_numpy(), low, high)
     negative = values[(values < 0) & ~np.isin(values, [*given])].tolist()
@@ -70,6 +68,12 @@ def find_extremes(column: pl.Series, low: float, high: float, given: set[float])
     if has_minus_one and (values[1] > 0 or counts[0] > 3 * counts[1] + 3):
         found.pile_ups.add(-1)
     return found
+
+
+def _recurs(value: float, column: pl.Series) -> bool:
+    if prefers_python(column):
+        return column.to_list().count(value) > 1
+    return (column == value).sum() > 1
 
 
 def _distinct_values(array: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:

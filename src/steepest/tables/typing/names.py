@@ -41,3 +41,9 @@ def named_like_step(name: str) -> bool:
 
 def named_like_date(name: str) -> bool:
     return _matches(_DATE, name)
+
+
+def starts_with_index(names: list[str]) -> bool:
+    """pandas gives its index no name, and R calls it X."""
+    is_unnamed = names[0] == "column_1" and names[1] != "column_2"
+    return is_unnamed or (names[0] == "X" and not {"Y", "y"} & {*names})

@@ -8,6 +8,7 @@ import numpy as np
 from steepest.tables.schema import Note, Schema
 from steepest.tables.strings import clean_cell, looks_missing, quote_values
 from steepest.tables.typing.conversion import ConvertedColumn
+from steepest.tables.typing.dates import years_of
 from steepest.tables.typing.markers import is_conventional
 from steepest.tables.typing.numbers import parse_number
 from steepest.tables.typing.units import DURATION, PER_CENT
@@ -67,7 +68,7 @@ def _on_typing(converted: ConvertedColumn) -> Decisions:
         yield code, f"{' and '.join(values)} lies apart, but stays a number ({remedy})."
     if column.date_order and votes.ambiguous:
         yield "date-order", f"dates with {_DATE_ORDER_TEXT[column.date_order]} (--date-order)."
-    if any(year < 100 for _, year in votes.years):
+    if column.kind == "date" and not cells.native_kind and (years_of(cells.dates.days) < 100).any():
         yield "century", f"two-digit years are {column.first_year} to {column.first_year + 99}."
     if column.kind == "date" and cells.native_kind != "date" and not votes.n_values:
         yield "date-numbers", "numbers read as dates (--type COLUMN=number keeps them)."
@@ -82,10 +83,8 @@ def _on_labels(converted: ConvertedColumn) -> Decisions:
     words = {clean_cell(cell): label for cell, label in converted.respelled.items()}
     if merged := [word for word, label in words.items() if label not in (None, word)]:
         remedy = "--type COLUMN=category keeps all spellings apart"
-        yield (
-            "respelled-category",
-            f"read {quote_values(merged, 3)} in the usual spelling ({remedy}).",
-        )
+        shown = quote_values(merged, 3)
+        yield "respelled-category", f"read {shown} in the usual spelling ({remedy})."
     for word in (word for word, label in words.items() if word and label is None):
         yield "missing-word", f"{word!r} is missing (--keep {word!r} makes it a category)."
     for word in filter(looks_missing, column.levels if column.kind == "category" else ()):
@@ -94,12 +93,9 @@ def _on_labels(converted: ConvertedColumn) -> Decisions:
             yield "kept-word", f"{word!r} is a category of its own ({remedy})."
     n_numbers = sum(bool(parse_number(clean_cell(cell))) for cell in cells.sample)
     if column.is_feature and not cells.native_kind and 2 * n_numbers > len(cells.sample):
-        if others := cells.left_out(cells.numbers.values)[1]:
+        if others := quote_values(cells.left_out(cells.numbers.values)[1], 3):
             remedy = "--type COLUMN=number reads such cells as missing"
-            yield (
-                "mixed-column",
-                f"not read as numbers, because of {quote_values(others, 3)} ({remedy}).",
-            )
+            yield "mixed-column", f"not read as numbers, because of {others} ({remedy})."
         else:
             yield "codes", "kept as written, like a code (--type COLUMN=number reads numbers)."
 

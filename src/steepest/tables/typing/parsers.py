@@ -25,7 +25,7 @@ _LETTER_CODE = re.compile(r"(?=.*[0-9])[A-Za-z0-9][A-Za-z0-9/.-]*")
 
 
 def value_kind(cells: Cells) -> str:
-    """ "number", "boolean", "date", "time" or "label"."""
+    """One of "number", "boolean", "date", "time" or "label"."""
     if cells.native_kind:
         return "label" if _has_long_integers(cells.raw) else cells.native_kind
     if cells.source_type in (pl.Categorical, pl.Enum):
