@@ -124,6 +124,7 @@ def test_a_first_row_of_data_stays(load):
     assert (
         load(f"{HEADER}Rome,red,refused,refused\n{BODY * 5}Bern,red,refused,3\n").frame.height == 32
     )
+    assert load(f"{HEADER}Rome,green,absent,sick\n{BODY * 5}").frame.height == 31
     assert load(f"{HEADER}NA,NA,NA,NA\n{BODY}").frame.height == 7
 
 

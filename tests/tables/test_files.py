@@ -137,6 +137,9 @@ def test_a_ragged_line_is_named_and_no_row_is_dropped(load, above):
         ("code,name\nB-07,y\nC-44,z\n", ["code", "name"], 2),
         (f"ok\t{MESSAGE}\njunk\t{MESSAGE}!\nok\t{MESSAGE}?\n", ["column_1", "column_2"], 3),
         (f"junk\ttext\njunk\t{MESSAGE}!\nok\t{MESSAGE}?\n", ["junk", "text"], 2),
+        ("name\nSmith, John\nDoe, Jane\nLee, Ann\n", ["name"], 3),
+        ('x\n1\n""\n3\n', ["x"], 3),
+        ("400,410,420\n0.5,0.1,0.7\n0.2,0.3,0.1\n", ["400", "410", "420"], 2),
         ("genres\nA|B\nC\nA|B|C\nD\n", ["genres"], 4),
         ("x^2,y\n" + "1.5,2\n" * 200, ["x^2", "y"], 200),
         ("n,grade\n1,poor\n7,good\n3,average\n", ["n", "grade"], 3),
@@ -234,3 +237,8 @@ def test_the_size_limit_applies_once_unpacked(load, monkeypatch):
 def test_a_file_read_in_chunks_is_whole(load, monkeypatch):
     monkeypatch.setattr(compression, "_CHUNK_BYTES", 7)
     assert_frame_equal(load(CLEAN).frame, TRUE)
+
+
+def test_a_json_key_may_change_its_shape(load):
+    frame = load('{"a": 1}\n{"a": {"b": 2}}\n{"a": [3]}\n').frame
+    assert frame.to_dict(as_series=False) == {"a": [1, None, 3], "a.b": [None, 2, None]}

@@ -7,6 +7,7 @@ import pytest
 import steepest
 from steepest import SteepestError
 from steepest.tables import ReadOptions, load_table, read_table
+from steepest.tables.streaming.stream import open_stream
 
 RNG = np.random.default_rng(0)
 SENSOR = RNG.normal(1000, 200, 2000).round()
@@ -102,3 +103,15 @@ def test_detect_hides_no_suspect_value(value):
     flagged = steepest.predict(steepest.find_anomalies(rows).model, rows)[[5, 50, 500]]
     assert flagged["flagged"].to_list() == [1, 1, 1]
     assert f"sensor = {value}" in flagged["reason"][0]
+
+
+def test_a_whole_share_is_no_marker():
+    assert not load_table({name: piled(RNG.uniform(0, 0.3, 2000), 1) for name in "abc"}).marked
+
+
+def test_a_rare_marker_is_found_in_a_streamed_table(tmp_path):
+    values = RNG.uniform(1, 50, (2, 60_000)).round(3)
+    values[:, -5:] = [[-999], [9999]]
+    pl.DataFrame(values.T, ["a", "b"]).write_csv(tmp_path / "a.csv")
+    schema = open_stream(tmp_path / "a.csv", memory="1MB").sample(0).schema
+    assert (schema["a"].markers, schema["b"].pile_ups) == ((-999,), (9999,))

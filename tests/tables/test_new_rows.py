@@ -9,7 +9,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from steepest import SteepestError
-from steepest.tables import TableEncoder, load_table, read_table, write_table
+from steepest.storage.migrations import migrate
+from steepest.storage.records import Record
+from steepest.tables import Column, Schema, TableEncoder, load_table, read_table, write_table
 
 TRAINING = """id;size;grade;zip;sex;sold;weight
 1;7,5;7;020;F;31/01/2024;1 kg
@@ -226,3 +228,18 @@ def test_the_range_of_training_tells_a_mark_from_a_group(load):
     assert load("x,n\n1.234,1\n", small).frame["x"].item() == 1.234
     assert load("x,n\n1.234,1\n", large).frame["x"].item() == 1234
     assert load("x;n\n1,234;1\n", load("x,n\n0.5,1\n2.5,2\n").schema).frame["x"].item() == 1.234
+
+
+def test_one_cell_does_not_overturn_training(load):
+    schema = load("day,x\n31/01/2022,1.5\n01/06/2022,60.5\n").schema
+    table = load('day,x\n01/06/2022,1.500\n06/25/2022,"2,5"\n', schema)
+    assert table.frame.rows() == [(date(2022, 6, 1), 1.5), (date(2022, 6, 25), 2.5)]
+    assert [note.code for note in table.notes] == ["stray-cells"] * 2
+
+
+def test_a_column_of_an_earlier_format_converts_nothing():
+    fields = {"name": "x", "kind": "number", "holds": "float", "unit": "kg"}
+    migrate([record := Record("Column", fields)], 2)
+    rows = {"x": ["1 kg", "2 KG", "3", "500 g", "<2 kg"]}
+    schema = Schema((Column(**record.state),))
+    assert read_table(rows, schema)["x"].to_list() == [1, 2, 3, None, None]

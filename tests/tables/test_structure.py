@@ -86,6 +86,17 @@ def test_merged_cells_hold_for_all_that_they_cover(load):
     assert frame["region"].to_list() == ["North", "North", "South", "South"]
 
 
+def test_a_merged_header_may_have_years_under_it(load):
+    def fill(sheet, book):
+        sheet.merge_range("A1:A2", "region")
+        sheet.merge_range("B1:C1", "Sales")
+        for row, cells in enumerate([[None, 2023, 2024], ["a", 5, 6], ["b", 7, 3]], 1):
+            sheet.write_row(row, 0, cells)
+
+    frame = load(sheet_bytes(fill)).frame
+    assert (frame.columns, frame.height) == (["region", "Sales 2023", "Sales 2024"], 2)
+
+
 @pytest.mark.parametrize("shown", ["[h]:mm", "h:mm"])
 def test_excel_durations_are_seconds(load, shown):
     def fill(sheet, book):

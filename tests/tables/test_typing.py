@@ -52,6 +52,11 @@ def rng():
         (["2 kg", "500 g", "1.5 kg", "1 lb"], [2, 0.5, 1.5, 0.45359237]),
         (["3 MW", "800 mW", "2.5 MW"], [3, 8e-7, 2.5]),
         (["<0.5", "0.7", "1.25", ">10", "3"], [0.25, 0.7, 1.25, 10, 3]),
+        (["1.5k", "12k", "30k"], [1500, 12_000, 30_000]),
+        (["300 K", "77.5 K", "4 K"], [300, 77.5, 4]),
+        ([*map(str, range(7, 90)), "12B"], [*range(7, 90), None]),
+        (["Mbps", "MBps", "Gbps"],) * 2,
+        (["236000000000000000", "12000000000000000"], [236 * 10**15, 12 * 10**15]),
         (["<=50K", ">50K"] * 4,) * 2,
         (["30:00:00", "5:30:00", "0:00:30"], [108_000, 19_800, 30]),
         (["401.1", "401.10", "250.0"] * 6,) * 2,
@@ -284,7 +289,12 @@ def test_an_error_names_the_argument_and_its_note_the_option(cells, argument, op
 
 @pytest.mark.parametrize(
     ("cells", "units"),
-    [(["$5", "$1.2k", "¥900"], r"'\$', '¥'"), (["20 °C", "31 °C", "70 °F"], "'°C', '°F'")],
+    [
+        (["100k", "2m", "3m"], "'m', 'k'"),
+        (["5 mg/dL", "6 mg/dL", "1 mmol/L"], "'mg/dL'"),
+        (["$5", "$1.2k", "¥900"], r"'\$', '¥'"),
+        (["20 °C", "31 °C", "70 °F"], "'°C', '°F'"),
+    ],
 )
 def test_units_with_no_certain_factor_are_not_pooled(column, cells, units):
     with pytest.raises(SteepestError, match=f"'value' mixes {units}"):
@@ -326,3 +336,18 @@ def test_an_index_of_dates_is_a_column():
     frame = pd.DataFrame({"a": [3, 1, 2]}, pd.date_range("2024-01-31", periods=3, name="day"))
     assert_frame_equal(read_table(frame), read_table(frame.reset_index()))
     assert read_table(frame.set_axis(["x", "y", "z"])).columns == ["a"]
+
+
+def test_a_true_number_has_no_decimal_mark_to_settle():
+    assert read_table({"v": [1.234, 2.345, "3,5"]})["v"].to_list() == [1.234, 2.345, 3.5]
+
+
+def test_a_stray_changes_no_kind():
+    days = [*(20240101 + rng().integers(0, 28, 200)), 99999999]
+    frame = read_table({"day": np.array(days), "n": [*map(str, rng().integers(0, 99, 200)), "12%"]})
+    assert (frame["day"].dtype, frame.row(-1)) == (pl.Date, (None, 12))
+
+
+def test_the_end_of_time_with_an_offset():
+    frame = read_table({"until": ["2024-01-04 10:00:00-05:00", "9999-12-31 23:59:59-05:00"]})
+    assert frame["until"][-1].year == 9999

@@ -102,6 +102,8 @@ class Column(Immutable):
         A two-digit year lies in the hundred years from this one.
     exact_case : bool, default=False
         Whether its levels are codes, so that ``a`` is not ``A``.
+    converts : bool, default=True
+        Whether ``500 g`` among kilograms, and ``<0.5``, are numbers. Otherwise they are missing.
     gap_level : str, default=None
         The level that a gap in new rows stands for, as pandas makes NaN of ``None`` or ``NA``.
     """
@@ -121,6 +123,7 @@ class Column(Immutable):
     bounds: tuple[float, ...] = ()
     first_year: int = 1950
     exact_case: bool = False
+    converts: bool = True
     gap_level: str | None = None
 
     @property

@@ -58,10 +58,12 @@ def open_image(
 def _to_eight_bit(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip, not scale.
         values = np.nan_to_num(np.asarray(image, np.float64), posinf=0, neginf=0)
-        # Only 16 bits say where white is. Else it is the first usual value that clips nothing.
-        usual = {"F": (1, 255), "I": (255, 65535)}.get(image.mode, (65535,))
-        black, top = min(values.min(), 0), values.max()
-        white = next((white for white in usual if top <= white), top)
+        # Only 16 bits say where white is. Otherwise the image's own values must.
+        black, white = min(values.min(), 0), max(values.max(), 1)
+        if image.mode != "F" and (image.mode != "I" or image.format != "TIFF"):
+            white = 65535
+        elif 1 < white <= 255 and not (values % 1).any():
+            white = 255
         return Image.fromarray(
             ((values - black) * (255 / (white - black))).round().astype(np.uint8)
         )

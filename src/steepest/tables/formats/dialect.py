@@ -31,11 +31,14 @@ def sniff_delimiter(lines: list[str]) -> str:
 
 
 def _is_one_column(body: list[str], delimiter: str) -> bool:
-    """Whether a lone first cell names the lines below it, such as 2,5 or A|B, and is no title."""
+    """Whether a lone first cell is no title, but names cells such as 2,5 or A|B or Lee, Ann."""
     later = body[len(body) // 3 :]
     n_cells = [line.count(delimiter) for line in later if '"' not in line]
     n_alike = max(map(n_cells.count, set(n_cells) - {0}), default=0)
-    return 2 * n_alike <= len(n_cells) > 0 or all(parse_number(line.strip()) for line in body)
+    cells = "".join(body).replace("\n", f"{delimiter} ").split(delimiter)[1:]
+    is_prose = all(cell[:1] == " " and not is_value(cell.strip()) for cell in cells)
+    are_numbers = all(parse_number(line.strip()) for line in body)
+    return 2 * n_alike <= len(n_cells) > 0 or is_prose or are_numbers
 
 
 def normalise_dialect(data: bytes, options: ReadOptions) -> tuple[bytes, int]:

@@ -13,7 +13,7 @@ import polars as pl
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.memory import max_cells
 from steepest.tables.formats.records import series_from_values
-from steepest.tables.layout.header import HEADER_SEARCH_ROWS, TableLayout, find_layout
+from steepest.tables.layout.header import HEADER_SEARCH_ROWS, TableLayout, find_layout, join_rows
 from steepest.tables.layout.request import ReadRequest
 from steepest.tables.schema import Note, Schema
 from steepest.tables.strings import name_key, quote_values
@@ -73,7 +73,10 @@ def split_grid(
     head = grid[: HEADER_SEARCH_ROWS + int(request.options.header or 0)]
     layout = find_layout([list(map(cell_text, row)) for row in head], request)
     n_filled = 0
-    for (top, left), (bottom, right) in merged:
+    for (top, left), (bottom, right) in sorted(merged):
+        if layout.header and top < layout.first_row <= bottom < len(head):  # The header goes on.
+            names, lower = layout.header, [cell_text(cell) or "" for cell in grid[bottom]]
+            layout.header, layout.first_row = join_rows(names, lower, names) or names, bottom + 1
         # One row that is merged across most of the table is a heading or a remark.
         is_banner = top == bottom and 2 * (right - left + 1) > len(layout.used_columns)
         if layout.first_row <= top < len(grid) and left < len(grid[top]) and not is_banner:

@@ -118,15 +118,23 @@ def frame_from_records(records: Iterable[Any]) -> pl.DataFrame:
         values = [row.get(name) for row in rows]
         if nested := [value for value in values if isinstance(value, dict)]:
             check_cells(len(rows), len(set().union(*nested)))
-            objects = [{} if value is None else {str(name): value} for value in values]
-            columns += pl.json_normalize(
-                objects, max_level=_MAX_NESTING, strict=False, infer_schema_length=None
-            ).get_columns()
+            values = [one if isinstance(one, dict) else cell_text(one) for one in values]
+            columns += _flatten([{} if value is None else {str(name): value} for value in values])
         else:
             columns.append(series_from_values(str(name), values))
     return pl.DataFrame(
         list(map(pl.Series.alias, columns, column_names(one.name for one in columns)))
     )
+
+
+def _flatten(objects: list[dict[str, Any]]) -> list[pl.Series]:
+    try:
+        frame = pl.json_normalize(
+            objects, max_level=_MAX_NESTING, strict=False, infer_schema_length=None
+        )
+    except pl.exceptions.PolarsError as error:
+        raise SteepestError(f"its nested values mix kinds ({error}). Write them alike.") from None
+    return frame.get_columns()
 
 
 def series_from_values(name: str, values: Sequence[Any] | np.ndarray) -> pl.Series:
@@ -142,4 +150,11 @@ def series_from_values(name: str, values: Sequence[Any] | np.ndarray) -> pl.Seri
         return pl.Series(name, values, pl.Float64 if float in types else None)
     if types and all(issubclass(one, datetime.timedelta) for one in types):
         return pl.Series(name, values, pl.Duration("us"))
-    return pl.Series(name, list(map(cell_text, values)), pl.String)
+    texts = list(map(cell_text, values))
+    if float in types and any("," in value for value in values if type(value) is str):
+        # A true 1.234 must not be taken for thousands, as text beside 3,5 would be.
+        pairs = zip(texts, values, strict=True)
+        texts = [
+            f"{x:.4f}" if type(x) is float and (t or "")[-4:-3] == "." else t for t, x in pairs
+        ]
+    return pl.Series(name, texts, pl.String)

@@ -82,15 +82,16 @@ def _non_data_rows(
         short = layout.short_lines
         comments = [row for row in short if not dropped[row] and _COMMENT.match(str(cells[row, 0]))]
         drop(comments, "comment-rows", "of comments")
-        end = _second_table(cells, layout, is_empty, is_file_end)
-        drop(np.arange(end, cells.height), "footer-rows", "of another table below the data")
+        if not request.to_predict:
+            end = _second_table(cells, layout, is_empty, is_file_end)
+            drop(np.arange(end, cells.height), "footer-rows", "of another table below the data")
         remarks = _remarks(cells, layout, dropped) if is_file_end else []
         # A line with all its delimiters is a row, whatever it says.
         remarks = [row for row in remarks if row in short or not request.to_predict]
         drop(remarks, "footer-rows", "of remarks at the end")
     if not request.options.keep_rows:
         notes += check_short_lines(cells, layout, dropped)
-    if request.to_predict and is_empty.any():
+    if (request.to_predict or cells.width == 1) and is_empty.any():
         # An empty row keeps its place, unless it is a blank line or pads the end of the sheet.
         end = np.flatnonzero(~dropped).max(initial=-1) + 1 if is_file_end else cells.height
         is_empty[list(layout.short_lines)] = False

@@ -67,6 +67,8 @@ def _are_numbered_names(first: list[str], body: Sequence[list[str]]) -> bool:
     if all(value.is_integer() and 1900 <= value <= 2100 for value in values):
         return not below or not all(1900 <= value <= 2100 for row in below for value in row[:1])
     # Few rows of data rise in even steps, or through many columns.
-    is_even = len(steps(values)) == 1 and (len(values) > 3 or values == [*range(len(first))])
+    is_even = len(steps(values)) == 1 and (
+        len(values) > 2 + (values[0] < 10) or values == [*range(len(first))]
+    )
     is_usual = all(min(steps(row), default=0) > 0 for row in below)
     return (is_even or len(values) >= 8) and not is_usual

@@ -13,6 +13,7 @@ from steepest.tables.layout.first_row import is_header
 from steepest.tables.layout.request import ReadRequest
 from steepest.tables.schema import Note, Schema
 from steepest.tables.strings import clean_cell, column_names, name_key, quote_values
+from steepest.tables.typing import units
 
 HEADER_SEARCH_ROWS = 100  # The header is looked for among this many rows.
 MAX_INSPECTED_COLUMNS = 60  # The layout of a wide table is judged from its first columns.
@@ -137,13 +138,13 @@ def _layout(head: _SheetHead, header_row: int | None, request: ReadRequest) -> T
             )
     else:
         top, row, names = header_row, header_row + 1, head.cleaned(header_row)
-        if top - 1 in head.filled and (joined := _join_rows(head.cleaned(top - 1), names, names)):
+        if top - 1 in head.filled and (joined := join_rows(head.cleaned(top - 1), names, names)):
             top, names = top - 1, joined
         while row < header_row + 4 and _is_units_row(head, row, request):
             below, row = head.cleaned(row), row + 1
-            if not (joined := _join_rows(names, below, names)):
-                units = quote_values(filter(None, below))
-                notes["units-row"] = f"Skipped a row of units: {units} (--keep-rows)."
+            if not (joined := join_rows(names, below, names)):
+                shown = quote_values(filter(None, below))
+                notes["units-row"] = f"Skipped a row of units: {shown} (--keep-rows)."
             names = joined or names
         if names != head.cleaned(header_row):
             notes["joined-names"] = (
@@ -159,7 +160,7 @@ def _layout(head: _SheetHead, header_row: int | None, request: ReadRequest) -> T
     return layout
 
 
-def _join_rows(upper: list[str], lower: list[str], current: list[str]) -> list[str] | None:
+def join_rows(upper: list[str], lower: list[str], current: list[str]) -> list[str] | None:
     """Complete the empty and repeated names in ``current``, one of the two rows, from the other.
 
     An upper cell also covers the empty cells to its right, as a merged cell does. Returns None
@@ -194,5 +195,12 @@ def _is_units_row(head: _SheetHead, index: int, request: ReadRequest) -> bool:
         return is_index_name or (set(row) <= {"", "-", "–", "—"} and not request.to_predict)
     if any(cell[:1] in ("(", "[") for cell in row):
         return True
-    has_labels = len(words) > n_words
-    return n_words > 1 and not request.to_predict if has_labels else len(head.used) > 1
+    if len(words) == n_words:  # It has no labels.
+        return len(head.used) > 1
+    # Beside a label, plain words such as "absent" are answers. Units and questions are not.
+    cells = [row[col] for col in head.valued if col in words]
+    return n_words > 1 and not (request.to_predict or all(map(_is_plain_word, cells)))
+
+
+def _is_plain_word(cell: str) -> bool:
+    return cell.isalpha() and not units.is_known(cell)

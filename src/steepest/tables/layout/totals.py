@@ -77,10 +77,12 @@ class TotalFinder:
 
     def _numbers(self, cells: pl.DataFrame) -> np.ndarray:
         columns = []
-        for column in (Cells(cells[name]) for name in self._columns):
-            votes = count_votes(column, Column("", "number", "float")).only
-            unit = next(iter(column.numbers.rows_with("unit")), "")
-            columns.append(column.numbers.resolve("," if votes[","] > votes["."] else ".", unit))
+        for name in self._columns:
+            own, column = Cells(cells[name]), Column(name, "number", "float")
+            votes = count_votes(own, column).only
+            unit = next(iter(own.numbers.rows_with("unit")), "")
+            decimal = "," if votes[","] > votes["."] else "."
+            columns.append(own.numbers.resolve(replace(column, decimal=decimal, unit=unit)))
         values = np.column_stack([column.cast(pl.Float64).to_numpy() for column in columns])
         return np.where(np.abs(values) < 1e100, values, np.nan)
 

@@ -71,18 +71,23 @@ class Votes:
     def supported(self, column: Column) -> list[str]:
         """The decimal marks, or the date orders, that no more than strays contradict."""
         if column.holds_numbers:
-            marks = self._fitting(".,", self.n_values)
+            marks = self._fitting(".,", self.n_values, column.decimal)
             return [*self.grouped] if len(self.grouped) == 1 < len(marks) else marks
-        orders = self._fitting(DATE_ORDERS, self.n_voters)
+        orders = self._fitting(DATE_ORDERS, self.n_voters, column.date_order)
         n_years = Counter(order for order, _ in self.years)
         # 31/01/24 can be 24 January 2031. That counts only if it brings the dates closer together.
         if column.date_order != "ymd" and any(n_years[one] < n_years["ymd"] for one in orders):
             return [one for one in orders if one != "ymd"]
         return orders
 
-    def _fitting(self, conventions: Iterable[str], n_cells: int) -> list[str]:
-        n_against = ((one, self.n_voters - self.only[one]) for one in conventions)
-        return [one for one, n_odd in n_against if not n_odd or are_strays(n_odd, n_cells)]
+    def _fitting(self, conventions: Iterable[str], n_cells: int, stored: str | None) -> list[str]:
+        """In however few rows, one cell does not overturn the convention of training."""
+        return [
+            one
+            for one in conventions
+            if (n_odd := self.n_voters - self.only[one]) <= (one == stored and bool(self.ambiguous))
+            or are_strays(n_odd, n_cells)
+        ]
 
 
 @functools.lru_cache(100)
@@ -104,7 +109,7 @@ def count_votes(cells: Cells, column: Column) -> Votes:
 
 def _scale_votes(cells: Cells, column: Column) -> Counter[tuple[bool, bool]]:
     numbers = cells.numbers
-    values = numbers.resolve(column.decimal, column.unit).cast(pl.Float64).to_numpy()
+    values = numbers.resolve(column).cast(pl.Float64).to_numpy()
     is_odd = (numbers.is_percent() != bool(column.unit)) & (np.abs(values) > 0)
     values = values[is_odd & ~np.isin(values, column.markers)]
     low, high = np.array(column.bounds) + np.abs(column.bounds) * [-1e-9, 1e-9]
@@ -122,14 +127,14 @@ def are_hundredths(column: Column, votes: Votes) -> bool:
         return not column.unit
     if scales[True, False] != scales[False, True]:
         return scales[False, True] > scales[True, False]
-    if scales[True, True] >= 3:  # As hundredths, all would crowd into 1% of the range.
+    # As hundredths, several cells that fit both ways would all crowd into 1% of the range.
+    if scales[True, True] >= 3 or are_strays(scales.total(), votes.n_values):
         return False
-    low, high = (f"{bound * (100 if column.unit else 1):g}{column.unit}" for bound in column.bounds)
     odd = "a number with no % may be a percentage or a fraction"
     raise UnsettledColumnError(
         f"Column {column.name!r} is ambiguous: {odd if column.unit else '12% may be 12 or 0.12'}, "
-        f"and {'both readings lie' if scales[True, True] else 'neither reading lies'} in its range "
-        f"of {low} to {high}. Write every cell {'with' if column.unit else 'without'} the sign."
+        f"and {'both readings lie' if scales[True, True] else 'neither reading lies'} within its "
+        f"usual range. Write every cell {'with' if column.unit else 'without'} the sign."
     )
 
 

@@ -62,7 +62,7 @@ def _to_numbers(cells: Cells, column: Column, votes: Votes) -> pl.Series:
     elif cells.native_kind == "number" and column.unit != "%":
         values = cells.raw
     else:
-        values = cells.numbers.resolve(column.decimal, column.unit)
+        values = cells.numbers.resolve(column)
         if column.unit == "%" or (not column.unit and cells.numbers.formatted):
             values = _scale_percentages(values, cells.numbers.is_percent(), column, votes)
     if type(values.dtype) is pl.Int64:
@@ -124,6 +124,7 @@ def to_dates(cells: Cells, column: Column) -> pl.Series:
         times = dates.local_times(column.date_order, column.first_year)
         if column.holds == "utc" and dates.offsets is not None:
             times = np.where(np.isnat(dates.offsets), times, times - dates.offsets)
+            times = np.minimum(times, np.datetime64("9999-12-31T23:59:59"))  # Python's last.
         if not cells.native_kind and (is_absent := np.isnat(times)).sum() > raw.null_count():
             times = np.where(is_absent, times_from_numbers(cells.numbers.values), times)
     return pl.Series(raw.name, times).cast(dtype)

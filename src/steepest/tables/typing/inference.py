@@ -18,6 +18,7 @@ from steepest.tables.typing.conventions import (
     UnsettledColumnError,
     Votes,
     are_hundredths,
+    are_strays,
     count_votes,
 )
 from steepest.tables.typing.conversion import ConvertedColumn, convert
@@ -84,8 +85,9 @@ def infer_columns(
             column = replace(column, kind=options.types[column.name])
         elif column.holds != "label" and _is_constant(converted.values):
             column = replace(column, kind="constant")
-        elif column.holds == "integer" and _is_id(converted.values, position, table_names):
-            column = replace(column, kind="id")
+        elif column.holds == "integer" and not column.unit:
+            is_id = _is_id(converted.values, position, table_names)
+            column = replace(column, kind="id") if is_id else column
         converted.column = column
     return [converted for converted, _ in results]
 
@@ -102,7 +104,7 @@ def _read_numbers(
     low, high = values.min(), values.max()
     if not isinstance(low, int | float) or not isinstance(high, int | float):
         return converted, None
-    if not (given_kind or column.unit) and _are_dates(values, low, high):
+    if not (given_kind or column.unit) and _are_dates(values, high):
         return _read_dates(cells, Column(column.name, "date", "datetime"), Votes()), None
     converted.column = replace(
         column,
@@ -116,7 +118,7 @@ def _read_numbers(
 
 def _settle_percentages(cells: Cells, column: Column) -> tuple[Column, Votes]:
     """Where only some cells have a % sign, the more numerous give the range for the others."""
-    values = cells.numbers.resolve(column.decimal, column.unit).to_numpy()
+    values = cells.numbers.resolve(column).to_numpy()
     usual = values[cells.numbers.is_percent() == bool(column.unit)] / (100 if column.unit else 1)
     ends = np.outer([np.nanmin(usual), np.nanmax(usual)], [1 / 3, 3])
     column = replace(column, bounds=(ends.min(), ends.max()))
@@ -125,15 +127,23 @@ def _settle_percentages(cells: Cells, column: Column) -> tuple[Column, Votes]:
     return replace(column, unit=PER_CENT) if is_per_cent else column, votes
 
 
-def _are_dates(values: pl.Series, low: float, high: float) -> bool:
-    """Whether numbers are days such as 20240131, or a spreadsheet's counts of days."""
-    if low > 19_000_000 and high < 21_000_000:
+def _are_dates(values: pl.Series, high: float) -> bool:
+    """Whether numbers, but for strays, are days such as 20240131, or a spreadsheet's day counts."""
+    if high < 10_000:
+        return False
+    typical, has_name = values.head(99).median() or high, names.named_like_date(values.name)
+    if 19e6 < typical < 21e6:  # type: ignore[operator]
         # Hardly any other numbers all have a month and a day in their last digits.
-        are_days = np.isnat(times_from_numbers(values)).sum() == values.null_count()
-        return bool(are_days) and (values.n_unique() > 3 or names.named_like_date(values.name))
-    # Counts of days look like any amounts, so the name decides, unless they lie far ahead.
-    latest = EXCEL_EPOCH + (datetime.date.today().year + 20 - 1970) * 365
-    return low >= 10_000 and high < latest and names.named_like_date(values.name)
+        are_days = values.is_between(19e6, 21e6) & pl.Series(~np.isnat(times_from_numbers(values)))
+        is_likely = has_name or values.n_unique() > 3
+    elif is_likely := has_name:
+        # Day counts look like any amounts, so the name decides, unless they lie far ahead.
+        latest = EXCEL_EPOCH + (datetime.date.today().year + 20 - 1970) * 365
+        are_days = values.is_between(10_000, latest)
+    if not is_likely:
+        return False
+    n_odd = values.count() - int(are_days.sum())
+    return not n_odd or are_strays(n_odd, values.count())
 
 
 def _read_dates(cells: Cells, column: Column, votes: Votes) -> ConvertedColumn:

@@ -12,6 +12,7 @@ from steepest.tables.strings import CJK, NULL_TOKENS, label_key
 
 _ANSWERS = ({"yes", "no"}, {"male", "female"})  # ``label_key`` gives these for their initials too.
 _TOKEN = re.compile(f"[{CJK}]{{1,2}}|[^\\s|{CJK}]+")
+_CODE = re.compile(".$|[A-Z]{2}[a-z]")
 _LETTERS = re.compile(r"(?<![^\W_])[^\W\d_]{3,}(?![^\W_])")
 
 
@@ -41,9 +42,9 @@ def usual_spellings(levels: list[str], count_levels: Callable[[], Mapping[str, i
     rows, usual = count_levels(), []
     are_answers = spellings.keys() - NULL_TOKENS in _ANSWERS
     for key, variants in spellings.items():
-        # Even among words, M may differ from Male, Aa from aa, and 07 from 7.
+        # Even among words, M may differ from Male, MBps from Mbps, and 07 from 7.
         has_case = key != key.upper() and (len(set(key)) > 2 or key == "no")
-        words = [one for one in variants if are_answers or (len(one) > 1 and has_case)]
+        words = [one for one in variants if are_answers or (has_case and not _CODE.match(one))]
         usual += [one for one in variants if one not in words]
         usual += [max(words, key=rows.__getitem__)] if words else []
     return sorted(usual)

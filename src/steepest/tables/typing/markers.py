@@ -60,9 +60,12 @@ def find_extremes(column: pl.Series, low: float, high: float, given: set[float])
             found.markers.add(value)
         elif counts[values.searchsorted(value)] > 1:
             found.pile_ups.add(value)
-    # Beside a mere pair of values, a third may well be the next step of a scale.
-    is_code = (lambda value: value % 1 == 0) if len(rest) > 2 else is_conventional
-    found.far_off = {value for value in found.pile_ups if is_code(value) or is_conventional(value)}
+    # Beside a mere pair of values, a third may be the next step of a scale. 1 is a whole share.
+    found.far_off = {
+        value
+        for value in found.pile_ups
+        if is_conventional(value) or (len(rest) > 2 and value % 1 == 0 and value != 1)
+    }
     # -1 lies below a scale if it skips 0, or if it is too common to be the scale's own tail.
     has_minus_one = len(values) > 3 and values[0] == -1 and values[1] >= 0 and counts[0] > 1
     if has_minus_one and (values[1] > 0 or counts[0] > 3 * counts[1] + 3):

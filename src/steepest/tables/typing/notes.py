@@ -11,10 +11,15 @@ from steepest.tables.typing.conversion import ConvertedColumn
 from steepest.tables.typing.dates import years_of
 from steepest.tables.typing.markers import is_conventional
 from steepest.tables.typing.numbers import parse_number
-from steepest.tables.typing.units import DURATION, PER_CENT
+from steepest.tables.typing.units import DURATION, PER_CENT, SCALED
 
 _DATE_ORDER_TEXT = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
-_UNIT_TEXT = {"%": "12% is 0.12", PER_CENT: "12% is 12", DURATION: "they are in seconds"}
+_UNIT_TEXT = {
+    SCALED: "1.2k is 1200",
+    "%": "12% is 0.12",
+    PER_CENT: "12% is 12",
+    DURATION: "they are in seconds",
+}
 Decisions = Iterator[tuple[str, str]]  # The code and the sentence of each.
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.forks import fork_safe
+from steepest.tables.schema import Column
 from steepest.tables.series import contains_pattern, map_values, null_mask, value_counts
 from steepest.tables.strings import clean_cell
 from steepest.tables.typing import units
@@ -134,11 +135,12 @@ class ParsedNumbers:
     def is_percent(self) -> np.ndarray:
         return self.matching("[%％]") if self.formatted else np.zeros(len(self.text), bool)
 
-    def resolve(self, decimal: str | None, unit: str) -> pl.Series:
-        """The values under this decimal mark, in ``unit``; null where that cannot be had.
+    def resolve(self, column: Column) -> pl.Series:
+        """The values under the column's decimal mark and in its unit; null where that cannot be had.
 
         A percentage is left as it is written, since its scale depends on the whole column.
         """
+        decimal = column.decimal
         has_groups = decimal is not None and _OTHER_MARK[decimal] in self.marks
         if not (has_groups or self.formatted):
             return self.values
@@ -149,7 +151,7 @@ class ParsedNumbers:
         scales = {
             cell: scale
             for cell, number in self.formatted.items()
-            if (scale := _scale(number, unit)) != 1
+            if (scale := _scale(number, column)) != 1
         }
         if scales:
             by_row = map_values(self.text, scales, pl.Float64)
@@ -159,16 +161,21 @@ class ParsedNumbers:
         return pl.Series(self.text.name, values, nan_to_null=True)
 
 
-def _scale(number: Number, unit: str) -> float:
+def _scale(number: Number, column: Column) -> float:
     """The factor that puts a cell into the column's unit, or NaN if there is none."""
-    scale = MULTIPLIERS[number.multiplier] / MULTIPLIERS.get(unit, 1) if number.multiplier else 1
-    if number.limit[:1] in ("<", "≤") and number.value > 0:
-        scale /= 2  # The usual estimate of a reading below the limit of detection.
-    if not unit or unit in MULTIPLIERS:  # A column of bare numbers may be of money.
-        fits = number.unit in ("", "%") or units.is_currency(number.unit)
-        return scale if fits else math.nan
-    target = "%" if unit == units.PER_CENT else unit
-    return scale * (units.factor(number.unit or target, target) or math.nan)
+    unit, scale = "%" if column.unit == units.PER_CENT else column.unit, 1.0
+    if unit in ("", units.SCALED, *MULTIPLIERS):  # Bare numbers may be of money.
+        scale = 1 if number.unit in ("", "%") or units.is_currency(number.unit) else math.nan
+    elif number.unit:
+        scale = units.factor(number.unit, unit) or math.nan
+    if number.multiplier:  # Elsewhere 12B is more likely a flat, and 5k beside 2 m a slip.
+        takes_multiples = unit in (units.SCALED, *MULTIPLIERS) or units.is_currency(unit)
+        size = MULTIPLIERS[number.multiplier] if takes_multiples else math.nan
+        scale *= size / MULTIPLIERS.get(unit, 1)
+    if not column.converts and (number.limit or (scale != 1 and unit != units.SCALED)):
+        return math.nan
+    # Half is the usual estimate of a reading below the limit of detection.
+    return scale / 2 if number.limit[:1] in ("<", "≤") and number.value > 0 else scale
 
 
 @fork_safe

@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-import numpy as np
 import polars as pl
 
 from steepest.tables.schema import Column
@@ -56,10 +55,10 @@ def value_kind(cells: Cells) -> str:
 
 
 def _has_long_integers(values: pl.Series) -> bool:
-    """Whether they have too many digits for a float, and so must be codes."""
+    """Whether they have too many digits for a float, and are not round, as quantities would be."""
     if type(values.dtype) is not pl.Int64 or (values.max() or 0) < 1e16:  # type: ignore[operator]
         return False
-    return 2 * int((np.abs(values.to_numpy()) >= 1e16).sum()) > values.count()
+    return 2 * ((values >= 10**16) & (values % 10_000 != 0)).sum() > values.count()
 
 
 def _are_numbers(numbers: ParsedNumbers, words: Counter[str]) -> bool:
@@ -134,11 +133,14 @@ def column_unit(name: str, cells: Cells) -> str:
     numbers = cells.numbers
     with_unit, multipliers = numbers.rows_with("unit"), numbers.rows_with("multiplier")
     n_numbers, unit = numbers.values.count(), _commonest(with_unit)
-    others = [other for other in with_unit if not units.factor(other, unit)]
-    n_others = sum(with_unit[other] for other in others)
-    if any(map(units.is_known, others)) and not are_strays(n_others, n_numbers):
+    has_multiples = bool(multipliers) and not are_strays(multipliers.total(), n_numbers)
+    if has_multiples and (not unit or are_strays(with_unit.total(), n_numbers)):
+        # 300 K, 5 M and 12 B may be kelvins, moles and bytes.
+        is_unit = n_numbers in multipliers.values() and re.search(" [KMB]$", cells.sample[0])
+        return _commonest(multipliers) if is_unit else units.SCALED
+    others = Counter({one: rows for one, rows in with_unit.items() if not units.factor(one, unit)})
+    others += multipliers if has_multiples and not units.is_currency(unit) else Counter()
+    if others and units.is_known(unit) and not are_strays(others.total(), n_numbers):
         mixture = f"{quote_values([unit, *others])}, between which no factor is certain"
         raise UnsettledColumnError.mixed(name, mixture)
-    if not unit and [*multipliers.values()] == [n_numbers]:
-        return _commonest(multipliers)  # As the K of 300 K.
     return "" if unit == "%" and 2 * with_unit[unit] < n_numbers else unit

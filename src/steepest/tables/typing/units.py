@@ -15,6 +15,7 @@ MULTIPLIERS = {
     "亿": 1e8,
 }
 DURATION = "h:mm:ss"  # The unit of a cell such as 30:00:00, whose value is in seconds.
+SCALED = "multiples"  # Of a column in which 1.2k is 1200.
 PER_CENT = "per cent"  # Of a column in which 12% is 12. Under the unit "%" it is 0.12.
 _PREFIXES = {"n": 1e-9, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "": 1, "k": 1e3, "M": 1e6, "G": 1e9}
 _OTHER_SIZES: dict[str, dict[str, float]] = {
@@ -57,7 +58,7 @@ def is_currency(unit: str) -> bool:
 
 def is_known(unit: str) -> bool:
     """Whether this is surely a unit, and not just any word after a number."""
-    return bool(_size(unit)) or is_currency(unit)
+    return bool(_size(unit)) or is_currency(unit) or "/" in unit
 
 
 def factor(unit: str, target: str) -> float | None:
