@@ -38,7 +38,8 @@ _MAY_BE_ESCAPED = re.compile(rb"'\s*(?:[=+\-@\t\r]|\xef\xbc)")
 def read_delimited(data: bytes, request: ReadRequest) -> tuple[pl.DataFrame, TableLayout]:
     """The rows below the header, and their layout."""
     options = request.options
-    data, n_comments = normalise_dialect(data, options)
+    has_quotes = b'"' in data  # Each search of a large file takes a noticeable time.
+    data, n_comments = normalise_dialect(data, options, has_quotes)
     n_rows = HEADER_SEARCH_ROWS + n_comments + int(options.header or 0)
     lines = [line for line in _first_lines(data, n_rows) if line.strip()] or [""]
     delimiter = options.delimiter or (" " if is_aligned(lines) else sniff_delimiter(lines))
@@ -64,14 +65,18 @@ def read_delimited(data: bytes, request: ReadRequest) -> tuple[pl.DataFrame, Tab
         dtypes = infer_parser_dtypes(
             data, separator, data_rows, _text_columns(layout, request, width)
         )
-        cells = parse_with_polars(data, separator, width, skip_lines, dtypes)
+        cells = parse_with_polars(data, separator, width, skip_lines, dtypes, has_quotes)
     if cells is None:
         cells = _parse_leniently(data, separator, width, skip_lines, layout.short_lines)
     else:
         layout.short_lines = find_short_lines(data, separator, skip_lines, cells)
-    if (b"'" in data and _MAY_BE_ESCAPED.search(data)) or (b"=" in data and b'="' in data):
+    if pl.String in cells.dtypes and (
+        (b"'" in data and _MAY_BE_ESCAPED.search(data))
+        or (has_quotes and b"=" in data and b'="' in data)
+    ):
         cells = pl.DataFrame(list(map(_unescape, cells)))
-        layout.header = layout.header and _unescape(pl.Series(layout.header)).to_list()
+    if layout.header and re.search("^['=]", "\n".join(layout.header), re.MULTILINE):
+        layout.header = _unescape(pl.Series(layout.header)).to_list()
     layout.delimiter = delimiter or _NO_DELIMITER
     if delimiter != "," and width > 1:
         names = {character: name for name, character in DELIMITER_NAMES.items()}

@@ -41,12 +41,14 @@ def _is_one_column(body: list[str], delimiter: str) -> bool:
     return 2 * n_alike <= len(n_cells) > 0 or is_prose or are_numbers
 
 
-def normalise_dialect(data: bytes, options: ReadOptions) -> tuple[bytes, int]:
+def normalise_dialect(
+    data: bytes, options: ReadOptions, has_quotes: bool = True
+) -> tuple[bytes, int]:
     """Plain delimited text with the same lines, and the number of its leading comments.
 
     Those become blank lines, but for the last, which may hold the names. So do horizontal rules.
     """
-    first_escape = data.find(b'\\"') if b"\\" in data else -1
+    first_escape = data.find(b'\\"') if has_quotes and b"\\" in data else -1
     if first_escape >= 0 and _BACKSLASH_ESCAPE.search(
         data, max(first_escape - 10_000, 0), first_escape + 100_000
     ):

@@ -82,10 +82,14 @@ def count_lines(data: bytes) -> int:
 
 
 def parse_with_polars(
-    data: bytes, delimiter: str, width: int, skip_lines: int, dtypes: dict[int, type[pl.DataType]]
+    data: bytes,
+    delimiter: str,
+    width: int,
+    skip_lines: int,
+    dtypes: dict[int, type[pl.DataType]],
+    has_quotes: bool,
 ) -> pl.DataFrame | None:
     """The cells after ``skip_lines``, or None if the file needs the lenient parser."""
-    has_quotes = b'"' in data
     if data.startswith(b"x^"):  # Polars would take it for a zlib stream.
         data, skip_lines = b"\n" + data, skip_lines + 1
     try:
@@ -99,7 +103,11 @@ def parse_with_polars(
             missing_columns="insert",
         )
     except pl.exceptions.PolarsError:
-        return parse_with_polars(data, delimiter, width, skip_lines, {}) if dtypes else None
+        return (
+            parse_with_polars(data, delimiter, width, skip_lines, {}, has_quotes)
+            if dtypes
+            else None
+        )
     if has_quotes and cells.height != count_lines(data) - skip_lines:
         is_sound = _has_proper_quotes(data, delimiter) and not _has_swallowed_rows(cells, delimiter)
         return cells if is_sound else None

@@ -94,6 +94,10 @@ class Cells:
 
     def left_out(self, values: pl.Series) -> tuple[Counter[str], Counter[str]]:
         """The cells that have no value, by rows: words for a gap, and unreadable cells."""
+        # Converting only adds nulls, so readings of one type with as many nulls have the same.
+        return self._cached(f"{values.dtype} {values.null_count()}", lambda: self._left_out(values))
+
+    def _left_out(self, values: pl.Series) -> tuple[Counter[str], Counter[str]]:
         gaps, unreadable = Counter[str](), Counter[str]()
         if values.null_count() > self.raw.null_count():
             rows = np.flatnonzero(null_mask(values) & ~null_mask(self.raw))

@@ -44,9 +44,8 @@ class Extremes:
 
 def find_extremes(column: pl.Series, low: float, high: float, given: set[float]) -> Extremes:
     """``low`` and ``high`` are the column's own, and ``given`` the user's markers."""
-    found = Extremes(set(given))
-    ends = (end for end in (low, high) if end)
-    if not (given or any(is_conventional(end) or _recurs(end, column) for end in ends)):
+    found, ends = Extremes(set(given)), (low, high)
+    if not (given or any(map(is_conventional, ends)) or _may_pile_up(ends, column)):
         return found
     values, counts = _distinct_values(column.to_numpy(), low, high)
     negative = values[(values < 0) & ~np.isin(values, [*given])].tolist()
@@ -73,10 +72,15 @@ def find_extremes(column: pl.Series, low: float, high: float, given: set[float])
     return found
 
 
-def _recurs(value: float, column: pl.Series) -> bool:
+def _may_pile_up(ends: tuple[float, float], column: pl.Series) -> bool:
+    """A cheap test that rules out most columns, and so saves sorting them."""
     if prefers_python(column):
-        return column.to_list().count(value) > 1
-    return (column == value).sum() > 1
+        values = column.to_list()
+        return any(end and values.count(end) > 1 for end in ends)
+    sample = column.gather_every(len(column) // 500 + 1).drop_nulls().unique().sort()
+    low, high = (sample[_MAX_CODES], sample[-1 - _MAX_CODES]) if len(sample) > 8 else (0, 0)
+    far = (end for end in ends if end == -1 or max(low - end, end - high) >= high - low)
+    return any(end and (column == end).sum() > 1 for end in far)
 
 
 def _distinct_values(array: np.ndarray, low: float, high: float) -> tuple[np.ndarray, np.ndarray]:

@@ -136,7 +136,7 @@ class ParsedNumbers:
         return self.matching("[%％]") if self.formatted else np.zeros(len(self.text), bool)
 
     def resolve(self, column: Column) -> pl.Series:
-        """The values under the column's decimal mark and in its unit; null where that cannot be had.
+        """The values under the column's decimal mark, in its unit; null where that cannot be had.
 
         A percentage is left as it is written, since its scale depends on the whole column.
         """
