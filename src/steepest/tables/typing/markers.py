@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from steepest.tables.series import prefers_python
 from steepest.tables.typing.numbers import parse_number
 
 _MAX_CODES = 3  # At each end of a column. Codes come in groups, such as 97, 98 and 99.
@@ -74,10 +73,10 @@ def find_extremes(column: pl.Series, low: float, high: float, given: set[float])
 
 def _may_pile_up(ends: tuple[float, float], column: pl.Series) -> bool:
     """A cheap test that rules out most columns, and so saves sorting them."""
-    if prefers_python(column):
-        values = column.to_list()
-        return any(end and values.count(end) > 1 for end in ends)
-    sample = column.gather_every(len(column) // 500 + 1).drop_nulls().unique().sort()
+    if len(column) <= 100_000:
+        array = column.to_numpy()
+        return any(end and np.count_nonzero(array == end) > 1 for end in ends)
+    sample = column.gather_every(len(column) // 500).drop_nulls().unique().sort()
     low, high = (sample[_MAX_CODES], sample[-1 - _MAX_CODES]) if len(sample) > 8 else (0, 0)
     far = (end for end in ends if end == -1 or max(low - end, end - high) >= high - low)
     return any(end and (column == end).sum() > 1 for end in far)
