@@ -243,3 +243,8 @@ def test_a_column_of_an_earlier_format_converts_nothing():
     rows = {"x": ["1 kg", "2 KG", "3", "500 g", "<2 kg"]}
     schema = Schema((Column(**record.state),))
     assert read_table(rows, schema)["x"].to_list() == [1, 2, 3, None, None]
+
+
+def test_other_columns_settle_one_that_training_left_open(load):
+    schema = load("n,x\n2101,1.5\n7,2.5\n").schema
+    assert load('n,x\n"2,101",1.5\n', schema).frame["n"].item() == 2101

@@ -179,13 +179,16 @@ class TableConventions:
         self, columns: Iterable[tuple[Column, Votes]], options: ReadOptions, delimiter: str | None
     ) -> None:
         self.options, self.delimiter = options, delimiter
-        # In new rows, only a column that has left its stored convention says anything.
-        self.shown = {
-            own[0]
-            for column, votes in columns
-            if votes.n_voters and column.has_convention and len(own := votes.supported(column)) == 1
-            if own[0] not in (column.decimal, column.date_order)
-        }
+        self.shown: set[str] = set()
+        self.changed: set[str] = set()  # Those that are not their own column's stored convention.
+        for column, votes in columns:
+            if (
+                votes.n_voters
+                and column.has_convention
+                and len(own := votes.supported(column)) == 1
+            ):
+                self.shown.update(own)
+                self.changed |= {*own} - {column.decimal, column.date_order}
 
     def settle(self, column: Column, votes: Votes) -> Column:
         """The column with the decimal mark or the date order in which to read these cells."""
@@ -196,8 +199,8 @@ class TableConventions:
         return replace(column, date_order=self._date_order(column, votes))
 
     def _choose(self, fitting: list[str], given: str | None, stored: str | None) -> str | None:
-        """The column's own choice, or the user's, or the other columns', or that of training."""
-        for choices in (fitting, [given], self.shown, [stored]):
+        """Other columns outrank training only if they show that the file has been converted."""
+        for choices in (fitting, [given], self.changed, [stored], self.shown):
             if len(chosen := [one for one in fitting if one in choices]) == 1:
                 return chosen[0]
         return None
