@@ -25,6 +25,7 @@ def piled(values, value, share=0.17):
     [
         (piled(AMOUNTS, -999, 0.002), (-999,), ()),
         (np.append(SCALE, -99), (-99,), ()),
+        (np.append(piled(SENSOR, -999), -1), (-999,), ()),
         (piled(SENSOR, 65535), (65535,), ()),
         (piled(SENSOR - 1000, -9999), (), (-9999,)),
         (piled(SENSOR / 100, -100), (), (-100,)),

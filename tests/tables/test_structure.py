@@ -28,6 +28,38 @@ def test_a_name_alone_makes_no_total(load):
     assert load(text).frame.height == 300
 
 
+@pytest.mark.parametrize("n_rows", [10, 50, 1000])
+def test_a_level_called_average_is_no_mean(load, n_rows):
+    for seed in range(10):
+        stars = np.random.default_rng(seed).integers(1, 6, n_rows)
+        words = np.array(["", "Poor", "Fair", "Average", "Good", "Excellent"])[stars]
+        assert load(pl.DataFrame({"word": words, "n": stars}).write_csv()).frame.height == n_rows
+
+
+@pytest.mark.parametrize(
+    "last", ["Total,,110", "Average,,27.5", "Total,,110\nMean,,27.5\nMax,,44\nCount,,4"]
+)
+def test_totals_below_rows_that_look_like_statistics(load, last):
+    frame = load(f"shop,member,sales\na,Y,10\nb,N,25\nMax,Y,31\nSD,N,44\n{last}\n").frame
+    assert frame["sales"].to_list() == [10, 25, 31, 44]
+
+
+def test_a_last_row_of_sums_needs_no_known_word(load):
+    assert load("a,n\n" + "x,7\ny,9\n" * 5 + "Итого,80\n").frame.height == 10
+
+
+@pytest.mark.parametrize("cell", ["Via Roma, 7\nMilano", "Food, 5\nService, 3\nWould return"])
+@pytest.mark.parametrize("n_rows", [3, 3000])
+def test_a_cell_of_several_lines_stays_one(load, cell, n_rows):
+    rows = pl.DataFrame({"text": [cell, "plain"] * n_rows, "n": [4, 5] * n_rows})
+    assert_frame_equal(load(rows.write_csv()).frame, rows)
+
+
+def test_long_ids_in_json_lines_survive_a_fraction(load):
+    lines = [f'{{"id": {10**18 + at}}}\n' for at in range(2000)]
+    assert load("".join(lines) + '{"id": 1.5}\n').frame["id"].n_unique() == 2001
+
+
 def test_a_total_that_does_not_add_up_stays_and_is_reported(load):
     table = load("shop,sales\na,10\nb,20\nc,40\nTotal,75\n")
     assert (table.frame.height, table.notes[0].code) == (4, "kept-total")
@@ -53,6 +85,13 @@ def test_stray_quotes_swallow_no_rows(load, delimiter, n_rows):
     names[-50], names[-10] = '"Oak look shelf', 'shelf board 24"'
     lines = (f"{at % 7}{delimiter}{name}\n" for at, name in enumerate(names))
     assert load(f"stock{delimiter}name\n" + "".join(lines)).frame["name"].to_list() == names
+
+
+def test_stray_quotes_around_an_irregular_line_are_refused(load):
+    lines = [f"{at},shelf {at}\n" for at in range(60)]
+    lines[5], lines[45] = '5,"Oak shelf, cut short\n', '45,board 24"\n'
+    with pytest.raises(SteepestError, match="line 7 has 3 cells"):
+        load("stock,name\n" + "".join(lines))
 
 
 def test_a_very_long_cell(load):
@@ -150,6 +189,7 @@ def test_numpy_and_matlab_arrays_are_one_table(tmp_path):
         assert (table.frame.to_numpy() == np.c_[X, Y]).all()
         assert "'Xval', 'yval'" in table.notes[0].message
         assert read_table(path, sheet="Xval,yval").shape == (7, 4)
+        assert read_table(path, table.schema, sheet="Xval,yval").columns == table.frame.columns
     inputs = table.schema.select(["X_1", "X_2", "X_3"])
     assert (read_table(tmp_path / "a.npy", inputs).to_numpy() == X).all()
 

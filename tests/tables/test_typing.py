@@ -52,6 +52,7 @@ def rng():
         (["2 kg", "500 g", "1.5 kg", "1 lb"], [2, 0.5, 1.5, 0.45359237]),
         (["3 MW", "800 mW", "2.5 MW"], [3, 8e-7, 2.5]),
         (["<0.5", "0.7", "1.25", ">10", "3"], [0.25, 0.7, 1.25, 10, 3]),
+        (["32B", "34B", "3M"] * 4,) * 2,
         (["1.5k", "12k", "30k"], [1500, 12_000, 30_000]),
         (["300 K", "77.5 K", "4 K"], [300, 77.5, 4]),
         ([*map(str, range(7, 90)), "12B"], [*range(7, 90), None]),
@@ -313,8 +314,15 @@ def test_one_slip_settles_nothing(load):
 
 @pytest.mark.parametrize(
     "years",
-    [range(-82, -20), range(-95, 1, 5), range(-3, 26), range(2, 8), [-80, -10, -5, 0]],
-    ids=["births", "all ages", "maturities", "expiries", "one old"],
+    [
+        range(-82, -20),
+        range(-95, 1, 5),
+        range(-102, -21),
+        range(-3, 9),
+        range(2, 8),
+        [-80, -10, -5, 0],
+    ],
+    ids=["births", "all ages", "over 100", "due", "expiries", "one old"],
 )
 def test_two_digit_years_stay_together_and_are_past_if_they_can_be(years):
     years = [date.today().year + offset for offset in years]
@@ -346,6 +354,7 @@ def test_a_stray_changes_no_kind():
     days = [*(20240101 + rng().integers(0, 28, 200)), 99999999]
     frame = read_table({"day": np.array(days), "n": [*map(str, rng().integers(0, 99, 200)), "12%"]})
     assert (frame["day"].dtype, frame.row(-1)) == (pl.Date, (None, 12))
+    assert read_table({"day": [*map(str, days[:-1]), "$5"]})["day"].dtype == pl.Date
 
 
 def test_the_end_of_time_with_an_offset():

@@ -32,7 +32,7 @@ def _matlab(data: bytes, request: ReadRequest) -> Arrays:
     variables = loadmat(io.BytesIO(data))
     # MATLAB has no vectors, and saves a list as one row.
     return {
-        name: array.T if array.shape[0] == 1 else array
+        name: array.T if array.shape[0] == 1 and not (name == "X" and request.to_predict) else array
         for name, array in variables.items()
         if not name.startswith("__")
     }
@@ -80,8 +80,11 @@ def read_arrays(data: bytes, kind: str, request: ReadRequest) -> RawTable:
         ) from error
     chosen = _choose(arrays, request.options.sheet)
     columns = [column for name in chosen for column in _columns(name, arrays[name])]
-    has_names = len(chosen) > 1 or arrays[chosen[0]].dtype.names
-    names = request.name_columns([one.name for one in columns] if has_names else None, len(columns))
+    own = [column.name for column in columns]
+    # Xval and yval stand for the X and y of training.
+    are_foreign = request.schema and {*own}.isdisjoint(request.schema.order)
+    has_names = (len(chosen) > 1 and not are_foreign) or arrays[chosen[0]].dtype.names
+    names = request.name_columns(own if has_names else None, len(columns))
     others = [name for name in arrays if name not in chosen]
     message = f"Read {quote_values(chosen)}; --sheet chooses among {quote_values(others)} too."
     frame = pl.DataFrame(list(map(pl.Series.alias, columns, names)))

@@ -1,6 +1,7 @@
 """The dialect of a text table: its delimiter, and what is drawn or escaped around its cells."""
 
 import re
+import statistics
 from collections.abc import Sequence
 
 from steepest.tables.layout.cell_kinds import is_value
@@ -72,8 +73,12 @@ def is_several_rows(row: Sequence[str], delimiter: str) -> bool:
     """Whether the lines of a quoted cell are whole rows, which two stray quotes have enclosed."""
     text = "\0".join(cell.replace(delimiter, "\0") if "\n" in cell else cell for cell in row)
     lines = [line.split("\0") for line in text.split("\n")]
-    if len(set(map(len, lines))) > 1 or len(lines[0]) < 2:
+    width = statistics.mode(map(len, lines))
+    rows = [line for line in lines if len(line) == width]
+    if width < 2 or len(rows) < 0.8 * len(lines):
         return False
-    columns = zip(*lines[:20], strict=True)
-    has_values = any(all(is_value(cell.strip()) for cell in column) for column in columns)
-    return has_values or delimiter == "\t" or len(lines) > 5
+    # An address or a review has line breaks and commas too, but a space follows each comma.
+    is_prose = delimiter != "\t" and 2 * sum(line[1][:1] == " " for line in rows) >= len(rows)
+    has_values = any(all(map(is_value, column)) for column in zip(*rows[:20], strict=True))
+    is_clear = delimiter == "\t" or len(rows) > 5 or (has_values and len(rows) * width > 6)
+    return is_clear and not is_prose

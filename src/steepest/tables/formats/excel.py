@@ -31,18 +31,19 @@ def read_workbook(data: bytes, request: ReadRequest) -> tuple[pl.DataFrame, Tabl
     import python_calamine as calamine
 
     wanted, best = request.options.sheet, None
+    is_ods = b"META-INF/manifest.xml" in data[-65536:]  # Its merged cells cannot be asked for.
     try:
         _check_extent(data)
         book = calamine.load_workbook(io.BytesIO(data))
         shown = calamine.SheetVisibleEnum.Visible
         visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == shown]
         for name in visible if wanted is None else [_find_sheet(book.sheet_names, wanted)]:
-            sheet = book.get_sheet_by_name(name, load_merged_cells=b"opendocument" not in data[:99])
+            sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
             grid = sheet.to_python(skip_empty_area=False)
             score = _sheet_score(grid, request.schema)
             # A later sheet wins only by a wide margin, as a data sheet does over a cover page.
             if score > (0 if best is None else 3 * best[0]):
-                best = score, name, grid, sheet.merged_cell_ranges or []
+                best = score, name, grid, [] if is_ods else sheet.merged_cell_ranges or []
             if score >= _SUFFICIENT_SCORE:
                 break
     except (

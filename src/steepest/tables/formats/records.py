@@ -29,7 +29,10 @@ def read_json(data: bytes, schema: Schema | None) -> pl.DataFrame | list[list[An
         keys = set(re.findall(rb'"[^"]*"\s*:', data[:200_000]))
         with contextlib.suppress(pl.exceptions.PolarsError):  # The slow path reports the line.
             if len(keys) * n_lines <= max_cells():
-                return pl.read_ndjson(io.BytesIO(data), infer_schema_length=None)
+                cells = pl.read_ndjson(io.BytesIO(data), infer_schema_length=None)
+                # One fraction among long ids would have made floats of them all.
+                if not any((one.abs() > 2**53).any() for one in cells if one.dtype == pl.Float64):
+                    return cells
     try:
         values = iter(_decode_values(data.decode()))
         rows: Any = list(itertools.islice(values, 2))
@@ -146,7 +149,7 @@ def series_from_values(name: str, values: Sequence[Any] | np.ndarray) -> pl.Seri
     are_numbers = types in ({int}, {int, float}) and all(
         abs(value) < 2**53 for value in values if type(value) is int
     )
-    if are_numbers or types in ({str}, {bool}, {float}, {datetime.date}):
+    if are_numbers or types in ({str}, {bool}, {float}, {datetime.date}, {datetime.time}):
         return pl.Series(name, values, pl.Float64 if float in types else None)
     if types and all(issubclass(one, datetime.timedelta) for one in types):
         return pl.Series(name, values, pl.Duration("us"))

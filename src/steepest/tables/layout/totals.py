@@ -16,12 +16,11 @@ from steepest.tables.typing.conventions import count_votes
 
 _MAX_COLUMNS, _MAX_OPEN_GROUPS = 8, 100  # So many columns and earlier totals are checked.
 _AVERAGE = r"\b(?:average|avg|mean|mittelwert|durchschnitt|moyenne|promedio)\b|平均"
-# These prove nothing, and go only with a total that stands among the last rows too.
-_STATISTIC = r"^(?:min(?:imum)?|max(?:imum)?|median|count|n|sd|std|st(?:andard|d)?\.? ?dev\w*)\W?$"
 _LABEL = (
     r"(?i)\b(?:(?:sub)?tota(?:ls?|le|al|ux)|sum|suma|somme|\w*summe|(?:ins)?gesamt)\b"
-    rf"|[合总小共] ?计|[總合]計|汇总|{_AVERAGE}|{_STATISTIC}"
+    rf"|[合总小共] ?计|[總合]計|汇总|{_AVERAGE}"
 )
+_STATISTIC = re.compile(r"(?i)(min|max)(imum)?\W?|(median|count|n|sd|std|st\w*\W* ?dev\w*)\W?")
 
 
 class TotalFinder:
@@ -36,27 +35,21 @@ class TotalFinder:
         """The table without its totals, and their indices."""
         cells, last, is_whole = table.cells, table.cells.height - 1, is_file_end and not self._marks
         if not self._marks:
-            self._columns = [one.name for one in cells[:10, :40] if _has_numbers(one)][
-                :_MAX_COLUMNS
-            ]
+            names = [column.name for column in cells[:10, :40] if _has_numbers(column)]
+            self._columns = names[:_MAX_COLUMNS]
             self._marks = [np.zeros((2, len(self._columns)))] * 2
         if not self._columns or cells.width < 2 or last < 0:
             return table, np.empty(0, int)
         labels = _labelled_rows(cells)
-        # A last row needs no label if it lacks its first cell, or if chance is out of the question.
-        if is_file_end and (cells[last, 0] is None or last >= 20 or not is_whole):
+        # A last row needs no label if it lacks its first cell, or towers over many rows.
+        if is_file_end and ((is_blank := cells[last, 0] is None) or last > 6 or not is_whole):
             ends = np.abs(self._numbers(cells.tail(20)))
-            if 2 * np.sum(ends[-1] > np.nanmax(ends[:-1], 0, initial=0)) >= len(self._columns):
+            is_large = ends[-1] > (2 - is_blank) * np.nanmax(ends[:-1], 0, initial=0)
+            if 2 * is_large.sum() >= len(self._columns):
                 labels.setdefault(last, "")
         if is_file_end and not labels:
             return table, np.empty(0, int)
-        values, footer = self._numbers(cells), last + 1
-        while is_file_end and labels.get(footer - 1):
-            footer -= 1
-        statistics = [i for i in range(footer, last + 1) if re.match(_STATISTIC, labels[i], re.I)]
-        labels = {row: one for row, one in labels.items() if not re.match(_STATISTIC, one, re.I)}
-        values[statistics] = np.nan
-        values[:, np.fmin.reduce(values) == np.fmax.reduce(values)] = np.nan  # It is its own mean.
+        values = self._numbers(cells)
         totals, marks = self._check(values, labels)
         # A label that mostly fails is a category, and its few successes are chance.
         n_rows, n_totals = Counter(labels.values()), Counter(labels[row] for row in totals)
@@ -64,7 +57,9 @@ class TotalFinder:
             kept = {row: one for row, one in labels.items() if 2 * n_totals[one] >= n_rows[one]}
             totals, marks = self._check(values, kept)
         self._marks = marks
-        totals += statistics * (max(totals, default=-1) >= footer)
+        below = range(max(totals, default=last) + 1, last + 1)
+        if is_file_end and all(_STATISTIC.fullmatch(str(cells[row, 0])) for row in below):
+            totals += below  # Such as Max and Count under a proven Mean.
         if is_whole and 0 in labels:
             totals += [0] * _closes(values[0], marks[-1][None] - _sum(values[:1]), labels[0], 2)
         rows, notes, label = np.unique(np.array(totals, int)), table.notes, labels.get(last)
@@ -89,12 +84,19 @@ class TotalFinder:
     def _check(self, values: np.ndarray, labels: dict[int, str]) -> tuple[list[int], list]:
         """The candidates that are totals, and the new ``_marks``."""
         totals, (*starts, so_far), done = [], self._marks, 0
+        spans, n_rows = np.fmax.reduce(values) - np.fmin.reduce(values), Counter(labels.values())
         for row, label in sorted(labels.items()):
             so_far, done = so_far + _sum(values[done:row]), row
             groups = so_far - np.array([starts[0], *starts[-_MAX_OPEN_GROUPS:]])
             # Without a label, the sums must have enough terms to rule out chance.
             min_rows = 2 - (len(starts) > 1) if label else max(3, 6 // values.shape[1])
-            if _closes(values[row], groups, label, min_rows):
+            if re.search(_AVERAGE, label, re.I):
+                # A level called Average lies near the mean by nature, above all if it recurs.
+                max_chance = 0.1 if n_rows[label] == 1 else 0.002
+                is_total = _chance_of_mean(values[row], groups, spans) < max_chance
+            else:
+                is_total = _closes(values[row], groups, label, min_rows)
+            if is_total:
                 totals.append(row)
                 starts.append(so_far)
                 done += 1
@@ -109,18 +111,31 @@ def _sum(values: np.ndarray) -> np.ndarray:
     return np.array([np.nansum(values, axis=0), (values == values).sum(axis=0)])
 
 
-def _closes(row: np.ndarray, groups: np.ndarray, label: str, min_rows: int) -> bool:
-    """Whether the row holds the sums or means of one of the ``groups``: (groups, 2, columns)."""
-    sums, counts = groups[:, 0], groups[:, 1]
+def _rounding(row: np.ndarray) -> np.ndarray:
     decimals = [len(f"{value:.12f}".rstrip("0").partition(".")[2]) for value in row]
-    rounding = 0.51 * 10.0 ** -np.array(decimals) + 1e-9 * np.abs(row)
+    return 0.51 * 10.0 ** -np.array(decimals) + 1e-9 * np.abs(row)
+
+
+def _are_means(row: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """``groups`` are the sums and counts of the rows that it may close: (groups, 2, columns)."""
+    return np.abs(groups[:, 0] / np.maximum(groups[:, 1], 1) - row) <= _rounding(row)
+
+
+def _chance_of_mean(row: np.ndarray, groups: np.ndarray, spans: np.ndarray) -> float:
+    """About how likely a row of data is to hold a group's means; 1 if this row does not."""
+    fits = (_are_means(row, groups) & (groups[:, 1] > 1)) | (row != row)
+    chances = np.minimum(2 * _rounding(row) / np.maximum(spans, 1e-100), 1)
+    return float(np.nanprod(chances)) if fits.all(axis=1).any() else 1
+
+
+def _closes(row: np.ndarray, groups: np.ndarray, label: str, min_rows: int) -> bool:
+    """Whether the row holds a group's sums. With a label, half its cells may be ratios instead."""
+    sums, counts, rounding = groups[:, 0], groups[:, 1], _rounding(row)
     # The terms of a sum may have been rounded too.
     is_sum = np.abs(sums - row) <= rounding + np.minimum(rounding * counts**0.5, np.abs(row) / 1e3)
-    is_mean = np.abs(sums / np.maximum(counts, 1) - row) <= rounding
-    proves = (is_sum | (is_mean & bool(re.search(_AVERAGE, label, re.I)))) & (counts >= min_rows)
-    # A labelled total may also hold ratios, which are neither.
-    fits = (is_sum | is_mean).sum(axis=1) >= np.sum(row == row) / (2 if label else 1)
-    return bool((fits & (proves & (row != 0)).any(axis=1)).any())
+    n_fitting = (is_sum | _are_means(row, groups)).sum(axis=1)
+    is_proven = (is_sum & (counts >= min_rows) & (row != 0)).any(axis=1)
+    return bool((is_proven & (n_fitting >= np.sum(row == row) / (2 if label else 1))).any())
 
 
 def _has_numbers(column: pl.Series) -> bool:

@@ -182,11 +182,8 @@ class TableConventions:
         self.shown: set[str] = set()
         self.changed: set[str] = set()  # Those that are not their own column's stored convention.
         for column, votes in columns:
-            if (
-                votes.n_voters
-                and column.has_convention
-                and len(own := votes.supported(column)) == 1
-            ):
+            own = votes.supported(column) if votes.n_voters and column.has_convention else []
+            if len(own) == 1:
                 self.shown.update(own)
                 self.changed |= {*own} - {column.decimal, column.date_order}
 

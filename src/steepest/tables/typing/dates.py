@@ -125,19 +125,21 @@ def years_of(days: np.ndarray) -> np.ndarray:
 def first_year(years: np.ndarray) -> int:
     """The start of the hundred years in which a column's two-digit years are to lie.
 
-    They are taken to be past, unless they run on from the present or all lie in the next decade.
+    They are past, and together. They may reach into the next decade, as due dates do.
     """
     now = datetime.date.today().year
     past = np.unique(np.where(years < 100, now - (now - years) % 100, years))
-    last = int(past[-1])
     if (years < 100).all():
-        gap = int(np.diff(past, append=last).argmax())
-        runs_on = last >= now - 1 and past[0] + 100 <= now + 2 and past[gap + 1] - past[gap] >= 20
-        if runs_on or last + 100 <= now + 10:
-            last = int(past[gap if runs_on else -1]) + 100
-            past = np.where(past <= last - 100, past + 100, past)
+        gaps = np.diff(past, append=past[-1])
+        if past[-1] <= now - 90:
+            past += 100
+        elif past[0] + 100 - past[-1] <= 10 and gaps.max() >= 15:  # The present cuts a run in two.
+            cut = gaps.argmax() + 1
+            past = np.append(past[cut:], past[:cut] + 100)
+            past -= 100 * (past[-1] > now + 10)
     # Later rows may bring later years, so the span leaves some room where it can.
-    return max(min(max(last + 20, now) - 99, int(past.min())), min(last, now + 99) - 99)
+    last = min(int(past[-1]), now + 99)
+    return max(min(max(last + 20, now) - 99, int(past[0])), last - 99)
 
 
 def from_timestamps(times: pl.Series) -> ParsedDates:

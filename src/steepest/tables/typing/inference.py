@@ -104,7 +104,8 @@ def _read_numbers(
     low, high = values.min(), values.max()
     if not isinstance(low, int | float) or not isinstance(high, int | float):
         return converted, None
-    if not (given_kind or column.unit) and _are_dates(values, high):
+    is_bare = not unit or (not cells.native_kind and len(cells.numbers.formatted) == 1)
+    if is_bare and not given_kind and _are_dates(values, high):
         return _read_dates(cells, Column(column.name, "date", "datetime"), Votes()), None
     converted.column = replace(
         column,

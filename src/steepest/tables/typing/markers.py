@@ -1,5 +1,6 @@
 """Far-off numbers: those that the file shows to stand for missing, and those that may be real."""
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from steepest.tables.typing.conventions import are_strays
 from steepest.tables.typing.numbers import parse_number
 
 _MAX_CODES = 3  # At each end of a column. Codes come in groups, such as 97, 98 and 99.
@@ -47,9 +49,10 @@ def find_extremes(column: pl.Series, low: float, high: float, given: set[float])
     if not (given or any(map(is_conventional, ends)) or _may_pile_up(ends, column)):
         return found
     values, counts = _distinct_values(column.to_numpy(), low, high)
-    negative = values[(values < 0) & ~np.isin(values, [*given])].tolist()
-    if high >= 0 and len(negative) <= _MAX_CODES and all(map(is_conventional, negative)):
-        found.markers |= {*negative}
+    is_negative = (values < 0) & ~np.isin(values, [*given])
+    codes = list(itertools.takewhile(is_conventional, values[is_negative][:_MAX_CODES].tolist()))
+    if high >= 0 and counts[is_negative][len(codes) :].sum() <= are_strays(1, len(column)):
+        found.markers |= {*codes}
     is_real = ~np.isin(values, [*found.markers])
     values, counts = values[is_real], counts[is_real]
     far_off, rest = _split_far_off(values, counts)

@@ -102,7 +102,10 @@ def _on_labels(converted: ConvertedColumn) -> Decisions:
             remedy = "--type COLUMN=number reads such cells as missing"
             yield "mixed-column", f"not read as numbers, because of {others} ({remedy})."
         else:
-            yield "codes", "kept as written, like a code (--type COLUMN=number reads numbers)."
+            yield (
+                "codes",
+                "kept as written: codes or mixed units (--type COLUMN=number parses it).",
+            )
 
 
 def _on_strays(converted: ConvertedColumn) -> Decisions:

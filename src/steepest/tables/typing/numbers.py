@@ -96,7 +96,7 @@ def _parse_formatted(cell: str) -> Number | None:
     signs += parts["sign"] + parts["inner"] + parts["minus"]
     unit, after, digits = parts["before"] or parts["money"], parts["after"], parts["digits"]
     # What touches the digits must be a unit, since 3G, 12A, 5th and 85123B are labels.
-    is_unit = (units.is_known(after) and after not in "ANVWJ") or not after.isascii()
+    is_unit = (units.is_known(after) and after not in "ANVWJt") or not after.isascii()
     is_large = parts["times"].isalpha() and digits.isdigit() and len(digits) > 3
     is_label = (after and not is_unit) or (is_large and parts["times"].isascii() and not unit)
     if len(signs) > 1 or (unit and after) or (is_label and not parts["gap"]):

@@ -74,8 +74,9 @@ def _are_numbers(numbers: ParsedNumbers, words: Counter[str]) -> bool:
     if is_scale and limits and n_distinct < 3 + len(limits):
         return False  # <=50K and >50K are classes.
     unit, multipliers = _commonest(with_unit), numbers.rows_with("multiplier")
-    if is_scale and with_unit[unit] == n_numbers and unit.isalpha() and not numbers.marks:
-        return False  # So are "36 months" and "60 months".
+    have_suffix = n_numbers in (with_unit[unit] * unit.isalpha(), multipliers.total() * (not unit))
+    if is_scale and have_suffix and not numbers.marks:
+        return False  # So are "36 months" and "60 months", and the sizes 32B and 34B.
     if multipliers.keys() <= {"M", "B"} and not (numbers.marks or unit):
         # 221B among house numbers, or 3M among months, is no multiple.
         n_odd += multipliers.total() * (n_numbers not in multipliers.values())
@@ -135,8 +136,8 @@ def column_unit(name: str, cells: Cells) -> str:
     n_numbers, unit = numbers.values.count(), _commonest(with_unit)
     has_multiples = bool(multipliers) and not are_strays(multipliers.total(), n_numbers)
     if has_multiples and (not unit or are_strays(with_unit.total(), n_numbers)):
-        # 300 K, 5 M and 12 B may be kelvins, moles and bytes.
-        is_unit = n_numbers in multipliers.values() and re.search(" [KMB]$", cells.sample[0])
+        # 300 K, 5M and 12B in every cell may be kelvins, months and flats.
+        is_unit = n_numbers in multipliers.values() and re.search("( K|[MB])$", cells.sample[0])
         return _commonest(multipliers) if is_unit else units.SCALED
     others = Counter({one: rows for one, rows in with_unit.items() if not units.factor(one, unit)})
     others += multipliers if has_multiples and not units.is_currency(unit) else Counter()

@@ -19,7 +19,8 @@ SCALED = "multiples"  # Of a column in which 1.2k is 1200.
 PER_CENT = "per cent"  # Of a column in which 12% is 12. Under the unit "%" it is 0.12.
 _PREFIXES = {"n": 1e-9, "µ": 1e-6, "μ": 1e-6, "m": 1e-3, "": 1, "k": 1e3, "M": 1e6, "G": 1e9}
 _OTHER_SIZES: dict[str, dict[str, float]] = {
-    "g": {"lb": 453.59237, "oz": 28.349523125, "克": 1, "千克": 1e3, "公斤": 1e3},
+    "m²": {"m²": 1, "㎡": 1, "cm²": 1e-4, "km²": 1e6, "ha": 1e4},
+    "g": {"t": 1e6, "lb": 453.59237, "oz": 28.349523125, "克": 1, "千克": 1e3, "公斤": 1e3},
     "m": {"cm": 0.01, "in": 0.0254, "ft": 0.3048, "mi": 1609.344, "厘米": 0.01, "米": 1},
     "L": {"cL": 0.01, "dL": 0.1},
     "s": {DURATION: 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
