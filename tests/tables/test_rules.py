@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 import steepest
+from steepest.linear import LinearRegression
 from steepest.model_selection.splits import plan_split
 from steepest.models.target import read_target
 from steepest.tables import load_table, read_table, write_table
@@ -160,3 +161,18 @@ def as_shown(cell):
     if isinstance(cell.value, str) or cell.number_format == "General":
         return str(cell.value)
     return f"{cell.value:.{len(cell.number_format) - 2}f}"
+
+
+def test_seconds_since_1970_order_the_split_under_any_name():
+    y = table_of_text()["y"].cast(pl.Float64).to_numpy()
+    frame = pl.DataFrame({"z": 1_700_000_000 + 3600 * np.arange(ROWS), "x": np.arange(ROWS) % 7})
+    assert plan_split(frame, y, "regression").column_for("time") == "z"
+
+
+def test_an_index_of_dates_orders_the_split():
+    rows = read_table(table_of_text()).select("day", "size", "visits", "y").to_pandas()
+    rows = rows.sample(frac=1, random_state=0).set_index("day")
+    trained = steepest.train(rows, "y", model="linear", diagnose=False)
+    assert trained.to_dict()["split"]["kind"] == "time"
+    diagnosis = steepest.diagnose(LinearRegression(), rows.drop(columns="y"), rows["y"])
+    assert diagnosis.validation.startswith("forward in time by 'day'")

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
@@ -68,6 +69,11 @@ def check_inputs(
     plan = plan_split(
         _row_signatures(X) if frame is None else frame, codes, task, group=groups, time=time
     )
+    if frame is not None and frame.width > X.shape[1]:
+        # A pandas index of dates may order the split, but the estimator does not see it.
+        own = frame.columns[-X.shape[1] :]
+        frame, schema = frame[own], schema.select(own)
+        plan = replace(plan, columns=tuple(name for name in plan.columns if name in own))
     data = Dataset(
         X=X,
         frame=pl.DataFrame() if frame is None else frame,
@@ -151,10 +157,9 @@ def _as_typed_frame(X: Any) -> tuple[pl.DataFrame | None, Schema, Sequence[Note]
         with contextlib.suppress(SteepestError):
             # A column whose type is ambiguous stays text: it is the estimator that must read X.
             table = load_table(X, use=())
-            names = table.schema.names[-X.shape[1] :]  # A pandas index of dates comes before them.
-            is_indexed = hasattr(X, "iloc") and table.features.height == len(X)
+            is_indexed = is_pandas(X) and table.features.height == len(X)
             if is_indexed or table.features.shape == X.shape:
-                return table.features[names], table.schema.select(names), table.notes
+                return table.features, table.schema, table.notes
     return None, Schema(()), ()
 
 

@@ -80,8 +80,9 @@ def read_target(
         refuse_suspect_values(table.schema[name])
     values = column.unique().sort()
     if len(values) == 1:
+        besides = " besides a marker, which `keep` keeps" * (name in table.marked)
         raise SteepestError(
-            f"The target {name!r} has only one value, {values[0]!r}, so there "
+            f"The target {name!r} has only one value, {values[0]!r}{besides}, so there "
             "is nothing to learn. Add rows of another class or value, or choose another column."
         )
     if (task or _infer_task(column, hint)) == "regression":

@@ -57,9 +57,18 @@ def timestamps(frame: pl.DataFrame, name: str) -> np.ndarray:
 
 
 def is_time_like(column: pl.Series) -> bool:
-    """Whether the column's name or type says that it holds times."""
+    """Whether the column's type, values or name say that it holds times."""
     words = names.normalize(column.name)
-    return column.dtype.is_temporal() or bool(_TIME.search(words) or _YEAR.search(words))
+    is_named = bool(_TIME.search(words) or _YEAR.search(words))
+    return column.dtype.is_temporal() or is_named or _is_rising_unix_time(column)
+
+
+def _is_rising_unix_time(column: pl.Series) -> bool:
+    """Whether they are seconds or milliseconds since 1970, from 2001 to 2039, and in order."""
+    if not (column.dtype.is_numeric() and column.count() >= _MIN_ROWS):
+        return False
+    first, last = column[0] or 0, column[-1] or 0
+    return any(1e9 * unit < first < last < 2.2e9 * unit for unit in (1, 1e3)) and column.is_sorted()
 
 
 def _is_year(column: pl.Series) -> bool:
