@@ -217,3 +217,12 @@ def test_arff(load):
     frame = load(text).frame
     assert frame.columns == ["the size", "town", "grade"]
     assert frame.rows() == [(1.5, "Köln", "1"), (None, "Oslo", "2"), (2, None, "1")]
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", ";"])
+@pytest.mark.parametrize("has_header", [True, False])
+def test_the_delimiter_is_found_among_long_texts(load, delimiter, has_header):
+    texts = ["it was fine, or so; I think. " * (150 + 7 * at) + "end" for at in range(12)]
+    rows = pl.DataFrame({"review": texts, "stars": [4, 1, 5] * 4})
+    text = rows.write_csv(separator=delimiter, include_header=has_header)
+    assert load(text).frame.rows() == rows.rows()

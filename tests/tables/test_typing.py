@@ -360,3 +360,7 @@ def test_a_stray_changes_no_kind():
 def test_the_end_of_time_with_an_offset():
     frame = read_table({"until": ["2024-01-04 10:00:00-05:00", "9999-12-31 23:59:59-05:00"]})
     assert frame["until"][-1].year == 9999
+
+
+def test_a_limit_may_be_named_as_missing(column):
+    assert column("<0.5", "0.5", "1.25", "3", "7", missing="<0.5") == [None, 0.5, 1.25, 3, 7]

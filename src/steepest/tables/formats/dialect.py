@@ -23,7 +23,10 @@ def sniff_delimiter(lines: list[str]) -> str:
 
     if stated := re.fullmatch(r'"?sep=([ -~\t])"?\s*', lines[0]):
         return stated[1]
-    sample = "".join(lines[:25])[:3000].replace("\0", "")
+    # The sniffer is slow, so its sample is small; but of long texts it must see several lines.
+    is_wordy = any(line.count(" ") > 20 for line in lines[:5])
+    size = min(sum(map(len, lines[:5])), 40_000) if is_wordy else 0
+    sample = "".join(lines[:25])[: max(size, 3000)].replace("\0", "")
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=_DELIMITERS)
     # It gives no answer where two dialects tie.
     found = dialect.delimiter if dialect else next(filter(sample.count, _DELIMITERS), "")

@@ -80,7 +80,7 @@ class Cells:
     def numbers(self) -> ParsedNumbers:
         if self.native_kind == "number":
             return ParsedNumbers(self.raw, self.raw)
-        return self._cached("numbers", lambda: parse_numbers(self.text, self.sample))
+        return self._cached("numbers", lambda: parse_numbers(self.text, self.sample, self.missing))
 
     @property
     def dates(self) -> ParsedDates:

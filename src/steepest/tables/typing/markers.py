@@ -31,7 +31,8 @@ def is_conventional(value: float) -> bool:
 
 def given_markers(values: Iterable[str]) -> set[float]:
     """The finite numbers among the user's missing or kept values."""
-    return {n.value for value in values if (n := parse_number(value)) and math.isfinite(n.value)}
+    numbers = filter(None, map(parse_number, values))
+    return {one.value for one in numbers if math.isfinite(one.value) and not one.limit}
 
 
 @dataclass(slots=True)
@@ -51,7 +52,8 @@ def find_extremes(column: pl.Series, low: float, high: float, given: set[float])
     values, counts = _distinct_values(column.to_numpy(), low, high)
     is_negative = (values < 0) & ~np.isin(values, [*given])
     codes = list(itertools.takewhile(is_conventional, values[is_negative][:_MAX_CODES].tolist()))
-    if high >= 0 and counts[is_negative][len(codes) :].sum() <= are_strays(1, len(column)):
+    n_other_negatives = counts[is_negative][len(codes) :].sum()
+    if high >= 0 and n_other_negatives <= int(are_strays(1, len(column))):
         found.markers |= {*codes}
     is_real = ~np.isin(values, [*found.markers])
     values, counts = values[is_real], counts[is_real]

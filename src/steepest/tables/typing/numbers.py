@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -179,7 +180,7 @@ def _scale(number: Number, column: Column) -> float:
 
 
 @fork_safe
-def parse_numbers(cells: pl.Series, sample: list[str]) -> ParsedNumbers:
+def parse_numbers(cells: pl.Series, sample: list[str], missing: Collection[str]) -> ParsedNumbers:
     """Polars casts the plain numbers; Python then parses each distinct cell that is left."""
     sample_text = "".join(sample)
     if " " in sample_text:
@@ -203,7 +204,8 @@ def parse_numbers(cells: pl.Series, sample: list[str]) -> ParsedNumbers:
     parsed = {
         cell: number
         for cell in numbers.counts
-        if (number := parse_number(clean_cell(cell))) and not math.isnan(number.value)
+        if (word := clean_cell(cell)) not in missing
+        if (number := parse_number(word)) and not math.isnan(number.value)
     }
     if parsed or values.dtype == pl.Float64:  # Otherwise the integers stay exact.
         by_cell = {cell: number.value for cell, number in parsed.items()}
