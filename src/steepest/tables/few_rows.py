@@ -104,8 +104,8 @@ def _as_label(value: object, column: Column) -> str | None:
     if type(value) is not str and value is not None:
         value = _nan_to_none(value)
     label = column.label(value)  # type: ignore[arg-type]
-    # An unseen category gets a note, and so does a gap that may have been a level.
-    if (column.null_levels if label is None else column.levels) and (value or not label):
+    # A gap that may have been a level gets a note, and so does a respelled or unseen category.
+    if (label is None and column.null_levels) or (label and value and column.levels):
         raise _NeedsParsing
     return label
 

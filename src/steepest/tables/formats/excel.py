@@ -73,7 +73,7 @@ def split_grid(
     """The rows below the header, and their layout. ``merged`` ranges there repeat their value."""
     head = grid[: HEADER_SEARCH_ROWS + int(request.options.header or 0)]
     layout = find_layout([list(map(cell_text, row)) for row in head], request)
-    n_filled = 0
+    has_merged_data = False
     for (top, left), (bottom, right) in sorted(merged):
         if layout.header and top < layout.first_row <= bottom < len(head):  # The header goes on.
             names, lower = layout.header, [cell_text(cell) or "" for cell in grid[bottom]]
@@ -81,10 +81,10 @@ def split_grid(
         # One row that is merged across most of the table is a heading or a remark.
         is_banner = top == bottom and 2 * (right - left + 1) > len(layout.used_columns)
         if layout.first_row <= top < len(grid) and left < len(grid[top]) and not is_banner:
-            n_filled += 1
+            has_merged_data = True
             for row in grid[top : bottom + 1]:
                 row[left : right + 1] = [grid[top][left]] * len(row[left : right + 1])
-    if n_filled:
+    if has_merged_data:
         message = "A merged cell gives its value to each row and column that it covers."
         layout.notes.append(Note("merged-cells", (), message))
     columns = (

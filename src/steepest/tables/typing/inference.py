@@ -97,8 +97,10 @@ def _read_numbers(
 ) -> tuple[ConvertedColumn, Extremes | None]:
     if unit := column_unit(column.name, cells):
         column = replace(column, unit=unit)
-    if not cells.native_kind and unit in ("", "%") and cells.numbers.rows_with("unit")["%"]:
-        column, votes = _settle_percentages(cells, column)
+    if not cells.native_kind and unit in ("", "%"):
+        n_signs = cells.numbers.rows_with("unit")["%"]
+        if 0 < n_signs < cells.numbers.values.count():
+            column, votes = _settle_percentages(cells, column)
     converted = convert(cells, column, votes)
     values = converted.values
     low, high = values.min(), values.max()

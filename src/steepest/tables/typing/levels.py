@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -18,10 +18,14 @@ _LETTERS = re.compile(r"(?<![^\W_])[^\W\d_]{3,}(?![^\W_])")
 
 def are_words(levels: Sequence[str]) -> bool:
     """Whether the levels are mostly words, whose case is a matter of typing, and not codes."""
-    if len(levels) <= 20 and set(map(label_key, levels)) - NULL_TOKENS in _ANSWERS:
+    if len(levels) <= 20 and _are_answers(map(label_key, levels)):
         return True
     sample = levels[:: len(levels) // 50 + 1]
     return 2 * sum(map(_has_word, sample)) >= len(sample)
+
+
+def _are_answers(keys: Iterable[str]) -> bool:
+    return set(keys) - NULL_TOKENS in _ANSWERS
 
 
 def _has_word(level: str) -> bool:
@@ -40,7 +44,7 @@ def usual_spellings(levels: list[str], count_levels: Callable[[], Mapping[str, i
     if len(spellings) == len(levels):
         return levels
     rows, usual = count_levels(), []
-    are_answers = spellings.keys() - NULL_TOKENS in _ANSWERS
+    are_answers = _are_answers(spellings)
     for key, variants in spellings.items():
         # Even among words, M may differ from Male, MBps from Mbps, and 07 from 7.
         has_case = key != key.upper() and (len(set(key)) > 2 or key == "no")

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +32,10 @@ _BRACKETED = re.compile(rf"({CURRENCY} *)?\(([^()]+)\)( *\S*)")
 _SUFFIX = re.compile(r"(?i)(.*[0-9%])(?: ?(dr|cr)\.?| ?[*†‡¹²³]+| ?\[[0-9a-z]{1,2}\])")
 _ACCOUNTING_ZERO = re.compile(rf"({CURRENCY}) *-|- *({CURRENCY})")
 _DURATION = re.compile(r"(-?)([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
+_DIGIT = re.compile("[0-9]")
 _NOT_FINITE = re.compile(r"[+-]?(?i:nan|inf|infinity)", re.ASCII)
 _OTHER_MARK = {".": ",", ",": "."}
+_TO_PLAIN = {mark: str.maketrans(mark, ".", f"{other}' ") for mark, other in _OTHER_MARK.items()}
 _WELL_GROUPED = {
     mark: re.compile(
         rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}' ][0-9]{{2,3}})*[{other}' ][0-9]{{3}})"
@@ -68,7 +71,7 @@ def parse_number(cell: str) -> Number | None:
     """``cell`` has been cleaned."""
     if not cell.isascii():
         cell = cell.translate(_TO_ASCII)
-    if not re.search("[0-9]", cell):
+    if not _DIGIT.search(cell):
         if zero := _ACCOUNTING_ZERO.fullmatch(cell):
             return Number(0.0, zero[1] or zero[2])
         return Number(float(cell)) if _NOT_FINITE.fullmatch(cell) else None
@@ -97,14 +100,14 @@ def _parse_formatted(cell: str) -> Number | None:
     signs += parts["sign"] + parts["inner"] + parts["minus"]
     unit, after, digits = parts["before"] or parts["money"], parts["after"], parts["digits"]
     # What touches the digits must be a unit, since 3G, 12A, 5th and 85123B are labels.
-    is_unit = (units.is_known(after) and after not in "ANVWJt") or not after.isascii()
+    is_unit = after and ((units.is_known(after) and after not in "ANVWJt") or not after.isascii())
     is_large = parts["times"].isalpha() and digits.isdigit() and len(digits) > 3
     is_label = (after and not is_unit) or (is_large and parts["times"].isascii() and not unit)
     if len(signs) > 1 or (unit and after) or (is_label and not parts["gap"]):
         return None
     for mark in ",." if digits.rfind(",") > digits.rfind(".") else ".,":
         if _WELL_GROUPED[mark].fullmatch(digits):
-            plain = re.sub(f"[{_OTHER_MARK[mark]}' ]", "", digits).replace(mark, ".")
+            plain = digits.translate(_TO_PLAIN[mark])
             value = float(signs + plain + parts["power"])
             return Number(value, unit or after, parts["times"], parts["limit"])
     return None
@@ -125,11 +128,19 @@ class ParsedNumbers:
         """Which rows hold a number whose text has this regular expression."""
         return contains_pattern(self.text, pattern) & ~null_mask(self.values)
 
+    @cached_property
+    def forms(self) -> Counter[Number]:
+        """The number of rows with each combination of unit, multiplier and limit."""
+        rows: Counter[tuple[str, ...]] = Counter()
+        for cell, number in self.formatted.items():
+            rows[number[1:]] += self.counts[cell]
+        return Counter({Number(1.0, *form): n_rows for form, n_rows in rows.items()})
+
     def rows_with(self, part: str) -> Counter[str]:
         """The number of rows with each "unit", "multiplier" or "limit"."""
         rows: Counter[str] = Counter()
-        for cell, number in self.formatted.items():
-            rows[getattr(number, part)] += self.counts[cell]
+        for form, n_rows in self.forms.items():
+            rows[getattr(form, part)] += n_rows
         del rows[""]
         return rows
 
@@ -149,12 +160,12 @@ class ParsedNumbers:
         if decimal and has_groups:
             grouped = self.matching(AMBIGUOUS[_OTHER_MARK[decimal]])
             values[grouped] = np.round(values[grouped] * 1000)
-        scales = {
-            cell: scale
-            for cell, number in self.formatted.items()
-            if (scale := _scale(number, column)) != 1
-        }
-        if scales:
+        if any(_scale(form, column) != 1 for form in self.forms):
+            scales = {
+                cell: scale
+                for cell, number in self.formatted.items()
+                if (scale := _scale(number, column)) != 1
+            }
             by_row = map_values(self.text, scales, pl.Float64)
             rows = ~null_mask(by_row)
             scaled = values[rows] * by_row.to_numpy()[rows]

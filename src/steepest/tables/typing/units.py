@@ -1,5 +1,6 @@
 """Units of measurement and of money, and the factors between them that are certain."""
 
+import functools
 import re
 from collections import Counter
 
@@ -44,6 +45,7 @@ _N_SPELLINGS = Counter(map(str.lower, _SIZES))
 _BY_LOWER_CASE = {unit.lower(): _SIZES[unit] for unit in _SIZES if _N_SPELLINGS[unit.lower()] == 1}
 
 
+@functools.lru_cache(1000)
 def _size(unit: str) -> tuple[str, float] | None:
     """KG and kgs are kg, since nothing else is spelled so. mw could be mW or MW."""
     return _SIZES.get(unit) or (_BY_LOWER_CASE.get(_singular(unit)) if len(unit) > 1 else None)
