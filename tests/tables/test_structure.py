@@ -145,6 +145,16 @@ def test_excel_durations_are_seconds(load, shown):
     assert load(sheet_bytes(fill)).frame["worked"].to_list() == [18_000, 108_000, 169_200]
 
 
+def test_real_times_of_1900_are_no_durations(load):
+    times = [datetime.datetime(1900, 6, 15, 10), datetime.datetime(1901, 1, 2, 8)]
+
+    def fill(sheet, book):
+        sheet.write("A1", "observed")
+        sheet.write_column("A2", times, book.add_format({"num_format": "yyyy-mm-dd hh:mm"}))
+
+    assert load(sheet_bytes(fill)).frame["observed"].to_list() == times
+
+
 def test_a_newer_excel_error_is_a_gap(load):
     def fill(sheet, book):
         sheet.write_column("A1", ["a", 1, 2])

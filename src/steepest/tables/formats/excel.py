@@ -97,11 +97,10 @@ def split_grid(
 
 def _to_series(name: str, cells: Sequence[Any]) -> pl.Series:
     values = [None if cell == "" else cell for cell in cells]
-    if datetime.datetime in set(map(type, values)):  # 30:00 in a clock's format falls in 1900.
-        values = [
-            one - _DAY_ZERO if type(one) is datetime.datetime and one.year == 1900 else one
-            for one in values
-        ]
+    # 30:00 in a clock's format falls early in 1900. Beside any later date, such a day is real.
+    days = [one for one in values if isinstance(one, datetime.date)]
+    if days and all((one.year, one.month) <= (1900, 2) for one in days):
+        values = [one - _DAY_ZERO if type(one) is datetime.datetime else one for one in values]
     series = series_from_values(name, values)
     is_whole = series.dtype == pl.Float64 and ((series % 1 == 0) & (series.abs() < 2**53)).all()
     return series.cast(pl.Int64) if is_whole else series
