@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Diagnosis": "diagnosis",
     "SteepestError": "core.errors",
+    "compare": "jobs.compare.run",
     "diagnose": "diagnosis",
     "evaluate": "jobs.evaluate.run",
     "find_anomalies": "jobs.detect.run",

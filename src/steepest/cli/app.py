@@ -7,7 +7,18 @@ from typing import Annotated, Any
 import typer
 
 import steepest
-from steepest.cli import agent, cluster, detect, evaluate, inspect, pca, predict, recommend, train
+from steepest.cli import (
+    agent,
+    cluster,
+    compare,
+    detect,
+    evaluate,
+    inspect,
+    pca,
+    predict,
+    recommend,
+    train,
+)
 from steepest.cli.console import print_err
 from steepest.cli.images import image_command_for
 from steepest.cli.messages import with_options
@@ -19,6 +30,7 @@ COMMANDS: dict[str, tuple[Callable[..., None] | typer.Typer, str]] = {
     "train": (train.command, "Train a model on a table, score it and diagnose it."),
     "predict": (predict.command, "Apply a saved model to new rows."),
     "evaluate": (evaluate.command, "Score a saved model on new labelled rows."),
+    "compare": (compare.command, "Set runs side by side, to see whether a change helped."),
     "inspect": (inspect.command, "Show how a file is read, or what a model holds."),
     "cluster": (cluster.command, "Group similar rows with k-means."),
     "pca": (pca.command, "Find a table's principal components."),

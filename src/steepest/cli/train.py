@@ -31,6 +31,9 @@ def command(
     ] = None,
     features: shared.Features = None,
     drop: shared.Drop = None,
+    known: Annotated[
+        list[str] | None, option("COLS", "These are known in time to predict: they are no leak.")
+    ] = None,
     positive: Annotated[str | None, option("LABEL", "Which of two classes is 'yes'.")] = None,
     weight: Annotated[str | None, option("COL", "A column of row weights.")] = None,
     group: Annotated[
@@ -57,8 +60,9 @@ def command(
         str | None,
         option(
             "NAME",
-            "rmse (default), mse, mae, mape, rmsle, r2; log_loss (default), brier, roc_auc, "
-            "average_precision, accuracy, balanced_accuracy, f1, f1_weighted, precision, recall.",
+            "rmse (default), mse, mae, mape, rmsle, r2, quantile:0.9; log_loss (default), brier, "
+            "roc_auc, average_precision, accuracy, balanced_accuracy, f1, f1_weighted, "
+            "precision, recall.",
         ),
     ] = None,
     budget: Annotated[
@@ -109,6 +113,7 @@ def command(
             task=task,
             features=features,
             drop=drop,
+            known=known,
             positive=positive,
             weight=weight,
             group=False if no_group else group,

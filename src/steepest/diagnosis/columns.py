@@ -13,7 +13,7 @@ from steepest.model_selection.dataset import is_pandas, take_rows
 from steepest.models.pipeline import TablePipeline
 
 # How each kind of engineered column is written, and computed.
-_FORMULAS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
+FORMULAS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
     "product": ("{} * {}", np.multiply),
     "ratio": ("{} / {}", np.divide),
     "difference": ("{} - {}", np.subtract),
@@ -47,19 +47,19 @@ def column_as_floats(X: Any, index: int) -> np.ndarray:
 
 
 class Formula(NamedTuple):
-    """An engineered column: a key of ``_FORMULAS``, and the indices of the columns that it uses."""
+    """An engineered column: a key of ``FORMULAS``, and the indices of the columns that it uses."""
 
     kind: str
     places: tuple[int, ...]
 
     def text(self, names: Sequence[str]) -> str:
-        return _FORMULAS[self.kind][0].format(*(names[index] for index in self.places))
+        return FORMULAS[self.kind][0].format(*(names[index] for index in self.places))
 
     def values(self, X: Any) -> np.ndarray:
         """Missing where an input is missing, and 0 where the formula has no value."""
         inputs = [column_as_floats(X, index) for index in self.places]
         with np.errstate(all="ignore"):
-            values = _FORMULAS[self.kind][1](*inputs)
+            values = FORMULAS[self.kind][1](*inputs)
         return np.where(np.isfinite(values) | np.isnan(sum(inputs)), values, 0.0)
 
 

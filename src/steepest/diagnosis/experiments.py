@@ -18,16 +18,20 @@ from steepest.diagnosis.advice.gains import (
     propose_switches,
 )
 from steepest.diagnosis.advice.search import StepSearch
+from steepest.diagnosis.bias_variance import add_fit, baseline_as_error, indicated_step_kinds
 from steepest.diagnosis.checks.suite import data_checks
 from steepest.diagnosis.forecast import add_forecast, learning_curve_trials
 from steepest.diagnosis.introspection import family_of, learner_of
+from steepest.diagnosis.pages.prediction_charts import series_chart
 from steepest.diagnosis.records import Errors, Finding
 from steepest.diagnosis.references import ReferenceModels
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.diagnosis.verdict import add_verdict, baseline_as_error, indicated_step_kinds
+from steepest.diagnosis.verdict import against_the_guess, leak_verdict, overrule
 from steepest.model_selection.metrics import METRICS
 from steepest.model_selection.trials import SkippedError, Trial, skip_on_error
+from steepest.model_selection.trivial import Guess
+from steepest.report import count
 from steepest.tables import Note
 
 PARTS = ("verdict", "forecast", "findings")
@@ -43,6 +47,8 @@ class DiagnosisRequest:
     final: Trial  # The user's model: ``main``, or the predictions of a blend that it stands for.
     baseline: float | None = None  # The score that the user thinks achievable.
     X_with_source: pl.DataFrame | None = None  # If the groups' column is no feature: X with it.
+    known: Collection[str] = ()  # Columns that are known in time, and so are no leaks.
+    has_test_rows: bool = False  # Then those, and not the folds, are set against the guess.
     notes: Sequence[Note] = ()  # What the reader decided about the table.
     n_rows: int | None = None  # How many rows the user has, if the validator holds only some.
     first_row: int = 0  # The number by which the user knows the first row.
@@ -74,14 +80,17 @@ def run_experiments(request: DiagnosisRequest) -> Diagnosis:
         warnings.simplefilter("ignore")
         try:
             references = _fit_models(request, result)
-            result.errors = _measure_errors(request, result)
+            result.errors, guess = _measure_errors(request, result)
         except SkippedError as reason:
             result.skipped["Everything"] = str(reason)
             result.reason = f"Nothing could be measured: {reason}."
             return result
         request.on_progress(0.3)
         _run_parts(request, references, result.errors, result)
-        _attempt(result, "Charts of the predictions", lambda: _analyse_errors(request, result))
+        if "verdict" in request.parts:
+            _conclude(request, result.errors, guess, result)
+        charts = functools.partial(_analyse_errors, request, guess, result)
+        _attempt(result, "Charts of the predictions", charts)
     for part in PARTS:
         if part not in request.parts:
             result.skipped[part.capitalize()] = "not asked for"
@@ -107,7 +116,8 @@ def _fit_models(request: DiagnosisRequest, result: Diagnosis) -> ReferenceModels
     return references
 
 
-def _measure_errors(request: DiagnosisRequest, result: Diagnosis) -> Errors:
+def _measure_errors(request: DiagnosisRequest, result: Diagnosis) -> tuple[Errors, Trial]:
+    """The errors, and the trivial model's predictions."""
     cv, folds = request.cv, request.cv.measuring_folds
     if request.may_change_metric and cv.metric.name == "log_loss":
         y, probabilities = cv.data.y[cv.rows(folds)], cv.predictions(request.final, folds)
@@ -115,16 +125,19 @@ def _measure_errors(request: DiagnosisRequest, result: Diagnosis) -> Errors:
         if not probabilities[np.arange(len(y)), y].all():
             cv.metric = result.metric = METRICS["brier"]
     validation = cv.interval(request.final, folds)
+    name, guess = cv.best_guess()
     errors = Errors(
         validation=validation.value,
         low=validation.low,
         high=validation.high,
         training=cv.training_error(request.main, folds),
-        trivial=cv.trivial_error(),
+        trivial=cv.error(guess, folds),
+        guess=name,
+        rows=len(cv.rows(folds)),
     )
     if not np.isfinite([errors.validation, errors.training]).all():
         raise SkippedError(f"the {cv.metric.label} has no value on these rows")
-    return errors
+    return errors, guess
 
 
 def _run_parts(
@@ -143,7 +156,9 @@ def _run_parts(
     checks: Sequence[NamedJob] = ()
     searches: Sequence[NamedJob] = ()
     if "findings" in parts:
-        checks = data_checks(cv, main, final, references, request.X_with_source, result)
+        checks = data_checks(
+            cv, main, final, references, request.X_with_source, request.known, result
+        )
     if "verdict" in parts:
         searches = search.jobs(request.max_hyperparameters, request.may_rebuild)
     curve_trials = learning_curve_trials(cv, main) if "forecast" in parts else []
@@ -160,18 +175,35 @@ def _run_parts(
         proposals = [outcome for outcome in outcomes if isinstance(outcome, StepProposal)]
         proposals += propose_switches(references)
         result.next_steps = measure_gains(cv, proposals, main, final, indicated)
-        add_verdict(result, cv, family, baseline, request.is_tuned)
+        add_fit(result, cv, family, baseline, request.is_tuned)
         result.next_steps = drop_redundant_switch(result.next_steps, family)
         for index, step in enumerate(result.next_steps):
             step.how = step.how or f"model = diagnosis.next_steps[{index}].estimator"
-        result.curves += search.validation_curves()
+        result.curves += search.validation_curves(cv.error(final, cv.measuring_folds))
 
 
-def _analyse_errors(request: DiagnosisRequest, result: Diagnosis) -> None:
+def _conclude(request: DiagnosisRequest, errors: Errors, guess: Trial, result: Diagnosis) -> None:
+    cv = request.cv
+    overrule(result, leak_verdict(result))
+    # A fault of the fit already says no, and says why.
+    if not request.has_test_rows and result.fit in ("good", "unclear"):
+        gain, rows = (
+            cv.gain(guess, request.final, cv.measuring_folds),
+            count(errors.rows, "validation row"),
+        )
+        overrule(result, against_the_guess(cv.metric, errors.validation, errors.guess, gain, rows))
+
+
+def _analyse_errors(request: DiagnosisRequest, guess: Trial, result: Diagnosis) -> None:
     cv, main = request.cv, request.main
     predictions = cv.predictions(request.final, cv.measuring_folds)
     has_probabilities = hasattr(main.estimator, "predict_proba")
     error_analysis.add_error_analysis(result, cv, predictions, has_probabilities)
+    if cv.is_time_series and cv.plan.timeline and result.errors:
+        rows = cv.rows(cv.measuring_folds)
+        naive = Guess(result.errors.guess, cv.predictions(guess, cv.measuring_folds))
+        timeline, scored = cv.plan.timeline.take(rows), cv.data.select([]).take(rows)
+        result.series_chart = series_chart(scored, timeline, predictions, naive, cv.metric.positive)
     model = main.fits[cv.screening_folds[0]].model
     boundary = functools.partial(error_analysis.decision_boundary, cv, model)
     result.prediction_charts += _attempt(result, "Decision boundary", boundary) or []

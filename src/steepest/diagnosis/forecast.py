@@ -8,7 +8,7 @@ from sklearn.utils import get_tags
 from steepest.diagnosis.introspection import nested_estimators
 from steepest.diagnosis.records import Curve, DiagnosisRecord, Forecast
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.model_selection.metrics import Estimate
+from steepest.model_selection.intervals import Estimate
 from steepest.model_selection.trials import SkippedError, Trial
 
 _MULTIPLES = (2, 4, 10)
@@ -93,7 +93,7 @@ def extrapolate(
     errors = np.array(curve.validation)
     if not (errors.min() > 0 and current.value > 0):  # A perfect score cannot improve.
         return [Forecast(times, times * n_rows, *current, saving=0.0) for times in _MULTIPLES]
-    b, f = np.geomspace(0.2, 1.8, 9)[:, None], np.geomspace(0.003, 0.99, 60)
+    b, f = np.geomspace(0.1, 1.8, 11)[:, None], np.geomspace(0.003, 0.99, 60)
 
     def log_error(n_training_rows: float) -> np.ndarray:
         return np.log(1 - f + f * (n_training_rows / curve.values[-1]) ** -b)
@@ -109,7 +109,7 @@ def extrapolate(
     intercept = np.average(residuals, axis=-1, weights=sigma**-2.0)
     chi_squared = (((residuals - intercept[..., None]) / sigma) ** 2).sum(axis=-1)
     # A Student-t likelihood, whose heavy tails tolerate one outlying point.
-    posterior = np.exp(_log_prior(curve, b, f)) * (1 + chi_squared / 4) ** -3
+    posterior = np.exp(_log_prior(curve, b, f)) * (1 + chi_squared / 2) ** -3
 
     # The σ of the current score. A bootstrap of fixed predictions omits the variance of the fit.
     current_noise = 1.4 * (current.value - current.low) / (1.96 * current.value)
@@ -130,12 +130,13 @@ def extrapolate(
 
 
 def _log_prior(curve: Curve, b: np.ndarray, f: np.ndarray) -> np.ndarray:
-    """Log-normal in b around 0.6, and log-Student-t in f around 0.6 of the generalisation gap.
+    """Log-normal in b around 0.2, and log-Student-t in f. The centres were fitted on real tables.
 
-    Only part of that gap can be removed, because the training error rises to meet the validation
-    error. Both centres are higher below 2,000 rows, where curves are steeper.
+    Their curves fall slowly and for long, so a quick decay to a floor would understate the gain.
+    About half of the generalisation gap can be removed, as the training error rises to meet the
+    validation error. Where it falls instead, as that of nearest neighbours does, more can.
     """
-    gap = np.clip(1 - curve.training[-1] / np.float64(curve.validation[-1]), 0, 1)
-    smallness = np.clip(np.log(2000 / curve.values[-1]) / np.log(5), 0, 1)  # 1 up to 400 rows.
-    typical_b, typical_f = 0.6 + 0.25 * smallness, 0.02 + (0.6 + 0.15 * smallness) * gap
-    return -2 * np.log(b / typical_b) ** 2 - 4 * np.log1p(np.log(f / typical_f) ** 2 / 1.5)
+    first, last = np.maximum([curve.training[0], curve.training[-1]], 1e-9 * curve.validation[-1])
+    gap, fall = np.clip([1 - last / curve.validation[-1], np.log(first / last)], 0, 1)
+    typical_f = min(0.01 + 0.5 * (gap + fall), 1.0)
+    return -(np.log(b / 0.2) ** 2) - 4 * np.log1p(np.log(f / typical_f) ** 2 / 1.5)

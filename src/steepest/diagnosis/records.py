@@ -29,13 +29,10 @@ class Errors:
     high: float
     training: float
     trivial: float
+    guess: str  # What the trivial model guesses, such as "the median".
+    rows: int  # The validation rows.
     baseline: float | None = None
     baseline_source: str = ""
-
-    @property
-    def is_near_trivial(self) -> bool:
-        """Whether the model is within 5% of the trivial one, and not significantly better."""
-        return self.high >= self.trivial and self.validation > 0.95 * self.trivial
 
 
 @dataclass
@@ -87,8 +84,8 @@ class Step:
 
 @dataclass
 class Segment:
-    """Rows in which the error gathers. ``lift`` is their mean loss over that of the other rows,
-    on the half of the rows that had no part in finding the rule.
+    """Rows that the model does worse on than it should. ``lift`` is their mean loss over that of
+    the other rows, on the half of the rows that had no part in finding the rule.
     """
 
     rule: str
@@ -97,8 +94,25 @@ class Segment:
     row_share: float
     error_share: float
     lift: float
-    weak: bool  # Worse than the model's own uncertainty explains.
+    weak: bool  # Far enough worse to be a finding.
     bias: float | None = None  # For numbers: the mean of predicted minus actual.
+
+
+@dataclass
+class Driver:
+    """A column that matters. From ``start`` to ``end`` it moves the prediction by ``change``.
+
+    Those are typical of its lowest and highest fifths if the prediction "rises" or "falls" with
+    it. If the effect is "mixed", or one of "levels", they are where it is least and greatest.
+    """
+
+    column: str
+    direction: str = ""  # Empty if its values are too diverse to tell, as a text's are.
+    start: str = ""
+    end: str = ""
+    change: float = math.nan
+    label: Any = None  # The class whose probability changes.
+    share: float = 0.0  # Of the importance of all columns.
 
 
 @dataclass
@@ -123,6 +137,7 @@ class DiagnosisRecord:
     validation: str  # How the rows were split.
     verdict: str = "unclear"
     reason: str = "No verdict was asked for."
+    fit: str = "unclear"  # The verdict on bias and variance alone.
     errors: Errors | None = None
     forecast: list[Forecast] = field(default_factory=list)
     next_steps: list[Step] = field(default_factory=list)
@@ -132,12 +147,14 @@ class DiagnosisRecord:
     first_row: int = 0  # Where the numbers of the worst rows start.
     stands_in: bool = False  # The refits were of one model that stands for a blend.
     importances: dict[str, float] = field(default_factory=dict)
+    drivers: list[Driver] = field(default_factory=list)
     references: dict[str, float] = field(default_factory=dict)
     curves: list[Curve] = field(default_factory=list)
     classes: list[dict[str, Any]] = field(default_factory=list)
     confusion: list[list[int]] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     prediction_charts: list[Chart] = field(default_factory=list, repr=False, metadata=_NOT_DATA)
+    series_chart: Chart | None = field(default=None, repr=False, metadata=_NOT_DATA)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the charts, ready for JSON."""

@@ -92,6 +92,8 @@ class ReferenceModels:
         """Each column's share of boosting's split gain, in one fold or averaged over all."""
         trial = self.ablation(without) if without else self._boosting()
         folds = self.cv.measuring_folds if fold is None else [fold]
+        if trial.estimator is None:  # No column is left.
+            return np.zeros(self.cv.table().width)
         self.cv.predictions(trial, folds)  # Fits the folds that have not run yet.
         by_feature = np.mean([trial.fits[k].model.feature_importances_ for k in folds], axis=0)
         columns = self._feature_columns()
@@ -105,7 +107,7 @@ class ReferenceModels:
         if kept.all() and trial.share == self._ranking_share:
             return trial
         if not kept.any():
-            return self.cv.trivial()
+            return self.cv.mean_model()
         if (key := frozenset(columns)) not in self._ablations:
             is_categorical = trial.estimator.categorical_features[kept]
             self._ablations[key] = Trial(

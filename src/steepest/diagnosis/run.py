@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
 
-from steepest.core.errors import SteepestError
+from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.forks import fork_safe
 from steepest.core.validation import check_choice, check_number
 from steepest.diagnosis.experiments import PARTS, DiagnosisRequest, run_experiments
@@ -38,6 +38,7 @@ def diagnose(
     sample_weight: ArrayLike | None = None,
     groups: ColumnSpec = None,
     time: ColumnSpec = None,
+    known: str | Collection[str] = (),
     cv: int | CVSplitter | Iterable[Fold] | None = None,
     parts: str | Collection[str] = PARTS,
     random_state: int = 0,
@@ -69,6 +70,8 @@ def diagnose(
     time : str, array-like of shape (n_samples,), False or None, default=None
         A column's name, or each row's time. Each fold is then trained on its past. ``None`` looks
         for a time series, and ``False`` does not.
+    known : str or collection of str, default=()
+        Columns that are known when a prediction is needed. This answers a question about a leak.
     cv : int, splitter, iterable of pairs or None, default=None
         The number of folds, a scikit-learn splitter, or (training, validation) row indices. By
         default 5 folds, 3 above 50,000 rows, and one hold-out above 100,000.
@@ -93,6 +96,11 @@ def diagnose(
         estimator, X, y, metric, sample_weight, groups, time
     )
     check_baseline(baseline, chosen_metric)
+    known = [known] if isinstance(known, str) else list(known)
+    for name in known:
+        if name not in data.frame.columns:
+            hint = did_you_mean(name, data.frame.columns)
+            raise SteepestError(f"There is no column {name!r} for `known`. {hint}")
     if hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.pairwise:
         raise SteepestError("diagnose needs rows of features, not a precomputed kernel.")
     estimator = _seeded_clone(estimator, random_state)
@@ -116,6 +124,7 @@ def diagnose(
         main=main,
         final=main,
         baseline=baseline,
+        known=known,
         notes=notes,
         may_change_metric=metric is None,
         parts=parts,
@@ -140,7 +149,7 @@ def _given_folds(data: Dataset, plan: SplitPlan, cv: Any) -> tuple[SplitPlan, li
             kept.append((training, unseen))
             seen[unseen] = True
     kind = "groups" if groups is not None else "given"
-    return dataclasses.replace(plan, kind=kind, reason="on the folds given"), kept
+    return dataclasses.replace(plan, kind=kind, reason="on the folds given", timeline=None), kept
 
 
 def _seeded_clone(estimator: BaseEstimator, seed: int) -> BaseEstimator:

@@ -10,7 +10,8 @@ import polars as pl
 from sklearn.base import BaseEstimator
 
 from steepest.model_selection.cross_validation import CrossValidator
-from steepest.model_selection.trials import SkippedError
+from steepest.model_selection.trials import SkippedError, Trial
+from steepest.model_selection.trivial import Guess, TrivialModel, best_guess
 
 # Validation rows that are enough to screen a change, to draw a curve, and to measure an error.
 _SCREENING_ROWS, _CURVE_ROWS, _MEASURING_ROWS = 400, 1200, 5000
@@ -20,6 +21,8 @@ _SCREENING_ROWS, _CURVE_ROWS, _MEASURING_ROWS = 400, 1200, 5000
 class ScreeningValidator(CrossValidator):
     """``screening_folds``, ``curve_folds`` and ``measuring_folds`` are ever longer lists."""
 
+    measures_all: bool = False  # So that the validation score is the one that a search gave.
+
     def __post_init__(self) -> None:
         self.max_cached_values = np.inf  # Only one model's preprocessing is cached from here on.
         self.restrict_to(self.all_folds)
@@ -27,13 +30,14 @@ class ScreeningValidator(CrossValidator):
     @classmethod
     def sharing(cls, cv: CrossValidator) -> Self:
         """A validator on the folds of ``cv``, with all the preprocessing that it has cached."""
-        return cls(**{field.name: getattr(cv, field.name) for field in dataclasses.fields(cv)})
+        shared = {field.name: getattr(cv, field.name) for field in dataclasses.fields(cv)}
+        return cls(**shared, measures_all=True)
 
     def restrict_to(self, folds: Iterable[int]) -> None:
         """Take as few of ``folds`` as hold enough rows; of a time series, all, latest first."""
         order = sorted(folds, reverse=self.is_time_series)
         sizes = np.cumsum([self.data.effective_size(self.folds[fold][1]) for fold in order])
-        to_measure = np.inf if self.is_time_series else _MEASURING_ROWS
+        to_measure = np.inf if self.is_time_series or self.measures_all else _MEASURING_ROWS
         self.screening_folds, self.curve_folds, self.measuring_folds = (
             order[: np.searchsorted(sizes, enough) + 1]
             for enough in (_SCREENING_ROWS, _CURVE_ROWS, to_measure)
@@ -45,16 +49,29 @@ class ScreeningValidator(CrossValidator):
             raise SkippedError("the model predicted NaN or infinity")
         return predictions
 
-    def trivial_error(self) -> float:
-        """The error of the best constant prediction, on the measuring folds."""
-        if not self.metric.is_proportion:
-            return self.error(self.trivial(), self.measuring_folds)
+    def best_guess(self) -> tuple[str, Trial]:
+        """The name and the predictions of the trivial model, on the measuring folds."""
+        folds, data, timeline = self.measuring_folds, self.data.select([]), self.plan.timeline
+        by_fold = []
+        for fold in folds:
+            training, validation = self.folds[fold]
+            past, future = (timeline and timeline.take(rows) for rows in self.folds[fold])
+            trivial = TrivialModel.fit(data.take(training), self.metric, past)
+            by_fold.append(trivial.guesses(self.metric, data.take(validation), future))
         # One constant for all folds: a ranking or a label would mistake the slight differences
         # between the folds' constants for signal.
-        rows, metric = self.rows(self.measuring_folds), self.metric
-        y, weights = self.data.y[rows], self.data.weights_of(rows)
-        constant = metric.trivial(y, weights, n_classes=self.data.n_classes)
-        return float(metric.to_error(metric.trivial_score(constant, y, weights)))
+        scored = data.take(self.rows(folds))
+        [constant] = TrivialModel.fit(scored, self.metric).guesses(self.metric, scored, None)
+        if not self.metric.is_proportion:
+            constant = Guess(constant.name, np.concatenate([one[0].predictions for one in by_fold]))
+        forecasts = [dict(guesses[1:]) for guesses in by_fold]
+        guesses = [constant] + [
+            Guess(name, np.concatenate([one[name] for one in forecasts]))
+            for name in forecasts[0]
+            if all(name in one for one in forecasts)
+        ]
+        name, predictions = best_guess(self.metric, scored, guesses)
+        return name, Trial(fits=self.as_fits(predictions, folds))
 
     def squared_errors(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """Each row's squared residual, summed over the classes."""

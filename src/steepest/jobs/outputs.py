@@ -17,7 +17,7 @@ from steepest.core.files import PathLike
 
 _RUNS_FOLDER = Path("runs")
 MODEL_FILE, REPORT_FILE, RESULT_FILE = "model.steepest", "report.html", "result.json"
-ROWS_FILE = "rows.csv"
+ROWS_FILE, TEST_ROWS_FILE = "rows.csv", "test-rows.parquet"
 
 
 class OutputFolder:

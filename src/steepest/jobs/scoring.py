@@ -7,9 +7,14 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.diagnosis.verdict import Verdict, against_the_guess
 from steepest.jobs.results import Score
 from steepest.model_selection.dataset import Dataset
-from steepest.model_selection.splits import plan_split
+from steepest.model_selection.intervals import Estimate, paired_gain, score_interval
+from steepest.model_selection.metrics import Metric
+from steepest.model_selection.splits import SplitPlan, plan_split
+from steepest.model_selection.timeline import Timeline
+from steepest.model_selection.trivial import Guess, best_guess
 from steepest.models.supervised import Predictor
 from steepest.models.target import Target
 from steepest.report.formatting import count, listed
@@ -20,22 +25,67 @@ from steepest.tables.layout.request import ReadRequest
 _REGRESSION_METRICS = ("rmse", "mae", "r2")
 _BINARY_METRICS = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
 _MULTICLASS_METRICS = ("log_loss", "accuracy", "balanced_accuracy", "f1")
+_MIN_ROWS_FOR_LIFT = 50
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class HoldoutScores:
     """How a predictor did on ``rows``. ``outputs`` are its numbers or probabilities."""
 
     rows: Dataset
     outputs: np.ndarray
-    scores: dict[str, Score]  # The metric of training comes first.
-    beats_trivial: bool  # Beyond sampling noise.
+    scores: dict[str, Score]  # The main one, by which the model is judged, comes first.
+    metrics: dict[str, Metric]
+    guesses: dict[str, Guess]  # The trivial model for each score.
+    gain: Estimate  # How much less error than its guess the model has, by the main score.
+    units: np.ndarray | None  # The independent unit of each row.
+    timeline: Timeline | None
     confusion: np.ndarray | None  # Counts by true class (rows) and predicted class (columns).
+
+    @property
+    def metric(self) -> Metric:
+        return next(iter(self.metrics.values()))
+
+    @property
+    def score(self) -> Score:
+        return self.scores[self.metric.name]
+
+    @property
+    def guess(self) -> Guess:
+        return self.guesses[self.metric.name]
+
+    @property
+    def beats_trivial(self) -> bool:
+        """Beyond sampling noise."""
+        return bool(self.gain.low > 0)
+
+    def against_the_guess(self, noun: str) -> Verdict | None:
+        error, rows = self.metric.to_error(self.score.value), count(len(self.rows), noun)
+        return against_the_guess(self.metric, error, self.guess.name, self.gain, rows)
+
+    def lift(self) -> float | None:
+        """The mean outcome in the tenth of the rows that are predicted highest, over that of all.
+
+        It is for two classes, and for amounts that are never negative.
+        """
+        y, outputs = self.rows.y, self.outputs
+        if self.rows.n_classes == 2:
+            y, outputs = y == self.metric.positive, outputs[:, self.metric.positive]
+        if outputs.ndim > 1 or len(y) < _MIN_ROWS_FOR_LIFT or y.min() < 0 or not y.any():
+            return None
+        weights = np.ones(len(y)) if self.rows.weights is None else self.rows.weights
+        level = np.unique(-outputs, return_inverse=True)[1]  # Tied rows share their place.
+        reached, gained = (
+            np.r_[0, np.bincount(level, one).cumsum()] for one in (weights, weights * y)
+        )
+        return float(10 * np.interp(reached[-1] / 10, reached, gained) / gained[-1])
 
     def to_dict(self) -> dict[str, Any]:
         facts: dict[str, Any] = {
             "scores": {name: asdict(score) for name, score in self.scores.items()},
+            "guesses": {name: guess.name for name, guess in self.guesses.items()},
             "beats_trivial": self.beats_trivial,
+            "lift": self.lift(),
         }
         return facts if self.confusion is None else facts | {"confusion": self.confusion.tolist()}
 
@@ -124,47 +174,66 @@ def _weights(column: pl.Series) -> np.ndarray:
     return weights
 
 
-def independent_units(
+def plan_of_new_rows(
     rows: Dataset, task: str, features: list[str], group: str | None, time: str | None
-) -> np.ndarray | None:
-    """The groups, blocks of time or duplicates among rows that were given apart from training."""
-    by_group, by_time = (name if name and name in rows.frame else False for name in (group, time))
-    plan = plan_split(rows.frame, rows.y, task, group=by_group, time=by_time, features=features)
-    return plan.units()
+) -> SplitPlan:
+    """How rows that were given apart from training depend on each other, for intervals."""
+    by_group, by_time = (name if name and name in rows.frame else None for name in (group, time))
+    columns = [name for name in dict.fromkeys([*features, by_group, by_time]) if name]
+    frame = rows.frame[columns]
+    return plan_split(frame, rows.y, task, group=by_group, time=by_time, features=features)
 
 
 def score_rows(
     predictor: Predictor,
     rows: Dataset,
-    units: np.ndarray | None = None,
+    plan: SplitPlan,
     metric_name: str | None = None,
     seed: int = 0,
 ) -> HoldoutScores:
-    """The usual scores of the task, after ``metric_name``. ``units`` are the independent ones."""
+    """The usual scores of the task, after ``metric_name``. ``plan`` is that of ``rows``."""
     y, weights, classes = rows.y, rows.weights, predictor.target.n_classes
-    outputs, trivial = predictor.outputs(rows.frame), predictor.trivial
-    if classes is not None and y.max() == classes:  # A class that the model never saw.
-        outputs, trivial = np.pad(outputs, ((0, 0), (0, 1))), np.append(trivial, 0.0)
-    main = predictor.metric(metric_name)
-    check_scorable(main.name, y)
+    outputs, forecasts = predictor.outputs(rows.frame), predictor.trivial.forecasts
+    units = plan.units(residuals=rows.residuals(np.arange(len(y)), outputs))
+    timeline = forecasts.timeline_of(rows.frame) if forecasts else None
+
+    def padded(predictions: np.ndarray) -> np.ndarray:
+        """With a column for the classes that the model never saw, if the rows have any."""
+        is_lacking = classes is not None and y.max() == classes
+        return np.pad(predictions, ((0, 0), (0, 1))) if is_lacking else predictions
+
+    first = [metric_name or predictor.metric_name]
+    if predictor.costs:  # It leads, unless another metric was asked for.
+        first.insert(bool(metric_name) or first != ["log_loss"], "cost")
     defaults = {None: _REGRESSION_METRICS, 2: _BINARY_METRICS}.get(classes, _MULTICLASS_METRICS)
-    scores = {}
-    for name in dict.fromkeys([main.name, *defaults]):
-        metric = predictor.metric(name)
-        estimate = metric.interval(y, outputs, weights, units, seed=seed)
-        scores[name] = Score(*estimate, metric.trivial_score(trivial, y, weights))
-    if main.kind == "labels":
-        beats_trivial = scores[main.name].low > scores[main.name].trivial
-    else:
-        trivial_outputs = np.broadcast_to(trivial, outputs.shape)
-        beats_trivial = main.gain(y, trivial_outputs, outputs, weights, units, seed=seed).low > 0
+    metrics = {one.name: one for one in map(predictor.metric, [*first, *defaults])}
+    main, outputs = next(iter(metrics.values())), padded(outputs)
+    check_scorable(main.name, y)
+    scores, guesses = {}, {}
+    for name, metric in metrics.items():
+        choices = predictor.trivial.guesses(metric, rows, timeline)
+        guess = best_guess(metric, rows, [Guess(one, padded(values)) for one, values in choices])
+        estimate = score_interval(metric, y, outputs, weights, units, seed=seed)
+        scores[name] = Score(*estimate, metric.score(y, guess.predictions, weights))
+        guesses[name] = guess
+    gain = paired_gain(main, y, guesses[main.name].predictions, outputs, weights, units, seed=seed)
+    if main.kind == "ranking":  # Resamples of one or two positives would hardly vary.
+        gain = gain._replace(low=min(gain.low, scores[main.name].low - scores[main.name].trivial))
     confusion = None
     if classes is not None:
         size = outputs.shape[1]
         confusion = np.bincount(y * size + main.labels(outputs), minlength=size**2)
         confusion = confusion.reshape(size, size)[:, :classes]
     return HoldoutScores(
-        rows=rows, outputs=outputs, scores=scores, beats_trivial=beats_trivial, confusion=confusion
+        rows=rows,
+        outputs=outputs,
+        scores=scores,
+        metrics=metrics,
+        guesses=guesses,
+        gain=gain,
+        units=units,
+        timeline=timeline,
+        confusion=confusion,
     )
 
 
@@ -174,7 +243,8 @@ def mean_scores(tests: list[HoldoutScores]) -> dict[str, Score]:
         return tests[0].scores
     means = {}
     for name in tests[0].scores:
-        if name not in ("rmse", "mse", "mae") and all(name in test.scores for test in tests):
+        has_unit = name.partition(":")[0] in ("rmse", "mse", "mae", "quantile")
+        if not has_unit and all(name in test.scores for test in tests):
             pairs = [(test.scores[name].value, test.scores[name].trivial) for test in tests]
             if finite := [pair for pair in pairs if np.isfinite(pair).all()]:
                 value, trivial = np.mean(finite, axis=0).tolist()

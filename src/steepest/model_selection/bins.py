@@ -1,6 +1,7 @@
 """A table as small integer codes with readable bin edges, for quick histograms of every column."""
 
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, Decimal
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class BinnedTable:
         if isinstance(edge, float):
             is_year = 1800 < edge < 2100 and 1500 < edges[0] <= edges[-1] < 2100
             return f"{edge:.12g}" if is_year else f"{edge:,.12g}"
-        return shortened(edge, 40)
+        return shortened(str(edge).split(" 00:00:00")[0] if self.is_ordered[column] else edge, 40)
 
 
 def bin_table(frame: pl.DataFrame) -> BinnedTable:
@@ -75,10 +76,26 @@ def _bin_ordered(column: pl.Series) -> tuple[np.ndarray, list[Any]]:
             # Round each edge as far as the spacing allows, so that a rule reads well.
             digits = -np.floor(np.log10(np.gradient(edges))).astype(int)
             edges = np.unique(list(map(round, edges.tolist(), digits.tolist())))
+        elif isinstance(column.dtype, pl.Datetime):
+            unit = "1d" if len(known) and column.dt.date().n_unique() > 2 * OTHER_BIN else "1s"
+            dated = pl.Series(edges).cast(physical.dtype).cast(column.dtype).dt.truncate(unit)
+            edges = np.unique(dated.to_physical().to_numpy())
+    elif column.dtype.is_float() and len(edges) > 1:
+        edges = np.array([*map(_roundest, edges[:-1].tolist(), edges[1:].tolist()), edges[-1]])
     codes = np.where(np.isnan(values), MISSING_BIN, np.searchsorted(edges, values))
     if column.dtype.is_temporal():
         return codes, pl.Series(edges).cast(physical.dtype).cast(column.dtype).to_list()
     return codes, (edges + 0.0).tolist()  # Adding zero turns -0.0 into 0.0.
+
+
+def _roundest(value: float, following: float) -> float:
+    """The shortest decimal from ``value`` up to the ``following`` value, which cuts just there."""
+    for digits in range(3, 17):
+        step = Decimal(value).adjusted() - digits + 1
+        rounded = float(Decimal(repr(value)).quantize(Decimal(1).scaleb(step), ROUND_CEILING))
+        if rounded < following:
+            return rounded
+    return value
 
 
 def _bin_categorical(column: pl.Series) -> tuple[np.ndarray, list[Any]]:

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse, special
 
 TAIL = (1 - 0.95) / 2  # What a 95% interval leaves out on each side.
-_N_RESAMPLES = 1000
+N_RESAMPLES = 1000
 # Pooling independent units at random into this many bounds the cost, and keeps the variance.
 _MAX_UNITS = 400
-_MAX_T = 12  # A resample of a few equal losses has no variance, and so an infinite t statistic.
+_MAX_TAIL_INDEX = 0.85  # At 1, a Pareto tail has no mean.
 
 
 class ClusterBootstrap:
@@ -18,51 +18,65 @@ class ClusterBootstrap:
     def __init__(
         self, n_rows: int, weights: np.ndarray | None, units: np.ndarray | None, seed: int
     ) -> None:
-        unit = np.arange(n_rows) if units is None else np.unique(units, return_inverse=True)[1]
-        self.n_units = min(int(unit.max()) + 1, _MAX_UNITS)
-        unit = np.random.default_rng(seed).permutation(unit.max() + 1)[unit] % self.n_units
-        weights = np.ones(n_rows) if weights is None else weights
+        self.unit = np.arange(n_rows) if units is None else np.unique(units, return_inverse=True)[1]
+        self.weights, self.seed = np.ones(n_rows) if weights is None else weights, seed
+        n_given = int(self.unit.max()) + 1
+        self.n_units = min(n_given, _MAX_UNITS)
+        pooled = np.random.default_rng(seed).permutation(n_given)[self.unit] % self.n_units
         shape = self.n_units, n_rows  # Each row's weight in its unit.
-        self.membership = sparse.csr_array((weights, (unit, np.arange(n_rows))), shape)
-        self.counts = _draw_counts(self.n_units, seed)
+        self.membership = sparse.csr_array((self.weights, (pooled, np.arange(n_rows))), shape)
 
-    def percentile_interval(self, value: float, resampled: np.ndarray) -> tuple[float, float]:
-        """The bounds around ``value``, from its ``resampled`` values. NaN if there are too few."""
-        resampled = resampled[np.isfinite(resampled)]
-        if self.n_units < 2 or len(resampled) < 20:
-            return np.nan, np.nan
-        upper = 1 - TAIL
-        low, high = np.quantile(resampled, [1 - upper, upper])
-        # With n units the percentiles are too narrow by about (t / z) · √(n / (n − 1)).
-        expansion = special.stdtrit(self.n_units - 1, upper) / special.ndtri(upper)
-        expansion *= np.sqrt(self.n_units / (self.n_units - 1))
-        below, above = max(value - low, 0.0), max(high - value, 0.0)
-        return float(value - expansion * below), float(value + expansion * above)
+    def counts(self) -> np.ndarray:
+        """How often each unit is drawn: (resamples, units)."""
+        return _draw_counts(self.n_units, self.seed)
 
-    @np.errstate(divide="ignore", invalid="ignore")
-    def studentized_upper_ratio(self, losses: np.ndarray) -> float:
-        """The bootstrap-t upper bound of the mean loss, as a multiple of the mean loss.
+    def bayesian_weights(self) -> np.ndarray:
+        """Rubin's smooth form of ``counts``, in which no resample loses a rare class."""
+        return _draw_exponentials(self.n_units, self.seed)
 
-        A small sample of skewed losses tends to miss the large ones, and then underestimates both
-        the mean and the variance. Studentising corrects for that; percentiles do not.
+    def pseudo_weights(self, n_cases: int, mean: float) -> np.ndarray:
+        """Weights (resamples, cases) for made-up cases, each worth ``mean`` rows on average."""
+        rng = np.random.default_rng([self.seed, 2])
+        return self.weights.mean() * rng.gamma(mean, size=(N_RESAMPLES, n_cases))
+
+    def unseen_excess(self, losses: np.ndarray, has_long_tail: bool = True) -> float:
+        """How far above its share of the loss a unit may lie that is worse than all of these.
+
+        A small sample of skewed losses tends to miss the large ones. Beyond the largest, a Pareto
+        tail of index γ has 1 / (1 − γ) times its value on average; γ is Hill's estimate.
         """
-        loss, weight = self.membership @ losses, self.membership.sum(axis=1)
-        if not loss.sum() > 0:
-            return 1.0
-        excess = loss * (weight.sum() / loss.sum()) - weight  # In units of the mean loss.
-        terms = np.column_stack([weight, excess, weight**2, weight * excess, excess**2])
-        total_weight, total_excess, ww, we, ee = (self.counts @ terms).T
-        shift = total_excess / total_weight
-        # A ratio estimator's standard error: √Σ(excess − shift · weight)² / Σ weight.
-        resampled_error = np.sqrt(ee - 2 * shift * we + shift**2 * ww) / total_weight
-        standard_error = np.linalg.norm(excess) / weight.sum()
-        t = np.nan_to_num(shift / resampled_error).clip(-_MAX_T, _MAX_T)
-        return float(1 - standard_error * np.quantile(t, TAIL))
+        totals = np.bincount(self.unit, self.weights * losses)
+        excess = totals - np.bincount(self.unit, self.weights) * totals.sum() / self.weights.sum()
+        top = np.sort(totals)[-1 - max(3, int(len(totals) ** 0.5)) :]
+        index = np.log(top[1:] / top[0]).mean() if len(top) > 1 and top[0] > 0 else 1.0
+        index = min(index, _MAX_TAIL_INDEX) * has_long_tail
+        return float(excess.max() / (1 - index) / self.weights.mean())
+
+    def percentile_interval(
+        self, value: float, for_low: np.ndarray, for_high: np.ndarray
+    ) -> tuple[float, float]:
+        """The bounds around ``value``, from resampled values for each. NaN if there are too few."""
+        for_low, for_high = for_low[np.isfinite(for_low)], for_high[np.isfinite(for_high)]
+        if self.n_units < 2 or min(len(for_low), len(for_high)) < 20:
+            return np.nan, np.nan
+        low, high = np.quantile(for_low, TAIL), np.quantile(for_high, 1 - TAIL)
+        below, above = max(value - low, 0.0), max(high - value, 0.0)
+        return float(value - self.expansion * below), float(value + self.expansion * above)
+
+    @property
+    def expansion(self) -> float:
+        """With n units the percentiles are too narrow by about (t / z) · √(n / (n − 1))."""
+        n = self.n_units
+        return special.stdtrit(n - 1, TAIL) / special.ndtri(TAIL) * np.sqrt(n / max(n - 1, 1))
 
 
 @functools.lru_cache(4)
 def _draw_counts(n_units: int, seed: int) -> np.ndarray:
-    """How often each unit is drawn: (resamples, units)."""
-    draws = np.random.default_rng([seed, 1]).integers(n_units, size=(_N_RESAMPLES, n_units))
-    draws += n_units * np.arange(_N_RESAMPLES)[:, None]
+    draws = np.random.default_rng([seed, 1]).integers(n_units, size=(N_RESAMPLES, n_units))
+    draws += n_units * np.arange(N_RESAMPLES)[:, None]
     return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape) * 1.0
+
+
+@functools.lru_cache(4)
+def _draw_exponentials(n_units: int, seed: int) -> np.ndarray:
+    return np.random.default_rng([seed, 1]).exponential(size=(N_RESAMPLES, n_units))

@@ -16,7 +16,8 @@ from threadpoolctl import ThreadpoolController
 from steepest.core.threads import map_threads, thread_count
 from steepest.model_selection.dataset import Dataset, subsample, take_rows
 from steepest.model_selection.estimators import class_scores, stages_of, weight_argument
-from steepest.model_selection.metrics import Estimate, Metric
+from steepest.model_selection.intervals import Estimate, as_error, paired_gain, score_interval
+from steepest.model_selection.metrics import Metric
 from steepest.model_selection.splits import Fold, SplitPlan
 from steepest.model_selection.trials import (
     FoldFit,
@@ -25,6 +26,7 @@ from steepest.model_selection.trials import (
     Trial,
     skip_on_error,
 )
+from steepest.model_selection.trivial import mean_outcome
 
 T = TypeVar("T")
 Folds = Sequence[int]  # Positions in ``CrossValidator.folds``.
@@ -166,19 +168,17 @@ class CrossValidator:
                 raise SkippedError(trial.failures[min(trial.failures)])
         return np.concatenate([trial.fits[fold].predictions for fold in folds])
 
-    def as_fits(self, predictions: np.ndarray) -> dict[int, FoldFit]:
-        """Predictions for the rows of all folds, as a trial holds them."""
-        ends = np.cumsum([len(validation) for _, validation in self.folds])
-        parts = np.split(predictions, ends[:-1])
-        return {fold: FoldFit(predictions=part) for fold, part in enumerate(parts)}
+    def as_fits(self, predictions: np.ndarray, folds: Folds | None = None) -> dict[int, FoldFit]:
+        """Predictions for the rows of ``folds``, by default of all, as a trial holds them."""
+        folds = self.all_folds if folds is None else folds
+        parts = np.split(predictions, np.cumsum([len(self.folds[one][1]) for one in folds])[:-1])
+        return {fold: FoldFit(predictions=part) for fold, part in zip(folds, parts, strict=True)}
 
-    def trivial(self) -> Trial:
+    def mean_model(self) -> Trial:
         """Always the mean, or the class shares, of each fold's training rows."""
         data, trial = self.data, Trial()
         for fold, (training, validation) in enumerate(self.folds):
-            constant = self.metric.trivial(
-                data.y[training], data.weights_of(training), n_classes=data.n_classes
-            )
+            constant = mean_outcome(data.y[training], data.weights_of(training), data.n_classes)
             predictions = np.full((len(validation), *np.shape(constant)), constant)
             trial.fits[fold] = FoldFit(predictions=predictions)
         return trial
@@ -195,18 +195,20 @@ class CrossValidator:
 
     def interval(self, trial: Trial, folds: Folds) -> Estimate:
         """The validation error, with its 95% interval."""
-        y, weights, units = self._truth(folds)
         predictions = self.predictions(trial, folds)
-        score = self.metric.interval(y, predictions, weights, units, seed=self.seed)
-        value, *ends = map(self.metric.to_error, score)
-        return Estimate(value, *sorted(ends))
+        y, weights, units = self._truth(folds, predictions)
+        score = score_interval(self.metric, y, predictions, weights, units, seed=self.seed)
+        return as_error(self.metric, score)
 
     def gain(self, before: Trial, after: Trial, folds: Folds) -> Estimate:
         """The fall in error from one trial to another, with its paired 95% interval."""
-        y, weights, units = self._truth(folds)
-        pair = self.predictions(before, folds), self.predictions(after, folds)
-        return self.metric.gain(y, *pair, weights, units, seed=self.seed)
+        earlier, later = self.predictions(before, folds), self.predictions(after, folds)
+        y, weights, units = self._truth(folds, later)
+        return paired_gain(self.metric, y, earlier, later, weights, units, seed=self.seed)
 
-    def _truth(self, folds: Folds) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    def _truth(
+        self, folds: Folds, predictions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
         rows = self.rows(folds)
-        return self.data.y[rows], self.data.weights_of(rows), self.plan.units(rows)
+        units = self.plan.units(rows, self.data.residuals(rows, predictions))
+        return self.data.y[rows], self.data.weights_of(rows), units

@@ -1,4 +1,4 @@
-"""Named metrics, with the trivial model's score and intervals that respect groups and time.
+"""Named metrics, and the best constant answer for each.
 
 For regression, ``y`` and ``predictions`` are (m,) numbers. For classification, ``y`` is (m,) codes
 0..K-1 and ``predictions`` is (m, K) probabilities.
@@ -11,26 +11,16 @@ import dataclasses
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.model_selection.bootstrap import TAIL, ClusterBootstrap
 from steepest.report.formatting import number, score_number
 
 _MIN_PROBABILITY = 1e-15
 _MAX_RANKS = 1000  # A bootstrap of the ROC AUC pools scores into this many ranks, for speed.
-_RANKING_RESAMPLES = 300  # Fewer than for other metrics, since each has a term for every rank.
-
-
-class Estimate(NamedTuple):
-    """A value with its confidence interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)
@@ -47,6 +37,8 @@ class Metric:
     higher_is_better: bool = False
     positive: int = 1
     threshold: float | None = None
+    quantile: float | None = None  # Of a quantile loss.
+    costs: tuple[float, float] | None = None  # Of a false yes and of a missed one.
 
     @property
     def task(self) -> str:
@@ -55,7 +47,7 @@ class Metric:
     @property
     def is_proportion(self) -> bool:
         """Whether the score always lies between 0 and 1."""
-        return self.kind in ("labels", "ranking")
+        return self.kind in ("labels", "ranking") and self.costs is None
 
     @property
     def error_label(self) -> str:
@@ -68,8 +60,8 @@ class Metric:
         self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None = None
     ) -> float:
         """NaN where the metric has no value, such as the ROC AUC of one class."""
-        totals = self._terms(y, predictions).T @ (np.ones(len(y)) if weights is None else weights)
-        return float(self._score_from_totals(totals[None])[0])
+        totals = self.terms(y, predictions).T @ (np.ones(len(y)) if weights is None else weights)
+        return float(self.score_from_totals(totals[None])[0])
 
     def error(
         self, y: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None = None
@@ -80,9 +72,12 @@ class Metric:
         """The error that a score stands for. Applied to an error, it gives the score back."""
         return 1.0 - score if self.higher_is_better else score
 
+    def format_score(self, score: float) -> str:
+        return score_number(score) if self.higher_is_better else number(score)
+
     def format_error(self, error: float) -> str:
         """The score that ``error`` stands for, as text."""
-        return score_number(self.to_error(error)) if self.higher_is_better else number(error)
+        return self.format_score(self.to_error(error))
 
     def format_range(self, *errors: float) -> str:
         """Such as "0.81 to 0.86", the lower score first."""
@@ -90,6 +85,10 @@ class Metric:
 
     def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray | None:
         """Each row's loss, or ``None`` where the error is not a function of the mean loss."""
+        if self.quantile is not None:
+            return (y - predictions) * (self.quantile - (y < predictions))
+        if self.costs is not None:
+            return (self.labels(predictions) != y) * np.take(self.costs, y == self.positive)
         match self.name:
             case "rmse" | "mse" | "r2":
                 return np.square(predictions - y, dtype=np.float64)
@@ -113,83 +112,32 @@ class Metric:
     def labels(self, probabilities: np.ndarray) -> np.ndarray:
         return decide(probabilities, self.threshold, self.positive)
 
-    def trivial(
+    def best_constant(
         self, y: np.ndarray, weights: np.ndarray | None = None, *, n_classes: int | None = None
     ) -> Any:
-        """The trivial model, fitted to ``y``: its mean, or its class shares."""
-        if self.task == "regression":
-            return np.average(y, weights=weights)
-        totals = np.bincount(y, weights, minlength=max(n_classes or 2, 2))
-        return totals / totals.sum()
+        """The one prediction for all rows that does best on ``y``: a number, or probabilities."""
+        weights = np.ones(len(y)) if weights is None else weights
+        if self.task == "classification":
+            return self.constant_from_shares(class_shares(y, weights, n_classes))
+        if self.name == "rmsle":
+            return np.expm1(np.average(np.log1p(np.maximum(y, 0)), weights=weights))
+        if self.name == "mape":  # The median, where each row counts in inverse to its size.
+            return _quantile(y, 0.5, safe_divide(weights, np.abs(y)))
+        if self.name == "mae" or self.quantile is not None:
+            return _quantile(y, self.quantile or 0.5, weights)
+        return np.average(y, weights=weights)
 
-    def trivial_score(
-        self, trivial: Any, y: np.ndarray, weights: np.ndarray | None = None
-    ) -> float:
-        """The score on ``y`` of always predicting ``trivial``, or its most common class."""
-        constant = np.broadcast_to(trivial, (len(y), *np.shape(trivial)))
-        return self.with_threshold(None).score(y, constant, weights)
+    def constant_from_shares(self, shares: np.ndarray) -> np.ndarray:
+        """The shares themselves; or, where only labels count, certainty of the best class."""
+        if self.kind != "labels":
+            return shares
+        y, certain = np.arange(len(shares)), np.eye(len(shares))
+        # The commonest class wins a tie, and among more than two it is as good as any.
+        choices = np.argsort(-shares, kind="stable")[:2]
+        errors = [self.error(y, certain[np.full_like(y, code)], shares) for code in choices]
+        return certain[choices[np.argmin(errors)]]
 
-    def interval(
-        self,
-        y: np.ndarray,
-        predictions: np.ndarray,
-        weights: np.ndarray | None = None,
-        units: np.ndarray | None = None,
-        *,
-        seed: int = 0,
-    ) -> Estimate:
-        """The score and its 95% interval. Rows that share a unit are resampled together."""
-        score = self.score(y, predictions, weights)
-        bootstrap = ClusterBootstrap(len(y), weights, units, seed)
-        resampled = self._resampled_scores(y, predictions, bootstrap)
-        low, high = bootstrap.percentile_interval(score, resampled)
-        if self.is_proportion:
-            low, high = max(low, 0.0), min(high, 1.0)
-            if high == 1.0:
-                # No resample can show a mistake that these rows lack. So use the Clopper-Pearson
-                # bound for n successes in n cases, (α / 2)^(1 / n).
-                counts = np.bincount(y)
-                cases = len(y) if self.name == "accuracy" else counts[counts > 0].min()
-                low = min(low, score * TAIL ** (1 / cases))
-            return Estimate(score, float(low), float(high))
-        losses = self.row_losses(y, predictions)
-        assert losses is not None
-        ratio = bootstrap.studentized_upper_ratio(losses)
-        worst = self.error(y, predictions, weights) * ratio ** (0.5 if "rms" in self.name else 1)
-        if self.higher_is_better:
-            low, high = np.minimum(low, 1 - worst), min(high, 1.0)
-        else:
-            low, high = max(low, 0.0), np.maximum(high, worst)
-        return Estimate(score, float(low), float(high))
-
-    def gain(
-        self,
-        y: np.ndarray,
-        before: np.ndarray,
-        after: np.ndarray,
-        weights: np.ndarray | None = None,
-        units: np.ndarray | None = None,
-        *,
-        seed: int = 0,
-    ) -> Estimate:
-        """How far the error falls from ``before`` to ``after``, with a paired 95% interval."""
-        bootstrap = ClusterBootstrap(len(y), weights, units, seed)
-        errors_before = self.to_error(self._resampled_scores(y, before, bootstrap))
-        errors_after = self.to_error(self._resampled_scores(y, after, bootstrap))
-        gain = self.error(y, before, weights) - self.error(y, after, weights)
-        return Estimate(gain, *bootstrap.percentile_interval(gain, errors_before - errors_after))
-
-    def _resampled_scores(
-        self, y: np.ndarray, predictions: np.ndarray, bootstrap: ClusterBootstrap
-    ) -> np.ndarray:
-        by_unit = bootstrap.membership @ self._terms(y, predictions, pool_ranks=True)
-        counts = bootstrap.counts[: _RANKING_RESAMPLES if self.kind == "ranking" else None]
-        batches = np.array_split(counts, 1 + len(counts) * by_unit.shape[1] // 1_000_000)
-        return np.concatenate([self._score_from_totals(batch @ by_unit) for batch in batches])
-
-    def _terms(
-        self, y: np.ndarray, predictions: np.ndarray, pool_ranks: bool = False
-    ) -> np.ndarray | sparse.csr_array:
+    def terms(self, y: np.ndarray, predictions: np.ndarray, pool_ranks: bool = False) -> Any:
         """The per-row terms, (m, terms): losses, or indicators of a contingency table's cells."""
         ones = np.ones(len(y))
         losses = self.row_losses(y, predictions)
@@ -207,11 +155,9 @@ class Metric:
         return _indicator_matrix([y, n_classes + labels, hits], 3 * n_classes + 1)
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def _score_from_totals(self, totals: np.ndarray) -> np.ndarray:
+    def score_from_totals(self, totals: np.ndarray) -> np.ndarray:
         """The score for each row of ``totals`` (samples, terms)."""
         match self.name:
-            case "mse" | "mae" | "mape" | "log_loss" | "brier":
-                return totals[:, 1] / totals[:, 0]
             case "rmse" | "rmsle":
                 return np.sqrt(totals[:, 1] / totals[:, 0])
             case "accuracy":
@@ -220,6 +166,8 @@ class Metric:
                 total_squares = totals[:, 3] - totals[:, 2] ** 2 / totals[:, 0]
                 varies = total_squares > 1e-12 * totals[:, 3]
                 return np.where(varies, 1 - totals[:, 1] / total_squares, np.nan)
+        if not self.higher_is_better:  # All that are left are mean losses.
+            return totals[:, 1] / totals[:, 0]
         if self.kind == "ranking":
             negatives, positives = totals[:, 0::2], totals[:, 1::2]  # By falling probability.
             true_positives = positives.cumsum(axis=1)
@@ -279,11 +227,22 @@ _ALIASES = {
 def find_metric(name: str | Callable[..., float]) -> Metric:
     """The metric called ``name``, here or in scikit-learn, whose own function will do too."""
     given = getattr(name, "__name__", name)
+    if level := re.fullmatch(r"quantile:(0?\.0*[1-9]\d*)", str(given)):
+        quantile = float(level[1])
+        return Metric(
+            f"quantile:{quantile}", f"{quantile} quantile loss", "values", quantile=quantile
+        )
     key = re.sub(r"^neg_|_(score|macro)$", "", re.sub("[- ]", "_", str(given).lower()))
     key = _ALIASES.get(key, key)
     if key not in METRICS:
-        raise SteepestError(f"There is no metric {given!r}. {did_you_mean(given, METRICS)}")
+        known = [*METRICS, "quantile:0.9"]
+        raise SteepestError(f"There is no metric {given!r}. {did_you_mean(given, known)}")
     return METRICS[key]
+
+
+def cost_metric(costs: tuple[float, float], positive: int) -> Metric:
+    """The mean cost of a row, given those of a false yes and of a missed one."""
+    return Metric("cost", "cost a row", "labels", positive=positive, costs=costs)
 
 
 def get_metric(
@@ -312,6 +271,19 @@ def decide(probabilities: np.ndarray, threshold: float | None, positive: int = 1
     if threshold is None:
         return probabilities.argmax(axis=1)
     return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
+
+
+def class_shares(y: np.ndarray, weights: np.ndarray | None, n_classes: int | None) -> np.ndarray:
+    totals = np.bincount(y, weights, minlength=max(n_classes or 2, 2))
+    return totals / totals.sum()
+
+
+def _quantile(y: np.ndarray, level: float, weights: np.ndarray) -> float:
+    """The weighted quantile. Where a whole range is as good, its middle, as for a median."""
+    order = np.argsort(y)
+    below = weights[order].cumsum()
+    ends = np.searchsorted(below, level * below[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(y[order[ends.clip(max=len(y) - 1)]].mean())
 
 
 def safe_divide(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

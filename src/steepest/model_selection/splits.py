@@ -15,12 +15,14 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.model_selection.dependence import (
     RepeatedSource,
     find_duplicates,
+    find_near_copies,
+    find_series_keys,
     find_source,
     find_time_column,
     is_series_in_row_order,
-    timestamps,
 )
 from steepest.model_selection.dependence.grouping import dense_codes, factorize
+from steepest.model_selection.timeline import Timeline, time_blocks
 from steepest.report.formatting import listed
 
 Fold = tuple[np.ndarray, np.ndarray]  # Training rows and validation rows.
@@ -43,6 +45,7 @@ class SplitPlan:
     reason: str  # How the rows are split and why, for the user.
     columns: tuple[str, ...] = ()
     source: RepeatedSource | None = None  # If one was detected, whether or not the split is by it.
+    timeline: Timeline | None = None  # Of a time series.
 
     def __len__(self) -> int:
         return len(self.unit)
@@ -51,11 +54,18 @@ class SplitPlan:
         """The plan for just ``rows``, whose positions then count from 0."""
         source = self.source and dataclasses.replace(self.source, groups=self.source.groups[rows])
         unit, strata = self.unit[rows], self.strata[rows]
-        return dataclasses.replace(self, unit=unit, strata=strata, source=source)
+        timeline = self.timeline and self.timeline.take(rows)
+        return dataclasses.replace(self, unit=unit, strata=strata, source=source, timeline=timeline)
 
     def with_units(self, kind: str, unit: np.ndarray, reason: str, *columns: str) -> Self:
         """Another way to split the same rows."""
         return dataclasses.replace(self, kind=kind, unit=unit, reason=reason, columns=columns)
+
+    def in_time(self, timeline: Timeline, reason: str) -> Self:
+        """The same rows as a time series. A row with no time is the earliest, and never scored."""
+        unit = dense_codes(np.where(np.isnan(timeline.times), -np.inf, timeline.times))
+        plan = self.with_units("time", unit, reason, *filter(None, [timeline.column]))
+        return dataclasses.replace(plan, timeline=timeline)
 
     def column_for(self, kind: str) -> str | None:
         """The column of the groups or of the time, if the plan is of that ``kind`` and has one."""
@@ -65,6 +75,11 @@ class SplitPlan:
         """The rows to keep, and about ``share`` of the rows to hold out."""
         if self.kind == "time":
             held = self.unit >= self._time_quantiles(np.array([1 - share]))[0]
+        elif (
+            self.kind == "twins"
+            and (following := self._follow_first_twins(share, seed)) is not None
+        ):
+            held = following
         else:
             rng = np.random.default_rng(seed)
             unit, strata, sizes = self._unit_table()
@@ -116,20 +131,39 @@ class SplitPlan:
         is_kept = (rows_before == 0) | (rows_before + sizes / 2 <= share * totals[strata])
         return rows[is_kept[unit]]
 
-    def units(self, rows: np.ndarray | None = None) -> np.ndarray | None:
+    def units(
+        self, rows: np.ndarray | None = None, residuals: np.ndarray | None = None
+    ) -> np.ndarray | None:
         """The independent unit of each of ``rows``, for intervals; ``None`` if it is the row.
 
-        In a time series it is one of 20 blocks, as in a block bootstrap. Where the rows have
-        only a few distinct times, as in a panel's last year, it is their source.
+        In a time series it is a stretch of time, long enough for the ``residuals`` to lose their
+        memory. Where the rows have only a few times, as in a panel's last year, it is their series.
         """
         which = slice(None) if rows is None else rows
         unit = self.unit[which]
-        if self.kind == "time":
-            block = np.searchsorted(np.sort(unit), unit) * 20 // len(unit)
-            if len(np.unique(block)) >= 5:
-                return block
-            return None if self.source is None else self.source.groups[which]
-        return unit if self.kind in ("groups", "twins") else None
+        if self.kind != "time":
+            return unit if self.kind in ("groups", "twins") else None
+        period = dense_codes(unit)
+        if len(np.unique(time_blocks(period, None))) >= 5:
+            return time_blocks(period, residuals)
+        if self.timeline and self.timeline.series.n_unique() >= 5:
+            return factorize(self.timeline.series)[which]
+        return None if self.source is None else self.source.groups[which]
+
+    def _follow_first_twins(self, share: float, seed: int) -> np.ndarray | None:
+        """A mask of the plain stratified hold-out, with each row beside its first twin.
+
+        Dropping a column changes which rows are twins. This way it moves only those rows, so two
+        runs can still be compared. None if twins are so many that a stratum would lose its share.
+        """
+        drawn = np.zeros(len(self), bool)
+        drawn[self.with_units("random", np.arange(len(self)), "").holdout(share, seed)[1]] = True
+        _, first, unit = np.unique(self.unit, return_index=True, return_inverse=True)
+        held = drawn[first[unit]]
+        wanted, found = (np.bincount(self.strata, mask) for mask in (drawn, held))
+        keeps_all = (found < np.bincount(self.strata).clip(1)).all()
+        is_close = (np.abs(found - wanted) <= np.maximum(0.3 * wanted, 2)).all()
+        return held if keeps_all and is_close and held.any() else None
 
     def _time_quantiles(self, shares: np.ndarray) -> np.ndarray:
         """The distinct times with about ``shares`` of the rows before them; never the first."""
@@ -200,11 +234,13 @@ def plan_split(
             raise SteepestError(
                 f"The time column {column.name!r} holds text. Choose a column of dates or numbers."
             )
-        times = timestamps(frame if isinstance(time, str) else column.to_frame(), column.name)
-        # A row with no time counts as the earliest, so it is never scored.
-        unit = dense_codes(np.where(np.isnan(times), -np.inf, times))
-        reason = f"forward in time by {column.name!r}{evidence}"
-        return plan.with_units("time", unit, reason, column.name)
+        dated = frame.with_columns(column) if frame.width else column.to_frame()
+        times = Timeline.of(dated, column.name).times
+        keys = find_series_keys(dated.drop(column.name), times, y, task) if dated.width > 1 else []
+        if not keys and isinstance(group, str):
+            keys = [_resolve_column(frame, group, "group").name]
+        timeline = Timeline.of(dated, column.name, tuple(keys))
+        return plan.in_time(timeline, f"forward in time by {column.name!r}{evidence}")
     if has_group:
         column = _resolve_column(frame, group, "group")
         reason = f"with each {column.name!r} on one side"
@@ -219,7 +255,12 @@ def plan_split(
         return plan.with_units("groups", unit, f"with each {names[0]!r} on one side", *names)
     if time is None and is_series_in_row_order(inputs, y, task):
         reason = "forward in the order of the rows, because each is like the one before"
-        return plan.with_units("time", np.arange(len(y)), reason)
+        return plan.in_time(Timeline.of_row_order(len(y)), reason)
+    if group is None and (copies := find_near_copies(inputs, y, task)) is not None:
+        unit = _merge_by_duplicates(copies, originals)
+        n_repeats = len(y) - len(np.unique(unit))
+        reason = f"with nearly repeated rows ({n_repeats:,}) kept beside their twins"
+        return plan.with_units("twins", unit, reason)
     if originals is not None:
         n_repeats = int((originals != np.arange(len(y))).sum())
         reason = f"with repeated rows ({n_repeats:,}) kept beside their twins"

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.model_selection.metrics import Metric, decide, get_metric
+from steepest.model_selection.metrics import Metric, cost_metric, decide, get_metric
+from steepest.model_selection.trivial import TrivialModel
 from steepest.models.blend import Blend
 from steepest.models.conformal import ConformalIntervals
 from steepest.models.explanation import explanation_columns
@@ -24,8 +25,9 @@ class Predictor:
     features: list[str]
     estimator: Blend
     metric_name: str
-    trivial: np.ndarray | float  # The mean, or the class shares, of the rows that it learnt from.
+    trivial: TrivialModel
     threshold: float | None = None
+    costs: tuple[float, float] | None = None  # Of a false yes and of a missed one.
     intervals: ConformalIntervals | None = None
     description: str = ""  # The names of the blend's members.
     background: pl.DataFrame | None = None  # Made-up rows to explain predictions against.
@@ -33,7 +35,7 @@ class Predictor:
     def outputs(self, frame: pl.DataFrame) -> np.ndarray:
         """Numbers (m,), or probabilities (m, K)."""
         if frame.is_empty():
-            return np.empty((0, *np.shape(self.trivial)))
+            return np.empty((0, *np.shape(self.trivial.mean)))
         # Unlike select, indexing works in a forked process.
         rows = frame if frame.columns == self.features else frame[self.features]
         if self.target.task == "regression":
@@ -59,7 +61,10 @@ class Predictor:
     def metric(self, name: str | None = None) -> Metric:
         """The metric ``name``, by default the one of training, at this model's threshold."""
         name, target = name or self.metric_name, self.target
-        metric = get_metric(name, target.task, target.n_classes, target.positive)
+        if name == "cost" and self.costs:
+            metric = cost_metric(self.costs, target.positive)
+        else:
+            metric = get_metric(name, target.task, target.n_classes, target.positive)
         return metric.with_threshold(self.threshold)
 
     def describe(self) -> dict[str, Any]:
@@ -70,12 +75,14 @@ class Predictor:
             if self.threshold is not None:
                 facts["positive"] = facts["classes"][target.positive]
                 facts["threshold"] = self.threshold
+            if self.costs:
+                facts["costs"] = self.costs
         return facts | {"model": self.description, "metric": self.metric_name}
 
     def _check_loaded(self) -> None:
         n_classes = self.target.n_classes
         shape = (n_classes,) if n_classes else ()
-        if np.shape(self.trivial) != shape or self.estimator.n_classes != n_classes:
+        if np.shape(self.trivial.mean) != shape or self.estimator.n_classes != n_classes:
             raise SteepestError("its classes do not agree")
         if self.background is not None and (
             self.background.is_empty() or sorted(self.background.columns) != sorted(self.features)

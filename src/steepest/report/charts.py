@@ -13,6 +13,7 @@ from steepest.report.drawing import (
     PALETTE,
     TEXT_COLOR,
     Chart,
+    format_dates,
     format_ticks,
     palette_color,
 )
@@ -69,7 +70,7 @@ class Lines(Chart):
         for line, color in zip(self.lines, self._colors(), strict=True):
             if line.low is not None and line.high is not None:
                 axes.fill_between(line.x, line.low, line.high, color=color, alpha=0.15, lw=0)
-            marker = "o" if len(line.x) <= 20 else ""
+            marker = "o" if len(line.x) <= 20 and not (line.dashed and len(line.x) == 2) else ""
             style = "--" if line.dashed else "-"
             axes.plot(line.x, line.y, style, color=color, lw=1.8, marker=marker, markersize=4)
         _draw_reference_lines(axes, self.levels, self.marks)
@@ -77,6 +78,8 @@ class Lines(Chart):
             axes.set_ylim(*self.y_range)
         format_ticks(axes.xaxis, self.log_x)
         format_ticks(axes.yaxis, self.log_y)
+        if self.lines and np.asarray(self.lines[0].x).dtype.kind == "M":
+            format_dates(axes.xaxis, 7 if self.wide else 3)
         if self.x_names:
             labels = [shortened(name, 10) for name in self.x_names]
             axes.set_xticks(range(len(labels)), labels)
@@ -160,7 +163,7 @@ class Bars(Chart):
     shades: Sequence[int] | None = None
 
     def size(self) -> tuple[float, float]:
-        return (super().size()[0], 0.34 * max(len(self.names), 1) + self.margins()[1] + 0.05)
+        return (super().size()[0], 0.38 * max(len(self.names), 1) + self.margins()[1] + 0.05)
 
     def margins(self) -> tuple[float, float, float, float]:
         return (0.05, 0.28 if self.x_label else 0.05, 0.05, 0.05)
@@ -169,12 +172,12 @@ class Bars(Chart):
         values = np.nan_to_num(np.asarray(self.values, dtype=float))
         positions = np.arange(len(values))
         colors = [palette_color(index) for index in self.shades or (values < 0).astype(int)]
-        axes.barh(positions + 0.72, values, height=0.3, color=colors)
+        axes.barh(positions + 0.7, values, height=0.28, color=colors)
         if self.low is not None and self.high is not None:
-            axes.hlines(positions + 0.72, self.low, self.high, color=TEXT_COLOR, lw=1)
+            axes.hlines(positions + 0.7, self.low, self.high, color=TEXT_COLOR, lw=1)
         texts = self.texts or [number(value) for value in self.values]
         style: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "size": 9.5}
-        for y, name, text in zip(positions + 0.45, self.names, texts, strict=True):
+        for y, name, text in zip(positions + 0.4, self.names, texts, strict=True):
             axes.text(0, y, shortened(name, int(self.size()[0] * 12.5) - len(text)), **style)
             axes.text(1, y, text, ha="right", color=MUTED_COLOR, **style)
         axes.set_ylim(max(len(values), 1), 0)

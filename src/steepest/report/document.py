@@ -66,6 +66,7 @@ class ReportTable:
     title: str = ""
     note: str = ""
     marked: Sequence[int] = ()
+    source: str = ""  # Which rows the figures are from. It follows the title.
 
     def numeric_columns(self) -> list[bool]:
         """Which columns hold numbers, and so are aligned to the right."""

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
-from steepest.report.formatting import printable, shortened
+from steepest.report.formatting import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,6 +90,7 @@ class Chart:
     title: str
     _: KW_ONLY
     note: str = ""
+    source: str = ""  # Which rows it shows, such as "400 test rows".
     x_label: str = ""
     y_label: str = ""
     wide: bool = False  # Take a whole row of the page.
@@ -123,7 +124,9 @@ class Chart:
         with _report_style():
             figure = self._render(headroom=0.35 + 0.22 * math.ceil(len(entries) / 2))
             height = figure.get_figheight()
-            figure.text(0.02, 1 - 0.22 / height, printable(self.title), weight="bold")
+            title = f"{self.title} ({self.source})" if self.source else self.title
+            width = int(figure.get_figwidth() * 11)
+            figure.text(0.02, 1 - 0.22 / height, shortened(title, width), weight="bold")
             if entries:
                 figure.legend(
                     [Patch(color=color) for _, color in entries],
@@ -204,6 +207,24 @@ def format_ticks(axis: Axis, log: bool = False) -> None:
     else:
         steps = (1, 2, 5) if high < 300 * low else (1,)
         axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=7))
+
+
+def format_dates(axis: Axis, max_ticks: int) -> None:
+    """Ticks that each say their whole date, down to the unit in which they differ."""
+    from matplotlib import dates
+
+    locator = dates.AutoDateLocator(minticks=2, maxticks=max_ticks)
+    formatter = dates.AutoDateFormatter(locator)
+    formatter.scaled = {
+        365: "%Y",
+        30: "%b %Y",
+        1: "%d %b %Y",
+        1 / 24: "%d %b %H:%M",
+        1 / 1440: "%H:%M",
+        1 / 86_400: "%X",
+    }
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(formatter)
 
 
 def _tick_label(value: float) -> str:

@@ -57,7 +57,8 @@ def _text(text: object, style: str = "") -> Text:
 def _renderables(block: Block) -> Iterator[RenderableType]:
     """What Rich prints for ``block``: nothing for a chart or a picture."""
     if isinstance(block, Items | ReportTable) and block.title:
-        yield _text(block.title, "bold")
+        source = getattr(block, "source", "")
+        yield _text(block.title, "bold") + _text(f" ({source})" * bool(source), "dim")
     if isinstance(block, str):
         yield _text(block)
     elif isinstance(block, Code):

@@ -22,6 +22,8 @@ CLASSES = {
     "MeanNormalizer": "steepest.linear.features.MeanNormalizer",
     "LinearRegression": "steepest.linear.regressors.LinearRegression",
     "Ridge": "steepest.linear.regressors.Ridge",
+    "NaiveForecasts": "steepest.model_selection.trivial.NaiveForecasts",
+    "TrivialModel": "steepest.model_selection.trivial.TrivialModel",
     "DetectModel": "steepest.models.anomalies.DetectModel",
     "RatioFeature": "steepest.models.anomalies.RatioFeature",
     "ReferenceStats": "steepest.models.anomalies.ReferenceStats",

@@ -60,7 +60,7 @@ def measure_gains(
         folds = [fold for fold in cv.measuring_folds if fold in trial.fits]
         step.gain, step.low, step.high = cv.gain(before(proposal), trial, folds)
         step.rows = len(cv.rows(folds))
-        rounding = 1e-9 * cv.error(cv.trivial(), folds)
+        rounding = 1e-9 * cv.error(cv.mean_model(), folds)
         min_gain = max(MIN_RELATIVE_GAIN * cv.error(final, folds), rounding)
         step.helped = bool(step.low > 0 and step.gain > min_gain and not trial.failures)
         if np.isfinite(step.gain):

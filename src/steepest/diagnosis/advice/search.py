@@ -76,9 +76,13 @@ class StepSearch:
             ]
         return jobs
 
-    def validation_curves(self) -> list[Curve]:
-        """Both errors against each hyperparameter, from the line searches."""
+    def validation_curves(self, validation_error: float) -> list[Curve]:
+        """Both errors against each hyperparameter, from the line searches.
+
+        Those ran on few folds, so each curve is scaled to pass through ``validation_error``.
+        """
         cv, curves = self.cv, []
+        scale = validation_error / (cv.error(self.main, cv.screening_folds) or np.inf) or 1.0
         for parameter in self._parameters:
             simpler, more_complex = (
                 self._tried_values.get((parameter.path, kind), []) for kind in ("restrain", "free")
@@ -90,7 +94,7 @@ class StepSearch:
                     name=parameter.path.rpartition("__")[2],
                     values=[value for value, _ in points],
                     training=[cv.training_error(trial, cv.screening_folds) for _, trial in points],
-                    validation=[cv.error(trial, cv.screening_folds) for _, trial in points],
+                    validation=[scale * cv.error(trial, cv.screening_folds) for _, trial in points],
                     current=parameter.current,
                 )
                 curves.append(curve)

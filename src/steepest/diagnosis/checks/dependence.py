@@ -9,9 +9,9 @@ import polars as pl
 from steepest.diagnosis.records import Finding
 from steepest.diagnosis.references import ReferenceModels
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.model_selection.bins import bin_table
-from steepest.model_selection.dataset import Dataset, subsample
+from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.dependence import find_duplicates, is_time_like
+from steepest.model_selection.shift import shifted_columns
 from steepest.model_selection.splits import SplitPlan
 from steepest.model_selection.trials import SkippedError, Trial
 from steepest.report import count, listed, percent
@@ -21,7 +21,7 @@ _N_BLOCKS = 10
 
 
 def check_duplicates(
-    cv: ScreeningValidator, main: Trial, X_with_source: pl.DataFrame | None
+    cv: ScreeningValidator, main: Trial, final: Trial, X_with_source: pl.DataFrame | None
 ) -> list[Finding]:
     plan, n_rows = cv.plan, len(cv.data)
     originals = plan.unit if plan.kind == "twins" else None
@@ -31,16 +31,20 @@ def check_duplicates(
     if n_repeats < max(5, 0.01 * n_rows):
         return []
     share = n_repeats / n_rows
-    message = f"{count(n_repeats, 'training row')} ({percent(share)}) repeat an earlier row."
+    message = (
+        f"{count(n_repeats, 'training row')} ({percent(share)}) repeat an earlier row, or nearly."
+    )
     evidence: dict[str, Any] = {"rows": n_repeats, "share": share}
     if plan.kind == "twins":
-        scores, text = _against_random(cv, main, X_with_source, "with each kept beside its twin")
+        scores, text = _against_random(
+            cv, main, final, X_with_source, "with each kept beside its twin"
+        )
         message, evidence = f"{message} {text}", evidence | scores
     return [Finding(code="duplicate-rows", columns=[], message=message, evidence=evidence)]
 
 
 def check_sources(
-    cv: ScreeningValidator, main: Trial, X_with_source: pl.DataFrame | None
+    cv: ScreeningValidator, main: Trial, final: Trial, X_with_source: pl.DataFrame | None
 ) -> list[Finding]:
     plan, source = cv.plan, cv.plan.source
     if source is None or (plan.kind == "time" and not source.expects_new):
@@ -49,10 +53,10 @@ def check_sources(
     rows = count(len(source.groups), "training row")
     message = f"To judge by {listed(map(repr, names))}, the {rows} have {n_sources:,} sources."
     if plan.kind == "groups":
-        scores, text = _against_random(cv, main, X_with_source, "for new sources")
+        scores, text = _against_random(cv, main, final, X_with_source, "for new sources")
         message += f" {text}"
     else:
-        scores, text = _against_grouped(cv, main, source.groups, "for new ones")
+        scores, text = _against_grouped(cv, main, final, source.groups, "for new ones")
         if not scores["flatters"]:
             return []
         message += f" Will you predict for these, or for new ones? {text}"
@@ -63,12 +67,13 @@ def check_sources(
 def check_time_order(
     cv: ScreeningValidator,
     main: Trial,
+    final: Trial,
     references: ReferenceModels,
     X_with_source: pl.DataFrame | None,
 ) -> list[Finding]:
     if not cv.is_time_series:
-        return _check_residual_autocorrelation(cv, main, references)
-    evidence, text = _against_random(cv, main, X_with_source, "forward in time")
+        return _check_residual_autocorrelation(cv, main, final, references)
+    evidence, text = _against_random(cv, main, final, X_with_source, "forward in time")
     message = f"The rows are a time series, so they are validated {cv.plan.reason}. {text}"
     columns = list(cv.plan.columns)
     finding = Finding(code="time-order", columns=columns, message=message, evidence=evidence)
@@ -76,7 +81,7 @@ def check_time_order(
 
 
 def _check_residual_autocorrelation(
-    cv: ScreeningValidator, main: Trial, references: ReferenceModels
+    cv: ScreeningValidator, main: Trial, final: Trial, references: ReferenceModels
 ) -> list[Finding]:
     """With no time column, correlated errors in adjacent rows show that their order matters."""
     if cv.plan.kind == "groups" or cv.plan.source or _is_merely_sorted(cv.data):
@@ -96,7 +101,9 @@ def _check_residual_autocorrelation(
     if not correlation > max(0.25, 5 / len(pairs) ** 0.5):  # Five standard errors.
         return []
     blocks = np.arange(len(cv.data)) * _N_BLOCKS // len(cv.data)
-    scores, text = _against_grouped(cv, main, blocks, "with whole stretches of rows held out")
+    scores, text = _against_grouped(
+        cv, main, final, blocks, "with whole stretches of rows held out"
+    )
     message = (
         f"Neighbouring rows have similar errors (correlation {correlation:.2f}), so they seem to "
         f"be in order of time, place or source. {text} If new rows will lie outside these, name "
@@ -119,7 +126,7 @@ def _is_merely_sorted(data: Dataset) -> bool:
 
 
 def _against_random(
-    cv: ScreeningValidator, main: Trial, X: pl.DataFrame | None, condition: str
+    cv: ScreeningValidator, main: Trial, final: Trial, X: pl.DataFrame | None, condition: str
 ) -> tuple[dict[str, Any], str]:
     """The validated error beside that of a random split, as evidence and as a sentence."""
     try:
@@ -127,7 +134,7 @@ def _against_random(
         at_random = _error_under(cv, plan, Trial(estimator=main.estimator, X=X))
     except SkippedError as reason:
         return {"skipped": str(reason)}, ""
-    honest, metric = cv.error(main, cv.measuring_folds), cv.metric
+    honest, metric = cv.error(final, cv.measuring_folds), cv.metric
     text = (
         f"The {metric.label} is {metric.format_error(honest)} {condition}; "
         f"a random split would have said {metric.format_error(at_random)}."
@@ -136,17 +143,17 @@ def _against_random(
 
 
 def _against_grouped(
-    cv: ScreeningValidator, main: Trial, groups: np.ndarray, condition: str
+    cv: ScreeningValidator, main: Trial, final: Trial, groups: np.ndarray, condition: str
 ) -> tuple[dict[str, Any], str]:
     """The validated error beside that with whole ``groups`` held out."""
-    validated, metric = cv.error(main, cv.measuring_folds), cv.metric
+    validated, metric = cv.error(final, cv.measuring_folds), cv.metric
     plan = cv.plan.with_units("groups", groups, "")
     strict = _error_under(cv, plan, Trial(estimator=main.estimator))
     text = (
         f"The {metric.label} is {metric.format_error(validated)} as validated, "
         f"and {metric.format_error(strict)} {condition}."
     )
-    is_optimistic = strict > _MIN_ERROR_RATIO * validated
+    is_optimistic = strict > _MIN_ERROR_RATIO * cv.error(main, cv.measuring_folds)
     return {"validated": validated, "strict": strict, "flatters": is_optimistic}, text
 
 
@@ -157,25 +164,11 @@ def _error_under(cv: ScreeningValidator, plan: SplitPlan, trial: Trial) -> float
 
 def _check_drift(cv: ScreeningValidator) -> list[Finding]:
     """Covariate drift: columns whose latest values differ from the earlier ones."""
-    rows = subsample(np.arange(len(cv.data)), 20_000)
-    frame, time = cv.table()[rows], cv.plan.unit[rows]
-    late = time > np.quantile(time, 0.75)
-    names = [
-        column.name for column in frame if not (is_time_like(column) or cv.is_key(column.name))
-    ]
-    if late.sum() < 30 or not names:
+    late = cv.plan.unit > np.quantile(cv.plan.unit, 0.75)
+    names = [one.name for one in cv.table() if not (is_time_like(one) or cv.is_key(one.name))]
+    if not names:
         return []
-    binned = bin_table(frame.select(names))
-    before, after = (binned.histogram(np.flatnonzero(part)) / part.sum() for part in (~late, late))
-    # The Kolmogorov-Smirnov distance if ordered; else the largest change in a category's share.
-    change = after - before
-    change = np.where(binned.is_ordered[:, None], change.cumsum(axis=1), change)
-    distances, threshold = np.abs(change).max(axis=1), max(0.25, 2.5 / late.sum() ** 0.5)
-    drifted = {
-        names[index]: float(distances[index])
-        for index in np.argsort(-distances, kind="stable")
-        if distances[index] > threshold
-    }
+    drifted = shifted_columns(*(cv.table()[names].filter(part) for part in (~late, late)))
     if not drifted:
         return []
     message = (

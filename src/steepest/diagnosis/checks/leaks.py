@@ -5,13 +5,14 @@ however strong, leaves the others their own part to explain. Ablations tell the 
 """
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from steepest.diagnosis.checks.copies import find_copies
+from steepest.diagnosis.checks.pairs import find_inputs, find_suppressed_leak
 from steepest.diagnosis.columns import without_columns
 from steepest.diagnosis.records import Finding
 from steepest.diagnosis.references import ReferenceModels
@@ -30,56 +31,88 @@ _SIGNS = {
 _MIN_ROWS = 50
 _MIN_COLUMNS_TO_DOMINATE = 10  # Among fewer, one dominant column is no surprise.
 _MAX_REDUNDANT_LEAKS = 4
+_MAX_ROUNDS = 8
 
 
 class _LeakCandidate(NamedTuple):
     columns: list[int]
-    sign: str  # A key of ``_SIGNS``.
-    surrogates: Sequence[int] = ()  # Columns that take over when these are left out.
+    sign: str  # A key of ``_SIGNS``, "pair" or "formula".
+    partner: int | None = None  # The column beside which it gives the target away.
 
 
 def check_leaks(
     cv: ScreeningValidator,
     main: Trial,
+    final: Trial,
     references: ReferenceModels,
     binned: BinnedTable,
     rows: np.ndarray,
+    known: Collection[str],
 ) -> list[Finding]:
-    """``binned`` holds the features of ``rows``."""
-    if (leak := _find_leak(cv, references, binned, rows)) is None:
+    """One finding for all leaks but the ``known`` columns. ``binned`` holds those of ``rows``."""
+    known = {*known, *cv.plan.columns}  # A row's time and group always are.
+    every = _find_leaks(cv, references, binned, rows)
+    leaks = [leak for leak in every if any(binned.names[j] not in known for j in leak.columns)]
+    if not leaks:
         return []
-    names = [binned.names[index] for index in leak.columns]
+    columns = [j for leak in leaks for j in leak.columns if binned.names[j] not in known]
+    names = [binned.names[index] for index in columns]
     verb, it = ("Is", "it") if len(names) == 1 else ("Are", "they")
-    evidence, scores = _ablate(cv, main, references, leak.columns)
+    evidence, scores = _ablate(cv, main, final, references, columns)
+    sentences = [
+        f"{verb} {listed(map(repr, names), 8)} known at the moment you need a prediction?",
+        _SIGNS.get(leaks[0].sign, ""),
+        *(
+            f"{binned.names[leak.columns[0]]!r} gives the target away beside "
+            f"{binned.names[leak.partner]!r}."
+            for leak in leaks
+            if leak.partner is not None
+        ),
+        scores,
+    ]
     if evidence.get("without", np.inf) > evidence.get("with", 0):
-        outlook = f"If {it} can be known only later, the better score will not hold in use."
-    else:
-        outlook = "So other columns can take over, and may give the target away too."
-    question = f"{verb} {listed(map(repr, names))} known at the moment you need a prediction?"
-    message = f"{question} {_SIGNS[leak.sign]} {scores} {outlook}"
-    if leak.surrogates:
-        others = listed(repr(binned.names[index]) for index in leak.surrogates)
-        message += f" The model would then lean on {others}: ask the same there."
-    message, evidence = message.replace("  ", " "), evidence | {"sign": leak.sign}
+        sentences.append(f"If {it} can be known only later, the better score will not hold in use.")
+    message, evidence = " ".join(filter(None, sentences)), evidence | {"sign": leaks[0].sign}
     return [Finding(code="target-leak", columns=names, message=message, evidence=evidence)]
 
 
-def _find_leak(
+def _find_leaks(
     cv: ScreeningValidator, references: ReferenceModels, binned: BinnedTable, rows: np.ndarray
-) -> _LeakCandidate | None:
-    if copies := find_copies(cv.table(), cv.data.y, cv.metric.task):
-        return _LeakCandidate([binned.names.index(name) for name in copies], "copies")
-    if len(binned.names) < 2 or len(rows) < _MIN_ROWS:
-        return None
-    outcomes = cv.data.outcomes(rows)
-    r2 = binned.univariate_r2(outcomes)
+) -> list[_LeakCandidate]:
+    """Hide each leak and look again, so that no question is left once all are dropped."""
+    copies = [binned.names.index(one) for one in find_copies(cv.table(), cv.data.y, cv.metric.task)]
+    leaks = [_LeakCandidate(copies, "copies")] if copies else []
+    if len(rows) < _MIN_ROWS:
+        return leaks
+    frame, outcomes = cv.table()[rows], cv.data.outcomes(rows)
+    r2 = plain_r2 = binned.univariate_r2(outcomes)
     if cv.data.classes is None:
         # A grade cut from a skewed target explains its ranks, but little of its variance.
         ranks = robust_target(outcomes[:, 0], "regression")
         r2 = np.maximum(r2, binned.univariate_r2(ranks[:, None]))
-    n_levels = np.count_nonzero(binned.histogram(np.arange(len(rows))), axis=1)
-    search = _LeakSearch(cv=cv, references=references, univariate_r2=r2, is_flag=n_levels <= 4)
-    return search.find_single() or search.find_redundant_set()
+    is_flag = np.count_nonzero(binned.histogram(np.arange(len(rows))), axis=1) <= 4
+    hidden, derived = set(copies), dict[int, tuple[int, ...]]()
+    for _ in range(_MAX_ROUNDS):
+        if frame.width - len(hidden) < 2:
+            break
+        search = _LeakSearch(
+            cv=cv, references=references, all_r2=r2, is_flag=is_flag, hidden=hidden
+        )
+        leak = search.find_single() or search.find_redundant_set()
+        if not leak and (pair := find_suppressed_leak(frame, outcomes, plain_r2, hidden)):
+            leak = _LeakCandidate([pair[0]], "pair", pair[1])
+        if not leak:
+            break
+        # A formula of other columns, such as one that a next step advised, knows no more than they.
+        formulas = {j: find_inputs(frame, j, {*hidden, *leak.columns}) for j in leak.columns}
+        if formulas := {j: inputs for j, inputs in formulas.items() if inputs}:
+            derived |= formulas
+        else:
+            leaks.append(leak)
+        hidden = {*hidden, *(formulas or leak.columns)}
+    leaking = hidden - derived.keys()
+    tainted = [index for index, inputs in derived.items() if leaking.intersection(inputs)]
+    return [*leaks, _LeakCandidate(tainted, "formula")] if tainted else leaks
 
 
 @dataclass(kw_only=True)
@@ -88,25 +121,33 @@ class _LeakSearch:
 
     cv: ScreeningValidator
     references: ReferenceModels
-    univariate_r2: np.ndarray
+    all_r2: np.ndarray  # Of each column by itself.
     is_flag: np.ndarray  # Whether each column has at most four values.
+    hidden: set[int]  # Columns that count as dropped.
 
     @property
     def n_columns(self) -> int:
-        return len(self.univariate_r2)
+        return len(self.all_r2) - len(self.hidden)
+
+    @property
+    def univariate_r2(self) -> np.ndarray:
+        return np.where(np.isin(np.arange(len(self.all_r2)), [*self.hidden]), 0, self.all_r2)
+
+    def importances(self, without: Collection[int] = ()) -> np.ndarray:
+        return self.references.importances(without={*self.hidden, *without})
 
     def unexplained(self, without: Collection[int] = ()) -> float:
         """1 − R² of the reference model without these columns."""
-        variance = _mean_squared_error(self.cv, self.cv.trivial())
-        error = _mean_squared_error(self.cv, self.references.ablation(without))
+        variance = _mean_squared_error(self.cv, self.cv.mean_model())
+        error = _mean_squared_error(self.cv, self.references.ablation({*self.hidden, *without}))
         return min(error / variance, 1.0) if variance else 1.0
 
     def unexplained_by(self, columns: Collection[int]) -> float:
         """1 − R² of the reference model on these columns alone."""
-        return self.unexplained(without=set(range(self.n_columns)) - set(columns))
+        return self.unexplained(without=set(range(len(self.all_r2))) - set(columns))
 
     def find_single(self) -> _LeakCandidate | None:
-        r2, importances = self.univariate_r2, self.references.importances()
+        r2, importances = self.univariate_r2, self.importances()
         # Near copies of the target mask each other's ablations, so they are tried together.
         near_copies = np.flatnonzero(r2 > 0.95).tolist()
         candidates = [near_copies] if 1 < len(near_copies) <= self.n_columns / 3 else []
@@ -115,7 +156,7 @@ class _LeakSearch:
                 candidates.append([column])
         for columns in candidates:
             if self._replaces_others(columns):
-                return _LeakCandidate(columns, "replaces", self._surrogates(columns))
+                return _LeakCandidate(columns, "replaces")
             if len(columns) == 1 and self._dominates(columns[0]):
                 return _LeakCandidate(columns, "dominates")
         return None
@@ -151,28 +192,21 @@ class _LeakSearch:
         unique_r2, total_r2 = without - with_all, 1 - with_all
         if not (unique_r2 > max(0.35 * total_r2, 0.15) and 1 - without > 0.2 * total_r2):
             return False
-        top = np.argsort(-self.references.importances())[:3]
+        top = np.argsort(-self.importances())[:3]
         runners_up = [other for other in top if other != column][:2]
         return all(6 * (self.unexplained([other]) - with_all) < unique_r2 for other in runners_up)
-
-    def _surrogates(self, columns: list[int]) -> list[int]:
-        """The most important of the other columns, if those keep 70% of the R²."""
-        if 1 - self.unexplained(columns) < 0.7 * (1 - self.unexplained()):
-            return []
-        importances = self.references.importances(without=columns)
-        return [int(index) for index in np.argsort(-importances)[:3] if importances[index] > 0.1]
 
     def find_redundant_set(self) -> _LeakCandidate | None:
         """Leaks that mask each other: drop the top column in turn, until R² has fallen by 0.4."""
         max_size = min(_MAX_REDUNDANT_LEAKS, self.n_columns // 3)
-        columns = [int(self.references.importances().argmax())]
+        columns = [int(self.importances().argmax())]
         if max_size < 2 or self.univariate_r2[columns[0]] < 0.5:
             return None
         with_all = self.unexplained()
         if with_all > 0.3 or self.unexplained(columns) - with_all > 0.4:
             return None  # The fit is not suspiciously good, or the top column has no surrogate.
         while len(columns) < max_size:
-            columns.append(int(self.references.importances(without=columns).argmax()))
+            columns.append(int(self.importances(without=columns).argmax()))
             unique_r2 = self.unexplained(columns) - with_all
             if unique_r2 > 0.4:
                 others_add_little = self.unexplained_by(columns) - with_all < 0.15 * unique_r2
@@ -187,33 +221,37 @@ def _mean_squared_error(cv: ScreeningValidator, trial: Trial) -> float:
 
 
 def check_id_columns(
-    cv: ScreeningValidator, main: Trial, references: ReferenceModels
+    cv: ScreeningValidator, main: Trial, final: Trial, references: ReferenceModels
 ) -> list[Finding]:
     names = cv.table().columns
     columns = [index for index, name in enumerate(names) if cv.data.is_id(name)]
     if not columns or len(columns) == len(names):
         return []
     ids = [names[index] for index in columns]
-    evidence, scores = _ablate(cv, main, references, columns)
+    evidence, scores = _ablate(cv, main, final, references, columns)
     what = "looks like a row id" if len(ids) == 1 else "look like row ids"
     message = f"{listed(map(repr, ids))} {what}, which can say nothing about new rows. {scores}"
     return [Finding(code="id-column", columns=ids, message=message.strip(), evidence=evidence)]
 
 
 def _ablate(
-    cv: ScreeningValidator, main: Trial, references: ReferenceModels, columns: list[int]
+    cv: ScreeningValidator,
+    main: Trial,
+    final: Trial,
+    references: ReferenceModels,
+    columns: list[int],
 ) -> tuple[dict[str, Any], str]:
     """The errors with and without ``columns``, as a finding's evidence and as a sentence."""
     folds, metric = cv.measuring_folds, cv.metric
     ablated = Trial(estimator=without_columns(main.estimator, columns))
     try:
-        errors = {"with": cv.error(main, folds), "without": cv.error(ablated, folds)}
+        errors = {"with": cv.error(final, folds), "without": cv.error(ablated, folds)}
     except SkippedError as reason:
         return {"skipped": str(reason)}, ""
     # Hyperparameters that suit a leak, such as very many rounds, can overfit badly without it.
     # Then the reference model shows better what the other columns are worth.
     with contextlib.suppress(SkippedError):
-        if errors["without"] > cv.error(cv.trivial(), folds):
+        if errors["without"] > cv.error(cv.mean_model(), folds):
             reference = cv.error(references.ablation(columns), folds)
             errors["without"] = min(errors["without"], reference)
     with_it, without_it = (metric.format_error(error) for error in errors.values())

@@ -10,7 +10,7 @@ from steepest.model_selection.trials import Trial
 from steepest.report import count, listed
 
 
-def check_rare_classes(cv: ScreeningValidator, main: Trial) -> list[Finding]:
+def check_rare_classes(cv: ScreeningValidator, model: Trial) -> list[Finding]:
     classes = cv.data.classes
     if classes is None:
         return []
@@ -27,7 +27,7 @@ def check_rare_classes(cv: ScreeningValidator, main: Trial) -> list[Finding]:
     evidence: dict[str, Any] = {"rows": rare_sizes}
 
     actual = cv.data.y[cv.rows(cv.measuring_folds)]
-    predicted = cv.metric.labels(cv.predictions(main, cv.measuring_folds))
+    predicted = cv.metric.labels(cv.predictions(model, cv.measuring_folds))
     hits = (predicted == actual)[np.isin(actual, rare)]
     if len(hits):
         total = count(len(hits), "such row")

@@ -1,6 +1,7 @@
-"""Error slices: readable groups of rows in which the error gathers.
+"""Error slices: readable groups of rows on which the model does worse than it should.
 
 Rules are searched for on one half of the validation rows, and kept only if the other half agrees.
+Errors are naturally larger where an amount is large, or a class is in doubt. That is no weakness.
 """
 
 import numpy as np
@@ -13,6 +14,7 @@ from steepest.diagnosis.error_analysis import row_losses
 from steepest.diagnosis.records import Finding, Segment
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.bins import BinnedTable
+from steepest.model_selection.dataset import is_right_skewed
 from steepest.model_selection.trials import SkippedError, Trial, skip_on_error
 from steepest.report import number, percent
 
@@ -53,6 +55,19 @@ def _exponential_scores(losses: np.ndarray) -> np.ndarray:
     return -np.log(pl.Series(-losses).rank().to_numpy() / (len(losses) + 1))
 
 
+def _expected_sizes(sizes: np.ndarray, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The usual size of an error at each prediction, as a + b · |prediction| ** p.
+
+    Counts have p = 1/2, and amounts p = 1. The fit is by exponential likelihood, over a grid.
+    """
+    level = np.abs(predictions - (min(y.min(), 0) if is_right_skewed(y) else 0))
+    if not level.any():
+        return np.ones(len(sizes))
+    powers = (level**p / np.mean(level**p) for p in (0.5, 1))
+    shapes = [a + (1 - a) * power for power in powers for a in (1, 0.8, 0.6, 0.4, 0.2, 0.1, 0.03)]
+    return min(shapes, key=lambda shape: np.log(shape).mean() + np.log(np.mean(sizes / shape)))
+
+
 class _SegmentTest:
     """Tests rules on held-out rows. Each array has an entry for each of ``rows``."""
 
@@ -69,10 +84,13 @@ class _SegmentTest:
         self.weights = np.ones(len(rows)) if cv.data.weights is None else cv.data.weights[rows]
         self.losses = row_losses(cv, rows, predictions) * self.weights / self.weights.mean()
         self.squared_errors = cv.squared_errors(rows, predictions)
-        # Bounded or light-tailed, for the search and the test.
-        self.robust_losses = (
-            self.squared_errors if cv.data.classes else _exponential_scores(self.losses)
-        )
+        if cv.data.classes:
+            self.sizes = self.robust_losses = self.squared_errors
+        else:
+            is_squared = cv.metric.name in ("rmse", "mse", "r2", "rmsle")
+            sizes = np.sqrt(self.losses) if is_squared else self.losses
+            self.sizes = sizes / _expected_sizes(sizes, predictions, cv.data.y)
+            self.robust_losses = _exponential_scores(self.sizes)  # For the search and the test.
 
     def confirm(self, rule: Rule, inside: np.ndarray, held_out: np.ndarray) -> Segment | None:
         """The rule's segment, if its ``held_out`` rows have significantly higher losses."""
@@ -104,14 +122,18 @@ class _SegmentTest:
             segment.bias = float(np.mean((self.predictions - cv.data.y[self.rows])[inside]))
             # Every model is a little worse in the far corners of its data.
             matters = segment.error_share - segment.row_share > 0.1
-            sizes = losses if cv.metric.name in ("mae", "mape") else np.sqrt(losses)
-            segment.weak = matters and _has_much_larger_errors(sizes, tested, others)
-        elif _is_overconfident(self.predictions, self.squared_errors, inside):
+            segment.weak = matters and _has_much_larger_errors(self.sizes, tested, others)
+            return (
+                segment
+                if self.sizes[tested].mean() > _MIN_LIFT * self.sizes[others].mean()
+                else None
+            )
+        if _is_overconfident(self.predictions, self.squared_errors, inside):
             segment.weak = True
         else:
             ablated = self._predict_with_constant(columns, self.rows[others.argmax()])
             segment.weak = _loses_signal(cv.data.outcomes(self.rows), ablated, inside)
-        return segment
+        return segment if segment.weak else None
 
     def _predict_with_constant(self, columns: list[int], donor_row: int) -> np.ndarray:
         """Out-of-fold predictions when ``columns`` hold the values of ``donor_row`` throughout."""

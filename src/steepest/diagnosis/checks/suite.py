@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 import polars as pl
@@ -29,6 +29,7 @@ def data_checks(
     final: Trial,
     references: ReferenceModels,
     X_with_source: pl.DataFrame | None,
+    known: Collection[str],
     result: DiagnosisRecord,
 ) -> list[tuple[str, Callable[[], list[Finding] | None]]]:
     """Each job returns its findings. The last two also set their fields of ``result``."""
@@ -47,18 +48,23 @@ def data_checks(
         return [segment_finding(one, typical_error) for one in result.segments if one.weak]
 
     def importances() -> None:
-        result.importances = permutation_importances(cv, main, references.importances())
+        result.importances, result.drivers = permutation_importances(
+            cv, main, references.importances()
+        )
 
     # Bin once, before the threads start. If that fails, each check that needs it says why.
     with contextlib.suppress(SkippedError), skip_on_error():
         binned()
     return [
-        ("Leaks", lambda: check_leaks(cv, main, references, binned(), rows)),
-        ("Row ids", lambda: check_id_columns(cv, main, references)),
-        ("Repeated rows", lambda: dependence.check_duplicates(cv, main, X_with_source)),
-        ("Repeated sources", lambda: dependence.check_sources(cv, main, X_with_source)),
-        ("Time order", lambda: dependence.check_time_order(cv, main, references, X_with_source)),
-        ("Rare classes", lambda: check_rare_classes(cv, main)),
+        ("Leaks", lambda: check_leaks(cv, main, final, references, binned(), rows, known)),
+        ("Row ids", lambda: check_id_columns(cv, main, final, references)),
+        ("Repeated rows", lambda: dependence.check_duplicates(cv, main, final, X_with_source)),
+        ("Repeated sources", lambda: dependence.check_sources(cv, main, final, X_with_source)),
+        (
+            "Time order",
+            lambda: dependence.check_time_order(cv, main, final, references, X_with_source),
+        ),
+        ("Rare classes", lambda: check_rare_classes(cv, final)),
         ("Weak segments", segments),
         ("Importance", importances),
     ]

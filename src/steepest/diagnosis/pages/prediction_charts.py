@@ -4,11 +4,60 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve
 
 from steepest.diagnosis.records import DiagnosisRecord
+from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.metrics import safe_divide
+from steepest.model_selection.timeline import Timeline
+from steepest.model_selection.trivial import Guess
 from steepest.report import Chart, HeatMap, Line, Lines, Scatter, percent
 
 _MAX_CONFUSION_CLASSES = 20
 _MAX_CURVES = 6
+_MAX_TIMES = 250
+# Places in the palette. A thing keeps its colour in every chart; a class has that of its code.
+MODEL, TRAINING, FORECAST, GUESS, TRUTH = 0, 1, 2, 3, 9
+
+
+def series_chart(
+    data: Dataset, timeline: Timeline, predictions: np.ndarray, guess: Guess, positive: int
+) -> Chart:
+    """The truth, the model and the naive guess over time; for classes, one class's share."""
+    rows = np.flatnonzero(np.isfinite(timeline.times))
+    periods, period = np.unique(timeline.times[rows], return_inverse=True)
+    point = period // (1 + len(periods) // _MAX_TIMES)
+    output = (
+        positive if data.n_classes == 2 else np.bincount(data.y).argmax() if data.classes else 0
+    )
+    weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return np.bincount(point, weights * values) / np.bincount(point, weights)
+
+    x = means(timeline.times[rows])
+    x = (1000 * x).astype("datetime64[ms]") if timeline.scale == "seconds" else x
+    curves = [
+        ("actual", data.outcomes(np.arange(len(data))), TRUTH),
+        (f"guessing {guess.name}", guess.predictions, GUESS),
+        ("model", predictions, MODEL),
+    ]
+    lines = [
+        Line(
+            name,
+            x,
+            means(values.reshape(len(data), -1)[rows, output]),
+            dashed=shade == GUESS,
+            shade=shade,
+        )
+        for name, values, shade in curves
+    ]
+    each = len(rows) / max(len(x), 1)
+    return Lines(
+        "Over time",
+        lines,
+        x_label=timeline.column or "Row",
+        y_label=f"Share of {data.classes[int(output)]}" if data.classes else "Target",
+        note=f"Each point is the mean of about {each:,.0f} rows." * (each >= 1.5),
+        wide=True,
+    )
 
 
 def regression_charts(y: np.ndarray, predictions: np.ndarray) -> list[Chart]:
@@ -80,18 +129,21 @@ def _precision_recall_chart(
         # Thin the curve to 100 evenly spaced recalls.
         kept = np.unique(np.searchsorted(-recall, np.linspace(-1, 0, 100), side="right") - 1)
         kept = kept[recall[kept] > 0]
-        lines.append(Line(str(diagnosis.classes[code]["class"]), recall[kept], precision[kept]))
+        name, shade = str(diagnosis.classes[code]["class"]), int(code)
+        name, shade = (f"model, for {name}", MODEL) if is_binary else (name, shade)
+        lines.append(Line(name, recall[kept], precision[kept], shade=shade))
     note = "Precision is the share of alarms that are right; recall, the share of cases found."
-    levels = {}
     if is_binary:
         scores = diagnosis.classes[positive]
-        lines.append(Line("at the model's threshold", [scores["recall"]], [scores["precision"]]))
-        levels = {"guessing": sizes[positive] / sizes.sum()}
+        lines.append(
+            Line("at its threshold", [scores["recall"]], [scores["precision"]], shade=TRUTH)
+        )
+        share = sizes[positive] / sizes.sum()
+        lines.append(Line("guessing", [0, 1], [share, share], dashed=True, shade=GUESS))
         note += f" The model has {percent(scores['precision'])} and {percent(scores['recall'])}."
     return Lines(
         "Precision against recall",
         lines,
-        levels=levels,
         y_range=(0, 1.03),
         x_label="Recall",
         y_label="Precision",
@@ -113,7 +165,7 @@ def _calibration_chart(y: np.ndarray, predictions: np.ndarray, positive: int) ->
     half_width = 2 * np.sqrt(centre * (1 - centre) / (sizes + 4))
     lines = [
         Line("model", x, rate, (centre - half_width).clip(0), (centre + half_width).clip(None, 1)),
-        Line("perfect", x[[0, -1]], x[[0, -1]], dashed=True, shade=9),
+        Line("perfect", x[[0, -1]], x[[0, -1]], dashed=True, shade=TRUTH),
     ]
     return Lines(
         "Can the probabilities be trusted?",

@@ -1,13 +1,18 @@
 """A diagnosis as blocks of a report, in the metric's own units."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from steepest.diagnosis.pages.prediction_charts import FORECAST, MODEL, TRAINING, TRUTH
 from steepest.diagnosis.pages.summary import (
     FINDING_TITLES,
     advice,
+    drivers,
     forecast_sentence,
+    leading,
     opening,
     step_item,
 )
@@ -31,32 +36,60 @@ from steepest.report import (
 from steepest.report.document import Tone
 
 _CHECKS = ("Leaks", "Row ids", "Repeated rows", "Repeated sources", "Time order", "Weak segments")
+_SCALED = "some folds, scaled to the validation score"
 
 
 def build_report(diagnosis: DiagnosisRecord) -> Report:
+    over_time = [diagnosis.series_chart] if diagnosis.series_chart else []
     return Report(
         f"Diagnosis of {diagnosis.model}",
-        [*opening(diagnosis), *advice(diagnosis)],
-        sections(diagnosis),
+        [
+            *leading(diagnosis),
+            *opening(diagnosis),
+            *drivers(diagnosis),
+            *_sourced(diagnosis, over_time),
+            *advice(diagnosis),
+        ],
+        [*sections(diagnosis), *closing_sections(diagnosis)],
         f"{count(diagnosis.rows, 'row')}, validated {diagnosis.validation}",
     )
 
 
 def sections(diagnosis: DiagnosisRecord) -> list[Section]:
-    skipped = [Item(check, f"Skipped: {reason}.") for check, reason in diagnosis.skipped.items()]
     return [
+        Section("Data checks", _check_blocks(diagnosis)),
+        Section("Which columns matter", _importance_blocks(diagnosis)),
+        Section("Where the errors are", _sourced(diagnosis, _error_blocks(diagnosis))),
         Section("Would more rows help?", _forecast_blocks(diagnosis)),
         Section("What was tried", _steps_blocks(diagnosis)),
-        Section("Where the errors are", _error_blocks(diagnosis)),
-        Section("Which columns matter", _importance_blocks(diagnosis)),
-        Section("Data checks", _check_blocks(diagnosis)),
+    ]
+
+
+def closing_sections(diagnosis: DiagnosisRecord) -> list[Section]:
+    """What only an engineer needs."""
+    curves = [curve for curve in diagnosis.curves if curve.against != "rows"]
+    skipped = [Item(check, f"Skipped: {reason}.") for check, reason in diagnosis.skipped.items()]
+    return [
+        Section("Hyperparameters", [_validation_curve_chart(diagnosis, one) for one in curves]),
         Section("What was skipped", [Items(skipped)] if skipped else [], folded=True),
     ]
 
 
+def _sourced(diagnosis: DiagnosisRecord, blocks: Sequence[Block]) -> list[Block]:
+    """The blocks, with each chart and table marked as being from the validation rows."""
+    source = count(diagnosis.errors.rows, "validation row") if diagnosis.errors else ""
+    return [
+        replace(block, source=source) if isinstance(block, Chart | ReportTable) else block
+        for block in blocks
+    ]
+
+
 def _error_lines(diagnosis: DiagnosisRecord, curve: Curve, x: list[float]) -> list[Line]:
-    pairs = (("validation", curve.validation), ("training", curve.training))
-    return [Line(name, x, diagnosis.metric.to_error(np.array(errors))) for name, errors in pairs]
+    curves = (("validation", curve.validation, MODEL), ("training", curve.training, TRAINING))
+    return [
+        Line(name, x, diagnosis.metric.to_error(np.array(errors)), shade=shade)
+        for name, errors, shade in curves
+    ]
 
 
 def _forecast_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
@@ -70,11 +103,11 @@ def _forecast_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     lines = _error_lines(diagnosis, curve, curve.values)
     scores, low, high = metric.to_error(np.array(estimates).T)
     lines.append(
-        Line("forecast, with its 80% range", rows, scores, low, high, dashed=True, shade=2)
+        Line("forecast, with its 80% range", rows, scores, low, high, dashed=True, shade=FORECAST)
     )
-    levels = {}
     if errors.baseline is not None and errors.baseline_source != NO_BETTER_MODEL:
-        levels["baseline"] = metric.to_error(errors.baseline)
+        level = [metric.to_error(errors.baseline)] * 2
+        lines.append(Line("baseline", [curve.values[0], rows[-1]], level, dashed=True, shade=TRUTH))
     note = (
         "The model was refitted on fewer rows, and the trend extended. If the two errors have "
         "met, more rows cannot help."
@@ -92,7 +125,8 @@ def _forecast_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
         low,
         high,
         texts=texts,
-        shades=[0] + [2] * len(forecast),
+        shades=[MODEL] + [FORECAST] * len(forecast),
+        source="validation rows",
         note="With 80% ranges, if the new rows are like the present ones. The gains are counted "
         f"from a fit to all {diagnosis.rows:,} rows.",
     )
@@ -101,7 +135,7 @@ def _forecast_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
         lines,
         log_x=True,
         log_y=_needs_log_scale(lines),
-        levels=levels,
+        source=_SCALED,
         x_label="Training rows",
         y_label=metric.label,
         note=note,
@@ -140,12 +174,13 @@ def _steps_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
         note += " Settings were tried on the best single candidate, and had to beat the blend."
     columns = ["Change", "Result", "Gain", "Of the error", "95% interval", "Rows"]
     marked = [index for index, step in enumerate(steps) if step.helped]
-    blocks: list[Block] = [ReportTable(columns, rows, note=note, marked=marked)]
+    blocks: list[Block] = [
+        ReportTable(columns, rows, "Changes", note, marked, source="validation rows")
+    ]
     helpful = [step_item(diagnosis, step) for step in steps if step.helped]
     if len(helpful) > 1:
         blocks.append(Items(helpful, "How to apply those that helped"))
-    curves = [curve for curve in diagnosis.curves if curve.against != "rows"]
-    return [*blocks, *(_validation_curve_chart(diagnosis, curve) for curve in curves)]
+    return blocks
 
 
 def _validation_curve_chart(diagnosis: DiagnosisRecord, curve: Curve) -> Chart:
@@ -157,10 +192,10 @@ def _validation_curve_chart(diagnosis: DiagnosisRecord, curve: Curve) -> Chart:
         f"Against {what}: {curve.name}",
         lines,
         log_y=_needs_log_scale(lines),
-        marks={"now": curve.values.index(curve.current)},
-        x_names=[
-            f"{value:g}" if isinstance(value, float) else str(value) for value in curve.values
-        ],
+        marks={"": curve.values.index(curve.current)},
+        x_names=[f"{one:.4g}" if isinstance(one, float) else str(one) for one in curve.values],
+        source=_SCALED,
+        note="The dotted line marks the present value.",
         x_label="← more restrained  |  freer →",
         y_label=diagnosis.metric.label,
     )
@@ -184,9 +219,9 @@ def _error_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
             "loss with that of other rows, on the other half."
         )
         columns = ["Segment", "Rows", "Share of rows", "Share of error", "Confirmed"]
-        blocks.append(ReportTable(columns, rows, note=note))
+        blocks.append(ReportTable(columns, rows, "Weak segments", note))
     elif diagnosis.errors and not {"Weak segments", "Findings"} & diagnosis.skipped.keys():
-        blocks.append("No group of rows stands out: the error is spread over the table.")
+        blocks.append("No group of rows does worse than it should.")
     blocks += diagnosis.prediction_charts
     if diagnosis.classes:
         keys = ("precision", "recall", "f1")
@@ -231,7 +266,7 @@ def _importance_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     names, rises = zip(*top, strict=True)
     note = "Columns that say the same thing share the credit, and none of this shows a cause."
     title = f"How much worse the {diagnosis.metric.label} gets when a column is shuffled"
-    return [Bars(title, names, rises, note=note)]
+    return [Bars(title, names, rises, note=note, source="validation rows")]
 
 
 def _check_blocks(diagnosis: DiagnosisRecord) -> list[Block]:

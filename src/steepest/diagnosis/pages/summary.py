@@ -2,12 +2,35 @@
 
 from collections.abc import Collection
 
-from steepest.diagnosis.records import GIVEN, DiagnosisRecord, Finding, Step
-from steepest.model_selection.metrics import Metric
-from steepest.report import Block, Callout, Item, Items, Stat, Stats, count, listed, number, percent
+from steepest.diagnosis.records import GIVEN, DiagnosisRecord, Driver, Finding, Step
+from steepest.diagnosis.verdict import (
+    DOES_NOT_HOLD,
+    NO_BETTER,
+    POSSIBLE_LEAK,
+    WORSE,
+    Verdict,
+    open_leaks,
+)
+from steepest.report import (
+    Block,
+    Callout,
+    Item,
+    Items,
+    ReportTable,
+    Stat,
+    Stats,
+    count,
+    listed,
+    number,
+    percent,
+)
 from steepest.report.document import Tone
 
 VERDICTS: dict[str, tuple[str, Tone]] = {
+    WORSE: ("Worse than guessing: do not use this model", "bad"),
+    NO_BETTER: ("Not clearly better than guessing", "bad"),
+    DOES_NOT_HOLD: ("It does not hold on later or other rows", "bad"),
+    POSSIBLE_LEAK: ("Possible leak: answer a question before you trust the score", "warn"),
     "good": ("Good: neither underfit nor overfit", "good"),
     "underfit": ("Underfit: the model is too simple for this data", "warn"),
     "overfit": ("Overfit: the model memorises its training rows", "warn"),
@@ -25,7 +48,67 @@ FINDING_TITLES = {
     "rare-class": "Rare classes",
     "weak-segment": "Weak segment",
 }
+_USE_THE_GUESS = Item(
+    "Rely on the guess for now", "Then look for columns that say what it does not know."
+)
+_REMEDIES = {
+    WORSE: _USE_THE_GUESS,
+    NO_BETTER: _USE_THE_GUESS,
+    DOES_NOT_HOLD: Item(
+        "Find out what changed",
+        "Train on rows like those that you will predict, and again as new ones arrive.",
+    ),
+}
 _MIN_SAVING = 0.02  # The share of the error that twice the rows must be likely to remove.
+
+
+def verdict_callout(verdict: Verdict) -> Callout:
+    title, tone = VERDICTS[verdict.code]
+    return Callout(title, verdict.reason, tone)
+
+
+def leading(diagnosis: DiagnosisRecord) -> list[Block]:
+    """The verdict, and the questions that only the user can answer."""
+    questions = _questions(diagnosis)
+    verdict = Verdict(diagnosis.verdict, diagnosis.reason)
+    if verdict.code == POSSIBLE_LEAK:  # The question is the verdict.
+        verdict = Verdict(verdict.code, questions.pop(0).message)
+    asked = (
+        Callout(f"A question about {listed(one.columns) or 'the rows'}", one.message, "warn")
+        for one in questions
+    )
+    return [verdict_callout(verdict), *asked]
+
+
+def _questions(diagnosis: DiagnosisRecord) -> list[Finding]:
+    flattering = [finding for finding in diagnosis.findings if finding.evidence.get("flatters")]
+    return [*open_leaks(diagnosis), *flattering]
+
+
+def drivers(diagnosis: DiagnosisRecord) -> list[Block]:
+    """Nothing for a model that cannot beat a guess, whose effects are noise."""
+    if not (diagnosis.drivers and diagnosis.errors) or diagnosis.verdict in (WORSE, NO_BETTER):
+        return []
+    rows = [[one.column, _effect(one), percent(one.share)] for one in diagnosis.drivers]
+    note = "With the other columns as they are. This is what the model does, and shows no cause."
+    columns, title = ["Column", "Effect", "Importance"], "What drives the prediction"
+    return [ReportTable(columns, rows, title, note, source="validation rows")]
+
+
+def _effect(driver: Driver) -> str:
+    what, size = "the prediction", number(abs(driver.change), 2)
+    if driver.label is not None:
+        what, size = (
+            f"the chance of {driver.label!r}",
+            f"{number(100 * abs(driver.change), 2)} points",
+        )
+    if driver.direction in ("rises", "falls"):
+        return f"From {driver.start} to {driver.end}, {what} {driver.direction} by {size}"
+    if not driver.direction:
+        return "Differs from value to value"
+    at = "for" if driver.direction == "levels" else "around"
+    where = f"{at} {driver.end} than {at} {driver.start}"
+    return f"{what[0].upper()}{what[1:]} is {size} higher {where}"
 
 
 def opening(diagnosis: DiagnosisRecord) -> list[Block]:
@@ -41,40 +124,26 @@ def opening(diagnosis: DiagnosisRecord) -> list[Block]:
     if errors.baseline is not None:
         source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
         figures.append(("Baseline", errors.baseline, source))
-    figures.append(("Trivial model", errors.trivial, "ignores every column"))
-    against = against_a_guess(metric, errors.validation, errors.trivial)
+    figures.append(("Trivial model", errors.trivial, f"guesses {errors.guess}"))
+    against = against_a_guess(errors.validation, errors.trivial, errors.guess)
     return [
-        f"On rows that it has not seen, the model makes {against}.",
+        f"On {count(errors.rows, 'validation row')}, the model makes {against}.",
         Stats([Stat(label, metric.format_error(error), note) for label, error, note in figures]),
     ]
 
 
 def advice(diagnosis: DiagnosisRecord, noted: Collection[str] = ()) -> list[Block]:
-    """The verdict and the top three next steps. The ``noted`` findings are told elsewhere."""
-    title, tone = VERDICTS[diagnosis.verdict]
-    if diagnosis.verdict == "good" and diagnosis.errors and diagnosis.errors.is_near_trivial:
-        title, tone = "Neither underfit nor overfit, but little better than a guess", "warn"
-    findings = [finding for finding in diagnosis.findings if finding.evidence]
-    leaks = [finding for finding in findings if finding.code == "target-leak"]
-    questions = leaks + [finding for finding in findings if finding.evidence.get("flatters")]
-    blocks: list[Block] = [Callout(title, diagnosis.reason, tone)]
-    blocks += [
-        Callout(f"A question about {listed(finding.columns) or 'the rows'}", finding.message, "bad")
-        for finding in questions
-    ]
-
+    """The top three next steps. The ``noted`` findings are told elsewhere."""
+    questions, leaks, blocks = _questions(diagnosis), open_leaks(diagnosis), list[Block]()
     helpful = [step for step in diagnosis.next_steps if step.helped]
     switches = [step for step in helpful if step.kind == "switch"]
-    items = [
-        Item(
-            f"If {listed(finding.columns)} will not be known in time, train without it",
-            code=finding.evidence.get("how", ""),
-        )
-        for finding in leaks
-    ]
-    items += [step_item(diagnosis, step) for step in helpful if step not in switches[1:]]
     more_rows = _more_rows(diagnosis)
-    items = [*items, *more_rows, *_segment_items(diagnosis, leaks)][:3]
+    items = [_REMEDIES[diagnosis.verdict]] if diagnosis.verdict in _REMEDIES else []
+    if leaks:  # All other advice would rest on the leak.
+        items += _leak_items(leaks[0])
+    else:
+        items += [step_item(diagnosis, step) for step in helpful if step not in switches[1:]]
+        items = [*items, *more_rows, *_segment_items(diagnosis)][:3]
     if items:
         blocks.append(Items(items, "What to try next", numbered=True))
 
@@ -94,6 +163,15 @@ def advice(diagnosis: DiagnosisRecord, noted: Collection[str] = ()) -> list[Bloc
     return [*blocks, " ".join(remarks)] if remarks else blocks
 
 
+def _leak_items(finding: Finding) -> list[Item]:
+    names, them = listed(finding.columns, 8), "it" if len(finding.columns) == 1 else "them"
+    drop, keep = finding.evidence.get("how", ""), finding.evidence.get("if_known")
+    return [
+        Item(f"If {names} will not be known in time, train without {them}", code=drop),
+        Item("Otherwise say so, to get a verdict", code=keep or f"known={finding.columns!r}"),
+    ]
+
+
 def _describe_change(error: float, current: float) -> str:
     rise = error / current - 1 if current else 0.0
     if rise > 1:
@@ -103,17 +181,11 @@ def _describe_change(error: float, current: float) -> str:
     return "the same error"
 
 
-def against_a_guess(metric: Metric, error: float, trivial: float) -> str:
-    """Such as "31% less error than always guessing the average"."""
-    guess = {
-        "values": "the average",
-        "probabilities": "the share of each class",
-        "ranking": "at random",
-        "labels": "the most common class",
-    }[metric.kind]
+def against_a_guess(error: float, trivial: float, guess: str) -> str:
+    """Such as "31% less error than guessing the mean"."""
     words = _describe_change(error, trivial)
     preposition = "of" if "times" in words else "as" if "same" in words else "than"
-    return f"{words} {preposition} always guessing {guess}"
+    return f"{words} {preposition} guessing {guess}"
 
 
 def step_item(diagnosis: DiagnosisRecord, step: Step) -> Item:
@@ -153,9 +225,8 @@ def _more_rows(diagnosis: DiagnosisRecord) -> list[Item]:
     return [Item("Collect more rows", text, tag=f"forecast: {percent(twice.saving)} less error")]
 
 
-def _segment_items(diagnosis: DiagnosisRecord, leaks: list[Finding]) -> list[Item]:
-    leaking = {name for finding in leaks for name in finding.columns}
-    segments = (segment for segment in diagnosis.segments if leaking.isdisjoint(segment.columns))
+def _segment_items(diagnosis: DiagnosisRecord) -> list[Item]:
+    segments = sorted(diagnosis.segments, key=lambda segment: not segment.weak)
     why = "More rows like these, or a column that tells them apart, would go furthest."
     return [
         Item(
@@ -165,5 +236,5 @@ def _segment_items(diagnosis: DiagnosisRecord, leaks: list[Finding]) -> list[Ite
             f"{percent(segment.error_share)} of the error",
             tone="warn",
         )
-        for rank, segment in enumerate(sorted(segments, key=lambda segment: not segment.weak))
+        for rank, segment in enumerate(segments)
     ]

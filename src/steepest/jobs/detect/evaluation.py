@@ -8,7 +8,7 @@ from steepest.jobs.notes import note_items
 from steepest.jobs.outputs import to_jsonable
 from steepest.jobs.results import ReportMixin, Score
 from steepest.jobs.score_blocks import scores_table
-from steepest.jobs.scoring import independent_units, labelled_rows
+from steepest.jobs.scoring import labelled_rows, plan_of_new_rows
 from steepest.models.anomalies import DetectModel
 from steepest.models.target import Target
 from steepest.report import Report, count
@@ -47,7 +47,7 @@ def evaluate_detector(
 ) -> DetectorEvaluation:
     rows = labelled_rows(table, label, None, notes)
     log_density = model.log_density(rows.frame)
-    groups = independent_units(rows, label.task, model.schema.names, None, None)
+    groups = plan_of_new_rows(rows, label.task, model.schema.names, None, None).units()
     y_true, y_pred = rows.y == label.positive, log_density < model.detector.offset_
     scores, counts = score_flags(y_true, y_pred, log_density, groups, seed)
     return DetectorEvaluation(

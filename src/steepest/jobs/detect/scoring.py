@@ -13,6 +13,7 @@ from steepest.jobs.detect.summary import (
     DetectorHoldout,
 )
 from steepest.jobs.results import Score
+from steepest.model_selection.intervals import paired_gain, score_interval
 from steepest.model_selection.metrics import get_metric
 
 
@@ -46,7 +47,7 @@ def score_flags(
     for name in ("f1", "precision", "recall", "roc_auc"):
         metric = get_metric(name, "classification", 2)
         proba = _rank_proba(log_density) if name == "roc_auc" else _binary_proba(y_pred)
-        value, low, high = metric.interval(y, proba, None, groups, seed=seed)
+        value, low, high = score_interval(metric, y, proba, None, groups, seed=seed)
         trivial = metric.score(y, _binary_proba(np.ones(len(y))))
         scores[name] = Score(value=value, low=low, high=high, trivial=trivial)
     return scores, {
@@ -92,7 +93,7 @@ def _compare_with_classifier(
     classifier_proba = classifier.predict_proba(points[test])
     detector_proba = _rank_proba(log_density[test])
     metric = get_metric("average_precision", "classification", 2)
-    gain = metric.gain(y[test], detector_proba, classifier_proba, None, split.groups[test])
+    gain = paired_gain(metric, y[test], detector_proba, classifier_proba, None, split.groups[test])
     return ClassifierComparison(
         metric=metric.name,
         detector=metric.score(y[test], detector_proba, None),

@@ -6,7 +6,7 @@ from typing import Any
 from steepest.jobs.notes import note_items
 from steepest.jobs.outputs import to_jsonable
 from steepest.jobs.results import ReportMixin, Score
-from steepest.jobs.score_blocks import confusion_table, headline, scores_by_target, scores_table
+from steepest.jobs.score_blocks import confusion_table, holdout_table, opening, scores_by_target
 from steepest.jobs.scoring import HoldoutScores, mean_scores
 from steepest.models.supervised import SupervisedModel
 from steepest.report import Block, Report, listed
@@ -41,8 +41,8 @@ class Evaluation(ReportMixin):
         predictors, blocks = self.model.predictors, list[Block]()
         if len(predictors) == 1:
             [predictor], [test] = predictors, self.tests
-            blocks += [headline(predictor, test, "row"), scores_table(test.scores, "Score")]
-            blocks += confusion_table(predictor, test)
+            blocks += [opening(test, "row"), holdout_table(test, "row")]
+            blocks += confusion_table(predictor, test, "row")
         else:
             blocks += scores_by_target(predictors, self.tests)
         return Report(f"Scores for {listed(self.model.targets)}", blocks + note_items(self.notes))

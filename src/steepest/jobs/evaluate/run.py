@@ -8,7 +8,7 @@ from steepest.core.forks import fork_safe
 from steepest.jobs.evaluate.result import Evaluation
 from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.running import check_seed, document_shared_parameters
-from steepest.jobs.scoring import independent_units, labelled_rows, read_labelled, score_rows
+from steepest.jobs.scoring import labelled_rows, plan_of_new_rows, read_labelled, score_rows
 from steepest.models.supervised import SupervisedModel
 from steepest.models.table_model import TableModel
 from steepest.tables import Note, ReadOptions
@@ -63,6 +63,6 @@ def evaluate(
     for predictor in loaded.predictors:
         rows = labelled_rows(table, predictor.target, loaded.weight, notes)
         task = predictor.target.task
-        units = independent_units(rows, task, predictor.features, loaded.group, loaded.time)
-        tests.append(score_rows(predictor, rows, units, metric, seed))
+        plan = plan_of_new_rows(rows, task, predictor.features, loaded.group, loaded.time)
+        tests.append(score_rows(predictor, rows, plan, metric, seed))
     return Evaluation(loaded, tests, [*notes, *table.notes])

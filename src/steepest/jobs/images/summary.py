@@ -7,6 +7,7 @@ import numpy as np
 
 from steepest.jobs.images.folder import ImageFolder
 from steepest.jobs.results import JobSummary, Score
+from steepest.model_selection.intervals import score_interval
 from steepest.model_selection.metrics import get_metric
 from steepest.models.images import ImageModel
 
@@ -40,8 +41,11 @@ class ScoredImages:
         self.scores: dict[str, Score] = {}
         for name in _METRICS:
             metric = get_metric(name, "classification", len(self.classes))
-            estimate = metric.interval(self.y, self.probabilities, None, picture_ids, seed=seed)
-            self.scores[name] = Score(*estimate, metric.trivial_score(model.class_priors, self.y))
+            estimate = score_interval(
+                metric, self.y, self.probabilities, None, picture_ids, seed=seed
+            )
+            guess = np.tile(metric.constant_from_shares(model.class_priors), (len(self.y), 1))
+            self.scores[name] = Score(*estimate, metric.score(self.y, guess))
 
     @property
     def confusion(self) -> np.ndarray:

@@ -37,6 +37,8 @@ def diagnose_training(
         main=search.best_single,
         final=Trial(fits=cv.as_fits(search.predictions)),
         baseline=options.baseline,
+        known=options.known,
+        has_test_rows=True,
         X_with_source=problem.training.frame[[*problem.features, *source]] if source else None,
         n_rows=len(problem.final),
         first_row=1,
@@ -55,7 +57,8 @@ def diagnose_training(
     diagnosis.stands_in = len(search.blend.members) > 1
     for finding in diagnosis.findings:
         if finding.code == "target-leak":
-            finding.evidence["how"] = _command_line([("--drop", name) for name in finding.columns])
+            finding.evidence["how"] = _naming("--drop", finding.columns)
+            finding.evidence["if_known"] = _naming("--known", finding.columns)
         is_optimistic = finding.code == "repeated-source" and finding.evidence.get("flatters")
         if is_optimistic and len(finding.columns) == 1:
             finding.evidence["how"] = _command_line([("--group", finding.columns[0])])
@@ -90,6 +93,12 @@ def _as_options(step: Step, search: SearchResult, features: list[str]) -> None:
         options = [("--model", search.family)]
         options += [("--set", f"{name}={value}") for name, value in settings.items()]
     step.how = _command_line(options)
+
+
+def _naming(option: str, columns: list[str]) -> str:
+    """One option for all the columns, unless a name holds the comma that would part them."""
+    values = columns if any("," in name for name in columns) else [",".join(columns)]
+    return _command_line([(option, value) for value in values])
 
 
 def _command_line(options: list[tuple[str, Any]]) -> str:

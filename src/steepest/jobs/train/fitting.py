@@ -1,18 +1,23 @@
 """Training for one target: search, score, refit and diagnose."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from steepest.automl.search import SearchResult, search_models
 from steepest.core.progress import OnProgress
-from steepest.jobs.results import Score
+from steepest.diagnosis.verdict import overrule
 from steepest.jobs.scoring import score_rows
 from steepest.jobs.train.diagnosis import diagnose_training
+from steepest.jobs.train.holdout import judge_holdout
 from steepest.jobs.train.problem import Problem
 from steepest.jobs.train.streaming import family_that_fits, refit_on_all_blocks
 from steepest.jobs.train.target_result import TargetResult
 from steepest.jobs.train.thresholds import Threshold, ThresholdRule, choose_threshold
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.dependence import timestamps
+from steepest.model_selection.trials import Trial
+from steepest.model_selection.trivial import TrivialModel
 from steepest.models.conformal import ConformalIntervals
 from steepest.models.explanation import choose_background
 from steepest.models.supervised import Predictor
@@ -55,6 +60,12 @@ def fit_target(
             )
     except KeyboardInterrupt:
         hurry = True
+    result.objection, notes = judge_holdout(
+        problem, result.test, result.validation, result.validated_rows
+    )
+    result.notes += notes
+    if result.diagnosis:
+        overrule(result.diagnosis, result.objection)
     ranked = list(result.diagnosis.importances) if result.diagnosis else []
     result.predictor.background = choose_background(problem.cv.data, ranked)
     if hurry:
@@ -75,7 +86,8 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
         features=problem.features,
         estimator=search.blend,
         metric_name=metric.name,
-        trivial=_trivial(problem, problem.training),
+        trivial=TrivialModel.fit(problem.training, metric, problem.cv.plan.timeline),
+        costs=problem.options.threshold_rule.costs,
         description=" + ".join(entry["name"] for entry in search.leaderboard if entry["weight"]),
     )
     notes, threshold = list(problem.notes), None
@@ -85,11 +97,16 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
         if not threshold.met:
             message = f"The requirement is not met: the threshold is set {threshold.reason}."
             notes.append(Note("threshold-unmet", (target.name,), message))
-    test = score_rows(predictor, problem.test, problem.test_units, seed=problem.options.seed)
+    test = score_rows(predictor, problem.test, problem.test_plan, seed=problem.options.seed)
     if target.task == "regression":
         predictor.intervals = _intervals(problem, validation_rows, search.predictions, test.outputs)
-    validated = predictor.metric().score(validation.y, search.predictions, validation.weights)
-    notes += _disagreement(problem, test.scores[metric.name], validated, len(validation))
+    cv = replace(search.cv, metric=predictor.metric())
+    validated = cv.interval(Trial(fits=cv.as_fits(search.predictions)), cv.all_folds)
+    # The model has one validation score, which is that after calibration and at its threshold.
+    own = next(
+        entry for entry in search.leaderboard if entry["weight"] == 1 or entry["family"] == "blend"
+    )
+    own["score"] = metric.to_error(validated.value)
     return TargetResult(
         predictor=predictor,
         test=test,
@@ -98,6 +115,8 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
         folds=len(search.cv.folds),
         threshold=threshold,
         leaderboard=search.leaderboard,
+        validation=validated,
+        validated_rows=len(validation),
         notes=notes,
         fitted_rows=len(problem.training),
     )
@@ -110,12 +129,9 @@ def _refit(problem: Problem, result: TargetResult) -> None:
     elif not problem.test_was_given:
         predictor, rows = result.predictor, problem.final.select(problem.features)
         blend = predictor.estimator.fitted(rows, problem.options.n_jobs)
-        predictor.estimator, predictor.trivial = blend, _trivial(problem, rows)
+        trivial = TrivialModel.fit(rows, problem.cv.metric, problem.timeline)
+        predictor.estimator, predictor.trivial = blend, trivial
         result.fitted_rows = len(rows)
-
-
-def _trivial(problem: Problem, rows: Dataset) -> np.ndarray | float:
-    return problem.cv.metric.trivial(rows.y, rows.weights, n_classes=rows.n_classes)
 
 
 def _threshold(problem: Problem, rows: Dataset, probabilities: np.ndarray) -> Threshold:
@@ -140,22 +156,3 @@ def _intervals(
         y, predictions = np.r_[y, test.y[order]], np.r_[predictions, test_predictions[order]]
     frame = problem.final.frame[problem.features]
     return ConformalIntervals.fit_in_time(y, predictions, frame, time)
-
-
-def _disagreement(problem: Problem, score: Score, validated: float, rows: int) -> list[Note]:
-    """A note if the test rows disagree widely with the validation rows."""
-    metric = problem.cv.metric
-    tested, expected, trivial = map(metric.to_error, (score.value, validated, score.trivial))
-    gap = abs(tested - expected)
-    if not (gap > 0.5 * min(tested, expected) and gap > 0.1 * trivial):
-        return []
-    why = "Expect the truth to lie between: a few rows can sway either score."
-    if problem.cv.is_time_series:
-        why = "The series changes with time, so the next period may differ again."
-    elif problem.test_was_given:
-        why = "The test rows may be of another kind than the training rows."
-    message = (
-        f"The {metric.label} is {metric.format_error(tested)} on the test rows, but "
-        f"{metric.format_error(expected)} on {count(rows, 'validation row')}. {why}"
-    )
-    return [Note("test-differs", (), message)]

@@ -10,13 +10,14 @@ from steepest.core.errors import SteepestError
 from steepest.diagnosis.checks.copies import find_copies
 from steepest.diagnosis.inputs import check_baseline
 from steepest.jobs.columns import ColumnRoles
-from steepest.jobs.scoring import check_scorable, independent_units, labelled_rows
+from steepest.jobs.scoring import check_scorable, labelled_rows, plan_of_new_rows
 from steepest.jobs.source import TableSource
 from steepest.jobs.train.thresholds import ThresholdRule
 from steepest.model_selection.cross_validation import CrossValidator
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.metrics import find_metric, get_metric
 from steepest.model_selection.splits import SplitPlan, plan_split
+from steepest.model_selection.timeline import Timeline
 from steepest.models.target import Target, read_target
 from steepest.report.formatting import count, listed
 from steepest.tables import Note, Table
@@ -31,6 +32,7 @@ class TrainOptions:
     """The arguments of ``train`` that hold for every target."""
 
     roles: ColumnRoles
+    known: list[str]
     task: str | None
     positive: Any
     metric: str | None
@@ -53,8 +55,9 @@ class Problem:
     training: Dataset  # The rows on which every choice is made.
     cv: CrossValidator  # The folds of those rows, with just the features.
     test: Dataset
-    test_units: np.ndarray | None  # The independent unit of each test row, for intervals.
+    test_plan: SplitPlan  # How the test rows depend on each other, for intervals.
     final: Dataset  # The rows of the final fit: the test rows too, unless those were given apart.
+    timeline: Timeline | None  # Of ``final``, if it is a time series.
     notes: list[Note]
     is_large: bool  # With many targets or columns, only the likeliest models are tried.
 
@@ -91,14 +94,15 @@ def make_problem(
         # New rows belong to new groups, so a group's name tells nothing about them.
         features = [feature for feature in features if feature not in plan.columns]
         notes.append(_source_note(plan.source.columns, plan.columns))
+    timeline = plan.timeline
     if test_table is None:
         kept, held = plan.holdout(TEST_SHARE, options.seed)
         training, test = rows.take(kept), rows.take(held)
-        test_units, plan = plan.units(held), plan.take(kept)
+        test_plan, plan = plan.take(held), plan.take(kept)
     else:
         training, test = rows, labelled_rows(test_table, target, roles.weight, notes, "test row")
         group, time = plan.column_for("groups"), plan.column_for("time")
-        test_units = independent_units(test, target.task, features, group, time)
+        test_plan = plan_of_new_rows(test, target.task, features, group, time)
         check_scorable(metric.name, test.y)
         notes += _overlap(training, test, roles.features)
     if (training.y == training.y[0]).all():
@@ -126,8 +130,9 @@ def make_problem(
         training=training,
         cv=cv,
         test=test,
-        test_units=test_units,
+        test_plan=test_plan,
         final=rows,
+        timeline=timeline,
         notes=[*notes, *_untested_classes(target, test)],
         is_large=len(roles.targets) > _MANY_TARGETS or len(features) > _MANY_COLUMNS,
     )

@@ -2,20 +2,21 @@
 
 import math
 
+import numpy as np
+
 from steepest.diagnosis.pages import sections as pages
 from steepest.diagnosis.pages import summary as words
-from steepest.diagnosis.records import GIVEN
+from steepest.diagnosis.pages.prediction_charts import series_chart
+from steepest.diagnosis.records import GIVEN, NO_BETTER_MODEL
+from steepest.diagnosis.verdict import ORDER, Verdict
 from steepest.jobs.notes import note_items, reading_section
 from steepest.jobs.score_blocks import (
     confusion_table,
-    headline,
-    score_text,
+    holdout_table,
     scores_by_target,
-    scores_table,
 )
 from steepest.jobs.train.diagnosis import NOTED
 from steepest.jobs.train.target_result import TargetResult
-from steepest.model_selection.metrics import METRICS
 from steepest.report import (
     Block,
     Chart,
@@ -46,7 +47,7 @@ def build_report(
         sections = _sections(targets[0])
     else:
         tests = [target.test for target in targets]
-        summary = [*scores_by_target(predictors, tests), *_verdicts(targets)]
+        summary = [*_verdicts(targets), *scores_by_target(predictors, tests)]
         charted = len(targets) <= _MAX_TARGETS_CHARTED
         sections = [_target_section(target, charted) for target in targets]
     return Report(
@@ -58,79 +59,115 @@ def build_report(
 
 
 def _first_screen(result: TargetResult) -> list[Block]:
-    advice = words.advice(result.diagnosis, NOTED) if result.diagnosis else []
-    return [_headline(result), _figures(result), *advice]
+    """What a decision needs: the verdict, the worth, the drivers, and what to do next."""
+    diagnosis, test = result.diagnosis, result.test
+    blocks: list[Block] = [words.verdict_callout(result.objection)] if result.objection else []
+    blocks = words.leading(diagnosis) if diagnosis else blocks
+    blocks += [*_headline(result), _figures(result), *_worth(result)]
+    blocks += words.drivers(diagnosis) if diagnosis else []
+    if test.timeline and np.isfinite(test.timeline.times).any():
+        chart = series_chart(
+            test.rows, test.timeline, test.outputs, test.guess, test.metric.positive
+        )
+        chart.source = count(len(test.rows), "test row")
+        chart.y_label = chart.y_label if test.rows.classes else result.predictor.target.name
+        blocks.append(chart)
+    return blocks + (words.advice(diagnosis, NOTED) if diagnosis else [])
 
 
-def _headline(result: TargetResult) -> str:
-    """Plain words if the model is clearly of use; otherwise the figures, and a warning."""
-    name, score = next(iter(result.test.scores.items()))
-    if not result.test.beats_trivial:
-        return headline(result.predictor, result.test)
-    metric, rows = METRICS[name], count(len(result.test.rows), "test row")
-    against = words.against_a_guess(
-        metric, metric.to_error(score.value), metric.to_error(score.trivial)
-    )
-    text = f"On {rows} that it never saw, the model makes {against}."
-    scores, target = result.test.scores, result.predictor.target
-    if "mae" in scores:
-        return f"{text} It misses {target.name} by {number(scores['mae'].value)} on average."
-    if target.classes is not None and "recall" in scores:
+def _headline(result: TargetResult) -> list[str]:
+    """Nothing if the model does not beat the guess, since the verdict has those figures."""
+    test, target = result.test, result.predictor.target
+    if not test.beats_trivial:
+        return []
+    error, trivial = map(test.metric.to_error, (test.score.value, test.score.trivial))
+    against = words.against_a_guess(error, trivial, test.guess.name)
+    against = against.replace("less error", "lower cost", 1) if test.metric.costs else against
+    text = f"On {count(len(test.rows), 'test row')} that it never saw, the model has {against}."
+    if "mae" in test.scores:
+        text += f" It misses {target.name} by {number(test.scores['mae'].value)} on average."
+    elif target.classes is not None and target.n_classes == 2:
         positive = target.classes.tolist()[target.positive]
-        recall, precision = (percent(scores[key].value) for key in ("recall", "precision"))
-        return (
-            f"{text} It finds {recall} of the {positive!r} rows, and is right {precision} of the "
+        recall, precision = (percent(test.scores[key].value) for key in ("recall", "precision"))
+        text += (
+            f" It finds {recall} of the {positive!r} rows, and is right {precision} of the "
             f"times that it says {positive!r}."
         )
-    return text
+    return [text]
 
 
 def _figures(result: TargetResult) -> Stats:
-    (name, score), *others = result.test.scores.items()
-    metric = METRICS[name]
+    test, metric, score = result.test, result.test.metric, result.test.score
     direction = f"{'higher' if metric.higher_is_better else 'lower'} is better"
-    interval = f"95%: {score_text(name, score.low)} to {score_text(name, score.high)}"
+    interval = f"95%: {metric.format_score(score.low)} to {metric.format_score(score.high)}"
+    trained = result.predictor.metric()
     stats = [
         Stat(
             f"Test {metric.label}",
-            score_text(name, score.value),
+            metric.format_score(score.value),
             direction if math.isnan(score.low) else f"{interval}; {direction}",
         ),
-        Stat("Trivial model", score_text(name, score.trivial), "ignores every column"),
+        Stat("Trivial model", metric.format_score(score.trivial), f"guesses {test.guess.name}"),
+        Stat(
+            f"Validation {trained.label}",
+            trained.format_error(result.validation.value),
+            f"on {count(result.validated_rows, 'row')} that chose the model",
+        ),
     ]
     errors = result.diagnosis.errors if result.diagnosis else None
-    if errors and errors.baseline is not None:
-        baseline, own = map(metric.format_error, (errors.baseline, errors.validation))
-        source = "as you gave it" if errors.baseline_source == GIVEN else errors.baseline_source
-        if own == baseline and errors.baseline_source != GIVEN:
-            stats.append(Stat(f"Validation {metric.label}", own, f"the baseline: {source}"))
-        else:
-            stats.append(Stat("Baseline", baseline, f"{source}; the model has {own} in validation"))
-    for other, score in [pair for pair in others if pair[0] in ("r2", "accuracy")][:1]:
-        trivial = f"trivial model: {score_text(other, score.trivial)}"
-        stats.append(Stat(f"Test {METRICS[other].label}", score_text(other, score.value), trivial))
+    if errors and errors.baseline is not None and errors.baseline_source != NO_BETTER_MODEL:
+        source = errors.baseline_source
+        source = "as you gave it" if source == GIVEN else f"{source}, in validation"
+        stats.append(Stat("Baseline", trained.format_error(errors.baseline), source))
+    for name in [
+        name for name in ("r2", "accuracy") if name in test.scores and name != metric.name
+    ]:
+        other, score = test.metrics[name], test.scores[name]
+        trivial = f"trivial model: {other.format_score(score.trivial)}"
+        stats.append(Stat(f"Test {other.label}", other.format_score(score.value), trivial))
     return Stats(stats)
 
 
+def _worth(result: TargetResult) -> list[Block]:
+    test, target, items = result.test, result.predictor.target, []
+    if cost := test.scores.get("cost"):
+        own, trivial, guess = number(cost.value), number(cost.trivial), test.guesses["cost"].name
+        text = f"Its mistakes cost {own} a test row, against {trivial} for guessing {guess}."
+        items.append(Item(text))
+    if test.beats_trivial and (lift := test.lift()):
+        what = f"the total {target.name}"
+        if target.classes is not None:
+            what = f"the {target.classes.tolist()[target.positive]!r} rows"
+        items.append(
+            Item(
+                f"The tenth of the test rows that it ranks highest holds {percent(lift / 10)} of "
+                f"{what}: a lift of {number(lift, 2)} on picking at random."
+            )
+        )
+    return [Items(items, "What it is worth")] if items else []
+
+
 def _sections(result: TargetResult) -> list[Section]:
-    test = [scores_table(result.test.scores), *confusion_table(result.predictor, result.test)]
-    choice: list[Block] = [_method(result), _leaderboard(result)]
+    test, diagnosis = result.test, result.diagnosis
+    scores = [holdout_table(test, "test row"), *confusion_table(result.predictor, test, "test row")]
     return [
-        *(pages.sections(result.diagnosis) if result.diagnosis else []),
-        Section("Scores on the test rows", test),
-        Section("How the model was chosen", choice, printed=True),
+        Section("Scores on the test rows", scores),
+        *(pages.sections(diagnosis) if diagnosis else []),
+        Section("How the model was chosen", [_method(result), _leaderboard(result)], printed=True),
+        *(pages.closing_sections(diagnosis) if diagnosis else []),
     ]
 
 
 def _verdicts(targets: list[TargetResult]) -> list[Block]:
     by_verdict: dict[str, list[str]] = {}
     for target in targets:
-        if target.diagnosis:
-            by_verdict.setdefault(target.diagnosis.verdict, []).append(target.predictor.target.name)
-    items = [
-        Item(words.VERDICTS[verdict][0], ", ".join(names)) for verdict, names in by_verdict.items()
+        if target.verdict:
+            by_verdict.setdefault(target.verdict.code, []).append(target.predictor.target.name)
+    return [
+        words.verdict_callout(Verdict(code, ", ".join(by_verdict[code])))
+        for code in ORDER
+        if code in by_verdict
     ]
-    return [Items(items, "Verdicts")] if items else []
 
 
 def _target_section(result: TargetResult, charted: bool) -> Section:
@@ -167,7 +204,7 @@ def _method(result: TargetResult) -> Items:
 
 def _leaderboard(result: TargetResult) -> ReportTable:
     """The best candidates, and every one that is in the model."""
-    name = result.predictor.metric_name
+    metric = result.predictor.metric()
     shown = [
         entry
         for rank, entry in enumerate(result.leaderboard)
@@ -176,7 +213,7 @@ def _leaderboard(result: TargetResult) -> ReportTable:
     rows = [
         [
             entry["name"],
-            score_text(name, entry["score"]),
+            metric.format_score(entry["score"]),
             f"{entry['seconds']:.1f}",
             percent(entry["weight"]) if entry.get("weight") else "",
         ]
@@ -184,9 +221,10 @@ def _leaderboard(result: TargetResult) -> ReportTable:
     ]
     hidden = len(result.leaderboard) - len(shown)
     return ReportTable(
-        ["Candidate", f"Validation {METRICS[name].label}", "Seconds", "Share of model"],
+        ["Candidate", f"Validation {metric.label}", "Seconds", "Share of model"],
         rows,
         "Leaderboard",
         f"{hidden} more are in result.json." if hidden else "",
         [rank for rank, entry in enumerate(shown) if entry.get("weight")],
+        source=count(result.validated_rows, "validation row"),
     )

@@ -1,9 +1,14 @@
 """What ``train`` returns."""
 
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from steepest.diagnosis.results import Diagnosis
+from steepest.diagnosis.verdict import ORDER
+from steepest.jobs.outputs import TEST_ROWS_FILE
 from steepest.jobs.results import Result
 from steepest.jobs.scoring import Score, mean_scores
 from steepest.jobs.train.report import build_report
@@ -20,6 +25,7 @@ class TrainResult(Result):
     model: SupervisedModel
     targets: list[TargetResult]
     rows_read: int
+    settings: dict[str, Any]  # The arguments that were given.
 
     @property
     def scores(self) -> dict[str, Score]:
@@ -28,8 +34,8 @@ class TrainResult(Result):
 
     @property
     def diagnosis(self) -> Diagnosis | None:
-        """``None`` if it was skipped. With several targets, that of the one whose model gains
-        least on the trivial one, with the findings of all.
+        """``None`` if it was skipped. With several targets, that of the one with the gravest
+        verdict, and then the least gain on the trivial model, with the findings of all.
         """
         weakest = self._weakest()
         if weakest.diagnosis is None or len(self.targets) == 1:
@@ -39,19 +45,30 @@ class TrainResult(Result):
         return replace(weakest.diagnosis, findings=list(by_message.values()))
 
     def _weakest(self) -> TargetResult:
-        def error_left(target: TargetResult) -> float:
+        def weakness(target: TargetResult) -> tuple[int, float]:
             errors = target.diagnosis and target.diagnosis.errors
-            return errors.validation / (errors.trivial or 1) if errors else -1
+            rank = ORDER.index(target.verdict.code) if target.verdict else len(ORDER)
+            return -rank, errors.validation / (errors.trivial or 1) if errors else -1
 
-        return max(self.targets, key=error_left)
+        return max(self.targets, key=weakness)
+
+    def test_rows(self) -> pl.DataFrame:
+        """For each target and test row, the truth and what the scored model said."""
+        return pl.concat(target.test_rows() for target in self.targets)
+
+    def write_extra_files(self, folder: Path) -> None:
+        self.test_rows().write_parquet(folder / TEST_ROWS_FILE)
 
     def json_fields(self) -> dict[str, Any]:
         per_target = [target.to_dict() for target in self.targets]
         if len(per_target) == 1:
-            return {"rows_read": self.rows_read} | per_target[0]
+            return {"rows_read": self.rows_read, "settings": self.settings} | per_target[0]
+        verdict = self._weakest().verdict
         name, diagnosis = self._weakest().predictor.target.name, self.diagnosis
         return {
             "rows_read": self.rows_read,
+            "settings": self.settings,
+            "verdict": verdict and verdict.code,
             "task": self.task,
             "scores": {metric: asdict(score) for metric, score in self.scores.items()},
             "targets": per_target,

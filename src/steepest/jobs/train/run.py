@@ -11,7 +11,8 @@ from steepest.automl.presets import FAMILIES
 from steepest.core.errors import SteepestError
 from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
-from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles
+from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles, find_columns
+from steepest.jobs.outputs import input_path
 from steepest.jobs.running import check_seed, table_job
 from steepest.jobs.scoring import read_labelled
 from steepest.jobs.source import TableSource, open_source
@@ -38,6 +39,7 @@ def train(
     task: str | None = None,
     features: Names = None,
     drop: Names = None,
+    known: Names = None,
     positive: Any = None,
     weight: str | None = None,
     group: str | bool | None = None,
@@ -74,6 +76,8 @@ def train(
         The columns to use, as names or patterns. By default, all the others.
     drop : str or list of str, default=None
         The columns to leave out.
+    known : str or list of str, default=None
+        Columns that are known when a prediction is needed. This answers a question about a leak.
     positive : label, default=None
         Which of two classes is "yes". By default 1, true or yes, or else the rarer one.
     weight : str, default=None
@@ -99,7 +103,7 @@ def train(
     min_recall : float, default=None
         A recall that the threshold should reach.
     cost : (float, float), default=None
-        The costs of a false yes and of a missed one, which set the threshold.
+        The costs of a false yes and of a missed one, which set the threshold and judge the model.
     diagnose : bool, default=True
         Whether to diagnose the model.
     baseline : float, default=None
@@ -140,6 +144,7 @@ def train(
 
     settings = TrainOptions(
         roles=roles,
+        known=find_columns(known, schema.names, "`known`"),
         task=task,
         positive=positive,
         metric=metric,
@@ -159,10 +164,30 @@ def train(
         if result.diagnosis:
             result.diagnosis.findings += findings_in([*result.notes, *reading])
     predictors = [result.predictor for result in results]
+    given = {
+        "task": task,
+        "features": features,
+        "drop": drop,
+        "known": known,
+        "positive": positive,
+        "weight": weight,
+        "group": group,
+        "time": time,
+        "test": test if test is None else input_path(test) or "a frame",
+        "model": model,
+        "params": settings.params or None,
+        "metric": metric,
+        "budget": budget,
+        "threshold": threshold,
+        "min_precision": min_precision,
+        "min_recall": min_recall,
+        "cost": threshold_rule.costs,
+    }
     return TrainResult(
         model=_assemble(source, roles, problems[0].cv.plan, predictors),
         targets=results,
         rows_read=source.n_rows,
+        settings={name: value for name, value in given.items() if value is not None},
         file=source.path,
         seed=seed,
         notes=[note for result in results for note in result.notes],
@@ -223,7 +248,8 @@ def _assemble(
     inputs = source.table.schema.select(name for name in roles.features if name in used)
     group = roles.group if isinstance(roles.group, str) else plan.column_for("groups")
     time = plan.column_for("time")
-    others = [*roles.targets, *filter(None, [roles.weight, group, time])]
+    keys = plan.timeline.keys if plan.timeline else ()
+    others = [*roles.targets, *filter(None, [roles.weight, group, time]), *keys]
     return SupervisedModel(
         schema=inputs,
         predictors=predictors,

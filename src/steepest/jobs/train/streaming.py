@@ -16,7 +16,7 @@ from steepest.jobs.source import StreamedSource
 from steepest.jobs.train.problem import Problem
 from steepest.jobs.train.target_result import TargetResult
 from steepest.model_selection.dataset import Dataset
-from steepest.model_selection.metrics import Metric
+from steepest.model_selection.trivial import TrivialModel, mean_outcome
 from steepest.models.basis_expansion import BasisExpansion
 from steepest.models.blend import BlendMember
 from steepest.models.target import Target
@@ -55,18 +55,22 @@ def refit_on_all_blocks(problem: Problem, result: TargetResult) -> None:
         source.table.schema.select([*problem.features, target.name, *filter(None, [weight])]),
         functools.partial(_labelled, target, weight),
         max(_n_added_features(member, sample) for member in blend.members),
-        functools.partial(_trivial_and_weight, problem.cv.metric, target.n_classes),
+        functools.partial(_mean_and_weight, target.n_classes),
     )
-    trivials, weights = zip(*rows.summaries, strict=True)
+    means, weights = zip(*rows.summaries, strict=True)
     members = [_refit_member(member, sample, rows.partitions) for member in blend.members]
     predictor = replace(
         result.predictor,
         estimator=replace(blend, members=members),
-        trivial=np.average(trivials, 0, weights),
+        # The other constants and the naive forecasts stay those of the sample.
+        trivial=replace(
+            TrivialModel.fit(problem.final, problem.cv.metric, problem.timeline),
+            mean=np.average(means, 0, weights),
+        ),
     )
     if problem.test_was_given:
         seed = problem.options.seed
-        result.test = score_rows(predictor, problem.test, problem.test_units, seed=seed)
+        result.test = score_rows(predictor, problem.test, problem.test_plan, seed=seed)
         sampled, whole = "The model was chosen and diagnosed on", "It was scored once fitted on"
     else:
         sampled = "The model was chosen, scored and diagnosed on"
@@ -122,8 +126,6 @@ def _labelled(target: Target, weight: str | None, table: Table, first_row: int) 
     return Rows(rows.frame, rows.y, rows.weights)
 
 
-def _trivial_and_weight(
-    metric: Metric, n_classes: int | None, rows: Rows
-) -> tuple[np.ndarray | float, float]:
-    trivial = metric.trivial(rows.y, rows.weights, n_classes=n_classes)
-    return trivial, len(rows.y) if rows.weights is None else rows.weights.sum()
+def _mean_and_weight(n_classes: int | None, rows: Rows) -> tuple[np.ndarray | float, float]:
+    mean = mean_outcome(rows.y, rows.weights, n_classes)
+    return mean, len(rows.y) if rows.weights is None else rows.weights.sum()

@@ -3,9 +3,14 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from steepest.diagnosis.results import Diagnosis
+from steepest.diagnosis.verdict import Verdict
 from steepest.jobs.scoring import HoldoutScores
 from steepest.jobs.train.thresholds import Threshold
+from steepest.model_selection.intervals import Estimate
 from steepest.model_selection.splits import SplitPlan
 from steepest.models.supervised import Predictor
 from steepest.tables import Note
@@ -20,10 +25,32 @@ class TargetResult:
     folds: int
     threshold: Threshold | None
     leaderboard: list[dict[str, Any]]
+    validation: Estimate  # The model's error out of fold.
+    validated_rows: int
     notes: list[Note]
     fitted_rows: int
     interrupted: bool = False
     diagnosis: Diagnosis | None = None
+    objection: Verdict | None = None  # What the test rows say against the model.
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Without a diagnosis, there is one only if the test rows speak against the model."""
+        if self.diagnosis is None:
+            return self.objection
+        return Verdict(self.diagnosis.verdict, self.diagnosis.reason)
+
+    def test_rows(self) -> pl.DataFrame:
+        """The test rows' truth and predictions, by which ``compare`` pairs two runs."""
+        test, rows = self.test, self.test.rows
+        outputs = pl.Series(test.outputs.reshape(len(rows), -1)).arr.to_list()
+        return pl.DataFrame({"row": rows.positions + 1}).with_columns(
+            target=pl.lit(self.predictor.target.name),
+            actual=rows.y.astype(float),
+            outputs=outputs,
+            weight=np.ones(len(rows)) if rows.weights is None else rows.weights,
+            unit=(np.arange(len(rows)) if test.units is None else test.units).astype(np.int64),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         plan = self.plan
@@ -31,6 +58,7 @@ class TargetResult:
         if self.threshold is not None:
             facts["threshold_reason"] = self.threshold.reason
         return facts | {
+            "verdict": self.verdict and self.verdict.code,
             "rows": {"train": len(plan), "test": len(self.test.rows), "final": self.fitted_rows},
             "split": {
                 "kind": plan.kind,

@@ -27,6 +27,7 @@ class ThresholdRule:
 
     name: str = "default"
     value: float = 0.5
+    costs: tuple[float, float] | None = None
 
     @classmethod
     def from_options(cls, threshold: Any, precision: Any, recall: Any, cost: Any) -> Self:
@@ -39,7 +40,9 @@ class ThresholdRule:
                 check_number(f"`min_{name}`", required, 0, 1, above=True)
                 return cls(name, required)
         if cost is not None:
-            return cls("cost", _break_even(cost))
+            costs = _parse_costs(cost)
+            # At this p the expected costs of yes, (1 - p) FP, and of no, p FN, are equal.
+            return cls("cost", costs[0] / sum(costs), costs)
         if threshold is None:
             return cls()
         if str(threshold).lower() == "f1":
@@ -51,13 +54,12 @@ class ThresholdRule:
         raise SteepestError(f"`threshold` is f1 or a number between 0 and 1; got {threshold!r}.")
 
 
-def _break_even(cost: Any) -> float:
-    """The p at which the expected costs of yes, (1 - p) FP, and of no, p FN, are equal."""
+def _parse_costs(cost: Any) -> tuple[float, float]:
     costs = cost.split(":") if isinstance(cost, str) else cost
     with contextlib.suppress(TypeError, ValueError):
         false_positive, false_negative = map(float, costs)
         if 0 < false_positive < np.inf and 0 < false_negative < np.inf:
-            return false_positive / (false_positive + false_negative)
+            return false_positive, false_negative
     raise SteepestError(
         f"`cost` is FP:FN, the costs of a false yes and of a missed yes, such as 1:5; got {cost!r}."
     )

@@ -32,6 +32,8 @@ def find_duplicates(frame: pl.DataFrame, y: np.ndarray) -> np.ndarray | None:
     conflicting_share = len(np.unique(pattern[y != y[original]])) / (sizes > 1).sum()
     if conflicting_share > 0.1 and (10 * expected_repeats > n_repeats or 5 * n_distinct < n_rows):
         return None
+    if conflicting_share > 0.5 and n_repeats < expected_repeats + 4 * (expected_repeats + 1) ** 0.5:
+        return None  # A handful of coincidences.
     # A pattern that fills much of the table, such as all zeros, will be common in new rows too.
     original = np.where(sizes[pattern] > max(25, 0.05 * n_rows), np.arange(n_rows), original)
     return original if 10 <= len(np.unique(original)) < n_rows else None

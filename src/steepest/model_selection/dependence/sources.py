@@ -1,14 +1,20 @@
-"""Whether several rows come from one source, such as a patient, and are correlated as a result."""
+"""Whether several rows come from one source, such as a patient, and are correlated as a result.
 
-import re
-from collections.abc import Collection, Iterator
+A source shows in the values: the target clusters within the labels of a column, and not along
+them. A category, such as a town, does that too. What sets a source apart is that there are many,
+that its rows were collected together, and that the other columns cluster with it.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from scipy import special
 
-from steepest.model_selection.bins import bin_table
+from steepest.model_selection.bins import BinnedTable, bin_table
 from steepest.model_selection.dependence import names
+from steepest.model_selection.dependence.attributes import shared_attributes
 from steepest.model_selection.dependence.grouping import (
     MAX_COLUMNS,
     dense_codes,
@@ -20,16 +26,11 @@ from steepest.model_selection.dependence.grouping import (
     robust_target,
 )
 from steepest.model_selection.dependence.time_series import is_time_like
-from steepest.tables.typing.names import named_like_id, named_like_serial
+from steepest.tables.typing.names import named_like_id
 
-_OCCASION = re.compile(
-    r"\b(days|weeks|months|hours?|visit|wave|age|trial|session|occasion|round)\b"
-)
-_CLUSTER = re.compile(
-    r"school|classroom|litter|hospital|clinic|site|cent(re|er)|firm|batch|lot|plot"
-)
 _MIN_SOURCES = 8
 _MAX_ROWS = 20_000
+_MIN_CORRELATION = 0.02
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -60,52 +61,67 @@ def find_source(
 
 
 def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> RepeatedSource | None:
-    """A column identifies sources if its name says so, or if each value is followed over time."""
-    name, n_rows, n_levels = column.name, len(column), column.n_unique()
-    if not _MIN_SOURCES <= n_levels <= 0.99 * n_rows - 1 or _is_occasion(column):
+    is_individual = names.is_individual(column.name)
+    has_key_name = is_individual or named_like_id(column.name)
+    n_rows, n_levels = column.count(), column.n_unique() - column.has_nulls()
+    min_repeats = (0.01 if has_key_name else 0.1) * len(column) + 1
+    if not _MIN_SOURCES <= n_levels <= n_rows - min_repeats:
         return None
+    if is_time_like(column) or _is_free_text(column):
+        return None
+    groups, rows = factorize(column), np.flatnonzero(column.is_not_null().to_numpy())
+    sizes = np.bincount(groups[rows])
     # More sources than rows per source suggests a sample from a larger population.
-    has_many_levels = n_levels**2 >= n_rows
-    is_individual = names.is_individual(name)
-    has_id_name = named_like_id(name) or named_like_serial(name)
-    is_id = has_id_name and (has_many_levels or name.casefold().endswith("id"))
-    is_cluster = bool(_CLUSTER.fullmatch(names.normalize(name)))
-    has_key_name = is_individual or is_id or is_cluster
-    is_contiguous = (column != column.shift()).sum() < 1.2 * n_levels
-    if not (has_key_name or any(map(_is_occasion, frame[:0, :20]))) or _is_free_text(column):
-        return None
-    groups = factorize(column)
-    if np.bincount(groups).max() > n_rows / 4:
+    are_many = n_levels**2 >= n_rows
+    is_contiguous = np.count_nonzero(np.diff(groups) == 0) > 0.8 * (n_rows - n_levels)
+    is_designed = is_contiguous or _are_even(sizes)
+    if sizes.max() > n_rows / 4 or not (are_many or is_designed or has_key_name):
         return None
 
-    sampled = np.flatnonzero(groups % (1 + n_rows // _MAX_ROWS) == 0)  # Whole groups.
-    sample, sample_groups = frame[sampled, :MAX_COLUMNS], dense_codes(groups[sampled])
-    is_longitudinal = _is_longitudinal(sample, sample_groups, is_contiguous)
-    if not (has_key_name or is_longitudinal):
+    rows = rows[groups[rows] % (1 + n_rows // _MAX_ROWS) == 0]  # A sample of whole groups.
+    others = bin_table(frame[rows, :MAX_COLUMNS].drop(column.name, strict=False))
+    sample = dense_codes(groups[rows])
+    clustering = _clustering(others, sample)
+    # A source keeps a few traits; but so does a category, unless most columns are alike.
+    has_traits = is_designed and (clustering > 0.9).any()
+    are_alike = len(clustering) > 0 and np.median(clustering) > 0.5
+    n_signs = sum(map(bool, [are_many, is_designed, has_traits or are_alike]))
+    if n_signs < 2 and not has_key_name:
         return None
-    residuals = _adjust_for_covariates(sample, sample_groups, target[sampled])
-    correlation = intraclass_correlation(sample_groups, residuals, 0.01 if is_individual else 1e-3)
-    # With few rows per individual the test has little power, and the id is useless as a feature
-    # anyway. So it is grouped by even without a significant correlation.
-    if correlation < 0.02 and not (is_individual and has_many_levels and n_levels >= 20):
+    residuals = _adjust_for_covariates(others, sample, clustering, target[rows])
+    alpha = 0.05 if n_signs == 3 or is_individual else 1e-3
+    correlation = intraclass_correlation(sample, residuals, alpha)
+    # Sources may have been numbered in order of their outcome, as they were written down.
+    is_label = column.dtype == pl.String or bool(
+        is_contiguous and has_traits and _counts_up(column)
+    )
+    if not is_label:
+        values = column.gather(rows).cast(pl.Float64).to_numpy()
+        own_share, p_value = _roughness(values, sample, residuals)
+        is_rough = own_share > 0.25 and p_value < 0.01
+        is_label = is_rough or bool(has_key_name and is_designed and own_share > 0.1)
+    if correlation > _MIN_CORRELATION:
+        is_source = is_label
+    else:  # With few rows for each, the test has little power. Then a name may decide.
+        is_source = is_individual and are_many and (is_designed or column.dtype == pl.String)
+    if not is_source:
         return None
-    if not (has_key_name or _is_nominal(column, sample_groups, residuals, is_contiguous)):
-        return None
-
-    is_text = column.dtype == pl.String
+    # Short of every sign, new rows may as well be of the same sources, and a name breaks the tie.
     if is_individual:  # But a few words, such as school subjects, are a category.
-        expects_new = has_many_levels or not is_text or bool(column.str.contains(r"\d").all())
+        is_code = column.dtype != pl.String or bool(column.str.contains(r"\d").all())
+        expects_new = are_many or is_code
     else:
-        is_category = is_text and not (is_id or is_longitudinal)
-        expects_new = has_many_levels and not (is_category or names.is_recurring_entity(name))
+        is_plain = n_signs == 3 and bool(are_alike)
+        expects_new = is_plain or (are_many and not names.is_recurring_entity(column.name))
     return RepeatedSource(
-        columns=(name,), groups=groups, expects_new=expects_new, correlation=correlation
+        columns=(column.name,), groups=groups, expects_new=expects_new, correlation=correlation
     )
 
 
-def _is_occasion(column: pl.Series) -> bool:
-    """Whether the column could say when a repeated measurement was taken."""
-    return is_time_like(column) or bool(_OCCASION.search(names.normalize(column.name)))
+def _counts_up(column: pl.Series) -> bool:
+    """Whether the numbers run from about 1 with few gaps."""
+    values = column.drop_nulls().to_numpy()
+    return bool(0 <= values.min() <= 2 and values.max() < 1.25 * column.n_unique())
 
 
 def _is_free_text(column: pl.Series) -> bool:
@@ -115,85 +131,85 @@ def _is_free_text(column: pl.Series) -> bool:
     return spaces.sum() > 2 * len(spaces)
 
 
-def _is_longitudinal(frame: pl.DataFrame, groups: np.ndarray, is_contiguous: bool) -> bool:
-    """Whether each group has a row for most of the same occasions, or a run of rising ones."""
-    n_rows, n_groups = len(groups), groups.max() + 1
-    for column in filter(_is_occasion, frame):
-        occasions = factorize(column)
-        if n_rows < 1.8 * n_groups or pair_codes(groups, occasions).max() + 1 < 0.97 * n_rows:
-            continue
-        rising = (np.diff(occasions) > 0)[np.diff(groups) == 0]
-        fills_grid = n_groups * (occasions.max() + 1) <= 2 * n_rows
-        if fills_grid or (is_contiguous and rising.mean() > 0.95):
-            return True
-    return False
+def _are_even(sizes: np.ndarray) -> bool:
+    """Whether the sizes vary less than those of independent draws, which are at least Poisson."""
+    dispersion = np.sum((sizes - sizes.mean()) ** 2) / (sizes.mean() - 1)
+    return bool(special.chdtr(len(sizes) - 1, dispersion) < 1e-3)
 
 
-def _is_nominal(
-    column: pl.Series, groups: np.ndarray, target: np.ndarray, is_contiguous: bool
-) -> bool:
-    """Whether the values are mere labels. Adjacent values of a dose or a size have like effects."""
-    if column.dtype == pl.String or (is_contiguous and _counts_from_one(column)):
-        return True
-    effects = np.bincount(groups, target) / np.bincount(groups)
-    # Von Neumann's ratio is 2 for effects in random order, and near 0 for a smooth curve.
-    return bool(np.mean(np.diff(effects) ** 2) > 0.5 * effects.var())
+def _roughness(values: np.ndarray, groups: np.ndarray, target: np.ndarray) -> tuple[float, float]:
+    """The share of the groups' effects that does not run along ``values``, and its p-value.
+
+    Adjacent values of a dose or a size have like effects, and adjacent labels do not. So each
+    group's mean is compared with the line through its neighbours' means.
+    """
+    sizes = np.bincount(groups)
+    at, effects = np.bincount(groups, values) / sizes, np.bincount(groups, target) / sizes
+    within = np.sum((target - effects[groups]) ** 2) / np.maximum(len(target) - len(sizes), 1)
+    if len(at) < _MIN_SOURCES or not target.var() > within:
+        return 0.0, 1.0
+    right = (at[1:-1] - at[:-2]) / (at[2:] - at[:-2])
+    weights = np.array([right - 1, np.ones(len(right)), -right])
+
+    def around(each: np.ndarray) -> np.ndarray:
+        return np.array([each[:-2], each[1:-1], each[2:]])
+
+    departures = (weights * around(effects)).sum(axis=0)
+    noise = (weights**2 / around(sizes)).sum(axis=0)  # In units of ``within``.
+    squares = np.sum(departures**2 / noise)
+    ratio = squares / len(noise) / (float(within) or 1e-300)
+    # Neighbouring departures overlap, which halves the degrees of freedom.
+    p_value = special.fdtrc(len(noise) / 2, len(target) - len(sizes), ratio)
+    own = (squares - len(noise) * within) / np.sum((weights**2).sum(axis=0) / noise)
+    return float(own / (target.var() - within)), float(p_value)
 
 
-def _counts_from_one(column: pl.Series) -> bool:
-    return column.min() == 1 and column.max() == column.n_unique()
+def _clustering(binned: BinnedTable, groups: np.ndarray) -> np.ndarray:
+    """For each column, how alike the rows of a group are: from 0 for chance to 1 for equal."""
+    return np.array(
+        [
+            intraclass_correlation(groups, codes.astype(float))
+            if is_ordered
+            else _kappa(groups, codes)
+            for codes, is_ordered in zip(binned.codes.T, binned.is_ordered, strict=True)
+        ]
+    )
+
+
+def _kappa(groups: np.ndarray, codes: np.ndarray) -> float:
+    """Cohen's kappa between pairs of rows of one group."""
+    sizes, cells = np.bincount(groups), np.bincount(pair_codes(groups, codes.astype(np.int64)))
+    observed = cells @ (cells - 1) / (sizes @ (sizes - 1) or 1)
+    expected = np.sum(np.bincount(codes) ** 2) / len(codes) ** 2
+    return float((observed - expected) / (1 - expected)) if expected < 1 else 0.0
 
 
 def _adjust_for_covariates(
-    frame: pl.DataFrame, groups: np.ndarray, target: np.ndarray
+    binned: BinnedTable, groups: np.ndarray, clustering: np.ndarray, target: np.ndarray
 ) -> np.ndarray:
     """The target less the effects of up to two columns that vary within groups, such as age.
 
     Left in, their effects could mask the groups' own, or be mistaken for them.
     """
-    binned, residuals = bin_table(frame), target - target.mean()
-    varies_within = np.array(
-        [intraclass_correlation(groups, codes.astype(float)) < 0.5 for codes in binned.codes.T]
-    )
-    for _ in range(2):
-        explained = varies_within * binned.univariate_r2(residuals[:, None])
+    residuals = target - target.mean()
+    for _ in range(2 if len(clustering) else 0):
+        explained = (clustering < 0.5) * binned.univariate_r2(residuals[:, None])
         if explained.max() > 0.05:
             residuals = residuals - group_means(binned.codes[:, explained.argmax()], residuals)
     return residuals
 
 
 def _from_attributes(frame: pl.DataFrame, target: np.ndarray) -> RepeatedSource | None:
-    """A source with no id still shows by quasi-identifiers, such as age, height and weight, which
-    repeat together far more often than independent columns would.
-    """
-    head = frame[:_MAX_ROWS, :MAX_COLUMNS]
-    n_rows = head.height
-    codes = {
-        column.name: factorize(column)
-        for column in head
-        if 1 < column.n_unique() <= 0.7 * n_rows and column.null_count() < 0.1 * n_rows
-    }
-    for columns in _quasi_identifiers(codes) if len(codes) >= 3 else ():
-        # Rows that share a date share its weather and its prices, yet have no common source.
-        has_date = any(is_time_like(head[name]) and head[name].n_unique() > 12 for name in columns)
-        if has_date or len(columns) == frame.width:
-            continue
-        groups = dense_codes(frame[columns].hash_rows().to_numpy())
-        sizes = np.bincount(groups)
-        if not (20 <= len(sizes) <= 0.6 * len(groups) and sizes.max() <= 2 * len(groups) ** 0.5):
-            continue
-        head_groups = dense_codes(groups[:n_rows])
-        # A derived column, such as a total, also repeats with its inputs. But those coincidences
-        # are scattered over the file, and leave many groups of one row.
-        adjacent_repeats = np.count_nonzero(np.diff(head_groups) == 0)
-        if adjacent_repeats > 0.3 * (n_rows - head_groups.max()) or np.mean(sizes == 1) < 0.35:
-            residuals = _adjust_for_covariates(head, head_groups, target[:n_rows])
-            correlation = intraclass_correlation(head_groups, residuals, 1e-4)
-            if correlation > 0.1:
-                source = RepeatedSource(
-                    columns=tuple(columns), groups=groups, expects_new=True, correlation=correlation
-                )
-                return _with_matching_key(source, frame)
+    for columns, groups in shared_attributes(frame):
+        head, sample = bin_table(frame[:_MAX_ROWS, :MAX_COLUMNS]), dense_codes(groups[:_MAX_ROWS])
+        residuals = _adjust_for_covariates(
+            head, sample, _clustering(head, sample), target[:_MAX_ROWS]
+        )
+        if (correlation := intraclass_correlation(sample, residuals, 1e-4)) > 0.1:
+            source = RepeatedSource(
+                columns=tuple(columns), groups=groups, expects_new=True, correlation=correlation
+            )
+            return _with_matching_key(source, frame)
     return None
 
 
@@ -206,7 +222,7 @@ def _with_matching_key(source: RepeatedSource, frame: pl.DataFrame) -> RepeatedS
         if pair_codes(groups, source.groups).max() > 1.25 * min(groups.max(), source.groups.max()):
             continue
         is_recurring = names.is_recurring_entity(column.name)
-        if is_recurring or column.dtype == pl.String or _counts_from_one(column):
+        if is_recurring or column.dtype == pl.String or _counts_up(column):
             return RepeatedSource(
                 columns=(column.name,),
                 groups=groups,
@@ -214,39 +230,3 @@ def _with_matching_key(source: RepeatedSource, frame: pl.DataFrame) -> RepeatedS
                 correlation=source.correlation,
             )
     return source
-
-
-def _quasi_identifiers(codes: dict[str, np.ndarray]) -> Iterator[list[str]]:
-    """Sets of columns that nearly always agree between rows that agree in two diverse ones."""
-    columns, table = list(codes), np.column_stack(list(codes.values()))
-    n_rows = len(table)
-    table = table[np.random.default_rng(0).permutation(n_rows)]  # File order must not pair rows.
-    # For each column, the probability that two random rows agree.
-    expected = np.array([(np.bincount(column) ** 2).sum() / n_rows**2 for column in table.T])
-
-    def kappa(key: np.ndarray) -> np.ndarray:
-        """Cohen's kappa of each column, between pairs of rows that share ``key``."""
-        order = np.argsort(key, kind="stable")
-        pairs = np.flatnonzero(np.diff(key[order]) == 0)
-        if len(pairs) < 0.4 * n_rows:
-            return np.zeros(len(columns))
-        observed = (table[order[pairs]] == table[order[pairs + 1]]).mean(axis=0)
-        return (observed - expected) / (1 - expected)
-
-    diverse = [index for index in np.argsort(expected, kind="stable") if expected[index] < 0.08]
-    for first in diverse[:4]:
-        given_first = kappa(table[:, first])
-        for second in sorted(diverse, key=lambda index: -given_first[index]):
-            if given_first[second] < 0.03:
-                break
-            if abs(np.corrcoef(table[:, [first, second]].T)[0, 1]) > 0.9:
-                continue  # A column and its square or its logarithm are one attribute.
-            fixed_by_pair = kappa(pair_codes(table[:, first], table[:, second])) > 0.75
-            fixed_by_either = np.maximum(given_first, kappa(table[:, second])) > 0.6
-            # The pair trivially determines itself. To count, the first must determine the second,
-            # or the two together a column that neither determines alone.
-            if fixed_by_pair.sum() >= 3 and (
-                given_first[second] > 0.75 or (fixed_by_pair & ~fixed_by_either).any()
-            ):
-                yield [columns[index] for index in np.flatnonzero(fixed_by_pair)]
-            break

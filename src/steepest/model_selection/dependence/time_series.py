@@ -17,6 +17,7 @@ from steepest.model_selection.dependence.grouping import (
     pair_codes,
     robust_target,
 )
+from steepest.tables.typing.names import named_like_id
 
 _BIRTH = re.compile(r"birth|born|\bdob\b|出生|生日")
 _TIME = re.compile(r"time|date|epoch|\b(t|ts|day|week|month|quarter|period)\b|时间|日期")
@@ -32,7 +33,7 @@ _DATE_PARTS = {
 _MONTHS = {name.casefold(): number for number, name in enumerate(calendar.month_abbr)}
 _SECONDS_PER_YEAR = 365.25 * 86_400
 _MIN_ROWS, _MAX_ROWS = 15, 50_000
-_MIN_SERIES_PERIODS, _MIN_PANEL_PERIODS = 8, 4
+_MIN_SERIES_PERIODS, _MIN_PANEL_PERIODS, _MIN_UNNAMED_PERIODS = 8, 4, 30
 
 
 def timestamps(frame: pl.DataFrame, name: str) -> np.ndarray:
@@ -44,7 +45,7 @@ def timestamps(frame: pl.DataFrame, name: str) -> np.ndarray:
     column = frame[name]
     if column.dtype not in (pl.Date, pl.Datetime):
         fractions = _year_fractions(frame)
-        if _is_year(column):
+        if is_year(column):
             return column.cast(pl.Float64).to_numpy() + sum(fractions.values())
         if name == next(iter(fractions), None):
             return np.sum([*fractions.values()], axis=0)
@@ -60,7 +61,7 @@ def is_time_like(column: pl.Series) -> bool:
     """Whether the column's type, values or name say that it holds times."""
     words = names.normalize(column.name)
     is_named = bool(_TIME.search(words) or _YEAR.search(words))
-    return column.dtype.is_temporal() or is_named or _is_rising_unix_time(column)
+    return column.dtype.is_temporal() or is_named or _is_rising_unix_time(column) or is_year(column)
 
 
 def _is_rising_unix_time(column: pl.Series) -> bool:
@@ -71,12 +72,15 @@ def _is_rising_unix_time(column: pl.Series) -> bool:
     return any(1e9 * unit < first < last < 2.2e9 * unit for unit in (1, 1e3)) and column.is_sorted()
 
 
-def _is_year(column: pl.Series) -> bool:
-    words = names.normalize(column.name)
-    if not (column.dtype.is_numeric() and (_YEAR.search(words) or words == "date")):
+def is_year(column: pl.Series) -> bool:
+    """Whether the numbers are years: recent ones under any name, and others if so named."""
+    if not column.dtype.is_numeric():
         return False
-    may_omit_century = words in ("year", "yr") and column.dtype.is_integer()
-    return bool(column.is_between(0 if may_omit_century else 1500, 2200).all())
+    words = names.normalize(column.name)
+    first, last = (1500, 2200) if _YEAR.search(words) or words == "date" else (1800, 2060)
+    if words in ("year", "yr") and column.dtype.is_integer():
+        first = 0  # The century may be left out.
+    return bool(column.count() and column.is_between(first, last).all())
 
 
 def _year_fractions(frame: pl.DataFrame) -> dict[str, np.ndarray]:
@@ -105,7 +109,7 @@ def find_time_column(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str
     """
     best_strength, best = 0.0, None
     candidates = list(filter(is_time_like, frame))[:MAX_COLUMNS]
-    whole_target = robust_target(y, task) if candidates else y
+    whole_target = robust_target(y, task)
     for column in candidates:
         words, has_date_type = names.normalize(column.name), column.dtype in (pl.Date, pl.Datetime)
         if not (has_date_type or column.dtype.is_numeric()):
@@ -118,7 +122,7 @@ def find_time_column(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str
         # Scattered dates may be of events or of births, so the name decides. A grid is a series.
         if _BIRTH.search(words) and not (has_date_type and _is_regular(np.unique(time))):
             continue
-        is_calendar = has_date_type or _is_year(column) or words == "date"
+        is_calendar = has_date_type or is_year(column) or words == "date"
         correlation, drift = _series_evidence(time, target, has_date_type, is_calendar, frame.width)
         if not correlation + drift:
             known_rows = frame if known.all() else frame.filter(known)
@@ -128,7 +132,48 @@ def find_time_column(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str
         if correlation + drift and strength > best_strength:
             evidence = "neighbouring rows are alike" if correlation else "the target drifts"
             best_strength, best = strength, (column.name, evidence)
-    return best
+    return best or _find_panel_counter(frame, whole_target)
+
+
+def _find_panel_counter(frame: pl.DataFrame, target: np.ndarray) -> tuple[str, str] | None:
+    """A counter under any name that is the time of a long panel, such as 150 weeks of 20 shops."""
+    for column in key_columns(frame):
+        if column.dtype == pl.String or column.has_nulls():
+            continue
+        sizes = np.bincount(factorize(column))
+        if len(sizes) >= _MIN_UNNAMED_PERIODS and sizes.min() > max(1, sizes.max() / 2):
+            time = column.cast(pl.Float64).to_numpy()
+            others = frame.drop(column.name)
+            if (
+                _is_regular(np.unique(time))
+                and _panel_evidence(others, time, target, False)[0] > 0.3
+            ):
+                return column.name, "neighbouring rows are alike"
+    return None
+
+
+def find_series_keys(frame: pl.DataFrame, times: np.ndarray, y: np.ndarray, task: str) -> list[str]:
+    """The columns that say which series each row belongs to, such as its shop and its product."""
+    period, rows = dense_codes(times), np.isfinite(times)
+    rows &= period >= min(np.sort(period)[-min(_MAX_ROWS, len(period))], period.max() - 7)
+    if not rows.any():
+        return []
+    frame, period = frame.filter(rows), dense_codes(period[rows])
+    if 2 * (period.max() + 1) <= len(period) and (keys := _panel_entities(frame, period)[1]):
+        return keys
+    # Series that are sampled at different times show by labels with levels of their own.
+    target = robust_target(y[rows], task)
+    shares = {
+        column.name: intraclass_correlation(factorize(column), target)
+        for column in key_columns(frame)
+        if 2 < column.n_unique() <= len(column) / 5
+        and (
+            column.dtype == pl.String
+            or named_like_id(column.name)
+            or names.is_recurring_entity(column.name)
+        )
+    }
+    return [max(shares, key=shares.__getitem__)] if max(shares.values(), default=0) > 0.5 else []
 
 
 def is_series_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> bool:
@@ -157,6 +202,9 @@ def is_series_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> boo
         for column in frame[:_MAX_ROWS, :MAX_COLUMNS]
         if column.dtype.is_numeric() and column.n_unique() > 10 and not (column.diff() == 1).all()
     ]
+    n_walks = sum(fluctuates(x) and smoothness(x) > 0.98 for x in features)
+    if n_walks >= 2 and smoothness(target) > 0.98:
+        return True  # Prices, even beside returns or a running number.
     if len(features) < 2 or not all(fluctuates(x) or has_noisy_trend(x) for x in features):
         return False
     return bool(np.median([smoothness(x) for x in features]) > 0.8)

@@ -1,0 +1,1 @@
+"""``steepest compare``: runs of ``train`` side by side."""

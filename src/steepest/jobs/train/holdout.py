@@ -1,0 +1,68 @@
+"""What the test rows say against a model: that it loses to a guess, or differs from validation."""
+
+import numpy as np
+
+from steepest.diagnosis.verdict import DOES_NOT_HOLD, Verdict
+from steepest.jobs.scoring import HoldoutScores
+from steepest.jobs.train.problem import Problem
+from steepest.model_selection.dependence import is_time_like
+from steepest.model_selection.intervals import Estimate, as_error
+from steepest.model_selection.shift import shifted_columns
+from steepest.report import count, listed, number, percent
+from steepest.tables import Note
+
+# The chosen model is a little lucky on the rows that chose it, so a smaller gap is no news.
+_MIN_RATIO = 1.15
+_MIN_TARGET_SHIFT = 0.2  # In standard deviations of the target.
+
+
+def judge_holdout(
+    problem: Problem, test: HoldoutScores, validation: Estimate, n_validated: int
+) -> tuple[Verdict | None, list[Note]]:
+    """The verdict against the model, if there is one. ``validation`` is an error."""
+    metric, score = problem.cv.metric, test.scores[problem.cv.metric.name]
+    tested = as_error(metric, Estimate(score.value, score.low, score.high))
+    verdict = test.against_the_guess("test row")
+    is_worse, is_better = _exceeds(tested, validation), _exceeds(validation, tested)
+    # Two scores that are both all but perfect can differ by any factor.
+    is_visible = abs(tested.value - validation.value) > 0.01 * metric.to_error(score.trivial)
+    if not (is_visible and (is_worse or is_better)):
+        return verdict, []
+    reason = (
+        f"The {metric.label} is {metric.format_error(tested.value)} on the test rows, but "
+        f"{metric.format_error(validation.value)} on {count(n_validated, 'validation row')}. "
+        f"{_what_shifted(problem, test)}"
+    )
+    if is_worse and verdict is None:
+        return Verdict(DOES_NOT_HOLD, reason), []
+    return verdict, [Note("test-differs", (), reason)]
+
+
+def _exceeds(larger: Estimate, smaller: Estimate) -> bool:
+    """Whether the difference is sizeable, and outside its 95% interval by Newcombe's method."""
+    noise = np.hypot(larger.value - larger.low, smaller.high - smaller.value)
+    return bool(larger.value > max(smaller.value + noise, _MIN_RATIO * smaller.value))
+
+
+def _what_shifted(problem: Problem, test: HoldoutScores) -> str:
+    before, after, target = problem.training, test.rows, problem.target
+    keys = problem.cv.plan.columns
+    names = [
+        one for one in problem.features if not (one in keys or is_time_like(before.frame[one]))
+    ]
+    sentences = []
+    if shifted := shifted_columns(before.frame.select(names), after.frame.select(names)):
+        sentences.append(f"The test rows have other values of {listed(map(repr, shifted))}.")
+    earlier, later = (rows.outcomes(np.arange(len(rows))) for rows in (before, after))
+    noise = 3 * np.sqrt(1 / len(earlier) + 1 / len(later))
+    shifts = np.abs(later.mean(0) - earlier.mean(0)) / np.maximum(earlier.std(0), 1e-300)
+    place = target.positive if target.n_classes == 2 else int(shifts.argmax())
+    if shifts[place] > max(_MIN_TARGET_SHIFT, noise):
+        means = earlier[:, place].mean(), later[:, place].mean()
+        if before.classes:
+            what, (old, new) = f"share of {before.classes[place]!r}", map(percent, means)
+        else:
+            what, (old, new) = f"mean of {target.name!r}", map(number, means)
+        sentences.append(f"The {what} moved from {old} to {new}.")
+    unchanged = "No column has moved much, so their link to the target has changed, or its noise."
+    return " ".join(sentences) or unchanged
