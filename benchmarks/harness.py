@@ -8,11 +8,14 @@ import platform
 import re
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from steepest.core.threads import thread_count
 
@@ -122,3 +125,12 @@ def describe_machine() -> str:
 def markdown_table(rows: list[Row]) -> str:
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def share(hits: list[Any]) -> str:
+    return f"{np.mean(hits):.1%} ({sum(map(bool, hits))} of {len(hits)})"
+
+
+def target_row(measure: str, measured: str, target: str = "", misses: Any = ()) -> Row:
+    named = "; ".join(f"{name} ({times})" for name, times in Counter(misses).most_common())
+    return {"Measure": measure, "Measured": measured, "Target": target, "Misses": named}

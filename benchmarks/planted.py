@@ -122,7 +122,7 @@ def verdict_cases() -> list[VerdictCase]:
             ("forest, flipped labels", flipped, trees.RandomForestClassifier(60)),
             ("scikit-learn's forest", halves, ensemble.RandomForestClassifier(30)),
             ("boosting", bends, trees.GradientBoostingRegressor(max_depth=3)),
-            ("XGBoost", bumps, XGBRegressor(n_estimators=60, learning_rate=0.1, max_depth=4)),
+            ("XGBoost", bumps, XGBRegressor(n_estimators=250, learning_rate=0.1, max_depth=4)),
             ("SVC on rings", blurred, svm.SVC()),
             ("ten neighbours", cubic, neighbors.KNeighborsRegressor(10)),
             ("cubic on a cubic", cubic, _polynomial(3)),

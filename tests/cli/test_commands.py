@@ -151,10 +151,11 @@ def test_an_unknown_command(run):
     assert "Did you mean 'train'" in run("trian", fails=True)
 
 
-def test_train_writes_three_files_and_diagnoses(run, examples, tmp_path):
+def test_train_writes_its_files_and_diagnoses(run, examples, tmp_path):
     printed = run("train", examples / "penguins.csv", "--target", "species", "--model", "linear")
     folder = tmp_path / "runs" / "penguins-train-1"
-    assert sorted(os.listdir(folder)) == ["model.steepest", "report.html", "result.json"]
+    files = ["model.steepest", "report.html", "result.json", "test-rows.parquet"]
+    assert sorted(os.listdir(folder)) == files
     result = json.loads((folder / "result.json").read_text())
     assert result["classes"] == ["Adelie", "Chinstrap", "Gentoo"]
     assert result["scores"]["accuracy"]["value"] > 0.95 > result["scores"]["accuracy"]["trivial"]

@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from steepest import SteepestError, diagnose
 from steepest.diagnosis.forecast import extrapolate
 from steepest.diagnosis.records import Curve
-from steepest.model_selection.metrics import Estimate
+from steepest.model_selection.intervals import Estimate
 from steepest.trees import RandomForestRegressor
 
 

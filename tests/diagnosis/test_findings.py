@@ -190,3 +190,37 @@ def test_the_logarithm_of_the_target_is_a_copy(rng):
     y = rng.lognormal(size=300)
     frame = pl.DataFrame({"x": rng.random(300), "log": np.log10(y).round(6)})
     assert find_copies(frame, y, "regression") == ["log"]
+
+
+def test_a_leak_that_hides_in_a_pair_is_named_with_the_one_that_masked_it(table, rng):
+    y = signal(table) + 2 * rng.normal(size=ROWS)
+    planned = rng.uniform(0, 100, ROWS)
+    leaky = table.with_columns(planned=planned, actual=planned + y + 0.3 * rng.normal(size=ROWS))
+    both = leaky.with_columns(late=y + 0.3 * rng.normal(size=ROWS))
+    assert by_code(run_checks(both, y))["target-leak"].columns == ["late", "actual"]
+    assert by_code(run_checks(leaky, y))["target-leak"].columns == ["actual"]
+    assert run_checks(leaky.drop("actual"), y).findings == []
+
+
+def test_a_formula_of_other_columns_is_no_leak(table, rng):
+    table = table.with_columns(pl.col("a", "b").exp())
+    ratio = (table["a"] / table["b"]).to_numpy()
+    result = run_checks(table.with_columns(r=ratio.round(4)), ratio + 0.1 * rng.normal(size=ROWS))
+    assert "target-leak" not in by_code(result)
+
+
+def test_large_amounts_and_many_positives_are_no_weak_segments(table, rng):
+    level = np.exp(signal(table) / 2)
+    logged = table.with_columns(level=level)
+    assert run_checks(logged, level * (1 + 0.2 * rng.normal(size=ROWS))).segments == []
+    assert run_checks(table, rng.random(ROWS) < expit(signal(table) - 3)).segments == []
+
+
+def test_drivers_have_the_direction_and_size_of_the_true_effects(table, rng):
+    y = 2 * table["a"] - table["b"] + 3 * (table["town"] == "Hay").cast(int) + rng.normal(size=ROWS)
+    drivers = {one.column: one for one in run_checks(table, y.to_numpy()).drivers}
+    assert [one.direction for one in drivers.values()] == ["rises", "levels", "falls"]
+    # The means of a standard normal's outer fifths lie 2.8 apart.
+    changes = [one.change for one in drivers.values()]
+    assert changes == pytest.approx([5.6, 3, -2.8], rel=0.15)
+    assert drivers["town"].end == "Hay"

@@ -47,7 +47,9 @@ def test_test_rows_take_no_part_and_a_copy_is_left_out(table):
         steepest.train(table[:300], "y", test=test, model="tree", params={"max_depth": 4})
         for test in (table[300:], table[300:].with_columns(-pl.col("y")))
     )
-    assert one.diagnosis.to_dict() == other.diagnosis.to_dict()
+    judged = {"verdict": None, "reason": None}
+    assert one.diagnosis.to_dict() | judged == other.diagnosis.to_dict() | judged
+    assert other.diagnosis.verdict == "worse-than-guessing" != one.diagnosis.verdict
     assert [it.columns for it in one.diagnosis.findings if it.code == "target-leak"] == [
         ["y_cents"]
     ]

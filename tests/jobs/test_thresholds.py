@@ -40,7 +40,7 @@ def test_an_impossible_precision_is_flagged():
 
 
 def test_cost():
-    assert ThresholdRule.from_options(None, None, None, "1:4") == ThresholdRule("cost", 0.2)
+    assert ThresholdRule.from_options(None, None, None, "1:4") == ThresholdRule("cost", 0.2, (1, 4))
     for cost in ("4", "0:1", "a:b", "1:nan"):
         with pytest.raises(SteepestError, match="FP:FN"):
             ThresholdRule.from_options(None, None, None, cost)

@@ -162,7 +162,7 @@ def test_noise_scores_at_chance():
     )
     result = train(frame, "y", model=None)
     assert result.scores["roc_auc"].low < 0.5 < result.scores["roc_auc"].high
-    assert "not clearly better" in repr(result)
+    assert "Not clearly better" in repr(result)
 
 
 def test_test_rows_take_no_part_in_any_choice(searches):

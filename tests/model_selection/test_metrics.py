@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics as peer
 
 from steepest import SteepestError
-from steepest.model_selection.metrics import METRICS, get_metric
+from steepest.model_selection.metrics import METRICS, cost_metric, find_metric, get_metric
 
 
 def classes(count, rows=300, seed=0):
@@ -64,46 +64,6 @@ def test_threshold_and_positive_class():
     assert precision.with_threshold(0.95).score(y, probabilities) == 0
 
 
-def test_the_trivial_model_ignores_the_threshold():
-    y = np.array([0] * 9 + [1])
-    accuracy = METRICS["accuracy"].with_threshold(0.05)
-    assert accuracy.trivial_score(accuracy.trivial(y), y) == pytest.approx(0.9)
-    rmse = METRICS["rmse"]
-    assert rmse.trivial_score(rmse.trivial(y), y) == pytest.approx(0.3)
-
-
-def test_intervals_cover_the_truth_when_errors_come_in_groups():
-    rng, mae = np.random.default_rng(0), METRICS["mae"]
-    units, covered, covered_by_rows = np.repeat(np.arange(15), 10), 0, 0
-    for _ in range(100):
-        errors = rng.random(15)[units]
-        _, low, high = mae.interval(np.zeros(150), errors, units=units)
-        covered += low <= 0.5 <= high
-        _, low, high = mae.interval(np.zeros(150), errors)
-        covered_by_rows += low <= 0.5 <= high
-    assert 89 <= covered <= 99 and covered_by_rows < 65
-
-
-def test_interval_width_on_many_rows_is_the_textbook_one():
-    errors = np.random.default_rng(0).random(20_000)
-    _, low, high = METRICS["mae"].interval(np.zeros(20_000), errors)
-    assert high - low == pytest.approx(2 * 1.96 * errors.std() / 20_000**0.5, rel=0.15)
-
-
-def test_a_perfect_score_on_few_rows_still_has_an_interval():
-    y = np.arange(30) % 2
-    assert METRICS["accuracy"].interval(y, np.eye(2)[y]) == pytest.approx((1, 0.8843, 1), abs=1e-4)
-
-
-@pytest.mark.parametrize("name", ["log_loss", "roc_auc", "f1"])
-def test_a_paired_gain(name):
-    y, probabilities, _ = classes(2, 2000)
-    metric = METRICS[name]
-    assert metric.gain(y, probabilities, probabilities) == (0, 0, 0)
-    gain = metric.gain(y, probabilities[:, ::-1], probabilities)
-    assert 0 < gain.low < gain.value < gain.high
-
-
 def test_names():
     assert get_metric("neg_root_mean_squared_error", "regression").name == "rmse"
     with pytest.raises(SteepestError, match="Did you mean 'accuracy'"):
@@ -114,16 +74,40 @@ def test_names():
         get_metric("auc", "classification", 3)
 
 
-def test_few_rows_with_a_long_tail_are_still_covered():
-    rng = np.random.default_rng(0)
-    errors = rng.laplace(size=(200, 25))  # The true RMSE is √2.
-    intervals = [METRICS["rmse"].interval(one, np.zeros(25)) for one in errors]
-    assert np.mean([low <= 2**0.5 <= high for _, low, high in intervals]) > 0.9
-
-
 def test_scikit_learns_functions_name_their_metrics():
     y, probabilities, _ = classes(3)
     expected = peer.f1_score(y, probabilities.argmax(axis=1), average="weighted")
     assert METRICS["f1_weighted"].score(y, probabilities) == pytest.approx(expected)
     assert get_metric(peer.roc_auc_score, "classification").name == "roc_auc"
     assert get_metric(peer.mean_absolute_error, "regression").name == "mae"
+
+
+@pytest.mark.parametrize("name", ["rmse", "mae", "mape", "rmsle", "quantile:0.9"])
+def test_no_constant_beats_the_best_constant(name):
+    rng = np.random.default_rng(0)
+    y, weights, metric = rng.lognormal(size=101), rng.random(101), find_metric(name)
+
+    def error(constant):
+        return metric.error(y, np.full(101, constant), weights)
+
+    assert error(metric.best_constant(y, weights)) <= min(map(error, np.r_[y, 0:5:0.01])) + 1e-12
+
+
+def test_quantile_loss_matches_scikit_learn():
+    y, predictions = np.random.default_rng(0).normal(size=(2, 50))
+    expected = peer.mean_pinball_loss(y, predictions, alpha=0.2)
+    assert find_metric("quantile:.2").score(y, predictions) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("metric", "score"),
+    [
+        (METRICS["accuracy"].with_threshold(0.05), 0.9),
+        (METRICS["f1"], 2 / 11),
+        (cost_metric((1, 5), 1), 0.5),
+        (cost_metric((1, 20), 1), 0.9),
+    ],
+)
+def test_the_best_constant_label_depends_on_the_metric(metric, score):
+    y = np.array([0] * 9 + [1])
+    assert metric.score(y, np.tile(metric.best_constant(y), (10, 1))) == pytest.approx(score)

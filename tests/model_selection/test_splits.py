@@ -125,12 +125,69 @@ def test_rows_of_one_individual_stay_together(name):
         assert unrelated.kind == ("random" if name == "device_id" else "groups")
 
 
-@pytest.mark.parametrize("name", ["store_id", "city", "age", "patient_age", "customer_type"])
-def test_a_category_or_a_measure_is_no_group(name):
+@pytest.mark.parametrize("name", ["store_id", "city", "customer_type"])
+def test_a_name_breaks_the_tie_between_new_and_recurring_sources(name):
     rng = np.random.default_rng(0)
     source, y = visits(rng)
     frame = pl.DataFrame({name: source, "x": rng.random(len(y))})
     assert plan_split(frame, y, "regression").kind == "random"
+    assert plan_split(frame.rename({name: "q"}), y, "regression").columns == ("q",)
+
+
+@pytest.mark.parametrize("name", ["q", "city", "patient_id", "heat_index", "income_per_person"])
+@pytest.mark.parametrize("seed", range(3))
+def test_plain_evidence_outweighs_any_name(name, seed):
+    rng = np.random.default_rng(seed)
+    source, y = visits(rng, 100)
+    X = pl.DataFrame(rng.normal(size=(100, 4))[source] + 0.5 * rng.normal(size=(500, 4)))
+    assert plan_split(X.with_columns(pl.Series(name, source)), y, "regression").columns == (name,)
+    measure = rng.integers(60, 115, 500)
+    frame = pl.DataFrame({name: measure, "x": rng.random(500)})
+    for effect in (3 * measure, np.sin(measure / 8), measure / 30):
+        assert plan_split(frame, effect + rng.normal(size=500), "regression").kind == "random"
+
+
+def test_a_category_with_many_levels_stays_a_feature():
+    rng = np.random.default_rng(0)
+    level = rng.integers(120, size=900)
+    frame = pl.DataFrame(rng.normal(size=(900, 4))).with_columns(q=pl.Series(level).cast(pl.String))
+    y = rng.normal(size=120)[level] + rng.normal(size=900)
+    assert plan_split(frame, y, "regression").kind == "random"
+
+
+@pytest.mark.parametrize(("each", "n_free"), [(2, 0), (3, 1), (10, 0)])
+def test_near_copies_stay_together_if_they_share_their_target(each, n_free):
+    rng = np.random.default_rng(each)
+    source, _ = visits(rng, 150, each)
+    X = rng.normal(size=(150, 6))[source] + 0.04 * rng.normal(size=(len(source), 6))
+    X, y = np.c_[X, rng.normal(size=(len(X), n_free))], rng.integers(2, size=150)[source]
+    train, held = plan_split(X, y, "classification").holdout()
+    assert np.isin(source[held], source[train]).mean() < 0.05
+    assert plan_split(X, rng.permutation(y), "classification").kind == "strata"
+    assert plan_split(X, y, "classification", group=False).kind == "strata"
+
+
+def test_dense_rows_of_a_smooth_function_are_no_near_copies():
+    X = np.random.default_rng(0).lognormal(size=(3000, 2))
+    assert plan_split(X, np.sin(X).sum(axis=1), "regression").kind == "random"
+
+
+@pytest.mark.parametrize("start", [1, 1950])
+def test_a_long_panel_needs_no_telling_names(start):
+    rng = np.random.default_rng(0)
+    period, series = np.divmod(rng.permutation(600), 10)
+    y = 9 * rng.normal(size=10)[series] + rng.normal(size=(60, 10)).cumsum(axis=0)[period, series]
+    plan = plan_split(pl.DataFrame({"a": series, "b": start + period}), y, "regression")
+    assert (plan.kind, plan.columns, plan.timeline.keys) == ("time", ("b",), ("a",))
+
+
+def test_a_few_twins_move_only_themselves_across_the_split():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1000, 3)), rng.normal(size=1000)
+    X[:20], y[:20] = X[20:40], y[20:40]
+    twins, plain = (plan_split(one, y, "regression") for one in (X, None))
+    assert twins.kind == "twins"
+    assert set(np.setxor1d(twins.holdout()[1], plain.holdout()[1])) <= set(range(40))
 
 
 def test_sources_that_are_followed_need_no_telling_name():

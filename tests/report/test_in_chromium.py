@@ -29,7 +29,7 @@ onload = () => out.textContent = JSON.stringify(iframes().map(frame => {
     labels: all("svg text").filter(text => box(text).width > 0).map(text => text.textContent),
     smallest: Math.min(...all("svg text").map(text => box(text).height).filter(Boolean)),
     charts: all("svg").map(chart => box(chart).width),
-    advice: box(all("#summary ol li").at(-1)).bottom,
+    drivers: box(all("#summary table").at(-1)).bottom,
   };
 }));
 </script>"""
@@ -67,4 +67,4 @@ def test_the_report_at_desktop_and_phone_width(tmp_path):
         assert len(seen["charts"]) >= 6
         assert min(seen["charts"]) > 290
         assert seen["smallest"] >= 7
-    assert desktop["advice"] < 800
+    assert desktop["drivers"] < 800

@@ -57,7 +57,7 @@ def notes(result):
 def test_the_final_fit_is_that_of_every_row(frame, line):
     np.testing.assert_allclose(line.model.predict(frame), least_squares(frame, 1), atol=1e-8)
     assert (line.rows_read, line.targets[0].fitted_rows) == (ROWS, ROWS - 1500)
-    assert line.model.predictors[0].trivial == pytest.approx(frame["y"].mean())
+    assert line.model.predictors[0].trivial.mean == pytest.approx(frame["y"].mean())
     assert "Left out 1,500 rows of 12,000" in notes(line)["missing-target"]
     assert "random sample of 2,001 rows" in notes(line)["sample"]  # One is the rare kind.
     assert 0.85 < line.scores["rmse"].value < 1.15

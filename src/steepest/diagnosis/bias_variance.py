@@ -15,8 +15,8 @@ from steepest.report import percent
 
 _CHANGED = "a changed version of it"
 _MIN_ROWS = 40
-_AMPLE_ROWS = 500
-_LARGE_GAIN = 0.3  # No model is good from which a step removes this share of the error.
+AMPLE_ROWS = 500
+_LARGE_GAIN = 0.5  # No model is good from which a step removes this share of the error.
 
 
 def _practical_margin(metric: Metric, error: float, baseline: float, trivial: float) -> float:
@@ -126,7 +126,7 @@ def _verdict(evidence: _VerdictEvidence) -> str:
     if verdict == "good":
         # On few rows, "good" also needs the interval to rule out a large shortfall.
         is_narrow = n_rows >= _MIN_ROWS and shortfall.high < 2 * evidence.margin
-        is_sure = n_rows >= _AMPLE_ROWS or is_narrow
+        is_sure = n_rows >= AMPLE_ROWS or is_narrow
     else:
         is_sure = shortfall.low > 0 and n_rows >= _MIN_ROWS / 2
     return verdict if is_sure else "unclear"
@@ -145,13 +145,13 @@ def _attribute_shortfall(evidence: _VerdictEvidence) -> str:
     is_large = evidence.shortfall.value > _LARGE_GAIN * errors.validation
     if is_large and next((step.kind for step in evidence.steps if step.helped), None) == "add":
         return "underfit"
-    if errors.baseline_source != GIVEN and not is_large:
+    if errors.baseline_source != GIVEN:
         # Ensembles fit their training rows closely by design. They are overfit only if a more
         # regularised refit does clearly better.
         is_ensemble = family in ("forest", "boosting")
         if is_ensemble and not (has_variance and evidence.is_improved_by("restrain")):
             needs_capacity = family == "boosting" and evidence.is_improved_by("free")
-            return "underfit" if needs_capacity else "good"
+            return "underfit" if needs_capacity or is_large else "good"
         if evidence.rules_out_variance():
             return "good"
     return "underfit" if bias > variance else "overfit"
@@ -172,10 +172,12 @@ def _reason(verdict: str, evidence: _VerdictEvidence) -> str:
         "overfit": "It learns noise, which does not carry over to new rows.",
         "both": "It misses some patterns, and also learns noise.",
     }
+    if errors.training <= evidence.baseline:
+        faults["underfit"] = "It misses a pattern that another model finds."
     if verdict in faults:
         return f"{faults[verdict]} {figures}"
     if verdict == "unclear":
-        few = evidence.effective_rows < _AMPLE_ROWS
+        few = evidence.effective_rows < AMPLE_ROWS
         cause = "The rows are too few" if few else "The errors vary too much from row to row"
         return f"{cause} to tell whether the model is underfit or overfit."
     on_new_rows = f"Its {metric.label} on new rows, {validation},"

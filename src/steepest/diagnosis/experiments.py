@@ -18,7 +18,12 @@ from steepest.diagnosis.advice.gains import (
     propose_switches,
 )
 from steepest.diagnosis.advice.search import StepSearch
-from steepest.diagnosis.bias_variance import add_fit, baseline_as_error, indicated_step_kinds
+from steepest.diagnosis.bias_variance import (
+    AMPLE_ROWS,
+    add_fit,
+    baseline_as_error,
+    indicated_step_kinds,
+)
 from steepest.diagnosis.checks.suite import data_checks
 from steepest.diagnosis.forecast import add_forecast, learning_curve_trials
 from steepest.diagnosis.introspection import family_of, learner_of
@@ -187,11 +192,12 @@ def _conclude(request: DiagnosisRequest, errors: Errors, guess: Trial, result: D
     overrule(result, leak_verdict(result))
     # A fault of the fit already says no, and says why.
     if not request.has_test_rows and result.fit in ("good", "unclear"):
-        gain, rows = (
-            cv.gain(guess, request.final, cv.measuring_folds),
-            count(errors.rows, "validation row"),
-        )
-        overrule(result, against_the_guess(cv.metric, errors.validation, errors.guess, gain, rows))
+        gain = cv.gain(guess, request.final, cv.measuring_folds)
+        rows = count(errors.rows, "validation row")
+        verdict = against_the_guess(cv.metric, errors.validation, errors.guess, gain, rows)
+        if verdict and gain.value > 0 and errors.rows < AMPLE_ROWS:
+            verdict = verdict._replace(code="unclear")
+        overrule(result, verdict)
 
 
 def _analyse_errors(request: DiagnosisRequest, guess: Trial, result: Diagnosis) -> None:

@@ -69,12 +69,12 @@ def time_blocks(period: np.ndarray, residuals: np.ndarray | None) -> np.ndarray:
         errors = residuals[:, residuals.std(axis=0).argmax()]
         # The errors are not centred, since a bias that lasts is the longest memory of all.
         signals = errors, np.abs(errors) - np.abs(errors).mean()
-        memory = max(_correlation_time(np.bincount(period, one) / sizes**0.5) for one in signals)
+        memory = max(correlation_time(np.bincount(period, one) / sizes**0.5) for one in signals)
         n_blocks = int(np.clip(len(sizes) / (_BLOCK_LENGTH * memory), _MIN_BLOCKS, _MAX_BLOCKS))
     return ((sizes.cumsum() - sizes) * n_blocks // len(period))[period]
 
 
-def _correlation_time(values: np.ndarray) -> float:
+def correlation_time(values: np.ndarray) -> float:
     """How many values are worth one independent value: 1 + 2 Σ ρ, while ρ stays positive."""
     spectrum = np.abs(np.fft.rfft(values, 2 * len(values))) ** 2
     covariances = np.fft.irfft(spectrum)[: len(values)]

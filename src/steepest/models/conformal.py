@@ -8,10 +8,12 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.model_selection.dependence import timestamps
+from steepest.model_selection.timeline import correlation_time
 
 _MAX_QUANTILES = 2001
 _ROWS_PER_BIN, _MAX_BINS = 100, 8
 _TIME_BLOCKS = 6
+_HALF_LIFE = 0.3  # Of a residual's weight, as a share of the residuals.
 _HORIZON = 0.15  # As a share of the training period: about how far ahead validation looks.
 
 
@@ -51,12 +53,15 @@ class ConformalIntervals:
     ) -> Self:
         """For residuals in order of time, of a model that learnt from ``frame``.
 
-        A bias may as well reverse as persist, so the residuals are made symmetric.
+        A bias may as well reverse as persist, so the residuals are made symmetric. The later
+        ones count for more, as the size of the errors may be changing.
         """
         fitted = cls.fit(y, predictions)
         normalised = (y - predictions) / fitted._mae_at(predictions)
         levels = np.linspace(0, 1, len(fitted.quantiles))
-        quantiles = np.quantile(np.r_[normalised, -normalised], levels)
+        both = np.r_[normalised, -normalised]
+        weights = np.tile(0.5 ** (np.linspace(1, 0, len(y)) / _HALF_LIFE), 2)
+        quantiles = np.quantile(both, levels, weights=weights, method="inverted_cdf")
         fitted = replace(fitted, quantiles=quantiles, drift=_drift(normalised))
         if time_column is None or time_column not in frame.columns:
             return fitted
@@ -116,6 +121,8 @@ def _drift(errors: np.ndarray) -> float:
         return 0.0
     sizes, rows = np.abs(errors), len(errors) / _TIME_BLOCKS
     blocks = np.array_split(errors, _TIME_BLOCKS)
+    # Errors that are alike for a while make a stretch worth fewer rows, though nothing drifts.
+    rows /= np.median([correlation_time(block - block.mean()) for block in blocks])
     bias = np.mean([block.mean() ** 2 - block.var() / rows for block in blocks])
     growth = np.var([np.abs(block).mean() for block in blocks]) - sizes.var() / rows
     return float(np.sqrt(max(bias, 0) / np.mean(errors**2) + max(growth, 0) / sizes.mean() ** 2))

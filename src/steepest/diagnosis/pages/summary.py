@@ -59,6 +59,7 @@ _REMEDIES = {
         "Train on rows like those that you will predict, and again as new ones arrive.",
     ),
 }
+_NOTABLE_GAIN = 0.1  # As a share of the error.
 _MIN_SAVING = 0.02  # The share of the error that twice the rows must be likely to remove.
 
 
@@ -77,7 +78,11 @@ def leading(diagnosis: DiagnosisRecord) -> list[Block]:
         Callout(f"A question about {listed(one.columns) or 'the rows'}", one.message, "warn")
         for one in questions
     )
-    return [verdict_callout(verdict), *asked]
+    callout, errors = verdict_callout(verdict), diagnosis.errors
+    gain = max((step.gain for step in diagnosis.next_steps if step.helped), default=0.0)
+    if verdict.code == "good" and errors and gain > _NOTABLE_GAIN * errors.validation:
+        callout.title, callout.tone = "Sound, but a change would improve it", "plain"
+    return [callout, *asked]
 
 
 def _questions(diagnosis: DiagnosisRecord) -> list[Finding]:

@@ -86,7 +86,7 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
     has_traits = is_designed and (clustering > 0.9).any()
     are_alike = len(clustering) > 0 and np.median(clustering) > 0.5
     n_signs = sum(map(bool, [are_many, is_designed, has_traits or are_alike]))
-    if n_signs < 2 and not has_key_name:
+    if n_signs < 2 and not (has_key_name or is_contiguous):
         return None
     residuals = _adjust_for_covariates(others, sample, clustering, target[rows])
     alpha = 0.05 if n_signs == 3 or is_individual else 1e-3
@@ -103,7 +103,7 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
     if correlation > _MIN_CORRELATION:
         is_source = is_label
     else:  # With few rows for each, the test has little power. Then a name may decide.
-        is_source = is_individual and are_many and (is_designed or column.dtype == pl.String)
+        is_source = bool(is_individual and are_many and (is_designed or column.dtype == pl.String))
     if not is_source:
         return None
     # Short of every sign, new rows may as well be of the same sources, and a name breaks the tie.
@@ -180,7 +180,7 @@ def _kappa(groups: np.ndarray, codes: np.ndarray) -> float:
     """Cohen's kappa between pairs of rows of one group."""
     sizes, cells = np.bincount(groups), np.bincount(pair_codes(groups, codes.astype(np.int64)))
     observed = cells @ (cells - 1) / (sizes @ (sizes - 1) or 1)
-    expected = np.sum(np.bincount(codes) ** 2) / len(codes) ** 2
+    expected = float(np.sum(np.bincount(codes) ** 2)) / len(codes) ** 2
     return float((observed - expected) / (1 - expected)) if expected < 1 else 0.0
 
 

@@ -161,19 +161,27 @@ def find_series_keys(frame: pl.DataFrame, times: np.ndarray, y: np.ndarray, task
     frame, period = frame.filter(rows), dense_codes(period[rows])
     if 2 * (period.max() + 1) <= len(period) and (keys := _panel_entities(frame, period)[1]):
         return keys
-    # Series that are sampled at different times show by labels with levels of their own.
-    target = robust_target(y[rows], task)
-    shares = {
-        column.name: intraclass_correlation(factorize(column), target)
-        for column in key_columns(frame)
-        if 2 < column.n_unique() <= len(column) / 5
-        and (
-            column.dtype == pl.String
-            or named_like_id(column.name)
-            or names.is_recurring_entity(column.name)
-        )
-    }
+    # In a sparse panel, the key is a label with levels of its own that a time never repeats.
+    target, n_pairs = robust_target(y[rows], task), _count_pairs(period)
+    shares = {}
+    for column in key_columns(frame):
+        if 2 < column.n_unique() <= len(column) / 3 and not is_time_like(column):
+            codes = factorize(column)
+            by_chance = n_pairs * _count_pairs(codes) / _count_pairs(np.zeros_like(codes))
+            never_repeats = _count_pairs(pair_codes(codes, period)) + 1 < 0.1 * by_chance
+            if (
+                never_repeats
+                or named_like_id(column.name)
+                or names.is_recurring_entity(column.name)
+            ):
+                shares[column.name] = intraclass_correlation(codes, target)
     return [max(shares, key=shares.__getitem__)] if max(shares.values(), default=0) > 0.5 else []
+
+
+def _count_pairs(codes: np.ndarray) -> float:
+    """How many pairs of rows have the same code."""
+    sizes = np.bincount(codes).astype(float)
+    return float(sizes @ (sizes - 1) / 2)
 
 
 def is_series_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> bool:
@@ -194,6 +202,11 @@ def is_series_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> boo
         reverses = np.diff(values).min() < 0 < np.diff(values).max()
         return bool(reverses and abs(np.corrcoef(values, np.arange(len(values)))[0, 1]) > 0.9)
 
+    def wanders(values: np.ndarray) -> bool:
+        """As a random walk does, and not as noise around a trend."""
+        detrended = _detrend(np.arange(len(values)), values.astype(float))[1]
+        return fluctuates(values) and smoothness(values) > 0.98 and smoothness(detrended) > 0.7
+
     target = robust_target(y[:_MAX_ROWS], task)
     if not (len(target) >= 50 and fluctuates(target) and smoothness(target) > 0.9):
         return False
@@ -202,9 +215,9 @@ def is_series_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> boo
         for column in frame[:_MAX_ROWS, :MAX_COLUMNS]
         if column.dtype.is_numeric() and column.n_unique() > 10 and not (column.diff() == 1).all()
     ]
-    n_walks = sum(fluctuates(x) and smoothness(x) > 0.98 for x in features)
-    if n_walks >= 2 and smoothness(target) > 0.98:
-        return True  # Prices, even beside returns or a running number.
+    # Prices are a series even beside returns or a running number, which would fail the last test.
+    if smoothness(target) > 0.98 and sum(map(wanders, features)) >= 2:
+        return True
     if len(features) < 2 or not all(fluctuates(x) or has_noisy_trend(x) for x in features):
         return False
     return bool(np.median([smoothness(x) for x in features]) > 0.8)
