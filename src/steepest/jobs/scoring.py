@@ -1,10 +1,9 @@
 """Score a predictor on labelled rows, each score beside the trivial model's."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.diagnosis.verdict import Verdict, against_the_guess
@@ -16,11 +15,7 @@ from steepest.model_selection.splits import SplitPlan, plan_split
 from steepest.model_selection.timeline import Timeline
 from steepest.model_selection.trivial import Guess, best_guess
 from steepest.models.supervised import Predictor
-from steepest.models.target import Target
-from steepest.report.formatting import count, listed
-from steepest.tables import Note, ReadOptions, Schema, Table, load_table
-from steepest.tables.formats.sources import TableLike, read_source
-from steepest.tables.layout.request import ReadRequest
+from steepest.report.formatting import count
 
 _REGRESSION_METRICS = ("rmse", "mae", "r2")
 _BINARY_METRICS = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
@@ -88,90 +83,6 @@ class HoldoutScores:
             "lift": self.lift(),
         }
         return facts if self.confusion is None else facts | {"confusion": self.confusion.tolist()}
-
-
-def read_labelled(
-    source: TableLike,
-    schema: Schema,
-    features: list[str],
-    targets: list[str],
-    options: ReadOptions | None,
-) -> Table:
-    """Rows to score. The schema's other columns, for weights and intervals, may be absent."""
-    optional = set(schema.names) - {*features, *targets}
-    # A gap in a target is a row without a label, and a row of totals is nothing to score.
-    columns = (replace(one, gap_level=None) if one.name in targets else one for one in schema)
-    schema = replace(schema, columns=tuple(columns))
-    raw = read_source(source, ReadRequest(options or ReadOptions(), schema, optional, False))
-    table = load_table(raw, schema, options, optional=optional, echo=False)
-    for name in targets:
-        if name not in table.frame.columns:
-            raise SteepestError(f"The rows to score lack the target column {name!r}.")
-    inputs = set(features)
-    notes = [
-        note for note in table.notes if note.code != "unseen-category" or inputs & set(note.columns)
-    ]
-    return replace(table, notes=tuple(notes))
-
-
-def labelled_rows(
-    table: Table, target: Target, weight: str | None, notes: list[Note], noun: str = "row"
-) -> Dataset:
-    """The rows to learn from or to score. What is left out, and why, is added to ``notes``."""
-    frame, name = table.frame, target.name
-    keep = frame[name].is_not_null().to_numpy(writable=True)
-    if not keep.any():
-        raise SteepestError(f"No {noun} has a value of the target {name!r}.")
-    if missing := int((~keep).sum()):
-        message = f"Left out {count(missing, noun)} of {len(keep):,} with no value of {name!r}"
-        if marked := table.marked.get(name):
-            marker = f"{table.schema[name].markers[0]:.15g}"
-            message += f" ({marked:,} hold a missing marker; --keep={marker} keeps it)"
-        message += "."
-        notes.append(Note("missing-target", (name,), message))
-    weights = None
-    if weight is not None and weight in frame.columns:
-        weights = _weights(frame[weight].filter(keep))
-        if zeros := int((weights == 0).sum()):
-            notes.append(
-                Note("zero-weight", (weight,), f"Left out {count(zeros, noun)} of weight 0.")
-            )
-        keep[keep], weights = weights > 0, weights[weights > 0]
-    values = frame[name].filter(keep)
-    y = target.encode(values)
-    if target.classes is not None and (unknown := y == len(target.classes)).any():
-        labels = listed(map(repr, values.filter(unknown).unique(maintain_order=True)), 4)
-        problem = f"{name!r} is {labels} in {count(int(unknown.sum()), noun)}"
-        if len(target.classes) == 2 or unknown.all():
-            known = listed(map(repr, target.classes.tolist()), 8)
-            raise SteepestError(
-                f"{problem}, but the model's classes are {known}. "
-                "Use those labels, or leave the cells empty."
-            )
-        message = f"{problem}. The model has no such class, so these count as mistakes."
-        notes.append(Note("unknown-class", (name,), message))
-    features = table.features if keep.all() else table.features.filter(keep)
-    return Dataset(
-        X=features,
-        frame=features,
-        schema=table.schema,
-        y=y,
-        positions=np.flatnonzero(keep),
-        classes=None if target.classes is None else target.classes.tolist(),
-        weights=weights,
-    )
-
-
-def _weights(column: pl.Series) -> np.ndarray:
-    weights = column.cast(pl.Float64, strict=False).to_numpy(writable=True)
-    if n_invalid := int((~(np.isfinite(weights) & (weights >= 0))).sum()):
-        raise SteepestError(
-            f"The weight {column.name!r} is missing, negative or not a number in "
-            f"{count(n_invalid, 'row')}. Give every row a weight of 0 or more."
-        )
-    if not weights.any():
-        raise SteepestError(f"The weight {column.name!r} is 0 in every row. Some must be above 0.")
-    return weights
 
 
 def plan_of_new_rows(

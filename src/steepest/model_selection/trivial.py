@@ -86,11 +86,14 @@ class NaiveForecasts:
         )
 
     def timeline_of(self, frame: pl.DataFrame) -> Timeline | None:
-        """That of new rows, if they have the columns."""
+        """That of new rows, if they say which series they are of. Their times may be unknown."""
+        if not {*self.keys} <= {*frame.columns}:
+            return None
         if self.column is None:
             return Timeline.of_row_order(frame.height)
-        has_columns = {self.column, *self.keys} <= {*frame.columns}
-        return Timeline.of(frame, self.column, self.keys) if has_columns else None
+        if self.column not in frame.columns:
+            frame = frame.with_columns(pl.lit(None, pl.Float64).alias(self.column))
+        return Timeline.of(frame, self.column, self.keys)
 
     def guesses(self, timeline: Timeline, default: np.ndarray | float) -> Iterator[Guess]:
         """``default`` is for a series that has no past."""

@@ -4,11 +4,12 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from steepest.jobs.detect.scoring import score_flags
+from steepest.jobs.labelled import labelled_rows
 from steepest.jobs.notes import note_items
 from steepest.jobs.outputs import to_jsonable
 from steepest.jobs.results import ReportMixin, Score
 from steepest.jobs.score_blocks import scores_table
-from steepest.jobs.scoring import labelled_rows, plan_of_new_rows
+from steepest.jobs.scoring import plan_of_new_rows
 from steepest.models.anomalies import DetectModel
 from steepest.models.target import Target
 from steepest.report import Report, count

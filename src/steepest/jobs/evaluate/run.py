@@ -6,9 +6,10 @@ from steepest.core.errors import SteepestError
 from steepest.core.files import PathLike
 from steepest.core.forks import fork_safe
 from steepest.jobs.evaluate.result import Evaluation
+from steepest.jobs.labelled import labelled_rows, read_labelled
 from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.running import check_seed, document_shared_parameters
-from steepest.jobs.scoring import labelled_rows, plan_of_new_rows, read_labelled, score_rows
+from steepest.jobs.scoring import plan_of_new_rows, score_rows
 from steepest.models.supervised import SupervisedModel
 from steepest.models.table_model import TableModel
 from steepest.tables import Note, ReadOptions

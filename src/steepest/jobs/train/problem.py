@@ -10,7 +10,8 @@ from steepest.core.errors import SteepestError
 from steepest.diagnosis.checks.copies import find_copies
 from steepest.diagnosis.inputs import check_baseline
 from steepest.jobs.columns import ColumnRoles
-from steepest.jobs.scoring import check_scorable, labelled_rows, plan_of_new_rows
+from steepest.jobs.labelled import labelled_rows
+from steepest.jobs.scoring import check_scorable, plan_of_new_rows
 from steepest.jobs.source import TableSource
 from steepest.jobs.train.thresholds import ThresholdRule
 from steepest.model_selection.cross_validation import CrossValidator

@@ -12,9 +12,9 @@ from steepest.core.errors import SteepestError
 from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles, find_columns
+from steepest.jobs.labelled import read_labelled
 from steepest.jobs.outputs import input_path
 from steepest.jobs.running import check_seed, table_job
-from steepest.jobs.scoring import read_labelled
 from steepest.jobs.source import TableSource, open_source
 from steepest.jobs.train.diagnosis import findings_in
 from steepest.jobs.train.fitting import fit_target

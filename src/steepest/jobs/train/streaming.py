@@ -11,7 +11,8 @@ from sklearn.base import clone
 from steepest.core.errors import SteepestError
 from steepest.core.memory import format_bytes
 from steepest.core.partitions import Partitions, Rows
-from steepest.jobs.scoring import labelled_rows, score_rows
+from steepest.jobs.labelled import labelled_rows
+from steepest.jobs.scoring import score_rows
 from steepest.jobs.source import StreamedSource
 from steepest.jobs.train.problem import Problem
 from steepest.jobs.train.target_result import TargetResult

@@ -2,14 +2,12 @@
 
 from steepest.model_selection.dependence.duplicates import find_duplicates
 from steepest.model_selection.dependence.near_copies import find_near_copies
+from steepest.model_selection.dependence.panels import find_series_keys
 from steepest.model_selection.dependence.sources import RepeatedSource, find_source
+from steepest.model_selection.dependence.time_columns import is_time_like, is_year, timestamps
 from steepest.model_selection.dependence.time_series import (
-    find_series_keys,
     find_time_column,
     is_series_in_row_order,
-    is_time_like,
-    is_year,
-    timestamps,
 )
 
 __all__ = [

@@ -11,7 +11,7 @@ from steepest.model_selection.dependence.grouping import (
     factorize,
     pair_codes,
 )
-from steepest.model_selection.dependence.time_series import is_time_like
+from steepest.model_selection.dependence.time_columns import is_time_like
 
 _MAX_ROWS = 20_000
 

@@ -25,7 +25,7 @@ from steepest.model_selection.dependence.grouping import (
     pair_codes,
     robust_target,
 )
-from steepest.model_selection.dependence.time_series import is_time_like
+from steepest.model_selection.dependence.time_columns import is_time_like
 from steepest.tables.typing.names import named_like_id
 
 _MIN_SOURCES = 8

@@ -1,6 +1,5 @@
 """Whether the rows are a time series: one series, or a panel with one for each shop or country."""
 
-import calendar
 import re
 
 import numpy as np
@@ -14,92 +13,15 @@ from steepest.model_selection.dependence.grouping import (
     group_means,
     intraclass_correlation,
     key_columns,
-    pair_codes,
     robust_target,
 )
-from steepest.tables.typing.names import named_like_id
+from steepest.model_selection.dependence.panels import panel_entities
+from steepest.model_selection.dependence.time_columns import is_time_like, is_year, timestamps
 
 _BIRTH = re.compile(r"birth|born|\bdob\b|出生|生日")
-_TIME = re.compile(r"time|date|epoch|\b(t|ts|day|week|month|quarter|period)\b|时间|日期")
-_YEAR = re.compile(r"\b(year|yr|fy)\b|年份?$|年度")
-# Each part of a year: a pattern for its column's name, how many make a year, and its first value.
-_DATE_PARTS = {
-    "month": (r"months?|mon|mnth|mo|月份?", 12, 1),
-    "quarter": (r"quarter|qtr|季度", 4, 1),
-    "week": (r"week|wk|周", 53, 1),
-    "day": (r"day|day of month|日", 12 * 31, 1),
-    "hour": (r"hour|hr|时", 12 * 31 * 24, 0),
-}
-_MONTHS = {name.casefold(): number for number, name in enumerate(calendar.month_abbr)}
 _SECONDS_PER_YEAR = 365.25 * 86_400
 _MIN_ROWS, _MAX_ROWS = 15, 50_000
 _MIN_SERIES_PERIODS, _MIN_PANEL_PERIODS, _MIN_UNNAMED_PERIODS = 8, 4, 30
-
-
-def timestamps(frame: pl.DataFrame, name: str) -> np.ndarray:
-    """Column ``name`` as numeric timestamps, NaN where missing.
-
-    A date is in seconds, and includes the time of day if the table has exactly one such column. A
-    year or a month includes the columns that subdivide it, as fractions of a year.
-    """
-    column = frame[name]
-    if column.dtype not in (pl.Date, pl.Datetime):
-        fractions = _year_fractions(frame)
-        if is_year(column):
-            return column.cast(pl.Float64).to_numpy() + sum(fractions.values())
-        if name == next(iter(fractions), None):
-            return np.sum([*fractions.values()], axis=0)
-        return column.to_physical().cast(pl.Float64).to_numpy()
-    seconds = column.dt.epoch("ms") / 1e3
-    times_of_day = [other for other, dtype in frame.schema.items() if dtype == pl.Time]
-    if column.dtype == pl.Date and len(times_of_day) == 1:
-        seconds += frame[times_of_day[0]].to_physical().fill_null(0) / 1e9
-    return seconds.to_numpy()
-
-
-def is_time_like(column: pl.Series) -> bool:
-    """Whether the column's type, values or name say that it holds times."""
-    words = names.normalize(column.name)
-    is_named = bool(_TIME.search(words) or _YEAR.search(words))
-    return column.dtype.is_temporal() or is_named or _is_rising_unix_time(column) or is_year(column)
-
-
-def _is_rising_unix_time(column: pl.Series) -> bool:
-    """Whether they are seconds or milliseconds since 1970, from 2001 to 2039, and in order."""
-    if not (column.dtype.is_numeric() and column.count() >= _MIN_ROWS):
-        return False
-    first, last = column[0] or 0, column[-1] or 0
-    return any(1e9 * unit < first < last < 2.2e9 * unit for unit in (1, 1e3)) and column.is_sorted()
-
-
-def is_year(column: pl.Series) -> bool:
-    """Whether the numbers are years: recent ones under any name, and others if so named."""
-    if not column.dtype.is_numeric():
-        return False
-    words = names.normalize(column.name)
-    first, last = (1500, 2200) if _YEAR.search(words) or words == "date" else (1800, 2060)
-    if words in ("year", "yr") and column.dtype.is_integer():
-        first = 0  # The century may be left out.
-    return bool(column.count() and column.is_between(first, last).all())
-
-
-def _year_fractions(frame: pl.DataFrame) -> dict[str, np.ndarray]:
-    """By column, as fractions of a year: the month, day and hour; else the week or the quarter."""
-    by_part = {}
-    for column in frame[:, :MAX_COLUMNS]:
-        for part, (pattern, per_year, first) in _DATE_PARTS.items():
-            if re.fullmatch(pattern, names.normalize(column.name)):
-                if part == "month" and column.dtype == pl.String:
-                    short = column.str.head(3).str.to_lowercase()
-                    column = short.replace_strict(_MONTHS, default=None, return_dtype=pl.Int64)
-                last = {"day": 31, "hour": 24}.get(part, per_year)
-                if column.dtype.is_integer() and column.is_between(first, last).all():
-                    fraction = (column.fill_null(first).to_numpy() - first) / per_year
-                    by_part[part] = column.name, fraction
-    for parts in (("month", "day", "hour"), ("month", "day"), ("month",), ("week",), ("quarter",)):
-        if by_part.keys() >= set(parts):
-            return dict(by_part[part] for part in parts)
-    return {}
 
 
 def find_time_column(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str, str] | None:
@@ -150,38 +72,6 @@ def _find_panel_counter(frame: pl.DataFrame, target: np.ndarray) -> tuple[str, s
             ):
                 return column.name, "neighbouring rows are alike"
     return None
-
-
-def find_series_keys(frame: pl.DataFrame, times: np.ndarray, y: np.ndarray, task: str) -> list[str]:
-    """The columns that say which series each row belongs to, such as its shop and its product."""
-    period, rows = dense_codes(times), np.isfinite(times)
-    rows &= period >= min(np.sort(period)[-min(_MAX_ROWS, len(period))], period.max() - 7)
-    if not rows.any():
-        return []
-    frame, period = frame.filter(rows), dense_codes(period[rows])
-    if 2 * (period.max() + 1) <= len(period) and (keys := _panel_entities(frame, period)[1]):
-        return keys
-    # In a sparse panel, the key is a label with levels of its own that a time never repeats.
-    target, n_pairs = robust_target(y[rows], task), _count_pairs(period)
-    shares = {}
-    for column in key_columns(frame):
-        if 2 < column.n_unique() <= len(column) / 3 and not is_time_like(column):
-            codes = factorize(column)
-            by_chance = n_pairs * _count_pairs(codes) / _count_pairs(np.zeros_like(codes))
-            never_repeats = _count_pairs(pair_codes(codes, period)) + 1 < 0.1 * by_chance
-            if (
-                never_repeats
-                or named_like_id(column.name)
-                or names.is_recurring_entity(column.name)
-            ):
-                shares[column.name] = intraclass_correlation(codes, target)
-    return [max(shares, key=shares.__getitem__)] if max(shares.values(), default=0) > 0.5 else []
-
-
-def _count_pairs(codes: np.ndarray) -> float:
-    """How many pairs of rows have the same code."""
-    sizes = np.bincount(codes).astype(float)
-    return float(sizes @ (sizes - 1) / 2)
 
 
 def is_series_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> bool:
@@ -260,7 +150,7 @@ def _panel_evidence(
     if len(time) > _MAX_ROWS:  # Keep the latest periods whole, so that the panel stays balanced.
         latest = period >= min(np.sort(period)[-_MAX_ROWS], period.max() - 7)
         frame, period, target = frame.filter(latest), period[latest], target[latest]
-    entity, keys = _panel_entities(frame, period - period.min())
+    entity, keys = panel_entities(frame, period - period.min())
     of_individuals = any(map(names.is_individual, keys))
     # Weeks 1 to 8 of many chicks are ages, not dates: the next rows will be of other chicks.
     is_long = np.ptp(period) > 2 * (entity.max() + 1)
@@ -274,35 +164,6 @@ def _panel_evidence(
     later, earlier = detrended[order[pairs + 1]], detrended[order[pairs]]
     correlation = 0.0 if of_individuals else _autocorrelation(later, earlier, within)
     return correlation, drift if is_calendar or correlation else 0.0
-
-
-def _panel_entities(frame: pl.DataFrame, period: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Each row's entity, and the key columns (up to three) that define it; none if no panel.
-
-    In a panel, at least half of the (entity, period) cells have a row, and hardly any has two.
-    Keys that are unrelated to time either leave most cells empty or collide.
-    """
-    n_rows, n_periods = len(period), period.max() + 1
-    candidates = {
-        column.name: factorize(column)
-        for column in key_columns(frame)
-        if 1 < column.n_unique() <= 2 * n_rows / n_periods and not is_time_like(column)
-    }
-    entity, keys, n_filled = np.zeros(n_rows, np.int64), list[str](), 0
-    for _ in range(3):
-        best = None
-        for name, codes in candidates.items():
-            finer = pair_codes(entity, codes)
-            if (finer.max() + 1) * n_periods <= 2 * n_rows:
-                n_cells = int(np.count_nonzero(np.bincount(finer * n_periods + period)))
-                if n_cells > n_filled:
-                    n_filled, best = n_cells, (name, finer)
-        if best is None:
-            break
-        keys, entity = [*keys, best[0]], best[1]
-        if n_filled >= 0.97 * n_rows:
-            return entity, keys
-    return entity, []
 
 
 def _is_regular(periods: np.ndarray) -> bool:
