@@ -224,3 +224,19 @@ def test_drivers_have_the_direction_and_size_of_the_true_effects(table, rng):
     changes = [one.change for one in drivers.values()]
     assert changes == pytest.approx([5.6, 3, -2.8], rel=0.15)
     assert drivers["town"].end == "Hay"
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_leaks_that_outnumber_the_causes_are_all_named(table, rng, count):
+    y = (table["a"] + table["b"]).to_numpy() + rng.normal(size=ROWS)
+    leaks = {f"leak{index}": y + 0.05 * rng.normal(size=ROWS) for index in range(count)}
+    found = by_code(run_checks(table.select("a", "b").with_columns(**leaks), y))
+    assert sorted(found["target-leak"].columns) == list(leaks)
+
+
+def test_small_groups_that_may_be_a_category_are_asked_about(table, rng):
+    level = rng.integers(300, size=ROWS)
+    y = 3 * rng.normal(size=300)[level] + rng.normal(size=ROWS)
+    frame = pl.DataFrame({"q": level, "a": table["a"] / 100})
+    result = diagnose(KNeighborsRegressor(3), frame, y, parts="findings")
+    assert by_code(result)["repeated-source"].evidence["flatters"]

@@ -24,11 +24,11 @@ def days(numbers, start=datetime.date(2020, 1, 6)):
 def test_each_metric_has_its_own_best_constant_after_saving_too(rng, tmp_path):
     rows = pl.DataFrame({"x": rng.random(600), "y": rng.lognormal(size=600)})
     known, new = rows["y"][:400].to_numpy(), rows["y"][400:].to_numpy()
-    result = steepest.train(rows[:400], "y", test=rows[400:], metric="quantile:0.9", **QUICK)
-    misses = new - np.quantile(known, 0.9, method="averaged_inverted_cdf")
-    pinball = np.maximum(0.9 * misses, -0.1 * misses).mean()
-    assert result.scores["quantile:0.9"].trivial == pytest.approx(pinball)
-    scores = steepest.evaluate(result.save(tmp_path / "run"), rows[400:]).scores
+    run = steepest.train(rows[:400], "y", test=rows[400:], **QUICK).save(tmp_path / "run")
+    scores = steepest.evaluate(run, rows[400:], metric="quantile:0.9").scores
+    best = min(np.maximum(0.9 * (new - one), 0.1 * (one - new)).mean() for one in new)
+    assert scores["quantile:0.9"].trivial == pytest.approx(best)
+    assert "too few to tell" in str(steepest.evaluate(run, rows[400:401]))
     assert scores["mae"].trivial == pytest.approx(np.abs(new - np.median(known)).mean())
     assert scores["rmse"].trivial == pytest.approx(np.sqrt(np.mean((new - known.mean()) ** 2)))
 
@@ -113,3 +113,21 @@ def test_a_model_has_one_validation_score(rng):
     result = steepest.train(rows, "y", model="linear", metric="f1")
     listed = [entry["score"] for entry in result.to_dict()["leaderboard"]]
     assert pytest.approx(1 - result.diagnosis.errors.validation) in listed
+
+
+def test_errors_that_grow_through_the_test_period_do_not_hold(rng):
+    t, x = np.arange(600), rng.normal(size=600)
+    y = 6 * x + np.maximum(t - 480, 0) / 20 + rng.normal(size=600)
+    result = steepest.train({"day": days(t), "x": x, "y": y}, "y", time="day", **QUICK)
+    assert result.to_dict()["verdict"] == "does-not-hold"
+
+
+def test_a_series_own_name_is_no_leak(rng):
+    week, shop = np.divmod(np.arange(600), 10)
+    rows = pl.DataFrame(rng.normal(size=(600, 3))).with_columns(
+        week=pl.Series(days(7 * week)),
+        q=np.array(list("abcdefghij"))[shop],
+        y=50.0 * rng.permutation(10)[shop] + rng.normal(size=600),
+    )
+    findings = steepest.train(rows, "y", time="week", model="linear").diagnosis.findings
+    assert "target-leak" not in [finding.code for finding in findings]

@@ -79,3 +79,10 @@ def test_errors_with_a_long_memory_get_long_blocks_and_are_covered():
         _, low, high = score_interval(METRICS["rmse"], errors, np.zeros(120), units=units)
         covered.append(0 < low <= 1 <= high)
     assert np.mean(covered) >= 0.9
+
+
+def test_a_steady_share_of_unlike_groups_errors_is_a_clear_gain():
+    rng, units = np.random.default_rng(0), np.repeat(np.arange(6), 10)
+    before = np.array([1, 1, 2, 3, 9, 30])[units] * rng.uniform(0.9, 1.1, 60)
+    gain = paired_gain(METRICS["mae"], np.zeros(60), before, before / 2, units=units)
+    assert 0 < gain.low < gain.value

@@ -60,7 +60,7 @@ def command(
         str | None,
         option(
             "NAME",
-            "rmse (default), mse, mae, mape, rmsle, r2, quantile:0.9; log_loss (default), brier, "
+            "rmse (default), mse, mae, mape, rmsle, r2; log_loss (default), brier, "
             "roc_auc, average_precision, accuracy, balanced_accuracy, f1, f1_weighted, "
             "precision, recall.",
         ),

@@ -8,6 +8,7 @@ from steepest.report.formatting import column_value, shortened
 
 _N_BINS, _MAX_LEVELS = 5, 12
 _MIN_ROWS = 5  # In a bin, for its effect to be told.
+_MIN_CAPTURED = 0.1
 _MONOTONIC_SHARE = 0.75  # Of the effect's range, that must lie between its two ends.
 
 
@@ -22,14 +23,19 @@ def describe_effect(
     is_ordered = column.dtype.is_numeric() or column.dtype.is_temporal()
     bins = _fifths(column) if is_ordered else _levels(column)
     indicators = np.eye(bins.max() + 1)[bins]
-    effects = np.linalg.lstsq(indicators[donors] - indicators, changes[:, outputs])[0]
+    moves, changes = indicators[donors] - indicators, changes[:, outputs]
+    effects = np.linalg.lstsq(moves, changes)[0]
     # Bin 0 has the gaps and the rare levels.
     shown = np.flatnonzero(np.bincount(bins)[1:] >= _MIN_ROWS) + 1
-    if len(shown) < 2:
+    # Bins of a date, say, cannot show the effect of its weekday.
+    is_captured = np.sum((moves @ effects) ** 2) > _MIN_CAPTURED * np.sum(changes**2)
+    if len(shown) < 2 or not is_captured:
         return None
     output = int(np.ptp(effects[shown], axis=0).argmax())
     effect = effects[shown, output]
-    ends, direction = (effect.argmin(), effect.argmax()), "mixed" if is_ordered else "levels"
+    ends, direction = (effect.argmin(), effect.argmax()), "levels"
+    if is_ordered:
+        direction = "dips" if effect[0] + effect[-1] > effect.min() + effect.max() else "peaks"
     if is_ordered and abs(effect[-1] - effect[0]) >= _MONOTONIC_SHARE * np.ptp(effect):
         ends, direction = (0, -1), "rises" if effect[-1] > effect[0] else "falls"
     start, end = (_typical(column.filter(bins == shown[place])) for place in ends)
@@ -53,5 +59,5 @@ def _levels(column: pl.Series) -> np.ndarray:
 def _typical(values: pl.Series) -> str:
     middle = values.sort()[len(values) // 2]
     if values.dtype.is_numeric():
-        return column_value(middle)
+        return column_value(middle if abs(middle) < 10_000 else float(f"{middle:.3g}"))
     return shortened(middle.date() if values.dtype == pl.Datetime else middle, 30)

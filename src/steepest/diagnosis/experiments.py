@@ -36,7 +36,6 @@ from steepest.diagnosis.verdict import against_the_guess, leak_verdict, overrule
 from steepest.model_selection.metrics import METRICS
 from steepest.model_selection.trials import SkippedError, Trial, skip_on_error
 from steepest.model_selection.trivial import Guess
-from steepest.report import count
 from steepest.tables import Note
 
 PARTS = ("verdict", "forecast", "findings")
@@ -193,8 +192,9 @@ def _conclude(request: DiagnosisRequest, errors: Errors, guess: Trial, result: D
     # A fault of the fit already says no, and says why.
     if not request.has_test_rows and result.fit in ("good", "unclear"):
         gain = cv.gain(guess, request.final, cv.measuring_folds)
-        rows = count(errors.rows, "validation row")
-        verdict = against_the_guess(cv.metric, errors.validation, errors.guess, gain, rows)
+        verdict = against_the_guess(
+            cv.metric, errors.validation, errors.guess, gain, errors.rows, "validation row"
+        )
         if verdict and gain.value > 0 and errors.rows < AMPLE_ROWS:
             verdict = verdict._replace(code="unclear")
         overrule(result, verdict)

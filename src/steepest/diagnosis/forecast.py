@@ -138,5 +138,7 @@ def _log_prior(curve: Curve, b: np.ndarray, f: np.ndarray) -> np.ndarray:
     """
     first, last = np.maximum([curve.training[0], curve.training[-1]], 1e-9 * curve.validation[-1])
     gap, fall = np.clip([1 - last / curve.validation[-1], np.log(first / last)], 0, 1)
-    typical_f = min(0.01 + 0.5 * (gap + fall), 1.0)
-    return -(np.log(b / 0.2) ** 2) - 4 * np.log1p(np.log(f / typical_f) ** 2 / 1.5)
+    typical_f = min(0.01 + 0.55 * (gap + fall), 1.0)
+    log_prior = -(np.log(b / 0.2) ** 2) - 4 * np.log1p(np.log(f / typical_f) ** 2 / 1.5)
+    # However steep the curve has been, it cannot fall far through the training error.
+    return np.where(f <= 0.05 + 1.5 * (gap + fall), log_prior, -np.inf)

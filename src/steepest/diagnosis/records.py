@@ -103,7 +103,8 @@ class Driver:
     """A column that matters. From ``start`` to ``end`` it moves the prediction by ``change``.
 
     Those are typical of its lowest and highest fifths if the prediction "rises" or "falls" with
-    it. If the effect is "mixed", or one of "levels", they are where it is least and greatest.
+    it. If it "dips" or "peaks" between, or differs by "levels", they are where it is least and
+    greatest.
     """
 
     column: str

@@ -8,14 +8,15 @@ from typing import NamedTuple
 from steepest.diagnosis.records import DiagnosisRecord, Finding
 from steepest.model_selection.intervals import Estimate
 from steepest.model_selection.metrics import Metric
-from steepest.report import listed
+from steepest.report import count, listed
 
 WORSE, NO_BETTER = "worse-than-guessing", "no-better-than-guessing"
 DOES_NOT_HOLD, POSSIBLE_LEAK = "does-not-hold", "possible-leak"
 _FITS = ("both", "overfit", "underfit", "unclear", "good")
 # From the gravest down.
 ORDER = (WORSE, NO_BETTER, DOES_NOT_HOLD, POSSIBLE_LEAK, *_FITS)
-_PLAINLY_WORSE = 1.1  # Times the guess's error, even if the rows are too few to be sure.
+# So many times the guess's error, on so many rows, is worse even if it is not beyond chance.
+_PLAINLY_WORSE, _MIN_ROWS = 1.1, 30
 
 
 class Verdict(NamedTuple):
@@ -24,11 +25,12 @@ class Verdict(NamedTuple):
 
 
 def against_the_guess(
-    metric: Metric, error: float, guess: str, gain: Estimate, rows: str
+    metric: Metric, error: float, guess: str, gain: Estimate, n_rows: int, noun: str
 ) -> Verdict | None:
     """None if the model clearly beats the guess. ``gain`` is how much less error it has."""
     if gain.low > 0:
         return None
+    rows = count(n_rows, noun)
     if math.isnan(error):
         return Verdict(
             "unclear",
@@ -39,7 +41,9 @@ def against_the_guess(
         f"On {rows}, the {metric.label} is {metric.format_error(error)}, against "
         f"{metric.format_error(trivial)} for guessing {guess}."
     )
-    if gain.high < 0 or error > _PLAINLY_WORSE * trivial:
+    if math.isnan(gain.low):
+        return Verdict("unclear", f"{figures} That is too few to tell which is better.")
+    if gain.high < 0 or (error > _PLAINLY_WORSE * trivial and n_rows >= _MIN_ROWS):
         return Verdict(WORSE, figures)
     return Verdict(NO_BETTER, f"{figures} Chance could explain the difference.")
 

@@ -15,7 +15,6 @@ from steepest.model_selection.splits import SplitPlan, plan_split
 from steepest.model_selection.timeline import Timeline
 from steepest.model_selection.trivial import Guess, best_guess
 from steepest.models.supervised import Predictor
-from steepest.report.formatting import count
 
 _REGRESSION_METRICS = ("rmse", "mae", "r2")
 _BINARY_METRICS = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
@@ -29,17 +28,14 @@ class HoldoutScores:
 
     rows: Dataset
     outputs: np.ndarray
-    scores: dict[str, Score]  # The main one, by which the model is judged, comes first.
+    scores: dict[str, Score]
+    metric: Metric  # The one by which the model is judged.
     metrics: dict[str, Metric]
     guesses: dict[str, Guess]  # The trivial model for each score.
-    gain: Estimate  # How much less error than its guess the model has, by the main score.
+    gain: Estimate  # How much less error than its guess the model has, by ``metric``.
     units: np.ndarray | None  # The independent unit of each row.
     timeline: Timeline | None
     confusion: np.ndarray | None  # Counts by true class (rows) and predicted class (columns).
-
-    @property
-    def metric(self) -> Metric:
-        return next(iter(self.metrics.values()))
 
     @property
     def score(self) -> Score:
@@ -55,8 +51,10 @@ class HoldoutScores:
         return bool(self.gain.low > 0)
 
     def against_the_guess(self, noun: str) -> Verdict | None:
-        error, rows = self.metric.to_error(self.score.value), count(len(self.rows), noun)
-        return against_the_guess(self.metric, error, self.guess.name, self.gain, rows)
+        error = self.metric.to_error(self.score.value)
+        return against_the_guess(
+            self.metric, error, self.guess.name, self.gain, len(self.rows), noun
+        )
 
     def lift(self) -> float | None:
         """The mean outcome in the tenth of the rows that are predicted highest, over that of all.
@@ -120,6 +118,8 @@ def score_rows(
     metrics = {one.name: one for one in map(predictor.metric, [*first, *defaults])}
     main, outputs = next(iter(metrics.values())), padded(outputs)
     check_scorable(main.name, y)
+    if main.name == "recall" and classes == 2:  # No model can beat always saying yes.
+        main = metrics["log_loss"]
     scores, guesses = {}, {}
     for name, metric in metrics.items():
         choices = predictor.trivial.guesses(metric, rows, timeline)
@@ -127,7 +127,9 @@ def score_rows(
         estimate = score_interval(metric, y, outputs, weights, units, seed=seed)
         scores[name] = Score(*estimate, metric.score(y, guess.predictions, weights))
         guesses[name] = guess
-    gain = paired_gain(main, y, guesses[main.name].predictions, outputs, weights, units, seed=seed)
+    pair = guesses[main.name].predictions, outputs
+    contrasts = rows.contrasts(np.arange(len(y)), pair[0][..., :classes], outputs[..., :classes])
+    gain = paired_gain(main, y, *pair, weights, plan.units(residuals=contrasts), seed=seed)
     if main.kind == "ranking":  # Resamples of one or two positives would hardly vary.
         gain = gain._replace(low=min(gain.low, scores[main.name].low - scores[main.name].trivial))
     confusion = None
@@ -139,6 +141,7 @@ def score_rows(
         rows=rows,
         outputs=outputs,
         scores=scores,
+        metric=main,
         metrics=metrics,
         guesses=guesses,
         gain=gain,

@@ -47,7 +47,7 @@ class ClusterBootstrap:
         """
         totals = np.bincount(self.unit, self.weights * losses)
         excess = totals - np.bincount(self.unit, self.weights) * totals.sum() / self.weights.sum()
-        top = np.sort(totals)[-1 - max(3, int(len(totals) ** 0.5)) :]
+        top = np.sort(losses)[-1 - max(3, int(len(losses) ** 0.5)) :]
         index = np.log(top[1:] / top[0]).mean() if len(top) > 1 and top[0] > 0 else 1.0
         index = min(index, _MAX_TAIL_INDEX) * has_long_tail
         return float(excess.max() / (1 - index) / self.weights.mean())

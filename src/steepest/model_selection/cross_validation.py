@@ -196,19 +196,19 @@ class CrossValidator:
     def interval(self, trial: Trial, folds: Folds) -> Estimate:
         """The validation error, with its 95% interval."""
         predictions = self.predictions(trial, folds)
-        y, weights, units = self._truth(folds, predictions)
+        y, weights, units = self._truth(folds, self.data.residuals(self.rows(folds), predictions))
         score = score_interval(self.metric, y, predictions, weights, units, seed=self.seed)
         return as_error(self.metric, score)
 
     def gain(self, before: Trial, after: Trial, folds: Folds) -> Estimate:
         """The fall in error from one trial to another, with its paired 95% interval."""
         earlier, later = self.predictions(before, folds), self.predictions(after, folds)
-        y, weights, units = self._truth(folds, later)
+        contrasts = self.data.contrasts(self.rows(folds), earlier, later)
+        y, weights, units = self._truth(folds, contrasts)
         return paired_gain(self.metric, y, earlier, later, weights, units, seed=self.seed)
 
     def _truth(
-        self, folds: Folds, predictions: np.ndarray
+        self, folds: Folds, residuals: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
         rows = self.rows(folds)
-        units = self.plan.units(rows, self.data.residuals(rows, predictions))
-        return self.data.y[rows], self.data.weights_of(rows), units
+        return self.data.y[rows], self.data.weights_of(rows), self.plan.units(rows, residuals)

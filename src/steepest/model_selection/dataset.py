@@ -72,6 +72,11 @@ class Dataset:
     def residuals(self, rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         return self.outcomes(rows) - predictions.reshape(len(rows), -1)
 
+    def contrasts(self, rows: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """As ``residuals``, for a gain: each row's fall in squared error, less the mean fall."""
+        squares = self.residuals(rows, before) ** 2 - self.residuals(rows, after) ** 2
+        return (squares - squares.mean(axis=0)).sum(axis=1, keepdims=True)
+
     def effective_size(self, rows: np.ndarray) -> int:
         """How many ordinary rows these are worth. With skewed classes, the rare set the noise."""
         if self.classes is None or not len(rows):

@@ -73,9 +73,18 @@ def paired_gain(
         _errors(metric, bootstrap.counts(), bootstrap.membership @ metric.terms(y, one, True))
         for one in (before, after)
     )
-    gain = metric.error(y, before, weights) - metric.error(y, after, weights)
-    gains = errors_before - errors_after
-    return Estimate(gain, *bootstrap.percentile_interval(gain, gains, gains))
+    error_before, error_after = (metric.error(y, one, weights) for one in (before, after))
+    gain, gains = error_before - error_after, errors_before - errors_after
+    low, high = bootstrap.percentile_interval(gain, gains, gains)
+    if low <= 0 < error_after < error_before:
+        # With a few units of unlike sizes, the ratio of the errors is far surer than their gap.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = np.log(errors_after / errors_before)
+        ratio = np.log(error_after / error_before)
+        at_most = bootstrap.percentile_interval(ratio, ratios, ratios)[1]
+        if at_most < 0 < np.nanquantile(gains, TAIL):
+            low = float(np.nanquantile(errors_before, TAIL) * -np.expm1(at_most))
+    return Estimate(gain, low, high)
 
 
 def _errors(

@@ -84,7 +84,9 @@ def _check_residual_autocorrelation(
     cv: ScreeningValidator, main: Trial, final: Trial, references: ReferenceModels
 ) -> list[Finding]:
     """With no time column, correlated errors in adjacent rows show that their order matters."""
-    if cv.plan.kind == "groups" or cv.plan.source or _is_merely_sorted(cv.data):
+    source = cv.plan.source
+    lies_by_source = source and np.mean(np.diff(source.groups) == 0) > 0.3
+    if cv.plan.kind == "groups" or lies_by_source or _is_merely_sorted(cv.data):
         return []
     # Use the best model: a poor one's residuals follow any column that the file is sorted by.
     folds = cv.measuring_folds

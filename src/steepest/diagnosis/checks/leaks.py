@@ -50,7 +50,8 @@ def check_leaks(
     known: Collection[str],
 ) -> list[Finding]:
     """One finding for all leaks but the ``known`` columns. ``binned`` holds those of ``rows``."""
-    known = {*known, *cv.plan.columns}  # A row's time and group always are.
+    series = cv.plan.timeline.keys if cv.plan.timeline else ()
+    known = {*known, *cv.plan.columns, *series}  # A row's time, group and series always are.
     every = _find_leaks(cv, references, binned, rows)
     leaks = [leak for leak in every if any(binned.names[j] not in known for j in leak.columns)]
     if not leaks:
@@ -150,7 +151,7 @@ class _LeakSearch:
         r2, importances = self.univariate_r2, self.importances()
         # Near copies of the target mask each other's ablations, so they are tried together.
         near_copies = np.flatnonzero(r2 > 0.95).tolist()
-        candidates = [near_copies] if 1 < len(near_copies) <= self.n_columns / 3 else []
+        candidates = [near_copies] if 1 < len(near_copies) <= self.n_columns - 2 else []
         for column in dict.fromkeys([int(importances.argmax()), int(r2.argmax())]):
             if importances[column] > 0.2 or r2[column] > 0.9:
                 candidates.append([column])
@@ -198,7 +199,7 @@ class _LeakSearch:
 
     def find_redundant_set(self) -> _LeakCandidate | None:
         """Leaks that mask each other: drop the top column in turn, until R² has fallen by 0.4."""
-        max_size = min(_MAX_REDUNDANT_LEAKS, self.n_columns // 3)
+        max_size = min(_MAX_REDUNDANT_LEAKS, self.n_columns // 2)
         columns = [int(self.importances().argmax())]
         if max_size < 2 or self.univariate_r2[columns[0]] < 0.5:
             return None

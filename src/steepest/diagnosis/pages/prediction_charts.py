@@ -14,7 +14,7 @@ _MAX_CONFUSION_CLASSES = 20
 _MAX_CURVES = 6
 _MAX_TIMES = 250
 # Places in the palette. A thing keeps its colour in every chart; a class has that of its code.
-MODEL, TRAINING, FORECAST, GUESS, TRUTH = 0, 1, 2, 3, 9
+MODEL, TRAINING, FORECAST, GUESS, ACTUAL, REFERENCE = 0, 1, 2, 3, 7, 9
 
 
 def series_chart(
@@ -35,7 +35,7 @@ def series_chart(
     x = means(timeline.times[rows])
     x = (1000 * x).astype("datetime64[ms]") if timeline.scale == "seconds" else x
     curves = [
-        ("actual", data.outcomes(np.arange(len(data))), TRUTH),
+        ("actual", data.outcomes(np.arange(len(data))), ACTUAL),
         (f"guessing {guess.name}", guess.predictions, GUESS),
         ("model", predictions, MODEL),
     ]
@@ -136,7 +136,7 @@ def _precision_recall_chart(
     if is_binary:
         scores = diagnosis.classes[positive]
         lines.append(
-            Line("at its threshold", [scores["recall"]], [scores["precision"]], shade=TRUTH)
+            Line("at its threshold", [scores["recall"]], [scores["precision"]], shade=REFERENCE)
         )
         share = sizes[positive] / sizes.sum()
         lines.append(Line("guessing", [0, 1], [share, share], dashed=True, shade=GUESS))
@@ -165,7 +165,7 @@ def _calibration_chart(y: np.ndarray, predictions: np.ndarray, positive: int) ->
     half_width = 2 * np.sqrt(centre * (1 - centre) / (sizes + 4))
     lines = [
         Line("model", x, rate, (centre - half_width).clip(0), (centre + half_width).clip(None, 1)),
-        Line("perfect", x[[0, -1]], x[[0, -1]], dashed=True, shade=TRUTH),
+        Line("perfect", x[[0, -1]], x[[0, -1]], dashed=True, shade=REFERENCE),
     ]
     return Lines(
         "Can the probabilities be trusted?",

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from steepest.diagnosis.pages.prediction_charts import FORECAST, MODEL, TRAINING, TRUTH
+from steepest.diagnosis.pages.prediction_charts import FORECAST, MODEL, REFERENCE, TRAINING
 from steepest.diagnosis.pages.summary import (
     FINDING_TITLES,
     advice,
@@ -107,7 +107,9 @@ def _forecast_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     )
     if errors.baseline is not None and errors.baseline_source != NO_BETTER_MODEL:
         level = [metric.to_error(errors.baseline)] * 2
-        lines.append(Line("baseline", [curve.values[0], rows[-1]], level, dashed=True, shade=TRUTH))
+        lines.append(
+            Line("baseline", [curve.values[0], rows[-1]], level, dashed=True, shade=REFERENCE)
+        )
     note = (
         "The model was refitted on fewer rows, and the trend extended. If the two errors have "
         "met, more rows cannot help."

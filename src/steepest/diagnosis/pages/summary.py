@@ -48,12 +48,12 @@ FINDING_TITLES = {
     "rare-class": "Rare classes",
     "weak-segment": "Weak segment",
 }
-_USE_THE_GUESS = Item(
-    "Rely on the guess for now", "Then look for columns that say what it does not know."
-)
 _REMEDIES = {
-    WORSE: _USE_THE_GUESS,
-    NO_BETTER: _USE_THE_GUESS,
+    WORSE: Item("Rely on the guess for now", "Then look for columns that say what it does not."),
+    NO_BETTER: Item(
+        "Look for more telling columns, or test on more rows",
+        "Until then, nothing shows that the model is worth more than the guess.",
+    ),
     DOES_NOT_HOLD: Item(
         "Find out what changed",
         "Train on rows like those that you will predict, and again as new ones arrive.",
@@ -101,7 +101,7 @@ def drivers(diagnosis: DiagnosisRecord) -> list[Block]:
 
 
 def _effect(driver: Driver) -> str:
-    what, size = "the prediction", number(abs(driver.change), 2)
+    what, size = "the prediction", number(float(f"{abs(driver.change):.2g}"), 2)
     if driver.label is not None:
         what, size = (
             f"the chance of {driver.label!r}",
@@ -110,10 +110,12 @@ def _effect(driver: Driver) -> str:
     if driver.direction in ("rises", "falls"):
         return f"From {driver.start} to {driver.end}, {what} {driver.direction} by {size}"
     if not driver.direction:
-        return "Differs from value to value"
-    at = "for" if driver.direction == "levels" else "around"
-    where = f"{at} {driver.end} than {at} {driver.start}"
-    return f"{what[0].upper()}{what[1:]} is {size} higher {where}"
+        return "It has no one direction"
+    what = what[0].upper() + what[1:]
+    if driver.direction == "levels":
+        return f"{what} is {size} higher for {driver.end} than for {driver.start}"
+    where = driver.start if driver.direction == "dips" else driver.end
+    return f"{what} {driver.direction} around {where}, by {size}"
 
 
 def opening(diagnosis: DiagnosisRecord) -> list[Block]:

@@ -14,6 +14,7 @@ from steepest.model_selection.intervals import Estimate, paired_gain
 from steepest.model_selection.metrics import Metric, cost_metric, get_metric
 from steepest.report import listed
 
+_OF_THE_POSITIVE_CLASS = ("precision", "recall", "f1", "average_precision", "cost")
 _MIN_SHARED = 0.8  # Of the test rows. A change of columns may move a few repeated rows.
 
 
@@ -90,7 +91,7 @@ def _shared_rows(target: str, first: SavedRun, other: SavedRun) -> list[pl.DataF
     both = np.intersect1d(tables[0]["row"], tables[1]["row"])
     shared = [table.filter(np.isin(table["row"].to_numpy(), both)) for table in tables]
     is_most = len(both) >= _MIN_SHARED * max(table.height for table in tables)
-    is_same = shared[0]["actual", "weight"].equals(shared[1]["actual", "weight"])
+    is_same = shared[0]["actual"].equals(shared[1]["actual"])
     return shared if is_most and is_same else "the test rows differ"
 
 
@@ -107,7 +108,7 @@ def _gains(
     for name in first.targets[target]["scores"].keys() & other.targets[target]["scores"].keys():
         metrics = [_metric(name, run, target) for run in (first, other)]
         common = metrics[0].with_threshold(None)
-        if common != metrics[1].with_threshold(None):
+        if name in _OF_THE_POSITIVE_CLASS and common != metrics[1].with_threshold(None):
             continue
         pair = []
         for metric, table in zip(metrics, tables, strict=True):

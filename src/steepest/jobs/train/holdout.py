@@ -6,7 +6,7 @@ from steepest.diagnosis.verdict import DOES_NOT_HOLD, Verdict
 from steepest.jobs.scoring import HoldoutScores
 from steepest.jobs.train.problem import Problem
 from steepest.model_selection.dependence import is_time_like
-from steepest.model_selection.intervals import Estimate, as_error
+from steepest.model_selection.intervals import Estimate, as_error, score_interval
 from steepest.model_selection.shift import shifted_columns
 from steepest.report import count, listed, number, percent
 from steepest.tables import Note
@@ -22,6 +22,11 @@ def judge_holdout(
     """The verdict against the model, if there is one. ``validation`` is an error."""
     metric, score = problem.cv.metric, test.scores[problem.cv.metric.name]
     tested = as_error(metric, Estimate(score.value, score.low, score.high))
+    if problem.cv.is_time_series:
+        # Errors that grow through the test period widen its interval, yet are the very evidence.
+        rows, units = test.rows, problem.test_plan.units()
+        metric = test.metrics[metric.name]
+        tested = as_error(metric, score_interval(metric, rows.y, test.outputs, rows.weights, units))
     verdict = test.against_the_guess("test row")
     is_worse, is_better = _exceeds(tested, validation), _exceeds(validation, tested)
     # Two scores that are both all but perfect can differ by any factor.

@@ -125,6 +125,11 @@ def train(
         )
     threshold_rule = ThresholdRule.from_options(threshold, min_precision, min_recall, cost)
     metric = metric and find_metric(metric).name
+    if metric and find_metric(metric).quantile:
+        raise SteepestError(
+            "train predicts the middle of a target, and no other quantile. For a range, predict "
+            "with `interval`."
+        )
     on_progress = on_progress or no_progress
 
     on_progress(0.0, "Reading")
@@ -181,7 +186,7 @@ def train(
         "threshold": threshold,
         "min_precision": min_precision,
         "min_recall": min_recall,
-        "cost": threshold_rule.costs,
+        "cost": threshold_rule.costs and "{:g}:{:g}".format(*threshold_rule.costs),
     }
     return TrainResult(
         model=_assemble(source, roles, problems[0].cv.plan, predictors),

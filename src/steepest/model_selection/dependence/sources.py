@@ -28,7 +28,7 @@ from steepest.model_selection.dependence.grouping import (
 from steepest.model_selection.dependence.time_columns import is_time_like
 from steepest.tables.typing.names import named_like_id
 
-_MIN_SOURCES = 8
+_MIN_SOURCES, _SMALL_GROUP = 8, 10
 _MAX_ROWS = 20_000
 _MIN_CORRELATION = 0.02
 
@@ -86,7 +86,9 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
     has_traits = is_designed and (clustering > 0.9).any()
     are_alike = len(clustering) > 0 and np.median(clustering) > 0.5
     n_signs = sum(map(bool, [are_many, is_designed, has_traits or are_alike]))
-    if n_signs < 2 and not (has_key_name or is_contiguous):
+    # With one sign, it may as well be a category. Then the diagnosis asks, if that matters.
+    is_likely = n_signs >= 2 or has_key_name
+    if not (is_likely or is_contiguous or n_rows <= _SMALL_GROUP * n_levels):
         return None
     residuals = _adjust_for_covariates(others, sample, clustering, target[rows])
     alpha = 0.05 if n_signs == 3 or is_individual else 1e-3
@@ -112,7 +114,9 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
         expects_new = are_many or is_code
     else:
         is_plain = n_signs == 3 and bool(are_alike)
-        expects_new = is_plain or (are_many and not names.is_recurring_entity(column.name))
+        expects_new = is_plain or (
+            is_likely and are_many and not names.is_recurring_entity(column.name)
+        )
     return RepeatedSource(
         columns=(column.name,), groups=groups, expects_new=expects_new, correlation=correlation
     )
