@@ -47,7 +47,9 @@ def test_a_class_of_one_row_in_ten_thousand_is_learned():
 
 
 def test_early_stopping_keeps_the_best_round_even_when_rounds_run_out():
-    X, X_val, y, y_val = train_test_split(*make_friedman1(400, noise=5, random_state=0))
+    X, X_val, y, y_val = train_test_split(
+        *make_friedman1(400, noise=5, random_state=0), random_state=0
+    )
     for patience in (5, 1000):
         model = GradientBoostingRegressor(80, learning_rate=0.3, n_iter_no_change=patience)
         model.fit(X, y, X_val=X_val, y_val=y_val)

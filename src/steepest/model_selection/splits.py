@@ -28,6 +28,7 @@ from steepest.report.formatting import listed
 Fold = tuple[np.ndarray, np.ndarray]  # Training rows and validation rows.
 # A column's name, a value for each row, False for none, or None to look for one.
 ColumnSpec = str | ArrayLike | Literal[False] | None
+_MIN_DISTINCT_SHARE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,11 +155,13 @@ class SplitPlan:
         """A mask of the plain stratified hold-out, with each row beside its first twin.
 
         Dropping a column changes which rows are twins. This way it moves only those rows, so two
-        runs can still be compared. None if twins are so many that a stratum would lose its share.
+        runs can still be compared. None if twins are many, or a stratum would lose its share.
         """
         drawn = np.zeros(len(self), bool)
         drawn[self.with_units("random", np.arange(len(self)), "").holdout(share, seed)[1]] = True
         _, first, unit = np.unique(self.unit, return_index=True, return_inverse=True)
+        if len(first) < _MIN_DISTINCT_SHARE * len(self):
+            return None
         held = drawn[first[unit]]
         wanted, found = (np.bincount(self.strata, mask) for mask in (drawn, held))
         keeps_all = (found < np.bincount(self.strata).clip(1)).all()
