@@ -204,8 +204,9 @@ def test_a_leak_that_hides_in_a_pair_is_named_with_the_one_that_masked_it(table,
 
 def test_a_formula_of_other_columns_is_no_leak(table, rng):
     table = table.with_columns(pl.col("a", "b").exp())
-    ratio = (table["a"] / table["b"]).to_numpy()
-    result = run_checks(table.with_columns(r=ratio.round(4)), ratio + 0.1 * rng.normal(size=ROWS))
+    a, b = table["a"], table["b"]
+    advised = table.with_columns(ratio=(a / b).round(4), product=a * b, log=b.log())
+    result = run_checks(advised, (a / b).to_numpy() + 0.1 * rng.normal(size=ROWS))
     assert "target-leak" not in by_code(result)
 
 

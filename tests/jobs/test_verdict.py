@@ -131,3 +131,12 @@ def test_a_series_own_name_is_no_leak(rng):
     )
     findings = steepest.train(rows, "y", time="week", model="linear").diagnosis.findings
     assert "target-leak" not in [finding.code for finding in findings]
+
+
+def test_new_shops_are_named_as_what_shifted(rng):
+    shop, x = rng.integers(6, size=1200), rng.normal(size=1200)
+    shop[1000::6] = 6
+    y = 9 * x + np.array([0, 1, 2, 3, 4, 5, 12])[shop] + rng.normal(size=1200)
+    rows = pl.DataFrame({"x": x, "shop": np.array(list("abcdefg"))[shop], "y": y})
+    result = steepest.train(rows[:1000], "y", test=rows[1000:], **QUICK)
+    assert "17% of the test rows have a new 'shop'" in result.targets[0].verdict.reason

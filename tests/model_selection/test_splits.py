@@ -195,7 +195,8 @@ def test_sources_that_are_followed_need_no_telling_name():
     chick, day = np.divmod(np.arange(320), 8)
     y = 5 * day + rng.normal(size=40)[chick] * 2 + rng.normal(size=320)
     plan = plan_split(pl.DataFrame({"bird": 7 * chick, "day": day}), y, "regression")
-    assert (plan.kind, plan.columns) == ("groups", ("bird",))
+    assert (plan.kind, plan.source.columns) == ("groups", ("bird",))
+    assert plan.columns == ()  # Such sparse numbers may be a trait, so the column is not dropped.
     by_dose = 5 * day + chick / 4 + rng.normal(size=320)
     frame = pl.DataFrame({"dose": 7 * chick, "day": day})
     assert plan_split(frame, by_dose, "regression").kind == "random"
@@ -244,3 +245,11 @@ def test_a_log_with_no_time_column_is_a_series_and_a_sorted_table_is_not():
     X = x[:, None] + rng.normal(0, 0.01, (400, 3))
     assert plan_split(X, x, "regression").kind == "random"
     assert plan_split(np.c_[x, X], X.sum(axis=1), "regression").kind == "random"
+
+
+@pytest.mark.parametrize("name", ["q", "patient_id"])
+def test_sources_that_were_numbered_in_order_of_their_class(name):
+    rng = np.random.default_rng(0)
+    source, _ = visits(rng)
+    frame = pl.DataFrame({name: source + 1, "x": rng.random(300)})
+    assert plan_split(frame, 1 * (source < 25), "classification").columns == (name,)

@@ -56,6 +56,8 @@ def permutation_importances(
         outputs = np.array([cv.metric.positive]) if is_binary else np.arange(changes.shape[1])
         found = describe_effect(column, np.concatenate(donors), changes, outputs)
         driver, output = found or (Driver(column.name), 0)
+        if classes:  # Effects that are added up can pass what a probability can do.
+            driver.change = float(np.clip(driver.change, -1, 1))
         driver.share = float(shares[index])
         driver.label = classes[output] if classes and found else None
         drivers.append(driver)

@@ -89,5 +89,5 @@ class ScreeningValidator(CrossValidator):
         return (
             self.data.is_id(name)
             or name in self.plan.columns
-            or bool(source and source.columns == (name,))
+            or bool(source and source.is_id and source.columns == (name,))
         )

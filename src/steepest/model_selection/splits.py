@@ -252,10 +252,10 @@ def plan_split(
     originals = find_duplicates(inputs, y)
     if source and source.expects_new:
         unit, names = _merge_by_duplicates(source.groups, originals), source.columns
-        if len(names) > 1:
-            reason = f"with rows that agree in {listed(map(repr, names), 4)} on one side"
-            return plan.with_units("groups", unit, reason)
-        return plan.with_units("groups", unit, f"with each {names[0]!r} on one side", *names)
+        if source.is_id:
+            return plan.with_units("groups", unit, f"with each {names[0]!r} on one side", *names)
+        reason = f"with rows that agree in {listed(map(repr, names), 4)} on one side"
+        return plan.with_units("groups", unit, reason)
     if time is None and is_series_in_row_order(inputs, y, task):
         reason = "forward in the order of the rows, because each is like the one before"
         return plan.in_time(Timeline.of_row_order(len(y)), reason)

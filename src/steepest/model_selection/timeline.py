@@ -55,6 +55,8 @@ class Timeline:
         step = float(np.median(np.diff(periods)))
         counted = {f"{count} steps": count * step for count in _COUNTER_SEASONS}
         lengths = {"seconds": _DATE_SEASONS, "years": {"year": 1.0}}.get(self.scale, counted)
+        if self.scale == "seconds" and step > 27 * _DAY:  # Months and quarters have no weekday.
+            lengths = {"year": lengths["year"]}
         span = np.ptp(periods) + 1.5 * step
         return {name: length for name, length in lengths.items() if 1.5 * step < length <= span}
 

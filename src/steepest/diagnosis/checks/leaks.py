@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steepest.diagnosis.checks.copies import find_copies
-from steepest.diagnosis.checks.pairs import find_inputs, find_suppressed_leak
+from steepest.diagnosis.checks.pairs import find_derived, find_suppressed_leak
 from steepest.diagnosis.columns import without_columns
 from steepest.diagnosis.records import Finding
 from steepest.diagnosis.references import ReferenceModels
@@ -32,6 +32,7 @@ _MIN_ROWS = 50
 _MIN_COLUMNS_TO_DOMINATE = 10  # Among fewer, one dominant column is no surprise.
 _MAX_REDUNDANT_LEAKS = 4
 _MAX_ROUNDS = 8
+_MIN_FURTHER_R2 = 0.8
 
 
 class _LeakCandidate(NamedTuple):
@@ -80,7 +81,7 @@ def check_leaks(
 def _find_leaks(
     cv: ScreeningValidator, references: ReferenceModels, binned: BinnedTable, rows: np.ndarray
 ) -> list[_LeakCandidate]:
-    """Hide each leak and look again, so that no question is left once all are dropped."""
+    """Hide each leak and look again, since one may mask another."""
     copies = [binned.names.index(one) for one in find_copies(cv.table(), cv.data.y, cv.metric.task)]
     leaks = [_LeakCandidate(copies, "copies")] if copies else []
     if len(rows) < _MIN_ROWS:
@@ -100,19 +101,31 @@ def _find_leaks(
             cv=cv, references=references, all_r2=r2, is_flag=is_flag, hidden=hidden
         )
         leak = search.find_single() or search.find_redundant_set()
-        if not leak and (pair := find_suppressed_leak(frame, outcomes, plain_r2, hidden)):
+        # Beside a leak that is found already, a column that is merely the next best is no suspect.
+        if leak and leaks and r2[leak.columns].min() < _MIN_FURTHER_R2:
+            leak = None
+        # Among a few measurements, it is often a ratio that tells classes apart.
+        may_pair = leaks or not cv.data.classes or frame.width >= _MIN_COLUMNS_TO_DOMINATE
+        if (
+            not leak
+            and may_pair
+            and (pair := find_suppressed_leak(frame, outcomes, plain_r2, hidden))
+        ):
             leak = _LeakCandidate([pair[0]], "pair", pair[1])
         if not leak:
             break
         # A formula of other columns, such as one that a next step advised, knows no more than they.
-        formulas = {j: find_inputs(frame, j, {*hidden, *leak.columns}) for j in leak.columns}
-        if formulas := {j: inputs for j, inputs in formulas.items() if inputs}:
-            derived |= formulas
+        if not (derived or leaks) and (derived := find_derived(frame)):
+            hidden = {*derived}
         else:
             leaks.append(leak)
-        hidden = {*hidden, *(formulas or leak.columns)}
+            hidden = {*hidden, *leak.columns}
     leaking = hidden - derived.keys()
-    tainted = [index for index, inputs in derived.items() if leaking.intersection(inputs)]
+    tainted = []
+    for index in sorted(derived):  # A formula's own inputs are mostly earlier columns.
+        if leaking.intersection(derived[index]):
+            leaking.add(index)
+            tainted.append(index)
     return [*leaks, _LeakCandidate(tainted, "formula")] if tainted else leaks
 
 
@@ -151,7 +164,9 @@ class _LeakSearch:
         r2, importances = self.univariate_r2, self.importances()
         # Near copies of the target mask each other's ablations, so they are tried together.
         near_copies = np.flatnonzero(r2 > 0.95).tolist()
-        candidates = [near_copies] if 1 < len(near_copies) <= self.n_columns - 2 else []
+        # In a series, all columns that have a trend look so.
+        most = self.n_columns / 3 if self.cv.is_time_series else self.n_columns - 2
+        candidates = [near_copies] if 1 < len(near_copies) <= most else []
         for column in dict.fromkeys([int(importances.argmax()), int(r2.argmax())]):
             if importances[column] > 0.2 or r2[column] > 0.9:
                 candidates.append([column])
@@ -199,7 +214,7 @@ class _LeakSearch:
 
     def find_redundant_set(self) -> _LeakCandidate | None:
         """Leaks that mask each other: drop the top column in turn, until R² has fallen by 0.4."""
-        max_size = min(_MAX_REDUNDANT_LEAKS, self.n_columns // 2)
+        max_size = min(_MAX_REDUNDANT_LEAKS, self.n_columns // 3)
         columns = [int(self.importances().argmax())]
         if max_size < 2 or self.univariate_r2[columns[0]] < 0.5:
             return None

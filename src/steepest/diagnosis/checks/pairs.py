@@ -1,6 +1,5 @@
 """Columns that matter through another: leaks that hide in a pair, and formulas of other columns."""
 
-import itertools
 from collections.abc import Collection
 
 import numpy as np
@@ -12,7 +11,7 @@ from steepest.model_selection.bins import bin_table
 _MAX_COLUMNS, _MAX_PAIRS = 80, 60
 _MIN_CORRELATION = 0.7
 _MIN_R2 = 0.45
-_CHECKED_ROWS = 300
+_CHECKED_ROWS, _SCREENED_ROWS = 300, 12
 
 
 def find_suppressed_leak(
@@ -50,23 +49,41 @@ def find_suppressed_leak(
     return leak, partner
 
 
-def find_inputs(frame: pl.DataFrame, index: int, hidden: Collection[int]) -> tuple[int, ...]:
-    """The one or two other columns of which column ``index`` is a formula, if there are any."""
-    if not frame.dtypes[index].is_numeric():
-        return ()
-    sample = frame.filter(frame.to_series(index).is_not_null()).head(_CHECKED_ROWS)
-    others = [
-        j for j, kind in enumerate(frame.dtypes) if kind.is_numeric() and j not in (index, *hidden)
-    ]
-    columns = [index, *others[:_MAX_COLUMNS]]
-    matrix = sample[:, columns].cast(pl.Float64).to_numpy()
-    wanted = matrix[:, 0]
+def find_derived(frame: pl.DataFrame) -> dict[int, tuple[int, ...]]:
+    """The columns that are a formula of one or two others, with those inputs.
+
+    A product's factor is also a ratio, so the later column is taken to be the derived one.
+    """
+    numeric = [j for j, one in enumerate(frame) if one.dtype.is_numeric() and one.n_unique() > 2]
+    numeric = numeric[:_MAX_COLUMNS]
+    matrix = frame.head(_CHECKED_ROWS)[:, numeric].cast(pl.Float64).to_numpy()
+    derived, inputs = {}, list(range(len(numeric)))
+    for place in reversed(range(len(numeric))):
+        others = [other for other in inputs if other != place]
+        rows = matrix[np.isfinite(matrix[:, place])]
+        if (
+            others
+            and len(rows) >= _SCREENED_ROWS
+            and (found := _inputs_of(rows[:, place], rows[:, others]))
+        ):
+            derived[numeric[place]] = tuple(numeric[others[index]] for index in found)
+            inputs = others
+    return derived
+
+
+def _inputs_of(wanted: np.ndarray, X: np.ndarray) -> tuple[int, ...]:
     # A file rounds its numbers, so they need only agree to a fiftieth of the usual spread.
-    tolerance = 0.02 * np.nanmean(np.abs(wanted - np.nanmedian(wanted)))
-    for kind, (text, _) in FORMULAS.items():
-        for places in itertools.permutations(range(1, len(columns)), text.count("{}")):
-            if np.mean(np.abs(Formula(kind, places).values(matrix) - wanted) < tolerance) > 0.97:
-                return tuple(columns[place] for place in places)
+    deviations = np.abs(wanted - np.median(wanted))
+    tolerance = 0.02 * deviations.mean()
+    # All pairs are screened at once, on a few rows that are off the median.
+    few = np.flatnonzero(deviations > 0)[:_SCREENED_ROWS]
+    for kind, (text, compute) in FORMULAS.items():
+        operands = (X[few, :, None], X[few, None, :])[: text.count("{}")]
+        hits = (np.abs(compute(*operands) - wanted[few, None, None]) < tolerance).sum(axis=0)
+        for cell in np.argwhere(hits > 0.7 * len(few)).tolist():
+            formula = Formula(kind, tuple(cell[: len(operands)]))
+            if np.mean(np.abs(formula.values(X) - wanted) < tolerance) > 0.97:
+                return formula.places
     return ()
 
 

@@ -58,12 +58,12 @@ def _exponential_scores(losses: np.ndarray) -> np.ndarray:
 def _expected_sizes(sizes: np.ndarray, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The usual size of an error at each prediction, as a + b · |prediction| ** p.
 
-    Counts have p = 1/2, and amounts p = 1. The fit is by exponential likelihood, over a grid.
+    Counts have p = 1/2, amounts p = 1, and growth more. The likelihood is exponential.
     """
     level = np.abs(predictions - (min(y.min(), 0) if is_right_skewed(y) else 0))
     if not level.any():
         return np.ones(len(sizes))
-    powers = (level**p / np.mean(level**p) for p in (0.5, 1))
+    powers = (level**p / np.mean(level**p) for p in (0.5, 1, 1.5, 2))
     shapes = [a + (1 - a) * power for power in powers for a in (1, 0.8, 0.6, 0.4, 0.2, 0.1, 0.03)]
     return min(shapes, key=lambda shape: np.log(shape).mean() + np.log(np.mean(sizes / shape)))
 

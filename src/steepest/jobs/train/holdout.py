@@ -1,8 +1,9 @@
 """What the test rows say against a model: that it loses to a guess, or differs from validation."""
 
 import numpy as np
+import polars as pl
 
-from steepest.diagnosis.verdict import DOES_NOT_HOLD, Verdict
+from steepest.diagnosis.verdict import DOES_NOT_HOLD, NO_BETTER, Verdict
 from steepest.jobs.scoring import HoldoutScores
 from steepest.jobs.train.problem import Problem
 from steepest.model_selection.dependence import is_time_like
@@ -13,6 +14,7 @@ from steepest.tables import Note
 
 # The chosen model is a little lucky on the rows that chose it, so a smaller gap is no news.
 _MIN_RATIO = 1.15
+_MIN_UNSEEN = 0.02
 _MIN_TARGET_SHIFT = 0.2  # In standard deviations of the target.
 
 
@@ -28,6 +30,10 @@ def judge_holdout(
         metric = test.metrics[metric.name]
         tested = as_error(metric, score_interval(metric, rows.y, test.outputs, rows.weights, units))
     verdict = test.against_the_guess("test row")
+    if verdict and verdict.code == NO_BETTER and validation.high < metric.to_error(score.trivial):
+        figure = metric.format_error(validation.value)
+        doubt = f"In validation the {metric.label} was {figure}, so more test rows may show a gain."
+        verdict = verdict._replace(reason=f"{verdict.reason} {doubt}")
     is_worse, is_better = _exceeds(tested, validation), _exceeds(validation, tested)
     # Two scores that are both all but perfect can differ by any factor.
     is_visible = abs(tested.value - validation.value) > 0.01 * metric.to_error(score.trivial)
@@ -58,6 +64,14 @@ def _what_shifted(problem: Problem, test: HoldoutScores) -> str:
     sentences = []
     if shifted := shifted_columns(before.frame.select(names), after.frame.select(names)):
         sentences.append(f"The test rows have other values of {listed(map(repr, shifted))}.")
+    for name in (name for name in names if before.frame[name].dtype == pl.String):
+        seen = before.frame[name]
+        unseen = float(
+            np.mean(~after.frame[name].is_in(seen.unique().implode()).fill_null(True).to_numpy())
+        )
+        # By Good and Turing, new values turn up about as often as single ones did.
+        if unseen > _MIN_UNSEEN + 3 * seen.is_unique().to_numpy().mean():
+            sentences.append(f"{percent(unseen)} of the test rows have a new {name!r}.")
     earlier, later = (rows.outcomes(np.arange(len(rows))) for rows in (before, after))
     noise = 3 * np.sqrt(1 / len(earlier) + 1 / len(later))
     shifts = np.abs(later.mean(0) - earlier.mean(0)) / np.maximum(earlier.std(0), 1e-300)

@@ -32,7 +32,10 @@ def shared_attributes(frame: pl.DataFrame) -> Iterator[tuple[list[str], np.ndarr
         has_date = any(is_time_like(head[name]) and head[name].n_unique() > 12 for name in columns)
         if has_date or len(columns) == frame.width:
             continue
-        groups = dense_codes(frame[columns].hash_rows().to_numpy())
+        # Numbered by their first rows, so that the same groups give the same split in any columns.
+        hashes = frame[columns].hash_rows().to_numpy()
+        _, first, pattern = np.unique(hashes, return_index=True, return_inverse=True)
+        groups = dense_codes(first[pattern])
         sizes = np.bincount(groups)
         if not (20 <= len(sizes) <= 0.6 * len(groups) and sizes.max() <= 2 * len(groups) ** 0.5):
             continue

@@ -29,6 +29,7 @@ from steepest.model_selection.dependence.time_columns import is_time_like
 from steepest.tables.typing.names import named_like_id
 
 _MIN_SOURCES, _SMALL_GROUP = 8, 10
+_N_STRETCHES = 5
 _MAX_ROWS = 20_000
 _MIN_CORRELATION = 0.02
 
@@ -41,6 +42,7 @@ class RepeatedSource:
     groups: np.ndarray  # The code of each row's source.
     expects_new: bool  # Whether later rows are likely to come from other sources.
     correlation: float  # The intraclass correlation of the target.
+    is_id: bool = False  # Otherwise its columns may measure something too, and stay features.
 
 
 def find_source(
@@ -84,7 +86,10 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
     clustering = _clustering(others, sample)
     # A source keeps a few traits; but so does a category, unless most columns are alike.
     has_traits = is_designed and (clustering > 0.9).any()
-    are_alike = len(clustering) > 0 and np.median(clustering) > 0.5
+    along = np.zeros(len(clustering))  # The part of the likeness that nearby values share too.
+    if column.dtype != pl.String and not is_designed:
+        along = _clustering(others, sample * _N_STRETCHES // (sample.max() + 1)).clip(0)
+    are_alike = len(clustering) > 0 and np.median(clustering - along) > 0.5
     n_signs = sum(map(bool, [are_many, is_designed, has_traits or are_alike]))
     # With one sign, it may as well be a category. Then the diagnosis asks, if that matters.
     is_likely = n_signs >= 2 or has_key_name
@@ -93,15 +98,20 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
     residuals = _adjust_for_covariates(others, sample, clustering, target[rows])
     alpha = 0.05 if n_signs == 3 or is_individual else 1e-3
     correlation = intraclass_correlation(sample, residuals, alpha)
-    # Sources may have been numbered in order of their outcome, as they were written down.
-    is_label = column.dtype == pl.String or bool(
-        is_contiguous and has_traits and _counts_up(column)
-    )
+    is_label = column.dtype == pl.String
     if not is_label:
         values = column.gather(rows).cast(pl.Float64).to_numpy()
         own_share, p_value = _roughness(values, sample, residuals)
-        is_rough = own_share > 0.25 and p_value < 0.01
-        is_label = is_rough or bool(has_key_name and is_designed and own_share > 0.1)
+        is_rough = own_share > (0.1 if has_key_name else 0.25) and (
+            p_value < 0.01 or (has_key_name and is_designed)
+        )
+        # Sources that were numbered in order of their outcome have effects that run along too.
+        has_one_target = np.allclose(group_means(sample, target[rows]), target[rows])
+        counts_up = _is_dense(column) and values.min() <= 2
+        is_numbered = (is_contiguous and has_traits and counts_up) or (
+            has_one_target and (has_key_name or are_alike or (is_designed and counts_up))
+        )
+        is_label = bool(is_rough or is_numbered)
     if correlation > _MIN_CORRELATION:
         is_source = is_label
     else:  # With few rows for each, the test has little power. Then a name may decide.
@@ -118,14 +128,18 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
             is_likely and are_many and not names.is_recurring_entity(column.name)
         )
     return RepeatedSource(
-        columns=(column.name,), groups=groups, expects_new=expects_new, correlation=correlation
+        columns=(column.name,),
+        groups=groups,
+        expects_new=expects_new,
+        correlation=correlation,
+        is_id=has_key_name or column.dtype == pl.String or _is_dense(column),
     )
 
 
-def _counts_up(column: pl.Series) -> bool:
-    """Whether the numbers run from about 1 with few gaps."""
+def _is_dense(column: pl.Series) -> bool:
+    """Whether the numbers fill their range with few gaps, as serial numbers do."""
     values = column.drop_nulls().to_numpy()
-    return bool(0 <= values.min() <= 2 and values.max() < 1.25 * column.n_unique())
+    return int(values.max()) - int(values.min()) < 1.2 * column.n_unique()
 
 
 def _is_free_text(column: pl.Series) -> bool:
@@ -226,11 +240,12 @@ def _with_matching_key(source: RepeatedSource, frame: pl.DataFrame) -> RepeatedS
         if pair_codes(groups, source.groups).max() > 1.25 * min(groups.max(), source.groups.max()):
             continue
         is_recurring = names.is_recurring_entity(column.name)
-        if is_recurring or column.dtype == pl.String or _counts_up(column):
+        if is_recurring or column.dtype == pl.String or _is_dense(column):
             return RepeatedSource(
                 columns=(column.name,),
                 groups=groups,
                 expects_new=not is_recurring,
                 correlation=source.correlation,
+                is_id=True,
             )
     return source

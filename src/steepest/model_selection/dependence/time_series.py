@@ -60,17 +60,18 @@ def find_time_column(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str
 def _find_panel_counter(frame: pl.DataFrame, target: np.ndarray) -> tuple[str, str] | None:
     """A counter under any name that is the time of a long panel, such as 150 weeks of 20 shops."""
     for column in key_columns(frame):
-        if column.dtype == pl.String or column.has_nulls():
+        if column.dtype == pl.String or column.has_nulls() or names.is_individual(column.name):
             continue
-        sizes = np.bincount(factorize(column))
-        if len(sizes) >= _MIN_UNNAMED_PERIODS and sizes.min() > max(1, sizes.max() / 2):
-            time = column.cast(pl.Float64).to_numpy()
-            others = frame.drop(column.name)
-            if (
-                _is_regular(np.unique(time))
-                and _panel_evidence(others, time, target, False)[0] > 0.3
-            ):
-                return column.name, "neighbouring rows are alike"
+        period = factorize(column)
+        sizes = np.bincount(period)
+        if len(sizes) < _MIN_UNNAMED_PERIODS or sizes.min() <= max(1, sizes.max() / 2):
+            continue
+        # Rows whose targets add up to the same total are one person's choices, and no period.
+        if not group_means(period, target).std() > 1e-9 * target.std():
+            continue
+        time, others = column.cast(pl.Float64).to_numpy(), frame.drop(column.name)
+        if _is_regular(np.unique(time)) and _panel_evidence(others, time, target, False)[0] > 0.3:
+            return column.name, "neighbouring rows are alike"
     return None
 
 
@@ -95,10 +96,12 @@ def is_series_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> boo
     def wanders(values: np.ndarray) -> bool:
         """As a random walk does, and not as noise around a trend."""
         detrended = _detrend(np.arange(len(values)), values.astype(float))[1]
-        return fluctuates(values) and smoothness(values) > 0.98 and smoothness(detrended) > 0.7
+        return fluctuates(values) and smoothness(values) > 0.9 and smoothness(detrended) > 0.7
 
     target = robust_target(y[:_MAX_ROWS], task)
-    if not (len(target) >= 50 and fluctuates(target) and smoothness(target) > 0.9):
+    if len(target) < 50 or not smoothness(target) > 0.9:
+        return False
+    if not (fluctuates(target) or has_noisy_trend(target)):
         return False
     features = [
         factorize(column.fill_null(strategy="forward"))
@@ -108,7 +111,9 @@ def is_series_in_row_order(frame: pl.DataFrame, y: np.ndarray, task: str) -> boo
     # Prices are a series even beside returns or a running number, which would fail the last test.
     if smoothness(target) > 0.98 and sum(map(wanders, features)) >= 2:
         return True
-    if len(features) < 2 or not all(fluctuates(x) or has_noisy_trend(x) for x in features):
+    if len(features) < 2 or not fluctuates(target):
+        return False
+    if not all(fluctuates(x) or has_noisy_trend(x) for x in features):
         return False
     return bool(np.median([smoothness(x) for x in features]) > 0.8)
 
