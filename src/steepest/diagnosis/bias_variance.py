@@ -107,10 +107,9 @@ class _VerdictEvidence:
     def margin(self) -> float:
         return self.margin_at(self.errors.validation)
 
-    def is_improved_by(self, kind: str) -> bool:
-        return any(
-            step.kind == kind and step.helped and step.gain > self.margin for step in self.steps
-        )
+    def is_improved_by(self, kind: str, margins: float = 1) -> bool:
+        helpful = (step for step in self.steps if step.kind == kind and step.helped)
+        return any(step.gain > margins * self.margin for step in helpful)
 
     def rules_out_variance(self) -> bool:
         """Whether the shortfall is modest, and neither regularising nor dropping columns helped."""
@@ -147,9 +146,9 @@ def _attribute_shortfall(evidence: _VerdictEvidence) -> str:
         return "underfit"
     if errors.baseline_source != GIVEN:
         # Ensembles fit their training rows closely by design. They are overfit only if a more
-        # regularised refit does clearly better.
+        # regularised refit does far better, since a little tuning helps nearly any of them.
         is_ensemble = family in ("forest", "boosting")
-        if is_ensemble and not (has_variance and evidence.is_improved_by("restrain")):
+        if is_ensemble and not (has_variance and evidence.is_improved_by("restrain", margins=2)):
             needs_capacity = family == "boosting" and evidence.is_improved_by("free")
             return "underfit" if needs_capacity or is_large else "good"
         if evidence.rules_out_variance():

@@ -98,13 +98,12 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
     residuals = _adjust_for_covariates(others, sample, clustering, target[rows])
     alpha = 0.05 if n_signs == 3 or is_individual else 1e-3
     correlation = intraclass_correlation(sample, residuals, alpha)
-    is_label = column.dtype == pl.String
+    is_label, are_units = column.dtype == pl.String, False
     if not is_label:
         values = column.gather(rows).cast(pl.Float64).to_numpy()
         own_share, p_value = _roughness(values, sample, residuals)
-        is_rough = own_share > (0.1 if has_key_name else 0.25) and (
-            p_value < 0.01 or (has_key_name and is_designed)
-        )
+        is_rough = own_share > 0.25 and p_value < 0.01
+        is_rough |= has_key_name and own_share > 0.1 and bool(is_designed or p_value < 1e-4)
         # Sources that were numbered in order of their outcome have effects that run along too.
         has_one_target = np.allclose(group_means(sample, target[rows]), target[rows])
         counts_up = _is_dense(column) and values.min() <= 2
@@ -112,6 +111,10 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
             has_one_target and (has_key_name or are_alike or (is_designed and counts_up))
         )
         is_label = bool(is_rough or is_numbered)
+        # A study's few mares or wafers: numbered, listed in turn, and measured about equally often.
+        are_units = bool(
+            is_rough and is_contiguous and counts_up and sizes.std() < 0.5 * sizes.mean()
+        )
     if correlation > _MIN_CORRELATION:
         is_source = is_label
     else:  # With few rows for each, the test has little power. Then a name may decide.
@@ -124,9 +127,8 @@ def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> Rep
         expects_new = are_many or is_code
     else:
         is_plain = n_signs == 3 and bool(are_alike)
-        expects_new = is_plain or (
-            is_likely and are_many and not names.is_recurring_entity(column.name)
-        )
+        is_sample = are_units or (is_likely and are_many)
+        expects_new = is_plain or (is_sample and not names.is_recurring_entity(column.name))
     return RepeatedSource(
         columns=(column.name,),
         groups=groups,
