@@ -84,12 +84,16 @@ class HoldoutScores:
 
 
 def plan_of_new_rows(
-    rows: Dataset, task: str, features: list[str], group: str | None, time: str | None
+    rows: Dataset, task: str, features: list[str], group: str | None, time: str | bool | None
 ) -> SplitPlan:
-    """How rows that were given apart from training depend on each other, for intervals."""
-    by_group, by_time = (name if name and name in rows.frame else None for name in (group, time))
-    columns = [name for name in dict.fromkeys([*features, by_group, by_time]) if name]
-    frame = rows.frame[columns]
+    """How rows that were given apart from training depend on each other, for intervals.
+
+    ``time`` is False unless the model is of a series. A column that the rows lack is looked for.
+    """
+    names = [name for name in (group, time) if isinstance(name, str) and name in rows.frame]
+    by_group = group if group in names else None
+    by_time = time if isinstance(time, str) and time in names else False if time is False else None
+    frame = rows.frame[list(dict.fromkeys([*features, *names]))]
     return plan_split(frame, rows.y, task, group=by_group, time=by_time, features=features)
 
 

@@ -64,6 +64,7 @@ def evaluate(
     for predictor in loaded.predictors:
         rows = labelled_rows(table, predictor.target, loaded.weight, notes)
         task = predictor.target.task
-        plan = plan_of_new_rows(rows, task, predictor.features, loaded.group, loaded.time)
+        time = loaded.time or (None if predictor.trivial.forecasts else False)
+        plan = plan_of_new_rows(rows, task, predictor.features, loaded.group, time)
         tests.append(score_rows(predictor, rows, plan, metric, seed))
     return Evaluation(loaded, tests, [*notes, *table.notes])

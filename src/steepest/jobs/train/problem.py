@@ -102,7 +102,7 @@ def make_problem(
         test_plan, plan = plan.take(held), plan.take(kept)
     else:
         training, test = rows, labelled_rows(test_table, target, roles.weight, notes, "test row")
-        group, time = plan.column_for("groups"), plan.column_for("time")
+        group, time = plan.column_for("groups"), plan.kind == "time" and plan.column_for("time")
         test_plan = plan_of_new_rows(test, target.task, features, group, time)
         check_scorable(metric.name, test.y)
         notes += _overlap(training, test, roles.features)

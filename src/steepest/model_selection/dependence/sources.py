@@ -7,19 +7,25 @@ that its rows were collected together, and that the other columns cluster with i
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from steepest.model_selection.bins import BinnedTable, bin_table
 from steepest.model_selection.dependence import names
 from steepest.model_selection.dependence.attributes import shared_attributes
+from steepest.model_selection.dependence.group_tests import (
+    adjust_for_covariates,
+    are_even,
+    clustering_of,
+    is_constant_within,
+    roughness,
+)
 from steepest.model_selection.dependence.grouping import (
     MAX_COLUMNS,
     dense_codes,
     factorize,
-    group_means,
     intraclass_correlation,
     key_columns,
     pair_codes,
@@ -63,79 +69,144 @@ def find_source(
 
 
 def _from_key(column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> RepeatedSource | None:
-    is_individual = names.is_individual(column.name)
-    has_key_name = is_individual or named_like_id(column.name)
     n_rows, n_levels = column.count(), column.n_unique() - column.has_nulls()
-    min_repeats = (0.01 if has_key_name else 0.1) * len(column) + 1
+    min_repeats = (0.01 if _has_key_name(column) else 0.1) * len(column) + 1
     if not _MIN_SOURCES <= n_levels <= n_rows - min_repeats:
         return None
     if is_time_like(column) or _is_free_text(column):
         return None
-    groups, rows = factorize(column), np.flatnonzero(column.is_not_null().to_numpy())
-    sizes = np.bincount(groups[rows])
-    # More sources than rows per source suggests a sample from a larger population.
-    are_many = n_levels**2 >= n_rows
-    is_contiguous = np.count_nonzero(np.diff(groups) == 0) > 0.8 * (n_rows - n_levels)
-    is_designed = is_contiguous or _are_even(sizes)
-    if sizes.max() > n_rows / 4 or not (are_many or is_designed or has_key_name):
+    key = _KeyEvidence(column, frame, target)
+    if not key.is_source():
         return None
-
-    rows = rows[groups[rows] % (1 + n_rows // _MAX_ROWS) == 0]  # A sample of whole groups.
-    others = bin_table(frame[rows, :MAX_COLUMNS].drop(column.name, strict=False))
-    sample = dense_codes(groups[rows])
-    clustering = _clustering(others, sample)
-    # A source keeps a few traits; but so does a category, unless most columns are alike.
-    has_traits = is_designed and (clustering > 0.9).any()
-    along = np.zeros(len(clustering))  # The part of the likeness that nearby values share too.
-    if column.dtype != pl.String and not is_designed:
-        along = _clustering(others, sample * _N_STRETCHES // (sample.max() + 1)).clip(0)
-    are_alike = len(clustering) > 0 and np.median(clustering - along) > 0.5
-    n_signs = sum(map(bool, [are_many, is_designed, has_traits or are_alike]))
-    # With one sign, it may as well be a category. Then the diagnosis asks, if that matters.
-    is_likely = n_signs >= 2 or has_key_name
-    if not (is_likely or is_contiguous or n_rows <= _SMALL_GROUP * n_levels):
-        return None
-    residuals = _adjust_for_covariates(others, sample, clustering, target[rows])
-    alpha = 0.05 if n_signs == 3 or is_individual else 1e-3
-    correlation = intraclass_correlation(sample, residuals, alpha)
-    is_label, are_units = column.dtype == pl.String, False
-    if not is_label:
-        values = column.gather(rows).cast(pl.Float64).to_numpy()
-        own_share, p_value = _roughness(values, sample, residuals)
-        is_rough = own_share > 0.25 and p_value < 0.01
-        is_rough |= has_key_name and own_share > 0.1 and bool(is_designed or p_value < 1e-4)
-        # Sources that were numbered in order of their outcome have effects that run along too.
-        has_one_target = np.allclose(group_means(sample, target[rows]), target[rows])
-        counts_up = _is_dense(column) and values.min() <= 2
-        is_numbered = (is_contiguous and has_traits and counts_up) or (
-            has_one_target and (has_key_name or are_alike or (is_designed and counts_up))
-        )
-        is_label = bool(is_rough or is_numbered)
-        # A study's few mares or wafers: numbered, listed in turn, and measured about equally often.
-        are_units = bool(
-            is_rough and is_contiguous and counts_up and sizes.std() < 0.5 * sizes.mean()
-        )
-    if correlation > _MIN_CORRELATION:
-        is_source = is_label
-    else:  # With few rows for each, the test has little power. Then a name may decide.
-        is_source = bool(is_individual and are_many and (is_designed or column.dtype == pl.String))
-    if not is_source:
-        return None
-    # Short of every sign, new rows may as well be of the same sources, and a name breaks the tie.
-    if is_individual:  # But a few words, such as school subjects, are a category.
-        is_code = column.dtype != pl.String or bool(column.str.contains(r"\d").all())
-        expects_new = are_many or is_code
-    else:
-        is_plain = n_signs == 3 and bool(are_alike)
-        is_sample = are_units or (is_likely and are_many)
-        expects_new = is_plain or (is_sample and not names.is_recurring_entity(column.name))
     return RepeatedSource(
         columns=(column.name,),
-        groups=groups,
-        expects_new=expects_new,
-        correlation=correlation,
-        is_id=has_key_name or column.dtype == pl.String or _is_dense(column),
+        groups=key.groups,
+        expects_new=key.expects_new(),
+        correlation=key.correlation,
+        is_id=key.is_named or not key.is_number or _is_dense(column),
     )
+
+
+class _KeyEvidence:
+    """The signs that a column names sources. The costly ones are worked out only if asked for."""
+
+    def __init__(self, column: pl.Series, frame: pl.DataFrame, target: np.ndarray) -> None:
+        self.column, self.frame, self.groups = column, frame, factorize(column)
+        self.is_number = column.dtype != pl.String
+        self.is_named, self.is_individual = _has_key_name(column), names.is_individual(column.name)
+        rows = np.flatnonzero(column.is_not_null().to_numpy())
+        self.sizes = np.bincount(self.groups[rows])
+        # More sources than rows per source suggests a sample from a larger population.
+        self.are_many = len(self.sizes) ** 2 >= len(rows)
+        n_adjacent = np.count_nonzero(np.diff(self.groups) == 0)
+        self.is_contiguous = bool(n_adjacent > 0.8 * (len(rows) - len(self.sizes)))
+        self.is_designed = self.is_contiguous or are_even(self.sizes)
+        # The tests take a sample of whole groups.
+        self.rows = rows[self.groups[rows] % (1 + len(rows) // _MAX_ROWS) == 0]
+        self.sample, self.target = dense_codes(self.groups[self.rows]), target[self.rows]
+
+    def is_source(self) -> bool:
+        """Or whether it may be one, which the diagnosis then asks if that matters."""
+        if self.sizes.max() > self.sizes.sum() / 4:
+            return False
+        if not (self.is_designed or self.is_named):
+            # Most such columns are measurements or categories, which the target alone can show.
+            if self.is_number:
+                has_hint = self._roughness(self.target)[1] < 0.05 or self.has_one_target
+            else:
+                has_hint = intraclass_correlation(self.sample, self.target, 0.05) > 0
+            if not (self.are_many and has_hint):
+                return False
+        if not (self.is_likely or self.is_contiguous or self.sizes.mean() <= _SMALL_GROUP):
+            return False
+        if self.correlation > _MIN_CORRELATION:
+            return not self.is_number or self.is_rough or self.is_numbered_by_outcome
+        # With few rows for each, the test has little power. Then a name may decide.
+        return self.is_individual and self.are_many and (self.is_designed or not self.is_number)
+
+    def expects_new(self) -> bool:
+        """Short of every sign, later rows may as well be of the same sources: a name decides."""
+        if self.is_individual:  # But a few words, such as school subjects, are a category.
+            return self.are_many or self.is_number or bool(self.column.str.contains(r"\d").all())
+        if self.are_many and self.is_designed and self.are_alike:
+            return True
+        # A study's few mares or wafers: numbered, listed in turn, and measured about equally often.
+        are_like_sized = bool(self.sizes.std() < 0.5 * self.sizes.mean())
+        are_units = self.counts_up and self.is_contiguous and are_like_sized and self.is_rough
+        is_sample = are_units or (self.is_likely and self.are_many)
+        return is_sample and not names.is_recurring_entity(self.column.name)
+
+    @property
+    def n_signs(self) -> int:
+        # A source keeps a few traits; but so does a category, so those need the other sign too.
+        features_cluster = self.are_alike or (self.is_designed and self.has_traits)
+        return self.are_many + self.is_designed + features_cluster
+
+    @property
+    def is_likely(self) -> bool:
+        return self.is_named or self.n_signs >= 2
+
+    @cached_property
+    def others(self) -> BinnedTable:
+        return bin_table(self.frame[self.rows, :MAX_COLUMNS].drop(self.column.name, strict=False))
+
+    @cached_property
+    def clustering(self) -> np.ndarray:
+        return clustering_of(self.others, self.sample)
+
+    @property
+    def has_traits(self) -> bool:
+        return bool((self.clustering > 0.9).any())
+
+    @cached_property
+    def are_alike(self) -> bool:
+        """Whether most other columns cluster within the values, and not merely along them."""
+        own = self.clustering
+        if len(own) and np.median(own) > 0.5 and self.is_number and not self.is_designed:
+            stretch = self.sample * _N_STRETCHES // (self.sample.max() + 1)
+            own = own - clustering_of(self.others, stretch).clip(0)
+        return bool(len(own) and np.median(own) > 0.5)
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        return adjust_for_covariates(self.others, self.sample, self.clustering, self.target)
+
+    @cached_property
+    def correlation(self) -> float:
+        alpha = 0.05 if self.n_signs == 3 or self.is_individual else 1e-3
+        return intraclass_correlation(self.sample, self.residuals, alpha)
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether adjacent numbers have unrelated effects, as labels do."""
+        share, p_value = self._roughness(self.residuals)
+        if self.is_named and share > 0.1 and (self.is_designed or p_value < 1e-4):
+            return True
+        return share > 0.25 and p_value < 0.01
+
+    @property
+    def is_numbered_by_outcome(self) -> bool:
+        """Such as the sick first, and then the healthy. Their effects run along the numbers."""
+        if self.counts_up and self.is_contiguous and self.has_traits:
+            return True
+        is_label = self.is_named or self.are_alike or (self.is_designed and self.counts_up)
+        return self.has_one_target and is_label
+
+    @property
+    def has_one_target(self) -> bool:
+        return is_constant_within(self.sample, self.target)
+
+    @property
+    def counts_up(self) -> bool:
+        return self.is_number and _is_dense(self.column) and bool((self.column <= 2).any())
+
+    def _roughness(self, target: np.ndarray) -> tuple[float, float]:
+        values = self.column.gather(self.rows).cast(pl.Float64).to_numpy()
+        return roughness(values, self.sample, target)
+
+
+def _has_key_name(column: pl.Series) -> bool:
+    return names.is_individual(column.name) or named_like_id(column.name)
 
 
 def _is_dense(column: pl.Series) -> bool:
@@ -151,79 +222,11 @@ def _is_free_text(column: pl.Series) -> bool:
     return spaces.sum() > 2 * len(spaces)
 
 
-def _are_even(sizes: np.ndarray) -> bool:
-    """Whether the sizes vary less than those of independent draws, which are at least Poisson."""
-    dispersion = np.sum((sizes - sizes.mean()) ** 2) / (sizes.mean() - 1)
-    return bool(special.chdtr(len(sizes) - 1, dispersion) < 1e-3)
-
-
-def _roughness(values: np.ndarray, groups: np.ndarray, target: np.ndarray) -> tuple[float, float]:
-    """The share of the groups' effects that does not run along ``values``, and its p-value.
-
-    Adjacent values of a dose or a size have like effects, and adjacent labels do not. So each
-    group's mean is compared with the line through its neighbours' means.
-    """
-    sizes = np.bincount(groups)
-    at, effects = np.bincount(groups, values) / sizes, np.bincount(groups, target) / sizes
-    within = np.sum((target - effects[groups]) ** 2) / np.maximum(len(target) - len(sizes), 1)
-    if len(at) < _MIN_SOURCES or not target.var() > within:
-        return 0.0, 1.0
-    right = (at[1:-1] - at[:-2]) / (at[2:] - at[:-2])
-    weights = np.array([right - 1, np.ones(len(right)), -right])
-
-    def around(each: np.ndarray) -> np.ndarray:
-        return np.array([each[:-2], each[1:-1], each[2:]])
-
-    departures = (weights * around(effects)).sum(axis=0)
-    noise = (weights**2 / around(sizes)).sum(axis=0)  # In units of ``within``.
-    squares = np.sum(departures**2 / noise)
-    ratio = squares / len(noise) / (float(within) or 1e-300)
-    # Neighbouring departures overlap, which halves the degrees of freedom.
-    p_value = special.fdtrc(len(noise) / 2, len(target) - len(sizes), ratio)
-    own = (squares - len(noise) * within) / np.sum((weights**2).sum(axis=0) / noise)
-    return float(own / (target.var() - within)), float(p_value)
-
-
-def _clustering(binned: BinnedTable, groups: np.ndarray) -> np.ndarray:
-    """For each column, how alike the rows of a group are: from 0 for chance to 1 for equal."""
-    return np.array(
-        [
-            intraclass_correlation(groups, codes.astype(float))
-            if is_ordered
-            else _kappa(groups, codes)
-            for codes, is_ordered in zip(binned.codes.T, binned.is_ordered, strict=True)
-        ]
-    )
-
-
-def _kappa(groups: np.ndarray, codes: np.ndarray) -> float:
-    """Cohen's kappa between pairs of rows of one group."""
-    sizes, cells = np.bincount(groups), np.bincount(pair_codes(groups, codes.astype(np.int64)))
-    observed = cells @ (cells - 1) / (sizes @ (sizes - 1) or 1)
-    expected = float(np.sum(np.bincount(codes) ** 2)) / len(codes) ** 2
-    return float((observed - expected) / (1 - expected)) if expected < 1 else 0.0
-
-
-def _adjust_for_covariates(
-    binned: BinnedTable, groups: np.ndarray, clustering: np.ndarray, target: np.ndarray
-) -> np.ndarray:
-    """The target less the effects of up to two columns that vary within groups, such as age.
-
-    Left in, their effects could mask the groups' own, or be mistaken for them.
-    """
-    residuals = target - target.mean()
-    for _ in range(2 if len(clustering) else 0):
-        explained = (clustering < 0.5) * binned.univariate_r2(residuals[:, None])
-        if explained.max() > 0.05:
-            residuals = residuals - group_means(binned.codes[:, explained.argmax()], residuals)
-    return residuals
-
-
 def _from_attributes(frame: pl.DataFrame, target: np.ndarray) -> RepeatedSource | None:
     for columns, groups in shared_attributes(frame):
         head, sample = bin_table(frame[:_MAX_ROWS, :MAX_COLUMNS]), dense_codes(groups[:_MAX_ROWS])
-        residuals = _adjust_for_covariates(
-            head, sample, _clustering(head, sample), target[:_MAX_ROWS]
+        residuals = adjust_for_covariates(
+            head, sample, clustering_of(head, sample), target[:_MAX_ROWS]
         )
         if (correlation := intraclass_correlation(sample, residuals, 1e-4)) > 0.1:
             source = RepeatedSource(
