@@ -106,12 +106,9 @@ def _find_leaks(
             leak = None
         # Among a few measurements, it is often a ratio that tells classes apart.
         may_pair = leaks or not cv.data.classes or frame.width >= _MIN_COLUMNS_TO_DOMINATE
-        if (
-            not leak
-            and may_pair
-            and (pair := find_suppressed_leak(frame, outcomes, plain_r2, hidden))
-        ):
-            leak = _LeakCandidate([pair[0]], "pair", pair[1])
+        if may_pair and not leak:
+            pair = find_suppressed_leak(frame, outcomes, plain_r2, hidden)
+            leak = _LeakCandidate([pair[0]], "pair", pair[1]) if pair else None
         if not leak:
             break
         # A formula of other columns, such as one that a next step advised, knows no more than they.

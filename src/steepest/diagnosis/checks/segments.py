@@ -123,11 +123,8 @@ class _SegmentTest:
             # Every model is a little worse in the far corners of its data.
             matters = segment.error_share - segment.row_share > 0.1
             segment.weak = matters and _has_much_larger_errors(self.sizes, tested, others)
-            return (
-                segment
-                if self.sizes[tested].mean() > _MIN_LIFT * self.sizes[others].mean()
-                else None
-            )
+            is_worse = self.sizes[tested].mean() > _MIN_LIFT * self.sizes[others].mean()
+            return segment if is_worse else None
         if _is_overconfident(self.predictions, self.squared_errors, inside):
             segment.weak = True
         else:

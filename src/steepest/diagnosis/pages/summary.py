@@ -103,10 +103,8 @@ def drivers(diagnosis: DiagnosisRecord) -> list[Block]:
 def _effect(driver: Driver) -> str:
     what, size = "the prediction", number(float(f"{abs(driver.change):.2g}"), 2)
     if driver.label is not None:
-        what, size = (
-            f"the chance of {driver.label!r}",
-            f"{number(100 * abs(driver.change), 2)} points",
-        )
+        what = f"the chance of {driver.label!r}"
+        size = f"{number(100 * abs(driver.change), 2)} points"
     if driver.direction in ("rises", "falls"):
         return f"From {driver.start} to {driver.end}, {what} {driver.direction} by {size}"
     if not driver.direction:

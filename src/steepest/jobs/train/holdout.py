@@ -22,12 +22,11 @@ def judge_holdout(
     problem: Problem, test: HoldoutScores, validation: Estimate, n_validated: int
 ) -> tuple[Verdict | None, list[Note]]:
     """The verdict against the model, if there is one. ``validation`` is an error."""
-    metric, score = problem.cv.metric, test.scores[problem.cv.metric.name]
+    metric, score = test.metrics[problem.cv.metric.name], test.scores[problem.cv.metric.name]
     tested = as_error(metric, Estimate(score.value, score.low, score.high))
     if problem.cv.is_time_series:
         # Errors that grow through the test period widen its interval, yet are the very evidence.
         rows, units = test.rows, problem.test_plan.units()
-        metric = test.metrics[metric.name]
         tested = as_error(metric, score_interval(metric, rows.y, test.outputs, rows.weights, units))
     verdict = test.against_the_guess("test row")
     if verdict and verdict.code == NO_BETTER and validation.high < metric.to_error(score.trivial):
