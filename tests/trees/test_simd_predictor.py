@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from steepest import SteepestError, trees
 from steepest.trees import simd_predictor
@@ -42,7 +43,17 @@ def test_predictions_equal_the_walks(model, dtype, monkeypatch):
         predict(model, X, monkeypatch, True)
 
 
-def test_a_tree_whose_nodes_overflow_a_byte_is_walked():
+def test_a_tree_whose_nodes_overflow_a_byte_is_walked(monkeypatch):
+    monkeypatch.setattr(simd_predictor, "HAS_AVX512", True)
     X = np.arange(300.0)[:, None]
     model = trees.DecisionTreeRegressor(max_leaf_nodes=129).fit(X, X[:, 0] ** 8)
     assert not simd_predictor.is_faster(model.trees_, X)
+
+
+def test_sparse_rows_can_take_the_vector_path(monkeypatch):
+    X = sparse.random_array((500, 20), density=0.3, format="csr", rng=0)
+    model = trees.GradientBoostingRegressor(20, max_depth=3).fit(X, X.sum(axis=1))
+    expected = model.predict(X.toarray())
+    monkeypatch.setattr(simd_predictor, "HAS_AVX512", True)
+    assert simd_predictor.is_faster(model.trees_, X)
+    np.testing.assert_array_equal(model.predict(X), expected)

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from typing import Protocol
 
+from steepest.cli.interrupts import deferred_while_compiling
+
 
 class ProgressReporter(Protocol):
     def __call__(self, fraction: float, text: str = "") -> None: ...
@@ -36,7 +38,7 @@ def progress(title: str) -> Iterator[ProgressReporter]:
 
     Put all of a command's work inside: this also tells the user when Numba starts compiling.
     """
-    with _announce_compilation():
+    with _announce_compilation(), deferred_while_compiling():
         if not sys.stderr.isatty():
             yield lambda fraction, text="": None
             return

@@ -1,6 +1,7 @@
 """The ``steepest`` command: set up the process, run the application, and choose the exit status."""
 
 import atexit
+import errno
 import gc
 import os
 import sys
@@ -24,9 +25,19 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         from steepest.cli.app import run  # Here, so that Ctrl-C during the import is caught too.
 
-        run(arguments)
+        try:
+            run(arguments)
+        finally:
+            sys.stdout.flush()  # Here, since a failure at exit could not be explained.
     except SteepestError as error:
         _exit(f"Error: {error}", _USER_ERROR)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Drop what is buffered.
+        if error.errno == errno.EPIPE:  # The reader, such as head, has all that it wants.
+            sys.exit(1)
+        _exit(f"Error: could not write the output: {error.strerror}.", _USER_ERROR)
     except MemoryError:
         _exit("Error: there is not enough memory for this. Use fewer rows or columns.", _USER_ERROR)
     except (KeyboardInterrupt, SystemExit) as stop:  # Typer turns Ctrl-C into an exit.

@@ -6,16 +6,21 @@ so a round takes a millisecond or two, where a task takes ten times as long.
 """
 
 import pickle
+import shutil
+import tempfile
 import uuid
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import dask
 import dask.array
 import numpy as np
+from dask.optimization import cull
 from distributed import Client, Future, KilledWorker, get_worker
 
 from steepest.core.errors import SteepestError
@@ -53,10 +58,12 @@ def from_delayed(loaders: Iterable[Any]) -> Partitions:
     """A partition for each ``dask.delayed`` value, or function to run on a worker.
 
     Each gives X or ``Rows``. With no ``distributed.Client`` open, they are computed here, one at a
-    time and again on each pass.
+    time and again on each pass; after a shuffle, once, into temporary files.
     """
     pieces = [dask.delayed(load)() if not is_dask(load) else load for load in loaders]
     if (client := current_client()) is None:
+        if _are_shuffled(pieces):
+            return Partitions.from_loaders(_Spill(pieces).loaders())
         return Partitions.from_loaders([partial(piece.compute) for piece in pieces])
     futures = client.compute(pieces)
     summaries = _gather(client, client.map(summarise, futures, pure=False))
@@ -65,17 +72,50 @@ def from_delayed(loaders: Iterable[Any]) -> Partitions:
     return DaskPartitions(client, kept, counts, head, Traffic(), steps=())
 
 
-def row_pieces(collection: Any) -> list[Any]:
-    """A delayed value for each block of rows, with all its columns."""
+def row_pieces(collection: Any, optimise: bool = True) -> list[Any]:
+    """A delayed value for each block of rows, with all its columns. ``optimise`` is for arrays."""
     if isinstance(collection, dask.array.Array):
         if collection.ndim == 2 and collection.numblocks[1] > 1:
             collection = collection.rechunk({1: -1})
-        return list(collection.to_delayed().ravel())
+        return list(collection.to_delayed(optimize_graph=optimise).ravel())
     pieces = collection.to_delayed()
     # Optimising may merge Parquet files, and not the same ones for X, y and the user's frame.
-    if len(pieces) != collection.npartitions:
+    # And it would shuffle X and y apart, each into an order of its own.
+    if len(pieces) != collection.npartitions or _are_shuffled(pieces):
         pieces = collection.to_delayed(optimize_graph=False)
     return list(pieces)
+
+
+def _are_shuffled(pieces: Sequence[Any]) -> bool:
+    """Whether one piece needs much of the others' work, as after a merge or a set_index."""
+    if len(pieces) < 2:
+        return False
+    needs = [cull(dict(one.dask), [one.key])[0].keys() for one in (pieces[0], pieces[-1])]
+    return len(needs[0] & needs[1]) > len(pieces)
+
+
+class _Spill:
+    """Pieces that were computed together into files, which last as long as this object.
+
+    Each run of a shuffle may order the rows anew, and a fit keeps state for each row.
+    """
+
+    def __init__(self, pieces: Sequence[Any]) -> None:
+        folder = tempfile.mkdtemp(prefix="steepest-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._files = [Path(folder, str(number)) for number in range(len(pieces))]
+        writes = map(dask.delayed(_write_piece), self._files, pieces)
+        dask.compute(*writes, optimize_graph=False)
+
+    def loaders(self) -> list[Callable[[], Any]]:
+        return [partial(self._read, file) for file in self._files]
+
+    def _read(self, file: Path) -> Any:
+        return pickle.loads(file.read_bytes())
+
+
+def _write_piece(file: Path, piece: Any) -> None:
+    file.write_bytes(pickle.dumps(piece))
 
 
 def _split_like(X: Any, blocks: list[Any], vector: Any, name: str) -> list[Any]:

@@ -32,7 +32,19 @@ def by_partition(method: Method) -> Method:
 
 def computed(*values: Any) -> tuple:
     """The values, with those that are Dask's computed, as a metric needs them."""
-    return tuple(value.compute() if is_dask(value) else value for value in values)
+    if not any(map(is_dask, values)):
+        return values
+    import dask
+
+    from steepest.core.dask_partitions import row_pieces
+
+    # In one graph, so that a shuffle which they share runs once and leaves their rows paired.
+    pieces = [row_pieces(value, optimise=False) if is_dask(value) else [] for value in values]
+    results = dask.compute(*pieces, optimize_graph=False)
+    return tuple(
+        np.concatenate(parts) if parts else value
+        for value, parts in zip(values, results, strict=True)
+    )
 
 
 def _lazy_result(model: Any, method: str, X: Any) -> Any:

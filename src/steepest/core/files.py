@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
-        temporary.replace(path)
+        replace_file(temporary, path)
     except OSError as error:
         raise SteepestError(
             f"Could not write {path}: {error.strerror or error}. "
@@ -32,6 +33,13 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def replace_file(new: Path, path: Path) -> None:
+    """Move ``new`` to ``path``. It takes the permissions of a file that is there."""
+    with contextlib.suppress(FileNotFoundError):
+        shutil.copymode(path, new)
+    new.replace(path)
 
 
 def private_temporary_folder() -> str | None:

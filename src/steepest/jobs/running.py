@@ -53,8 +53,11 @@ def timed_job(job: Job) -> Job:
 
     @functools.wraps(job)
     def run(*args: Any, **kwargs: Any) -> Any:
+        from steepest.core.settings import array_outputs  # scikit-learn is slow to import.
+
         started, address = time.perf_counter(), kwargs.get("cluster")
-        with contextlib.nullcontext() if address is None else open_cluster(address):
+        cluster = contextlib.nullcontext() if address is None else open_cluster(address)
+        with cluster, array_outputs():
             result = job(*args, **kwargs)
         result.seconds = time.perf_counter() - started
         return result

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
+from steepest.core.settings import array_outputs
 from steepest.model_selection.estimators import StagedEstimator
 from steepest.models.basis_expansion import BasisExpansion
 from steepest.models.target_encoding import TargetEncoder
@@ -43,6 +44,7 @@ class TablePipeline(StagedEstimator, BaseEstimator):
         self.learner.fit(self.fit_preprocess(X, np.asarray(y)), y, sample_weight=sample_weight)
         return self
 
+    @array_outputs()
     def fit_preprocess(self, X: Any, y: np.ndarray) -> np.ndarray:
         """Fit all but the learner, and return the learner's matrix."""
         schema = self.encoder.schema
@@ -65,6 +67,7 @@ class TablePipeline(StagedEstimator, BaseEstimator):
         self.encoder = first_stage
         return self._fit_expander(X, y), self.expander.transform(X_val)
 
+    @array_outputs()
     def preprocess(self, X: Any) -> np.ndarray:
         return self.expander.transform(self.encoder.transform(X))
 

@@ -8,6 +8,7 @@ import polars as pl
 from steepest.core.threads import row_blocks
 
 _VALUES_AT_ONCE = 4_000_000
+_COPIES_OF_OUTPUTS = 4  # A blend holds each member's, and target encoding adds more.
 _BACKGROUND_ROWS = 16
 
 
@@ -54,7 +55,8 @@ def shapley_values(
     switched = position[:, :, None] <= np.arange(n_groups)  # (path, group, step)
     before = predict(background).reshape(n_paths, 1, -1)
     effects = [np.empty((0, n_groups, before.shape[-1]))]
-    block_rows = max(1, _VALUES_AT_ONCE // (n_paths * n_groups * background.width))
+    width = background.width + _COPIES_OF_OUTPUTS * before.shape[-1]
+    block_rows = max(1, _VALUES_AT_ONCE // (n_paths * n_groups * width))
     for block in row_blocks(frame.height, block_rows):
         rows = frame[block].select(background.columns)
         both = pl.concat([background, rows], how="vertical_relaxed")

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.core.settings import array_outputs
 from steepest.model_selection.metrics import Metric, cost_metric, decide, get_metric
 from steepest.model_selection.trivial import TrivialModel
 from steepest.models.blend import Blend
@@ -32,6 +33,7 @@ class Predictor:
     description: str = ""  # The names of the blend's members.
     background: pl.DataFrame | None = None  # Made-up rows to explain predictions against.
 
+    @array_outputs()
     def outputs(self, frame: pl.DataFrame) -> np.ndarray:
         """Numbers (m,), or probabilities (m, K)."""
         if frame.is_empty():

@@ -38,7 +38,7 @@ def is_faster(trees: TreeEnsemble, X: FloatMatrix) -> bool:
     rows, features = X.shape
     if rows < 256 or features > 4 * len(trees.depths) or len(trees.level_sets):
         return False  # Listing the splits or turning the rows into columns would take too long.
-    split_cost = 4 + X.itemsize  # In comparisons of one register.
+    split_cost = 4 + X.dtype.itemsize  # In comparisons of one register.
     walk_cost = _LEVEL_COST * trees.depths.sum()
     largest_tree = np.diff(trees.roots).max()
     return largest_tree <= _MAX_NODES and len(trees.links) // 2 * split_cost < walk_cost

@@ -6,17 +6,14 @@ Kernels are serial and release the GIL; ``core.threads`` runs them side by side.
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numba
 
 from steepest.core.files import private_temporary_folder
+from steepest.core.jit.cache import KernelCache
 
-_checked_modules: set[str] = set()
 _jit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
@@ -44,30 +41,23 @@ def kernel(
     """
     if function is None:
         return functools.partial(kernel, reorder=reorder, inline=inline, allocates=allocates)
-    jit = functools.partial(
-        _jit,
-        fastmath={"reassoc", "contract", "nsz"} if reorder else False,
-        forceinline=inline,
-        _nrt=allocates,
-    )
-    try:
-        compiled = jit(cache=True)(function)
-    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        compiled = _cached_in_temporary_folder(jit, function)
-        if compiled is None:
-            return jit(cache=False)(function)
-    if compiled is not function and function.__module__ not in _checked_modules:
-        _drop_stale_cache(function.__module__, Path(str(compiled.stats.cache_path)))
+    fastmath = {"reassoc", "contract", "nsz"} if reorder else False
+    compiled = _jit(fastmath=fastmath, forceinline=inline, _nrt=allocates)(function)
+    if compiled is not function and (cache := _cache_for(function)):  # Or the JIT is off.
+        compiled._cache = cache
     return compiled
 
 
-def _cached_in_temporary_folder(jit: Any, function: Callable[..., Any]) -> Any:
+def _cache_for(function: Callable[..., Any]) -> KernelCache | None:
+    with contextlib.suppress(RuntimeError):
+        return KernelCache(function)
+    # Neither the install nor the user's cache folder is writable.
     if (folder := private_temporary_folder()) is None:
         return None
     config: Any = numba.config
     previous, config.CACHE_DIR = config.CACHE_DIR, folder
     try:
-        return jit(cache=True)(function)
+        return KernelCache(function)
     except RuntimeError:
         return None
     finally:
@@ -80,32 +70,3 @@ def inlined(function: Callable[..., Any]) -> Any:
     It needs no Python entry point and no cache of its own, which saves a fifth of compile time.
     """
     return _jit(forceinline=True, no_cpython_wrapper=True, _nrt=False)(function)
-
-
-def _drop_stale_cache(module_name: str, cache: Path) -> None:
-    """Delete a module's cached code when a module that it imports from has changed.
-
-    Numba watches only the kernel's own file, though the cached code includes its callees.
-    """
-    _checked_modules.add(module_name)
-    newest = max(map(_newest_mtime, _dependencies(module_name)), default=0.0)
-    for index in cache.glob(f"{module_name.rpartition('.')[2]}.*.nbi"):
-        with contextlib.suppress(OSError):  # Another process may be doing the same.
-            if index.stat().st_mtime < newest:
-                index.unlink()
-
-
-def _dependencies(module_name: str) -> set[str]:
-    """The project's modules, other than packages, from which a module has taken a name."""
-    modules = {
-        value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-        for value in vars(sys.modules[module_name]).values()
-    }
-    ours = {name for name in modules if str(name).startswith("steepest.") and name != module_name}
-    return {str(name) for name in ours if not hasattr(sys.modules[str(name)], "__path__")}
-
-
-@functools.cache
-def _newest_mtime(module_name: str) -> float:
-    mtime = Path(sys.modules[module_name].__file__ or "").stat().st_mtime
-    return max([mtime, *map(_newest_mtime, _dependencies(module_name))])

@@ -7,12 +7,10 @@ from typing import Any
 from steepest.core.files import PathLike
 from steepest.jobs.agent.report import build_report
 from steepest.jobs.agent.summary import ScoredEpisodes
-from steepest.jobs.outputs import OutputFolder
+from steepest.jobs.outputs import ANIMATION_FILE, OutputFolder
 from steepest.jobs.results import ReportMixin, Result, Score
 from steepest.report import Report
 from steepest.rl import DQN
-
-ANIMATION_FILE = "episode.gif"
 
 
 class AgentEvaluation(ScoredEpisodes, ReportMixin):

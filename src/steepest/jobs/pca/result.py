@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from steepest.core.forks import fork_safe
+from steepest.jobs.outputs import LOADINGS_FILE
 from steepest.jobs.pca.report import build_report
 from steepest.jobs.pca.summary import PCASummary
 from steepest.jobs.unsupervised.result import UnsupervisedResult
@@ -26,7 +27,7 @@ class PCAResult(PCASummary, UnsupervisedResult):
 
     def write_extra_files(self, folder: Path) -> None:
         super().write_extra_files(folder)
-        write_table(self.loadings, folder / "loadings.csv", self.source.decimal)
+        write_table(self.loadings, folder / LOADINGS_FILE, self.source.decimal)
 
     def json_fields(self) -> dict[str, Any]:
         pca, space = self.model.pca, self.model.space

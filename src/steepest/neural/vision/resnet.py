@@ -16,6 +16,7 @@ from steepest.neural.layers.spatial import Conv2D, GlobalAveragePool, MaxPool2D
 from steepest.neural.sequential import Sequential
 
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
+_REVISIONS = {DEFAULT_MODEL: "491b427b45c94c7fb0e78b5474cc919aff584bbf"}
 _ARCHITECTURES = ("resnet18", "resnet34")
 _FILES = ("config.json", "model.safetensors")
 _READ_ERRORS = (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError)
@@ -60,9 +61,14 @@ def _files(name: str | os.PathLike[str]) -> list[Path]:
 
     try:
         # A copy in the cache is used without asking the hub, so that results stay the same.
-        cached = [try_to_load_from_cache(name, file) for file in _FILES]
+        revision = _REVISIONS.get(name)
+        cached = [try_to_load_from_cache(name, file, revision=revision) for file in _FILES]
         return [
-            Path(cached_path if isinstance(cached_path, str) else hf_hub_download(name, file))
+            Path(
+                cached_path
+                if isinstance(cached_path, str)
+                else hf_hub_download(name, file, revision=revision)
+            )
             for cached_path, file in zip(cached, _FILES, strict=True)
         ]
     except Exception as error:  # The hub's client raises those of its own HTTP library too.
