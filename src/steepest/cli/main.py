@@ -28,7 +28,7 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             run(arguments)
         finally:
-            sys.stdout.flush()  # Here, since a failure at exit could not be explained.
+            print(end="", flush=True)  # Here, since a failure at exit could not be explained.
     except SteepestError as error:
         _exit(f"Error: {error}", _USER_ERROR)
     except OSError as error:

@@ -232,7 +232,7 @@ class DaskPartitions(Partitions):
             self.traffic.sent += len(request) + len(own_arguments)
             try:
                 pending.append((address, numbers, actor.run(request, own_arguments)))
-            except RuntimeError as error:  # The actor's worker has gone.
+            except (RuntimeError, ValueError) as error:  # The actor's worker has gone.
                 raise _WorkerLostError from error
         answers = [(numbers, self._await(address, call)) for address, numbers, call in pending]
         self.traffic.received += sum(len(answer) for _, answer in answers)

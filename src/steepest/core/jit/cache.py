@@ -12,6 +12,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import numba
@@ -31,7 +32,7 @@ class KernelCache(caching.FunctionCache):
         super().__init__(function)
         name = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}"
         stem = Path(self.cache_path, re.sub("[<>]", "", name))
-        self._cache_file = _Entries(stem, Path(function.__code__.co_filename))  # type: ignore[assignment]
+        self._cache_file = _Entries(stem, function.__code__)  # type: ignore[assignment]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with contextlib.suppress(Exception):
@@ -46,8 +47,8 @@ class KernelCache(caching.FunctionCache):
 class _Entries:
     """One kernel's files, one for each signature and processor. Each is whole or is not used."""
 
-    def __init__(self, stem: Path, source: Path) -> None:
-        self._stem, self._source = stem, source
+    def __init__(self, stem: Path, code: CodeType) -> None:
+        self._stem, self._source, self._line = stem, Path(code.co_filename), code.co_firstlineno
 
     def load(self, key: Any) -> Any:
         stored = self._path(key).read_bytes()
@@ -67,7 +68,13 @@ class _Entries:
 
     def _path(self, key: Any) -> Path:
         config: Any = numba.config
-        variant = key, numba.__version__, sys.implementation.cache_tag, config.BOUNDSCHECK
+        variant = (
+            key,
+            self._line,
+            numba.__version__,
+            sys.implementation.cache_tag,
+            config.BOUNDSCHECK,
+        )
         digest = hashlib.sha256(repr(variant).encode()).hexdigest()[:16]
         return Path(f"{self._stem}-{source_digest(self._source)}-{digest}.kernel")
 
