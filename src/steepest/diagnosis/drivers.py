@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from steepest.diagnosis.records import Driver
+from steepest.model_selection.bins import bin_table
 from steepest.report.formatting import column_value, shortened
 
 _N_BINS, _MAX_LEVELS = 5, 12
@@ -50,10 +51,8 @@ def _fifths(column: pl.Series) -> np.ndarray:
 
 
 def _levels(column: pl.Series) -> np.ndarray:
-    text = column.cast(pl.String).rename("level")
-    counts = text.drop_nulls().value_counts().sort("count", "level", descending=[True, False])
-    codes = text.cast(pl.Enum(counts["level"].head(_MAX_LEVELS)), strict=False).to_physical()
-    return (codes.cast(pl.Int64) + 1).fill_null(0).to_numpy()
+    codes = bin_table(column.to_frame()).codes[:, 0].astype(np.int64)  # The commonest first.
+    return np.where(codes < _MAX_LEVELS, codes + 1, 0)
 
 
 def _typical(values: pl.Series) -> str:

@@ -52,19 +52,19 @@ class ScreeningValidator(CrossValidator):
     def best_guess(self) -> tuple[str, Trial]:
         """The name and the predictions of the trivial model, on the measuring folds."""
         folds, data, timeline = self.measuring_folds, self.data.select([]), self.plan.timeline
-        by_fold = []
+        constants, forecasts = [], []
         for fold in folds:
             training, validation = self.folds[fold]
             past, future = (timeline and timeline.take(rows) for rows in self.folds[fold])
             trivial = TrivialModel.fit(data.take(training), self.metric, past)
-            by_fold.append(trivial.guesses(self.metric, data.take(validation), future))
+            constants.append(trivial.constant(self.metric, data.take(validation)).predictions)
+            forecasts.append(dict(trivial.naive(future)))
         # One constant for all folds: a ranking or a label would mistake the slight differences
         # between the folds' constants for signal.
         scored = data.take(self.rows(folds))
-        [constant] = TrivialModel.fit(scored, self.metric).guesses(self.metric, scored, None)
+        constant = TrivialModel.fit(scored, self.metric).constant(self.metric, scored)
         if not self.metric.is_proportion:
-            constant = Guess(constant.name, np.concatenate([one[0].predictions for one in by_fold]))
-        forecasts = [dict(guesses[1:]) for guesses in by_fold]
+            constant = Guess(constant.name, np.concatenate(constants))
         guesses = [constant] + [
             Guess(name, np.concatenate([one[name] for one in forecasts]))
             for name in forecasts[0]

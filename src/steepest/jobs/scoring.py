@@ -11,7 +11,7 @@ from steepest.jobs.results import Score
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.intervals import Estimate, paired_gain, score_interval
 from steepest.model_selection.metrics import Metric
-from steepest.model_selection.splits import SplitPlan, plan_split
+from steepest.model_selection.splits import ColumnSpec, SplitPlan, plan_split
 from steepest.model_selection.timeline import Timeline
 from steepest.model_selection.trivial import Guess, best_guess
 from steepest.models.supervised import Predictor
@@ -92,7 +92,9 @@ def plan_of_new_rows(
     """
     names = [name for name in (group, time) if isinstance(name, str) and name in rows.frame]
     by_group = group if group in names else None
-    by_time = time if isinstance(time, str) and time in names else False if time is False else None
+    by_time: ColumnSpec = False if time is False else None
+    if isinstance(time, str) and time in names:
+        by_time = time
     frame = rows.frame[list(dict.fromkeys([*features, *names]))]
     return plan_split(frame, rows.y, task, group=by_group, time=by_time, features=features)
 
@@ -116,17 +118,18 @@ def score_rows(
         return np.pad(predictions, ((0, 0), (0, 1))) if is_lacking else predictions
 
     first = [metric_name or predictor.metric_name]
-    if predictor.costs:  # It leads, unless another metric was asked for.
-        first.insert(bool(metric_name) or first != ["log_loss"], "cost")
+    if predictor.costs:
+        was_asked_for = metric_name or predictor.metric_name != "log_loss"
+        first = [*first, "cost"] if was_asked_for else ["cost", *first]
     defaults = {None: _REGRESSION_METRICS, 2: _BINARY_METRICS}.get(classes, _MULTICLASS_METRICS)
     metrics = {one.name: one for one in map(predictor.metric, [*first, *defaults])}
     main, outputs = next(iter(metrics.values())), padded(outputs)
     check_scorable(main.name, y)
     if main.name == "recall" and classes == 2:  # No model can beat always saying yes.
         main = metrics["log_loss"]
-    scores, guesses = {}, {}
+    scores, guesses, naive = {}, {}, predictor.trivial.naive(timeline)
     for name, metric in metrics.items():
-        choices = predictor.trivial.guesses(metric, rows, timeline)
+        choices = [predictor.trivial.constant(metric, rows), *naive]
         guess = best_guess(metric, rows, [Guess(one, padded(values)) for one, values in choices])
         estimate = score_interval(metric, y, outputs, weights, units, seed=seed)
         scores[name] = Score(*estimate, metric.score(y, guess.predictions, weights))

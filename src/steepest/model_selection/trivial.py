@@ -150,8 +150,8 @@ class TrivialModel:
         mean = mean_outcome(data.y, data.weights, data.n_classes)
         return cls(mean=mean, constants=constants, forecasts=forecasts)
 
-    def guesses(self, metric: Metric, data: Dataset, timeline: Timeline | None) -> list[Guess]:
-        """The best constant and any naive forecasts, for the rows of ``data``."""
+    def constant(self, metric: Metric, data: Dataset) -> Guess:
+        """The best constant for the metric, for each row of ``data``."""
         constant = self.mean
         if data.classes:
             constant = metric.constant_from_shares(np.asarray(self.mean))
@@ -160,10 +160,11 @@ class TrivialModel:
         elif _needs_own_constant(metric):  # None was stored, so these rows must give it.
             constant = metric.best_constant(data.y, data.weights)
         predictions = np.broadcast_to(constant, (len(data), *np.shape(constant)))
-        guesses = [Guess(_constant_name(metric, constant, data), predictions)]
-        if self.forecasts and timeline:
-            guesses += self.forecasts.guesses(timeline, self.mean)
-        return guesses
+        return Guess(_constant_name(metric, constant, data), predictions)
+
+    def naive(self, timeline: Timeline | None) -> list[Guess]:
+        """The naive forecasts for the rows of ``timeline``; none unless this is a series."""
+        return [*self.forecasts.guesses(timeline, self.mean)] if self.forecasts and timeline else []
 
     def _check_loaded(self) -> None:
         if self.forecasts and self.forecasts.outcomes.shape[1:] != (np.size(self.mean),):
