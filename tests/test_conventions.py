@@ -4,11 +4,14 @@ import ast
 import graphlib
 import importlib
 import inspect
+import random
 import re
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sklearn.utils import check_random_state
 
 import steepest
 from steepest.core.errors import MissingExtraError
@@ -69,3 +72,10 @@ def imports_of(path):
 def test_imports_form_no_cycle():
     graph = {name: set(imports_of(path)) - {name} for name, path in MODULES.items()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_unseeded_chance_is_the_same_in_every_run():
+    """``conftest.py`` sees to it, through a name in NumPy that a new version could drop."""
+    entropy = random.Random(0).getrandbits(128)
+    assert np.random.default_rng().random() == np.random.default_rng(entropy).random()
+    assert check_random_state(None).rand() == np.random.RandomState(0).rand()

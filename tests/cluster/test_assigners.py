@@ -13,6 +13,8 @@ from steepest.cluster.exhaustive import ExhaustiveAssigner
 from steepest.cluster.sparse import SparseAssigner, SparseDistances
 from steepest.core.partitions import Partitions
 
+pytestmark = pytest.mark.kernels
+
 
 @pytest.mark.parametrize("kind", [ExhaustiveAssigner, BoundedAssigner, SparseAssigner])
 @pytest.mark.parametrize(("k", "features"), [(3, 2), (5, 40), (70, 20)])

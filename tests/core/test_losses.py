@@ -4,6 +4,8 @@ from scipy import special
 
 from steepest.core import losses
 
+pytestmark = pytest.mark.kernels
+
 RAW = np.concatenate([np.linspace(-40, 40, 401), [-700.0, -1e-9, 0.0, 1e-9, 700.0]])
 
 

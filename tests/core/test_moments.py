@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
 
+pytestmark = pytest.mark.kernels
+
 LAYOUTS = {
     "rows": np.ascontiguousarray,
     "columns": np.asfortranarray,

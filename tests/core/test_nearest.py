@@ -7,6 +7,8 @@ from scipy.spatial.distance import cdist
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.nearest import ItemIndex
 
+pytestmark = pytest.mark.kernels
+
 
 @given(st.integers(1, 700), st.integers(1, 20), st.integers(1, 9), st.integers(1, 40))
 def test_matches_a_full_sort_with_ties_and_filters(n_items, n_queries, features, k):

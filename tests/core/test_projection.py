@@ -10,6 +10,8 @@ from steepest.core.linalg.moments import moments
 from steepest.core.linalg.projection import project
 from steepest.core.linalg.sparse_rows import SparseRows
 
+pytestmark = pytest.mark.kernels
+
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("order", "CF")

@@ -55,10 +55,11 @@ def test_other_test_rows_are_not_paired(rows):
 
 
 def test_the_command_reads_folders_even_those_without_test_rows(rows, tmp_path, capsys):
-    folders = [str(train(rows, drop=drop).save(tmp_path / drop)) for drop in "abc"]
+    for drop in "abc":
+        train(rows, drop=drop).save(tmp_path / drop)
     (tmp_path / "b" / "test-rows.parquet").unlink()
     with pytest.raises(SystemExit):
-        main(["compare", *folders, "--json"])
+        main(["compare", str(tmp_path / "a"), str(tmp_path / "[bc]"), "--json"])
     _, unpaired, paired = json.loads(capsys.readouterr().out)["runs"]
     assert "did not keep" in unpaired["not_paired"]
     assert paired["gains"]["rmse"]["low"] > 0 and paired["paired_rows"] == 200

@@ -12,6 +12,8 @@ from sklearn.linear_model import Ridge
 from steepest.core.errors import SteepestError
 from steepest.linear import LinearRegression, conjugate_gradient, least_squares, ridge_path
 
+pytestmark = pytest.mark.kernels
+
 
 def table(rows, columns, seed=0):
     rng = np.random.default_rng(seed)

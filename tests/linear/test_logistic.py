@@ -14,7 +14,10 @@ from steepest.linear import LogisticRegression, cross_entropy, logistic_path
 from steepest.linear.cross_entropy import CrossEntropy, DesignTotals, HessianKind
 from steepest.linear.partitioned_design import PartitionedDesign
 
-pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.kernels,
+    pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
+]
 
 
 def table(rows, columns, classes, seed=0):

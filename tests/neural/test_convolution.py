@@ -9,6 +9,8 @@ from steepest.neural.backend import convolution
 from steepest.neural.kernels.drivers import ConvSpec, prepare_conv
 from steepest.neural.kernels.windows import Window
 
+pytestmark = pytest.mark.kernels
+
 SAME = ((1, 1), (1, 1))
 
 

@@ -12,6 +12,8 @@ from steepest.neural import Dense, Dropout, Flatten, Normalize, Sequential
 from steepest.neural.network import forward
 from steepest.neural.training import dense_runner, loop
 
+pytestmark = pytest.mark.kernels
+
 RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(1, 2, (300, 33))
 CLASSES = RANDOM.integers(3, size=300)

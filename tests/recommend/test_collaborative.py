@@ -15,6 +15,8 @@ from steepest.recommend.ids import IdMap
 from steepest.recommend.interactions import Interactions
 from steepest.recommend.metrics import ndcg
 
+pytestmark = pytest.mark.kernels
+
 FILMS = np.array(
     [[5, 5, 0, 0], [5, -1, -1, 0], [-1, 4, 0, -1], [0, 0, 5, 4], [0, 0, 5, -1]], dtype=float
 )

@@ -66,6 +66,7 @@ def objects_in(contents):
     return [(name, *state["dict"]) for name, state in bodies]
 
 
+@pytest.mark.kernels
 @models_in(FILES)
 def test_a_saved_model_answers_as_when_it_was_saved(path, name, loaded, tmp_path):
     expected = recorded(path)[name]

@@ -65,3 +65,21 @@ def test_damaged_files_give_a_table_or_our_error(load):
         with contextlib.suppress(SteepestError):
             read += load(bytes(content), rng.choice([None, schema])).frame.height > 0
     assert 100 < read < 600
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "name"),
+    [
+        ("0::/slurm/job/step", "", "memory.max"),
+        ("4:memory:/slurm/job/step", "memory", "memory.limit_in_bytes"),
+    ],
+    ids=["v2", "v1"],
+)
+def test_the_limit_of_a_parent_control_group_counts(tmp_path, line, folder, name):
+    files = {"proc/self/cgroup": f"3:cpu:/other\n{line}\n"}
+    for group, limit in {"slurm/job/step": "max", "slurm/job": "2000\n", "other": "5"}.items():
+        files[f"sys/fs/cgroup/{folder}/{group}/{name}"] = limit
+    for path, text in files.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    assert list(memory._cgroup_limits(tmp_path)) == [2000]

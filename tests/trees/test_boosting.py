@@ -9,6 +9,8 @@ from sklearn.model_selection import train_test_split
 from steepest import SteepestError
 from steepest.trees import GradientBoostingClassifier, GradientBoostingRegressor
 
+pytestmark = pytest.mark.kernels
+
 SAME = {"max_depth": 4, "min_samples_leaf": 10, "l2_regularization": 1.0, "early_stopping": False}
 
 

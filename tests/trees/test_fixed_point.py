@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 
 from steepest.core.jit.kernels import kernel
 from steepest.trees.fixed_point import round_small_to_int, round_to_int, small_to_float, to_float
+
+pytestmark = pytest.mark.kernels
 
 SIZES = np.random.default_rng(0).integers(0, 63, 5_000)
 

@@ -11,6 +11,8 @@ from scipy.stats import entropy
 from steepest import trees
 from steepest.trees.binning import bin_rows, find_bins
 
+pytestmark = pytest.mark.kernels
+
 
 def every_split(column, categorical):
     """Masks of the rows that go left."""

@@ -13,6 +13,8 @@ from steepest.core import worker_state
 from steepest.core.partitions import Partitions, Rows
 from steepest.trees import GradientBoostingClassifier, GradientBoostingRegressor
 
+pytestmark = pytest.mark.kernels
+
 CUTS = [0, 7, 7, 1200, 3000]
 
 

@@ -7,6 +7,8 @@ from scipy import sparse
 from steepest import SteepestError, trees
 from steepest.trees import simd_predictor
 
+pytestmark = pytest.mark.kernels
+
 
 def table(dtype):
     random = np.random.default_rng(0)

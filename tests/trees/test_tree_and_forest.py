@@ -7,6 +7,8 @@ from sklearn.model_selection import train_test_split
 
 from steepest import trees
 
+pytestmark = pytest.mark.kernels
+
 PETS = np.array([1, 1, 1, 1, 1, 0, 0, 0, 0, 0])
 
 

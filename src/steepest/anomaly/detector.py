@@ -20,6 +20,7 @@ from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import partition_moments, unlabelled_rows
 from steepest.core.partitions import Partitions
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import check_choice, check_number, check_predict_X
 
@@ -31,7 +32,7 @@ _MAX_SAMPLE_VALUES = 2**22
 
 
 @dataclass(eq=False, repr=False)
-class GaussianDetector(OutlierMixin, BaseEstimator):
+class GaussianDetector(OutlierMixin, UsesDefaultSettings, BaseEstimator):
     """Learn the density p(x) of (mostly) normal rows; a row is an anomaly when p(x) < ε.
 
     Parameters

@@ -11,6 +11,7 @@ from steepest.cli import options as shared
 from steepest.cli.console import ProgressReporter, print_err, print_json, print_out, progress
 from steepest.cli.options import option
 from steepest.cli.output import RowWriter, print_result, run_job
+from steepest.core.files import expand_pattern
 from steepest.jobs.outputs import run_name
 from steepest.models.image_paths import is_image_folder, is_image_name
 
@@ -35,7 +36,8 @@ def image_command_for(name: str, arguments: list[str]) -> Callable[..., None] | 
         for previous, word in itertools.pairwise(["", *arguments])
         if not (word.startswith("-") or _takes_value(previous))
     ]
-    inputs = positional[:1] if name == "train" else positional[1:]
+    patterns = positional[:1] if name == "train" else positional[1:]
+    inputs = itertools.chain.from_iterable(map(expand_pattern, patterns))
     if name in commands and any(is_image_name(path) or is_image_folder(path) for path in inputs):
         return commands[name]
     return None

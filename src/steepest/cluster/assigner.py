@@ -81,7 +81,8 @@ class DenseAssigner(Assigner):
     """Shares a partition's blocks between threads. Subclasses assign one block."""
 
     def __init__(self, partition: Partition, n_jobs: int | None, layout: BlockLayout) -> None:
-        self.labels, self.first_row = padded_labels(partition.rows), partition.first_row
+        self._padded_labels = padded_labels(partition.rows)
+        self.labels, self.first_row = self._padded_labels[: partition.rows], partition.first_row
         self._partition = weakref.proxy(partition)  # It owns this object.
         self._layout, self._n_jobs = layout, n_jobs
         self._centres: PackedCentres
@@ -143,7 +144,7 @@ class DenseAssigner(Assigner):
 
 def padded_labels(rows: int) -> np.ndarray:
     """Zeros with room behind them, because kernels read labels a whole SIMD vector at a time."""
-    return np.zeros(rows + WIDE_SIMD_WIDTH, np.int32)[:rows]
+    return np.zeros(rows + WIDE_SIMD_WIDTH, np.int32)
 
 
 @kernel(allocates=False, reorder=True)

@@ -42,7 +42,7 @@ class ExhaustiveBlock(NamedTuple):
     panels: np.ndarray
     scaling: DistanceScaling
     centres: PackedCentres
-    labels: np.ndarray
+    labels: np.ndarray  # With room for a SIMD vector after the last row's.
 
     @classmethod
     def of(
@@ -61,7 +61,7 @@ class ExhaustiveAssigner(DenseAssigner):
         assign_block(self._with_labels(block), self._is_first, changes)
 
     def _with_labels(self, block: RowBlock) -> ExhaustiveBlock:
-        labels = self.labels[block.span]
+        labels = self._padded_labels[block.span.start :]
         return ExhaustiveBlock.of(block, self._layout.scaling, self._centres, labels)
 
 
@@ -70,7 +70,7 @@ def label_short_rows(X: np.ndarray, scaling: DistanceScaling, centres: PackedCen
     rows = RowBlock(X, None, slice(None), cache_panels=False)
     block = ExhaustiveBlock.of(rows, scaling, centres, padded_labels(len(X)))
     assign_block(block, False, np.empty((0, 0)))
-    return block.labels
+    return block.labels[: len(X)]
 
 
 @kernel

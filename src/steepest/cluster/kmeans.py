@@ -29,6 +29,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import float_partitions, input_partitions, partition_weights
 from steepest.core.partitions import Partition, Partitions, Rows, is_partitioned
 from steepest.core.saved import IfSet
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.threads import sum_blocks
 from steepest.core.validation import (
     check_choice,
@@ -46,7 +47,13 @@ _SEEDING_SAMPLE_CELLS = 2**22
 
 
 @dataclass(eq=False, repr=False)
-class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class KMeans(
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    ClusterMixin,
+    UsesDefaultSettings,
+    BaseEstimator,
+):
     """k-means clustering. From the same start it gives the result of Lloyd's algorithm in float64.
 
     X is an array, a frame, a sparse matrix, or partitions.

@@ -23,6 +23,7 @@ import numpy as np
 from dask.optimization import cull
 from distributed import Client, Future, KilledWorker, get_worker
 
+from steepest.core.dask_waiting import MEMORY_REMEDY, POLL_SECONDS, ClusterWatch, gather
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import (
     Partition,
@@ -41,7 +42,6 @@ from steepest.core.partitions import (
 from steepest.core.threads import map_threads, serial_blas, sum_blocks
 from steepest.core.workers import current_client
 
-_POLL_SECONDS = 0.5  # Seconds between asking the scheduler whether a silent worker is still there.
 _MAX_TRIES = 5
 
 
@@ -66,7 +66,7 @@ def from_delayed(loaders: Iterable[Any]) -> Partitions:
             return Partitions.from_loaders(_Spill(pieces).loaders())
         return Partitions.from_loaders([partial(piece.compute) for piece in pieces])
     futures = client.compute(pieces)
-    summaries = _gather(client, client.map(summarise, futures, pure=False))
+    summaries = gather(client, client.map(summarise, futures, pure=False))
     head, counts = common_head(summaries), [summary.rows for summary in summaries]
     kept = [future for future, count in zip(futures, counts, strict=True) if count]
     return DaskPartitions(client, kept, counts, head, Traffic(), steps=())
@@ -143,16 +143,6 @@ def _has_known_chunks(collection: Any) -> bool:
     return isinstance(collection, dask.array.Array) and not np.isnan(collection.shape[0])
 
 
-def _gather(client: Client, futures: list[Future]) -> list[Any]:
-    try:
-        return client.gather(futures)
-    except (KilledWorker, CancelledError) as error:
-        raise SteepestError(
-            f"Dask could not compute a partition ({error}). If workers run out of memory, use "
-            "smaller partitions. Data from client.scatter cannot be recovered after a loss."
-        ) from error
-
-
 class _WorkerLostError(Exception):
     pass
 
@@ -215,10 +205,7 @@ class DaskPartitions(Partitions):
             except _WorkerLostError:
                 self._actors = {}
         else:
-            raise SteepestError(
-                f"A worker was lost in each of {_MAX_TRIES} tries at one step. The workers may be "
-                "short of memory: add some, or give each more."
-            )
+            raise SteepestError(f"A worker was lost in {_MAX_TRIES} tries running. {MEMORY_REMEDY}")
         for _, (error, _) in answers:
             if error is not None:
                 raise error
@@ -238,13 +225,19 @@ class DaskPartitions(Partitions):
         self.traffic.received += sum(len(answer) for _, answer in answers)
         return [(numbers, pickle.loads(answer)) for numbers, answer in answers]
 
-    def _await(self, address: str, call: Any) -> Any:
+    def _await(self, address: str, call: Any, watch: ClusterWatch | None = None) -> Any:
         while True:
             try:
-                return call.result(timeout=_POLL_SECONDS)
+                return call.result(timeout=POLL_SECONDS)
             except TimeoutError:
                 if address not in self._client.nthreads():
                     raise _WorkerLostError from None
+                if watch:
+                    watch.check()
+            except MemoryError as error:
+                raise SteepestError(
+                    f"A Dask worker cannot hold its share of the partitions. {MEMORY_REMEDY}"
+                ) from error
             except (OSError, KeyError, KilledWorker, CancelledError) as error:
                 raise _WorkerLostError from error  # The function's own errors are returned.
 
@@ -254,7 +247,7 @@ class DaskPartitions(Partitions):
         by_worker: dict[str, list[int]] = {}  # Partition numbers.
         holders = client.who_has(self._futures)
         if not all(holders.get(future.key) for future in self._futures):
-            _gather(client, client.map(type, self._futures, pure=False))
+            gather(client, client.map(type, self._futures, pure=False))
             holders = client.who_has(self._futures)
         for number, future in enumerate(self._futures):
             if not holders.get(future.key):
@@ -275,8 +268,9 @@ class DaskPartitions(Partitions):
             )
             for address, numbers in by_worker.items()
         }
+        watch = ClusterWatch(client)  # A paused worker answers its actor's calls, but starts none.
         return {
-            address: (self._await(address, actors[address]), by_worker[address])
+            address: (self._await(address, actors[address], watch), by_worker[address])
             for address in actors
         }
 

@@ -1,6 +1,7 @@
 """Atomic writes, and a private folder for caches."""
 
 import contextlib
+import glob
 import os
 import secrets
 import shutil
@@ -51,3 +52,12 @@ def private_temporary_folder() -> str | None:
         if status.st_uid == os.getuid() and status.st_mode == stat.S_IFDIR | 0o700:
             return str(folder)
     return None
+
+
+def expand_pattern(path: PathLike) -> list[PathLike]:
+    """The paths that match, in order of name, as the shells of Windows leave them unexpanded.
+
+    A path that exists, or that matches nothing, stands for itself.
+    """
+    matches = [] if os.path.exists(path) else sorted(glob.glob(os.fspath(path), recursive=True))
+    return [*matches] or [path]

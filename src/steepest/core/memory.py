@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -64,19 +64,30 @@ class MemoryBudget:
 @functools.cache
 def machine_memory() -> int:
     """The bytes of memory that this process may have: the machine's, a container's or ulimit's."""
-    sizes = []
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(ValueError, OSError):
-            sizes.append(int(Path("/sys/fs/cgroup", limit).read_text()))
+    import psutil
+
+    sizes = [psutil.virtual_memory().total, *_cgroup_limits(Path("/"))]
     with contextlib.suppress(ImportError):
         import resource
 
         for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
             if (soft_limit := resource.getrlimit(kind)[0]) > 0:
                 sizes.append(max(soft_limit - _RESERVED_BYTES, soft_limit // 8))
-    return min(sizes, default=16 * 2**30)
+    return int(min(sizes))
+
+
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """The limits of this process's control groups and their parents, which psutil does not give.
+
+    Docker sets one at the root of the tree; systemd and Slurm set theirs further down.
+    """
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+                for level in (inner := Path(group.lstrip("/"))), *inner.parents:
+                    with contextlib.suppress(OSError, ValueError):  # Hidden from here, or "max".
+                        yield int((root / "sys/fs/cgroup" / controller / level / name).read_text())
 
 
 def max_file_bytes() -> int:

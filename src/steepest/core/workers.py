@@ -93,8 +93,10 @@ def map_workers(
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
         common = client.submit(cloudpickle.loads, cloudpickle.dumps((function, shared)), pure=False)
     jobs = [client.submit(_run_job, common, cloudpickle.dumps(item), pure=False) for item in items]
+    from steepest.core.dask_waiting import gather
+
     try:
-        return client.gather(jobs)
+        return gather(client, jobs)
     finally:
         client.cancel(jobs)
 

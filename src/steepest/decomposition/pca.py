@@ -23,6 +23,7 @@ from steepest.core.partition_inputs import (
     unlabelled_rows,
 )
 from steepest.core.partitions import Partitions
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.threads import serial_blas
 from steepest.core.validation import (
     FLOATS,
@@ -39,7 +40,7 @@ _MAX_DENSE_VALUES = 2**27
 
 
 @dataclass(eq=False, repr=False)
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UsesDefaultSettings, BaseEstimator):
     """The perpendicular axes along which the centred rows vary most.
 
     X is an array, a frame, a sparse matrix, or partitions.

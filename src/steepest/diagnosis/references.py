@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
 from steepest.automl.presets import reference_learner
-from steepest.core.settings import array_outputs
+from steepest.core.settings import default_settings
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.trials import SkippedError, Trial, skip_on_error
 from steepest.tables import TableEncoder
@@ -68,7 +68,7 @@ class ReferenceModels:
             self._encoders["forest"] = encoder
             self.trials["forest"] = Trial(estimator=forest, X=trial.X)
 
-    @array_outputs()
+    @default_settings
     def _add(self, family: str, encoder: BaseEstimator, X: Any, learner: BaseEstimator) -> None:
         try:
             with skip_on_error():

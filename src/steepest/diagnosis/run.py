@@ -12,6 +12,7 @@ from sklearn.utils import get_tags
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.forks import fork_safe
+from steepest.core.settings import numpy_defaults
 from steepest.core.validation import check_choice, check_number
 from steepest.diagnosis.experiments import PARTS, DiagnosisRequest, run_experiments
 from steepest.diagnosis.inputs import check_baseline, check_inputs
@@ -28,6 +29,7 @@ class CVSplitter(Protocol):
 
 
 @fork_safe
+@numpy_defaults()  # The user's estimator may rely on the settings of scikit-learn.
 def diagnose(
     estimator: BaseEstimator,
     X: Any,

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import steepest
 from steepest.core.files import PathLike
 from steepest.core.forks import fork_safe
+from steepest.core.settings import UsesDefaultSettings
 from steepest.jobs.outputs import (
     MODEL_FILE,
     REPORT_FILE,
@@ -32,7 +33,7 @@ class Score:
     trivial: float
 
 
-class ReportMixin:
+class ReportMixin(UsesDefaultSettings):
     """A mixin that shows ``report()`` as text at a prompt, and as a page in a notebook."""
 
     def report(self) -> Report:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from steepest.core.forks import fork_safe
+from steepest.core.settings import default_settings
 from steepest.core.workers import open_cluster
 
 Job = TypeVar("Job", bound=Callable[..., Any])
@@ -53,16 +54,14 @@ def timed_job(job: Job) -> Job:
 
     @functools.wraps(job)
     def run(*args: Any, **kwargs: Any) -> Any:
-        from steepest.core.settings import array_outputs  # scikit-learn is slow to import.
-
         started, address = time.perf_counter(), kwargs.get("cluster")
         cluster = contextlib.nullcontext() if address is None else open_cluster(address)
-        with cluster, array_outputs():
+        with cluster:
             result = job(*args, **kwargs)
         result.seconds = time.perf_counter() - started
         return result
 
-    return document_shared_parameters(cast(Job, run))
+    return document_shared_parameters(default_settings(cast(Job, run)))
 
 
 def table_job(job: Job) -> Job:

@@ -17,6 +17,7 @@ from steepest.core.linalg.projection import project, refuse_non_finite
 from steepest.core.partition_inputs import float_partitions
 from steepest.core.partitions import Partitions
 from steepest.core.saved import IfSet
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import (
     check_choice,
     check_number,
@@ -31,7 +32,7 @@ from steepest.report import Chart
 from steepest.report.descent import cost_chart
 
 
-class LinearModel(BaseEstimator):
+class LinearModel(UsesDefaultSettings, BaseEstimator):
     _sklearn_solvers: ClassVar[tuple[str, ...]]  # Accepted as other names for "auto".
 
     fit_intercept: bool

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from steepest.core.array_types import MatrixLike
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import FLOATS, check_loaded_shapes, check_number, check_predict_X
 
 ColumnKey = int | str
@@ -21,7 +22,7 @@ ColumnKey = int | str
 _MAX_LOADED_FEATURES = 100_000_000  # No saved array bounds the width of ``EngineeredFeatures``.
 
 
-class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, UsesDefaultSettings, BaseEstimator):
     """(x - mean) / (max - min) for each column. A constant column becomes zero; NaN stays NaN.
 
     Attributes
@@ -70,7 +71,9 @@ class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class EngineeredFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class EngineeredFeatures(
+    OneToOneFeatureMixin, TransformerMixin, UsesDefaultSettings, BaseEstimator
+):
     """Append products, ratios, square roots and logarithms. Put a scaler after it.
 
     Columns are given by name or position. A value outside a formula's domain is an error that

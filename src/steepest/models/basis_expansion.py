@@ -10,6 +10,7 @@ from scipy import linalg
 from sklearn.base import BaseEstimator
 
 from steepest.core.errors import SteepestError
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import check_number
 from steepest.models.target_encoding import target_columns
 
@@ -17,7 +18,7 @@ MAX_TERMS = 250  # Of each kind.
 _ROWS_TO_FIT = 5000
 
 
-class BasisExpansion(BaseEstimator):
+class BasisExpansion(UsesDefaultSettings, BaseEstimator):
     """Append non-linear features to a matrix that is standardised and has no NaN.
 
     They are made of values clipped near the training range, so only linear terms extrapolate.

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from steepest.core.settings import array_outputs
 from steepest.decomposition import PCA
 from steepest.models.feature_space import FeatureSpace, paired_distances
 from steepest.models.table_model import TableModel
@@ -28,7 +27,6 @@ class PCAModel(TableModel):
     def component_names(self) -> list[str]:
         return [f"PC{index + 1}" for index in range(len(self.pca.components_))]
 
-    @array_outputs()
     def transform(self, rows: TableLike) -> np.ndarray:
         """The components of ``rows``, a path or a frame: (rows, components)."""
         return self.pca.transform(self.space.transform(self.read(rows)))
@@ -36,7 +34,6 @@ class PCAModel(TableModel):
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
         return self.output_columns(self.space.transform(frame))
 
-    @array_outputs()
     def output_columns(self, points: np.ndarray) -> pl.DataFrame:
         """Each point's components, and its distance from its reconstruction."""
         projected = self.pca.transform(points)

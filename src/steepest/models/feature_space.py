@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
-from steepest.core.settings import array_outputs
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.tables import Column, Schema, TableEncoder
 from steepest.tables.encoding.columns import (
@@ -71,7 +70,6 @@ class FeatureSpace:
         """The column that each feature comes from."""
         return list(itertools.compress(self.encoder.source_columns_, self.mask))
 
-    @array_outputs()
     def transform(self, frame: pl.DataFrame, rng: np.random.Generator | None = None) -> np.ndarray:
         """The points, (rows, features).
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from steepest.core.errors import SteepestError
-from steepest.core.files import PathLike
+from steepest.core.files import PathLike, expand_pattern
 
 ImageSources = PathLike | Iterable[PathLike]  # Image files, or folders of them.
 
@@ -54,15 +54,16 @@ def is_image_folder(path: PathLike) -> bool:
 
 
 def find_images(sources: ImageSources) -> list[str]:
-    """The files in ``sources``, with each folder replaced by the images that it holds."""
+    """The files in ``sources``, with each folder or pattern replaced by its images."""
     paths: list[str] = []
     for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
         if not isinstance(source, str | os.PathLike):
             raise SteepestError("Give paths of images. For arrays of pixels, use model.network.")
-        if not os.path.exists(source):
-            raise SteepestError(f"There is no file or folder at {source}. Check the path.")
-        is_folder = os.path.isdir(source)
-        paths += filter(is_image_name, walk_files(source)) if is_folder else [os.fspath(source)]
+        for path in expand_pattern(source):
+            if not os.path.exists(path):
+                raise SteepestError(f"There is no file or folder at {path}. Check the path.")
+            is_folder = os.path.isdir(path)
+            paths += filter(is_image_name, walk_files(path)) if is_folder else [os.fspath(path)]
     if not paths:
         raise SteepestError("Found no image file. Give images, or a folder that holds some.")
     return paths

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steepest.core.errors import SteepestError, require_extra
+from steepest.core.settings import UsesDefaultSettings
 from steepest.models.image_paths import ImageSources, find_images
 from steepest.neural.layers.basic import Layer
 from steepest.neural.sequential import Sequential
@@ -20,7 +21,7 @@ def require_image_extra() -> None:
 
 
 @dataclass(eq=False, kw_only=True)
-class ImageModel:
+class ImageModel(UsesDefaultSettings):
     """A classifier of image files, from ``train_images``.
 
     Attributes

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
-from steepest.core.settings import array_outputs
+from steepest.core.settings import UsesDefaultSettings
 from steepest.model_selection.estimators import StagedEstimator
 from steepest.models.basis_expansion import BasisExpansion
 from steepest.models.target_encoding import TargetEncoder
@@ -18,7 +18,7 @@ from steepest.tables import TableEncoder, load_table
 _NOT_SETTINGS = ("categorical_features", "early_stopping", "n_jobs", "random_state", "verbose")
 
 
-class TablePipeline(StagedEstimator, BaseEstimator):
+class TablePipeline(StagedEstimator, UsesDefaultSettings, BaseEstimator):
     """Three stages, each of which tells the next which features are categories.
 
     Columns are matched by name, so it can be refitted on fewer columns or on more.
@@ -44,7 +44,6 @@ class TablePipeline(StagedEstimator, BaseEstimator):
         self.learner.fit(self.fit_preprocess(X, np.asarray(y)), y, sample_weight=sample_weight)
         return self
 
-    @array_outputs()
     def fit_preprocess(self, X: Any, y: np.ndarray) -> np.ndarray:
         """Fit all but the learner, and return the learner's matrix."""
         schema = self.encoder.schema
@@ -67,7 +66,6 @@ class TablePipeline(StagedEstimator, BaseEstimator):
         self.encoder = first_stage
         return self._fit_expander(X, y), self.expander.transform(X_val)
 
-    @array_outputs()
     def preprocess(self, X: Any) -> np.ndarray:
         return self.expander.transform(self.encoder.transform(X))
 

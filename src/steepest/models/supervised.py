@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.core.settings import array_outputs
+from steepest.core.settings import UsesDefaultSettings
 from steepest.model_selection.metrics import Metric, cost_metric, decide, get_metric
 from steepest.model_selection.trivial import TrivialModel
 from steepest.models.blend import Blend
@@ -19,7 +19,7 @@ from steepest.tables import Schema
 
 
 @dataclass(eq=False)
-class Predictor:
+class Predictor(UsesDefaultSettings):
     """All that predicts one target. ``estimator`` takes a typed frame of ``features``."""
 
     target: Target
@@ -33,7 +33,6 @@ class Predictor:
     description: str = ""  # The names of the blend's members.
     background: pl.DataFrame | None = None  # Made-up rows to explain predictions against.
 
-    @array_outputs()
     def outputs(self, frame: pl.DataFrame) -> np.ndarray:
         """Numbers (m,), or probabilities (m, K)."""
         if frame.is_empty():

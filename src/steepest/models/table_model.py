@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import polars as pl
 
+from steepest.core.settings import UsesDefaultSettings
 from steepest.models.digest import table_digest
 from steepest.tables import Note, Schema, load_table
 from steepest.tables.formats.sources import TableLike
@@ -17,7 +18,7 @@ _WARNINGS = {
 }
 
 
-class TableModel:
+class TableModel(UsesDefaultSettings):
     """A model with its preprocessing. ``schema`` has just the columns that it needs as input."""
 
     job: ClassVar[str]  # The command that makes it.

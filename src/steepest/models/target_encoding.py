@@ -6,13 +6,14 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import check_number
 
 _MAX_CLASSES_ENCODED = 8
 N_FOLDS = 10
 
 
-class TargetEncoder(BaseEstimator):
+class TargetEncoder(UsesDefaultSettings, BaseEstimator):
     """Append each category's mean target by level, shrunk toward the overall mean.
 
     The training rows are cross-fitted: a row's mean comes from other rows only, so that a tree

@@ -17,6 +17,7 @@ from steepest.core.array_types import RandomStateLike
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
 from steepest.core.saved import Transient
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.threads import map_threads, row_blocks
 from steepest.core.validation import check_choice, check_fit_X_y, check_number, check_predict_X
 from steepest.neural.layers.basic import Dense, Dropout, Layer, Normalize
@@ -108,7 +109,7 @@ def merge_duplicates(
 
 
 @dataclass(eq=False, repr=False)
-class BaseMLP(BaseEstimator):
+class BaseMLP(UsesDefaultSettings, BaseEstimator):
     """The parameters and the training of ``MLPClassifier`` and ``MLPRegressor``."""
 
     hidden_layer_sizes: Sequence[int] = (128, 64)

@@ -14,6 +14,7 @@ from steepest.core.array_types import RandomStateLike
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.progress import OnProgress
 from steepest.core.saved import Transient
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import check_choice, check_number, check_sample_weight
 from steepest.neural.backend.runtime import require_jax
 from steepest.neural.layers.basic import Layer, Normalize, Shape, activate, is_statistic
@@ -43,7 +44,7 @@ _MAX_CACHED_FEATURES = 4096  # For each row, of the frozen layers' outputs.
 _MAX_TRY_OUT_VALUES = 2**24  # With a larger row, one prediction would make loading slow.
 
 
-class Sequential:
+class Sequential(UsesDefaultSettings):
     """Layers in sequence. Each ``fit`` goes on from the present weights.
 
     Parameters

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.linalg.nearest import ItemIndex, TopK
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.threads import row_blocks
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.dataset import InteractionsLike, read_history
@@ -45,7 +46,7 @@ class SearchRequest(NamedTuple):
 SearchFunction = Callable[[SearchRequest], TopK]
 
 
-class Recommender(BaseEstimator):
+class Recommender(UsesDefaultSettings, BaseEstimator):
     """A subclass fits the attributes below, and implements ``_fold_in``.
 
     Throughout, index -1 stands for a user or an item that the model does not know.

@@ -11,6 +11,7 @@ import polars as pl
 from steepest.core.errors import SteepestError, require_extra
 from steepest.core.linalg.nearest import TopK
 from steepest.core.saved import IfSet
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.base import Recommender, SearchRequest
 from steepest.recommend.embeddings import Embeddings, FittedItems
@@ -29,7 +30,7 @@ _SAMPLED_QUERIES = 5000  # to fit a quantizer
 _CALIBRATION_USERS = 300  # to measure its recall
 
 
-class TwoStage:
+class TwoStage(UsesDefaultSettings):
     """Recommend from a fitted ``model`` without scoring every item.
 
     ``steepest.save`` keeps it with its model and its index.

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.core.settings import array_outputs
 from steepest.recommend.dataset import read_untyped
 from steepest.recommend.ids import IdMap
 from steepest.recommend.interactions import Interactions
@@ -129,7 +128,6 @@ class SideFeatureEncoder:
         n_scalar = len(self.table_encoder.source_columns_) if self.table_encoder else 0
         return n_scalar + sum(len(labels) for _, labels in self.multilabel.values())
 
-    @array_outputs()
     def transform(self, table: SideFeatures, ids: IdMap) -> np.ndarray:
         """float32 (ids, features). An id that the table lacks gets zeros."""
         if absent := [name for name in self.multilabel if name not in table.frame.columns]:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from steepest import __version__
 from steepest.core.files import atomic_write
+from steepest.core.settings import UsesDefaultSettings
 from steepest.report.document import Block, Document, Picture
 from steepest.report.drawing import Chart
 
 
-class Report(Document):
+class Report(Document, UsesDefaultSettings):
     """A page of results, for a browser, a notebook or a terminal.
 
     Parameters

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from steepest.core.errors import SteepestError
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import check_number
 from steepest.neural.layers.basic import Dense, Layer, Normalize, Weights
 from steepest.neural.network import Network, forward
@@ -59,7 +60,7 @@ class _AgentState:
 
 
 @dataclass(eq=False, repr=False)
-class Agent(_AgentState):
+class Agent(_AgentState, UsesDefaultSettings):
     """A policy for an environment, with the record of how it was learned. See ``DQN``."""
 
     env: EnvSource

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from steepest.core.errors import SteepestError, require_extra
+from steepest.core.settings import UsesDefaultSettings
 from steepest.rl import bellman
 from steepest.rl.transitions import (
     SUM_TOLERANCE,
@@ -91,7 +92,7 @@ class Solution:
         return indices_of("action", self.policy, self.actions)
 
 
-class MDP:
+class MDP(UsesDefaultSettings):
     """States, actions, transition probabilities, rewards and a discount.
 
     Parameters

@@ -13,6 +13,7 @@ import safetensors.numpy
 import steepest
 from steepest.core.errors import SteepestError
 from steepest.core.files import atomic_write
+from steepest.core.settings import default_settings
 from steepest.storage import registry
 from steepest.storage.building import build
 from steepest.storage.decoding import Decoder
@@ -54,6 +55,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         temporary.chmod(usual_mode)  # safetensors leaves a file that only its owner can read.
 
 
+@default_settings
 def load(path: str | os.PathLike[str]) -> Any:
     """The model in a file that ``save`` wrote. A damaged or newer file raises ``SteepestError``."""
     return _open(_located(path))[1]

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from steepest.core.array_types import FloatMatrix, RandomStateLike
 from steepest.core.errors import SteepestError
 from steepest.core.saved import IfSet
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import (
     check_fit_X_y,
     check_number,
@@ -29,7 +30,7 @@ MaxFeatures = float | str | None
 INPUT_CHECKS = {"ensure_all_finite": False, "accept_sparse": "csr"}
 
 
-class TreeEstimator(BaseEstimator):
+class TreeEstimator(UsesDefaultSettings, BaseEstimator):
     """Subclasses are dataclasses, which give the parameters their order and defaults."""
 
     categorical_features: ArrayLike | None

@@ -166,7 +166,7 @@ def _apply_split(
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         _, _, threshold, right, row_nodes, node, left = arguments
         thresholds = emit_splat(builder, threshold, _ROWS)
-        column = element_pointer(context, builder, signature, arguments)
+        column = element_pointer(context, builder, signature, arguments, _ROWS)
         column = builder.load(builder.bitcast(column, thresholds.type.as_pointer()), align=4)
         above = builder.fcmp_ordered(">", column, thresholds)
         above = builder.or_(above, builder.bitcast(right, above.type))
@@ -181,7 +181,7 @@ def _apply_split(
 @intrinsic
 def _store(typing: Any, array: Any, index: Any, row_nodes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        cell = element_pointer(context, builder, signature, arguments)
+        cell = element_pointer(context, builder, signature, arguments, _ROWS)
         builder.store(arguments[2], builder.bitcast(cell, _NODES.as_pointer()), align=1)
 
     return types.void(array, types.int64, row_nodes), generate

@@ -12,10 +12,28 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
-def element_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """The address of ``array.flat[index]``, from the first two arguments."""
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [arguments[1]])
+def emit_pointer(
+    context: Any, builder: Any, array_type: Any, array: Any, index: Any, count: int = 1
+) -> Any:
+    """The address of ``array.flat[index]``, from which ``count`` elements will be used.
+
+    Under ``NUMBA_BOUNDSCHECK=1`` it checks that they are there, as Numba does for plain indexing.
+    """
+    fields = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck and count:
+        starts = builder.sub(fields.nitems, _I64(count - 1))
+        is_negative = builder.icmp_signed("<", index, _I64(0))
+        is_outside = builder.or_(is_negative, builder.icmp_signed(">=", index, starts))
+        with cgutils.if_unlikely(builder, is_outside):
+            context.call_conv.return_user_exc(builder, IndexError, ("index is out of bounds",))
+    return builder.gep(fields.data, [index])
+
+
+def element_pointer(
+    context: Any, builder: Any, signature: Any, arguments: Any, count: int = 1
+) -> Any:
+    """``emit_pointer`` for an intrinsic whose first two arguments are the array and the index."""
+    return emit_pointer(context, builder, signature.args[0], arguments[0], arguments[1], count)
 
 
 @intrinsic
@@ -27,7 +45,7 @@ def add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: An
         pair = ir.Constant(pair_type, ir.Undefined)
         for lane in (0, 1):
             pair = builder.insert_element(pair, arguments[2 + lane], _I32(lane))
-        pointer = element_pointer(context, builder, signature, arguments)
+        pointer = element_pointer(context, builder, signature, arguments, 2)
         pointer = builder.bitcast(pointer, pair_type.as_pointer())
         builder.store(builder.add(builder.load(pointer, align=8), pair), pointer, align=8)
 
@@ -58,9 +76,9 @@ def compress_partition(
         vector_type, mask_type = ir.VectorType(_I32, 16), ir.VectorType(ir.IntType(1), 16)
 
         def vector_pointer(argument: int, index: Any) -> Any:
-            array_class = context.make_array(signature.args[argument])
-            data = array_class(context, builder, arguments[argument]).data
-            return builder.bitcast(builder.gep(data, [index]), vector_type.as_pointer())
+            array = signature.args[argument], arguments[argument]
+            pointer = emit_pointer(context, builder, *array, index, 16)
+            return builder.bitcast(pointer, vector_type.as_pointer())
 
         def compress(values: Any, bits: Any) -> Any:
             function_type = ir.FunctionType(vector_type, [vector_type, mask_type, vector_type])

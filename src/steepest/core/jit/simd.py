@@ -2,7 +2,7 @@
 
 The compiler vectorises plain loops well, but not a matrix product's microkernel or an argmax.
 These are LLVM's portable vector operations, so they compile for any processor. ``load`` and
-``store`` take a flat index into a C-contiguous array, and check no bounds.
+``store`` take a flat index into a C-contiguous array.
 """
 
 import math
@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, extending, types
+from numba import config, types
 from numba.core import cgutils, codegen
 from numba.extending import models, register_model
 
-intrinsic: Any = extending.intrinsic  # Untyped, because callers omit the typing context.
+from steepest.core.jit.intrinsics import emit_pointer, intrinsic
+
 # The compile target's features, which may differ from the host's. Numba keys its cache by them,
 # and the SIMD width is a constant in the cached code.
 _FEATURES = getattr(config, "CPU_FEATURES", None)
@@ -65,8 +66,9 @@ def _call_llvm(builder: Any, name: str, return_type: Any, *arguments: Any, **fla
 def _vector_pointer(
     context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any
 ) -> Any:
-    start = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(start, [index]), vector.as_pointer())
+    count = getattr(vector, "count", 0)  # A prefetch may point anywhere.
+    pointer = emit_pointer(context, builder, array_type, array, index, count)
+    return builder.bitcast(pointer, vector.as_pointer())
 
 
 def _make_splat(lanes: int, dtype: Any = types.float32) -> Any:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from steepest.cluster import KChoice
-from steepest.core.settings import array_outputs
 from steepest.decomposition import PCA
 from steepest.jobs.cluster.summary import ClusterSolution, ClusterSummary
 from steepest.report import (
@@ -124,7 +123,6 @@ def _projection_plots(summary: ClusterSummary) -> list[Block]:
     ratios = pca.explained_variance_ratio_
     main_feature = model.space.feature_names[np.abs(pca.components_[0]).argmax()]
 
-    @array_outputs()
     def project(points: np.ndarray) -> np.ndarray:
         return np.pad(pca.transform(points), ((0, 0), (0, 2 - pca.n_components_)))
 

@@ -1,12 +1,16 @@
 """``compare``: what differed between runs, and whether the scores did beyond chance."""
 
+import itertools
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.core.files import expand_pattern
 from steepest.core.forks import fork_safe
+from steepest.core.settings import default_settings
 from steepest.jobs.compare.loading import SavedRun, load_run
 from steepest.jobs.compare.result import ComparedRun, Comparison, TargetComparison
 from steepest.jobs.running import check_seed, document_shared_parameters
@@ -19,6 +23,7 @@ _MIN_SHARED = 0.8  # Of the test rows. A change of columns may move a few repeat
 
 
 @fork_safe
+@default_settings
 @document_shared_parameters
 def compare(*runs: Any, seed: int = 0) -> Comparison:
     """Set runs of ``train`` side by side. Each later one is measured against the first.
@@ -26,10 +31,13 @@ def compare(*runs: Any, seed: int = 0) -> Comparison:
     Parameters
     ----------
     *runs : result or path
-        Two or more results of ``train``, or the folders that they were saved in.
+        Two or more results of ``train``, or the folders that they were saved in. A path may be
+        a pattern, such as ``"runs/*"``.
     """
     check_seed(seed)
-    runs = tuple(runs[0]) if len(runs) == 1 and isinstance(runs[0], list | tuple) else runs
+    given = runs[0] if len(runs) == 1 and isinstance(runs[0], list | tuple) else runs
+    matches = (expand_pattern(run) if isinstance(run, str | PathLike) else [run] for run in given)
+    runs = tuple(itertools.chain.from_iterable(matches))
     if len(runs) < 2:
         raise SteepestError("Give two runs or more to compare.")
     loaded = [load_run(run, number) for number, run in enumerate(runs, start=1)]

@@ -6,7 +6,6 @@ import numpy as np
 
 from steepest.anomaly.epsilon import f1_curve
 from steepest.anomaly.skew import skewness
-from steepest.core.settings import array_outputs
 from steepest.decomposition import PCA
 from steepest.jobs.detect.split import AnomalySplit
 from steepest.jobs.detect.summary import (
@@ -192,7 +191,6 @@ def _score_histogram(summary: DetectSummary, log_epsilon: float) -> Block:
     )
 
 
-@array_outputs()
 def _projection_plot(summary: DetectSummary) -> list[Block]:
     if summary.points.shape[1] < 2:
         return []

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from steepest.core.errors import SteepestError
 from steepest.core.files import PathLike
 from steepest.core.forks import fork_safe
+from steepest.core.settings import default_settings
 from steepest.jobs.evaluate.result import Evaluation
 from steepest.jobs.labelled import labelled_rows, read_labelled
 from steepest.jobs.predict.loading import load_table_model
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 
 @fork_safe
+@default_settings
 @document_shared_parameters
 def evaluate(
     model: TableModel | PathLike,

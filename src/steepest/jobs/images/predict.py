@@ -8,6 +8,7 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.core.files import PathLike
 from steepest.core.progress import OnProgress
+from steepest.core.settings import default_settings
 from steepest.core.threads import map_threads, row_blocks
 from steepest.models.image_paths import ImageSources, find_images
 from steepest.models.images import ImageModel
@@ -28,6 +29,7 @@ def load_image_model(model: ImageModel | PathLike) -> ImageModel:
     return loaded
 
 
+@default_settings
 def predict_images(
     model: ImageModel | PathLike, images: ImageSources, on_progress: OnProgress | None = None
 ) -> pl.DataFrame:

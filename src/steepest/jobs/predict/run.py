@@ -3,6 +3,7 @@
 import polars as pl
 
 from steepest.core.files import PathLike
+from steepest.core.settings import default_settings
 from steepest.jobs.outputs import check_output_file
 from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.predict.result import Predictions, output_columns
@@ -12,6 +13,7 @@ from steepest.tables import ReadOptions, check_table_path, load_table, write_tab
 from steepest.tables.formats.sources import TableLike
 
 
+@default_settings
 @document_shared_parameters
 def predict(
     model: TableModel | PathLike,

@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
+from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import check_choice, check_number
 from steepest.tables.encoding.columns import (
     UNSEEN_CODE,
@@ -36,7 +37,7 @@ _ENCODER_OF_KIND = {
 }
 
 
-class TableEncoder(TransformerMixin, BaseEstimator):
+class TableEncoder(TransformerMixin, UsesDefaultSettings, BaseEstimator):
     """Turn numbers, categories, booleans, dates, times and short text into float64 features.
 
     Parameters
