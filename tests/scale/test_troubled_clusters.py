@@ -18,6 +18,7 @@ from steepest.cluster import KMeans
 from steepest.core.errors import SteepestError
 from steepest.core.workers import map_workers
 from steepest.linear import LinearRegression, LogisticRegression
+from steepest.neural import Dense, Sequential
 from steepest.trees import GradientBoostingClassifier, RandomForestClassifier
 
 dask = pytest.importorskip("dask")
@@ -96,6 +97,15 @@ class TestAnotherProcessor:
         here = {name: use(name, model) for name, model in models.items()}
         for name, there in client.submit(answers, pickle.dumps(models)).result().items():
             assert_allclose(there, here[name], rtol=1e-4, atol=1e-6, err_msg=name)
+
+    def test_a_checkpoint_is_resumed(self, client, tmp_path):
+        def losses(epochs, **options):
+            network = Sequential([Dense(21, "relu"), Dense(3), Dense(1)], learning_rate=0.01)
+            return network.fit(X[:200] / 3, X[:200, 0], epochs=epochs, **options).history_.loss
+
+        losses(2, checkpoint=tmp_path / "state")
+        there = client.submit(losses, 4, checkpoint=tmp_path / "state").result()
+        assert_allclose(there, losses(4), rtol=1e-3)
 
 
 class TestLackOfMemory:

@@ -73,14 +73,15 @@ class PackedDense:
     ) -> None:
         levels, starts = _layout(layers, math.prod(input_shape))
         self.units, self.strides = levels["units"].tolist(), levels["stride"].tolist()
-        shapes = list(zip([units + 1 for units in self.units], self.strides[1:], strict=False))
-        flat = aligned_zeros(sum(map(math.prod, shapes)))
-        matrices = iter(zip(levels["kernel"][1:].tolist(), shapes, strict=True))
+        self._shapes = [
+            (n + 1, stride) for n, stride in zip(self.units[:-1], self.strides[1:], strict=True)
+        ]
+        flat = aligned_zeros(sum(map(math.prod, self._shapes)))
+        matrices = iter(self.unpadded(flat))
         self.weights = list(weights)
         for index, (layer, arrays) in enumerate(zip(layers, weights, strict=True)):
             if isinstance(layer, Dense):
-                start, shape = next(matrices)
-                matrix = flat[start : start + math.prod(shape)].reshape(shape)[:, : layer.units]
+                matrix = next(matrices)
                 matrix[:-1], matrix[-1] = arrays["kernel"], arrays["bias"]
                 self.weights[index] = {"kernel": matrix[:-1], "bias": matrix[-1]}
             elif isinstance(layer, Normalize):
@@ -93,6 +94,14 @@ class PackedDense:
         self.model = dense.DenseModel(
             levels=levels, starts=starts, weights=flat, mean=mean, inverse_scale=1 / scale
         )
+
+    def unpadded(self, flat: np.ndarray) -> list[np.ndarray]:
+        """Views of an array that is laid out as the weights are: each kernel above its bias."""
+        parts = np.split(
+            flat, np.cumsum([math.prod(shape) for shape in self._shapes[:-1]], dtype=int)
+        )
+        layers = zip(parts, self._shapes, self.units[1:], strict=True)
+        return [part.reshape(shape)[:, :units] for part, shape, units in layers]
 
     def outputs(self, X: Any, dtype: DTypeLike) -> np.ndarray:
         """The last layer's outputs, for an array, a sparse matrix or ``ImageFiles``.

@@ -59,7 +59,9 @@ class Checkpoint:
     def arrays_like(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         """The saved arrays, which must have the shapes of these."""
         if [np.shape(array) for array in arrays] != [array.shape for array in self._arrays]:
-            raise self._refusal("was written with another optimiser, or on another kind of machine")
+            raise self._refusal(
+                "was written with another optimiser, on a GPU, or by an earlier version"
+            )
         return self._arrays
 
     def write(self, state: list[np.ndarray], metadata: dict[str, Any]) -> None:

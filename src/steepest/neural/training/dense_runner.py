@@ -43,6 +43,10 @@ class DenseRunner:
             team=np.zeros(32, np.int64),
             phase=np.zeros(32, np.int64),  # Padded, so that it shares no cache line with the team.
         )
+        self._transpose_kernels()
+
+    def _transpose_kernels(self) -> None:
+        packed, strides = self._packed, self._packed.strides
         kernels = [arrays["kernel"] for arrays in packed.weights if "kernel" in arrays]
         starts = packed.model.levels["transposed"][2:]
         for kernel, start, stride in zip(kernels[1:], starts, strides[1:-1], strict=True):
@@ -67,9 +71,11 @@ class DenseRunner:
         return [{name: w.copy() for name, w in arrays.items()} for arrays in self._packed.weights]
 
     def state(self) -> list[np.ndarray]:
-        weights, workspace = self._packed.model.weights, self._workspace
-        return [weights, workspace.transposed, workspace.moments, self._steps_done]
+        """Without the padding, which depends on the processor."""
+        flats = [self._packed.model.weights, *filter(len, self._workspace.moments)]
+        return [*(part for flat in flats for part in self._packed.unpadded(flat)), self._steps_done]
 
     def restore(self, state: list[np.ndarray]) -> None:
         for array, saved in zip(self.state(), state, strict=True):
             array[...] = saved
+        self._transpose_kernels()
