@@ -53,7 +53,7 @@ def methods(kind: type) -> list[str]:
     found = []
     for name, member in inspect.getmembers(kind, inspect.isroutine):
         is_ours = str(getattr(inspect.unwrap(member), "__module__", "")).startswith("steepest")
-        if is_ours and not name.startswith("_"):
+        if is_ours and callable(member) and not name.startswith("_"):
             found.append(f"`{call(name, member)}`")
     return found
 

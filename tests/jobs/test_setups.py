@@ -11,6 +11,8 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import steepest
 from steepest.trees import GradientBoostingClassifier
@@ -90,6 +92,17 @@ def test_global_settings_change_no_result(job, monkeypatch):
             found = all_that_is_shown(job)
         assert found[0].splitlines() == expected[0].splitlines(), name
         np.testing.assert_equal(found[1], expected[1], name)
+
+
+def test_metadata_routing_changes_no_weighted_diagnosis():
+    def steps():
+        model, X = make_pipeline(StandardScaler(), steepest.linear.Ridge()), ROWS[["a"]]
+        found = steepest.diagnose(model, X, ROWS.y, sample_weight=1 + ROWS.index % 3)
+        return found.skipped, [(step.how, round(step.gain, 9)) for step in found.next_steps]
+
+    expected = steps()
+    with sklearn.config_context(enable_metadata_routing=True, print_changed_only=False):
+        assert steps() == expected
 
 
 def test_a_transformer_still_gives_the_frame_that_the_user_asked_for():

@@ -11,12 +11,17 @@ dd = pytest.importorskip("dask.dataframe")
 
 
 @pytest.mark.parametrize("how", ["merge", "shuffle", "set_index"])
-def test_rows_keep_their_targets_with_no_client(how):
+@pytest.mark.parametrize("then", ["nothing", "one partition", "concat"])
+def test_rows_keep_their_targets_with_no_client(how, then):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(8000, 2)), columns=["a", "b"])
     table = table.assign(key=rng.integers(900, size=8000), y=2 * table.a - 3 * table.b)
     keys = dd.from_pandas(pd.DataFrame({"key": range(900)}), npartitions=4)
     rows = getattr(dd.from_pandas(table, npartitions=6), how)(keys if how == "merge" else "key")
+    if then == "one partition":
+        rows = rows.repartition(npartitions=1)
+    elif then == "concat":
+        rows = dd.concat([rows.reset_index(drop=True), dd.from_pandas(table, npartitions=2)])
     X, y = rows[["a", "b"]], rows["y"]
     line = LinearRegression().fit(X, y)
     assert line.coef_ == pytest.approx([2, -3])

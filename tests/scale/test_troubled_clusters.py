@@ -5,6 +5,7 @@ import logging
 import os
 import pickle
 import runpy
+import threading
 import time
 from pathlib import Path
 
@@ -50,18 +51,19 @@ def one_worker(**options):
         yield client
 
 
+@pytest.fixture(scope="class")
+def client(other_processor):
+    def vector_width():
+        from steepest.core.jit.simd import SIMD_WIDTH
+
+        return SIMD_WIDTH
+
+    with one_worker(env=other_processor) as client:
+        assert client.submit(vector_width).result() != vector_width()
+        yield client
+
+
 class TestAnotherProcessor:
-    @pytest.fixture(scope="class")
-    def client(self, other_processor):
-        def vector_width():
-            from steepest.core.jit.simd import SIMD_WIDTH
-
-            return SIMD_WIDTH
-
-        with one_worker(env=other_processor) as client:
-            assert client.submit(vector_width).result() != vector_width()
-            yield client
-
     @pytest.mark.parametrize("columns", [5, 50], ids=["exhaustive", "bounded"])
     def test_k_means(self, client, columns):
         rows = X[:, :columns]
@@ -114,7 +116,9 @@ class TestLackOfMemory:
         monkeypatch.setattr("steepest.core.dask_waiting.STALL_SECONDS", 1)
 
     def fit(self, rows=None):
-        LinearRegression().fit(da.ones((100, 2), chunks=50) if rows is None else rows, np.ones(100))
+        return LinearRegression().fit(
+            da.ones((100, 2), chunks=50) if rows is None else rows, np.ones(100)
+        )
 
     def test_a_paused_worker(self):
         settings = {"distributed.worker.memory.pause": 0.001}
@@ -126,10 +130,19 @@ class TestLackOfMemory:
 
     def test_a_worker_that_nothing_starts_again(self):
         with one_worker(processes=False) as client:
-            scheduler = client.cluster.scheduler
+            scheduler, held = client.cluster.scheduler, client.submit(int)
+            held.result()
             client.sync(scheduler.remove_worker, *scheduler.workers, stimulus_id="killed")
             with pytest.raises(SteepestError, match=r"all have died.*memory"):
                 self.fit()
+
+    def test_a_cluster_that_was_scaled_down_is_waited_for(self):
+        with one_worker(processes=False) as client:
+            client.cluster.scale(0)
+            while client.cluster.scheduler.workers:
+                time.sleep(0.05)
+            threading.Timer(2.5, client.cluster.scale, [1]).start()
+            assert self.fit().intercept_ == 1
 
     def test_a_partition_that_kills_each_worker(self):
         rows = da.ones((100, 2)).map_blocks(lambda _: os._exit(1), meta=np.empty((0, 2)))

@@ -6,6 +6,7 @@ so a round takes a millisecond or two, where a task takes ten times as long.
 """
 
 import pickle
+import re
 import shutil
 import tempfile
 import uuid
@@ -20,7 +21,6 @@ import cloudpickle
 import dask
 import dask.array
 import numpy as np
-from dask.optimization import cull
 from distributed import Client, Future, KilledWorker, get_worker
 
 from steepest.core.dask_waiting import MEMORY_REMEDY, POLL_SECONDS, ClusterWatch, gather
@@ -43,6 +43,7 @@ from steepest.core.threads import map_threads, serial_blas, sum_blocks
 from steepest.core.workers import current_client
 
 _MAX_TRIES = 5
+_SHUFFLE = re.compile("(?i)shuffle|barrier|p2p")
 
 
 def from_dask(X: Any, y: Any = None, weights: Any = None) -> Partitions:
@@ -87,11 +88,13 @@ def row_pieces(collection: Any, optimise: bool = True) -> list[Any]:
 
 
 def _are_shuffled(pieces: Sequence[Any]) -> bool:
-    """Whether one piece needs much of the others' work, as after a merge or a set_index."""
-    if len(pieces) < 2:
-        return False
-    needs = [cull(dict(one.dask), [one.key])[0].keys() for one in (pieces[0], pieces[-1])]
-    return len(needs[0] & needs[1]) > len(pieces)
+    """Whether a shuffle makes any of them, as after a merge or a set_index.
+
+    Dask shows that only in the names of its tasks, which a test holds it to.
+    """
+    graphs = {id(piece.dask): piece.dask for piece in pieces}.values()
+    names = {key[0] if isinstance(key, tuple) else key for graph in graphs for key in graph}
+    return any(_SHUFFLE.search(str(name)) for name in names)
 
 
 class _Spill:

@@ -34,18 +34,17 @@ class ClusterWatch:
         """Raise an error if the wait will not end."""
         workers = list(self._client.scheduler_info(n_workers=-1)["workers"].values())
         self._most_workers = max(self._most_workers, len(workers))
-        deaths = sum(
-            event.get("action") == "remove-worker" and not event["expected"]
-            for _, event in self._client.get_events("all")
-        )
+        events = (event for _, event in self._client.get_events("all"))
+        departures = [_is_death(one) for one in events if one.get("action") == "remove-worker"]
+        deaths = sum(departures)
         if self._earlier_deaths is None:
             self._earlier_deaths = deaths
         if (recent := deaths - self._earlier_deaths) > _DEATHS_PER_WORKER * self._most_workers:
             raise SteepestError(f"Dask's workers died {recent} times in one step. {MEMORY_REMEDY}")
         n_paused = sum(worker["status"] == "paused" for worker in workers)
         is_busy = any(one["metrics"].get("task_counts", {}).get("executing") for one in workers)
-        # With no workers and no deaths, a cluster may be waiting in a batch system's queue.
-        if is_busy or not (n_paused if workers else deaths):
+        # A cluster whose workers left in peace, or have yet to come, may be in a batch queue.
+        if is_busy or not (n_paused if workers else any(departures[-1:])):
             self._last_active = time.monotonic()
         elif time.monotonic() - self._last_active > STALL_SECONDS:
             state = f"{n_paused} of {len(workers)} are paused" if workers else "all have died"
@@ -53,6 +52,11 @@ class ClusterWatch:
                 f"Dask's workers have done nothing for {STALL_SECONDS:g} seconds: {state}. "
                 + MEMORY_REMEDY
             )
+
+
+def _is_death(event: dict[str, Any]) -> bool:
+    """Dask calls an idle worker's exit unexpected too, when a cluster is scaled down."""
+    return not event["expected"] and bool(event["processing-tasks"] or event["lost-computed-tasks"])
 
 
 def gather(client: Client, futures: list[Future]) -> list[Any]:

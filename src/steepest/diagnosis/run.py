@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Protocol
 
 import numpy as np
+import sklearn
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
@@ -30,6 +31,7 @@ class CVSplitter(Protocol):
 
 @fork_safe
 @numpy_defaults()  # The user's estimator may rely on the settings of scikit-learn.
+@sklearn.config_context(print_changed_only=True)
 def diagnose(
     estimator: BaseEstimator,
     X: Any,

@@ -51,16 +51,32 @@ def stages_of(estimator: Any) -> StagedEstimator | None:
 
 
 def weight_argument(estimator: Any) -> str:
-    """The argument of ``fit`` that takes row weights to the learner inside ``estimator``."""
+    """The argument of ``fit`` that takes row weights to the learner inside ``estimator``.
+
+    Under metadata routing, the steps that have made no request are set to do as without it.
+    """
     from sklearn.compose import TransformedTargetRegressor  # 0.1 s, which predict need not pay.
 
     if sklearn.get_config()["enable_metadata_routing"]:
+        _request_weights(estimator, True)
         return "sample_weight"
     if isinstance(estimator, Pipeline):
         return f"{estimator.steps[-1][0]}__{weight_argument(estimator[-1])}"
     if isinstance(estimator, TransformedTargetRegressor):
         return weight_argument(estimator.regressor)
     return "sample_weight"
+
+
+def _request_weights(estimator: Any, is_wanted: bool) -> None:
+    if isinstance(estimator, Pipeline):
+        for place, (_, step) in enumerate(estimator.steps, start=1):
+            _request_weights(step, is_wanted and place == len(estimator))
+    elif hasattr(estimator, "regressor"):
+        _request_weights(estimator.regressor, is_wanted)
+    elif hasattr(estimator, "set_fit_request"):
+        requests = getattr(getattr(estimator.get_metadata_routing(), "fit", None), "requests", {})
+        if requests.get("sample_weight", False) is None:
+            estimator.set_fit_request(sample_weight=is_wanted)
 
 
 def class_probabilities(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:

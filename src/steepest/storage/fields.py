@@ -81,6 +81,8 @@ def _annotations(kind: Any) -> dict[str, Any]:
 def _conforms(value: Any, hint: Any) -> bool:
     """Whether ``value`` suits ``hint``. NumPy's scalars count as Python's, and lists as tuples."""
     origin, arguments = get_origin(hint), get_args(hint)
+    if hasattr(origin, "__value__"):  # An alias made by ``type``, as NDArray is from NumPy 2.5.
+        return _conforms(value, origin.__value__[arguments])
     if origin is Annotated:
         return _conforms(value, arguments[0])
     if origin in (Union, UnionType):

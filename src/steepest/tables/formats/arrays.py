@@ -29,7 +29,7 @@ def _numpy(data: bytes, request: ReadRequest) -> Arrays:
 def _matlab(data: bytes, request: ReadRequest) -> Arrays:
     from scipy.io import loadmat
 
-    variables = loadmat(io.BytesIO(data))
+    variables = loadmat(io.BytesIO(data), spmatrix=False)
     # MATLAB has no vectors, and saves a list as one row.
     return {
         name: array.T if array.shape[0] == 1 and not (name == "X" and request.to_predict) else array

@@ -241,4 +241,6 @@ def times_from_numbers(numbers: pl.Series) -> np.ndarray:
             ],
             np.nan,
         )
-        return np.where(np.isnan(microseconds), np.datetime64("NaT"), microseconds.astype("M8[us]"))
+        return np.where(
+            np.isnan(microseconds), np.datetime64("NaT", "us"), microseconds.astype("M8[us]")
+        )
