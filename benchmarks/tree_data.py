@@ -59,3 +59,12 @@ def shuttle() -> Arrays:
     frame = pd.read_csv(public_tables.TABULAR / "shuttle_multiclass.csv.gz")
     y = pd.factorize(frame.pop("Class"))[0]
     return _shuffled(frame.to_numpy(np.float32), y)
+
+
+def coded_table(frame: pd.DataFrame, target: str, drop=()) -> Arrays:
+    """For regression, with each category as a code."""
+    frame = frame.dropna(subset=target).drop(columns=list(drop))
+    y = frame.pop(target).to_numpy(float)
+    names = [name for name in frame if frame[name].dtype.kind not in "biuf"]
+    frame[names] = frame[names].apply(lambda column: pd.factorize(column, use_na_sentinel=False)[0])
+    return _shuffled(frame.to_numpy(np.float32), y, map(frame.columns.get_loc, names))

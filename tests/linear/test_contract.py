@@ -74,8 +74,8 @@ def test_missing_values_are_refused(model, form, bad, rows, classes):
         LinearRegression(solver="sgd"),
         LinearRegression(solver="gd", learning_rate="fast"),
         LinearRegression(solver="gd", positive=True),
-        LogisticRegression(penalty="l1", solver="liblinear"),
-        LogisticRegression(l1_ratio=0.5),
+        LogisticRegression(penalty="l2", l1_ratio=0.5),
+        LogisticRegression(l1_ratio=0.5, solver="adam"),
         LogisticRegression(C=0),
         LogisticRegression(threshold=2),
         LogisticRegression(solver="adam", batch_size=0),
@@ -102,5 +102,7 @@ def test_bad_settings_are_named(model):
 )
 def test_scikit_learns_arguments_give_its_fit(name, arguments):
     X, y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) % 5 // 3
+    if unknown := arguments.keys() - getattr(linear_model, name)().get_params().keys():
+        pytest.skip(f"this scikit-learn no longer has {unknown}")
     ours, peer = (getattr(m, name)(**arguments).fit(X, y) for m in (steepest.linear, linear_model))
     assert_allclose(ours.coef_, peer.coef_, atol=1e-3)

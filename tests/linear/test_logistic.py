@@ -9,9 +9,10 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 from steepest.core.errors import SteepestError
+from steepest.core.losses import LOGISTIC, SOFTMAX
 from steepest.core.partitions import Partitions
-from steepest.linear import LogisticRegression, cross_entropy, logistic_path
-from steepest.linear.cross_entropy import CrossEntropy, DesignTotals, HessianKind
+from steepest.linear import LogisticRegression, logistic_path
+from steepest.linear.cost import Family, HessianKind, LinearLoss
 from steepest.linear.partitioned_design import PartitionedDesign
 
 pytestmark = [
@@ -58,7 +59,9 @@ def test_agrees_with_a_tight_scikit_learn_fit(shape, classes, C, form, weighted,
 def test_derivatives_match_finite_differences(outputs, form):
     X, y, weights = table(1500, 3, max(outputs, 2))
     data = PartitionedDesign(Partitions.of(form(X), y.astype(np.int32), weights), True, 1)
-    cost = CrossEntropy(data, DesignTotals.of(data, 3), outputs, True)
+    cost = LinearLoss(
+        data, Family(SOFTMAX if outputs > 1 else LOGISTIC, 0.0, max(2, outputs)), True
+    )
     at, step = np.random.default_rng(1).normal(size=(2, outputs, 4))
     step -= step.mean(axis=0) * (outputs > 1)
     (above, slope_above), (below, slope_below) = cost(at + 1e-5 * step), cost(at - 1e-5 * step)
@@ -82,7 +85,7 @@ def test_many_rows_give_one_answer_on_any_number_of_threads(classes, form):
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("cells", [0, 4000])
 def test_converges_when_the_exact_hessian_is_too_large(classes, cells, monkeypatch):
-    monkeypatch.setattr(cross_entropy, "_MAX_HESSIAN_ENTRIES", cells)
+    monkeypatch.setattr("steepest.linear.cost._MAX_HESSIAN_ENTRIES", cells)
     X, y, _ = table(2000, 30, classes)
     X *= np.geomspace(1e-2, 1e3, 30)
     assert_same_fit(LogisticRegression().fit(X, y), tight().fit(X, y), atol=2e-4)

@@ -165,7 +165,32 @@ def rarer_models():
     }
 
 
-GROUPS = {"penguins": penguin_models, "methods": method_models, "rarer": rarer_models}
+def loss_models():
+    from steepest import neural
+
+    def train(**options):
+        return steepest.train(sales(), "amount", diagnose=False, **options).model
+
+    few = {"model": "boosting", "params": {"n_estimators": 5, "max_depth": 2}}
+    return {
+        "sales, exposure": train(exposure="visits", model="linear", features=["price", "shop"]),
+        "sales, quantile": train(quantile=0.9, increasing="visits", **few),
+        "lasso": linear.Lasso(0.01).fit(ROWS, Y),
+        "elastic net": linear.ElasticNet(0.01).fit(ROWS, Y),
+        "poisson": linear.PoissonRegressor().fit(ROWS, Y + 1),
+        "gamma": linear.GammaRegressor().fit(ROWS, Y + 1),
+        "tweedie": linear.TweedieRegressor(power=1.5).fit(ROWS, Y + 1),
+        "counts": trees.GradientBoostingRegressor(3, loss="poisson").fit(ROWS, Y + 1),
+        "half trained": neural.MLPRegressor((3,)).partial_fit(ROWS, Y),
+    }
+
+
+GROUPS = {
+    "penguins": penguin_models,
+    "methods": method_models,
+    "rarer": rarer_models,
+    "losses": loss_models,
+}
 
 
 def answers(name, model):

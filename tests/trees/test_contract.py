@@ -41,7 +41,13 @@ def untidy(model, rows=600, classes=3):
     return clone(model).set_params(categorical_features=[5]), X, y
 
 
-@parametrize_with_checks(ESTIMATORS)
+def as_its_namesake_fails(model):
+    """Leaves need a number of rows, and a forest draws rows, whatever those weigh."""
+    names = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
+    return dict.fromkeys(names, "rows are counted") if hasattr(model, "n_estimators") else {}
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=as_its_namesake_fails)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -98,9 +104,10 @@ def test_text_columns_are_categories(model, kind):
     assert np.isfinite(output(model, frame(["never seen"]))).all()
 
 
-@each_estimator
-def test_whole_number_weights_are_repeated_rows(model):
+@pytest.mark.parametrize("model", [one for one in ESTIMATORS if "Forest" not in type(one).__name__])
+def test_with_no_least_size_of_a_leaf_a_weight_acts_as_repeated_rows(model):
     model, X, y = untidy(model, 120)
+    model.set_params(min_samples_leaf=1, max_depth=2, categorical_features=None)
     weights = np.random.default_rng(1).integers(0, 4, len(y))
     weighted = clone(model).fit(X, y, sample_weight=weights)
     repeated = clone(model).fit(X.repeat(weights, axis=0), y.repeat(weights))

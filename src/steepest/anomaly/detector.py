@@ -1,11 +1,11 @@
 """The anomaly detector."""
 
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, field, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.base import OutlierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
@@ -18,9 +18,9 @@ from steepest.anomaly.trimming import TrimmedSample
 from steepest.core.array_types import RandomStateLike
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import Estimator, estimator_dataclass
 from steepest.core.partition_inputs import partition_moments, unlabelled_rows
 from steepest.core.partitions import Partitions
-from steepest.core.settings import UsesDefaultSettings
 from steepest.core.threads import map_threads, serial_blas
 from steepest.core.validation import check_choice, check_number, check_predict_X
 
@@ -31,8 +31,8 @@ _MAX_FULL_FEATURES = 4096
 _MAX_SAMPLE_VALUES = 2**22
 
 
-@dataclass(eq=False, repr=False)
-class GaussianDetector(OutlierMixin, UsesDefaultSettings, BaseEstimator):
+@estimator_dataclass()
+class GaussianDetector(OutlierMixin, Estimator):
     """Learn the density p(x) of (mostly) normal rows; a row is an anomaly when p(x) < ε.
 
     Parameters

@@ -7,18 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from scipy import special
 from sklearn.base import clone
 
-from steepest.linear import logistic_path, ridge_path
+from steepest.automl.penalties import tune_penalty
 from steepest.model_selection.cross_validation import CrossValidator
 from steepest.model_selection.trials import PreparedFold, Trial
 from steepest.models.blend import LogTarget, smooth
 from steepest.models.pipeline import TablePipeline
 
 Params = dict[str, Any]
-_PENALTIES = 10.0 ** np.arange(3.5, -3.1, -0.5)
-_WEAK_PENALTY = 1e-3  # As a share of the rows' total weight.
 _ROUNDS_AT_A_TIME = 10
 _MIN_LIKELIHOOD_GAIN = 0.1  # In log likelihood, over all the validation rows.
 
@@ -67,7 +64,7 @@ def run_candidate(candidate: Candidate, cv: CrossValidator, stop: Callable[[], b
 
     prepared = (cv.prepare(candidate, fold) for fold in folds())
     if candidate.tunes and candidate.family == "linear":
-        predictions = _tune_penalty(candidate, cv, prepared)
+        candidate.tuned, predictions = tune_penalty(candidate, cv, prepared)
     elif candidate.tunes and candidate.family == "boosting":
         predictions = _tune_rounds(candidate, cv, prepared, stop)
     else:
@@ -122,55 +119,7 @@ def _tune_rounds(
         curves = [run.losses for run in runs if run.losses]
         losses = np.sum(curves, axis=0)[1:] if curves else np.zeros(1)
         # The first round that is all but as good as the best.
-        best = 1 + int(np.argmax(losses <= losses.min() * (1 + 3e-4) + tolerance))
+        best = 1 + int(np.argmax(losses <= losses.min() + 3e-4 * abs(losses.min()) + tolerance))
     candidate.tuned = {"n_estimators": best}
     finished = zip(candidate.learners.values(), runs, X_vals, strict=True)
     return np.concatenate([cv.predict(model.finish(run, best), X) for model, run, X in finished])
-
-
-def _tune_penalty(
-    candidate: Candidate, cv: CrossValidator, folds: Iterator[PreparedFold]
-) -> np.ndarray:
-    """Fit each fold's whole regularisation path, and choose one λ for all."""
-    data, rows, paths = cv.data, cv.rows(cv.all_folds), []
-    # Each λ costs logistic regression some passes over the rows, and least squares none.
-    penalties = _PENALTIES[3:-1:2] if data.classes else _PENALTIES
-    penalties = penalties * (1.0 if data.weights is None else data.weights.mean())
-    for fold in folds:
-        total_weight = len(fold.y) if fold.weights is None else fold.weights.sum()
-        paths.append(_path_predictions(fold, penalties, data.n_classes))
-    by_penalty = np.concatenate(paths, axis=1)
-    if candidate.y is None:
-        errors = np.array([cv.error_on(rows, predictions) for predictions in by_penalty])
-    else:  # The metric is not for logarithms.
-        errors = np.average((by_penalty - candidate.y[rows]) ** 2, 1, data.weights_of(rows))
-    # A weak λ lets nearly collinear columns take huge opposite weights, which fail on new rows in
-    # which they differ. So it must win by a clear margin; in a time series, it never wins.
-    weakness = np.clip(np.log10(_WEAK_PENALTY * total_weight / penalties), 0, 1)
-    margin = 1e9 if cv.is_time_series else 0.03
-    best = int(np.argmin(np.nan_to_num(errors * (1 + margin * weakness), nan=np.inf)))
-    penalty = float(f"{penalties[best]:.2g}")
-    candidate.tuned = {"C": float(f"{1 / penalty:.2g}")} if data.classes else {"alpha": penalty}
-    return by_penalty[best]
-
-
-def _path_predictions(
-    fold: PreparedFold, penalties: np.ndarray, n_classes: int | None
-) -> np.ndarray:
-    """(penalties, rows) numbers, or (penalties, rows, classes) probabilities."""
-    if not n_classes:
-        coef, intercept = ridge_path(fold.X, fold.y, penalties, sample_weight=fold.weights)
-        return coef @ fold.X_val.T + intercept[:, None]
-    coef, intercept, _ = logistic_path(
-        fold.X,
-        fold.y,
-        penalties,
-        sample_weight=fold.weights,
-        n_classes=n_classes,
-        tol=1e-2,
-        max_iter=50,
-    )
-    logits = fold.X_val @ coef.transpose(0, 2, 1) + intercept[:, None]
-    if n_classes == 2:
-        logits = np.concatenate([np.zeros_like(logits), logits], axis=2)
-    return special.softmax(logits, axis=2)

@@ -1,7 +1,7 @@
 """Which candidates to try, in stages: each stage rests on the errors of those before it."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,14 @@ from sklearn.base import clone
 
 from steepest.automl.candidates import Candidate
 from steepest.automl.presets import NATIVE_CATEGORIES, Presets
-from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.errors import SteepestError
+from steepest.core.estimator import suggest_argument
 
 # Candidates with their validation errors, best first.
 Ranking = Callable[[], list[tuple[Candidate, float]]]
 _LARGE_TABLE, _SMALL_TABLE = 100_000, 3000
+_ROWS_FOR_NO_PENALTY, _ROWS_FOR_NO_LASSO = 5, 20  # For each feature.
+_MIN_LASSO_COLUMNS, _MAX_LASSO_CLASSES = 10, 10
 
 
 def stages(
@@ -35,9 +38,15 @@ def stages(
             f"{cause} needs the whole table in memory, and this one is too large. Leave it out, or "
             "give more `memory`."
         )
+    _check_family(presets, family, params)
     if family and params:
-        yield [_with_settings(_default(presets, family), params)]
+        yield [_with_settings(_default(presets, family, params), params)]
         return
+    if family == "linear":
+        yield [_default(presets, family)]
+        yield list(_readable_rivals(presets))
+        return
+    family = "boosting" if presets.cv.metric.quantile else family
     first = _default(presets, family or "linear")
     yield [first]
     yield [candidate for candidate in _main_stage(presets, family) if candidate.name != first.name]
@@ -50,7 +59,32 @@ def stages(
             yield [make(presets, random, f"#{4 * stage + number - 3}") for number in range(4)]
 
 
-def _default(presets: Presets, family: str) -> Candidate:
+def _check_family(presets: Presets, family: str | None, params: dict[str, Any]) -> None:
+    if presets.cv.metric.quantile and family not in (None, "boosting"):
+        raise SteepestError(f'Only boosting predicts a quantile. Leave out `model="{family}"`.')
+    bending = [name for name in ("degree", "knots", "landmarks") if name in params]
+    if presets.monotonic and (family == "neural" or bending):
+        cause = f"the setting {bending[0]}" if bending else '`model="neural"`'
+        raise SteepestError(f"`increasing` and `decreasing` cannot be kept with {cause}.")
+
+
+def _readable_rivals(presets: Presets) -> Iterator[Candidate]:
+    """Beside the penalised linear model: those whose coefficients are as easy to read."""
+    has_room = presets.n_rows >= _ROWS_FOR_NO_PENALTY * presets.width and presets.n_outputs == 1
+    if has_room and not (presets.monotonic or presets.cv.is_time_series):
+        yield presets.unpenalised()
+    yield from _lasso(presets)
+
+
+def _lasso(presets: Presets) -> Iterator[Candidate]:
+    """Where columns are many for the rows, few of them may matter."""
+    is_wide = presets.width >= max(_MIN_LASSO_COLUMNS, presets.n_rows / _ROWS_FOR_NO_LASSO)
+    if is_wide and presets.n_outputs <= _MAX_LASSO_CLASSES:
+        yield presets.linear("linear, lasso", l1_ratio=1.0)
+
+
+def _default(presets: Presets, family: str, params: Collection[str] = ()) -> Candidate:
+    """``params`` are those that the user will set, which may need another linear learner."""
     if family == "boosting":
         return presets.boosting(
             "boosting, depth 4", max_depth=4, max_features=0.3, min_samples_leaf=2
@@ -59,7 +93,10 @@ def _default(presets: Presets, family: str) -> Candidate:
         return presets.forest("random forest")
     if family == "tree":
         return presets.tree(4, 10)
-    return presets.network(128, 64) if family == "neural" else presets.linear("linear")
+    if family == "neural":
+        return presets.network(128, 64)
+    chosen: dict[str, Any] = {"l1_ratio": 1.0, "power": 1.0} if not presets.data.classes else {}
+    return presets.linear("linear", **{name: chosen[name] for name in chosen if name in params})
 
 
 def _main_stage(presets: Presets, family: str | None) -> Iterator[Candidate]:
@@ -90,6 +127,8 @@ def _main_stage(presets: Presets, family: str | None) -> Iterator[Candidate]:
                 min_samples_leaf=20,
                 max_features=0.3,
             )
+    if family is None:
+        yield from _lasso(presets)
     if family in (None, "forest") and not presets.in_blocks:
         yield presets.forest("random forest")
     if family == "tree":
@@ -116,25 +155,13 @@ def _follow_ups(
             # On few rows, a blend with a subsampled copy may have less variance.
             bagged = clone(best.estimator).set_params(learner__subsample=0.7)
             candidates.append(best.variant(f"{best.name}, bagged", estimator=bagged))
-    if family == "linear" or (is_near("linear", 0.3) and presets.n_rows < _LARGE_TABLE):
-        kernel = presets.linear("linear, Gaussian basis", landmarks=250)
-        candidates += [kernel, *presets.with_log_target(kernel)]
-    if family == "linear" or (is_near("linear", 0.08) and presets.n_rows < 3 * _LARGE_TABLE):
-        candidates.append(presets.linear("linear, degree 2", degree=2))
-        candidates.append(presets.linear("linear, hinges", knots=4))
-    elif not (
-        family
-        or presets.lean
-        or presets.cv.is_time_series
-        or presets.n_outputs > 1
-        or presets.n_rows >= _LARGE_TABLE
-    ):
-        # A product of two columns leaves a line far behind, and trees learn it slowly. In a series,
-        # products also magnify any drift.
-        candidates.append(presets.linear("linear, degree 2", degree=2))
-    if family == "linear":
-        candidates.append(presets.linear("linear, degree 3", degree=3))
-        candidates += presets.with_log_target(_default(presets, family))
+        if presets.cv.metric.name == "mae":  # On noise that is near normal, the mean is surer.
+            squared = clone(best.estimator).set_params(learner__loss="squared_error")
+            candidates.append(best.variant(f"{best.name}, squared error", estimator=squared))
+    if is_near("linear", 0.3) and presets.is_skewed_amount and not presets.cv.metric.power:
+        candidates.append(presets.linear("linear, Poisson", power=1.0))
+    if not (family or presets.monotonic):  # Products and curves of a column go both ways.
+        candidates += _curves(presets, is_near)
     if family == "forest" or (is_near("forest", 0.1) and presets.n_rows < 4 * _SMALL_TABLE):
         candidates.append(
             presets.forest("extra trees", splitter="random", bootstrap=False, max_features=0.6)
@@ -143,6 +170,24 @@ def _follow_ups(
         leaf = 5 * max(1, round(presets.n_rows / 5000))
         candidates.append(presets.forest("random forest, large leaves", min_samples_leaf=leaf))
     return candidates
+
+
+def _curves(presets: Presets, is_near: Callable[[str, float], bool]) -> Iterator[Candidate]:
+    if is_near("linear", 0.3) and presets.n_rows < _LARGE_TABLE:
+        kernel = presets.linear("linear, Gaussian basis", {"landmarks": 250})
+        yield from (kernel, *presets.with_log_target(kernel))
+    if is_near("linear", 0.08) and presets.n_rows < 3 * _LARGE_TABLE:
+        yield presets.linear("linear, degree 2", {"degree": 2})
+        yield presets.linear("linear, hinges", {"knots": 4})
+    elif not (
+        presets.lean
+        or presets.cv.is_time_series
+        or presets.n_outputs > 1
+        or presets.n_rows >= _LARGE_TABLE
+    ):
+        # A product of two columns leaves a line far behind, and trees learn it slowly. In a series,
+        # products also magnify any drift.
+        yield presets.linear("linear, degree 2", {"degree": 2})
 
 
 def _random_boosting(presets: Presets, random: np.random.Generator, number: str) -> Candidate:
@@ -172,7 +217,7 @@ def _random_forest(presets: Presets, random: np.random.Generator, number: str) -
 def _family_with(presets: Presets, params: dict[str, Any]) -> str:
     """The first family that has all these parameters; else boosting, to name the one it lacks."""
     for family in ("boosting", "linear", "forest"):
-        if params.keys() <= _default(presets, family).estimator.setting_paths().keys():
+        if params.keys() <= _default(presets, family, params).estimator.setting_paths().keys():
             return family
     return "boosting"
 
@@ -180,7 +225,7 @@ def _family_with(presets: Presets, params: dict[str, Any]) -> str:
 def _with_settings(candidate: Candidate, params: dict[str, Any]) -> Candidate:
     """The user's parameters over the estimator's defaults. Rounds or λ are tuned unless given."""
     pipeline, learner = candidate.estimator, candidate.estimator.learner
-    kept = ("n_estimators", "learning_rate", "tol")
+    kept = ("n_estimators", "learning_rate", "tol", "loss", "quantile", "power", "l1_ratio")
     defaults = type(learner)().get_params()
     reset = [name for name in pipeline.settings() if name in defaults and name not in kept]
     learner.set_params(**{name: defaults[name] for name in reset})
@@ -188,12 +233,14 @@ def _with_settings(candidate: Candidate, params: dict[str, Any]) -> Candidate:
     for name, value in params.items():
         if name not in paths:
             raise SteepestError(
-                f'`model="{candidate.family}"` has no setting {name!r}. {did_you_mean(name, paths)}'
+                f'`model="{candidate.family}"` has no setting {name!r}. '
+                + suggest_argument(name, paths)
             )
         pipeline.set_params(**{paths[name]: value})
+    tuned = {"alpha", "C"} if candidate.family == "linear" else {"n_estimators"}
     is_as_given = bool(params.keys() & {"n_estimators", "learning_rate"})
     return candidate.variant(
         f"{candidate.family}, as set",
-        tunes=not params.keys() & {"n_estimators", "alpha", "C"},
+        tunes=not params.keys() & tuned and params.get("penalty", "") is not None,
         for_final_fit=dict if is_as_given else candidate.for_final_fit,
     )

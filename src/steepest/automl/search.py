@@ -10,7 +10,7 @@ import numpy as np
 
 from steepest.automl.blending import choose_bounds, choose_weights, fit_calibration
 from steepest.automl.candidates import Candidate, StoppedError, run_candidate
-from steepest.automl.presets import Presets
+from steepest.automl.presets import UNPENALISED, Presets
 from steepest.automl.schedule import stages
 from steepest.core.progress import OnProgress
 from steepest.core.threads import map_threads, serial_blas, thread_count
@@ -24,6 +24,7 @@ from steepest.models.blend import Blend, BlendMember, calibrate
 # Further folds add little to a choice that rests on so many rows, and so many of the rarest class.
 _ENOUGH_ROWS, _ENOUGH_OF_RAREST = 7000, 500
 _MAX_MEMBERS = 12
+_PRICE_OF_INTERVALS = 0.02  # The share of error that is given up for them.
 
 
 @dataclass(kw_only=True)
@@ -47,20 +48,29 @@ def search_models(
     budget: float | None = None,
     in_blocks: bool = False,
     lean: bool = False,
+    monotonic: dict[str, int] | None = None,
     on_progress: OnProgress = lambda fraction, text: None,
 ) -> SearchResult:
     """Choose a model for ``cv.data``.
 
     Without a ``budget`` in seconds the clock plays no part, so a seed always gives the same model.
     ``in_blocks`` keeps to candidates that can be fitted a block at a time. ``lean`` tries only the
-    likeliest, on fewer folds.
+    likeliest, on fewer folds. Every candidate keeps to ``monotonic``, and so does their blend.
+    The linear ``family`` gives one model, whose coefficients can be read.
     """
     metric = cv.metric
     # Right and wrong labels are too coarse to tell candidates apart; a threshold serves them later.
     objective = get_metric(None, metric.task) if metric.kind == "labels" else metric
     cv = dataclasses.replace(cv, folds=_needed_folds(cv, lean), metric=objective, cache={})
     effort = float(np.clip((budget or 5) / 5, 0.1, 1))
-    presets = Presets(cv=cv, seed=cv.seed, effort=effort, in_blocks=in_blocks, lean=lean)
+    presets = Presets(
+        cv=cv,
+        seed=cv.seed,
+        effort=effort,
+        in_blocks=in_blocks,
+        lean=lean,
+        monotonic=monotonic or {},
+    )
     search, is_bounded = _Search(cv, budget, on_progress), not (family or params)
     try:
         for stage in stages(presets, family, params or {}, search.ranking, budget):
@@ -153,13 +163,23 @@ class _Search:
         return sorted(zip(candidates, errors.tolist(), strict=True), key=lambda pair: pair[1])
 
     def _best_single(self) -> Candidate:
-        return next(candidate for candidate, _ in self.ranking() if not candidate.log_target)
+        """No penalty, if that costs next to nothing: only then do coefficients have intervals."""
+        ranking = self.ranking()
+        for candidate, error in ranking:
+            if candidate.name == UNPENALISED and error <= ranking[0][1] * (1 + _PRICE_OF_INTERVALS):
+                # Where the classes separate, its coefficients are infinite.
+                sureness = self.cv.predictions(candidate, self.cv.all_folds).max(axis=-1)
+                if not self.cv.data.classes or np.median(sureness) < 0.9999:
+                    return candidate
+        return next(one for one, _ in ranking if not (one.log_target or one.name == UNPENALISED))
 
     def result(self, metric: Metric, is_bounded: bool, hurried: bool) -> SearchResult:
         """In a hurry, the best candidate stands alone and is fitted just as it was tried."""
         cv, best = self.cv, self._best_single()
         contenders = [one for one, _ in self.ranking()[: 1 if hurried else _MAX_MEMBERS]]
-        blend, shares, predictions = _blend(cv, contenders, is_bounded, final=not hurried)
+        is_readable = not is_bounded and best.family == "linear"
+        contenders = [best] if is_readable else contenders
+        blend, shares, predictions = _blend(cv, contenders, is_bounded, is_readable, not hurried)
         # Learners that saw only a sample of their fold cannot stand for a fit to all of it.
         is_whole = all(len(training) <= (best.max_rows or np.inf) for training, _ in cv.folds)
         return SearchResult(
@@ -211,7 +231,11 @@ def _run_until(candidate: Candidate, cv: CrossValidator, deadline: float) -> Can
 
 
 def _blend(
-    cv: CrossValidator, contenders: list[Candidate], is_bounded: bool, final: bool
+    cv: CrossValidator,
+    contenders: list[Candidate],
+    is_bounded: bool,
+    is_readable: bool,
+    final: bool,
 ) -> tuple[Blend, dict[Candidate, float], np.ndarray]:
     """The unfitted blend, its members' shares, and its out-of-fold predictions."""
     data, rows = cv.data, cv.rows(cv.all_folds)
@@ -227,8 +251,11 @@ def _blend(
     if is_bounded and not data.classes:
         is_precise = np.mean((each[contenders[0]] - y) ** 2) < 0.1 * y.var()
         blend.bounds = choose_bounds(data.y, may_extrapolate=is_precise or cv.is_time_series)
+    if cv.metric.power and not is_readable:  # A mean of 0 would cost without limit.
+        floor = min(1e-3 * np.average(data.y, weights=data.weights), data.y[data.y > 0].min())
+        blend.bounds = np.maximum([0, np.inf] if blend.bounds is None else blend.bounds, floor)
     predictions = blend.combine([each[candidate] for candidate in shares])
-    if data.classes:
+    if data.classes and not is_readable:
         blend.calibration = fit_calibration(predictions, y, weights)
         predictions = calibrate(predictions, blend.calibration)
     return blend, shares, predictions

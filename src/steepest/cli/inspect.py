@@ -71,10 +71,13 @@ def _model_report(title: str, facts: dict[str, Any]) -> "Report":
     from steepest.report import Report, ReportTable
 
     rows, tables = [], []
+    for target in facts.get("targets", ()):  # A table does not fit in a cell.
+        if "coefficients" in target:
+            facts = facts | {f"coefficients for {target['target']}": target.pop("coefficients")}
     for name, fact in facts.items():
         label = name.replace("_", " ").capitalize()
         if isinstance(fact, list) and fact and all(isinstance(row, dict) for row in fact):
-            keys = list(fact[0])
+            keys = [key for key in fact[0] if any(row.get(key) is not None for row in fact)]
             cells = [[_format_fact(row.get(key)) for key in keys] for row in fact]
             tables.append(ReportTable([key.capitalize() for key in keys], cells, label))
         elif fact not in (None, [], {}):

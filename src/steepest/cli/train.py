@@ -36,6 +36,15 @@ def command(
     ] = None,
     positive: Annotated[str | None, option("LABEL", "Which of two classes is 'yes'.")] = None,
     weight: Annotated[str | None, option("COL", "A column of row weights.")] = None,
+    exposure: Annotated[
+        str | None, option("COL", "A count or amount is proportional to this, as to years insured.")
+    ] = None,
+    increasing: Annotated[
+        list[str] | None, option("COLS", "The prediction must never fall as these rise.")
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, option("COLS", "The prediction must never rise as these rise.")
+    ] = None,
     group: Annotated[
         str | None, option("COL", "Keep rows that share this value on one side of each split.")
     ] = None,
@@ -60,10 +69,14 @@ def command(
         str | None,
         option(
             "NAME",
-            "rmse (default), mse, mae, mape, rmsle, r2; log_loss (default), brier, "
+            "rmse (default), mse, mae, mape, rmsle, r2, poisson, tweedie, gamma; "
+            "log_loss (default), brier, "
             "roc_auc, average_precision, accuracy, balanced_accuracy, f1, f1_weighted, "
             "precision, recall.",
         ),
+    ] = None,
+    quantile: Annotated[
+        str | None, option("SHARE", "Predict this quantile, such as 0.9, in place of the mean.")
     ] = None,
     budget: Annotated[
         float | None, option("SECONDS", "Time for the search. Ctrl-C keeps the best model so far.")
@@ -116,12 +129,16 @@ def command(
             known=known,
             positive=positive,
             weight=weight,
+            exposure=exposure,
+            increasing=increasing,
+            decreasing=decreasing,
             group=False if no_group else group,
             time=False if no_time else time,
             test=test,
             model=model,
             params=params,
             metric=metric,
+            quantile=parse_share("--quantile", quantile),
             budget=budget,
             threshold=threshold,
             min_precision=parse_share("--min-precision", min_precision),

@@ -26,6 +26,7 @@ from steepest.cluster.training_data import KMeansData, dense_data, sorted_by_val
 from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
 from steepest.core.dask_predictions import by_partition
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import estimator_dataclass
 from steepest.core.partition_inputs import float_partitions, input_partitions, partition_weights
 from steepest.core.partitions import Partition, Partitions, Rows, is_partitioned
 from steepest.core.saved import IfSet
@@ -46,7 +47,7 @@ _SMALL_TABLE_CELLS = 2**21
 _SEEDING_SAMPLE_CELLS = 2**22
 
 
-@dataclass(eq=False, repr=False)
+@estimator_dataclass()
 class KMeans(
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
@@ -83,7 +84,7 @@ class KMeans(
     copy_x : bool, default=True
         Has no effect: X is never changed.
     verbose : int, default=0
-        Has no effect.
+        Above 0, print the inertia at each iteration of the best start.
     n_jobs : int or None, default=None
         The number of threads. ``None`` is every core. The result does not depend on it.
 
@@ -153,6 +154,8 @@ class KMeans(
         self.distortion_ = self.inertia_ / data.total_weight
         self.distortion_history_ = best.inertias / data.total_weight
         self.restart_distortions_ = np.array(starts.final_inertias) / data.total_weight
+        for step, inertia in enumerate(best.inertias if self.verbose else ()):
+            print(f"Iteration {step}, inertia {inertia:.8g}")
         self._warn_if_too_few_clusters()
         return self
 

@@ -1,6 +1,6 @@
 """Type aliases for what estimators accept, and for what validation turns it into."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,3 +12,4 @@ MatrixLike: TypeAlias = ArrayLike | SparseMatrix
 # After validation: float32 or float64, dense or CSR.
 FloatMatrix: TypeAlias = np.ndarray | SparseMatrix
 RandomStateLike: TypeAlias = int | np.random.RandomState | None
+MonotonicCst: TypeAlias = ArrayLike | dict[Any, int] | None

@@ -1,13 +1,16 @@
 """Losses with their gradient and Hessian, for linear models, boosting and factorisation.
 
-Each takes a raw score (a value, or a logit) and a target. They have no branch and call no
-library function, so a loop over rows that uses them compiles to SIMD code.
+Each takes a raw score (a value, a logarithm or a logit) and a target. They have no branch and call
+no library function, so a loop over rows that uses them compiles to SIMD code.
 """
 
 import numpy as np
 
+from steepest.core.errors import SteepestError
 from steepest.core.jit.kernels import kernel
 
+# For ``row_losses`` and ``row_derivatives``. The last three take a parameter.
+SQUARED, LOGISTIC, SOFTMAX, TWEEDIE, QUANTILE, HUBER = range(6)
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # Adding this to a float rounds it to an integer, which ends up in the mantissa's low bits.
 _ROUNDING_MAGIC = 1.5 * 2.0**52
@@ -113,3 +116,138 @@ def softmax(raw: np.ndarray, probabilities: np.ndarray, scratch: np.ndarray) -> 
 @kernel(inline=True, allocates=False)
 def softmax_loss(true_class_probability: float) -> float:
     return -np.log(max(true_class_probability, 1e-300))
+
+
+@kernel(inline=True, allocates=False)
+def tweedie_loss(raw: float, target: float, power: float) -> float:
+    """Half the deviance of the mean e**raw, but for a term in the target alone.
+
+    The variance is taken to be mean**power: 1 is Poisson's, and 2 the gamma distribution's.
+    """
+    cost = raw if power == 2 else exp((2 - power) * raw) / (2 - power)
+    return cost - target * (raw if power == 1 else exp((1 - power) * raw) / (1 - power))
+
+
+@kernel(inline=True, allocates=False)
+def tweedie_derivatives(raw: float, target: float, power: float) -> tuple[float, float]:
+    """Outside the powers 1 to 2 the Hessian can be negative, so its expectation stands in."""
+    expected = 1.0 if power == 2 else exp((2 - power) * raw)
+    observed = target if power == 1 else target * exp((1 - power) * raw)
+    hessian = (2 - power) * expected + (power - 1) * observed if 1 <= power <= 2 else expected
+    return expected - observed, hessian
+
+
+@kernel(inline=True, allocates=False)
+def quantile_loss(raw: float, target: float, level: float) -> float:
+    return (target - raw) * (level if target > raw else level - 1)
+
+
+@kernel(inline=True, allocates=False)
+def quantile_derivatives(raw: float, target: float, level: float) -> tuple[float, float]:
+    """The loss has no curvature. A Hessian of 1 makes a tree fit the gradients themselves."""
+    return -level if target > raw else 1 - level if target < raw else 0.0, 1.0
+
+
+@kernel(inline=True, allocates=False)
+def huber_loss(raw: float, target: float, delta: float) -> float:
+    """Squared error within ``delta`` of the target, and a straight line beyond."""
+    within = min(abs(raw - target), delta)
+    return within * (abs(raw - target) - 0.5 * within)
+
+
+@kernel(inline=True, allocates=False)
+def huber_derivatives(raw: float, target: float, delta: float) -> tuple[float, float]:
+    return min(max(raw - target, -delta), delta), 1.0
+
+
+@kernel(allocates=False)
+def row_losses(
+    loss: int, parameter: float, raw: np.ndarray, targets: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill ``out``, for any ``loss`` of one output."""
+    if loss == SQUARED:
+        for i in range(len(raw)):
+            out[i] = squared_loss(raw[i], targets[i])
+    elif loss == LOGISTIC:
+        for i in range(len(raw)):
+            out[i] = logistic_loss(raw[i], targets[i])
+    elif loss == TWEEDIE and parameter == 1:  # A constant power saves an exponential.
+        for i in range(len(raw)):
+            out[i] = tweedie_loss(raw[i], targets[i], 1.0)
+    elif loss == TWEEDIE:
+        for i in range(len(raw)):
+            out[i] = tweedie_loss(raw[i], targets[i], parameter)
+    elif loss == QUANTILE:
+        for i in range(len(raw)):
+            out[i] = quantile_loss(raw[i], targets[i], parameter)
+    elif loss == HUBER:
+        for i in range(len(raw)):
+            out[i] = huber_loss(raw[i], targets[i], parameter)
+
+
+@kernel(allocates=False)
+def row_derivatives(
+    loss: int, parameter: float, raw: np.ndarray, targets: np.ndarray, g: np.ndarray, h: np.ndarray
+) -> None:
+    """Fill the gradients ``g`` and Hessians ``h``, for any ``loss`` of one output."""
+    if loss == SQUARED:
+        for i in range(len(raw)):
+            g[i], h[i] = squared_derivatives(raw[i], targets[i])
+    elif loss == LOGISTIC:
+        for i in range(len(raw)):
+            g[i], h[i] = logistic_derivatives(raw[i], targets[i])
+    elif loss == TWEEDIE and parameter == 1:
+        for i in range(len(raw)):
+            g[i], h[i] = tweedie_derivatives(raw[i], targets[i], 1.0)
+    elif loss == TWEEDIE:
+        for i in range(len(raw)):
+            g[i], h[i] = tweedie_derivatives(raw[i], targets[i], parameter)
+    elif loss == QUANTILE:
+        for i in range(len(raw)):
+            g[i], h[i] = quantile_derivatives(raw[i], targets[i], parameter)
+    elif loss == HUBER:
+        for i in range(len(raw)):
+            g[i], h[i] = huber_derivatives(raw[i], targets[i], parameter)
+
+
+def tweedie_losses(raw: np.ndarray, y: np.ndarray, power: float) -> np.ndarray:
+    out = np.empty(len(y))
+    row_losses(TWEEDIE, float(power), np.array(raw, float), np.array(y, float), out)
+    return out
+
+
+def least_tweedie_losses(y: np.ndarray, power: float) -> np.ndarray:
+    """Those of a perfect prediction. What a loss has above this is half the deviance."""
+    return np.where(y > 0, tweedie_losses(np.log(np.where(y > 0, y, 1)), y, power), -y * y / 2)
+
+
+def tweedie_deviances(y: np.ndarray, means: np.ndarray, power: float) -> np.ndarray:
+    """Of each row, for ``means`` above 0."""
+    excess = tweedie_losses(np.log(means), y, power) - least_tweedie_losses(y, power)
+    return 2 * np.maximum(excess, 0)
+
+
+def check_tweedie_targets(y: np.ndarray, power: float, name: str = "y") -> None:
+    """Refuse values that the distribution cannot give."""
+    if power and (count := np.count_nonzero(y <= 0 if power >= 2 else y < 0)):
+        family = {1: "Poisson", 2: "gamma"}.get(power, "Tweedie")  # type: ignore[call-overload]
+        rows = f"{count:,} row{'s' if count > 1 else ''}"
+        if y.min() < 0:
+            raise SteepestError(
+                f"The {family} loss needs counts or amounts, but {name} is negative in {rows} "
+                f"(down to {y.min():g}). Mend those, or use squared error."
+            )
+        raise SteepestError(
+            f"The {family} loss needs amounts above 0, but {name} is 0 in {rows}. A Tweedie loss "
+            "with a power between 1 and 2 takes zeros."
+        )
+
+
+def weighted_quantile(y: np.ndarray, level: float, weights: np.ndarray) -> float:
+    """The constant of least quantile loss. Where a whole range is as good, its middle."""
+    is_even = weights.min() == weights.max()  # A plain sort is several times faster.
+    order = None if is_even else np.argsort(y)
+    ordered, below = (np.sort(y), weights) if order is None else (y[order], weights[order])
+    below = below.cumsum()
+    ends = np.searchsorted(below, level * below[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(ordered[ends.clip(max=len(y) - 1)].mean())

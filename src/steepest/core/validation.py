@@ -180,3 +180,31 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse a parameter that is none of ``choices``."""
     if value not in choices:
         raise SteepestError(f"{name} cannot be {value!r}. {did_you_mean(value, choices)}")
+
+
+def check_monotonic(estimator: BaseEstimator) -> np.ndarray:
+    """The ``monotonic_cst`` of an estimator that has seen X and y, as ``check_directions``."""
+    names = getattr(estimator, "feature_names_in_", None)
+    directions = check_directions(estimator.monotonic_cst, estimator.n_features_in_, names)
+    if (n_classes := len(getattr(estimator, "classes_", ()))) > 2 and directions.any():
+        raise SteepestError(f"monotonic_cst needs a number or two classes; y has {n_classes}.")
+    return directions
+
+
+def check_directions(given: Any, features: int, names: np.ndarray | None = None) -> np.ndarray:
+    """A ``monotonic_cst`` as int8: -1, 0 or 1 for each feature."""
+    if given is None:
+        return np.zeros(features, np.int8)
+    if isinstance(given, Mapping):
+        keys = [*(range(features) if names is None else names)]
+        if unknown := given.keys() - {*keys}:
+            name = min(unknown, key=str)
+            hint = "X has no column names." if names is None else did_you_mean(name, keys)
+            raise SteepestError(f"monotonic_cst names {name!r}. {hint}")
+        given = [given.get(key, 0) for key in keys]
+    if np.shape(given) != (features,) or not np.isin(given, (-1, 0, 1)).all():
+        raise SteepestError(
+            f"monotonic_cst must hold -1, 0 or 1 for each of the {features:,} features, or be a "
+            "dict of those by column name."
+        )
+    return np.array(given, np.int8)

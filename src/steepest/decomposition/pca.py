@@ -1,19 +1,20 @@
 """The principal component estimator."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from steepest.core.array_types import MatrixLike, RandomStateLike
 from steepest.core.dask_predictions import by_partition
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import Estimator, estimator_dataclass
 from steepest.core.linalg.moments import moments
 from steepest.core.linalg.projection import project, refuse_non_finite
 from steepest.core.linalg.sparse_rows import SparseRows
@@ -23,7 +24,6 @@ from steepest.core.partition_inputs import (
     unlabelled_rows,
 )
 from steepest.core.partitions import Partitions
-from steepest.core.settings import UsesDefaultSettings
 from steepest.core.threads import serial_blas
 from steepest.core.validation import (
     FLOATS,
@@ -39,8 +39,8 @@ _SOLVERS = ("auto", "arpack", "covariance_eigh", "full", "randomized")
 _MAX_DENSE_VALUES = 2**27
 
 
-@dataclass(eq=False, repr=False)
-class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UsesDefaultSettings, BaseEstimator):
+@estimator_dataclass()
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """The perpendicular axes along which the centred rows vary most.
 
     X is an array, a frame, a sparse matrix, or partitions.

@@ -7,6 +7,7 @@ import numpy as np
 from steepest.core.threads import row_blocks
 from steepest.diagnosis.columns import take_rows_by_column
 from steepest.diagnosis.drivers import describe_effect
+from steepest.diagnosis.partial_dependence import partial_dependence
 from steepest.diagnosis.records import Driver
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.dataset import subsample, take_rows
@@ -60,6 +61,10 @@ def permutation_importances(
             driver.change = float(np.clip(driver.change, -1, 1))
         driver.share = float(shares[index])
         driver.label = classes[output] if classes and found else None
+        if found:
+            driver.values, driver.predictions = partial_dependence(
+                cv, main, int(columns[index]), output
+            )
         drivers.append(driver)
     return {names[columns[index]]: float(rises[index]) for index in order}, drivers
 

@@ -60,6 +60,8 @@ def check_inputs(
     if task == "classification" and not has_probabilities:
         metric = metric or "accuracy"
     resolved_metric = get_metric(metric, task, classes and len(classes))
+    if resolved_metric.power:
+        resolved_metric.check_targets(y, "y")
     if resolved_metric.kind == "probabilities" and not has_probabilities:
         raise SteepestError(
             f"The metric {resolved_metric.name} needs predict_proba, which this estimator lacks. "

@@ -114,6 +114,9 @@ class Driver:
     change: float = math.nan
     label: Any = None  # The class whose probability changes.
     share: float = 0.0  # Of the importance of all columns.
+    # Its partial dependence: the mean prediction when all rows are given each of these values.
+    values: list[Any] = field(default_factory=list)
+    predictions: list[float] = field(default_factory=list)
 
 
 @dataclass

@@ -37,7 +37,7 @@ class ReferenceModels:
         self._ablations: dict[frozenset[int], Trial] = {}
         n_rows = len(cv.folds[cv.screening_folds[0]][0])
         self._ranking_share = _MAX_RANKING_ROWS / max(n_rows, _MAX_RANKING_ROWS)
-        linear = reference_learner("linear", cv.data, len(cv.data), cv.seed)
+        linear = reference_learner("linear", cv, len(cv.data))
         if cv.data.frame.width:
             self._add_table_models(linear, n_rows)
         elif sparse.issparse(cv.data.X):
@@ -48,9 +48,9 @@ class ReferenceModels:
             self.trials["linear"] = Trial(estimator=make_pipeline(*steps))
 
     def _add_table_models(self, linear: BaseEstimator, n_rows: int) -> None:
-        data, seed = self.cv.data, self.cv.seed
+        data = self.cv.data
         share = 1.0 if self._compete else self._ranking_share
-        boosting = reference_learner("boosting", data, n_rows * share, seed)
+        boosting = reference_learner("boosting", self.cv, n_rows * share)
         self._add("boosting", TableEncoder("trees", data.schema), data.frame, boosting)
         if self._compete:
             self._add("linear", TableEncoder("numeric", data.schema), data.frame, linear)
@@ -63,7 +63,7 @@ class ReferenceModels:
         is_categorical = encoder.categorical_ & (n_levels <= max(12, n_rows / 80))
         boosting.set_params(categorical_features=is_categorical)
         if self._compete and n_rows <= _MAX_FOREST_ROWS:
-            forest = reference_learner("forest", data, n_rows, seed)
+            forest = reference_learner("forest", self.cv, n_rows)
             forest.set_params(categorical_features=is_categorical)
             self._encoders["forest"] = encoder
             self.trials["forest"] = Trial(estimator=forest, X=trial.X)

@@ -20,6 +20,7 @@ class ColumnRoles:
     group: str | bool | None  # None looks for groups, and False does not.
     time: str | bool | None  # Likewise.
     features_were_named: bool = False
+    exposure: str | None = None
 
 
 def assign_roles(
@@ -30,6 +31,7 @@ def assign_roles(
     weight: str | None,
     group: str | bool | None,
     time: str | bool | None,
+    exposure: str | None,
 ) -> ColumnRoles:
     names = schema.names
     targets = find_columns(target, names, "`target`")
@@ -40,15 +42,18 @@ def assign_roles(
     time = False if time is False else _single_column(time, names, "`time`")
     if weight in targets:
         raise SteepestError(f"{weight!r} cannot be both the target and the weight.")
+    exposure = _single_column(exposure, names, "`exposure`")
+    if exposure is not None and exposure in (*targets, weight):
+        raise SteepestError(f"{exposure!r} cannot be the exposure, and the target or weight too.")
     # New rows belong to new groups, so a group's name tells nothing about them.
     wanted = find_columns(features, names, "`features`") or [n for n in names if n != group]
-    unwanted = {*targets, weight, *find_columns(drop, names, "`drop`")}
+    unwanted = {*targets, weight, exposure, *find_columns(drop, names, "`drop`")}
     chosen = [name for name in wanted if name not in unwanted]
     usable = [name for name in chosen if schema[name].is_feature]
     if not usable:
         cause = "the others are ids or constant" if chosen else "all are targets or dropped"
         raise SteepestError(f"No column is left to predict {targets[0]!r} from: {cause}.")
-    return ColumnRoles(targets, usable, weight, group, time, bool(_as_texts(features)))
+    return ColumnRoles(targets, usable, weight, group, time, bool(_as_texts(features)), exposure)
 
 
 class Mentioned:

@@ -96,3 +96,20 @@ def _weights(column: pl.Series) -> np.ndarray:
     if not weights.any():
         raise SteepestError(f"The weight {column.name!r} is 0 in every row. Some must be above 0.")
     return weights
+
+
+def as_rates(rows: Dataset, exposure: str | None) -> Dataset:
+    """The target for one unit of the column ``exposure``, with each row weighted by that.
+
+    For Poisson's deviance this is the same as an offset of log(exposure).
+    """
+    if exposure is None:
+        return rows
+    values = rows.frame[exposure].cast(pl.Float64, strict=False).to_numpy()
+    if n_invalid := int((~(np.isfinite(values) & (values > 0))).sum()):
+        raise SteepestError(
+            f"The exposure {exposure!r} is 0, negative, missing or not a number in "
+            f"{count(n_invalid, 'row')}. Give each row an exposure above 0, or leave those out."
+        )
+    weights = values if rows.weights is None else values * rows.weights
+    return replace(rows, y=rows.y / values, weights=np.array(weights))

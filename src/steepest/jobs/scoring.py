@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from steepest.core.errors import SteepestError
 from steepest.diagnosis.verdict import Verdict, against_the_guess
 from steepest.jobs.results import Score
 from steepest.model_selection.dataset import Dataset
@@ -73,6 +72,11 @@ class HoldoutScores:
         )
         return float(10 * np.interp(reached[-1] / 10, reached, gained) / gained[-1])
 
+    def coverage(self) -> float | None:
+        """For a quantile, the share of the rows that are at or below their prediction."""
+        is_below = self.rows.y <= self.outputs if self.metric.quantile else None
+        return None if is_below is None else float(np.average(is_below, weights=self.rows.weights))
+
     def to_dict(self) -> dict[str, Any]:
         facts: dict[str, Any] = {
             "scores": {name: asdict(score) for name, score in self.scores.items()},
@@ -80,6 +84,7 @@ class HoldoutScores:
             "beats_trivial": self.beats_trivial,
             "lift": self.lift(),
         }
+        facts |= {"coverage": self.coverage()} if self.metric.quantile else {}
         return facts if self.confusion is None else facts | {"confusion": self.confusion.tolist()}
 
 
@@ -122,9 +127,11 @@ def score_rows(
         was_asked_for = metric_name or predictor.metric_name != "log_loss"
         first = [*first, "cost"] if was_asked_for else ["cost", *first]
     defaults = {None: _REGRESSION_METRICS, 2: _BINARY_METRICS}.get(classes, _MULTICLASS_METRICS)
+    if predictor.exposure or predictor.metric().quantile:  # The usual ones are for a plain mean.
+        defaults = (predictor.metric_name,)
     metrics = {one.name: one for one in map(predictor.metric, [*first, *defaults])}
     main, outputs = next(iter(metrics.values())), padded(outputs)
-    check_scorable(main.name, y)
+    main.check_targets(y, repr(predictor.target.name))
     if main.name == "recall" and classes == 2:  # No model can beat always saying yes.
         main = metrics["log_loss"]
     scores, guesses, naive = {}, {}, predictor.trivial.naive(timeline)
@@ -164,17 +171,17 @@ def mean_scores(tests: list[HoldoutScores]) -> dict[str, Score]:
         return tests[0].scores
     means = {}
     for name in tests[0].scores:
-        has_unit = name.partition(":")[0] in ("rmse", "mse", "mae", "quantile")
+        has_unit = name.partition(":")[0] in (
+            "rmse",
+            "mse",
+            "mae",
+            "quantile",
+            "poisson",
+            "tweedie",
+        )
         if not has_unit and all(name in test.scores for test in tests):
             pairs = [(test.scores[name].value, test.scores[name].trivial) for test in tests]
             if finite := [pair for pair in pairs if np.isfinite(pair).all()]:
                 value, trivial = np.mean(finite, axis=0).tolist()
                 means[name] = Score(value, np.nan, np.nan, trivial)
     return means
-
-
-def check_scorable(metric_name: str, y: np.ndarray) -> None:
-    if metric_name == "mape" and (y == 0).any():
-        raise SteepestError("MAPE divides by the target, which is 0 in some rows. Use mae instead.")
-    if metric_name == "rmsle" and (y < 0).any():
-        raise SteepestError("RMSLE needs a target that is never negative. Use rmse instead.")

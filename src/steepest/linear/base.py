@@ -1,141 +1,152 @@
-"""What linear and logistic regression share: raw predictions, gradient descent and its charts."""
+"""What all linear models share: their input, raw predictions and standard errors."""
 
-import warnings
-from functools import partial
-from typing import ClassVar
+import copy
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
+from steepest.core.array_types import MatrixLike
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import Estimator
 from steepest.core.linalg.projection import project, refuse_non_finite
-from steepest.core.partition_inputs import float_partitions
-from steepest.core.partitions import Partitions
-from steepest.core.saved import IfSet
-from steepest.core.settings import UsesDefaultSettings
+from steepest.core.losses import SQUARED
+from steepest.core.partition_inputs import check_squared_features, float_partitions
+from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import (
     check_choice,
+    check_monotonic,
     check_number,
     check_predict_X,
     check_sample_weight,
 )
-from steepest.linear.descent import DESCENT_METHODS, Descent, gradient_descent
-from steepest.linear.descent_cost import LinearCost, StandardisedCost
+from steepest.linear.cost import Family
+from steepest.linear.covariance import Information, StandardErrors
 from steepest.linear.design import check_training_data
-from steepest.linear.plots import plot_contours
-from steepest.report import Chart
-from steepest.report.descent import cost_chart
+from steepest.linear.glm import SolverOptions, one_float_target
+from steepest.linear.partitioned_design import PartitionedDesign
 
 
-class LinearModel(UsesDefaultSettings, BaseEstimator):
-    _sklearn_solvers: ClassVar[tuple[str, ...]]  # Accepted as other names for "auto".
-
+class LinearModel(Estimator):
     fit_intercept: bool
-    solver: str
-    learning_rate: float | str
     tol: float
     max_iter: int
-    batch_size: int
-    random_state: RandomStateLike
     n_jobs: int | None
 
     n_features_in_: int
     coef_: np.ndarray
     intercept_: np.ndarray | float
     n_iter_: np.ndarray | int
-    cost_history_: IfSet[np.ndarray]
-    parameter_history_: IfSet[np.ndarray | None]
-    learning_rate_: IfSet[float]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def plot_cost(self) -> Chart:
-        """The cost J at each step of gradient descent."""
-        check_is_fitted(self)
-        if not hasattr(self, "cost_history_"):
-            raise SteepestError("The exact solver keeps no history. Fit with solver='gd' for one.")
-        return cost_chart(self.cost_history_, self.learning_rate_)
+    def standard_errors(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> StandardErrors:
+        """Those of ``coef_`` and ``intercept_``, given the rows of a fit that had no penalty.
 
-    def plot_path(
-        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Chart:
-        """For one feature, the path of descent on the contours of J(w, b) over these rows."""
-        check_is_fitted(self)
-        X, y = check_training_data(None, X, y, multi_output=True)
-        if X.shape[1] != self.n_features_in_:
-            raise SteepestError(f"X has {X.shape[1]} features; give the rows that were fitted.")
-        cost, rows = self._cost(X, y, check_sample_weight(sample_weight, len(y))), np.arange(len(y))
-        path = getattr(self, "parameter_history_", None)
-        return plot_contours(lambda parameters: cost(parameters, rows)[0], path, ("w", "b"))
+        They assume independent rows. The dispersion is Pearson's, or 1 for Poisson and logistic
+        regression, and weights are inverse variances: all as in statsmodels' ``GLM``.
+        """
+        errors = self.contrast_errors(np.eye(np.size(self.coef_) + 1), X, y, sample_weight)
+        return StandardErrors(errors[:-1], float(errors[-1]))
 
-    def _cost(self, X: FloatMatrix, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
-        raise NotImplementedError
+    def contrast_errors(
+        self,
+        contrasts: np.ndarray,
+        X: Any,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """As ``standard_errors``, for each row of ``contrasts`` times ``[*coef_, intercept_]``.
+
+        With ``groups``, a number for each row of a dense X, they are cluster-robust.
+        """
+        check_is_fitted(self)
+        if not self.is_unpenalised():
+            raise SteepestError(
+                "Standard errors need one target or two classes, and a fit with no penalty or "
+                "constraint: alpha=0, or C=np.inf."
+            )
+        other = copy.copy(self)  # Reading rows records their columns.
+        rows = LinearModel._training_rows(other, X, y, sample_weight)
+        names = ("n_features_in_", "feature_names_in_")
+        if not all(
+            np.array_equal(*(getattr(one, name, 0) for one in (self, other))) for name in names
+        ):
+            raise SteepestError("X must have the columns of the fit.")
+        check_squared_features(rows, "A standard error")
+        data = PartitionedDesign(self._numeric_targets(rows), False, self.n_jobs)
+        family, parameters = self._family(), np.append(self.coef_, self.intercept_)
+        information = Information.of(data, family, parameters, self.fit_intercept)
+        if groups is None:
+            return information.errors(contrasts)
+        if not (
+            data.in_memory and isinstance(rows.head.X, np.ndarray) and len(groups) == rows.rows
+        ):
+            raise SteepestError("groups needs a dense X in memory, and a number for each row.")
+        codes = np.unique(groups, return_inverse=True)[1]
+        return information.sandwich_errors(contrasts, data.in_memory, family, parameters, codes)
+
+    def is_unpenalised(self) -> bool:
+        """Whether it is a plain maximum of the likelihood, with one output."""
+        is_constrained = getattr(self, "positive", False) or self._signs().any()
+        is_single = np.size(self.coef_) == self.n_features_in_
+        return is_single and not (self._penalty()[0].any() or is_constrained)
+
+    def _family(self) -> Family:
+        return Family(SQUARED)
+
+    def _numeric_targets(self, rows: Partitions) -> Partitions:
+        return rows.derive(one_float_target)
+
+    def _penalty(self) -> tuple[np.ndarray, float]:
+        """Its strength, as a path of one, and the share of it that is L1."""
+        check_number("alpha", self.alpha, 0, 1e300)
+        check_number("l1_ratio", l1_ratio := getattr(self, "l1_ratio", 0.0), 0, 1)
+        return np.array([self.alpha], np.float64), float(l1_ratio)
+
+    def _signs(self) -> np.ndarray:
+        has_signs = hasattr(self, "monotonic_cst")
+        return check_monotonic(self) if has_signs else np.zeros(self.n_features_in_, np.int8)
 
     def _start_fit(self) -> None:
-        """Check the shared parameters, and drop the history of an earlier descent."""
-        check_choice("solver", self.solver, ("auto", *DESCENT_METHODS, *self._sklearn_solvers))
         check_choice("fit_intercept", self.fit_intercept, (True, False))
+        check_choice("warm_start", getattr(self, "warm_start", False), (True, False))
         check_number("tol", self.tol, 0)
         check_number("max_iter", self.max_iter, 1, whole=True)
         check_number("n_jobs", self.n_jobs, whole=True, optional=True)
-        for stale in ("cost_history_", "parameter_history_", "learning_rate_"):
-            self.__dict__.pop(stale, None)
 
-    def _check_partitions(
-        self, X: MatrixLike | Partitions, y: ArrayLike | None, sample_weight: ArrayLike | None
-    ) -> Partitions:
-        if self.solver in DESCENT_METHODS:
-            raise SteepestError(
-                f"solver={self.solver!r} needs its rows in memory. On partitions, use 'auto'."
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Partitions:
+        """Rows in memory are one partition. ``checks`` are those of ``check_X_y``."""
+        if is_partitioned(X):
+            return float_partitions(self, X, y, sample_weight, accept_sparse="csr")
+        X, y = check_training_data(self, X, y, **checks)
+        return Partitions.of(X, y, check_sample_weight(sample_weight, len(y)))
+
+    def _solver_options(self, outputs: int) -> SolverOptions:
+        start = None
+        if self.warm_start and hasattr(self, "coef_"):
+            if np.size(self.coef_) != outputs * self.n_features_in_:
+                raise SteepestError("warm_start needs the columns and outputs of the earlier fit.")
+            start = np.column_stack(
+                [np.reshape(self.coef_, (outputs, -1)), np.ravel(self.intercept_)]
             )
-        return float_partitions(self, X, y, sample_weight, accept_sparse="csr")
-
-    def _fit_by_descent(self, cost: LinearCost) -> tuple[np.ndarray, np.ndarray, int]:
-        """The coefficients, the intercepts and the number of steps. It records the history."""
-        run = self._descend(cost)
-        self.cost_history_, self.learning_rate_ = run.costs, run.learning_rate
-        self.parameter_history_ = run.path if run.x.size == 2 else None
-        tail = run.costs[len(run.costs) * 4 // 5 :]
-        decrease = tail[: len(tail) // 2 or 1].mean() - tail[len(tail) // 2 :].mean()
-        if run.status == "max_iter" and (len(tail) < 2 or decrease > 1e-3 * tail[-1]):
-            warnings.warn(
-                f"The cost was still falling after {self.max_iter} steps. "
-                "Raise max_iter or learning_rate, or use solver='auto'.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-        return run.x[:, :-1].copy(), run.x[:, -1].copy(), len(run.costs) - 1
-
-    def _descend(self, cost: LinearCost) -> Descent:
-        descend = partial(
-            gradient_descent,
-            start=cost.start,
-            method=self.solver,
+        return SolverOptions(
+            fit_intercept=self.fit_intercept,
+            tol=self.tol,
             max_iter=self.max_iter,
-            tol=self.tol**2,  # Near the minimum, the cost is quadratic in the parameters' error.
-            n_rows=len(cost.targets),
-            batch_size=self.batch_size,
-            random_state=self.random_state,
+            n_jobs=self.n_jobs,
+            signs=self._signs(),
+            start=start,
+            verbose=bool(getattr(self, "verbose", False)),
         )
-        if not isinstance(self.learning_rate, str):
-            return descend(cost, learning_rate=self.learning_rate)
-        if self.learning_rate != "auto":
-            raise SteepestError(
-                f"learning_rate must be a number or 'auto'; got {self.learning_rate!r}."
-            )
-        check_number("batch_size", self.batch_size, 1, whole=True)
-        standardised = StandardisedCost(cost)
-        rate = standardised.safe_learning_rate(self.solver, self.batch_size)
-        run = descend(standardised, learning_rate=rate, anneal=True)
-        return standardised.in_original_units(run)
 
     def _raw_predict(self, X: MatrixLike) -> np.ndarray:
         """w·x + b, in float64."""

@@ -1,7 +1,7 @@
 """Logistic regression, as a scikit-learn estimator."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,30 +10,33 @@ from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
+from steepest.core.array_types import FloatMatrix, MatrixLike, MonotonicCst, RandomStateLike
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import estimator_dataclass
+from steepest.core.losses import LOGISTIC
 from steepest.core.partition_inputs import encode_partitions
 from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import (
     apply_class_weights,
+    check_choice,
+    check_directions,
     check_loaded_shapes,
     check_number,
-    check_sample_weight,
     class_weight_factors,
     encode_classes,
 )
-from steepest.linear.base import LinearModel
+from steepest.linear.cost import Family
 from steepest.linear.descent import DESCENT_METHODS
 from steepest.linear.descent_cost import LinearCost
-from steepest.linear.design import check_training_data
+from steepest.linear.descent_model import DescentModel
 from steepest.linear.logistic import fit_logistic
 
 
-@dataclass(eq=False, repr=False)
-class LogisticRegression(ClassifierMixin, LinearModel):
+@estimator_dataclass()
+class LogisticRegression(ClassifierMixin, DescentModel):
     """The sigmoid of w·x + b, or a softmax for many classes, minimising the cross-entropy
-    J = (1/m) Σ -log p(y) + (λ/2m) Σw².
+    J = (1/m) Σ -log p(y) + (λ/m) (r Σ|w| + ½ (1 - r) Σw²), where r is ``l1_ratio``.
 
     Parameters
     ----------
@@ -60,14 +63,17 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         The rows in a batch, for "minibatch" and "adam".
     random_state : int, RandomState or None, default=0
         Seeds the shuffling of batches.
-    penalty : "l2" or None, default="l2"
-        ``None`` is no penalty, whatever ``C`` is.
+    penalty : {"elasticnet", "l1", "l2", None}, default="elasticnet"
+        "l1" and "l2" stand for an ``l1_ratio`` of 1 and 0. ``None`` is no penalty, whatever ``C``.
     l1_ratio : float or None, default=0.0
-        Must be 0 or ``None``: there is no L1 penalty.
+        The share of the penalty that is L1, which sets coefficients to exactly 0.
+    monotonic_cst : array or dict, default=None
+        For two classes: 1 for a feature whose coefficient must not be negative, -1 for one that
+        must not be positive, and 0 for the others; or a dict of those by name.
     verbose : int, default=0
-        Has no effect.
+        Above 0, print J at each step.
     warm_start : bool, default=False
-        Has no effect: the minimum is the same from any start.
+        Start from the last fit's coefficients.
     n_jobs : int, default=None
         The number of threads; ``None`` is every core.
 
@@ -104,8 +110,9 @@ class LogisticRegression(ClassifierMixin, LinearModel):
     max_iter: int = 1000
     batch_size: int = 128
     random_state: RandomStateLike = 0
-    penalty: str | None = "l2"
+    penalty: str | None = "elasticnet"
     l1_ratio: float | None = 0.0
+    monotonic_cst: MonotonicCst = None
     verbose: int = 0
     warm_start: bool = False
     n_jobs: int | None = None
@@ -122,31 +129,28 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         self._start_fit()
-        alpha = self._alpha()
+        alphas, l1_ratio = self._penalty()
+        rows = given = self._training_rows(X, y, sample_weight)
         if is_partitioned(X):
-            partitions = self._check_partitions(X, y, sample_weight)
-            classes, partitions = encode_partitions(partitions, self.class_weight)
+            classes, rows = encode_partitions(rows, self.class_weight)
         else:
-            X, targets = check_training_data(self, X, y)
-            classes, labels = encode_classes(targets)
-            weights = check_sample_weight(sample_weight, len(targets))
-            class_weighted = self._apply_class_weight(weights, classes, labels)
-            partitions = Partitions.of(X, labels, class_weighted)
+            classes, labels = encode_classes(rows.head.y)
+            weights = self._apply_class_weight(rows.head.weights, classes, labels)
+            rows = Partitions.of(rows.head.X, labels, weights)
         self._check_threshold(len(classes))
+        options = self._solver_options(len(classes) if len(classes) > 2 else 1)
         if self.solver not in DESCENT_METHODS or len(classes) == 1:
-            path = fit_logistic(
-                partitions,
-                np.array([alpha]),
-                n_classes=len(classes),
-                fit_intercept=self.fit_intercept,
-                tol=self.tol,
-                max_iter=self.max_iter,
-                n_jobs=self.n_jobs,
-            )
+            path = fit_logistic(rows, len(classes), alphas, l1_ratio, options)
             self.coef_, self.intercept_, steps = path.coef[0], path.intercept[0], path.n_iter[0]
+        elif l1_ratio or options.signs.any() or options.start is not None:
+            raise SteepestError(
+                f"solver={self.solver!r} takes no l1_ratio, monotonic_cst or warm_start. "
+                "Use 'auto'."
+            )
         else:
-            cost = self._cost(X, targets, weights)
-            self.coef_, self.intercept_, steps = self._fit_by_descent(cost)
+            self.coef_, self.intercept_, steps = self._fit_by_descent(self._cost(*given.head))
+            for step, cost in enumerate(self.cost_history_ if self.verbose else ()):
+                print(f"Step {step}, cost {cost:.8g}")
         self.classes_, self.n_iter_ = classes, np.array([steps])
         return self
 
@@ -197,16 +201,31 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         targets = (labels[:, None] == np.arange(int(is_binary), len(classes))).astype(np.float64)
         weights = self._apply_class_weight(weights, classes, labels)
         loss: Literal["logistic", "softmax"] = "logistic" if is_binary else "softmax"
-        return LinearCost(X, targets, weights, loss, self._alpha(), self.fit_intercept)
+        return LinearCost(X, targets, weights, loss, self._penalty()[0][0], self.fit_intercept)
 
-    def _alpha(self) -> float:
+    def _penalty(self) -> tuple[np.ndarray, float]:
         check_number("C", self.C, 0, above=True)
-        if self.penalty not in ("l2", None) or self.l1_ratio:
+        check_choice("penalty", self.penalty, ("elasticnet", "l1", "l2", None))
+        check_number("l1_ratio", self.l1_ratio, 0, 1, optional=True)
+        l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", float(self.l1_ratio or 0))
+        if self.penalty and self.l1_ratio and self.l1_ratio != l1_ratio:
             raise SteepestError(
-                f"penalty={self.penalty!r} with l1_ratio={self.l1_ratio!r} is not offered, only "
-                "'l2' or None with l1_ratio=0. For an L1 penalty, use scikit-learn's estimator."
+                f"penalty={self.penalty!r} contradicts l1_ratio={self.l1_ratio!r}. Leave one out."
             )
-        return 1 / self.C if self.penalty else 0.0
+        return np.array([1 / self.C if self.penalty else 0.0]), l1_ratio
+
+    def _family(self) -> Family:
+        return Family(LOGISTIC, n_classes=2)
+
+    def _signs(self) -> np.ndarray:
+        names = getattr(self, "feature_names_in_", None)  # ``classes_`` may be the last fit's.
+        return check_directions(self.monotonic_cst, self.n_features_in_, names)
+
+    def _numeric_targets(self, rows: Partitions) -> Partitions:
+        classes, encoded = encode_partitions(rows, self.class_weight)
+        if not np.array_equal(classes, self.classes_):
+            raise SteepestError("y must have the classes of the fit.")
+        return encoded
 
     def _apply_class_weight(
         self, weights: np.ndarray | None, classes: np.ndarray, labels: np.ndarray

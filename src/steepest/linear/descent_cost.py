@@ -27,6 +27,7 @@ class LinearCost:
         alpha: float,
         fit_intercept: bool,
     ) -> None:
+        X = X if isinstance(X, np.ndarray) else X.tocsr()  # Batches are rows.
         self.X, self.targets, self.loss, self.fit_intercept = X, targets, loss, fit_intercept
         self.moments = make_design(X, may_shift=False, n_jobs=None).moments(weights, diagonal=True)
         self.weights = np.ones((len(targets), 1)) if weights is None else weights[:, None]

@@ -7,6 +7,7 @@ rounding would hide its variation; the solvers move it back into the intercept.
 The solvers use them to choose a method without reading a clock.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,14 +24,16 @@ from steepest.core.linalg.projection import project
 from steepest.core.linalg.sparse_rows import SparseRows
 from steepest.core.threads import even_blocks, sum_blocks
 from steepest.core.validation import check_fit_X_y
-from steepest.linear.logistic_kernels import dense_loss_and_gradient, sparse_loss_and_gradient
+from steepest.linear.loss_kernels import RowState, dense_loss_and_gradient, sparse_loss_and_gradient
 
 
 def check_training_data(
     estimator: BaseEstimator | None, X: MatrixLike, y: ArrayLike | None, **checks: Any
 ) -> tuple[Any, np.ndarray]:
-    """``X`` as a float array or CSR matrix, and ``y``. The solver's first pass refuses NaN."""
-    return check_fit_X_y(estimator, X, y, accept_sparse="csr", ensure_all_finite=False, **checks)
+    """``X`` as a float array, CSR or CSC, and ``y``. The solver's first pass refuses NaN."""
+    return check_fit_X_y(
+        estimator, X, y, accept_sparse=("csr", "csc"), ensure_all_finite=False, **checks
+    )
 
 
 def check_alphas(alphas: Iterable[float]) -> np.ndarray:
@@ -78,6 +81,14 @@ class DenseDesign:
         sample.shift = self.shift
         return sample
 
+    def select(self, columns: np.ndarray) -> "DenseDesign":
+        if len(columns) == self.columns:
+            return self
+        X = self.X.take(columns, axis=1) if self.view.row_major else self.X[:, columns]
+        selected = DenseDesign(X, may_shift=False, n_jobs=self.n_jobs)
+        selected.shift = self.shift[columns]
+        return selected
+
     def moments(
         self, weights: np.ndarray | None, diagonal: bool = False, targets: np.ndarray | None = None
     ) -> Moments:
@@ -85,15 +96,11 @@ class DenseDesign:
         stats.mean[: self.columns] -= self.shift
         return stats
 
-    def cross_entropy(
-        self,
-        parameters: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        probabilities: np.ndarray,
+    def loss_and_gradient(
+        self, parameters: np.ndarray, state: RowState
     ) -> tuple[float, np.ndarray]:
-        """The loss and its gradient. ``probabilities`` (outputs, rows) is filled in."""
-        outputs, per_row = len(parameters), (labels, weights, probabilities)
+        """The loss and its gradient. ``state.fitted`` is filled in."""
+        outputs = len(parameters)
         # Column-major tiles are long, because short runs defeat the processor's prefetching.
         tile_rows = max(64, min(256, 16_384 // self.columns)) if self.view.row_major else 1024
         tile_rows = min(tile_rows, self.rows)
@@ -103,7 +110,7 @@ class DenseDesign:
             tile = np.empty(0 if reads_in_place else tile_rows * self.columns)
             scratch, gradient = np.zeros((3, outputs, tile_rows)), np.zeros(parameters.shape)
             source = (*self.view, self.shift, tile, block.start, block.stop)
-            loss = dense_loss_and_gradient(*source, parameters, *per_row, scratch, gradient)
+            loss = dense_loss_and_gradient(*source, parameters, state, scratch, gradient)
             return loss, gradient
 
         block_rows = max(512, 600_000 // (self.columns + 12 * outputs), self.rows // 64)
@@ -113,6 +120,8 @@ class DenseDesign:
 class SparseDesign(SparseRows):
     def __init__(self, X: SparseMatrix, may_shift: bool, n_jobs: int | None) -> None:
         super().__init__(X, may_shift, n_jobs)
+        is_as_given = X.dtype == np.float64 and X.nnz == self.X.nnz and not self.shift.any()
+        self._given_columns = X if X.format == "csc" and is_as_given else None
         self.pass_ns = 1.2 * self.X.nnz
         self.gram_ns = self.pass_ns + 1.5 * self.n_pairs + 12.0 * self.columns**2
 
@@ -122,19 +131,20 @@ class SparseDesign(SparseRows):
     def subsample(self, step: int, start: int = 0) -> "SparseDesign":
         return SparseDesign(self.X[start::step], may_shift=False, n_jobs=self.n_jobs)
 
-    def cross_entropy(
-        self,
-        parameters: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        probabilities: np.ndarray,
-    ) -> tuple[float, np.ndarray]:
-        per_row = (labels, weights, probabilities)
+    @functools.cached_property
+    def by_column(self) -> sparse.csc_array:
+        return self.X.tocsc() if self._given_columns is None else self._given_columns
 
+    def select(self, columns: np.ndarray) -> "SparseDesign":
+        return SparseDesign(self.X[:, columns], may_shift=False, n_jobs=self.n_jobs)
+
+    def loss_and_gradient(
+        self, parameters: np.ndarray, state: RowState
+    ) -> tuple[float, np.ndarray]:
         def block_sums(block: slice) -> tuple[float, np.ndarray]:
             scratch, gradient = np.zeros((3, len(parameters), 128)), np.zeros(parameters.shape)
             source = (*self.arrays, block.start, block.stop)
-            loss = sparse_loss_and_gradient(*source, parameters, *per_row, scratch, gradient)
+            loss = sparse_loss_and_gradient(*source, parameters, state, scratch, gradient)
             return loss, gradient
 
         return sum_blocks(block_sums, self.blocks(self.X.nnz, self.columns), self.n_jobs)

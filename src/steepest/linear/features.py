@@ -8,13 +8,13 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from steepest.core.array_types import MatrixLike
 from steepest.core.errors import SteepestError, did_you_mean
-from steepest.core.settings import UsesDefaultSettings
+from steepest.core.estimator import Estimator
 from steepest.core.validation import FLOATS, check_loaded_shapes, check_number, check_predict_X
 
 ColumnKey = int | str
@@ -22,7 +22,7 @@ ColumnKey = int | str
 _MAX_LOADED_FEATURES = 100_000_000  # No saved array bounds the width of ``EngineeredFeatures``.
 
 
-class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, UsesDefaultSettings, BaseEstimator):
+class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """(x - mean) / (max - min) for each column. A constant column becomes zero; NaN stays NaN.
 
     Attributes
@@ -71,9 +71,7 @@ class MeanNormalizer(OneToOneFeatureMixin, TransformerMixin, UsesDefaultSettings
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class EngineeredFeatures(
-    OneToOneFeatureMixin, TransformerMixin, UsesDefaultSettings, BaseEstimator
-):
+class EngineeredFeatures(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """Append products, ratios, square roots and logarithms. Put a scaler after it.
 
     Columns are given by name or position. A value outside a formula's domain is an error that

@@ -1,40 +1,28 @@
 """The exact fit of logistic regression, for one λ or a path of them."""
 
-import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
-from sklearn.exceptions import ConvergenceWarning
 
 from steepest.core.array_types import MatrixLike
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.gram import CentredWideMatrix
+from steepest.core.losses import LOGISTIC, SOFTMAX
 from steepest.core.partitions import Partition, Partitions, Rows
 from steepest.core.threads import serial_blas
-from steepest.core.validation import check_sample_weight
-from steepest.linear.cross_entropy import CrossEntropy, DesignTotals
+from steepest.core.validation import check_directions, check_number, check_sample_weight
+from steepest.linear.cost import DesignTotals, Family, LinearLoss
 from steepest.linear.design import check_alphas, check_training_data
-from steepest.linear.newton import NewtonSolver
+from steepest.linear.glm import LinearPath, SolverOptions, fit_path
 from steepest.linear.partitioned_design import PartitionedDesign
 
 # A logit this far below the others gives a probability of about 1e-16.
 _ABSENT_CLASS_LOGIT = -36.0
-_WARM_START_STEP = 13  # A large fit starts from a fit to every 13th row.
-
-
-class LogisticPath(NamedTuple):
-    """``coef`` (λs, outputs, n), ``intercept`` (λs, outputs) and ``n_iter`` (λs,).
-
-    There is one output, the logit of class 1, for two classes, and otherwise one for each class.
-    """
-
-    coef: np.ndarray
-    intercept: np.ndarray
-    n_iter: np.ndarray
 
 
 def logistic_path(
@@ -42,17 +30,20 @@ def logistic_path(
     y: ArrayLike,
     alphas: Iterable[float],
     *,
+    l1_ratio: float = 0.0,
     sample_weight: ArrayLike | None = None,
+    monotonic_cst: ArrayLike | None = None,
     n_classes: int | None = None,
     fit_intercept: bool = True,
     tol: float = 1e-5,
     max_iter: int = 1000,
     n_jobs: int | None = None,
-) -> LogisticPath:
+) -> LinearPath:
     """Logistic regression for each λ = 1/C in ``alphas``, returned in the order given.
 
     ``y`` holds class numbers from 0 to ``n_classes - 1``. A class without rows gets a probability
-    of about 1e-16. Each fit starts from that of the next larger λ, and with its Hessian.
+    of about 1e-16. Each fit starts from that of the next larger λ, and with its Hessian. There
+    is one output, the logit of class 1, for two classes, and otherwise one for each class.
     """
     X, y = check_training_data(None, X, y)
     if y.dtype.kind not in "biuf" or y.min() < 0 or (y != y.astype(np.int32)).any():
@@ -62,43 +53,42 @@ def logistic_path(
     last_class = int(y.max())
     if n_classes is not None and n_classes <= last_class:
         raise SteepestError(f"y holds class {last_class}, but n_classes is {n_classes}.")
-    return fit_logistic(
-        Partitions.of(X, y.astype(np.int32), check_sample_weight(sample_weight, len(y))),
-        check_alphas(alphas),
-        n_classes=n_classes or last_class + 1,
-        fit_intercept=fit_intercept,
-        tol=tol,
-        max_iter=max_iter,
-        n_jobs=n_jobs,
+    check_number("l1_ratio", l1_ratio, 0, 1)
+    rows = Partitions.of(X, y.astype(np.int32), check_sample_weight(sample_weight, len(y)))
+    signs = check_directions(monotonic_cst, X.shape[1])
+    options = SolverOptions(
+        fit_intercept=fit_intercept, tol=tol, max_iter=max_iter, n_jobs=n_jobs, signs=signs
     )
+    return fit_logistic(rows, n_classes or last_class + 1, check_alphas(alphas), l1_ratio, options)
 
 
 def fit_logistic(
     partitions: Partitions,
-    alphas: np.ndarray,
-    *,
     n_classes: int,
-    fit_intercept: bool,
-    tol: float,
-    max_iter: int,
-    n_jobs: int | None,
-) -> LogisticPath:
+    alphas: np.ndarray,
+    l1_ratio: float,
+    options: SolverOptions,
+) -> LinearPath:
     """``logistic_path`` for validated input."""
-    whole = partitions.whole
-    span = _row_span(whole, alphas.min(), fit_intercept, n_jobs) if whole else None
+    whole, fit_intercept, n_jobs = partitions.whole, options.fit_intercept, options.n_jobs
+    if n_classes > 2 and options.signs.any():
+        raise SteepestError(f"monotonic_cst needs two classes; y has {n_classes}.")
+    is_plain = not (l1_ratio or options.signs.any()) and options.start is None
+    span = _row_span(whole, alphas.min(), fit_intercept, n_jobs) if whole and is_plain else None
     if whole and span:
         partitions = Partitions.of(span.coordinates, whole.y, whole.weights)
     outputs = 1 if n_classes <= 2 else n_classes
-    path = LogisticPath(
+    path = LinearPath(
         coef=np.zeros((len(alphas), outputs, partitions.features)),
         intercept=np.full((len(alphas), outputs), _ABSENT_CLASS_LOGIT),
         n_iter=np.zeros(len(alphas), np.int32),
     )
     data = PartitionedDesign(partitions, fit_intercept, n_jobs)
-    totals = DesignTotals.of(data, n_classes)
+    family = Family(LOGISTIC if outputs == 1 else SOFTMAX, n_classes=n_classes)
+    totals = DesignTotals.of(data, family)
     # The intercept of a class without rows would fall for ever, so that class is not fitted.
     # Without intercepts, the penalty keeps its coefficients finite.
-    present = (totals.class_weights > 0) | (not fit_intercept)
+    present = (totals.weights > 0) | (not fit_intercept)
     fitted = present[-outputs:]
     if present.sum() == 1:
         data.check_finite()  # Any other fit would refuse NaN.
@@ -108,23 +98,11 @@ def fit_logistic(
     if not present.all():
         new_labels = np.maximum(np.cumsum(present, dtype=np.int32) - 1, 0)
         data = PartitionedDesign(partitions.derive(_relabel, new_labels), fit_intercept, n_jobs)
-        totals = totals._replace(class_weights=totals.class_weights[present])
-    cost = CrossEntropy(data, totals, int(fitted.sum()), fit_intercept)
-
-    order = np.argsort(-alphas, kind="stable")
-    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        solver = _initial_solver(cost, alphas[order[0]])
-        for index in order:
-            solution, path.n_iter[index], converged = solver.minimise(alphas[index], tol, max_iter)
-            path.coef[index, fitted] = solution[:, :-1]
-            path.intercept[index, fitted] = solution[:, -1] - solution[:, :-1] @ data.shift
-            if not converged:
-                warnings.warn(
-                    f"Logistic regression had not converged after {path.n_iter[index]} steps. "
-                    "Raise max_iter, or lower C.",
-                    ConvergenceWarning,
-                    stacklevel=3,
-                )
+        totals = totals._replace(weights=totals.weights[present])
+        family = family._replace(n_classes=int(present.sum()))
+        options = replace(options, start=None)
+    found = fit_path(LinearLoss(data, family, fit_intercept, totals), alphas, l1_ratio, options)
+    path.coef[:, fitted], path.intercept[:, fitted], path.n_iter[:] = found
     return span.to_feature_space(path) if span else path
 
 
@@ -143,7 +121,7 @@ class _RowSpan(NamedTuple):
     coordinates: np.ndarray  # L
     independent_rows: np.ndarray  # The rows that form a basis. Their part of L is triangular.
 
-    def to_feature_space(self, path: LogisticPath) -> LogisticPath:
+    def to_feature_space(self, path: LinearPath) -> LinearPath:
         """Turn coefficients v for L into w = C'a, where L'a = v."""
         triangle, rows = self.coordinates[self.independent_rows], len(self.coordinates)
         duals = np.zeros((*path.coef.shape[:2], rows))
@@ -174,27 +152,3 @@ def _row_span(
         factor, pivots, rank, _ = dpstrf(gram, lower=True)
     coordinates = np.tril(factor)[:, :rank][np.argsort(pivots)]
     return _RowSpan(centred=centred, coordinates=coordinates, independent_rows=pivots[:rank] - 1)
-
-
-def _initial_solver(cost: CrossEntropy, alpha: float) -> NewtonSolver:
-    """A solver that starts from the class priors or, on many rows, from a fit to a subsample."""
-    data, class_weights = cost.data, cost.totals.class_weights
-    start, prior_loss = np.zeros((cost.outputs, data.columns + 1)), np.inf
-    if cost.fit_intercept:
-        logs = np.log(class_weights)
-        start[:, -1] = logs[1] - logs[0] if cost.outputs == 1 else logs - logs.mean()
-        prior_loss = -class_weights @ np.log(class_weights / class_weights.sum())
-    if data.rows < _WARM_START_STEP * max(1000, 10 * start.size):
-        return NewtonSolver(cost, start, alpha)
-    sample = data.subsample(_WARM_START_STEP)
-    sample_totals = DesignTotals.of(sample, len(class_weights))
-    if not sample_totals.class_weights.all():
-        return NewtonSolver(cost, start, alpha)
-    sample_cost = CrossEntropy(sample, sample_totals, cost.outputs, cost.fit_intercept)
-    # λ shrinks with the rows, down to a floor that keeps a separable sample's fit finite.
-    step = max(_WARM_START_STEP, data.rows // sample.rows)
-    sample_alpha = max(alpha / step, 0.1 * sample_cost.total_weight / sample.rows)
-    sample_solver = _initial_solver(sample_cost, sample_alpha)
-    warm_start = sample_solver.minimise(sample_alpha, tol=0.02, max_iter=30)[0]
-    solver = NewtonSolver(cost, warm_start, alpha, damping=1.0)
-    return solver if solver.loss < prior_loss else NewtonSolver(cost, start, alpha)

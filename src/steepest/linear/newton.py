@@ -9,11 +9,12 @@ that its linear model predicts for a step.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from steepest.core.jit.kernels import kernel
-from steepest.linear.cross_entropy import CrossEntropy, Factorise, HessianKind
+from steepest.linear.cost import Factorise, HessianKind, LinearLoss
 
 _LBFGS_MEMORY = 16
 
@@ -22,7 +23,7 @@ class NewtonSolver:
     """Minimises the penalised loss for one λ after another, each from the previous solution."""
 
     def __init__(
-        self, cost: CrossEntropy, start: np.ndarray, alpha: float, damping: float = 0.0
+        self, cost: LinearLoss, start: np.ndarray, alpha: float, damping: float = 0.0
     ) -> None:
         self.cost, self.parameters, self.alpha, self.damping = cost, start, alpha, damping
         self.is_penalised = np.ones(start.shape)
@@ -37,7 +38,9 @@ class NewtonSolver:
         self.steps, self.gradient_changes = np.empty((2, _LBFGS_MEMORY, start.size))
         self.n_pairs = 0
 
-    def minimise(self, alpha: float, tol: float, max_iter: int) -> tuple[np.ndarray, int, bool]:
+    def minimise(
+        self, alpha: float, tol: float, max_iter: int, on_step: Callable[[float], object] = float
+    ) -> tuple[np.ndarray, int, bool]:
         """The parameters, the number of steps, and whether they converged.
 
         It stops when the decrement is less than tol² of the objective.
@@ -46,9 +49,10 @@ class NewtonSolver:
         value, gradient = self._add_penalty(self.parameters, self.loss, self.loss_gradient)
         decrements: list[float] = []
         for iteration in range(1, max_iter + 1):
+            on_step(value)
             step = self._direction(gradient)
             decrement = -np.vdot(gradient, step)
-            threshold = tol**2 * (value + 1e-4 * self.cost.total_weight)
+            threshold = tol**2 * (value + 1e-4 * self.cost.scale)
             if self.hessian_kind != HessianKind.EXACT:
                 threshold /= 10  # An approximate Hessian can underestimate the decrement.
             kind = self._choose_hessian([*decrements, decrement], threshold, value)
@@ -57,14 +61,14 @@ class NewtonSolver:
                 step = self._direction(gradient)
                 decrement = -np.vdot(gradient, step)
             # Without a penalty, the loss of separable classes only tends to zero.
-            if decrement <= threshold or (not alpha and value < 1e-9 * self.cost.total_weight):
+            if decrement <= threshold or (not alpha and value < 1e-9 * self.cost.scale):
                 return self.parameters + step, iteration, True  # The last step needs no pass.
             decrements.append(decrement)
             accepted = self._line_search(step, decrement, value, gradient)
             if accepted is not None:
                 value, gradient = accepted
             elif self.hessian_is_current:
-                return self.parameters, iteration, decrement < 1e-9 * self.cost.total_weight
+                return self.parameters, iteration, decrement < 1e-9 * self.cost.scale
             else:
                 self.n_pairs = 0
                 self._update_hessian(self.hessian_kind, value)

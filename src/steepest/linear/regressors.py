@@ -1,6 +1,6 @@
 """Linear regression, as a scikit-learn estimator."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Self
 
 import numpy as np
@@ -13,17 +13,15 @@ from sklearn.utils.validation import check_array
 from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import estimator_dataclass
 from steepest.core.partitions import Partition, Partitions, Rows, is_partitioned
 from steepest.core.validation import (
     check_choice,
     check_loaded_shapes,
-    check_number,
-    check_sample_weight,
 )
-from steepest.linear.base import LinearModel
 from steepest.linear.descent import DESCENT_METHODS
 from steepest.linear.descent_cost import LinearCost
-from steepest.linear.design import check_training_data
+from steepest.linear.descent_model import DescentModel
 from steepest.linear.least_squares import fit_ridge
 
 # The rest of both docstrings, after the line with the default of ``alpha``.
@@ -73,8 +71,8 @@ _SHARED_DOC = """The penalty λ. The intercept is not penalised.
         Their names, if X was a frame."""
 
 
-@dataclass(eq=False, repr=False)
-class LinearRegression(RegressorMixin, LinearModel):
+@estimator_dataclass()
+class LinearRegression(RegressorMixin, DescentModel):
     __doc__ = f"""f = w·x + b, minimising J = (1/2m) Σ(f - y)² + (λ/2m) Σw².
 
     Parameters
@@ -110,20 +108,17 @@ class LinearRegression(RegressorMixin, LinearModel):
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         self._start_fit()
-        check_number("alpha", self.alpha, 0, 1e300)
+        alphas, _ = self._penalty()
         check_choice("positive", self.positive, (True, False))
         if self.positive and self.solver in DESCENT_METHODS:
             raise SteepestError(f"solver={self.solver!r} cannot keep positive=True. Use 'auto'.")
+        partitions = self._training_rows(X, y, sample_weight, multi_output=True, y_numeric=True)
         if is_partitioned(X):
-            partitions = self._check_partitions(X, y, sample_weight).derive(_with_float_targets)
-        else:
-            X, targets = check_training_data(self, X, y, multi_output=True, y_numeric=True)
-            weights = check_sample_weight(sample_weight, len(targets))
-            partitions = Partitions.of(X, targets, weights)
+            partitions = partitions.derive(_with_float_targets)
         if self.solver not in DESCENT_METHODS:
             path = fit_ridge(
                 partitions,
-                np.array([self.alpha], np.float64),
+                alphas,
                 fit_intercept=self.fit_intercept,
                 n_jobs=self.n_jobs,
                 tol=self.tol,
@@ -131,6 +126,7 @@ class LinearRegression(RegressorMixin, LinearModel):
             )
             self.coef_, self.intercept_, self.n_iter_ = path.coef[0], path.intercept[0], 1
             return self
+        X, targets, weights = partitions.head
         coef, intercept, self.n_iter_ = self._fit_by_descent(self._cost(X, targets, weights))
         if targets.ndim == 1:
             coef, intercept = coef[0], intercept[0]
@@ -156,7 +152,7 @@ class LinearRegression(RegressorMixin, LinearModel):
             check_loaded_shapes(self, coef_=(*n_targets, self.n_features_in_))
 
 
-@dataclass(eq=False, repr=False)
+@estimator_dataclass()
 class Ridge(LinearRegression):
     __doc__ = f"""``LinearRegression`` under scikit-learn's name for it, with the default
     ``alpha=1.0``.

@@ -80,7 +80,7 @@ class CrossValidator:
             if trial.share < 1:
                 X_train = take_rows(X_train, np.flatnonzero(np.isin(available, rows)))
             learner = stages.learner = trial.learners.get(fold, stages.learner)
-            X_train, X_val = stages.resume(first, X_train, y[rows], X_val)
+            X_train, X_val = stages.resume(first, X_train, y[rows], data.weights_of(rows), X_val)
         return PreparedFold(
             model=model,
             learner=learner,

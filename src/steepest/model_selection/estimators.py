@@ -21,7 +21,9 @@ class StagedEstimator(ABC):
         """An unfitted transformer."""
 
     @abstractmethod
-    def resume(self, first_stage: Any, X: Any, y: np.ndarray, X_val: Any) -> tuple[Any, Any]:
+    def resume(
+        self, first_stage: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, X_val: Any
+    ) -> tuple[Any, Any]:
         """Adopt a fitted first stage, whose outputs are ``X`` and ``X_val``, and fit any stages
         before the learner. Returns both as the learner takes them.
         """
@@ -36,7 +38,9 @@ class _StagedPipeline(StagedEstimator):
     def first_stage(self) -> Pipeline:
         return self.pipeline[:-1]
 
-    def resume(self, first_stage: Any, X: Any, y: np.ndarray, X_val: Any) -> tuple[Any, Any]:
+    def resume(
+        self, first_stage: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, X_val: Any
+    ) -> tuple[Any, Any]:
         self.pipeline.steps = [*first_stage.steps, (self.pipeline.steps[-1][0], self.learner)]
         # A copy, since a learner may change its input.
         return take_rows(X.tocsr() if sparse.issparse(X) else X, np.arange(len(y))), X_val

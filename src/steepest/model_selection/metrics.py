@@ -17,9 +17,10 @@ import numpy as np
 from scipy import sparse
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.losses import check_tweedie_targets, tweedie_deviances, weighted_quantile
 from steepest.report.formatting import number, score_number
 
-_MIN_PROBABILITY = 1e-15
+_MIN_PROBABILITY = _MIN_MEAN = 1e-15
 _MAX_RANKS = 1000  # A bootstrap of the ROC AUC pools scores into this many ranks, for speed.
 
 
@@ -38,6 +39,7 @@ class Metric:
     positive: int = 1
     threshold: float | None = None
     quantile: float | None = None  # Of a quantile loss.
+    power: float | None = None  # Of a deviance: the variance goes as the mean to this power.
     costs: tuple[float, float] | None = None  # Of a false yes and of a missed one.
 
     @property
@@ -87,6 +89,8 @@ class Metric:
         """Each row's loss, or ``None`` where the error is not a function of the mean loss."""
         if self.quantile is not None:
             return (y - predictions) * (self.quantile - (y < predictions))
+        if self.power is not None:
+            return tweedie_deviances(y, np.maximum(predictions, _MIN_MEAN), self.power)
         if self.costs is not None:
             return (self.labels(predictions) != y) * np.take(self.costs, y == self.positive)
         match self.name:
@@ -109,6 +113,17 @@ class Metric:
                 return (self.labels(predictions) != y).astype(np.float64)
         return None
 
+    def check_targets(self, y: np.ndarray, name: str = "the target") -> None:
+        """Refuse values for which the metric is not defined."""
+        if self.power is not None:
+            check_tweedie_targets(y, self.power, name)
+        if self.name == "mape" and (y == 0).any():
+            raise SteepestError(
+                "MAPE divides by the target, which is 0 in some rows. Use mae instead."
+            )
+        if self.name == "rmsle" and (y < 0).any():
+            raise SteepestError("RMSLE needs a target that is never negative. Use rmse instead.")
+
     def labels(self, probabilities: np.ndarray) -> np.ndarray:
         return decide(probabilities, self.threshold, self.positive)
 
@@ -122,9 +137,9 @@ class Metric:
         if self.name == "rmsle":
             return np.expm1(np.average(np.log1p(np.maximum(y, 0)), weights=weights))
         if self.name == "mape":  # The median, where each row counts in inverse to its size.
-            return _quantile(y, 0.5, safe_divide(weights, np.abs(y)))
+            return weighted_quantile(y, 0.5, safe_divide(weights, np.abs(y)))
         if self.name == "mae" or self.quantile is not None:
-            return _quantile(y, self.quantile or 0.5, weights)
+            return weighted_quantile(y, self.quantile or 0.5, weights)
         return np.average(y, weights=weights)
 
     def constant_from_shares(self, shares: np.ndarray) -> np.ndarray:
@@ -198,6 +213,9 @@ METRICS = {
         Metric("mape", "MAPE", "values"),
         Metric("rmsle", "RMSLE", "values"),
         Metric("r2", "R²", "values", higher_is_better=True),
+        Metric("poisson", "Poisson deviance", "values", power=1.0),
+        Metric("tweedie", "Tweedie deviance", "values", power=1.5),
+        Metric("gamma", "gamma deviance", "values", power=2.0),
         Metric("log_loss", "log loss", "probabilities"),
         Metric("brier", "Brier score", "probabilities"),
         Metric("roc_auc", "ROC AUC", "ranking", higher_is_better=True),
@@ -217,6 +235,8 @@ _ALIASES = {
     "logloss": "log_loss",
     "mean_absolute_error": "mae",
     "mean_absolute_percentage_error": "mape",
+    "mean_gamma_deviance": "gamma",
+    "mean_poisson_deviance": "poisson",
     "mean_squared_error": "mse",
     "pr_auc": "average_precision",
     "root_mean_squared_error": "rmse",
@@ -232,10 +252,13 @@ def find_metric(name: str | Callable[..., float]) -> Metric:
         return Metric(
             f"quantile:{quantile}", f"{quantile} quantile loss", "values", quantile=quantile
         )
+    if level := re.fullmatch(r"tweedie:(1\.0*[1-9]\d*)", str(given)):
+        power = float(level[1])
+        return Metric(f"tweedie:{power}", f"Tweedie {power} deviance", "values", power=power)
     key = re.sub(r"^neg_|_(score|macro)$", "", re.sub("[- ]", "_", str(given).lower()))
     key = _ALIASES.get(key, key)
     if key not in METRICS:
-        known = [*METRICS, "quantile:0.9"]
+        known = [*METRICS, "quantile:0.9", "tweedie:1.5"]
         raise SteepestError(f"There is no metric {given!r}. {did_you_mean(given, known)}")
     return METRICS[key]
 
@@ -276,14 +299,6 @@ def decide(probabilities: np.ndarray, threshold: float | None, positive: int = 1
 def class_shares(y: np.ndarray, weights: np.ndarray | None, n_classes: int | None) -> np.ndarray:
     totals = np.bincount(y, weights, minlength=max(n_classes or 2, 2))
     return totals / totals.sum()
-
-
-def _quantile(y: np.ndarray, level: float, weights: np.ndarray) -> float:
-    """The weighted quantile. Where a whole range is as good, its middle, as for a median."""
-    order = np.argsort(y)
-    below = weights[order].cumsum()
-    ends = np.searchsorted(below, level * below[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
-    return float(y[order[ends.clip(max=len(y) - 1)]].mean())
 
 
 def safe_divide(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

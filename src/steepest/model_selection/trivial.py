@@ -185,7 +185,8 @@ def mean_outcome(
 
 
 def _needs_own_constant(metric: Metric) -> bool:
-    return metric.kind == "values" and metric.name not in ("rmse", "mse", "r2")
+    is_of_the_mean = metric.name in ("rmse", "mse", "r2") or metric.power is not None
+    return metric.kind == "values" and not is_of_the_mean
 
 
 def _constant_name(metric: Metric, constant: np.ndarray | float, data: Dataset) -> str:

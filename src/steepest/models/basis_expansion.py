@@ -7,10 +7,9 @@ from typing import Self
 
 import numpy as np
 from scipy import linalg
-from sklearn.base import BaseEstimator
 
 from steepest.core.errors import SteepestError
-from steepest.core.settings import UsesDefaultSettings
+from steepest.core.estimator import Estimator
 from steepest.core.validation import check_number
 from steepest.models.target_encoding import target_columns
 
@@ -18,7 +17,7 @@ MAX_TERMS = 250  # Of each kind.
 _ROWS_TO_FIT = 5000
 
 
-class BasisExpansion(UsesDefaultSettings, BaseEstimator):
+class BasisExpansion(Estimator):
     """Append non-linear features to a matrix that is standardised and has no NaN.
 
     They are made of values clipped near the training range, so only linear terms extrapolate.
@@ -53,7 +52,7 @@ class BasisExpansion(UsesDefaultSettings, BaseEstimator):
         self.polynomial_columns_, self.hinges_ = np.empty(0, np.int64), np.empty((0, 2))
         self.polynomial_scales_ = self.kernel_scales_ = np.empty(0)
         self.landmarks_ = self.whitening_ = np.empty((0, 0))
-        if self._is_identity:
+        if self.is_identity:
             return self
         rows = np.random.default_rng(0).permutation(len(X))[:_ROWS_TO_FIT]
         X, targets = X[rows], target_columns(y)[rows]
@@ -76,7 +75,7 @@ class BasisExpansion(UsesDefaultSettings, BaseEstimator):
         return self
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        if self._is_identity:
+        if self.is_identity:
             return X
         clipped = np.clip(X, self.low_, self.high_)
         columns, knots = self.hinges_.T
@@ -88,7 +87,7 @@ class BasisExpansion(UsesDefaultSettings, BaseEstimator):
         return np.hstack(features)
 
     @property
-    def _is_identity(self) -> bool:
+    def is_identity(self) -> bool:
         return (self.degree, self.knots, self.landmarks) == (1, 0, 0)
 
     def _fit_polynomial(self, X: np.ndarray, ranked: np.ndarray) -> None:

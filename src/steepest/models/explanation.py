@@ -39,27 +39,29 @@ def explanation_columns(
     frame: pl.DataFrame,
     background: pl.DataFrame,
     output: np.ndarray,
+    exposures: np.ndarray | float = 1.0,
 ) -> list[pl.Series]:
     """The main reasons in words; the usual prediction; and each column's effect, which add up.
 
-    ``output`` says, for each row, which of the outputs of ``predict`` is explained.
+    ``output`` says, for each row, which of the outputs of ``predict`` is explained. That is
+    multiplied by its one of ``exposures``.
     """
     names = background.columns
     separate = names if len(names) <= _MAX_COLUMNS else names[: _MAX_COLUMNS - 1]
     groups = [[name] for name in separate] + [names[len(separate) :]] * (separate != names)
     labels = [*separate, unique_name(_OTHERS, set(separate))][: len(groups)]
     base_value, effects = shapley_values(predict, frame, background, groups)
-    effects = effects[np.arange(frame.height), :, output]
+    effects = effects[np.arange(frame.height), :, output] * np.reshape(exposures, (-1, 1))
     sizes = np.abs(effects[:, : len(separate)])
     largest = np.argsort(-sizes, axis=1, kind="stable")[:, :_MAX_REASONS]
     rows = zip(frame[separate].iter_rows(), effects.tolist(), largest.tolist(), strict=True)
     reasons = [
-        "; ".join(_reason(separate[j], cells[j], row[j]) for j in indices if row[j])
+        "; ".join(_reason(separate[j], cells[j], row[j]) for j in indices if abs(row[j]) > 0)
         for cells, row, indices in rows
     ]
     return [
         pl.Series("main_reasons", reasons, pl.String),
-        pl.Series("usual_prediction", base_value[output]),
+        pl.Series("usual_prediction", base_value[output] * exposures),
         *(pl.Series(f"effect_{label}", effects[:, j]) for j, label in enumerate(labels)),
     ]
 

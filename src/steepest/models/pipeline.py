@@ -5,20 +5,27 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
-from steepest.core.settings import UsesDefaultSettings
+from steepest.core.estimator import Estimator
 from steepest.model_selection.estimators import StagedEstimator
 from steepest.models.basis_expansion import BasisExpansion
 from steepest.models.target_encoding import TargetEncoder
 from steepest.tables import TableEncoder, load_table
 
-_NOT_SETTINGS = ("categorical_features", "early_stopping", "n_jobs", "random_state", "verbose")
+_NOT_SETTINGS = (
+    "categorical_features",
+    "early_stopping",
+    "monotonic_cst",
+    "n_jobs",
+    "random_state",
+    "verbose",
+    "warm_start",
+)
 
 
-class TablePipeline(StagedEstimator, UsesDefaultSettings, BaseEstimator):
+class TablePipeline(StagedEstimator, Estimator):
     """Three stages, each of which tells the next which features are categories.
 
     Columns are matched by name, so it can be refitted on fewer columns or on more.
@@ -31,40 +38,58 @@ class TablePipeline(StagedEstimator, UsesDefaultSettings, BaseEstimator):
         Appends the features that suit the learner.
     learner : estimator
         A classifier or a regressor.
+    monotonic : dict, default=None
+        1 or -1 by the name of a column of numbers, for the learner's ``monotonic_cst``.
     """
 
     def __init__(
-        self, encoder: TableEncoder, expander: BasisExpansion | TargetEncoder, learner: Any
+        self,
+        encoder: TableEncoder,
+        expander: BasisExpansion | TargetEncoder,
+        learner: Any,
+        monotonic: dict[str, int] | None = None,
     ) -> None:
         self.encoder = encoder
         self.expander = expander
         self.learner = learner
+        self.monotonic = monotonic
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self.learner.fit(self.fit_preprocess(X, np.asarray(y)), y, sample_weight=sample_weight)
+        matrix = self.fit_preprocess(X, np.asarray(y), sample_weight)
+        self.learner.fit(matrix, y, sample_weight=sample_weight)
         return self
 
-    def fit_preprocess(self, X: Any, y: np.ndarray) -> np.ndarray:
+    def fit_preprocess(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         """Fit all but the learner, and return the learner's matrix."""
         schema = self.encoder.schema
         if schema and isinstance(X, pl.DataFrame) and (new := set(X.columns) - set(schema.names)):
             added = load_table(X.select(sorted(new))).schema.columns
             self.encoder.schema = dataclasses.replace(schema, columns=(*schema.columns, *added))
-        return self._fit_expander(self.encoder.fit_transform(X), y)
+        return self._fit_expander(self.encoder.fit_transform(X), y, weights)
 
-    def _fit_expander(self, encoded: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def _fit_expander(
+        self, encoded: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+    ) -> np.ndarray:
         if isinstance(self.expander, BasisExpansion):
-            return self.expander.fit(encoded, y).transform(encoded)
-        X = self.expander.fit_transform(encoded, y, self.encoder.categorical_)
-        self.learner.categorical_features = np.flatnonzero(self.expander.categorical_).tolist()
+            X = self.expander.fit(encoded, y).transform(encoded)
+        else:
+            X = self.expander.fit_transform(encoded, y, self.encoder.categorical_, weights)
+            self.learner.categorical_features = np.flatnonzero(self.expander.categorical_).tolist()
+        if self.monotonic:  # A number's own value is the first of its features.
+            sources, directions = self.encoder.source_columns_, [0] * X.shape[1]
+            for name in self.monotonic.keys() & {*sources}:
+                directions[sources.index(name)] = self.monotonic[name]
+            self.learner.monotonic_cst = directions
         return X
 
     def first_stage(self) -> TableEncoder:
         return self.encoder
 
-    def resume(self, first_stage: Any, X: Any, y: np.ndarray, X_val: Any) -> tuple[Any, Any]:
+    def resume(
+        self, first_stage: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, X_val: Any
+    ) -> tuple[Any, Any]:
         self.encoder = first_stage
-        return self._fit_expander(X, y), self.expander.transform(X_val)
+        return self._fit_expander(X, y, weights), self.expander.transform(X_val)
 
     def preprocess(self, X: Any) -> np.ndarray:
         return self.expander.transform(self.encoder.transform(X))

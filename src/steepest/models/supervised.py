@@ -1,16 +1,19 @@
 """The model that ``train`` saves: preprocessing, learners, labels and thresholds."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import polars as pl
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 
 from steepest.core.errors import SteepestError
 from steepest.core.settings import UsesDefaultSettings
 from steepest.model_selection.metrics import Metric, cost_metric, decide, get_metric
 from steepest.model_selection.trivial import TrivialModel
 from steepest.models.blend import Blend
+from steepest.models.coefficients import SCHEMA
 from steepest.models.conformal import ConformalIntervals
 from steepest.models.explanation import explanation_columns
 from steepest.models.table_model import TableModel, unique_name
@@ -32,6 +35,11 @@ class Predictor(UsesDefaultSettings):
     intervals: ConformalIntervals | None = None
     description: str = ""  # The names of the blend's members.
     background: pl.DataFrame | None = None  # Made-up rows to explain predictions against.
+    exposure: str | None = None  # A column. ``outputs`` are then rates, for one unit of it.
+    monotonic: dict[str, int] | None = (
+        None  # The columns that ``increasing`` and ``decreasing`` named.
+    )
+    coefficients: pl.DataFrame | None = None  # Of one linear model: see ``coefficient_table``.
 
     def outputs(self, frame: pl.DataFrame) -> np.ndarray:
         """Numbers (m,), or probabilities (m, K)."""
@@ -43,10 +51,22 @@ class Predictor(UsesDefaultSettings):
             return np.asarray(self.estimator.predict(rows), np.float64)
         return np.asarray(self.estimator.predict_proba(rows), np.float64)
 
-    def answers(self, outputs: np.ndarray) -> np.ndarray:
+    def answers(self, frame: pl.DataFrame, outputs: np.ndarray) -> np.ndarray:
         if self.target.classes is None:
-            return outputs
+            return outputs * self.exposures(frame)
         return self.target.classes[decide(outputs, self.threshold, self.target.positive)]
+
+    def exposures(self, frame: pl.DataFrame) -> np.ndarray | float:
+        """What each row's rate is multiplied by. NaN where it is missing."""
+        if self.exposure is None:
+            return 1.0
+        values = frame[self.exposure].cast(pl.Float64).to_numpy()
+        if (values < 0).any():
+            raise SteepestError(
+                f"The exposure {self.exposure!r} is {np.nanmin(values):g} in a row. It cannot be "
+                "negative."
+            )
+        return values
 
     def explain(self, frame: pl.DataFrame, outputs: np.ndarray) -> list[pl.Series]:
         """Explain the number, or the probability of the positive or the predicted class."""
@@ -57,7 +77,9 @@ class Predictor(UsesDefaultSettings):
         explained = np.zeros(frame.height, np.int64)
         if outputs.ndim == 2:
             explained += self.target.positive if outputs.shape[1] == 2 else outputs.argmax(axis=1)
-        return explanation_columns(self.outputs, frame, self.background, explained)
+        return explanation_columns(
+            self.outputs, frame, self.background, explained, self.exposures(frame)
+        )
 
     def metric(self, name: str | None = None) -> Metric:
         """The metric ``name``, by default the one of training, at this model's threshold."""
@@ -78,7 +100,25 @@ class Predictor(UsesDefaultSettings):
                 facts["threshold"] = self.threshold
             if self.costs:
                 facts["costs"] = self.costs
-        return facts | {"model": self.description, "metric": self.metric_name}
+        facts |= {"model": self.description, "metric": self.metric_name}
+        if self.exposure:
+            facts["exposure"] = self.exposure
+        for name, direction in (self.monotonic or {}).items():
+            facts.setdefault("increasing" if direction > 0 else "decreasing", []).append(name)
+        if self.coefficients is not None:
+            facts["coefficients_add_to"] = self.linear_scale()
+            facts["coefficients"] = self.coefficients.to_dicts()
+        return facts
+
+    def linear_scale(self) -> str:
+        """What the coefficients of a linear model add up to."""
+        if self.target.classes is not None:
+            return "log odds"
+        return (
+            "logarithm"
+            if getattr(self.estimator.members[0].pipeline.learner, "power", 0)
+            else "prediction"
+        )
 
     def _check_loaded(self) -> None:
         n_classes = self.target.n_classes
@@ -93,6 +133,8 @@ class Predictor(UsesDefaultSettings):
             raise SteepestError("its intervals do not fit its task")
         if self.intervals and self.intervals.time_column not in (None, *self.features):
             raise SteepestError("its time column is no feature")
+        if self.coefficients is not None and self.coefficients.schema != SCHEMA:
+            raise SteepestError("its coefficients are not a table of them")
         self.metric()
 
 
@@ -133,7 +175,9 @@ class SupervisedModel(TableModel):
     def predict(self, rows: Any) -> np.ndarray:
         """Numbers, or the original labels."""
         frame = self.read(rows)
-        answers = [predictor.answers(predictor.outputs(frame)) for predictor in self.predictors]
+        answers = [
+            predictor.answers(frame, predictor.outputs(frame)) for predictor in self.predictors
+        ]
         if len(answers) == 1:
             return answers[0]
         mixed = len({column.dtype for column in answers}) > 1
@@ -145,6 +189,31 @@ class SupervisedModel(TableModel):
             raise SteepestError("This model predicts numbers, not classes. Use predict.")
         frame = self.read(rows)
         return _one_or_all([predictor.outputs(frame) for predictor in self.predictors])
+
+    def score(self, rows: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy or R², for scikit-learn's tools. ``steepest.evaluate`` gives much more."""
+        score = accuracy_score if hasattr(self, "classes_") else r2_score
+        return score(y, self.predict(rows), sample_weight=sample_weight)
+
+    def fit(self, *_: Any, **__: Any) -> NoReturn:
+        """Refuses. scikit-learn's inspection tools look for this method, but never call it."""
+        raise SteepestError(
+            "A model from train cannot be fitted again: call steepest.train. For a tool that would "
+            "refit it, wrap it in sklearn.frozen.FrozenEstimator."
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Tags:
+        has_classes = hasattr(self, "classes_")
+        return Tags(
+            estimator_type="classifier" if has_classes else "regressor",
+            target_tags=TargetTags(required=True, multi_output=len(self.predictors) > 1),
+            classifier_tags=ClassifierTags() if has_classes else None,
+            regressor_tags=None if has_classes else RegressorTags(),
+            input_tags=InputTags(allow_nan=True, categorical=True, string=True),
+        )
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
         """The predictions and probabilities; with ``interval=0.9``, intervals for the numbers; with
@@ -159,12 +228,16 @@ class SupervisedModel(TableModel):
 
         def add(name: str, values: np.ndarray) -> None:
             name = unique_name(name, {column.name for column in columns})
-            columns.append(pl.Series(name, values.tolist() if values.dtype == object else values))
+            columns.append(
+                pl.Series(
+                    name, values.tolist() if values.dtype == object else values, nan_to_null=True
+                )
+            )
 
         for predictor in self.predictors:
             target, outputs = predictor.target, predictor.outputs(frame)
             prefix = f"{target.name}_" if len(self.predictors) > 1 else ""
-            answers = predictor.answers(outputs)
+            answers = predictor.answers(frame, outputs)
             if target.spellings:
                 answers = np.array(target.spellings)[answers.astype(int)]
             add(f"predicted_{target.name}", answers)
@@ -172,7 +245,7 @@ class SupervisedModel(TableModel):
                 for label, probabilities in zip(target.classes, outputs.T, strict=True):
                     add(f"probability_{prefix}{label}", probabilities)
             elif level is not None and predictor.intervals is not None:
-                low, high = predictor.intervals.predict(outputs, level, frame)
+                low, high = predictor.intervals.predict(answers, level, frame)
                 add(f"predicted_{target.name}_low", low)
                 add(f"predicted_{target.name}_high", high)
             if options.get("explain"):

@@ -4,16 +4,15 @@ import functools
 from typing import Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
-from steepest.core.settings import UsesDefaultSettings
+from steepest.core.estimator import Estimator
 from steepest.core.validation import check_number
 
 _MAX_CLASSES_ENCODED = 8
 N_FOLDS = 10
 
 
-class TargetEncoder(UsesDefaultSettings, BaseEstimator):
+class TargetEncoder(Estimator):
     """Append each category's mean target by level, shrunk toward the overall mean.
 
     The training rows are cross-fitted: a row's mean comes from other rows only, so that a tree
@@ -32,30 +31,44 @@ class TargetEncoder(UsesDefaultSettings, BaseEstimator):
     def __init__(self, most_levels: int = 0) -> None:
         self.most_levels = most_levels
 
-    def fit(self, X: np.ndarray, y: np.ndarray, categorical: np.ndarray) -> Self:
-        self.fit_transform(X, y, categorical)
+    def fit(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        categorical: np.ndarray,
+        weights: np.ndarray | None = None,
+    ) -> Self:
+        self.fit_transform(X, y, categorical, weights)
         return self
 
-    def fit_transform(self, X: np.ndarray, y: np.ndarray, categorical: np.ndarray) -> np.ndarray:
+    def fit_transform(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        categorical: np.ndarray,
+        weights: np.ndarray | None = None,
+    ) -> np.ndarray:
         """``categorical`` marks the columns of ``X`` that hold level codes."""
         check_number("most_levels", self.most_levels, 0, whole=True)
         n_levels = np.fmax.reduce(X, axis=0, initial=0) + 1
         categorical = categorical & (n_levels > 2)  # Two levels are as good as a number.
         self.columns_ = np.flatnonzero(categorical & (n_levels > self.most_levels))
         targets = target_columns(y) if len(self.columns_) else np.empty((len(X), 0))
-        residuals = targets - targets.mean(axis=0)
+        weights = np.ones(len(X)) if weights is None else weights / np.mean(weights)
+        residuals = targets - weights @ targets / len(X)
         fold = np.random.default_rng(0).permutation(len(X)) % N_FOLDS
         self.encodings_, features = [], []
         self.__dict__.pop("_stacked_encodings", None)
         for column in self.columns_:
             size = int(n_levels[column]) + 1
             cells = _codes(X[:, column], size) * N_FOLDS + fold  # A cell is a level in one fold.
-            fold_counts = np.bincount(cells, minlength=size * N_FOLDS).reshape(size, N_FOLDS)
+            fold_counts = np.bincount(cells, weights, size * N_FOLDS).reshape(size, N_FOLDS)
             counts, means = fold_counts.sum(axis=1, keepdims=True), []
             for residual in residuals.T:
-                fold_sums = np.bincount(cells, residual, size * N_FOLDS).reshape(size, N_FOLDS)
+                weighted = weights * residual
+                fold_sums = np.bincount(cells, weighted, size * N_FOLDS).reshape(size, N_FOLDS)
                 sums = fold_sums.sum(axis=1, keepdims=True)
-                smoothing = _smoothing(sums, counts, residual.var())
+                smoothing = _smoothing(sums, counts, weighted @ residual / len(X))
                 means.append(sums / (counts + smoothing))
                 out_of_fold = (sums - fold_sums) / (counts - fold_counts + smoothing)
                 features.append(out_of_fold.ravel()[cells])
@@ -94,6 +107,8 @@ def _codes(values: np.ndarray, size: int | np.ndarray) -> np.ndarray:
 
 def _smoothing(sums: np.ndarray, counts: np.ndarray, variance: float) -> float:
     """The prior's weight in rows: variance within levels over that between (empirical Bayes)."""
-    between = (sums**2 / np.maximum(counts, 1)).sum() - variance * (np.count_nonzero(counts) - 1)
+    between = (sums**2 / np.where(counts > 0, counts, 1)).sum() - variance * (
+        np.count_nonzero(counts) - 1
+    )
     between /= counts.sum()
     return float(np.clip((variance - between) / max(between, 1e-3 * variance, 1e-300), 1, 1000))

@@ -1,7 +1,7 @@
 """Dense networks as scikit-learn estimators, which scale their own inputs and targets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import column_or_1d
 
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import estimator_dataclass
 from steepest.core.validation import check_sample_weight, encode_classes
 from steepest.neural.layers.basic import Dense
 from steepest.neural.mlp_base import (
@@ -64,26 +65,54 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        X, y = self._validate_fit(X, y)
-        weights = check_sample_weight(sample_weight, len(X))
-        self._multilabel_dtype = y.dtype if y.ndim == 2 and y.shape[1] > 1 else None
-        if self._multilabel_dtype is None:
-            self.classes_, y = encode_classes(column_or_1d(y, warn=True))
-            output = Dense(len(self.classes_), "softmax")
-        else:
-            self.classes_ = np.arange(y.shape[1])
-            y, output = self._encode_targets(y), Dense(y.shape[1], "sigmoid")
+        X, y, weights, output = self._prepare(X, y, sample_weight, self._resumes(False), None)
         validation_set = _validation_set(X_val, y_val, sample_weight_val, self._encode_targets)
         if len(X) <= self.batch_size:
             X, y, weights = merge_duplicates(X, y, weights)
         return self._train(X, y, weights, output, validation_set)
 
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
+    ) -> Self:
+        """One epoch over these rows. The first call sets the scaling, and needs all ``classes``."""
+        resumes = self._resumes(True)
+        if classes is None and not resumes:
+            raise SteepestError("classes must be passed on the first call to partial_fit.")
+        if (
+            resumes
+            and classes is not None
+            and not np.array_equal(np.unique(classes), self.classes_)
+        ):
+            raise SteepestError("classes is not the same as on the first call to partial_fit.")
+        return self._train_one_epoch(*self._prepare(X, y, sample_weight, resumes, classes))
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, resumes: bool, classes: ArrayLike | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, Dense]:
+        """The rows, their encoded targets and weights, and the output layer."""
+        X, y = self._validate_fit(X, y, resumes)
+        is_multilabel = y.ndim == 2 and y.shape[1] > 1
+        y = y if is_multilabel else column_or_1d(y, warn=True)
+        if not resumes:
+            self._multilabel_dtype = y.dtype if is_multilabel else None
+            labels = y if classes is None else np.asarray(classes)
+            self.classes_ = np.arange(y.shape[1]) if is_multilabel else encode_classes(labels)[0]
+        output = Dense(len(self.classes_), "sigmoid" if is_multilabel else "softmax")
+        return X, self._encode_targets(y), check_sample_weight(sample_weight, len(X)), output
+
     def _encode_targets(self, y: Any) -> np.ndarray:
         y = np.asarray(y)
         if self._multilabel_dtype is None:
-            if not np.isin(y, self.classes_).all():
-                raise SteepestError("y_val has a class that y does not have.")
-            return np.searchsorted(self.classes_, y.ravel()).astype(np.int32)
+            met, codes = encode_classes(y.ravel())
+            if len(new := met[~np.isin(met, self.classes_)]):
+                raise SteepestError(
+                    f"The class {new.tolist()[0]!r} is in y_val or a later y, but not in the first."
+                )
+            return np.searchsorted(self.classes_, met).astype(np.int32)[codes]
         if y.shape[1:] != self.classes_.shape or not np.isin(y, (0, 1)).all():
             raise SteepestError(
                 "Unknown label type: with several columns, y must hold a 0 or 1 for each label."
@@ -109,7 +138,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             raise SteepestError("its classes do not fit its outputs")
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@estimator_dataclass(kw_only=True)
 class MLPRegressor(RegressorMixin, BaseMLP):
     __doc__ = f"""A dense network for one number or several.
 
@@ -142,19 +171,34 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        X, y = self._validate_fit(X, y, y_numeric=True)
+        X, y, weights, output = self._prepare(X, y, sample_weight, self._resumes(False))
+        validation_set = _validation_set(X_val, y_val, sample_weight_val, self._encode_targets)
+        return self._train(X, y, weights, output, validation_set)
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """One epoch over these rows. The first call sets the scaling of X and y."""
+        return self._train_one_epoch(*self._prepare(X, y, sample_weight, self._resumes(True)))
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, resumes: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, Dense]:
+        """The rows, their scaled targets and weights, and the output layer."""
+        X, y = self._validate_fit(X, y, resumes, y_numeric=True)
         y = np.asarray(y, float).reshape(len(X), -1)
         weights = check_sample_weight(sample_weight, len(X))
         if len(X) <= self.batch_size:
             X, y, weights = merge_duplicates(X, y, weights)
-        self.target_mean_, self.target_scale_ = mean_and_scale(y, weights)
-        if self.non_negative:
-            if y.min() < 0:
-                raise SteepestError(f"With non_negative, y cannot be below 0; it has {y.min():g}.")
-            self.target_mean_[:] = 0
-        validation_set = _validation_set(X_val, y_val, sample_weight_val, self._encode_targets)
+        if self.non_negative and y.min() < 0:
+            raise SteepestError(f"With non_negative, y cannot be below 0; it has {y.min():g}.")
+        if not resumes:
+            self.target_mean_, self.target_scale_ = mean_and_scale(y, weights)
+            self.target_mean_ *= not self.non_negative
+        elif y.shape[1:] != self.target_mean_.shape:
+            raise SteepestError("To go on training, y must have the columns of the earlier fit.")
         output = Dense(y.shape[1], "relu" if self.non_negative else "linear")
-        return self._train(X, self._encode_targets(y), weights, output, validation_set)
+        return X, self._encode_targets(y), weights, output
 
     def _encode_targets(self, y: Any) -> np.ndarray:
         y = check_array(y, ensure_2d=False, input_name="y").reshape(len(y), len(self.target_mean_))

@@ -3,21 +3,20 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, field, replace
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.array_types import RandomStateLike
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import Estimator, estimator_dataclass
 from steepest.core.linalg.moments import moments
-from steepest.core.saved import Transient
-from steepest.core.settings import UsesDefaultSettings
+from steepest.core.saved import IfSet, Transient
 from steepest.core.threads import map_threads, row_blocks
 from steepest.core.validation import check_choice, check_fit_X_y, check_number, check_predict_X
 from steepest.neural.layers.basic import Dense, Dropout, Layer, Normalize
@@ -27,7 +26,7 @@ from steepest.neural.sequential import Sequential, init_relu_output
 from steepest.neural.training.batches import NetworkData
 from steepest.neural.training.history import LossHistory
 from steepest.neural.training.loop import LoopSettings, TrainingLoop, progress_bar
-from steepest.neural.training.losses import resolve_loss
+from steepest.neural.training.losses import Loss, resolve_loss
 
 _ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": "linear"}
 # With early_stopping="auto": the rows from which some are held out, and those below which the
@@ -64,6 +63,8 @@ MLP_PARAMETERS = """hidden_layer_sizes : sequence of int, default=(128, 64)
         The fraction of the rows to hold out. The default is a tenth, or a fifth under 2,000 rows.
     random_state : int, RandomState or None, default=0
         Seeds the initial weights, the held-out rows, the shuffling and dropout.
+    warm_start : bool, default=False
+        Let ``fit`` go on from the weights and the scaling of the last fit.
     verbose : bool, default=False
         Show a progress bar on a terminal."""
 MLP_ATTRIBUTES = """coefs_ : list of ndarray
@@ -108,8 +109,8 @@ def merge_duplicates(
     return X[first[total > 0]], y[first[total > 0]], total[total > 0]
 
 
-@dataclass(eq=False, repr=False)
-class BaseMLP(UsesDefaultSettings, BaseEstimator):
+@estimator_dataclass()
+class BaseMLP(Estimator):
     """The parameters and the training of ``MLPClassifier`` and ``MLPRegressor``."""
 
     hidden_layer_sizes: Sequence[int] = (128, 64)
@@ -126,6 +127,7 @@ class BaseMLP(UsesDefaultSettings, BaseEstimator):
     early_stopping: bool | str = "auto"
     validation_fraction: float | None = None
     random_state: RandomStateLike = 0
+    warm_start: bool = False
     verbose: bool = False
     n_features_in_: int = field(init=False)
     mean_: np.ndarray = field(init=False)
@@ -133,6 +135,8 @@ class BaseMLP(UsesDefaultSettings, BaseEstimator):
     network_: Network = field(init=False)
     history_: LossHistory = field(init=False)
     n_iter_: int = field(init=False)
+    # Between calls of ``partial_fit``: the rows seen, and the optimiser's state.
+    _stream: IfSet[tuple[int, list[np.ndarray]]] = field(init=False)
     _packed: Transient[PackedDense] = field(init=False)
 
     def __sklearn_tags__(self) -> Tags:
@@ -168,20 +172,80 @@ class BaseMLP(UsesDefaultSettings, BaseEstimator):
         )
 
     def _validate_fit(
-        self, X: ArrayLike, y: ArrayLike, **checks: Any
+        self, X: ArrayLike, y: ArrayLike, resumes: bool, **checks: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         check_number("alpha", self.alpha, 0, optional=True)
         check_number("batch_size", self.batch_size, 1, whole=True)
         check_choice("early_stopping", self.early_stopping, ("auto", True, False))
         fraction = self.validation_fraction
         check_number("validation_fraction", fraction, 0, 0.9, above=True, optional=True)
-        X, y = check_fit_X_y(self, X, y, accept_sparse="csr", multi_output=True, **checks)
+        if resumes:
+            X = check_predict_X(self, X, accept_sparse="csr")
+        X, y = check_fit_X_y(
+            None if resumes else self, X, y, accept_sparse="csr", multi_output=True, **checks
+        )
         if scipy.sparse.issparse(X) and math.prod(X.shape) > MAX_VALUES:
             raise SteepestError(
                 f"X is sparse, with shape {X.shape}, and too large to make dense for a network. "
                 "Reduce its columns first."
             )
         return _densify(X), _densify(y)
+
+    def _resumes(self, is_partial: bool) -> bool:
+        return bool(is_partial or self.warm_start) and hasattr(self, "network_")
+
+    def _scale(self, X: np.ndarray, weights: np.ndarray | None) -> None:
+        self.mean_, self.scale_ = mean_and_scale(X, weights)
+        # A rare 0/1 column, scaled, would dwarf the others in its few rows.
+        is_binary = np.isclose(self.scale_**2, self.mean_ * (1 - self.mean_), rtol=1e-6, atol=0)
+        self.scale_[is_binary] = 1.0
+
+    def _layers(self, output: Dense, rows: int, batch_rows: int) -> tuple[Layer, ...]:
+        l2 = 0.25 / max(rows, 200) if self.alpha is None else self.alpha / 2 / batch_rows
+        return tuple(with_settings(layer, l2=l2) for layer in (*self._hidden_layers(), output))
+
+    def _start(
+        self, layers: tuple[Layer, ...], y: np.ndarray, resumes: bool, rng: np.random.Generator
+    ) -> tuple[Loss, Network]:
+        """The loss, and the network that it takes: a new one, or else the one fitted so far."""
+        (loss, loss_layers), shape = resolve_loss("auto", layers), (self.n_features_in_,)
+        if resumes:
+            if [with_settings(one, l2=0.0) for one in layers] != [
+                with_settings(one, l2=0.0) for one in self.network_.layers
+            ]:
+                raise SteepestError("To go on training, keep the layers of the earlier fit.")
+            return loss, Network(loss_layers, self.network_.weights, shape)
+        network = Network(loss_layers, initial_weights(layers, shape, rng), shape)
+        if len(network.layers) > 1:  # With zero biases, every ReLU's kink would meet the mean row.
+            bias = network.weights[0]["bias"]
+            bias[:] = rng.uniform(-1, 1, len(bias)) * np.abs(network.weights[0]["kernel"]).max()
+        if getattr(layers[-1], "activation", None) == "relu":
+            init_relu_output(network, y)
+        return loss, network
+
+    def _train_one_epoch(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, output: Dense
+    ) -> Self:
+        """For ``partial_fit``, whose first rows set the scaling."""
+        if self.early_stopping is True:
+            raise SteepestError("partial_fit holds no rows out. Leave early_stopping at 'auto'.")
+        if not (resumes := self._resumes(True)):
+            self._scale(X, weights)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        seen, state = getattr(self, "_stream", (0, []))
+        layers = self._layers(output, seen + len(X), min(self.batch_size, len(X)))
+        loss, network = self._start(layers, y, resumes, np.random.default_rng(seed))
+        data = NetworkData.of(self._standardise(X), y, weights)
+        settings = replace(self._loop_settings(len(X)), epochs=1, schedule="constant")
+        loop = TrainingLoop(network, loss, data, None, settings, (seed + seen) % 2**31)
+        loop.resume_optimiser(state)
+        loop.run()
+        losses = [*(self.history_.loss if resumes else []), *loop.history.loss]
+        self.network_ = loop.network._replace(layers=layers)
+        self.history_, self.n_iter_ = LossHistory(loss=losses, kept_epoch=len(losses)), len(losses)
+        self._stream = seen + len(X), loop.optimiser_state()
+        self._pack()
+        return self
 
     def _train(
         self,
@@ -192,27 +256,15 @@ class BaseMLP(UsesDefaultSettings, BaseEstimator):
         validation_set: ValidationSet | None,
     ) -> Self:
         """Fit a network that ends in ``output``, to a ``y`` that is encoded for its loss."""
-        self.mean_, self.scale_ = mean_and_scale(X, weights)
-        # A rare 0/1 column, scaled, would dwarf the others in its few rows.
-        is_binary = np.isclose(self.scale_**2, self.mean_ * (1 - self.mean_), rtol=1e-6, atol=0)
-        self.scale_[is_binary] = 1.0
+        if not (resumes := self._resumes(False)):
+            self._scale(X, weights)
+        vars(self).pop("_stream", None)
         seed = int(check_random_state(self.random_state).randint(2**31))
         rng = np.random.default_rng(seed)
-
         data = NetworkData.of(self._standardise(X), y, weights)
         train, validation = self._split(data, validation_set, rng)
-        l2 = 0.25 / max(len(data.rows), 200)
-        if self.alpha is not None:
-            l2 = self.alpha / 2 / min(self.batch_size, len(train.rows))
-        layers = tuple(with_settings(layer, l2=l2) for layer in (*self._hidden_layers(), output))
-        loss, loss_layers = resolve_loss("auto", layers)
-        input_shape = X.shape[1:]
-        network = Network(loss_layers, initial_weights(layers, input_shape, rng), input_shape)
-        if len(network.layers) > 1:  # With zero biases, every ReLU's kink would meet the mean row.
-            bias = network.weights[0]["bias"]
-            bias[:] = rng.uniform(-1, 1, len(bias)) * np.abs(network.weights[0]["kernel"]).max()
-        if output.activation == "relu":
-            init_relu_output(network, y)
+        layers = self._layers(output, len(data.rows), min(self.batch_size, len(train.rows)))
+        loss, network = self._start(layers, y, resumes, rng)
 
         settings = self._loop_settings(len(train.rows))
         first_loop = loop = TrainingLoop(network, loss, train, validation, settings, seed)

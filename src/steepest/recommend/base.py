@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 import scipy.special
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.estimator import Estimator
 from steepest.core.linalg.nearest import ItemIndex, TopK
-from steepest.core.settings import UsesDefaultSettings
 from steepest.core.threads import row_blocks
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.dataset import InteractionsLike, read_history
@@ -46,7 +45,7 @@ class SearchRequest(NamedTuple):
 SearchFunction = Callable[[SearchRequest], TopK]
 
 
-class Recommender(UsesDefaultSettings, BaseEstimator):
+class Recommender(Estimator):
     """A subclass fits the attributes below, and implements ``_fold_in``.
 
     Throughout, index -1 stands for a user or an item that the model does not know.

@@ -96,6 +96,7 @@ class Encoder:
         if registry.is_ours(kind):
             transient = fields_of(kind).transient
             state = {name: value for name, value in state.items() if name not in transient}
+            state = instance._saved_state(state) if hasattr(kind, "_saved_state") else state
         node = self.encode(state, kind.__name__)
         if registry.is_ours(kind):
             try:

@@ -20,6 +20,11 @@ CLASSES = {
     "LogisticRegression": "steepest.linear.classifier.LogisticRegression",
     "EngineeredFeatures": "steepest.linear.features.EngineeredFeatures",
     "MeanNormalizer": "steepest.linear.features.MeanNormalizer",
+    "ElasticNet": "steepest.linear.glm_regressors.ElasticNet",
+    "GammaRegressor": "steepest.linear.glm_regressors.GammaRegressor",
+    "Lasso": "steepest.linear.glm_regressors.Lasso",
+    "PoissonRegressor": "steepest.linear.glm_regressors.PoissonRegressor",
+    "TweedieRegressor": "steepest.linear.glm_regressors.TweedieRegressor",
     "LinearRegression": "steepest.linear.regressors.LinearRegression",
     "Ridge": "steepest.linear.regressors.Ridge",
     "NaiveForecasts": "steepest.model_selection.trivial.NaiveForecasts",
@@ -115,6 +120,11 @@ NUMERIC_TRANSFORMERS = {  # These take any row of numbers.
     **_from("sklearn.preprocessing", "PowerTransformer QuantileTransformer"),
 }
 _OTHERS = {
+    **_from("sklearn.calibration", "CalibratedClassifierCV _CalibratedClassifier"),
+    **_from("sklearn.calibration", "_SigmoidCalibration _TemperatureScaling"),
+    **_from("sklearn.frozen", "FrozenEstimator"),
+    **_from("sklearn.isotonic", "IsotonicRegression"),
+    **_from("sklearn.model_selection", "GroupKFold KFold StratifiedKFold TimeSeriesSplit"),
     **_from("sklearn.compose", "ColumnTransformer TransformedTargetRegressor make_column_selector"),
     **_from("sklearn.feature_selection", "f_classif f_regression"),
     **_from("sklearn.impute", "KNNImputer MissingIndicator SimpleImputer"),

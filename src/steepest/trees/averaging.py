@@ -6,12 +6,14 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from steepest.core.array_types import MatrixLike
-from steepest.core.validation import check_choice, check_number
+from steepest.core.errors import SteepestError
+from steepest.core.validation import check_choice, check_monotonic, check_number
 from steepest.trees.base import TreeEstimator, probability_columns, row_count_parameter
 from steepest.trees.binning import Bins
 from steepest.trees.ensemble import TreeEnsemble, join_trees
 from steepest.trees.grower import GrownTree, TreeGrower
-from steepest.trees.predictor import leaf_indices, sum_trees
+from steepest.trees.predictor import sum_trees
+from steepest.trees.pruning import prune
 from steepest.trees.row_passes import add_totals
 from steepest.trees.workspace import GrowthRules, TreeSample
 
@@ -37,12 +39,11 @@ class AveragingTrees(TreeEstimator):
     min_samples_split: float
     min_weight_fraction_leaf: float
     min_impurity_decrease: float
+    ccp_alpha: float
 
-    def _targets(
-        self, y: np.ndarray, repeats: np.ndarray, weights: np.ndarray | None
-    ) -> TreeTargets:
+    def _targets(self, y: np.ndarray, used: np.ndarray, weights: np.ndarray | None) -> TreeTargets:
         # The median, unlike the mean, keeps most residuals small when there is a huge outlier.
-        centre = 0.0 if is_classifier(self) else float(np.median(y[repeats > 0]))
+        centre = 0.0 if is_classifier(self) else float(np.median(y[used > 0]))
         return TreeTargets(y, weights, centre)
 
     def _growth_rules(self, rows: int, total_weight: float, **other_rules: Any) -> GrowthRules:
@@ -51,9 +52,12 @@ class AveragingTrees(TreeEstimator):
         check_choice("splitter", self.splitter, ("best", "random"))
         check_number("min_weight_fraction_leaf", self.min_weight_fraction_leaf, 0, 0.5)
         check_number("min_impurity_decrease", self.min_impurity_decrease, 0)
+        check_number("ccp_alpha", self.ccp_alpha, 0)
+        if self.criterion in ("entropy", "log_loss") and check_monotonic(self).any():
+            raise SteepestError("monotonic_cst needs criterion='gini'.")
         classes = max(2, len(self.classes_)) if is_classifier(self) else 0
         return GrowthRules(
-            **self._size_limits(rows),
+            **self._common_rules(rows),
             min_split_rows=row_count_parameter(
                 "min_samples_split", self.min_samples_split, 2, rows
             ),
@@ -74,6 +78,17 @@ class AveragingTrees(TreeEstimator):
         """
         return 2 if self.criterion == "gini" and len(self.classes_) <= 2 else 1
 
+    def _pruned(
+        self, tree: GrownTree, grower: TreeGrower
+    ) -> tuple[GrownTree, np.ndarray, np.ndarray]:
+        """The grower's last tree after ``ccp_alpha``, with its nodes' weights and gains."""
+        weights, gains = grower.weights_and_gains()
+        gains *= self._impurity_factor()
+        if not self.ccp_alpha:
+            return tree, weights, gains
+        tree, kept = prune(tree, gains / weights[0], self.ccp_alpha, self.is_categorical_)
+        return tree, weights[kept], gains[kept] * (tree.links[:, 1] != np.arange(len(kept)))
+
     def _join(self, grown: list[GrownTree], bins: Bins) -> TreeEnsemble:
         """The trees as one model. With two classes, a leaf keeps only the second one's share."""
         trees = join_trees(grown, bins)
@@ -87,10 +102,6 @@ class AveragingTrees(TreeEstimator):
         means /= len(self.trees_.depths)
         return means
 
-    def _leaf_indices(self, X: MatrixLike) -> np.ndarray:
-        X = self._check_X(X)
-        return leaf_indices(self.trees_, X, self.n_jobs)
-
 
 class AveragingRegressor(RegressorMixin, AveragingTrees):
     def predict(self, X: MatrixLike) -> np.ndarray:
@@ -101,6 +112,10 @@ class AveragingClassifier(ClassifierMixin, AveragingTrees):
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """The class shares in each row's leaf, averaged over the trees: (rows, classes)."""
         return probability_columns(self._mean_leaf_values(X), len(self.classes_))
+
+    def predict_log_proba(self, X: MatrixLike) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
 
     def predict(self, X: MatrixLike) -> np.ndarray:
         most_probable = self.predict_proba(X).argmax(axis=1)

@@ -1,36 +1,44 @@
 """What all tree estimators share: their inputs, weights and seeds, and how they are saved."""
 
+import contextlib
+import copy
 import math
+from collections.abc import Iterator
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from steepest.core.array_types import FloatMatrix, RandomStateLike
+from steepest.core.array_types import FloatMatrix, MonotonicCst, RandomStateLike
+from steepest.core.dask_predictions import by_partition
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import Estimator
 from steepest.core.saved import IfSet
-from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import (
+    check_choice,
     check_fit_X_y,
+    check_monotonic,
     check_number,
     check_predict_X,
     check_sample_weight,
+    class_weight_factors,
     encode_classes,
 )
-from steepest.trees import frames
+from steepest.trees import frames, tree_shap
 from steepest.trees.ensemble import TreeEnsemble, check_trees
-from steepest.trees.weights import TreeWeighting, choose_weighting, weight_sums
+from steepest.trees.predictor import leaf_indices
+from steepest.trees.weights import check_row_count, row_weights
 from steepest.trees.workspace import NO_LIMIT
 
 MaxFeatures = float | str | None
 INPUT_CHECKS = {"ensure_all_finite": False, "accept_sparse": "csr"}
 
 
-class TreeEstimator(UsesDefaultSettings, BaseEstimator):
+class TreeEstimator(Estimator):
     """Subclasses are dataclasses, which give the parameters their order and defaults."""
 
     categorical_features: ArrayLike | None
@@ -38,6 +46,7 @@ class TreeEstimator(UsesDefaultSettings, BaseEstimator):
     max_features: MaxFeatures
     max_leaf_nodes: int | None
     min_samples_leaf: float
+    monotonic_cst: MonotonicCst
     n_jobs: int | None
     random_state: RandomStateLike
     trees_: TreeEnsemble
@@ -72,7 +81,31 @@ class TreeEstimator(UsesDefaultSettings, BaseEstimator):
         )
         if is_classifier(self):
             self.classes_, y = encode_classes(y)
+        check_row_count(len(y))
         return X, np.array(y, np.float64)
+
+    @contextlib.contextmanager
+    def _earlier_fit(self) -> Iterator[Self | None]:
+        """A copy of the fitted model, if ``warm_start`` asks to add to it. An error restores it."""
+        check_choice("warm_start", self.warm_start, (True, False))
+        earlier = copy.copy(self) if self.warm_start and hasattr(self, "trees_") else None
+        try:
+            yield earlier
+        except BaseException:
+            vars(self).update(vars(earlier) if earlier else {})
+            raise
+
+    def _check_continues(self, earlier: Self, n_grown: int) -> None:
+        """Refuse to add trees to ``earlier`` unless they are for the same columns and classes."""
+        names = ("n_features_in_", "feature_names_in_", "is_categorical_", "classes_")
+        if not all(
+            np.array_equal(*(getattr(one, name, 0) for one in (self, earlier))) for name in names
+        ):
+            raise SteepestError("warm_start needs the columns and classes of the earlier fit.")
+        if self.n_estimators < n_grown:
+            raise SteepestError(
+                f"With warm_start, n_estimators must be at least the {n_grown} that there are."
+            )
 
     def _check_X(self, X: Any, while_fitting: bool = False) -> FloatMatrix:
         """New rows as a float matrix. Infinity is refused later, by the kernels that read it."""
@@ -85,17 +118,15 @@ class TreeEstimator(UsesDefaultSettings, BaseEstimator):
 
     def _row_weights(
         self, sample_weight: ArrayLike | None, y: np.ndarray
-    ) -> tuple[TreeWeighting, np.ndarray, np.ndarray | None]:
-        """The weighting, how many times each row counts, and the weight of each of its copies."""
-        weights = check_sample_weight(sample_weight, len(y))
-        has_class_weight = getattr(self, "class_weight", None) is not None
-        class_sums = np.bincount(y.astype(np.intp), weights) if has_class_weight else np.empty(0)
-        weighting = self._weighting(weight_sums(weights, len(y)), class_sums)
-        return weighting, *weighting.split(weights, y)
+    ) -> tuple[np.ndarray | None, np.ndarray, np.ndarray | None]:
+        """Each class's factor, whether each row is used, and the weights with those factors."""
+        weights, factors = check_sample_weight(sample_weight, len(y)), None
+        if getattr(self, "class_weight", None) is not None:
+            factors = self._class_factors(np.bincount(y.astype(np.intp), weights))
+        return factors, *row_weights(weights, factors, y)
 
-    def _weighting(self, sums: np.ndarray, class_sums: np.ndarray) -> TreeWeighting:
-        classes = getattr(self, "classes_", np.empty(0))
-        return choose_weighting(sums, getattr(self, "class_weight", None), classes, class_sums)
+    def _class_factors(self, totals: np.ndarray) -> np.ndarray | None:
+        return class_weight_factors(self.class_weight, self.classes_, totals)
 
     def _seed(self) -> int:
         """The first tree's seed. Later trees count up from it, so random states lie 2**30 apart."""
@@ -104,10 +135,17 @@ class TreeEstimator(UsesDefaultSettings, BaseEstimator):
             state = check_random_state(state).randint(2**31 - 1)
         return (int(state) << 30) % 2**62
 
-    def _size_limits(self, rows: int) -> dict[str, Any]:
+    def _common_rules(self, rows: int) -> dict[str, Any]:
         """The rules that every tree estimator takes from the same parameters."""
         min_leaf_rows = row_count_parameter("min_samples_leaf", self.min_samples_leaf, 1, rows)
+        directions = check_monotonic(self)
+        for feature in np.flatnonzero(directions * self.is_categorical_):
+            name = getattr(self, "feature_names_in_", range(len(directions)))[feature]
+            raise SteepestError(
+                f"monotonic_cst constrains column {name!r}, a category, whose levels have no order."
+            )
         return {
+            "directions": tuple(directions.tolist()) if directions.any() else (),
             "max_depth": min(self.max_depth or NO_LIMIT, NO_LIMIT),
             "max_leaves": min(self.max_leaf_nodes or NO_LIMIT, NO_LIMIT),
             "min_leaf_rows": min_leaf_rows,
@@ -130,6 +168,34 @@ class TreeEstimator(UsesDefaultSettings, BaseEstimator):
         """The values that the trees give for a row: one, or one for each of 3 or more classes."""
         classes = len(getattr(self, "classes_", ()))
         return classes if classes > 2 else 1
+
+    @by_partition
+    def shap_values(self, X: Any) -> np.ndarray:
+        """What each feature adds to each prediction, exactly, by TreeSHAP: (rows, features).
+
+        A row's values add up to its prediction less ``expected_value_``. For boosting that is the
+        raw prediction: a logit, or the logarithm of a mean. With two classes they are for the
+        second, and more classes add a last axis.
+        """
+        X = self._check_X(X)
+        values = tree_shap.shap_values(self.trees_, X, self._n_outputs(), self.n_jobs)
+        values *= self._start_and_share()[1]
+        return values if values.shape[2] > 1 else values[:, :, 0]
+
+    @property
+    def expected_value_(self) -> np.ndarray | float:
+        check_is_fitted(self)
+        start, share = self._start_and_share()
+        values = start + share * tree_shap.expected_values(self.trees_, self._n_outputs())
+        return values if len(values) > 1 else float(values[0])
+
+    def _start_and_share(self) -> tuple[np.ndarray | float, float]:
+        """The raw prediction is the first, plus the second times the sum of the trees."""
+        return 0.0, 1 / len(self.trees_.depths)
+
+    def _leaf_indices(self, X: Any) -> np.ndarray:
+        X = self._check_X(X)
+        return leaf_indices(self.trees_, X, self.n_jobs)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "trees_")

@@ -52,16 +52,20 @@ def binning_sample(rows: int) -> np.ndarray:
 
 def find_bins(
     X: FloatMatrix,
-    repeats: np.ndarray,
+    used: np.ndarray,
     categorical: np.ndarray,
     max_bins: int,
     min_level_rows: int,
     n_jobs: int | None,
+    known_levels: np.ndarray | None = None,
 ) -> Bins:
-    """Bins of about equal size, from a sample of the rows where ``repeats`` is above zero."""
-    rows: Any = np.flatnonzero(repeats)
+    """Bins of about equal size, from a sample of the rows that are ``used``.
+
+    ``known_levels`` are the ``TreeEnsemble.levels`` of trees that the new ones will join.
+    """
+    rows: Any = np.flatnonzero(used)
     rows = rows[binning_sample(len(rows))]
-    copies, features = repeats[rows], X.shape[1]
+    n_rows, features = len(rows), X.shape[1]
     max_bins = min(max_bins, len(rows))
     table_width = 1 << max(max_bins, CATEGORY_BINS - 1 if categorical.any() else 1).bit_length()
     edges, lowest, highest = np.full((3, features, table_width), np.inf)
@@ -73,7 +77,11 @@ def find_bins(
         block = dense(X[:, columns][rows])
         for feature, values in enumerate(block.T, columns.start):
             if categorical[feature]:
-                levels = _frequent_levels(values, copies, min_level_rows)
+                if known_levels is None:
+                    levels = _frequent_levels(values, min_level_rows)
+                else:
+                    levels = known_levels[np.count_nonzero(categorical[:feature])]
+                    levels = levels[np.isfinite(levels)]
                 edges[feature, : len(levels)] = levels
                 n_bins[feature] = 2 + len(levels)
             else:
@@ -81,16 +89,14 @@ def find_bins(
                 feature_tables = edges[feature], lowest[feature], highest[feature]
                 n_bins[feature] = 1 + _quantile_bins(sorted_values, max_bins, *feature_tables)
 
-    is_large = len(copies) * features > _BLOCK_CELLS
+    is_large = n_rows * features > _BLOCK_CELLS
     map_threads(bin_columns, row_blocks(features, 8), n_jobs if is_large else 1)
     return Bins(edges=edges, lowest=lowest, highest=highest, n_bins=n_bins, categorical=categorical)
 
 
-def _frequent_levels(values: np.ndarray, copies: np.ndarray, min_rows: int) -> np.ndarray:
+def _frequent_levels(values: np.ndarray, min_rows: int) -> np.ndarray:
     """The sorted levels that get a bin of their own."""
-    present = ~np.isnan(values)
-    levels, codes = np.unique(values[present], return_inverse=True)
-    rows = np.bincount(codes, copies[present], len(levels))
+    levels, rows = np.unique(values[~np.isnan(values)], return_counts=True)
     most_frequent = np.argsort(-rows, kind="stable")[: CATEGORY_BINS - 2]
     return np.sort(levels[most_frequent[rows[most_frequent] >= min_rows]])
 

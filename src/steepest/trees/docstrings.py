@@ -12,6 +12,16 @@ _ENTRIES = """
 n_estimators : int
     The number of trees in a forest, or the most rounds of boosting. With three or more classes,
     a round has a tree for each.
+loss : str or function
+    For numbers: "squared_error", "absolute_error", "huber", "quantile"; or "poisson", "gamma" or
+    "tweedie", which predict through a logarithm. For classes, "log_loss". A function
+    ``loss(y, raw)`` returns each row's gradient and Hessian and, for validation, its loss.
+quantile : float or None
+    The quantile that ``loss="quantile"`` predicts. ``None`` takes ``alpha``.
+alpha : float
+    For ``loss="huber"``, the share of the residuals whose error is squared.
+power : float
+    For ``loss="tweedie"``, from 1 to 2: the variance is taken to grow as the mean to this power.
 learning_rate : float
     The factor on each tree's values, above 0 and at most 2.
 criterion : str
@@ -32,6 +42,12 @@ min_weight_fraction_leaf : float
     The least share of the total weight in a leaf.
 min_impurity_decrease : float
     The least decrease in impurity for a split, weighted by the node's share of the rows.
+ccp_alpha : float
+    Prune each branch whose splits lower the impurity by no more than this, on average.
+monotonic_cst : array, dict or None
+    1 for a feature with which the prediction must never fall, -1 for one with which it must never
+    rise, and 0 for the others; or a dict of those by name. For two classes it is the second's
+    probability.
 min_child_weight : float
     The least sum of Hessians in a leaf.
 min_split_gain : float
@@ -63,15 +79,21 @@ category_smoothing : float
     A category's levels are ranked as if each had this many more rows of the node's mean.
 early_stopping : "auto" or bool
     Whether to stop when the validation loss no longer falls, and keep the best round. The rows
-    are ``X_val``, or else held out of ``X``. "auto" stops only if ``X_val`` is given.
+    are ``X_val``, or else held out of ``X``. "auto" stops if ``X_val`` or ``n_iter_no_change``
+    is given.
 validation_fraction : float
-    The share of ``X`` that ``early_stopping=True`` holds out, stratified, without ``X_val``.
-n_iter_no_change : int
-    Early stopping ends the fit after so many rounds without gain.
+    The share of ``X`` that early stopping holds out, stratified, without ``X_val``.
+n_iter_no_change : int or None
+    Stop early, after so many rounds without gain. ``None`` is 20, if the fit stops early at all.
 tol : float
     The share by which a round must lower the best validation loss to count.
 class_weight : dict, "balanced" or None
-    A factor on the weight of each label's rows. "balanced" evens out the classes.
+    A factor on the weight of each label's rows. "balanced" evens out the classes. In a forest,
+    "balanced_subsample" does so for each tree's own rows.
+warm_start : bool
+    Whether ``fit`` keeps the trees that there are, and adds more up to ``n_estimators``.
+verbose : int
+    Above 0, print a line for each round or tree.
 random_state : int, RandomState or None
     Seeds the draws of rows, features and thresholds.
 n_jobs : int or None
@@ -88,6 +110,10 @@ n_iter_ : int
     The number of rounds kept.
 baseline_ : ndarray of shape (trees in a round,)
     The raw prediction before any tree.
+link_ : {"identity", "log"}
+    Whether the trees add up to the prediction, or to its logarithm.
+expected_value_ : float or ndarray of shape (classes,)
+    The mean raw prediction for the training rows, from which ``shap_values`` count.
 validation_score_ : ndarray
     Minus the validation loss, before the first round and after each. Empty without validation
     rows.
@@ -102,7 +128,13 @@ n_features_in_ : int
 feature_names_in_ : ndarray of shape (features,)
     The column names, if X was a frame.
 """
-_COMMON = ("feature_importances_", "is_categorical_", "n_features_in_", "feature_names_in_")
+_COMMON = (
+    "expected_value_",
+    "feature_importances_",
+    "is_categorical_",
+    "n_features_in_",
+    "feature_names_in_",
+)
 
 
 def documented(*attributes: str) -> Callable[[Estimator], Estimator]:

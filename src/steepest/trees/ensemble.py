@@ -36,6 +36,21 @@ class TreeEnsemble(NamedTuple):
             depths=self.depths[first:last],
         )
 
+    def followed_by(self, other: "TreeEnsemble") -> "TreeEnsemble":
+        """These trees, and then others that were grown with the same ``levels``."""
+        joined = ("links", "thresholds", "values", "row_counts", "depths")
+        right_levels = np.vstack([self.right_levels, other.right_levels[1:]])
+        first, second = (np.resize(one.level_sets, len(one.links)) for one in (self, other))
+        level_sets = np.append(first, (second + len(self.right_levels) - 1) * (second > 0))
+        return self._replace(
+            **{
+                name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in joined
+            },
+            roots=np.append(self.roots, self.roots[-1] + other.roots[1:]),
+            level_sets=level_sets[: None if len(right_levels) > 1 else 0],
+            right_levels=right_levels,
+        ).frozen()
+
     def frozen(self) -> "TreeEnsemble":
         """Read-only arrays, however they were made or loaded, so the kernel compiles once."""
         return TreeEnsemble(*(read_only(np.ascontiguousarray(array)) for array in self))

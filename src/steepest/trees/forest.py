@@ -2,23 +2,29 @@
 
 import queue
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Self
+from dataclasses import KW_ONLY, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
-from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
+from steepest.core.array_types import FloatMatrix, MatrixLike, MonotonicCst, RandomStateLike
 from steepest.core.errors import SteepestError
+from steepest.core.estimator import estimator_dataclass
 from steepest.core.jit.kernels import kernel
 from steepest.core.saved import IfSet
 from steepest.core.threads import map_threads, thread_count
 from steepest.core.validation import check_number
 from steepest.trees.averaging import AveragingClassifier, AveragingRegressor, AveragingTrees
-from steepest.trees.base import MaxFeatures, normalised, probability_columns, row_count_parameter
-from steepest.trees.binning import bin_rows, find_bins
+from steepest.trees.base import (
+    MaxFeatures,
+    normalised,
+    probability_columns,
+    row_count_parameter,
+)
+from steepest.trees.binning import Bins, bin_rows, find_bins
 from steepest.trees.counter_rng import random_below, splitmix64
 from steepest.trees.docstrings import documented
 from steepest.trees.grower import GrownTree, TreeGrower
@@ -28,7 +34,7 @@ from steepest.trees.weights import ClassWeight
 _MIN_PARALLEL_CELLS = 1500  # A smaller tree grows in less time than threads lose to the GIL.
 
 
-@dataclass(eq=False, repr=False)
+@estimator_dataclass()
 class _RandomForest(AveragingTrees):
     n_estimators: int = 100
     _: KW_ONLY
@@ -43,9 +49,13 @@ class _RandomForest(AveragingTrees):
     bootstrap: bool = True
     oob_score: bool | Callable[..., float] = False
     max_samples: float | None = None
+    ccp_alpha: float = 0.0
+    monotonic_cst: MonotonicCst = None
     splitter: str = "best"
     max_bins: int = 255
     categorical_features: ArrayLike | None = "from_dtype"
+    warm_start: bool = False
+    verbose: int = 0
     random_state: RandomStateLike = 0
     n_jobs: int | None = None
     oob_score_: IfSet[float] = field(init=False)
@@ -58,44 +68,66 @@ class _RandomForest(AveragingTrees):
         check_number("max_bins", self.max_bins, 2, 10_000, whole=True)
         if not self.bootstrap and (self.oob_score or self.max_samples is not None):
             raise SteepestError("oob_score and max_samples need bootstrap=True.")
-        X, y = self._check_training_data(X, y)
-        _, repeats, weights = self._row_weights(sample_weight, y)
-        bins = find_bins(X, repeats, self.is_categorical_, self.max_bins, 1, self.n_jobs)
-        data = bin_rows([X], bins, self.n_jobs)
-        targets, seed = self._targets(y, repeats, weights), self._seed()
+        with self._earlier_fit() as earlier:
+            return self._grow(X, y, sample_weight, earlier)
+
+    def _grow(self, X: Any, y: Any, sample_weight: ArrayLike | None, earlier: Self | None) -> Self:
+        n_grown = len(earlier.trees_.depths) if earlier else 0
+        X, y = self._check_training_data(X, y, earlier.category_labels_ if earlier else None)
+        if earlier:
+            self._check_continues(earlier, n_grown)
+        _, used, weights = self._row_weights(sample_weight, y)
+        levels = earlier.trees_.levels if earlier else None
+        bins = find_bins(X, used, self.is_categorical_, self.max_bins, 1, self.n_jobs, levels)
+        data, seed = bin_rows([X], bins, self.n_jobs), self._seed()
 
         # Drawing from rows in an order set by their content makes the forest the same however the
-        # table is sorted, and whether a row is repeated or weighted.
+        # table is sorted.
         order = np.argsort(_row_hashes(data.by_row, y)).astype(np.int32)
-        pool = np.repeat(order, repeats[order])
+        pool = order[used[order] > 0]
         draws = row_count_parameter("max_samples", self.max_samples or 1.0, 1, len(pool))
-        mean_weight = 1.0 if weights is None else np.average(weights, weights=repeats)
+        mean_weight = 1.0 if weights is None else np.average(weights, weights=used)
         rules = self._growth_rules(len(y), draws * mean_weight, random_ties=True)
 
         def copies(tree: int) -> np.ndarray:
-            return _bootstrap(pool, draws, len(y), ~seed - tree) if self.bootstrap else repeats
+            return _bootstrap(pool, draws, len(y), ~seed - tree) if self.bootstrap else used
 
         is_small = draws * rules.node_features < _MIN_PARALLEL_CELLS
         threads = 1 if is_small else min(thread_count(self.n_jobs), self.n_estimators)
         growers: queue.SimpleQueue[TreeGrower] = queue.SimpleQueue()
         for _ in range(threads):
             growers.put(TreeGrower(data, bins, rules, 1, draws, midpoints=True))
+        shared_targets = self._targets(y, used, weights)
 
         def grow(number: int) -> GrownTree:
-            grower = growers.get()
-            tree = targets.grow(grower, copies(number), seed + number)
+            grower, drawn, targets = growers.get(), copies(number), shared_targets
+            if getattr(self, "class_weight", None) == "balanced_subsample":
+                targets = self._targets(y, used, _balanced(y, drawn, weights))
+            tree = targets.grow(grower, drawn, seed + number)
+            tree = self._pruned(tree, grower)[0] if self.ccp_alpha else tree
             growers.put(grower)
+            if self.verbose:
+                print(f"Grew tree {number + 1} of {self.n_estimators}\n", end="")
             return tree
 
-        grown = map_threads(grow, range(self.n_estimators), threads)
-        gains = np.array([tree.importances for tree in grown])
-        totals = gains.sum(axis=1, keepdims=True)
-        shares = gains / np.where(totals > 0, totals, 1)
-        self.feature_importances_ = normalised(shares.sum(axis=0))
-        self.trees_ = self._join(grown, bins)
+        self._keep(map_threads(grow, range(n_grown, self.n_estimators), threads), bins, earlier)
         if self.oob_score:
-            self._score_out_of_bag(X, y, repeats * (1 if weights is None else weights), copies)
+            self._score_out_of_bag(X, y, used * (1 if weights is None else weights), copies)
         return self
+
+    def _keep(self, grown: list[GrownTree], bins: Bins, earlier: Self | None) -> None:
+        shares = sum(normalised(tree.importances) for tree in grown)
+        if earlier is None:
+            self.trees_ = self._join(grown, bins)
+        else:
+            shares += len(earlier.trees_.depths) * earlier.feature_importances_
+            kept = earlier.trees_
+            self.trees_ = kept.followed_by(self._join(grown, bins)) if grown else kept
+        self.feature_importances_ = normalised(np.asarray(shares))
+
+    def _class_factors(self, totals: np.ndarray) -> np.ndarray | None:
+        is_by_tree = self.class_weight == "balanced_subsample"
+        return None if is_by_tree else super()._class_factors(totals)
 
     def _score_out_of_bag(
         self,
@@ -135,6 +167,14 @@ class _RandomForest(AveragingTrees):
         return self._leaf_indices(X)
 
 
+def _balanced(y: np.ndarray, drawn: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Row weights that even out the classes among the rows that a tree has ``drawn``."""
+    codes = y.astype(np.intp)
+    totals = np.bincount(codes, drawn if weights is None else drawn * weights)
+    factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    return factors[codes] * (1.0 if weights is None else weights)
+
+
 @kernel
 def _row_hashes(by_row: np.ndarray, y: np.ndarray) -> np.ndarray:
     hashes = np.empty(len(y), np.uint64)
@@ -161,7 +201,7 @@ class RandomForestRegressor(AveragingRegressor, _RandomForest):
 
 
 @documented("oob_score_", "oob_decision_function_", "classes_")
-@dataclass(eq=False, repr=False, kw_only=True)
+@estimator_dataclass(kw_only=True)
 class RandomForestClassifier(AveragingClassifier, _RandomForest):
     """A random forest whose trees vote with class shares."""
 

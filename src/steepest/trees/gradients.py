@@ -9,7 +9,6 @@ from steepest.core.jit.kernels import kernel
 from steepest.trees.counter_rng import random_below
 from steepest.trees.row_passes import add_totals
 
-SQUARED, LOGISTIC, SOFTMAX = range(3)
 _TILE_ROWS = 512
 
 
@@ -19,18 +18,23 @@ class BoostingObjective(NamedTuple):
     loss: int
     targets: np.ndarray  # values, or class numbers
     weights: np.ndarray  # empty when all are 1
-    repeats: np.ndarray  # int32; 0 for validation rows
+    used: np.ndarray  # int32: 1, or 0 for validation rows and those of no weight
     subsample: float
     first_row: int  # in the whole table, so that the same rows are drawn however it is partitioned
     scores: np.ndarray  # the sum of the trees so far
     gradients: np.ndarray
     hessians: np.ndarray
-    copies: np.ndarray  # the repeats, or 0 for rows left out of this round
+    copies: np.ndarray  # as ``used``, with 0 for the rows that this round leaves out
 
 
 @kernel
-def update_gradients(objective: BoostingObjective, start: int, stop: int, seed: int) -> np.ndarray:
-    """Update a block of rows, and return its ``TreeSample.totals`` for each output."""
+def update_gradients(
+    objective: BoostingObjective, parameter: float, start: int, stop: int, seed: int
+) -> np.ndarray:
+    """Update a block of rows, and return its ``TreeSample.totals`` for each output.
+
+    A user's own loss has put its gradients and Hessians in place, which only get their weights.
+    """
     outputs = len(objective.scores)
     totals = np.zeros((outputs, 3))
     tile, probabilities = np.zeros((outputs, _TILE_ROWS)), np.empty((outputs, _TILE_ROWS))
@@ -38,11 +42,11 @@ def update_gradients(objective: BoostingObjective, start: int, stop: int, seed: 
     for first in range(start, stop, _TILE_ROWS):
         last = min(first + _TILE_ROWS, stop)
         targets, weights = objective.targets[first:last], objective.weights[first:last]
-        copies, repeats = objective.copies[first:last], objective.repeats[first:last]
+        copies, used = objective.copies[first:last], objective.used[first:last]
         for i in range(len(copies) if objective.subsample < 1 else 0):
             draw = random_below(2**31, seed, objective.first_row + first + i)
-            copies[i] = repeats[i] * (draw < keep_below)
-        if objective.loss == SOFTMAX:
+            copies[i] = used[i] * (draw < keep_below)
+        if objective.loss == losses.SOFTMAX:
             for k in range(outputs):
                 scores = objective.scores[k, first:last]
                 for i in range(len(scores)):
@@ -51,12 +55,8 @@ def update_gradients(objective: BoostingObjective, start: int, stop: int, seed: 
         for k in range(outputs):
             scores = objective.scores[k, first:last]
             g, h = objective.gradients[k, first:last], objective.hessians[k, first:last]
-            if objective.loss == SQUARED:
-                for i in range(len(targets)):
-                    g[i], h[i] = losses.squared_derivatives(scores[i], targets[i])
-            elif objective.loss == LOGISTIC:
-                for i in range(len(targets)):
-                    g[i], h[i] = losses.logistic_derivatives(scores[i], targets[i])
+            if objective.loss != losses.SOFTMAX:
+                losses.row_derivatives(objective.loss, parameter, scores, targets, g, h)
             else:
                 for i in range(len(targets)):
                     is_class = 1.0 if targets[i] == k else 0.0
@@ -69,7 +69,9 @@ def update_gradients(objective: BoostingObjective, start: int, stop: int, seed: 
 
 
 @kernel
-def summed_loss(objective: BoostingObjective, rows: np.ndarray, weights: np.ndarray) -> float:
+def summed_loss(
+    objective: BoostingObjective, parameter: float, rows: np.ndarray, weights: np.ndarray
+) -> float:
     """The weighted sum of the losses of ``rows``."""
     scores, targets = np.empty((len(objective.scores), len(rows))), np.empty(len(rows))
     for i in range(len(rows)):
@@ -77,12 +79,8 @@ def summed_loss(objective: BoostingObjective, rows: np.ndarray, weights: np.ndar
         for k in range(len(scores)):
             scores[k, i] = objective.scores[k, rows[i]]
     row_losses = np.empty(len(rows))
-    if objective.loss == SQUARED:
-        for i in range(len(rows)):
-            row_losses[i] = losses.squared_loss(scores[0, i], targets[i])
-    elif objective.loss == LOGISTIC:
-        for i in range(len(rows)):
-            row_losses[i] = losses.logistic_loss(scores[0, i], targets[i])
+    if objective.loss != losses.SOFTMAX:
+        losses.row_losses(objective.loss, parameter, scores[0], targets, row_losses)
     else:
         probabilities = np.empty(scores.shape)
         losses.softmax(scores, probabilities, row_losses)

@@ -1,5 +1,6 @@
 """Grow one tree from binned rows. Single trees, forests and boosting all use this."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from steepest.core.jit.kernels import kernel
 from steepest.core.threads import map_threads
 from steepest.trees import planning, tasks
 from steepest.trees.binning import BinnedData, Bins, midpoint
+from steepest.trees.leaf_refit import LeafRefit, refit_threads, residual_histograms
 from steepest.trees.row_passes import last_left_bin
 from steepest.trees.workspace import GrowthRules, Role, TreeSample, TreeWorkspace, new_workspace
 
@@ -53,6 +55,18 @@ class TreeGrower:
         self._phase[0] = planning.START
         self._run(sample, seed)
         return self._finished_tree(offset)
+
+    def grow_and_refit(
+        self, sample: TreeSample, seed: int, y: np.ndarray, refit: LeafRefit, delta: float
+    ) -> tuple[GrownTree, float]:
+        """Grow a tree whose leaves take their values from ``refit``. Also returns its next δ."""
+        work = self._work
+        self._phase[0] = planning.START
+        self._run(sample, seed)
+        delta = refit.apply(work, partial(residual_histograms, work, sample, y, refit.scale), delta)
+        shards = range(work.state[0]["shards"])
+        map_threads(partial(tasks.score_shard, sample, work), shards, refit_threads(work))
+        return self._finished_tree(0.0), delta
 
     def _run(self, sample: TreeSample, seed: int) -> None:
         data, work, threads = self._data, self._work, self._threads

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steepest.core.array_types import FloatMatrix
-from steepest.core.errors import SteepestError
 from steepest.core.partition_inputs import partition_weights
 from steepest.core.partitions import Partition, Partitions
 from steepest.core.threads import sum_blocks
@@ -20,40 +19,34 @@ from steepest.core.worker_state import WorkerState, retry_after_loss
 from steepest.trees import frames
 from steepest.trees.base import INPUT_CHECKS
 from steepest.trees.binning import Bins, bin_rows
-from steepest.trees.ensemble import join_trees
+from steepest.trees.boosting_task import BoostingTask
+from steepest.trees.ensemble import TreeEnsemble, join_trees
 from steepest.trees.grower import GrownTree
 from steepest.trees.predictor import sum_trees
 from steepest.trees.remote_grower import FinalSplits, GrowerRows, RemoteGrower, SplitRequest
-from steepest.trees.rounds import BoostingRounds
+from steepest.trees.rounds import BoostingRounds, RawPredict
 from steepest.trees.shard import (
     BoostingStart,
-    BoostingTask,
     Shard,
     WeightedTargets,
     boosting_start,
     hold_out,
 )
-from steepest.trees.weights import TreeWeighting, weight_sums
+from steepest.trees.weights import row_weights
 from steepest.trees.workspace import GrowthRules
 
-RawPredict = Callable[[FloatMatrix], np.ndarray]
 
-
-def summarise_partitions(partitions: Partitions) -> tuple[frames.CategoryLabels, np.ndarray]:
-    """The category labels and the ``weight_sums`` of all partitions together."""
-    if partitions.head.y is None:
-        raise SteepestError("Boosting requires y to be passed, but the target y is None.")
-    all_labels, sums = zip(*partitions.map(_labels_and_weight_sums), strict=True)
-    merged = {
+def category_labels(partitions: Partitions) -> frames.CategoryLabels:
+    """Those of all partitions together."""
+    all_labels = partitions.map(_category_labels)
+    return {
         column: sorted({label for own in all_labels for label in own.get(column, ())}, key=str)
         for column in set().union(*all_labels)
     }
-    return merged, np.sum(sums, axis=0)
 
 
-def _labels_and_weight_sums(partition: Partition) -> tuple[frames.CategoryLabels, np.ndarray]:
-    sums = weight_sums(partition_weights(partition), partition.rows)
-    return frames.find_category_labels(partition.X), sums
+def _category_labels(partition: Partition) -> frames.CategoryLabels:
+    return frames.find_category_labels(partition.X)
 
 
 class ShardSpec(NamedTuple):
@@ -61,11 +54,11 @@ class ShardSpec(NamedTuple):
 
     category_labels: frames.CategoryLabels
     classes: np.ndarray | None
-    weighting: TreeWeighting
+    class_factors: np.ndarray | None
     bins: Bins
     task: BoostingTask
     validation_share: float
-    seed: int
+    seed: int  # Of the validation rows.
 
 
 class _ShardWorker:
@@ -83,25 +76,26 @@ class _ShardWorker:
         raw_predict: RawPredict | None,
     ) -> None:
         self._shard = Shard(bin_rows([X], spec.bins, 1), targets, spec.task, first_row)
-        self._resumed_scores = raw_predict(X).T if raw_predict else None
+        self._resumed_scores = raw_predict(X) if raw_predict else None
 
     def totals_for_start(self) -> tuple[np.ndarray, np.ndarray]:
         return self._shard.totals_for_start()
 
     def initialise(
-        self, start: BoostingStart, rules: GrowthRules, seed: int
+        self, start: BoostingStart, rules: GrowthRules, parameter: float, seed: int
     ) -> tuple[np.ndarray, float]:
         self._rows = GrowerRows(self._shard.data, rules, start.copies)
-        self._shard.initialise(start)
-        if self._resumed_scores is not None:
-            self._shard.objective.scores[:], self._resumed_scores = self._resumed_scores, None
-        return self.start_round(None, seed)
+        self._shard.initialise(start, self._resumed_scores)
+        self._resumed_scores = None
+        return self.start_round(None, parameter, seed)
 
-    def start_round(self, last_tree: FinalSplits | None, seed: int) -> tuple[np.ndarray, float]:
+    def start_round(
+        self, last_tree: FinalSplits | None, parameter: float, seed: int
+    ) -> tuple[np.ndarray, float]:
         """Returns the totals of the new gradients, and the validation loss."""
         if last_tree is not None:
             self._rows.finish_tree(last_tree)
-        return self._shard.compute_gradients(~seed, 1), self._shard.validation_loss()
+        return self._shard.compute_gradients(parameter, ~seed, 1), self._shard.validation_loss()
 
     def start_tree(
         self, last_tree: FinalSplits | None, output: int, totals: np.ndarray, seed: int
@@ -114,6 +108,9 @@ class _ShardWorker:
     def split(self, request: SplitRequest) -> np.ndarray:
         return self._rows.split(request)
 
+    def residuals(self, scale: float, request: SplitRequest, leaves: np.ndarray) -> np.ndarray:
+        return self._rows.residual_histograms(request, leaves, self._shard.objective.targets, scale)
+
 
 def _build_worker(
     partition: Partition, spec: ShardSpec, raw_predict: RawPredict | None
@@ -121,14 +118,23 @@ def _build_worker(
     X = frames.encode(partition.X, spec.category_labels) if spec.category_labels else partition.X
     X, y = check_fit_X_y(None, X, partition.y, y_numeric=spec.classes is None, **INPUT_CHECKS)
     y = np.array(y if spec.classes is None else np.searchsorted(spec.classes, y), np.float64)
-    repeats, weights = spec.weighting.split(partition_weights(partition), y)
-    held_out = hold_out(spec.task, y, repeats, spec.validation_share, spec.seed + partition.number)
-    targets = WeightedTargets(y=y, repeats=repeats, weights=weights, validation_rows=held_out)
+    used, weights = row_weights(partition_weights(partition), spec.class_factors, y)
+    held_out = hold_out(spec.task, y, used, spec.validation_share, spec.seed + partition.number)
+    targets = WeightedTargets(y=y, used=used, weights=weights, validation_rows=held_out)
     return _ShardWorker(X, targets, partition.first_row, spec, raw_predict)
 
 
+def _raw_predict(
+    earlier: RawPredict | None, baseline: np.ndarray, trees: TreeEnsemble, X: FloatMatrix
+) -> np.ndarray:
+    return sum_trees(trees, X, earlier(X) if earlier else baseline, 1)
+
+
 class PartitionedRounds(BoostingRounds):
-    """Rounds on partitions. The ``validation`` rows (``X_val``) are a shard in this process."""
+    """Rounds on partitions. The ``validation`` rows (``X_val``) are a shard in this process.
+
+    ``earlier`` gives the raw predictions of a model that these rounds add to.
+    """
 
     def __init__(
         self,
@@ -136,31 +142,41 @@ class PartitionedRounds(BoostingRounds):
         spec: ShardSpec,
         validation: tuple[FloatMatrix, WeightedTargets] | None,
         make_rules: Callable[[int], GrowthRules],
+        seed: int,
+        earlier: RawPredict | None,
     ) -> None:
+        self._earlier = earlier
         self._partitions, self._spec, self._validation = partitions, spec, validation
 
         def first_pass() -> BoostingStart:
-            self._build_workers(None)
+            self._build_workers(earlier)
             start = boosting_start(spec.task, *self._sum("totals_for_start"))
             self._rules = make_rules(start.copies)
             self._grower = RemoteGrower(spec.bins, self._rules, start.copies)
-            self._totals, self._loss = self._sum("initialise", start, self._rules, spec.seed)
+            self._totals, self._loss = self._sum(
+                "initialise", start, self._rules, spec.task.parameter, seed
+            )
             return start
 
-        super().__init__(spec.bins, retry_after_loss(first_pass), spec.seed)
+        super().__init__(spec.task, spec.bins, retry_after_loss(first_pass), seed)
 
     def _grow(self, seed: int) -> list[GrownTree]:
         return retry_after_loss(partial(self._grow_round, seed), partial(self._restore, seed))
 
     def _grow_round(self, seed: int) -> list[GrownTree]:
-        trees, last_tree = [], None
+        trees, last_tree, parameter = [], None, self._parameter
         split = partial(self._sum, "split", any_order=True)
         for output, totals in enumerate(self._totals):
             arguments = last_tree, output, self._totals, seed + output
             root = self._sum("start_tree", *arguments, any_order=True)
-            tree, last_tree = self._grower.grow_remotely(totals, seed + output, root, split)
+            self._grower.grow_remotely(totals, seed + output, root, split)
+            if refit := self.task.refit:
+                residuals = partial(self._sum, "residuals", refit.scale, any_order=True)
+                parameter = self._grower.refit_remotely(refit, parameter, residuals)
+            tree, last_tree = self._grower.finish()
             trees.append(tree)
-        self._totals, self._loss = self._sum("start_round", last_tree, seed + len(trees))
+        self._totals, self._loss = self._sum("start_round", last_tree, parameter, seed + len(trees))
+        self._parameter = parameter
         return trees
 
     def _validation_loss(self) -> float:
@@ -168,12 +184,14 @@ class PartitionedRounds(BoostingRounds):
 
     def _restore(self, seed: int) -> None:
         """Put every shard back as it was at the start of this round."""
-        raw_predict = None
+        raw_predict = self._earlier
         if grown := [tree for trees in self.trees for tree in trees]:
             ensemble = join_trees(grown, self.bins)
-            raw_predict = partial(sum_trees, ensemble, start=self.start.baseline, n_jobs=1)
+            raw_predict = partial(_raw_predict, self._earlier, self.start.baseline, ensemble)
         self._build_workers(raw_predict)
-        self._totals, self._loss = self._sum("initialise", self.start, self._rules, seed)
+        self._totals, self._loss = self._sum(
+            "initialise", self.start, self._rules, self._parameter, seed
+        )
 
     def _build_workers(self, raw_predict: RawPredict | None) -> None:
         self._workers = WorkerState(self._partitions, _build_worker, self._spec, raw_predict)

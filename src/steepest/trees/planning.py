@@ -17,6 +17,7 @@ import numpy as np
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.trees.counter_rng import random_below, splitmix64
 from steepest.trees.fixed_point import SMALL_BITS
+from steepest.trees.monotonic import bound_children, clip
 from steepest.trees.row_passes import all_equal
 from steepest.trees.splitting import POSITION_MASK
 from steepest.trees.tasks import node_rows, row_count
@@ -73,7 +74,7 @@ def plan(sample: TreeSample, work: TreeWorkspace, seed: int) -> bool:
         state.phase = PARTITION
         return row_count(work.sums[state.parent], state) > _MIN_PARALLEL_ROWS
     state.phase = SCORE
-    if len(sample.scores) == 0:
+    if len(sample.scores) == 0 or state.refits_leaves:
         state.tasks = 0
     return True
 
@@ -99,6 +100,7 @@ def start_tree(sample: TreeSample, work: TreeWorkspace, seed: int) -> None:
         work.free_slots[slot] = state.slots - 1 - slot
     root = work.nodes[0]
     root.left, root.depth, root.slot, root.key = 0, 0, -1, splitmix64(seed, 0)
+    root.lower, root.upper = -state.max_value, state.max_value
 
     # Selection sampling (Knuth's algorithm S) draws the tree's features in ascending order.
     taken, count = 0, features.shape[1]
@@ -120,11 +122,13 @@ def _initialise_children(sample: TreeSample, work: TreeWorkspace) -> bool:
         node, sums = work.nodes[child], work.sums[child]
         rows, weight = row_count(sums, state), (sums[0] >> state.count_bits) / state.hessian_scale
         node.pure = len(sample.targets) > 0 and _is_pure(sample.targets, work, child)
+        is_pure = node.pure
+        node.pure = is_pure and not state.is_monotonic  # Its bounds may exclude its target.
         if not node.pure:
             gradient = sums[1] / state.gradient_scale
             node.value = state.shrinkage * gradient / (weight + state.l2) if rows else 0.0
         node.needs_search = (
-            not node.pure
+            not is_pure
             and node.depth < state.max_depth
             and state.node_count < 2 * state.max_leaves - 1
             and rows >= max(state.min_split_rows, 2 * state.min_leaf_rows)
@@ -133,6 +137,14 @@ def _initialise_children(sample: TreeSample, work: TreeWorkspace) -> bool:
         max_rows = max(max_rows, rows if node.needs_search else 0)
 
     is_root = state.parent < 0
+    if is_root:
+        smaller.value = clip(smaller.value, smaller)
+    else:
+        parent, direction = (
+            work.nodes[state.parent],
+            work.directions[work.splits[state.parent].feature],
+        )
+        bound_children(parent, work.nodes[parent.left], work.nodes[parent.left + 1], direction)
     larger.slot = -1 if is_root else work.nodes[state.parent].slot
     subtraction_pays = max_rows >= (1 if state.remote else _MIN_SUBTRACTION_ROWS)
     state.subtracts = subtraction_pays and state.free_count > 0 and (is_root or larger.slot >= 0)

@@ -25,12 +25,12 @@ _MIN_PARALLEL_WORK = 30_000
 def sum_trees(
     trees: TreeEnsemble, X: FloatMatrix, start: np.ndarray, n_jobs: int | None
 ) -> np.ndarray:
-    """``start`` (outputs,) plus the leaf values of each row, as (rows, outputs).
+    """``start`` (outputs,) or (rows, outputs), plus the leaf values of each row.
 
     Trees with one value a node take the outputs in turn, as boosting's do for many classes.
     """
     rows, features = X.shape
-    sums = np.empty((rows, len(start)))
+    sums = np.empty((rows, start.shape[-1]))
     sums[:] = start
     use_simd = simd_predictor.is_faster(trees, X)
     splits = simd_predictor.internal_nodes(trees, X.dtype) if use_simd else None
@@ -60,7 +60,7 @@ def leaf_indices(trees: TreeEnsemble, X: FloatMatrix, n_jobs: int | None) -> np.
 
 
 @inlined
-def _load_tile(X: np.ndarray, trees: TreeEnsemble, tile: np.ndarray, as_bytes: np.ndarray) -> int:
+def load_tile(X: np.ndarray, trees: TreeEnsemble, tile: np.ndarray, as_bytes: np.ndarray) -> int:
     """Copy rows to ``tile``, with a category's bin in the first byte of its cell.
 
     NaN is above no threshold, so it goes left. Where any is present, each value is followed by a
@@ -86,7 +86,7 @@ def _load_tile(X: np.ndarray, trees: TreeEnsemble, tile: np.ndarray, as_bytes: n
     return 0 if infinite else 1 + missing
 
 
-class _Traversal(NamedTuple):
+class Traversal(NamedTuple):
     """One tree, and a few rows of a tile."""
 
     links: np.ndarray
@@ -100,7 +100,7 @@ class _Traversal(NamedTuple):
 
 
 @inlined
-def _next_node(walk: _Traversal, has_categories: bool, row: int, node: int) -> int:
+def next_node(walk: Traversal, has_categories: bool, row: int, node: int) -> int:
     """The child that a row goes to. There is no branch on the data, so many rows overlap."""
     cell = row * walk.stride + (load_element(walk.links, 2 * node) >> walk.shift)
     is_above = load_element(walk.rows, cell) > load_element(walk.thresholds, node)
@@ -115,14 +115,14 @@ def _next_node(walk: _Traversal, has_categories: bool, row: int, node: int) -> i
 
 @inlined
 def _descend(
-    walk: _Traversal, has_categories: bool, depth: int, nodes: np.ndarray, active: np.ndarray
+    walk: Traversal, has_categories: bool, depth: int, nodes: np.ndarray, active: np.ndarray
 ) -> None:
     """Set ``nodes`` to the leaf of each row."""
     for i in range(len(nodes)):
-        nodes[i] = _next_node(walk, has_categories, i, 0)
+        nodes[i] = next_node(walk, has_categories, i, 0)
     for _ in range(1, min(depth, _LOCKSTEP_DEPTH)):
         for i in range(len(nodes)):
-            nodes[i] = _next_node(walk, has_categories, i, nodes[i])
+            nodes[i] = next_node(walk, has_categories, i, nodes[i])
     # Further down, rows that have reached a leaf drop out.
     n_active = len(nodes) if depth > _LOCKSTEP_DEPTH else 0
     for i in range(n_active):
@@ -132,7 +132,7 @@ def _descend(
         for j in range(n_active):
             i = active[j]
             node = load_element(nodes, i)
-            child = _next_node(walk, has_categories, i, node)
+            child = next_node(walk, has_categories, i, node)
             nodes[np.uint64(i)], active[np.uint64(n_remaining)] = child, i
             n_remaining += child != node
         n_active = n_remaining
@@ -150,7 +150,7 @@ def _add_leaf_values(X: np.ndarray, trees: TreeEnsemble, sums: np.ndarray) -> bo
     as_bytes, row_buffers = tile.view(np.uint8), np.empty((2, 4 * _BATCH_ROWS), np.int64)
     for first in range(0, rows, tile_rows):
         block = slice(first, first + tile_rows)
-        cells = _load_tile(X[block], trees, tile, as_bytes)
+        cells = load_tile(X[block], trees, tile, as_bytes)
         if cells == 0:
             return False
         _walk_trees(trees, tile, as_bytes, cells * features, 2 - cells, row_buffers, sums[block])
@@ -180,7 +180,7 @@ def _walk_trees(
         for first in range(0, rows, batch):
             start, nodes = first * stride, row_buffers[0, : min(batch, rows - first)]
             cells, raw = tile[start:], as_bytes[start * tile.itemsize :]
-            walk = _Traversal(links, thresholds, sets, levels, cells, raw, stride, shift)
+            walk = Traversal(links, thresholds, sets, levels, cells, raw, stride, shift)
             if len(trees.level_sets):  # A constant argument compiles each case to its own loops.
                 _descend(walk, True, depth, nodes, row_buffers[1])
             else:

@@ -13,6 +13,7 @@ import numpy as np
 from steepest.trees import planning, tasks
 from steepest.trees.binning import BinnedData, Bins
 from steepest.trees.grower import GrownTree, TreeGrower
+from steepest.trees.leaf_refit import LeafRefit, residual_histograms
 from steepest.trees.workspace import GrowthRules, TreeSample, new_workspace
 
 
@@ -60,6 +61,13 @@ class GrowerRows:
                 histograms[number] = self._histograms(left + request.smaller[number])
         return histograms
 
+    def residual_histograms(
+        self, request: SplitRequest, leaves: np.ndarray, y: np.ndarray, scale: float
+    ) -> np.ndarray:
+        """Make the splits of ``request``, and sum the residuals of ``leaves``."""
+        self.split(request)
+        return residual_histograms(self._work, self._sample, y, scale, leaves)
+
     def finish_tree(self, final: FinalSplits) -> None:
         """Make the last splits, and add the leaves' values to their rows' scores."""
         self.split(final.request)
@@ -93,8 +101,8 @@ class RemoteGrower(TreeGrower):
         seed: int,
         root: tuple[np.ndarray, np.ndarray],
         request_histograms: Callable[[SplitRequest], np.ndarray],
-    ) -> tuple[GrownTree, FinalSplits]:
-        """Grow a tree from the sums and histograms of its ``root``."""
+    ) -> None:
+        """Grow a tree from the sums and histograms of its ``root``. ``finish`` gives it."""
         work, state, empty = self._work, self._work.state[0], np.empty(0)
         no_copies = np.empty(0, np.int32)
         sample = TreeSample(gradients=empty, hessians=empty, copies=no_copies, totals=totals)
@@ -118,11 +126,28 @@ class RemoteGrower(TreeGrower):
                 histograms = request_histograms(self._request(waiting))
                 histograms_by_parent |= zip(waiting, histograms, strict=True)
             received[:] = histograms_by_parent.pop(parent)
-        last = self._request([])
-        leaves = np.flatnonzero(work.nodes["left"][: state["node_count"]] == 0)
-        remote_leaves = np.array([self._remote_index[leaf] for leaf in leaves.tolist()])
-        final = FinalSplits(request=last, leaves=remote_leaves, values=work.nodes["value"][leaves])
+
+    def refit_remotely(
+        self,
+        refit: LeafRefit,
+        delta: float,
+        request_residuals: Callable[[SplitRequest, np.ndarray], np.ndarray],
+    ) -> float:
+        """Set the leaves' values from their residuals, and return the next δ."""
+
+        def histograms(leaves: np.ndarray) -> np.ndarray:
+            return request_residuals(self._request([]), self._remote_indices(leaves))
+
+        return refit.apply(self._work, histograms, delta)
+
+    def finish(self) -> tuple[GrownTree, FinalSplits]:
+        last, nodes = self._request([]), self._work.nodes[: self._work.state[0]["node_count"]]
+        leaves = np.flatnonzero(nodes["left"] == 0)
+        final = FinalSplits(last, self._remote_indices(leaves), nodes["value"][leaves])
         return self._finished_tree(0.0), final
+
+    def _remote_indices(self, nodes: np.ndarray) -> np.ndarray:
+        return np.array([self._remote_index[node] for node in nodes.tolist()], np.intp)
 
     def _request(self, waiting: list[int]) -> SplitRequest:
         """Request histograms for ``waiting``, and pass on any other split that is not yet sent."""

@@ -2,21 +2,30 @@
 
 import abc
 import queue
+from collections.abc import Callable
+from typing import Any
 
+import numpy as np
+
+from steepest.core.array_types import FloatMatrix
 from steepest.core.threads import map_threads, thread_count
 from steepest.trees.binning import Bins
+from steepest.trees.boosting_task import BoostingTask
 from steepest.trees.grower import GrownTree, TreeGrower
 from steepest.trees.shard import BoostingStart, Shard
 from steepest.trees.workspace import GrowthRules
 
+RawPredict = Callable[[FloatMatrix], np.ndarray]
 _MIN_PARALLEL_CELLS = 100_000  # A smaller round ends before a second thread has woken.
 
 
 class BoostingRounds(abc.ABC):
     """A fit in progress: the trees so far, and the validation loss before and after each round."""
 
-    def __init__(self, bins: Bins, start: BoostingStart, seed: int) -> None:
-        self.bins, self.start, self._seed = bins, start, seed
+    def __init__(self, task: BoostingTask, bins: Bins, start: BoostingStart, seed: int) -> None:
+        self.task, self.bins, self.start, self._seed = task, bins, start, seed
+        self._parameter = task.parameter  # Huber's δ follows the residuals.
+        self.earlier: Any = None  # The fitted model that a warm start adds to.
         self.trees: list[list[GrownTree]] = []
         self.losses: list[float] = []  # Stays empty without validation rows.
         self._record_loss()
@@ -41,7 +50,7 @@ class BoostingRounds(abc.ABC):
 
 
 class LocalRounds(BoostingRounds):
-    """Rounds on rows that are all in this process."""
+    """Rounds on rows that are all in this process, in a ``shard`` that has been initialised."""
 
     def __init__(
         self,
@@ -52,7 +61,6 @@ class LocalRounds(BoostingRounds):
         seed: int,
         n_jobs: int | None,
     ) -> None:
-        shard.initialise(start)
         outputs, rows = shard.objective.scores.shape
         cells = outputs * (rows + 2000) * len(bins.n_bins)
         self._shard = shard
@@ -66,16 +74,22 @@ class LocalRounds(BoostingRounds):
             self._growers.put(
                 TreeGrower(shard.data, bins, rules, threads, start.copies, midpoints=False)
             )
-        super().__init__(bins, start, seed)
+        super().__init__(shard.task, bins, start, seed)
 
     def _grow(self, seed: int) -> list[GrownTree]:
         shard = self._shard
-        shard.totals[:] = shard.compute_gradients(~seed, self._threads)
+        shard.totals[:] = shard.compute_gradients(self._parameter, ~seed, self._threads)
 
         def grow(output: int) -> GrownTree:
             grower = self._growers.get()
             try:
-                return grower.grow(shard.samples[output], seed + output)
+                if self.task.refit is None:
+                    return grower.grow(shard.samples[output], seed + output)
+                y, refit = shard.objective.targets, self.task.refit
+                tree, self._parameter = grower.grow_and_refit(
+                    shard.samples[0], seed, y, refit, self._parameter
+                )
+                return tree
             finally:
                 self._growers.put(grower)
 

@@ -35,7 +35,7 @@ def quantise(
     gradients, hessians = sample.gradients[start:stop], sample.hessians[start:stop]
     copies, pairs = sample.copies[start:stop], statistics[2 * start : 2 * stop]
     gradient_scale, hessian_scale = state.gradient_scale, state.hessian_scale
-    bits, max_count = state.count_bits, 1 << 31 if state.count_copies else 1
+    bits = state.count_bits
     total_packed = total_gradient = np.int64(0)
     for i in range(len(copies)):
         # Unused rows did not count towards the scale, so they could overflow: multiply them by 0.
@@ -43,7 +43,7 @@ def quantise(
         used = 1.0 if count else 0.0
         hessian = round_small_to_int(hessians[i] * used * hessian_scale)
         gradient = round_to_int(gradients[i] * used * gradient_scale) * count
-        packed = ((hessian + (hessian == 0)) * count << bits) + min(count, max_count)
+        packed = ((hessian + (hessian == 0)) * count << bits) + min(count, 1)
         pairs[np.uint64(2 * i)], pairs[np.uint64(2 * i + 1)] = packed, gradient
         total_packed += packed
         total_gradient += gradient

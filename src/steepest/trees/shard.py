@@ -4,31 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steepest.core import losses
+from steepest.core.errors import SteepestError
 from steepest.core.threads import row_blocks, sum_blocks
 from steepest.trees.binning import BinnedData
-from steepest.trees.gradients import (
-    SOFTMAX,
-    SQUARED,
-    BoostingObjective,
-    summed_loss,
-    update_gradients,
-)
+from steepest.trees.boosting_task import BoostingTask
+from steepest.trees.gradients import BoostingObjective, summed_loss, update_gradients
 from steepest.trees.workspace import TreeSample
 
 _BLOCK_VALUES = 1 << 15
 
 
-class BoostingTask(NamedTuple):
-    loss: int
-    outputs: int  # The trees in a round.
-    subsample: float
-
-
 class BoostingStart(NamedTuple):
     """What is computed from all rows before the first round."""
 
-    baseline: np.ndarray  # The best constant: the mean, the log odds, or each class's log share.
-    copies: int  # The training rows, counting repeats.
+    baseline: np.ndarray  # The best constant, as a raw prediction.
+    copies: int  # The training rows.
     weight_scale: float
     validation_weight: float
 
@@ -36,11 +27,17 @@ class BoostingStart(NamedTuple):
 def boosting_start(task: BoostingTask, sums: np.ndarray, target_sums: np.ndarray) -> BoostingStart:
     """From the sum of ``Shard.totals_for_start`` over all shards."""
     copies, weight, validation_weight = sums
-    if task.loss == SQUARED:
-        baseline = target_sums / weight
-    else:
+    if task.loss == losses.TWEEDIE and not target_sums[0] > 0:
+        raise SteepestError("y is 0 in every training row, and this loss predicts above 0.")
+    if task.baseline is not None:
+        baseline = task.baseline
+    elif task.n_classes:
         logs = np.log(np.maximum(target_sums / weight, 1e-15))
-        baseline = logs if task.loss == SOFTMAX else logs[1:] - logs[0]
+        baseline = logs if task.outputs > 1 else logs[1:] - logs[0]
+    else:
+        baseline = (
+            np.log(target_sums / weight) if task.loss == losses.TWEEDIE else target_sums / weight
+        )
     return BoostingStart(
         baseline=baseline,
         copies=int(copies),
@@ -51,16 +48,16 @@ def boosting_start(task: BoostingTask, sums: np.ndarray, target_sums: np.ndarray
 
 
 def hold_out(
-    task: BoostingTask, y: np.ndarray, repeats: np.ndarray, share: float, seed: int
+    task: BoostingTask, y: np.ndarray, used: np.ndarray, share: float, seed: int
 ) -> np.ndarray:
     """Stratified validation rows: taken at even steps through the sorted targets."""
     if not share:
         return np.empty(0, np.intp)
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(repeats))
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(used))
     rows = rows[np.argsort(y[rows], kind="stable")]
     is_validation = np.diff(np.floor(np.arange(len(rows) + 1) * share + 0.5)) > 0
     # Training keeps the first row of every class.
-    first_rows = slice(1) if task.loss == SQUARED else np.unique(y[rows], return_index=True)[1]
+    first_rows = np.unique(y[rows], return_index=True)[1] if task.n_classes else slice(1)
     is_validation[first_rows] = False
     return np.sort(rows[is_validation])
 
@@ -69,14 +66,14 @@ class WeightedTargets(NamedTuple):
     """Targets with their weights. The ``validation_rows`` only measure the validation loss."""
 
     y: np.ndarray
-    repeats: np.ndarray
+    used: np.ndarray
     weights: np.ndarray | None
     validation_rows: np.ndarray
 
-    def training_repeats(self) -> np.ndarray:
-        repeats = self.repeats.copy()
-        repeats[self.validation_rows] = 0
-        return repeats
+    def training_rows(self) -> np.ndarray:
+        used = self.used.copy()
+        used[self.validation_rows] = 0
+        return used
 
     def concatenate(self, other: "WeightedTargets") -> "WeightedTargets":
         weights = None
@@ -85,7 +82,7 @@ class WeightedTargets(NamedTuple):
             weights = np.concatenate(list(both))
         return WeightedTargets(
             y=np.concatenate([self.y, other.y]),
-            repeats=np.concatenate([self.repeats, other.repeats]),
+            used=np.concatenate([self.used, other.used]),
             weights=weights,
             validation_rows=np.append(self.validation_rows, len(self.y) + other.validation_rows),
         )
@@ -97,22 +94,27 @@ class Shard:
     def __init__(
         self, data: BinnedData, targets: WeightedTargets, task: BoostingTask, first_row: int = 0
     ) -> None:
-        self.data, self._task, self._validation_rows = data, task, targets.validation_rows
-        self._validation_weights = targets.repeats[targets.validation_rows].astype(np.float64)
+        self.data, self.task, self._validation_rows = data, task, targets.validation_rows
+        self._validation_weights = targets.used[targets.validation_rows].astype(np.float64)
         if targets.weights is not None:
             self._validation_weights *= targets.weights[targets.validation_rows]
-        repeats, shape = targets.training_repeats(), (task.outputs, len(targets.y))
+        self._least_loss = 0.0  # Taken off, so that a perfect prediction has a loss of 0.
+        if task.loss == losses.TWEEDIE:
+            losses.check_tweedie_targets(targets.y, task.parameter)
+            least = losses.least_tweedie_losses(targets.y[targets.validation_rows], task.parameter)
+            self._least_loss = float((least * self._validation_weights).sum())
+        used, shape = targets.training_rows(), (task.outputs, len(targets.y))
         self.objective = objective = BoostingObjective(
             loss=task.loss,
             targets=targets.y,
             weights=np.empty(0) if targets.weights is None else np.array(targets.weights),
-            repeats=repeats,
+            used=used,
             subsample=task.subsample,
             first_row=first_row,
             scores=np.empty(shape),
             gradients=np.empty(shape),
             hessians=np.empty(shape),
-            copies=repeats.copy() if task.subsample < 1 else repeats,
+            copies=used.copy() if task.subsample < 1 else used,
         )
         self._blocks = row_blocks(len(targets.y), max(1024, _BLOCK_VALUES // task.outputs))
         # The caller fills these with the totals of all shards, which set the fixed-point scale.
@@ -127,28 +129,46 @@ class Shard:
 
     def totals_for_start(self) -> tuple[np.ndarray, np.ndarray]:
         """Copies, weight and validation weight; then Σ weight·y, or the weight of each class."""
-        y, repeats, weights = self.objective.targets, self.objective.repeats, self.objective.weights
-        row_weights = repeats * weights if len(weights) else repeats
-        if self._task.loss == SQUARED:
+        y, used, weights = self.objective.targets, self.objective.used, self.objective.weights
+        row_weights = used * weights if len(weights) else used
+        if not self.task.n_classes:
             target_sums = (row_weights * y).sum(keepdims=True)
         else:
-            target_sums = np.bincount(y.astype(np.intp), row_weights, max(self._task.outputs, 2))
-        sums = np.array([repeats.sum(), row_weights.sum(), self._validation_weights.sum()])
+            target_sums = np.bincount(y.astype(np.intp), row_weights, max(self.task.outputs, 2))
+        sums = np.array([used.sum(), row_weights.sum(), self._validation_weights.sum()])
         return sums, target_sums
 
-    def initialise(self, start: BoostingStart) -> None:
-        self.objective.scores[:] = start.baseline[:, None]
+    def initialise(self, start: BoostingStart, scores: np.ndarray | None) -> None:
+        """``scores`` (rows, outputs) are those of any trees that there are already."""
+        self.objective.scores[:] = start.baseline[:, None] if scores is None else scores.T
         self.objective.weights[:] *= start.weight_scale
 
-    def compute_gradients(self, seed: int, threads: int) -> np.ndarray:
+    def compute_gradients(self, parameter: float, seed: int, threads: int) -> np.ndarray:
         """Compute the gradients at the present scores, and return their totals (outputs, 3)."""
+        objective = self.objective
+        if self.task.function:
+            objective.gradients[:], hessians = self.task.call(objective.targets, objective.scores)[
+                :2
+            ]
+            np.maximum(hessians, 0, out=objective.hessians)
 
         def gradients(block: slice) -> np.ndarray:
-            return update_gradients(self.objective, block.start, block.stop, seed)
+            return update_gradients(objective, parameter, block.start, block.stop, seed)
 
         return sum_blocks(gradients, self._blocks, threads if len(self._blocks) > 2 else 1)
 
     def validation_loss(self) -> float:
-        if not len(self._validation_rows):
+        """Huber's loss keeps its first δ here, so that rounds can be compared."""
+        task, objective, rows = self.task, self.objective, self._validation_rows
+        if not len(rows):
             return 0.0
-        return summed_loss(self.objective, self._validation_rows, self._validation_weights)
+        if task.function is None:
+            total = summed_loss(objective, task.parameter, rows, self._validation_weights)
+            return total - self._least_loss
+        results = task.call(objective.targets[rows], objective.scores[:, rows])
+        if len(results) < 3:
+            raise SteepestError(
+                "Validation needs the loss itself. Let the loss function return each row's loss "
+                "after the gradient and the Hessian."
+            )
+        return float(results[2] @ self._validation_weights)

@@ -17,6 +17,7 @@ from steepest.core.jit.kernels import inlined
 from steepest.core.losses import log
 from steepest.trees.counter_rng import random_below
 from steepest.trees.fixed_point import logical_shift_right, small_to_float, to_float
+from steepest.trees.monotonic import clipped_value
 from steepest.trees.workspace import SplitScratch
 
 # A cut's position is kept in the low bits of its gain, so one vectorised maximum finds both.
@@ -55,12 +56,45 @@ def _gain_key(gain: float, position: int) -> Any:
 
 
 @inlined
+def _best_bounded_cut(
+    left_packed: np.ndarray,
+    left_gradients: np.ndarray,
+    direction: int,
+    node: Any,
+    total: np.ndarray,
+    state: Any,
+) -> int:
+    """As the plain search, among the cuts whose values go in ``direction``, and less the gain that
+    the bounds of ``node`` forbid.
+    """
+    weight, l2 = float(total[0] >> state.count_bits), state.l2 * state.hessian_scale
+    unit = state.shrinkage * state.hessian_scale / state.gradient_scale
+    total_gradient, bits, best = total[1], state.count_bits, -1
+    lost_before = clipped_value(float(total_gradient), weight + l2, unit, node)[1]
+    for i in range(len(left_packed)):
+        left, right = to_float(left_gradients[i]), to_float(total_gradient - left_gradients[i])
+        left_hessian = small_to_float(logical_shift_right(left_packed[i], bits))
+        left_weight, right_weight = left_hessian + l2, (weight - left_hessian) + l2
+        gain = _gain_numerator(left, right, left_weight, right_weight)
+        left_value, left_lost = clipped_value(left, left_weight, unit, node)
+        right_value, right_lost = clipped_value(right, right_weight, unit, node)
+        gain /= left_weight * right_weight * (weight + 2 * l2)
+        gain += lost_before - left_lost - right_lost
+        rise = right_value - left_value
+        is_allowed = (rise != 0) & (rise * direction >= 0) & (gain > 0)
+        best = max(best, _gain_key(gain, i) if is_allowed else -1)
+    return best
+
+
+@inlined
 def _best_cut(
     histogram: np.ndarray,
     sequence: np.ndarray,
     is_contiguous: bool,
     first: int,
     last: int,
+    direction: int,
+    node: Any,
     total: np.ndarray,
     state: Any,
     scratch: SplitScratch,
@@ -96,6 +130,9 @@ def _best_cut(
         last -= 1
     left_packed, best = left_packed[first:last], -1
 
+    if state.is_monotonic:
+        sums = sums[first:]
+        return _best_bounded_cut(left_packed, sums, direction, node, total, state) - first
     if n_stats == 2:
         total_weight, total_gradient, left_gradients = weight + 2 * l2, total[1], sums[first:]
         for i in range(len(left_packed)):
@@ -172,7 +209,8 @@ def update_best_split(
     occupied: np.ndarray,
     feature: int,
     categorical: bool,
-    node_key: int,
+    direction: int,
+    node: Any,
     total: np.ndarray,
     state: Any,
     scratch: SplitScratch,
@@ -193,12 +231,14 @@ def update_best_split(
         if categorical:
             _sort_levels(histogram, sequence, attempt + 1, total, state, scratch.prefix_sums[0])
         if state.random_splits:
-            first = random_below(last, node_key, 3 * feature + 1)
+            first = random_below(last, node.key, 3 * feature + 1)
             last = first + 1
         is_contiguous = sequence[-1] - sequence[0] < len(sequence) and not categorical
-        key = _best_cut(histogram, sequence, is_contiguous, first, last, total, state, scratch)
+        key = _best_cut(
+            histogram, sequence, is_contiguous, first, last, direction, node, total, state, scratch
+        )
         tie_break = (
-            random_below(POSITION_MASK, node_key, 3 * feature + 2) if state.random_ties else 0
+            random_below(POSITION_MASK, node.key, 3 * feature + 2) if state.random_ties else 0
         )
         gain = np.int64(key & ~POSITION_MASK | tie_break).view(np.float64)
         if key < 0 or gain < best.gain or (gain == best.gain and feature >= best.feature):

@@ -1,16 +1,17 @@
 """A single decision tree, which can be printed as rules and drawn."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
+from steepest.core.array_types import FloatMatrix, MatrixLike, MonotonicCst, RandomStateLike
+from steepest.core.estimator import estimator_dataclass
 from steepest.core.jit.kernels import kernel
 from steepest.core.threads import thread_count
 from steepest.core.validation import check_number
@@ -21,6 +22,7 @@ from steepest.trees.binning import bin_rows, find_bins
 from steepest.trees.docstrings import documented
 from steepest.trees.grower import TreeGrower
 from steepest.trees.predictor import leaf_indices
+from steepest.trees.pruning import weakest_links
 from steepest.trees.weights import ClassWeight
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 _MIN_PARALLEL_CELLS = 50_000
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@estimator_dataclass(kw_only=True)
 class _DecisionTree(AveragingTrees):
     criterion: str = "squared_error"
     splitter: str = "best"
@@ -40,6 +42,8 @@ class _DecisionTree(AveragingTrees):
     max_features: MaxFeatures = None
     max_leaf_nodes: int | None = None
     min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    monotonic_cst: MonotonicCst = None
     max_bins: int = 10_000
     categorical_features: ArrayLike | None = "from_dtype"
     random_state: RandomStateLike = 0
@@ -53,21 +57,33 @@ class _DecisionTree(AveragingTrees):
         """Fit to ``X`` (rows, features), in which NaN is a missing value, and ``y`` (rows,)."""
         check_number("max_bins", self.max_bins, 2, 65_535, whole=True)
         X, y = self._check_training_data(X, y)
-        _, repeats, weights = self._row_weights(sample_weight, y)
-        row_weights = repeats * (1.0 if weights is None else weights)
+        _, used, weights = self._row_weights(sample_weight, y)
+        row_weights = used * (1.0 if weights is None else weights)
         rules = self._growth_rules(len(y), row_weights.sum())
-        bins = find_bins(X, repeats, self.is_categorical_, self.max_bins, 1, self.n_jobs)
+        bins = find_bins(X, used, self.is_categorical_, self.max_bins, 1, self.n_jobs)
         data = bin_rows([X], bins, self.n_jobs)
         threads = thread_count(self.n_jobs) if data.by_row.size > _MIN_PARALLEL_CELLS else 1
         grower = TreeGrower(data, bins, rules, threads, len(y), midpoints=True)
-        tree = self._targets(y, repeats, weights).grow(grower, repeats, self._seed())
-        self.node_weights_, gains = grower.weights_and_gains()
-        self.node_gains_ = self._impurity_factor() * gains / self.node_weights_
+        tree = self._targets(y, used, weights).grow(grower, used, self._seed())
+        tree, self.node_weights_, gains = self._pruned(tree, grower)
+        self.node_gains_ = gains / self.node_weights_
         self.has_missing_ = data.by_column.min(axis=1) == 0
         self.feature_importances_ = normalised(tree.importances)
         self.trees_ = self._join([tree], bins)
         self.node_impurities_ = self._impurities(X, y, row_weights)
         return self
+
+    def cost_complexity_pruning_path(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Bunch:
+        """The ``ccp_alphas`` at which the whole tree loses a branch, and its ``impurities``."""
+        whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
+        shares = whole.node_weights_ / whole.node_weights_[0]
+        alphas, lost = weakest_links(whole.trees_.links, whole.node_gains_ * shares)
+        of_leaves = (whole.node_impurities_ * shares)[whole.tree_.children_left < 0].sum()
+        return Bunch(
+            ccp_alphas=np.append(0, alphas), impurities=np.append(of_leaves, lost).cumsum()
+        )
 
     def _impurities(self, X: FloatMatrix, y: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
         values = self._node_values()
@@ -141,7 +157,7 @@ class DecisionTreeRegressor(AveragingRegressor, _DecisionTree):
 
 
 @documented("tree_", "classes_")
-@dataclass(eq=False, repr=False, kw_only=True)
+@estimator_dataclass(kw_only=True)
 class DecisionTreeClassifier(AveragingClassifier, _DecisionTree):
     """A tree that splits on Gini impurity, or on information gain in bits with
     ``criterion='entropy'``.

@@ -9,8 +9,8 @@ A node's sums and a histogram's bin hold ``n_stats`` integers: the packed Hessia
 either the gradient or the weight of each class.
 """
 
-from dataclasses import asdict, dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,12 @@ class GrowthRules:
     random_splits: bool = False  # Try one random threshold for each feature.
     random_ties: bool = False  # Break ties between features at random.
     redraw_features: bool = False  # Draw more features when those drawn cannot split the node.
-    count_copies: bool = False  # Whether a row used twice counts as two rows.
+    max_value: float = np.inf  # The greatest size of a node's value.
+    refits_leaves: bool = False  # The caller sets their values, and then adds them to the scores.
+    directions: tuple[int, ...] = ()  # If any feature is monotonic: -1, 0 or 1 for each.
+
+    def scalars(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "directions"}
 
 
 def _record(**fields: object) -> np.dtype:
@@ -56,7 +61,8 @@ def _record(**fields: object) -> np.dtype:
 
 # The grower's scalars: the rules, then the fields below.
 STATE = _record(
-    **{name: type(value) for name, value in asdict(GrowthRules()).items()},
+    **{name: type(value) for name, value in GrowthRules().scalars().items()},
+    is_monotonic=bool,
     threads=int,
     shards=int,
     panel_size=int,  # The features whose histograms are filled in one pass over the rows.
@@ -83,6 +89,8 @@ STATE = _record(
 )
 NODE = _record(
     value=float,
+    lower=float,  # The bounds of its value, and of those below it.
+    upper=float,
     priority=float,  # In the frontier.
     key=np.uint64,  # A hash of the path here: it seeds the node's draws, in any order of growth.
     left=np.int32,  # The right child follows it. 0 at a leaf.
@@ -142,6 +150,7 @@ class TreeWorkspace(NamedTuple):
     # (histograms, stride): panel_size for each thread, then tree_features for each slot and shard
     histograms: np.ndarray
     free_slots: np.ndarray  # A stack.
+    directions: np.ndarray  # (features,) int8
     scratch: SplitScratch
 
 
@@ -185,8 +194,9 @@ def new_workspace(
         histogram_count += (slots + shards) * tree_features
 
     state = np.zeros(1, STATE)
-    for name, value in vars(rules).items():
+    for name, value in rules.scalars().items():
         state[name] = value
+    state["is_monotonic"] = any(rules.directions)
     state["tree_features"], state["node_features"] = tree_features, node_features
     state["panel_size"] = panel_size
     state["threads"], state["shards"], state["slots"] = threads, shards, slots
@@ -210,6 +220,7 @@ def new_workspace(
         drawn_for=np.empty((2, features), np.int64),
         histograms=aligned_zeros(histogram_count, 2 * stride).view(np.int64),
         free_slots=np.empty(slots, np.int32),
+        directions=np.array(rules.directions or [0] * features, np.int8),
         scratch=SplitScratch(
             order=np.empty((threads, padded), np.int32),
             prefix_sums=np.empty((threads, 2, padded), np.int64),

@@ -1,8 +1,10 @@
 """A diagnosis as blocks of a report, in the metric's own units."""
 
+import datetime
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from steepest.diagnosis.pages.summary import (
     opening,
     step_item,
 )
-from steepest.diagnosis.records import NO_BETTER_MODEL, Curve, DiagnosisRecord, Finding
+from steepest.diagnosis.records import NO_BETTER_MODEL, Curve, DiagnosisRecord, Driver, Finding
 from steepest.report import (
     Bars,
     Block,
@@ -59,6 +61,7 @@ def sections(diagnosis: DiagnosisRecord) -> list[Section]:
     return [
         Section("Data checks", _check_blocks(diagnosis)),
         Section("Which columns matter", _importance_blocks(diagnosis)),
+        Section("How each main column moves the prediction", _dependence_blocks(diagnosis)),
         Section("Where the errors are", _sourced(diagnosis, _error_blocks(diagnosis))),
         Section("Would more rows help?", _forecast_blocks(diagnosis)),
         Section("What was tried", _steps_blocks(diagnosis)),
@@ -269,6 +272,33 @@ def _importance_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
     note = "Columns that say the same thing share the credit, and none of this shows a cause."
     title = f"How much worse the {diagnosis.metric.label} gets when a column is shuffled"
     return [Bars(title, names, rises, note=note, source="validation rows")]
+
+
+def _dependence_blocks(diagnosis: DiagnosisRecord) -> list[Block]:
+    charts: list[Block] = [
+        _dependence_chart(one) for one in diagnosis.drivers if len(one.values) > 1
+    ]
+    text = (
+        "Partial dependence: the mean prediction when validation rows are all given one value of a "
+        "column, and keep their others. It shows what the model does, not what causes what."
+    )
+    text += " It is that of the best single candidate in the blend." * diagnosis.stands_in
+    return [text, *charts] if charts else []
+
+
+def _dependence_chart(driver: Driver) -> Chart:
+    label = "Mean prediction" if driver.label is None else f"Mean chance of {driver.label!r}"
+    if driver.direction == "levels":
+        return Bars(
+            driver.column, driver.values, driver.predictions, source=label.replace("M", "m", 1)
+        )
+    x: Any = driver.values
+    if isinstance(x[0], datetime.time):
+        x = [one.hour + one.minute / 60 for one in x]
+    elif isinstance(x[0], datetime.date):
+        x = np.array([one.isoformat()[:19] for one in x], "M8[s]")
+    line = Line("", x, driver.predictions, shade=MODEL)
+    return Lines(driver.column, [line], x_label=driver.column, y_label=label)
 
 
 def _check_blocks(diagnosis: DiagnosisRecord) -> list[Block]:

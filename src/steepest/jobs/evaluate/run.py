@@ -7,7 +7,7 @@ from steepest.core.files import PathLike
 from steepest.core.forks import fork_safe
 from steepest.core.settings import default_settings
 from steepest.jobs.evaluate.result import Evaluation
-from steepest.jobs.labelled import labelled_rows, read_labelled
+from steepest.jobs.labelled import as_rates, labelled_rows, read_labelled
 from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.running import check_seed, document_shared_parameters
 from steepest.jobs.scoring import plan_of_new_rows, score_rows
@@ -68,5 +68,5 @@ def evaluate(
         task = predictor.target.task
         time = loaded.time or (None if predictor.trivial.forecasts else False)
         plan = plan_of_new_rows(rows, task, predictor.features, loaded.group, time)
-        tests.append(score_rows(predictor, rows, plan, metric, seed))
+        tests.append(score_rows(predictor, as_rates(rows, predictor.exposure), plan, metric, seed))
     return Evaluation(loaded, tests, [*notes, *table.notes])

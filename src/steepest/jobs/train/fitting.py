@@ -18,6 +18,7 @@ from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.dependence import timestamps
 from steepest.model_selection.trials import Trial
 from steepest.model_selection.trivial import TrivialModel
+from steepest.models.coefficients import coefficient_table, readable_pipeline
 from steepest.models.conformal import ConformalIntervals
 from steepest.models.explanation import choose_background
 from steepest.models.supervised import Predictor
@@ -40,6 +41,7 @@ def fit_target(
         budget=_NO_TIME if hurry else budget,
         in_blocks=problem.source.is_sampled,
         lean=problem.is_large and budget is None,
+        monotonic=problem.monotonic,
         on_progress=lambda fraction, text: on_progress(search_share * fraction, text),
     )
     hurry = hurry or search.interrupted
@@ -68,6 +70,7 @@ def fit_target(
         overrule(result.diagnosis, result.objection)
     ranked = list(result.diagnosis.importances) if result.diagnosis else []
     result.predictor.background = choose_background(problem.cv.data, ranked)
+    _add_coefficients(problem, result)
     if hurry:
         fitted = count(result.fitted_rows, "row")
         message = f"Stopped by Ctrl-C: this is the best model so far, fitted on {fitted}."
@@ -89,6 +92,8 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
         trivial=TrivialModel.fit(problem.training, metric, problem.cv.plan.timeline),
         costs=problem.options.threshold_rule.costs,
         description=" + ".join(entry["name"] for entry in search.leaderboard if entry["weight"]),
+        exposure=problem.options.roles.exposure,
+        monotonic=problem.options.monotonic or None,
     )
     notes, threshold = list(problem.notes), None
     if target.n_classes == 2:
@@ -99,7 +104,9 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
             notes.append(Note("threshold-unmet", (target.name,), message))
     test = score_rows(predictor, problem.test, problem.test_plan, seed=problem.options.seed)
     if target.task == "regression":
-        predictor.intervals = _intervals(problem, validation_rows, search.predictions, test.outputs)
+        predictor.intervals = _intervals(
+            problem, predictor, validation_rows, search.predictions, test.outputs
+        )
     cv = replace(search.cv, metric=predictor.metric())
     validated = cv.interval(Trial(fits=cv.as_fits(search.predictions)), cv.all_folds)
     # The model has one validation score, which is that after calibration and at its threshold.
@@ -134,6 +141,18 @@ def _refit(problem: Problem, result: TargetResult) -> None:
         result.fitted_rows = len(rows)
 
 
+def _add_coefficients(problem: Problem, result: TargetResult) -> None:
+    """Intervals need the very rows of the fit, which a streamed table does not have at hand."""
+    predictor, rows, units = result.predictor, None, None
+    if (pipeline := readable_pipeline(predictor.estimator)) is None:
+        return
+    if result.fitted_rows == len(problem.final) and not problem.source.is_sampled:
+        rows = problem.final.select(problem.features)
+        residuals = rows.residuals(np.arange(len(rows)), predictor.outputs(rows.frame))
+        units = problem.final_plan.units(residuals=residuals)
+    predictor.coefficients = coefficient_table(pipeline, problem.target, rows, units)
+
+
 def _threshold(problem: Problem, rows: Dataset, probabilities: np.ndarray) -> Threshold:
     rule, metric = problem.options.threshold_rule, problem.cv.metric
     if rule.name == "default" and metric.name in ("f1", "accuracy", "balanced_accuracy"):
@@ -143,16 +162,23 @@ def _threshold(problem: Problem, rows: Dataset, probabilities: np.ndarray) -> Th
 
 
 def _intervals(
-    problem: Problem, rows: np.ndarray, predictions: np.ndarray, test_predictions: np.ndarray
+    problem: Problem,
+    predictor: Predictor,
+    rows: np.ndarray,
+    predictions: np.ndarray,
+    test_predictions: np.ndarray,
 ) -> ConformalIntervals:
     """From the validation ``rows``; of a time series, also from the test rows, once scored."""
-    plan, y, test = problem.cv.plan, problem.training.y[rows], problem.test
+    plan, test = problem.cv.plan, problem.test
+    exposures = np.broadcast_to(predictor.exposures(problem.training.frame), len(plan))[rows]
+    y, predictions = problem.training.y[rows] * exposures, predictions * exposures
     if plan.kind != "time":
         return ConformalIntervals.fit(y, predictions)
     order, time = np.argsort(plan.unit[rows], kind="stable"), plan.column_for("time")
     y, predictions = y[order], predictions[order]
     if not problem.test_was_given:
         order = np.argsort(timestamps(test.frame, time) if time else test.positions)
-        y, predictions = np.r_[y, test.y[order]], np.r_[predictions, test_predictions[order]]
+        later = (np.stack([test.y, test_predictions]) * predictor.exposures(test.frame))[:, order]
+        y, predictions = np.r_[y, later[0]], np.r_[predictions, later[1]]
     frame = problem.final.frame[problem.features]
     return ConformalIntervals.fit_in_time(y, predictions, frame, time)

@@ -10,13 +10,14 @@ from steepest.core.errors import SteepestError
 from steepest.diagnosis.checks.copies import find_copies
 from steepest.diagnosis.inputs import check_baseline
 from steepest.jobs.columns import ColumnRoles
-from steepest.jobs.labelled import labelled_rows
-from steepest.jobs.scoring import check_scorable, plan_of_new_rows
+from steepest.jobs.labelled import as_rates, labelled_rows
+from steepest.jobs.scoring import plan_of_new_rows
 from steepest.jobs.source import TableSource
+from steepest.jobs.train.constraints import for_learners
 from steepest.jobs.train.thresholds import ThresholdRule
 from steepest.model_selection.cross_validation import CrossValidator
 from steepest.model_selection.dataset import Dataset
-from steepest.model_selection.metrics import find_metric, get_metric
+from steepest.model_selection.metrics import Metric, find_metric, get_metric
 from steepest.model_selection.splits import SplitPlan, plan_split
 from steepest.model_selection.timeline import Timeline
 from steepest.models.target import Target, read_target
@@ -40,6 +41,7 @@ class TrainOptions:
     threshold_rule: ThresholdRule
     family: str | None
     params: dict[str, Any]
+    monotonic: dict[str, int]
     diagnose: bool
     baseline: float | None
     seed: int
@@ -58,13 +60,19 @@ class Problem:
     test: Dataset
     test_plan: SplitPlan  # How the test rows depend on each other, for intervals.
     final: Dataset  # The rows of the final fit: the test rows too, unless those were given apart.
-    timeline: Timeline | None  # Of ``final``, if it is a time series.
+    final_plan: SplitPlan
+    monotonic: dict[str, int]  # As the learners take it.
     notes: list[Note]
     is_large: bool  # With many targets or columns, only the likeliest models are tried.
 
     @property
     def features(self) -> list[str]:
         return self.cv.data.schema.names
+
+    @property
+    def timeline(self) -> Timeline | None:
+        """Of ``final``, if it is a time series."""
+        return self.final_plan.timeline
 
     @property
     def test_was_given(self) -> bool:
@@ -77,9 +85,11 @@ def make_problem(
     """The problem of predicting the column ``name``."""
     roles, notes = options.roles, list[Note]()
     hint = find_metric(options.metric).task if options.metric else None
+    hint = hint or ("regression" if roles.exposure else None)
     target = read_target(source.table, name, options.task, options.positive, hint)
-    metric = get_metric(options.metric, target.task, target.n_classes, target.positive)
+    metric = _metric(options, source.table, target)
     check_baseline(options.baseline, metric)
+    monotonic = for_learners(options.monotonic, target)
     if options.threshold_rule.name != "default" and target.n_classes != 2:
         raise SteepestError(f"A threshold is for two classes, which {name!r} does not have.")
     rows = labelled_rows(source.table, target, roles.weight, notes)
@@ -88,14 +98,14 @@ def make_problem(
             f"{name!r} has a value in only {count(len(rows), 'row')}. "
             f"Training and testing need at least {MIN_ROWS}."
         )
-    check_scorable(metric.name, rows.y)
+    metric.check_targets(rows.y, repr(name))
 
     plan, features = _plan_split(rows, test_table, target.task, roles), roles.features
     if plan.kind == "groups" and plan.source:
         # New rows belong to new groups, so a group's name tells nothing about them.
         features = [feature for feature in features if feature not in plan.columns]
         notes.append(_source_note(plan.source.columns, plan.columns))
-    timeline = plan.timeline
+    final_plan, counts, rows = plan, rows, as_rates(rows, roles.exposure)
     if test_table is None:
         kept, held = plan.holdout(TEST_SHARE, options.seed)
         training, test = rows.take(kept), rows.take(held)
@@ -104,7 +114,8 @@ def make_problem(
         training, test = rows, labelled_rows(test_table, target, roles.weight, notes, "test row")
         group, time = plan.column_for("groups"), plan.kind == "time" and plan.column_for("time")
         test_plan = plan_of_new_rows(test, target.task, features, group, time)
-        check_scorable(metric.name, test.y)
+        metric.check_targets(test.y, f"{name!r}, in the test rows,")
+        test = as_rates(test, roles.exposure)
         notes += _overlap(training, test, roles.features)
     if (training.y == training.y[0]).all():
         raise SteepestError(
@@ -112,7 +123,8 @@ def make_problem(
             "there is nothing to learn. Add rows with another value."
         )
 
-    for copy in find_copies(training.frame.select(features), training.y, target.task):
+    as_given = counts.y if test_table is not None else counts.y[kept]
+    for copy in find_copies(training.frame.select(features), as_given, target.task):
         message = f"Left out {copy!r}, which is a copy of the target {name!r}."
         notes.append(Note("target-leak", (copy,), message))
         features = [feature for feature in features if feature != copy]
@@ -133,10 +145,29 @@ def make_problem(
         test=test,
         test_plan=test_plan,
         final=rows,
-        timeline=timeline,
+        final_plan=final_plan,
+        monotonic=monotonic,
         notes=[*notes, *_untested_classes(target, test)],
         is_large=len(roles.targets) > _MANY_TARGETS or len(features) > _MANY_COLUMNS,
     )
+
+
+def _metric(options: TrainOptions, table: Table, target: Target) -> Metric:
+    """With an exposure, the default is Poisson's deviance for counts, and Tweedie's for amounts."""
+    name = options.metric
+    if options.roles.exposure:
+        if target.classes is not None:
+            raise SteepestError(
+                f"`exposure` needs a count or an amount; {target.name!r} is classes."
+            )
+        is_count = (table.frame[target.name].cast(pl.Float64, strict=False) % 1 == 0).all()
+        name = name or ("poisson" if is_count else "tweedie")
+        if not (find_metric(name).power or name in ("rmse", "mse")):
+            raise SteepestError(
+                f"Only a mean grows in step with `exposure`, and {name} does not judge one. Use "
+                "poisson, tweedie, gamma or rmse."
+            )
+    return get_metric(name, target.task, target.n_classes, target.positive)
 
 
 def _plan_split(

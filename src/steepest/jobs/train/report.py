@@ -15,8 +15,10 @@ from steepest.jobs.score_blocks import (
     holdout_table,
     scores_by_target,
 )
+from steepest.jobs.train.coefficient_blocks import coefficient_blocks
 from steepest.jobs.train.diagnosis import NOTED
 from steepest.jobs.train.target_result import TargetResult
+from steepest.models.supervised import Predictor
 from steepest.report import (
     Block,
     Chart,
@@ -64,6 +66,7 @@ def _first_screen(result: TargetResult) -> list[Block]:
     blocks: list[Block] = [words.verdict_callout(result.objection)] if result.objection else []
     blocks = words.leading(diagnosis) if diagnosis else blocks
     blocks += [*_headline(result), _figures(result), *_worth(result)]
+    blocks += _promises(result.predictor)
     blocks += words.drivers(diagnosis) if diagnosis else []
     if test.timeline and np.isfinite(test.timeline.times).any():
         chart = series_chart(
@@ -84,7 +87,10 @@ def _headline(result: TargetResult) -> list[str]:
     against = words.against_a_guess(error, trivial, test.guess.name)
     against = against.replace("less error", "lower cost", 1) if test.metric.costs else against
     text = f"On {count(len(test.rows), 'test row')} that it never saw, the model has {against}."
-    if "mae" in test.scores:
+    if (coverage := test.coverage()) is not None:
+        aim = percent(test.metric.quantile or 0)
+        text += f" {percent(coverage)} of them are at or below its prediction; the aim is {aim}."
+    elif "mae" in test.scores:
         text += f" It misses {target.name} by {number(test.scores['mae'].value)} on average."
     elif target.classes is not None and target.n_classes == 2:
         positive = target.classes.tolist()[target.positive]
@@ -94,6 +100,21 @@ def _headline(result: TargetResult) -> list[str]:
             f"times that it says {positive!r}."
         )
     return [text]
+
+
+def _promises(predictor: Predictor) -> list[str]:
+    """What holds for every prediction, whatever the rows."""
+    texts, facts = [], predictor.describe()
+    subject = f"The chance of {facts['positive']!r}" if "positive" in facts else "The prediction"
+    if predictor.exposure:
+        texts.append(
+            f"{subject} is proportional to {predictor.exposure}. Scores, effects and charts are of "
+            f"{predictor.target.name} for one unit of it, and weigh each row by it."
+        )
+    for key, verb in (("increasing", "falls"), ("decreasing", "rises")):
+        if key in facts:
+            texts.append(f"{subject} never {verb} with a rise in {listed(facts[key], 10)}.")
+    return [" ".join(texts)] if texts else []
 
 
 def _figures(result: TargetResult) -> Stats:
@@ -152,6 +173,7 @@ def _sections(result: TargetResult) -> list[Section]:
     scores = [holdout_table(test, "test row"), *confusion_table(result.predictor, test, "test row")]
     return [
         Section("Scores on the test rows", scores),
+        Section("Coefficients", coefficient_blocks(result.predictor), printed=True),
         *(pages.sections(diagnosis) if diagnosis else []),
         Section("How the model was chosen", [_method(result), _leaderboard(result)], printed=True),
         *(pages.closing_sections(diagnosis) if diagnosis else []),

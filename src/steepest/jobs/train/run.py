@@ -16,6 +16,7 @@ from steepest.jobs.labelled import read_labelled
 from steepest.jobs.outputs import input_path
 from steepest.jobs.running import check_seed, table_job
 from steepest.jobs.source import TableSource, open_source
+from steepest.jobs.train.constraints import read_directions
 from steepest.jobs.train.diagnosis import findings_in
 from steepest.jobs.train.fitting import fit_target
 from steepest.jobs.train.problem import Problem, TrainOptions, make_problem
@@ -42,12 +43,16 @@ def train(
     known: Names = None,
     positive: Any = None,
     weight: str | None = None,
+    exposure: str | None = None,
+    increasing: Names = None,
+    decreasing: Names = None,
     group: str | bool | None = None,
     time: str | bool | None = None,
     test: Any = None,
     model: str | None = None,
     params: Mapping[str, Any] | None = None,
     metric: str | None = None,
+    quantile: float | None = None,
     budget: float | None = None,
     threshold: float | str | None = None,
     min_precision: float | None = None,
@@ -82,6 +87,12 @@ def train(
         Which of two classes is "yes". By default 1, true or yes, or else the rarer one.
     weight : str, default=None
         The column of row weights.
+    exposure : str, default=None
+        The column, such as years insured, to which a count or an amount is proportional.
+    increasing : str or list of str, default=None
+        Columns of numbers with which the prediction, or the chance of "yes", must never fall.
+    decreasing : str or list of str, default=None
+        Those with which it must never rise.
     group : str or False, default=None
         The column of groups that a split must keep whole. By default groups are looked for.
     time : str or False, default=None
@@ -94,6 +105,8 @@ def train(
         Parameters of that family's estimator to fix.
     metric : str, default=None
         What to optimise and report first. The default is "rmse" or "log_loss".
+    quantile : float, default=None
+        Predict this quantile of the target, such as 0.9, in place of its mean.
     budget : float, default=None
         Seconds for the search. Without one, the same ``seed`` gives the same model.
     threshold : float or "f1", default=None
@@ -124,17 +137,16 @@ def train(
             "train(X.assign(y=y), 'y')."
         )
     threshold_rule = ThresholdRule.from_options(threshold, min_precision, min_recall, cost)
-    metric = metric and find_metric(metric).name
-    if metric and find_metric(metric).quantile:
-        raise SteepestError(
-            "train predicts the middle of a target, and no other quantile. For a range, predict "
-            "with `interval`."
-        )
+    metric = _metric_name(metric, quantile)
     on_progress = on_progress or no_progress
 
     on_progress(0.0, "Reading")
     source = open_source(data, options, memory)
-    use = Mentioned(target, features, weight, group, time) if features else None
+    use = (
+        Mentioned(target, features, weight, group, time, exposure, increasing, decreasing)
+        if features
+        else None
+    )
     read = functools.partial(
         source.read, seed, use=use, drop=Mentioned(drop), extra_features=MAX_TERMS
     )
@@ -142,7 +154,7 @@ def train(
     if target is None:
         names = listed(map(repr, schema.names), 30)
         raise SteepestError(f"Name the column to predict, with `target`. The columns are {names}.")
-    roles = assign_roles(schema, target, features, drop, weight, group, time)
+    roles = assign_roles(schema, target, features, drop, weight, group, time, exposure)
     if any(schema.dtypes[name] == pl.Boolean for name in roles.targets):
         read(keep_cells=True)  # Only the cells show whether the file says TRUE, True or true.
     test_table, reading = _read_test(test, source.table, roles, options)
@@ -156,6 +168,7 @@ def train(
         threshold_rule=threshold_rule,
         family=model,
         params=dict(params or {}),
+        monotonic=read_directions(increasing, decreasing, schema, roles.features),
         diagnose=diagnose,
         baseline=baseline,
         seed=seed,
@@ -176,6 +189,9 @@ def train(
         "known": known,
         "positive": positive,
         "weight": weight,
+        "exposure": exposure,
+        "increasing": increasing,
+        "decreasing": decreasing,
         "group": group,
         "time": time,
         "test": test if test is None else input_path(test) or "a frame",
@@ -200,12 +216,23 @@ def train(
     )
 
 
+def _metric_name(metric: str | None, quantile: float | None) -> str | None:
+    name = metric and find_metric(metric).name
+    if quantile is None:
+        return name
+    check_number("`quantile`", quantile, 0.001, 0.999)
+    if name not in (None, own := f"quantile:{float(quantile)}"):
+        raise SteepestError("A `quantile` is judged by its own loss. Leave out `metric`.")
+    return own
+
+
 def _read_test(
     test: Any, table: Table, roles: ColumnRoles, options: ReadOptions | None
 ) -> tuple[Table | None, list[Note]]:
     """The test rows, if any, and the reader's notes on the columns in use in either table."""
     others = [name for name in (roles.weight, roles.group, roles.time) if isinstance(name, str)]
-    in_use = [*roles.features, *roles.targets, *others]
+    inputs = [*roles.features, *filter(None, [roles.exposure])]
+    in_use = [*inputs, *roles.targets, *others]
     unused = set(table.schema.features) - set(in_use)
     notes = [note for note in table.notes if not (note.columns and unused.issuperset(note.columns))]
     if test is None:
@@ -218,7 +245,7 @@ def _read_test(
         date_order=options.date_order,
         keep_rows=options.keep_rows,
     )
-    rows = read_labelled(test, table.schema.select(in_use), roles.features, roles.targets, options)
+    rows = read_labelled(test, table.schema.select(in_use), inputs, roles.targets, options)
     notes += [replace(note, message=f"Test rows: {note.message}") for note in rows.notes]
     return rows, notes
 
@@ -250,7 +277,8 @@ def _assemble(
     source: TableSource, roles: ColumnRoles, plan: SplitPlan, predictors: list[Predictor]
 ) -> SupervisedModel:
     used = {name for predictor in predictors for name in predictor.features}
-    inputs = source.table.schema.select(name for name in roles.features if name in used)
+    names = [name for name in roles.features if name in used]
+    inputs = source.table.schema.select([*names, *filter(None, [roles.exposure])])
     group = roles.group if isinstance(roles.group, str) else plan.column_for("groups")
     time = plan.column_for("time")
     keys = plan.timeline.keys if plan.timeline else ()

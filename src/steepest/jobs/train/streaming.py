@@ -11,7 +11,7 @@ from sklearn.base import clone
 from steepest.core.errors import SteepestError
 from steepest.core.memory import format_bytes
 from steepest.core.partitions import Partitions, Rows
-from steepest.jobs.labelled import labelled_rows
+from steepest.jobs.labelled import as_rates, labelled_rows
 from steepest.jobs.scoring import score_rows
 from steepest.jobs.source import StreamedSource
 from steepest.jobs.train.problem import Problem
@@ -26,7 +26,7 @@ from steepest.tables import Note, Table
 from steepest.tables.streaming.stream import feature_count
 
 _STATE_BYTES, _BYTES_PER_OUTPUT = 46, 24  # What boosting keeps for a row, beside its bins.
-_LINEAR_SETTINGS = {*BasisExpansion().get_params(), "alpha", "C"}
+_LINEAR_SETTINGS = {*BasisExpansion().get_params(), "alpha", "C", "l1_ratio", "penalty"}
 
 
 def family_that_fits(problem: Problem) -> str | None:
@@ -38,7 +38,11 @@ def family_that_fits(problem: Problem) -> str | None:
     if family not in (None, "boosting") or not (cap := source.memory_needed(2 * state, n_features)):
         return family
     cause = f"Boosting would hold {format_bytes(state)} for these {source.n_rows:,} rows, and needs"
-    if family or not problem.options.params.keys() <= _LINEAR_SETTINGS:
+    if (
+        family
+        or problem.cv.metric.quantile
+        or not problem.options.params.keys() <= _LINEAR_SETTINGS
+    ):
         raise SteepestError(
             f'{cause} `memory="{cap}"`. Give that, a `cluster`, or `model="linear"`.'
         )
@@ -50,11 +54,14 @@ def family_that_fits(problem: Problem) -> str | None:
 def refit_on_all_blocks(problem: Problem, result: TargetResult) -> None:
     """Put the model of all rows in ``result``. Test rows that were given are scored on it."""
     source = cast(StreamedSource, problem.source)
-    target, weight = problem.target, problem.options.roles.weight
+    target, roles = problem.target, problem.options.roles
+    weight, exposure = roles.weight, roles.exposure
     sample, blend = problem.final.select(problem.features), result.predictor.estimator
     rows = source.scan(
-        source.table.schema.select([*problem.features, target.name, *filter(None, [weight])]),
-        functools.partial(_labelled, target, weight),
+        source.table.schema.select(
+            [*problem.features, target.name, *filter(None, [weight, exposure])]
+        ),
+        functools.partial(_labelled, target, weight, exposure),
         max(_n_added_features(member, sample) for member in blend.members),
         functools.partial(_mean_and_weight, target.n_classes),
     )
@@ -98,7 +105,9 @@ def _refit_member(
 ) -> BlendMember:
     """Levels, scales and knots come from the ``sample``; the learner then sees every row."""
     member = replace(member, pipeline=clone(member.pipeline))
-    width = member.pipeline.fit_preprocess(sample.X, member.target(sample.y)).shape[1]
+    width = member.pipeline.fit_preprocess(sample.X, member.target(sample.y), sample.weights).shape[
+        1
+    ]
     # The learner is fitted apart, so that it does not travel to the workers with its pipeline.
     learner = clone(member.pipeline.learner)
     member.pipeline.learner = learner.fit(partitions(functools.partial(_encode, member), width))
@@ -113,11 +122,13 @@ def _counts_sample_rows(note: Note) -> bool:
     return note.code in ("missing-target", "zero-weight") and "test row" not in note.message
 
 
-def _labelled(target: Target, weight: str | None, table: Table, first_row: int) -> Rows:
+def _labelled(
+    target: Target, weight: str | None, exposure: str | None, table: Table, first_row: int
+) -> Rows:
     is_usable = table.frame[target.name].is_not_null()
     if not (is_usable & table.frame[weight].ne_missing(0) if weight else is_usable).any():
         return Rows(table.features.clear())
-    rows = labelled_rows(table, target, weight, [])
+    rows = as_rates(labelled_rows(table, target, weight, []), exposure)
     if target.n_classes and (is_unknown := rows.y == target.n_classes).any():
         row = int(rows.positions[is_unknown.argmax()])
         raise SteepestError(

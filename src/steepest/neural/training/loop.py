@@ -159,6 +159,14 @@ class TrainingLoop:
                 metadata = {"seed": self._seed, "history": vars(history), "watch": vars(monitor)}
                 checkpoint.write(self._state(), metadata)
 
+    def optimiser_state(self) -> list[np.ndarray]:
+        return [np.array(array) for array in self._runner.state()]
+
+    def resume_optimiser(self, state: list[np.ndarray]) -> None:
+        """Go on from an ``optimiser_state``, unless it is another optimiser's."""
+        if [*map(np.shape, state)] == [*map(np.shape, self._runner.state())]:
+            self._runner.restore(state)
+
     def _state(self) -> list[np.ndarray]:
         kept = (arrays[name] for arrays in self.network.weights for name in sorted(arrays))
         return [*kept, *self._runner.state()]

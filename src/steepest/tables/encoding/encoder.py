@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.errors import SteepestError
-from steepest.core.settings import UsesDefaultSettings
+from steepest.core.estimator import Estimator
 from steepest.core.validation import check_choice, check_number
 from steepest.tables.encoding.columns import (
     UNSEEN_CODE,
@@ -37,7 +37,7 @@ _ENCODER_OF_KIND = {
 }
 
 
-class TableEncoder(TransformerMixin, UsesDefaultSettings, BaseEstimator):
+class TableEncoder(TransformerMixin, Estimator):
     """Turn numbers, categories, booleans, dates, times and short text into float64 features.
 
     Parameters

@@ -1,15 +1,37 @@
-"""Kernels: one pass over a block of rows gives the cross-entropy and its gradient together.
+"""Kernels: one pass over a block of rows gives the loss and its gradient together.
 
-Parameters are (outputs, n + 1), the intercept last; one output is the sigmoid, more the softmax.
+Parameters are (outputs, n + 1), the intercept last; several outputs are a softmax.
 Rows go a tile at a time, so that a tile read for its scores is still in the cache for its gradient.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from steepest.core.jit.kernels import kernel
 from steepest.core.linalg.blas import NO_TRANSPOSE, TRANSPOSE, blas
 from steepest.core.linalg.matrix_view import shift_tile
-from steepest.core.losses import exp, logistic_loss, probability_derivatives, softmax, softmax_loss
+from steepest.core.losses import (
+    LOGISTIC,
+    SOFTMAX,
+    exp,
+    logistic_loss,
+    probability_derivatives,
+    row_derivatives,
+    row_losses,
+    softmax,
+    softmax_loss,
+)
+
+
+class RowState(NamedTuple):
+    """The loss, and what it needs and leaves for each row."""
+
+    loss: int
+    power: float
+    targets: np.ndarray  # Numbers, or class numbers.
+    weights: np.ndarray
+    fitted: np.ndarray  # (outputs, rows), for the Hessian: probabilities, or else the curvature
 
 
 @kernel(allocates=False)
@@ -22,9 +44,7 @@ def dense_loss_and_gradient(
     start: int,
     stop: int,
     parameters: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    probabilities: np.ndarray,
+    state: RowState,
     scratch: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
@@ -49,9 +69,7 @@ def dense_loss_and_gradient(
         else:
             product = (forward, NO_TRANSPOSE, rows, outputs, n, 1.0, x, ldx)
             blas("dgemm", (*product, parameters, width, 0.0, scores, tile_rows))
-        loss += _tile_residuals(
-            tile_start, rows, parameters, labels, weights, probabilities, scratch, gradient
-        )
+        loss += _tile_residuals(tile_start, rows, parameters, state, scratch, gradient)
         if outputs == 1:
             blas("dgemv", (backward, height, length, 1.0, x, ldx, residuals, 1, 1.0, gradient, 1))
         else:
@@ -68,9 +86,7 @@ def sparse_loss_and_gradient(
     start: int,
     stop: int,
     parameters: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    probabilities: np.ndarray,
+    state: RowState,
     scratch: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
@@ -86,9 +102,7 @@ def sparse_loss_and_gradient(
                 for entry in range(tile_indptr[i], tile_indptr[i + 1]):
                     score += data[entry] * coefficients[indices[entry]]
                 scratch[0, k, i] = score
-        loss += _tile_residuals(
-            tile_start, rows, parameters, labels, weights, probabilities, scratch, gradient
-        )
+        loss += _tile_residuals(tile_start, rows, parameters, state, scratch, gradient)
         for k in range(len(parameters)):
             sums = gradient[k]
             for i in range(rows):
@@ -103,40 +117,47 @@ def _tile_residuals(
     tile_start: int,
     rows: int,
     parameters: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    probabilities: np.ndarray,
+    state: RowState,
     scratch: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
-    """From w·x in ``scratch[0]`` to the weighted residuals p - y in ``scratch[1]``, and the loss.
+    """From w·x in ``scratch[0]`` to the weighted gradients in ``scratch[1]``, and the loss.
 
-    Also records the probabilities, for the Hessian, and adds the intercepts' gradient.
+    Also fills ``state.fitted``, and adds the intercepts' gradient.
     """
     outputs, width = parameters.shape
     scores, residuals, losses = scratch[0], scratch[1], scratch[2, 0]
-    tile_labels, tile_weights = labels[tile_start:], weights[tile_start:]
+    targets, tile_weights = state.targets[tile_start:], state.weights[tile_start:]
     for k in range(outputs):
         intercept = parameters[k, width - 1]
         for i in range(rows):
             scores[k, i] += intercept
+    if state.loss != LOGISTIC and state.loss != SOFTMAX:
+        raw, residual, curvature = scores[0, :rows], residuals[0], state.fitted[0][tile_start:]
+        row_losses(state.loss, state.power, raw, targets, losses)
+        row_derivatives(state.loss, state.power, raw, targets, residual, curvature)
+        for i in range(rows):
+            losses[i] *= tile_weights[i]
+            residual[i] *= tile_weights[i]
+        gradient[0, width - 1] += _sum(residual, rows)
+        return _sum(losses, rows)
     if outputs == 1:
         for i in range(rows):
             # The sigmoid, written so that the compiler shares its exponential with the loss.
-            score, row_weight, target = scores[0, i], tile_weights[i], float(tile_labels[i])
+            score, row_weight, target = scores[0, i], tile_weights[i], targets[i]
             exp_term = exp(-abs(score))
             losses[i] = row_weight * logistic_loss(score, target)
             residuals[0, i] = (1.0 if score > 0.0 else exp_term) / (1.0 + exp_term)
     else:
         softmax(scores, residuals, losses)
         for i in range(rows):
-            losses[i] = tile_weights[i] * softmax_loss(residuals[tile_labels[i], i])
+            losses[i] = tile_weights[i] * softmax_loss(residuals[int(targets[i]), i])
     for k in range(outputs):
-        tile_probabilities, residual = probabilities[k][tile_start:], residuals[k]
+        tile_probabilities, residual = state.fitted[k][tile_start:], residuals[k]
         positive_label = k + (outputs == 1)
         for i in range(rows):
             tile_probabilities[i] = residual[i]
-            target = 1.0 if tile_labels[i] == positive_label else 0.0
+            target = 1.0 if targets[i] == positive_label else 0.0
             residual[i] = tile_weights[i] * probability_derivatives(residual[i], target)[0]
         gradient[k, width - 1] += _sum(residual, rows)
     return _sum(losses, rows)

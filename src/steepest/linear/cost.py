@@ -1,23 +1,27 @@
-"""The cost of logistic regression, and its Hessian at four levels of accuracy.
-
-    m J = Σ weight · cross-entropy + (λ/2) Σ w²
+"""The loss of a generalised linear model, summed over the rows, and its Hessian at four levels of
+accuracy.
 
 Parameters are (outputs, n + 1), with the intercept last.
 """
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
 from scipy.linalg.lapack import dpotrf
 
+from steepest.core import losses
+from steepest.core.errors import SteepestError
 from steepest.core.linalg.gram import add_gram, zero_tile
 from steepest.core.linalg.moments import Moments
+from steepest.core.partition_inputs import check_total_weight
 from steepest.core.threads import row_blocks, sum_blocks
 from steepest.core.validation import read_only
-from steepest.linear.design import diagonal_preconditioner
+from steepest.linear.coordinate_descent import Quadratic
+from steepest.linear.design import SparseDesign, diagonal_preconditioner
+from steepest.linear.loss_kernels import RowState
 from steepest.linear.partitioned_design import DesignPartition, PartitionedDesign
 
 Solve = Callable[[np.ndarray], np.ndarray]
@@ -35,41 +39,99 @@ class HessianKind(IntEnum):
     EXACT = 3
 
 
-class DesignTotals(NamedTuple):
-    """Sums over all partitions: the weight of each class, and the designs' cost estimates."""
+class Family(NamedTuple):
+    """A loss of ``core.losses``, with Tweedie's power. Classes are numbered from 0."""
 
-    class_weights: np.ndarray
+    loss: int
+    power: float = 0.0
+    n_classes: int = 0
+
+
+class DesignTotals(NamedTuple):
+    """Sums over all partitions."""
+
+    weights: np.ndarray  # Of each class; or for numbers Σ weight, Σ weight·y and Σ weight·y².
+    least_loss: float  # That of a perfect fit.
     pass_ns: float
     gram_ns: float
 
     @classmethod
-    def of(cls, data: PartitionedDesign, n_classes: int) -> "DesignTotals":
-        return cls(*data.sum(_design_totals, n_classes))
+    def of(cls, data: PartitionedDesign, family: Family) -> "DesignTotals":
+        return cls(*data.sum(_design_totals, family))
 
 
-class CrossEntropy:
-    """The unpenalised loss of ``data``, whose y are int32 class numbers."""
+class LinearLoss:
+    """The unpenalised loss of ``data``, which is 0 for a perfect fit.
+
+    ``start`` is the best constant, and ``scale`` the size of a loss that is not small.
+    """
 
     def __init__(
-        self, data: PartitionedDesign, totals: DesignTotals, outputs: int, fit_intercept: bool
+        self,
+        data: PartitionedDesign,
+        family: Family,
+        fit_intercept: bool,
+        totals: DesignTotals | None = None,
     ) -> None:
-        self.data, self.totals = data, totals
-        self.outputs, self.fit_intercept = outputs, fit_intercept
-        self.total_weight = float(totals.class_weights.sum())
+        self.data, self.family, self.fit_intercept = data, family, fit_intercept
+        self.totals = totals or DesignTotals.of(data, family)
+        self.outputs = family.n_classes if family.loss == losses.SOFTMAX else 1
+        sums = self.totals.weights
+        self.total_weight = float(sums.sum() if family.n_classes else sums[0])
+        check_total_weight(self.total_weight)
+        self.start = np.zeros((self.outputs, data.columns + 1))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            constant, loss = self._best_constant(sums / self.total_weight)
+        self.start[:, -1] = constant if fit_intercept else 0.0
+        self.start_loss = loss if fit_intercept else np.inf
+        # The rounding error of a loss is relative to the terms that cancel in it.
+        floor = 1e-6 * abs(self.totals.least_loss)
+        self.scale = self.total_weight if family.n_classes else max(loss, floor, 1e-300)
+
+    def _best_constant(self, means: np.ndarray) -> tuple[np.ndarray | float, float]:
+        """The raw prediction, and its loss."""
+        if self.family.n_classes:
+            logs = np.log(means)
+            constant = logs[1] - logs[0] if self.outputs == 1 else logs - logs.mean()
+            return constant, -self.total_weight * (means @ logs)
+        if self.family.loss == losses.SQUARED:
+            variance = max(means[2] - means[1] ** 2, 1e-15 * means[2])
+            return means[1], self.total_weight * variance / 2
+        if not means[1] > 0:
+            raise SteepestError("The mean of y is not above 0, and this model predicts above 0.")
+        # The loss is linear in y, so its mean is that of the mean.
+        mean_loss = losses.tweedie_losses(np.log(means[1:2]), means[1:2], self.family.power)[0]
+        return np.log(means[1]), self.total_weight * mean_loss - self.totals.least_loss
 
     def __call__(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
         """The loss and gradient without the penalty. ``hessian`` refers to the last call."""
         self.parameters = parameters
-        loss, gradient = self.data.sum(_loss_and_gradient, parameters)
+        loss, gradient = self.data.sum(_loss_and_gradient, self.family, parameters)
         if not np.isfinite(gradient[0].sum()):  # Either X is not finite, or the step overflowed.
             self.data.check_finite()
         if not self.fit_intercept:
             gradient[:, -1] = 0.0
-        return loss, gradient
+        return max(loss - self.totals.least_loss, 0.0), gradient
+
+    def quadratic(self, output: int, columns: np.ndarray) -> Quadratic:
+        """One output's Hessian in some columns, at the last parameters."""
+        part, arguments = self.data.in_memory, (self.family, self.parameters, output)
+        if part and isinstance(part.design, SparseDesign):
+            curvature = _output_curvature(part, *arguments)
+            return Quadratic.of_columns(
+                part.design.by_column, columns, curvature, self.fit_intercept
+            )
+        if len(columns) ** 2 > _MAX_HESSIAN_ENTRIES * (4 if part else 1):
+            raise SteepestError(
+                f"The fit uses {len(columns):,} columns at once, too many for dense or partitioned "
+                "rows. Strengthen the L1 penalty, or give X as one sparse matrix."
+            )
+        stats = self.data.sum(_selected_moments, columns, *arguments)
+        return Quadratic.of_moments(stats, self.fit_intercept)
 
     def hessian_costs(self) -> dict[HessianKind, int]:
         """What each Hessian that fits in memory costs, counted in passes over the rows."""
-        (_, pass_ns, gram_ns), outputs = self.totals, self.outputs
+        (_, _, pass_ns, gram_ns), outputs = self.totals, self.outputs
         m, n, unknowns = self.data.rows, self.data.columns, outputs * self.data.columns
         one_pass = pass_ns * (0.85 + 0.15 * outputs) + 4 * m * outputs + 60_000
         overhead, cholesky = 2 * m * outputs + 60_000, n**3 / 60 + 5 * n**2
@@ -93,7 +155,9 @@ class CrossEntropy:
         """
         if self.outputs > 1 and kind == HessianKind.EXACT:
             return self._softmax_hessian(damping)
-        blocks = list(self.data.sum(_curvature_moments, self.parameters, damping, kind))
+        blocks = list(
+            self.data.sum(_curvature_moments, self.family, self.parameters, damping, kind)
+        )
         if kind != HessianKind.BLOCK_DIAGONAL and self.outputs > 1:
             pooled, class_curvatures = blocks
             blocks = [
@@ -116,7 +180,8 @@ class CrossEntropy:
     def _softmax_hessian(self, damping: float) -> Factorise:
         """Between classes k and l it is -Σ w p_k p_l xx', and each class's blocks sum to zero."""
         outputs, width = self.outputs, self.data.columns + 1
-        lower = np.tril(self.data.sum(_softmax_gram, self.parameters, damping, self.fit_intercept))
+        arguments = self.family, self.parameters, damping, self.fit_intercept
+        lower = np.tril(self.data.sum(_softmax_gram, *arguments))
         hessian = -(lower + lower.T)
         by_class, k = hessian.reshape(outputs, width, outputs, width), np.arange(outputs)
         by_class[k, :, k, :] = 0.0
@@ -135,57 +200,88 @@ class CrossEntropy:
 
 
 class _PredictionCache:
-    """What a partition keeps between passes: the probabilities at the last ``parameters``."""
+    """What a partition keeps between passes: its rows' state at the last ``parameters``."""
 
-    def __init__(self, part: DesignPartition, outputs: int) -> None:
-        weights = np.ones(len(part.y)) if part.weights is None else part.weights
-        self.labels, self.weights = read_only(part.y), read_only(weights)
-        self.probabilities, self.parameters = np.empty((outputs, len(weights))), np.empty(0)
-
-
-def _design_totals(part: DesignPartition, n_classes: int) -> tuple[np.ndarray, float, float]:
-    class_weights = np.bincount(part.y, part.weights, minlength=n_classes)
-    return class_weights, part.design.pass_ns, part.design.gram_ns
+    def __init__(self, part: DesignPartition, family: Family, outputs: int) -> None:
+        y = read_only(np.ascontiguousarray(part.y, np.float64))
+        weights = read_only(np.ones(len(y)) if part.weights is None else part.weights)
+        self.state = RowState(family.loss, family.power, y, weights, np.empty((outputs, len(y))))
+        self.parameters = np.empty(0)
 
 
-def _loss_and_gradient(part: DesignPartition, parameters: np.ndarray) -> tuple[float, np.ndarray]:
-    cache = part.cache = part.cache or _PredictionCache(part, len(parameters))
+def _design_totals(part: DesignPartition, family: Family) -> tuple[np.ndarray, float, float, float]:
+    y, costs = part.y, (part.design.pass_ns, part.design.gram_ns)
+    if family.n_classes:
+        return np.bincount(y, part.weights, minlength=family.n_classes), 0.0, *costs
+    weights, least_loss = np.ones(len(y)) if part.weights is None else part.weights, 0.0
+    if family.loss == losses.TWEEDIE:
+        losses.check_tweedie_targets(y, family.power)
+        least_loss = (weights * losses.least_tweedie_losses(y, family.power)).sum()
+    weighted = weights * y
+    return np.array([weights.sum(), weighted.sum(), (weighted * y).sum()]), least_loss, *costs
+
+
+def _loss_and_gradient(
+    part: DesignPartition, family: Family, parameters: np.ndarray
+) -> tuple[float, np.ndarray]:
+    cache = part.cache = part.cache or _PredictionCache(part, family, len(parameters))
     cache.parameters = parameters
-    return part.design.cross_entropy(parameters, cache.labels, cache.weights, cache.probabilities)
+    return part.design.loss_and_gradient(parameters, cache.state)
 
 
-def _probabilities(
-    part: DesignPartition, parameters: np.ndarray, damping: float
+def _fitted(
+    part: DesignPartition, family: Family, parameters: np.ndarray, damping: float
 ) -> tuple[np.ndarray, float | np.ndarray]:
-    """The probabilities (outputs, rows), and the floor for them and for their curvature."""
+    """``RowState.fitted``, and the floor for it and for the curvature."""
     cached_at = part.cache and part.cache.parameters
     if cached_at is not parameters and not np.array_equal(cached_at, parameters):
-        _loss_and_gradient(part, parameters)
-    p = part.cache.probabilities
-    if not damping:
+        _loss_and_gradient(part, family, parameters)
+    p = part.cache.state.fitted
+    if not (damping and family.n_classes):
         return p, 1e-30  # Keeps the Hessian invertible, and subnormals out.
     labels = np.arange(len(p))[:, None] + (len(p) == 1)
     return p, damping * (0.1 * abs((part.y == labels) - p) + 0.001)
 
 
+def _weighted_curvature(
+    part: DesignPartition, family: Family, fitted: np.ndarray, floor: float | np.ndarray
+) -> np.ndarray:
+    curvature = np.maximum(fitted * (1.0 - fitted) if family.n_classes else fitted, floor)
+    curvature *= part.cache.state.weights
+    return curvature
+
+
+def _output_curvature(
+    part: DesignPartition, family: Family, parameters: np.ndarray, output: int
+) -> np.ndarray:
+    fitted, floor = _fitted(part, family, parameters, 0.0)
+    return _weighted_curvature(part, family, fitted[output], 1e-9 if family.n_classes else floor)
+
+
+def _selected_moments(part: DesignPartition, columns: np.ndarray, *output: Any) -> Moments:
+    return part.design.select(columns).moments(_output_curvature(part, *output))
+
+
 def _curvature_moments(
-    part: DesignPartition, parameters: np.ndarray, damping: float, kind: HessianKind
+    part: DesignPartition, family: Family, parameters: np.ndarray, damping: float, kind: HessianKind
 ) -> tuple:
-    """The moments of X, weighted by the curvature w p (1 - p) of each output.
+    """The moments of X, weighted by the curvature of each output.
 
     Classes that share one matrix get the moments for their summed curvature, and each one's total.
     """
-    p, floor = _probabilities(part, parameters, damping)
-    curvature = np.maximum(p * (1.0 - p), floor)
-    curvature *= part.cache.weights
+    curvature = _weighted_curvature(part, family, *_fitted(part, family, parameters, damping))
     diagonal = kind == HessianKind.DIAGONAL
-    if kind == HessianKind.BLOCK_DIAGONAL or len(p) == 1:
+    if kind == HessianKind.BLOCK_DIAGONAL or len(curvature) == 1:
         return tuple(part.design.moments(row, diagonal) for row in curvature)
     return part.design.moments(curvature.sum(axis=0), diagonal), curvature.sum(axis=1)
 
 
 def _softmax_gram(
-    part: DesignPartition, parameters: np.ndarray, damping: float, fit_intercept: bool
+    part: DesignPartition,
+    family: Family,
+    parameters: np.ndarray,
+    damping: float,
+    fit_intercept: bool,
 ) -> np.ndarray:
     """Σ w (p ⊗ x)(p ⊗ x)', in the lower triangle."""
     design, (outputs, width), unknowns = part.design, parameters.shape, parameters.size
@@ -202,8 +298,8 @@ def _softmax_gram(
             add_gram(tile, x.shape[1], gram)
         return gram
 
-    weighted_p = np.maximum(*_probabilities(part, parameters, damping))
-    weighted_p *= np.sqrt(part.cache.weights)
+    weighted_p = np.maximum(*_fitted(part, family, parameters, damping))
+    weighted_p *= np.sqrt(part.cache.state.weights)
     tile_rows = min(design.rows, 1024 if unknowns < 100 else 512)
     blocks = row_blocks(design.rows, max(2048, design.rows // 16 + 1))
     return sum_blocks(block_gram, blocks, design.n_jobs)[:unknowns, :unknowns]

@@ -1,0 +1,113 @@
+"""Choose a linear candidate's penalty: fit each fold's whole path, and take one value for all."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from steepest.linear import (
+    LinearRegression,
+    LogisticRegression,
+    elastic_net_path,
+    logistic_path,
+    ridge_path,
+)
+from steepest.model_selection.cross_validation import CrossValidator
+from steepest.model_selection.trials import PreparedFold, Trial
+from steepest.models.target_encoding import target_columns
+
+# A penalty λ is here always against the loss summed over the rows.
+_L2_PENALTIES = 10.0 ** np.arange(3.5, -3.1, -0.5)
+_L1_STEPS = 12
+_WEAK_PENALTY = 1e-3  # As a share of the rows' total curvature.
+_MAX_LOG = 50.0
+
+
+def tune_penalty(
+    trial: Trial, cv: CrossValidator, folds: Iterator[PreparedFold]
+) -> tuple[dict[str, float], np.ndarray]:
+    """The learner's parameter for the best λ, and the validation predictions there."""
+    data, rows, paths = cv.data, cv.rows(cv.all_folds), list[np.ndarray]()
+    for fold in folds:
+        total_weight = len(fold.y) if fold.weights is None else fold.weights.sum()
+        if not paths:
+            # Under a logarithm, the loss's curvature has the target's units.
+            power = getattr(fold.learner, "power", 2)
+            curvature = (
+                1.0 if power in (0, 2) else np.average(fold.y, weights=fold.weights) ** (2 - power)
+            )
+            penalties = _penalties(fold, curvature, bool(data.classes))
+        paths.append(_path_predictions(fold, penalties, total_weight, data.n_classes))
+    by_penalty = np.concatenate(paths, axis=1)
+    if trial.y is None:
+        errors = np.array([cv.error_on(rows, predictions) for predictions in by_penalty])
+    else:  # The metric is not for logarithms.
+        errors = np.average((by_penalty - trial.y[rows]) ** 2, 1, data.weights_of(rows))
+    # A weak λ lets nearly collinear columns take huge opposite weights, which fail on new rows in
+    # which they differ. So it must win by a clear margin; in a time series, it never wins.
+    weakness = np.clip(np.log10(_WEAK_PENALTY * total_weight * curvature / penalties), 0, 1)
+    margin = 0 if _l1_ratio(fold.learner) else 1e9 if cv.is_time_series else 0.03
+    best = int(np.argmin(np.nan_to_num(errors * (1 + margin * weakness), nan=np.inf)))
+    name, value = "alpha", float(f"{penalties[best]:.2g}")
+    if isinstance(fold.learner, LogisticRegression):
+        name, value = "C", 1 / value
+    elif not isinstance(fold.learner, LinearRegression):
+        value /= total_weight
+    return {name: float(f"{value:.2g}")}, by_penalty[best]
+
+
+def _l1_ratio(learner: Any) -> float:
+    return (
+        1.0 if getattr(learner, "penalty", "") == "l1" else getattr(learner, "l1_ratio", 0) or 0.0
+    )
+
+
+def _penalties(fold: PreparedFold, curvature: float, has_classes: bool) -> np.ndarray:
+    weights = np.ones(len(fold.y)) if fold.weights is None else fold.weights
+    if not (l1_ratio := _l1_ratio(fold.learner)):
+        # Each λ costs least squares nothing, and any other loss some passes over the rows.
+        is_squared = not (has_classes or getattr(fold.learner, "power", 0))
+        return (
+            _L2_PENALTIES[slice(None) if is_squared else slice(3, -1, 2)]
+            * weights.mean()
+            * curvature
+        )
+    # Down from the λ at which the first column enters.
+    targets = target_columns(fold.y)
+    means = np.average(targets, 0, weights)
+    gradients = (targets - means) * weights[:, None]
+    if getattr(fold.learner, "power", 0):
+        gradients *= curvature / means
+    top = np.abs(gradients.T @ fold.X).max() / l1_ratio or 1.0
+    is_wide = fold.X.shape[1] > fold.X.shape[0]
+    return top * np.geomspace(0.7, 0.02 if is_wide else 0.002, _L1_STEPS)
+
+
+def _path_predictions(
+    fold: PreparedFold, penalties: np.ndarray, total_weight: float, n_classes: int | None
+) -> np.ndarray:
+    """(penalties, rows) numbers, or (penalties, rows, classes) probabilities."""
+    learner, rows = fold.learner, (fold.X, fold.y)
+    if isinstance(learner, LinearRegression):
+        coef, intercept = ridge_path(*rows, penalties, sample_weight=fold.weights)
+        return coef @ fold.X_val.T + intercept[:, None]
+    options = {
+        "l1_ratio": _l1_ratio(learner),
+        "sample_weight": fold.weights,
+        "monotonic_cst": learner.monotonic_cst,
+        "tol": 1e-2,
+        "max_iter": 50,
+    }
+    if not n_classes:
+        power = getattr(learner, "power", 0)
+        coef, intercept, _ = elastic_net_path(
+            *rows, penalties / total_weight, power=power, **options
+        )
+        raw = coef @ fold.X_val.T + intercept[:, None]
+        return np.exp(np.minimum(raw, np.log(fold.y.max()) + _MAX_LOG)) if power else raw
+    coef, intercept, _ = logistic_path(*rows, penalties, n_classes=n_classes, **options)
+    logits = fold.X_val @ coef.transpose(0, 2, 1) + intercept[:, None]
+    if n_classes == 2:
+        logits = np.concatenate([np.zeros_like(logits), logits], axis=2)
+    return special.softmax(logits, axis=2)
