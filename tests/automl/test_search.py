@@ -54,12 +54,12 @@ def test_a_line_is_won_by_linear_models_and_steps_by_trees():
     assert share_of(search(x, 3.0 * (x["a"] > 0) * (x["b"] > 0.5) + noise), "linear") < 0.2
 
 
-def test_the_degree_is_tuned():
+def test_a_product_is_found_but_not_where_one_readable_model_is_asked_for():
     random, x = numbers(300)
-    choice = search(
-        x, x["a"] ** 3 + x["b"] * x["c"] + 0.1 * random.normal(size=300), family="linear"
-    )
-    assert settings_of(choice)["degree"] == 3
+    y = x["a"] + x["b"] * x["c"] + 0.1 * random.normal(size=300)
+    assert "degree 2" in max(search(x, y).leaderboard, key=lambda entry: entry["weight"])["name"]
+    [member] = search(x, y, family="linear").blend.members
+    assert member.pipeline.expander.is_identity
 
 
 def test_noise_scores_at_chance_even_with_a_category_for_every_other_row():

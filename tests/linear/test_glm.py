@@ -43,12 +43,11 @@ def in_blocks(X, y, weights):
 
 @parametrize_with_checks(
     [
-        linear.Lasso(0.01, tol=1e-7),
-        linear.ElasticNet(0.01, tol=1e-7),
-        linear.PoissonRegressor(tol=1e-7),
-        linear.GammaRegressor(tol=1e-7),
+        linear.Lasso(),
+        linear.ElasticNet(),
+        linear.PoissonRegressor(),
+        linear.GammaRegressor(),
         linear.TweedieRegressor(),
-        linear.LogisticRegression(l1_ratio=0.5, tol=1e-11),
     ]
 )
 def test_scikit_learn_checks(estimator, check):

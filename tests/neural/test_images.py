@@ -85,7 +85,7 @@ def test_predict_keeps_a_row_for_each_file(trained, tmp_path, capsys):
     assert said["problem"].is_not_null().sum() == 2
     assert "cut.jpg" in capsys.readouterr().err
     files = root / "green"
-    assert predict_images(out, root / "gr*" / "*").equals(predict_images(out, files))
+    assert predict_images(out, root / "gr*").equals(predict_images(out, files))
     np.testing.assert_array_equal(
         steepest.load(out).predict_proba(files), result.model.predict_proba(files)
     )

@@ -58,9 +58,8 @@ def tune_penalty(
 
 
 def _l1_ratio(learner: Any) -> float:
-    return (
-        1.0 if getattr(learner, "penalty", "") == "l1" else getattr(learner, "l1_ratio", 0) or 0.0
-    )
+    params = learner.get_params()
+    return 1.0 if params.get("penalty") == "l1" else params.get("l1_ratio") or 0.0
 
 
 def _penalties(fold: PreparedFold, curvature: float, has_classes: bool) -> np.ndarray:

@@ -34,9 +34,9 @@ def make_learner(family: str, cv: CrossValidator, **params: Any) -> Any:
         if power := params.pop("power", metric.power):
             # As strong as λ = 1 is for least squares: the loss is a mean, in the target's units.
             alpha = np.average(data.y, weights=data.weights) ** (2 - power) / len(data)
-            return linear.TweedieRegressor(power=power, **{"alpha": float(alpha)} | params)
+            return linear.TweedieRegressor(power=power, alpha=float(alpha)).set_params(**params)
         kind = linear.ElasticNet if "l1_ratio" in params else linear.LinearRegression
-        return kind(**{"alpha": 1.0} | params)
+        return kind(1.0).set_params(**params)
     if family == "boosting":
         params = boosting_loss(metric) | params
     package, stem = (neural, "MLP") if family == "neural" else (trees, _STEMS[family])

@@ -216,7 +216,8 @@ def _random_forest(presets: Presets, random: np.random.Generator, number: str) -
 
 def _family_with(presets: Presets, params: dict[str, Any]) -> str:
     """The first family that has all these parameters; else boosting, to name the one it lacks."""
-    for family in ("boosting", "linear", "forest"):
+    is_of_a_loss = "loss" in params or not params.keys() & {"alpha", "power"}
+    for family in ("boosting", "linear", "forest") if is_of_a_loss else ("linear",):
         if params.keys() <= _default(presets, family, params).estimator.setting_paths().keys():
             return family
     return "boosting"

@@ -208,3 +208,9 @@ def check_directions(given: Any, features: int, names: np.ndarray | None = None)
             "dict of those by column name."
         )
     return np.array(given, np.int8)
+
+
+def agree_on(first: BaseEstimator, second: BaseEstimator, *attributes: str) -> bool:
+    """Whether two estimators have seen the same columns, and have the same other ``attributes``."""
+    names = ("n_features_in_", "feature_names_in_", *attributes)
+    return all(np.array_equal(getattr(first, name, 0), getattr(second, name, 0)) for name in names)

@@ -61,7 +61,7 @@ def check_inputs(
         metric = metric or "accuracy"
     resolved_metric = get_metric(metric, task, classes and len(classes))
     if resolved_metric.power:
-        resolved_metric.check_targets(y, "y")
+        resolved_metric.check_targets(np.asarray(y), "y")
     if resolved_metric.kind == "probabilities" and not has_probabilities:
         raise SteepestError(
             f"The metric {resolved_metric.name} needs predict_proba, which this estimator lacks. "

@@ -16,6 +16,7 @@ from steepest.core.losses import SQUARED
 from steepest.core.partition_inputs import check_squared_features, float_partitions
 from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import (
+    agree_on,
     check_choice,
     check_monotonic,
     check_number,
@@ -76,10 +77,7 @@ class LinearModel(Estimator):
             )
         other = copy.copy(self)  # Reading rows records their columns.
         rows = LinearModel._training_rows(other, X, y, sample_weight)
-        names = ("n_features_in_", "feature_names_in_")
-        if not all(
-            np.array_equal(*(getattr(one, name, 0) for one in (self, other))) for name in names
-        ):
+        if not agree_on(self, other):
             raise SteepestError("X must have the columns of the fit.")
         check_squared_features(rows, "A standard error")
         data = PartitionedDesign(self._numeric_targets(rows), False, self.n_jobs)

@@ -46,7 +46,7 @@ def coefficient_table(
     learner = pipeline.learner
     names, columns, contrasts = _terms(pipeline.encoder)
     parameters = np.column_stack([np.atleast_2d(learner.coef_), np.ravel(learner.intercept_)])
-    values, labels = contrasts @ parameters.T, [None]
+    values, labels = contrasts @ parameters.T, list[str | None]([None])
     if target.classes is not None and len(parameters) > 1:
         labels = [str(label) for label in target.classes[learner.classes_]]
     elif target.classes is not None:
@@ -89,7 +89,7 @@ def _terms(encoder: TableEncoder) -> tuple[list[str], list[str | None], sparse.c
     names, columns = [INTERCEPT], list[str | None]([None])
     entries, first = list[tuple[int, int, float]](), 0
     for column, own in zip(encoder.schema_, encoder.encoders_, strict=True):
-        make = _level_terms if isinstance(own, CategoryEncoder) else _scaled_terms
+        make: Any = _level_terms if isinstance(own, CategoryEncoder) else _scaled_terms
         at_zero, terms = make(column.name, own)
         entries += [(0, first + feature, weight) for feature, weight in at_zero.items()]
         for name, weights in terms:

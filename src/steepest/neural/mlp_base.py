@@ -258,7 +258,7 @@ class BaseMLP(Estimator):
         """Fit a network that ends in ``output``, to a ``y`` that is encoded for its loss."""
         if not (resumes := self._resumes(False)):
             self._scale(X, weights)
-        vars(self).pop("_stream", None)
+        self.__dict__.pop("_stream", None)
         seed = int(check_random_state(self.random_state).randint(2**31))
         rng = np.random.default_rng(seed)
         data = NetworkData.of(self._standardise(X), y, weights)

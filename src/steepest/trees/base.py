@@ -19,6 +19,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.estimator import Estimator
 from steepest.core.saved import IfSet
 from steepest.core.validation import (
+    agree_on,
     check_choice,
     check_fit_X_y,
     check_monotonic,
@@ -92,15 +93,12 @@ class TreeEstimator(Estimator):
         try:
             yield earlier
         except BaseException:
-            vars(self).update(vars(earlier) if earlier else {})
+            self.__dict__.update(vars(earlier) if earlier else {})
             raise
 
     def _check_continues(self, earlier: Self, n_grown: int) -> None:
         """Refuse to add trees to ``earlier`` unless they are for the same columns and classes."""
-        names = ("n_features_in_", "feature_names_in_", "is_categorical_", "classes_")
-        if not all(
-            np.array_equal(*(getattr(one, name, 0) for one in (self, earlier))) for name in names
-        ):
+        if not agree_on(self, earlier, "is_categorical_", "classes_"):
             raise SteepestError("warm_start needs the columns and classes of the earlier fit.")
         if self.n_estimators < n_grown:
             raise SteepestError(

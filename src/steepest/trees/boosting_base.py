@@ -35,6 +35,7 @@ from steepest.trees.workspace import GrowthRules
 
 _MIN_LEVEL_ROWS = 5
 _PATIENCE = 20
+_Validation = tuple[Any, Any, Any]  # X_val, y_val and sample_weight_val.
 # Newton's step for a logarithm is the ratio of target to prediction, which can be vast.
 _MAX_LOG_STEP = 3.0
 
@@ -136,7 +137,7 @@ class GradientBoosting(TreeEstimator):
         return rounds
 
     def _start_in_memory(
-        self, X: Any, y: Any, sample_weight: Any, validation: tuple, earlier: Self | None
+        self, X: Any, y: Any, sample_weight: Any, validation: _Validation, earlier: Self | None
     ) -> BoostingRounds:
         X, y = self._check_training_data(X, y, earlier.category_labels_ if earlier else None)
         factors, used, weights = self._row_weights(sample_weight, y)
@@ -158,7 +159,7 @@ class GradientBoosting(TreeEstimator):
         return LocalRounds(shard, bins, start, rules, seed, self.n_jobs)
 
     def _start_on_partitions(
-        self, partitions: Partitions, validation: tuple, earlier: Self | None
+        self, partitions: Partitions, validation: _Validation, earlier: Self | None
     ) -> BoostingRounds:
         """Labels, classes and weights come from all partitions, and the bins from a sample."""
         if is_partitioned(validation[0]):

@@ -90,7 +90,7 @@ def _histograms(
             for i in range(len(rows)):
                 row = np.int64(rows[i])
                 residual = (load_element(y, row) - load_element(scores, row)) * inverse_scale
-                key = (np.float64(abs(residual)).view(np.int64) >> 49) - _FIRST_KEY
+                key = int(np.float64(abs(residual)).view(np.int64) >> 49) - _FIRST_KEY
                 sign = (
                     np.float64(residual).view(np.int64) >> 63 | 1
                 )  # A branch would be a coin toss.

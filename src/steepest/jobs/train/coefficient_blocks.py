@@ -28,12 +28,23 @@ def coefficient_blocks(predictor: Predictor) -> list[Block]:
         cells["Factor"] = [_factor(row["coefficient"]) if row["column"] else "" for row in shown]
     note = _meaning(predictor, classes)
     if not has_intervals:
-        note += " There are no intervals: they need a fit in memory, with no penalty or constraint."
+        setting = "penalty=None" if classes else "alpha=0"
+        note += (
+            f" There are no intervals: they need no penalty (--set {setting}), no constraint, at "
+            "most two classes, and a table that fits in memory."
+        )
     elif table["low"].has_nulls():
         note += " A term with no interval cannot be told apart from others."
     if table.height > _MAX_TERMS:
         note += f" {table.height - _MAX_TERMS:,} more are in result.json."
-    return [ReportTable(list(cells), list(zip(*cells.values(), strict=True)), note=note)]
+    return [
+        ReportTable(
+            list(cells),
+            list(zip(*cells.values(), strict=True)),
+            "In the units of the columns",
+            note,
+        )
+    ]
 
 
 def _factor(logarithm: float) -> str:
