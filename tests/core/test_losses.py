@@ -40,3 +40,22 @@ def test_softmax_survives_huge_logits():
     found = np.empty_like(raw)
     losses.softmax(raw, found, np.empty(37))
     np.testing.assert_allclose(found, special.softmax(raw, axis=0), atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("loss", "parameter"),
+    [
+        *((losses.TWEEDIE, power) for power in (1.0, 1.4, 2.0)),
+        (losses.QUANTILE, 0.8),
+        (losses.HUBER, 0.7),
+    ],
+)
+def test_the_losses_with_a_parameter_match_finite_differences(loss, parameter):
+    raw, targets, step = np.array([-3.0, -0.2, 0.9, 2.5]), np.array([0.5, 0.1, 4.0, 0.3]), 1e-4
+    below, here, above, g, h = np.empty((5, 4))
+    for shift, out in ((-step, below), (0.0, here), (step, above)):
+        losses.row_losses(loss, parameter, raw + shift, targets, out)
+    losses.row_derivatives(loss, parameter, raw, targets, g, h)
+    np.testing.assert_allclose(g, (above - below) / (2 * step), 1e-6)
+    curvature = (above - 2 * here + below) / step**2 if loss == losses.TWEEDIE else 1
+    np.testing.assert_allclose(h, curvature, 1e-5)

@@ -167,3 +167,51 @@ def test_the_report_draws_partial_dependence():
     assert_allclose(np.diff(area.predictions), [5, -5], atol=0.3)
     assert "Partial dependence" in result.report().to_html()
     json.dumps(result.to_dict())
+
+
+def test_a_constrained_model_is_set_against_constrained_rivals():
+    rows = ROWS.with_columns(
+        y=np.sin(ROWS["age"].to_numpy() / 4) + ROWS["years"] + rng.normal(size=N) / 4
+    )
+    assert (
+        train(rows, model="linear", increasing="years", diagnose=True).diagnosis.verdict
+        == "underfit"
+    )
+    bound = train(rows, model="linear", increasing="age", diagnose=True).diagnosis
+    assert bound.references["boosting"] > 0.6  # Left free, it reaches the noise of 0.25.
+    assert not any(
+        "age" in step.action or "degree" in step.action
+        for step in bound.next_steps
+        if step.kind != "drop"
+    )
+
+
+def test_a_column_of_yes_and_no_takes_a_constraint():
+    rows = ROWS.with_columns(owner=np.where(SIGNAL > 0, "yes", "no"), y=SIGNAL + rng.normal(size=N))
+    model = train(rows.drop("age"), decreasing="owner", model="tree").model
+    no, yes = (model.predict(rows.with_columns(owner=pl.lit(word))) for word in ("no", "yes"))
+    assert (yes <= no).all()
+
+
+def test_an_interval_holds_zero_where_zeros_are_common():
+    rows = CLAIMS.with_columns(y=rng.poisson(ROWS["years"].to_numpy() * np.exp(SIGNAL) / 9))
+    model = train(rows, exposure="years", model="linear").model
+    assert (steepest.predict(model, rows, interval=0.9)["predicted_y_low"] == 0).all()
+
+
+def test_a_level_without_events_is_not_priced_at_nothing():
+    is_rare = np.arange(N) < 12
+    rows = CLAIMS.with_columns(
+        area=np.where(is_rare, "isle", ROWS["area"]), y=CLAIMS["y"] * ~is_rare
+    )
+    assert train(rows, exposure="years", model="linear").model.predict(rows[:12]).min() > 1e-3
+
+
+def test_scores_with_and_without_an_exposure_are_not_compared():
+    runs = (
+        train(CLAIMS, model="linear", metric="poisson", exposure=name) for name in ("years", None)
+    )
+    text = " ".join(steepest.compare(*runs).report().to_text(width=200).split())
+    assert (
+        "different exposures" in text and "for one unit of years" in text and "--test" not in text
+    )

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse, special
 from sklearn import linear_model
 from sklearn.base import clone
+from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -205,3 +206,18 @@ def test_mistakes_are_named():
     }.items():
         with pytest.raises(SteepestError, match=message):
             call()
+
+
+@pytest.mark.parametrize("precompute", [False, True])
+def test_a_weak_lasso_on_more_columns_than_rows_does_not_stall(precompute):
+    """Its limit is the exact fit with the least Σ|w|, which is a linear programme."""
+    X, y, _ = table("wide")
+    X, y = X * np.geomspace(1, 1e4, 300), 100 * y
+    centred = X - X.mean(axis=0)
+    least = optimize.linprog(np.ones(600), A_eq=np.c_[centred, -centred], b_eq=y - y.mean()).fun
+    coef = linear.Lasso(1e-3, precompute=precompute).fit(X, y).coef_
+    assert abs(coef).sum() == pytest.approx(least, rel=1e-3)
+
+
+def test_a_weak_lasso_of_several_classes_takes_few_steps():
+    assert linear.LogisticRegression(100, l1_ratio=1).fit(*load_iris(return_X_y=True)).n_iter_ < 40

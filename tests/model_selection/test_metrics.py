@@ -111,3 +111,11 @@ def test_quantile_loss_matches_scikit_learn():
 def test_the_best_constant_label_depends_on_the_metric(metric, score):
     y = np.array([0] * 9 + [1])
     assert metric.score(y, np.tile(metric.best_constant(y), (10, 1))) == pytest.approx(score)
+
+
+@pytest.mark.parametrize(("name", "power"), [("poisson", 1), ("tweedie:1.2", 1.2), ("gamma", 2)])
+def test_deviances_match_scikit_learn(name, power):
+    y, predictions, weights = np.random.default_rng(0).exponential(3, (3, 200))
+    y = y if power == 2 else y.round()
+    expected = peer.mean_tweedie_deviance(y, predictions, sample_weight=weights, power=power)
+    assert get_metric(name, "regression").score(y, predictions, weights) == pytest.approx(expected)

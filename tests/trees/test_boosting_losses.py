@@ -68,6 +68,20 @@ def test_outliers_do_not_move_a_robust_fit(loss):
     assert np.median(abs(errors)) < 0.05
 
 
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_the_penalty_does_not_swamp_a_target_in_tiny_units(loss):
+    assert GradientBoostingRegressor(50, loss=loss).fit(X, 1e-9 * MEAN).score(X, 1e-9 * MEAN) > 0.95
+
+
+@pytest.mark.parametrize(("level", "y"), [(0.99, np.minimum(COUNTS, 5)), (0.9, 1.0 * (COUNTS > 3))])
+def test_a_quantile_leaves_a_value_that_many_rows_share(level, y):
+    predictions = GradientBoostingRegressor(loss="quantile", quantile=level).fit(X, y).predict(X)
+    constant = np.full(len(y), np.quantile(y, level))
+    assert mean_pinball_loss(y, predictions, alpha=level) < 0.8 * mean_pinball_loss(
+        y, constant, alpha=level
+    )
+
+
 def test_one_vast_count_does_not_overflow():
     y = np.where(np.arange(4000) == 7, 1e7, COUNTS)
     model = GradientBoostingRegressor(50, loss="poisson", min_samples_leaf=1, learning_rate=0.5)

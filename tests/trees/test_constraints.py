@@ -148,6 +148,21 @@ def test_a_warm_start_on_other_rows_keeps_the_earlier_trees_and_their_levels():
     assert abs(model.predict(frame) - Y)[some].mean() < 0.8 * abs(before - Y)[some].mean()
 
 
+def test_a_warm_start_cannot_add_a_constraint():
+    model = trees.RandomForestRegressor(2, warm_start=True, monotonic_cst=[1, 0, 0, 0]).fit(X, Y)
+    model.set_params(n_estimators=3).fit(X, Y)
+    with pytest.raises(SteepestError, match="cannot add a monotonic_cst"):
+        model.set_params(n_estimators=4, monotonic_cst=[1, 1, 0, 0]).fit(X, Y)
+
+
+def test_a_forest_draws_rows_by_their_weights():
+    ours, theirs = (
+        one.RandomForestClassifier(class_weight={True: 20, False: 1}).fit(X[::2], Y[::2] > 5)
+        for one in (trees, ensemble)
+    )
+    assert output(ours, X[1::2]).mean() == pytest.approx(output(theirs, X[1::2]).mean(), rel=0.1)
+
+
 def test_balanced_subsample_evens_out_each_trees_classes():
     model = trees.RandomForestClassifier(9, class_weight="balanced_subsample", max_depth=2)
     trees_ = model.fit(X, Y > 5).trees_

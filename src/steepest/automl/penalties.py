@@ -66,12 +66,9 @@ def _penalties(fold: PreparedFold, curvature: float, has_classes: bool) -> np.nd
     weights = np.ones(len(fold.y)) if fold.weights is None else fold.weights
     if not (l1_ratio := _l1_ratio(fold.learner)):
         # Each λ costs least squares nothing, and any other loss some passes over the rows.
-        is_squared = not (has_classes or getattr(fold.learner, "power", 0))
-        return (
-            _L2_PENALTIES[slice(None) if is_squared else slice(3, -1, 2)]
-            * weights.mean()
-            * curvature
-        )
+        is_squared = not has_classes and not fold.learner.get_params().get("power")
+        grid = _L2_PENALTIES if is_squared else _L2_PENALTIES[3:-1:2]
+        return grid * weights.mean() * curvature
     # Down from the λ at which the first column enters.
     targets = target_columns(fold.y)
     means = np.average(targets, 0, weights)

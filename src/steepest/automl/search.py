@@ -24,6 +24,7 @@ from steepest.models.blend import Blend, BlendMember, calibrate
 # Further folds add little to a choice that rests on so many rows, and so many of the rarest class.
 _ENOUGH_ROWS, _ENOUGH_OF_RAREST = 7000, 500
 _MAX_MEMBERS = 12
+_MAX_LOG_COEFFICIENT = 7.0  # A factor of a thousand, for a level or one standard deviation.
 _PRICE_OF_INTERVALS = 0.02  # The share of error that is given up for them.
 
 
@@ -166,12 +167,16 @@ class _Search:
         """No penalty, if that costs next to nothing: only then do coefficients have intervals."""
         ranking = self.ranking()
         for candidate, error in ranking:
-            if candidate.name == UNPENALISED and error <= ranking[0][1] * (1 + _PRICE_OF_INTERVALS):
-                # Where the classes separate, its coefficients are infinite.
-                sureness = self.cv.predictions(candidate, self.cv.all_folds).max(axis=-1)
-                if not self.cv.data.classes or np.median(sureness) < 0.9999:
-                    return candidate
+            is_near = error <= ranking[0][1] * (1 + _PRICE_OF_INTERVALS)
+            if candidate.name == UNPENALISED and is_near and self._is_finite(candidate):
+                return candidate
         return next(one for one, _ in ranking if not (one.log_target or one.name == UNPENALISED))
+
+    def _is_finite(self, candidate: Candidate) -> bool:
+        """False where classes separate, or a level has no event: then a coefficient runs away."""
+        sizes = [np.abs(learner.coef_).max() for learner in candidate.learners.values()]
+        has_link = bool(self.cv.data.classes or self.cv.metric.power)
+        return not has_link or max(sizes, default=np.inf) < _MAX_LOG_COEFFICIENT
 
     def result(self, metric: Metric, is_bounded: bool, hurried: bool) -> SearchResult:
         """In a hurry, the best candidate stands alone and is fitted just as it was tried."""

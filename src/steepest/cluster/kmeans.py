@@ -154,7 +154,7 @@ class KMeans(
         self.distortion_ = self.inertia_ / data.total_weight
         self.distortion_history_ = best.inertias / data.total_weight
         self.restart_distortions_ = np.array(starts.final_inertias) / data.total_weight
-        for step, inertia in enumerate(best.inertias if self.verbose else ()):
+        for step, inertia in enumerate(best.inertias if self.verbose > 0 else ()):
             print(f"Iteration {step}, inertia {inertia:.8g}")
         self._warn_if_too_few_clusters()
         return self

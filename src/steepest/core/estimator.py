@@ -1,6 +1,7 @@
 """The base of our estimators. An argument that one lacks is refused by name, with ours for it."""
 
 import dataclasses
+import difflib
 import functools
 import inspect
 from collections.abc import Callable, Collection
@@ -8,7 +9,7 @@ from typing import Any, Self, TypeVar, dataclass_transform
 
 from sklearn.base import BaseEstimator
 
-from steepest.core.errors import SteepestError, did_you_mean
+from steepest.core.errors import SteepestError
 from steepest.core.settings import UsesDefaultSettings
 
 Class = TypeVar("Class", bound=type)
@@ -56,7 +57,9 @@ def suggest_argument(name: str, ours: Collection[str]) -> str:
     for own, others in _OTHER_NAMES.items():
         if name in others.split() and own in ours:
             return "Give fit X_val and y_val." if own == "X_val" else f"Use {own}."
-    return did_you_mean(name, ours)
+    # Only a slip of the finger: reg_alpha is not alpha, nor subsample_freq subsample.
+    typos = difflib.get_close_matches(name, list(ours), n=1, cutoff=0.85)
+    return f"Did you mean {typos[0]!r}?" if typos else f"Its own are {', '.join(ours)}."
 
 
 def _refuse_unknown(estimator: Any, method: str, given: Collection[str]) -> None:

@@ -144,8 +144,11 @@ def quantile_loss(raw: float, target: float, level: float) -> float:
 
 @kernel(inline=True, allocates=False)
 def quantile_derivatives(raw: float, target: float, level: float) -> tuple[float, float]:
-    """The loss has no curvature. A Hessian of 1 makes a tree fit the gradients themselves."""
-    return -level if target > raw else 1 - level if target < raw else 0.0, 1.0
+    """The loss has no curvature. A Hessian of 1 makes a tree fit the gradients themselves.
+
+    At a tie any slope between the two will do. The middle one tells ties from both other kinds.
+    """
+    return -level if target > raw else 1 - level if target < raw else 0.5 - level, 1.0
 
 
 @kernel(inline=True, allocates=False)

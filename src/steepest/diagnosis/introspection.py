@@ -20,6 +20,11 @@ def learner_of(estimator: BaseEstimator) -> BaseEstimator:
     return estimator
 
 
+def constraints_of(estimator: BaseEstimator) -> dict[str, int]:
+    """The columns with which a model of ``train`` must rise (1) or fall (-1)."""
+    return (estimator.monotonic or {}) if isinstance(estimator, TablePipeline) else {}
+
+
 def nested_estimators(estimator: BaseEstimator) -> dict[str, BaseEstimator]:
     """The estimator and all those inside it, by the prefix of their parameters."""
     return {"": estimator} | {

@@ -9,10 +9,12 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
-from steepest.automl.presets import reference_learner
+from steepest.automl.presets import make_learner, reference_learner
 from steepest.core.settings import default_settings
+from steepest.diagnosis.introspection import constraints_of
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.trials import SkippedError, Trial, skip_on_error
+from steepest.models.pipeline import feature_directions
 from steepest.tables import TableEncoder
 
 FAMILY_NAMES = {
@@ -32,6 +34,8 @@ class ReferenceModels:
 
     def __init__(self, cv: ScreeningValidator, estimator: BaseEstimator, compete: bool) -> None:
         self.cv, self._compete = cv, compete
+        # A rival that may break the model's constraints would show no error that is achievable.
+        self._monotonic = constraints_of(estimator)
         self.trials: dict[str, Trial] = {}
         self._encoders: dict[str, BaseEstimator] = {}
         self._ablations: dict[frozenset[int], Trial] = {}
@@ -51,6 +55,8 @@ class ReferenceModels:
         data = self.cv.data
         share = 1.0 if self._compete else self._ranking_share
         boosting = reference_learner("boosting", self.cv, n_rows * share)
+        if self._monotonic and not hasattr(linear, "monotonic_cst"):
+            linear = make_learner("linear", self.cv, l1_ratio=0.0, alpha=1 / n_rows)
         self._add("boosting", TableEncoder("trees", data.schema), data.frame, boosting)
         if self._compete:
             self._add("linear", TableEncoder("numeric", data.schema), data.frame, linear)
@@ -64,7 +70,9 @@ class ReferenceModels:
         boosting.set_params(categorical_features=is_categorical)
         if self._compete and n_rows <= _MAX_FOREST_ROWS:
             forest = reference_learner("forest", self.cv, n_rows)
-            forest.set_params(categorical_features=is_categorical)
+            forest.set_params(
+                categorical_features=is_categorical, monotonic_cst=boosting.monotonic_cst
+            )
             self._encoders["forest"] = encoder
             self.trials["forest"] = Trial(estimator=forest, X=trial.X)
 
@@ -76,6 +84,8 @@ class ReferenceModels:
                 matrix = matrix if sparse.issparse(matrix) else np.ascontiguousarray(matrix)
         except SkippedError:  # No column is usable.
             return
+        if self._monotonic:
+            learner.monotonic_cst = feature_directions(encoder, self._monotonic, matrix.shape[1])
         self._encoders[family] = encoder
         self.trials[family] = Trial(estimator=learner, X=matrix, keep_models=family == "boosting")
 
@@ -111,9 +121,13 @@ class ReferenceModels:
         if not kept.any():
             return self.cv.mean_model()
         if (key := frozenset(columns)) not in self._ablations:
-            is_categorical = trial.estimator.categorical_features[kept]
+            by_feature = {
+                name: np.asarray(value)[kept]
+                for name in ("categorical_features", "monotonic_cst")
+                if (value := getattr(trial.estimator, name)) is not None
+            }
             self._ablations[key] = Trial(
-                estimator=clone(trial.estimator).set_params(categorical_features=is_categorical),
+                estimator=clone(trial.estimator).set_params(**by_feature),
                 X=np.ascontiguousarray(trial.X[:, kept]),
                 share=self._ranking_share,
                 keep_models=True,

@@ -8,7 +8,7 @@ from steepest.jobs.results import Score
 from steepest.jobs.scoring import HoldoutScores, mean_scores
 from steepest.model_selection.metrics import METRICS, Metric
 from steepest.models.supervised import Predictor
-from steepest.report import Block, ReportTable, count
+from steepest.report import Block, ReportTable, count, percent
 from steepest.report.formatting import shortened
 
 
@@ -21,8 +21,16 @@ def opening(test: HoldoutScores, noun: str) -> Block:
     return (
         f"On {count(len(test.rows), noun)}, the {metric.label} is "
         f"{metric.format_score(score.value)}, against {metric.format_score(score.trivial)} for "
-        f"guessing {test.guess.name} ({better} is better)."
+        f"guessing {test.guess.name} ({better} is better).{coverage_sentence(test)}"
     )
+
+
+def coverage_sentence(test: HoldoutScores) -> str:
+    """For a quantile; it starts with a space, to follow another."""
+    if (share := test.coverage()) is None:
+        return ""
+    aim = percent(test.metric.quantile or 0)
+    return f" {percent(share)} of them are at or below its prediction; the aim is {aim}."
 
 
 def _score_cells(metric: Metric, score: Score) -> list[str]:

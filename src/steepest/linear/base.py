@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from steepest.core.array_types import MatrixLike
+from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
 from steepest.core.estimator import Estimator
 from steepest.core.linalg.projection import project, refuse_non_finite
@@ -18,6 +21,7 @@ from steepest.core.partitions import Partitions, is_partitioned
 from steepest.core.validation import (
     agree_on,
     check_choice,
+    check_loaded_shapes,
     check_monotonic,
     check_number,
     check_predict_X,
@@ -143,7 +147,7 @@ class LinearModel(Estimator):
             n_jobs=self.n_jobs,
             signs=self._signs(),
             start=start,
-            verbose=bool(getattr(self, "verbose", False)),
+            verbose=getattr(self, "verbose", 0) > 0,
         )
 
     def _raw_predict(self, X: MatrixLike) -> np.ndarray:
@@ -156,3 +160,26 @@ class LinearModel(Estimator):
             scores = X @ self.coef_.T
         scores += self.intercept_
         return refuse_non_finite(scores)
+
+
+class LeastSquaresModel(RegressorMixin, LinearModel):
+    """One that predicts w·x + b itself, for one target or several."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @by_partition
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        return self._raw_predict(X)
+
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R²."""
+        y, predictions, weights = computed(y, self.predict(X), sample_weight)
+        return r2_score(y, predictions, sample_weight=weights)
+
+    def _check_loaded(self) -> None:
+        if hasattr(self, "coef_"):
+            n_targets = self.coef_.shape[:1] if self.coef_.ndim > 1 else ()
+            check_loaded_shapes(self, coef_=(*n_targets, self.n_features_in_))

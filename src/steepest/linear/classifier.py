@@ -149,7 +149,7 @@ class LogisticRegression(ClassifierMixin, DescentModel):
             )
         else:
             self.coef_, self.intercept_, steps = self._fit_by_descent(self._cost(*given.head))
-            for step, cost in enumerate(self.cost_history_ if self.verbose else ()):
+            for step, cost in enumerate(self.cost_history_ if self.verbose > 0 else ()):
                 print(f"Step {step}, cost {cost:.8g}")
         self.classes_, self.n_iter_ = classes, np.array([steps])
         return self

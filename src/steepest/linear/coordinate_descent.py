@@ -10,12 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dposv
 
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.linalg.moments import Moments
 from steepest.core.validation import read_only
 
 _HISTORY = 5  # The sweeps from which a step is extrapolated.
+_MAX_SWEEPS, _SWEEPS_BEFORE_SOLVING = 1000, 120
+_MAX_SOLVING_WORK = 1e10  # Cubes of the sizes of the systems: some tenths of a second.
 
 
 class Quadratic(NamedTuple):
@@ -59,6 +62,75 @@ class Penalty(NamedTuple):
         return self.l1 * np.abs(coef).sum() + 0.5 * self.l2 * np.square(coef).sum()
 
 
+def is_stationary(
+    coef: np.ndarray,
+    gradient: np.ndarray,
+    signs: np.ndarray,
+    penalty: Penalty,
+    value: float,
+    tol: float,
+) -> bool:
+    """Whether no slope that is left could gain much, even if it held for all of the weights' size.
+
+    Small gains alone prove nothing: with more columns in use than rows, the loss is flat in some
+    directions, and only a weak L1 penalty drives the weights along them.
+    """
+    slopes = gradient + penalty.l1 * np.sign(coef) + penalty.l2 * coef
+    pull = np.abs(gradient) * ((coef == 0) & (gradient * signs <= 0))
+    gap = np.abs(slopes * coef).sum() + max(pull.max() - penalty.l1, 0) * np.abs(coef).sum()
+    return not penalty.l1 or gap <= max(100 * tol, 1e-5) * value
+
+
+def descend(
+    problem: Quadratic,
+    gradient: np.ndarray,
+    coef: np.ndarray,
+    signs: np.ndarray,
+    penalty: Penalty,
+    min_gain: float,
+    min_share: float,
+    is_hard: bool,
+) -> bool:
+    """Move ``coef`` from the start, where the loss has ``gradient``. True if it converged.
+
+    It stops when a cycle of sweeps gains under ``min_gain``, or under ``min_share`` of all so far.
+    With a Gram matrix, a problem that ``is_hard`` or proves so also takes exact steps.
+    """
+    start = coef.copy()
+    limit = _MAX_SWEEPS if len(problem.gram) == 0 else max(_SWEEPS_BEFORE_SOLVING, len(coef) // 3)
+    has_converged = _descend(problem, gradient, coef, signs, penalty, min_gain, min_share, limit)
+    if len(problem.gram) and (is_hard or not has_converged):
+        _solve_in_use(problem.gram, gradient + problem.gram @ (coef - start), coef, signs, penalty)
+    return has_converged
+
+
+def _solve_in_use(
+    gram: np.ndarray, gradient: np.ndarray, coef: np.ndarray, signs: np.ndarray, penalty: Penalty
+) -> None:
+    """Newton's step for the weights that are not 0, as far as their signs hold.
+
+    The first to reach 0 stays there, and the others go on.
+    """
+    work = 0.0
+    while len(used := np.flatnonzero(coef)) and work < _MAX_SOLVING_WORK:
+        work += len(used) ** 3
+        weights, hessian = coef[used], gram[np.ix_(used, used)]
+        slopes = gradient[used] + penalty.l1 * np.sign(weights) + penalty.l2 * weights
+        hessian.flat[:: len(used) + 1] += penalty.l2 + 1e-11 * hessian.diagonal()
+        _, step, has_failed = dposv(hessian, -slopes)
+        if has_failed:
+            return
+        may_cross = (signs[used] == 0) & (penalty.l1 == 0)
+        reach = np.divide(
+            -weights, step, out=np.full(len(used), np.inf), where=(weights * step < 0) & ~may_cross
+        )
+        coef[used] += min(reach.min(), 1.0) * step
+        if reach.min() >= 1:
+            return
+        coef[used[reach <= reach.min() * (1 + 1e-12)]] = 0.0
+        gradient = gradient + (coef[used] - weights) @ gram[used]
+
+
 @kernel(reorder=True)
 def _column_sums(
     data: np.ndarray, indices: np.ndarray, spans: np.ndarray, curvature: np.ndarray
@@ -99,7 +171,7 @@ def _move(problem: Quadratic, state: np.ndarray, j: int, step: float) -> None:
 
 
 @kernel
-def descend(
+def _descend(
     problem: Quadratic,
     gradient: np.ndarray,
     coef: np.ndarray,
@@ -108,11 +180,7 @@ def descend(
     min_gain: float,
     min_share: float,
     max_sweeps: int,
-) -> int:
-    """Move ``coef`` from the start, where the loss has ``gradient``, and return the sweeps made.
-
-    It stops when a cycle of sweeps gains under ``min_gain``, or under ``min_share`` of all so far.
-    """
+) -> bool:
     state = np.zeros(len(coef) if len(problem.gram) else len(problem.curvature) + 1)
     history, trial = np.empty((_HISTORY + 1, len(coef))), np.empty(len(coef))
     total = cycle = 0.0
@@ -120,7 +188,7 @@ def descend(
         place = sweep % (_HISTORY + 1)
         gain = _sweep(problem, gradient, coef, signs, penalty, state)
         if gain <= 1e-3 * min_gain:  # So little that no extrapolation would make it count.
-            return sweep + 1
+            return True
         cycle += gain
         for j in range(len(coef)):
             history[place, j] = coef[j]
@@ -129,9 +197,9 @@ def descend(
             cycle += _try_step(problem, gradient, coef, trial, penalty, state)
             total += cycle
             if cycle <= max(min_gain, min_share * total):
-                return sweep + 1
+                return True
             cycle = 0.0
-    return max_sweeps + 1
+    return False
 
 
 @inlined

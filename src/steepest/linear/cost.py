@@ -154,7 +154,7 @@ class LinearLoss:
         a floor, a column that few rows use would take a huge step.
         """
         if self.outputs > 1 and kind == HessianKind.EXACT:
-            return self._softmax_hessian(damping)
+            return self._factorise_softmax(damping)
         blocks = list(
             self.data.sum(_curvature_moments, self.family, self.parameters, damping, kind)
         )
@@ -177,15 +177,24 @@ class LinearLoss:
             np.array([solve(row) for solve, row in zip(solvers, gradient, strict=True)])
         )
 
-    def _softmax_hessian(self, damping: float) -> Factorise:
-        """Between classes k and l it is -Σ w p_k p_l xx', and each class's blocks sum to zero."""
-        outputs, width = self.outputs, self.data.columns + 1
-        arguments = self.family, self.parameters, damping, self.fit_intercept
+    def softmax_hessian(self, columns: np.ndarray, damping: float = 0.0) -> np.ndarray:
+        """In some columns and the intercept, class by class.
+
+        Between classes k and l it is -Σ w p_k p_l xx', and each class's blocks sum to zero.
+        """
+        arguments = self.family, self.parameters, columns, damping, self.fit_intercept
         lower = np.tril(self.data.sum(_softmax_gram, *arguments))
-        hessian = -(lower + lower.T)
-        by_class, k = hessian.reshape(outputs, width, outputs, width), np.arange(outputs)
+        hessian, k = -(lower + lower.T), np.arange(self.outputs)
+        by_class = hessian.reshape(self.outputs, len(columns) + 1, self.outputs, -1)
         by_class[k, :, k, :] = 0.0
-        by_class[k, :, k, :] = diagonal_blocks = -by_class.sum(axis=2)
+        by_class[k, :, k, :] = -by_class.sum(axis=2)
+        return hessian
+
+    def _factorise_softmax(self, damping: float) -> Factorise:
+        outputs, width = self.outputs, self.data.columns + 1
+        hessian = self.softmax_hessian(np.arange(width - 1), damping)
+        by_class, k = hessian.reshape(outputs, width, outputs, width), np.arange(outputs)
+        diagonal_blocks = by_class[k, :, k, :]
         # The Hessian is singular: adding one vector to every class changes no probability. The
         # gradient is orthogonal to those directions, so curvature added there changes no step.
         j = np.arange(width)
@@ -280,11 +289,13 @@ def _softmax_gram(
     part: DesignPartition,
     family: Family,
     parameters: np.ndarray,
+    columns: np.ndarray,
     damping: float,
     fit_intercept: bool,
 ) -> np.ndarray:
     """Σ w (p ⊗ x)(p ⊗ x)', in the lower triangle."""
-    design, (outputs, width), unknowns = part.design, parameters.shape, parameters.size
+    design, outputs, width = part.design.select(columns), len(parameters), len(columns) + 1
+    unknowns = outputs * width
 
     def block_gram(block: slice) -> np.ndarray:
         tile = zero_tile(unknowns, tile_rows)

@@ -136,6 +136,8 @@ class SparseDesign(SparseRows):
         return self.X.tocsc() if self._given_columns is None else self._given_columns
 
     def select(self, columns: np.ndarray) -> "SparseDesign":
+        if len(columns) == self.columns:
+            return self
         return SparseDesign(self.X[:, columns], may_shift=False, n_jobs=self.n_jobs)
 
     def loss_and_gradient(

@@ -18,7 +18,7 @@ from steepest.core.linalg.moments import Moments
 from steepest.core.partitions import Partition, Partitions, Rows
 from steepest.core.threads import serial_blas
 from steepest.core.validation import check_directions, check_number, check_sample_weight
-from steepest.linear.coordinate_descent import Penalty, Quadratic, descend
+from steepest.linear.coordinate_descent import Penalty, Quadratic, descend, is_stationary
 from steepest.linear.cost import Family, LinearLoss
 from steepest.linear.design import check_alphas, check_training_data
 from steepest.linear.newton import NewtonSolver
@@ -28,7 +28,6 @@ from steepest.linear.proximal import ProximalSolver
 _WARM_START_STEP = 13  # A large fit starts from a fit to every 13th row.
 _PASSES_FOR_A_FIT = 6  # About what proximal Newton makes, to set against the cost of X'X.
 _MAX_GRAM_COLUMNS = 2000
-_SWEEPS_PER_STEP = 100  # With X'X, so many of coordinate descent count as one of ``max_iter``.
 # The parameters, the steps that found them, and whether those converged.
 Solution = tuple[np.ndarray, int, bool]
 
@@ -202,19 +201,22 @@ def _by_gram(
     coef, fits = np.zeros(n) if start is None else start[0, :-1].copy(), []
     coef *= coef * options.signs >= 0
     for penalty in penalties:
-        sweeps, min_gain = 0, np.inf
-        # The tolerance is a share of the objective, which may fall a long way.
-        while sweeps <= options.max_iter * _SWEEPS_PER_STEP:
+        steps, has_converged, is_done, min_gain = 0, False, False, np.inf
+        while not is_done and steps <= options.max_iter:
             gradient = gram @ coef - cross
-            value = (total + coef @ (gradient - cross)) / 2 + penalty(coef)
-            previous, min_gain = min_gain, options.tol**2 * (max(value, 0) + 1e-4 * total)
-            if min_gain >= previous / 2:
-                break
-            limit = options.max_iter * _SWEEPS_PER_STEP - sweeps
-            sweeps += descend(problem, gradient, coef, options.signs, penalty, min_gain, 0.0, limit)
+            value = max((total + coef @ (gradient - cross)) / 2 + penalty(coef), 1e-12 * total)
+            # The tolerance is a share of the objective, which may fall a long way.
+            previous, min_gain = min_gain, options.tol**2 * (value + 1e-4 * total)
+            is_done = is_hard = has_converged and min_gain >= previous / 2
+            is_done = is_done and is_stationary(
+                coef, gradient, options.signs, penalty, value, options.tol
+            )
+            if not is_done:
+                limits = min_gain, 0.0, is_hard
+                has_converged = descend(problem, gradient, coef, options.signs, penalty, *limits)
+                steps += 1
         solution = np.append(coef, both.mean[n] - problem.mean @ coef)[None]
-        steps = -(-sweeps // _SWEEPS_PER_STEP)
-        fits.append((solution, min(steps, options.max_iter), steps <= options.max_iter))
+        fits.append((solution, min(steps, options.max_iter), is_done))
         _reporter(cost, options)(value)
     return fits
 

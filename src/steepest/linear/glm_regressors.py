@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_tweedie_score, r2_score
+from sklearn.metrics import d2_tweedie_score
 from sklearn.utils import Tags
 
 from steepest.core import losses
@@ -16,7 +16,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.estimator import estimator_dataclass
 from steepest.core.partitions import Partition, Partitions, Rows
 from steepest.core.validation import check_choice, check_loaded_shapes
-from steepest.linear.base import LinearModel
+from steepest.linear.base import LeastSquaresModel, LinearModel
 from steepest.linear.cost import Family
 from steepest.linear.glm import fit_regression, tweedie_family
 
@@ -69,7 +69,7 @@ _GLM_DOC = """alpha : float, default=1.0
 
 
 @estimator_dataclass()
-class _SparseRegression(RegressorMixin, LinearModel):
+class _SparseRegression(LeastSquaresModel):
     alpha: float = 1.0
     _: KW_ONLY
     fit_intercept: bool = True
@@ -83,11 +83,6 @@ class _SparseRegression(RegressorMixin, LinearModel):
     selection: str = "cyclic"
     random_state: RandomStateLike = None
     n_jobs: int | None = None
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
     def fit(
         self,
@@ -121,19 +116,6 @@ class _SparseRegression(RegressorMixin, LinearModel):
         self.coef_, self.n_iter_ = coef if n_targets > 1 else coef[0], int(n_iter.max())
         self.intercept_ = intercept if n_targets > 1 else float(intercept[0])
         return self
-
-    @by_partition
-    def predict(self, X: MatrixLike) -> np.ndarray:
-        return self._raw_predict(X)
-
-    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R²."""
-        y, predictions, weights = computed(y, self.predict(X), sample_weight)
-        return r2_score(y, predictions, sample_weight=weights)
-
-    def _check_loaded(self) -> None:
-        if hasattr(self, "coef_"):
-            check_loaded_shapes(self, coef_=(*self.coef_.shape[:-1][:1], self.n_features_in_))
 
 
 def _one_target(partition: Partition, target: int) -> Rows:

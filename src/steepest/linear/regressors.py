@@ -5,20 +5,16 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
 
 from steepest.core.array_types import FloatMatrix, MatrixLike, RandomStateLike
-from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
 from steepest.core.estimator import estimator_dataclass
 from steepest.core.partitions import Partition, Partitions, Rows, is_partitioned
 from steepest.core.validation import (
     check_choice,
-    check_loaded_shapes,
 )
+from steepest.linear.base import LeastSquaresModel
 from steepest.linear.descent import DESCENT_METHODS
 from steepest.linear.descent_cost import LinearCost
 from steepest.linear.descent_model import DescentModel
@@ -72,7 +68,7 @@ _SHARED_DOC = """The penalty λ. The intercept is not penalised.
 
 
 @estimator_dataclass()
-class LinearRegression(RegressorMixin, DescentModel):
+class LinearRegression(LeastSquaresModel, DescentModel):
     __doc__ = f"""f = w·x + b, minimising J = (1/2m) Σ(f - y)² + (λ/2m) Σw².
 
     Parameters
@@ -95,11 +91,6 @@ class LinearRegression(RegressorMixin, DescentModel):
     n_jobs: int | None = None
 
     _sklearn_solvers = ("cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
     def fit(
         self,
@@ -133,23 +124,9 @@ class LinearRegression(RegressorMixin, DescentModel):
         self.coef_, self.intercept_ = coef, intercept
         return self
 
-    @by_partition
-    def predict(self, X: MatrixLike) -> np.ndarray:
-        return self._raw_predict(X)
-
-    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R²."""
-        y, predictions, weights = computed(y, self.predict(X), sample_weight)
-        return r2_score(y, predictions, sample_weight=weights)
-
     def _cost(self, X: FloatMatrix, y: np.ndarray, weights: np.ndarray | None) -> LinearCost:
         targets = np.asarray(y, np.float64).reshape(len(y), -1)
         return LinearCost(X, targets, weights, "squared", self.alpha, self.fit_intercept)
-
-    def _check_loaded(self) -> None:
-        if hasattr(self, "coef_"):
-            n_targets = self.coef_.shape[:1] if self.coef_.ndim > 1 else ()
-            check_loaded_shapes(self, coef_=(*n_targets, self.n_features_in_))
 
 
 @estimator_dataclass()

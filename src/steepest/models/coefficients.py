@@ -4,6 +4,7 @@ The learner sees standardised numbers and a feature for every level. Each term t
 is a linear combination of its parameters, and so has a standard error too.
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,11 @@ INTERCEPT = "(intercept)"
 SCHEMA = {"term": pl.String, "column": pl.String, "class": pl.String} | dict.fromkeys(
     ("coefficient", "low", "high"), pl.Float64
 )
+_PHASES = {
+    "hour": "hour / 24",
+    "day": "(day of month - 1) / 31",
+    "season": "(day of year - 1) / 366",
+}
 _MAX_FEATURES_FOR_INTERVALS = 2000
 # A term's name, and its weight on each of one column's features.
 Term = tuple[str, dict[int, float]]
@@ -66,7 +72,8 @@ def coefficient_table(
         "high": (values + margins).T.ravel(),
     }
     table = pl.DataFrame(cells, SCHEMA).fill_nan(None)
-    return table.filter((table["coefficient"] != 0) | table["column"].is_null())
+    is_dropped = (table["coefficient"] == 0) & bool(getattr(learner, "l1_ratio", 0))
+    return table.filter(~is_dropped | table["column"].is_null())
 
 
 def _margins(
@@ -106,6 +113,9 @@ def _level_terms(name: str, encoder: CategoryEncoder) -> tuple[dict[int, float],
     suffixes = encoder.suffixes()
     if len(suffixes) < 2 and len(encoder.levels) == 2:  # One feature, for the commoner level.
         return {0: 1.0}, [(f"{name}={encoder.levels[1]} (against {encoder.levels[0]})", {0: -1.0})]
+    if encoder.pooled:
+        rarer = len(encoder.levels) - encoder.n_one_hot
+        suffixes[encoder.n_one_hot] = f" is any of its {rarer:,} rarest levels, or a new one"
     reference = encoder.levels[0] if encoder.n_one_hot else "rare"
     return {0: 1.0} if suffixes else {}, [
         (f"{name}{suffix} (against {reference})", {feature: 1.0, 0: -1.0})
@@ -121,14 +131,22 @@ def _scaled_terms(name: str, encoder: Any) -> tuple[dict[int, float], list[Term]
     monday = suffixes.index(" is Monday") if is_date and "weekday" in encoder.cycles else -1
     for feature, suffix in enumerate(suffixes):
         if feature == 0 and not (is_date and not encoder.bounds):
-            unit = "" if is_number else ", in days since 1970" if is_date else ", log(1 + length)"
+            unit = "" if is_number else _span(encoder) if is_date else ", log(1 + length)"
             at_zero[0] = -encoder.centre / encoder.scale
             terms.append((name + unit, {0: 1 / encoder.scale}))
         elif feature == monday:
             at_zero[monday] = 1.0
         elif monday >= 0 and monday < feature < monday + 7:
             terms.append((f"{name}{suffix} (against Monday)", {feature: 1.0, monday: -1.0}))
+        elif is_date and (wave := re.fullmatch(r" (\w+) (sin|cos)(\d)", suffix)):
+            angle = f"{2 * int(wave[3])}π {_PHASES[wave[1]]}"
+            terms.append((f"{name}, {wave[2]}({angle})", {feature: 1.0}))
         else:
             stands_for = f" (taken as {encoder.centre:.6g})" if is_number else ""
             terms.append((name + suffix + stands_for, {feature: 1.0}))
     return at_zero, terms
+
+
+def _span(encoder: DateEncoder) -> str:
+    first, last = np.floor(encoder.bounds).astype("M8[D]")
+    return f", days since 1970, held within {first} to {last}"

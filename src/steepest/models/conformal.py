@@ -29,6 +29,7 @@ class ConformalIntervals:
     drift: float = 0.0  # How far the errors of a time series wander, as a share of their size.
     time_column: str | None = None
     period: tuple[float, float] = (0.0, 0.0)  # The first and last timestamps of training.
+    bin_zeros: np.ndarray | None = None  # The share of the targets around each that are 0.
 
     @classmethod
     def fit(cls, y: np.ndarray, predictions: np.ndarray) -> Self:
@@ -44,6 +45,7 @@ class ConformalIntervals:
             bin_mae=mae,
             quantiles=np.quantile(normalised, np.linspace(0, 1, min(len(y), _MAX_QUANTILES))),
             n_rows=len(y),
+            bin_zeros=np.array([np.mean(y[rows] == 0) for rows in bins]),
             never_negative=bool(y.min() >= 0),
         )
 
@@ -103,6 +105,10 @@ class ConformalIntervals:
         low, high = predictions + min(below, 0) * scale, predictions + max(above, 0) * scale
         if self.never_negative:
             low = np.maximum(low, np.minimum(predictions, 0))
+        if self.never_negative and self.bin_zeros is not None:
+            # A bound just above 0 would miss all the zeros, as of claims, at once.
+            is_common = np.interp(predictions, self.bin_centres, self.bin_zeros) > (1 - level) / 2
+            low = np.where(is_common, np.minimum(low, 0), low)
         return low, high
 
     def _check_loaded(self) -> None:
@@ -110,6 +116,7 @@ class ConformalIntervals:
         if (
             any(array.ndim != 1 or not len(array) for array in arrays)
             or len(self.bin_centres) != len(self.bin_mae)
+            or (self.bin_zeros is not None and self.bin_zeros.shape != self.bin_mae.shape)
             or len(self.quantiles) != min(self.n_rows, _MAX_QUANTILES)
         ):
             raise SteepestError("its intervals do not fit their residuals")

@@ -75,11 +75,10 @@ class TablePipeline(StagedEstimator, Estimator):
         else:
             X = self.expander.fit_transform(encoded, y, self.encoder.categorical_, weights)
             self.learner.categorical_features = np.flatnonzero(self.expander.categorical_).tolist()
-        if self.monotonic:  # A number's own value is the first of its features.
-            sources, directions = self.encoder.source_columns_, [0] * X.shape[1]
-            for name in self.monotonic.keys() & {*sources}:
-                directions[sources.index(name)] = self.monotonic[name]
-            self.learner.monotonic_cst = directions
+        if self.monotonic:
+            self.learner.monotonic_cst = feature_directions(
+                self.encoder, self.monotonic, X.shape[1]
+            )
         return X
 
     def first_stage(self) -> TableEncoder:
@@ -132,3 +131,11 @@ class TablePipeline(StagedEstimator, Estimator):
     def __sklearn_tags__(self) -> Tags:
         inputs = get_tags(self.encoder).input_tags
         return dataclasses.replace(get_tags(self.learner), input_tags=inputs)
+
+
+def feature_directions(encoder: TableEncoder, monotonic: dict[str, int], width: int) -> list[int]:
+    """A ``monotonic_cst`` for ``width`` features. A number's own value is the first of its."""
+    sources, directions = encoder.source_columns_, [0] * width
+    for name in monotonic.keys() & {*sources}:
+        directions[sources.index(name)] = monotonic[name]
+    return directions

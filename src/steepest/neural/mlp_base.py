@@ -25,7 +25,7 @@ from steepest.neural.network import MAX_VALUES, Network, initial_weights, with_s
 from steepest.neural.sequential import Sequential, init_relu_output
 from steepest.neural.training.batches import NetworkData
 from steepest.neural.training.history import LossHistory
-from steepest.neural.training.loop import LoopSettings, TrainingLoop, progress_bar
+from steepest.neural.training.loop import LoopSettings, TrainingLoop
 from steepest.neural.training.losses import Loss, resolve_loss
 
 _ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": "linear"}
@@ -66,7 +66,7 @@ MLP_PARAMETERS = """hidden_layer_sizes : sequence of int, default=(128, 64)
     warm_start : bool, default=False
         Let ``fit`` go on from the weights and the scaling of the last fit.
     verbose : bool, default=False
-        Show a progress bar on a terminal."""
+        Print the loss of each epoch."""
 MLP_ATTRIBUTES = """coefs_ : list of ndarray
         Each layer's (inputs, units) kernel, for standardised inputs and targets.
     intercepts_ : list of ndarray
@@ -239,7 +239,7 @@ class BaseMLP(Estimator):
         settings = replace(self._loop_settings(len(X)), epochs=1, schedule="constant")
         loop = TrainingLoop(network, loss, data, None, settings, (seed + seen) % 2**31)
         loop.resume_optimiser(state)
-        loop.run()
+        loop.run(verbose=self.verbose > 0)
         losses = [*(self.history_.loss if resumes else []), *loop.history.loss]
         self.network_ = loop.network._replace(layers=layers)
         self.history_, self.n_iter_ = LossHistory(loss=losses, kept_epoch=len(losses)), len(losses)
@@ -269,13 +269,12 @@ class BaseMLP(Estimator):
         settings = self._loop_settings(len(train.rows))
         first_loop = loop = TrainingLoop(network, loss, train, validation, settings, seed)
         try:
-            with progress_bar(self.verbose) as on_progress:
-                loop.run(progress=on_progress)
-                refits = self.early_stopping == "auto" and len(X) < _REFIT_BELOW_ROWS
-                if refits and train is not data:
-                    settings = replace(settings, epochs=first_loop.history.kept_epoch)
-                    loop = TrainingLoop(network, loss, data, None, settings, seed)
-                    loop.run(progress=on_progress)
+            loop.run(verbose=self.verbose > 0)
+            refits = self.early_stopping == "auto" and len(X) < _REFIT_BELOW_ROWS
+            if refits and train is not data:
+                settings = replace(settings, epochs=first_loop.history.kept_epoch)
+                loop = TrainingLoop(network, loss, data, None, settings, seed)
+                loop.run(verbose=self.verbose > 0)
         finally:
             self.network_, self.history_ = loop.network._replace(layers=layers), first_loop.history
             self.n_iter_ = len(first_loop.history.loss)

@@ -56,6 +56,7 @@ class TreeEstimator(Estimator):
     is_categorical_: np.ndarray
     feature_importances_: np.ndarray
     classes_: IfSet[np.ndarray]
+    _directions: IfSet[np.ndarray]  # The monotonic constraints that all the trees keep.
 
     def _check_training_data(
         self, X: Any, y: ArrayLike | None, labels: frames.CategoryLabels | None = None
@@ -100,6 +101,11 @@ class TreeEstimator(Estimator):
         """Refuse to add trees to ``earlier`` unless they are for the same columns and classes."""
         if not agree_on(self, earlier, "is_categorical_", "classes_"):
             raise SteepestError("warm_start needs the columns and classes of the earlier fit.")
+        directions = check_monotonic(self)
+        if (directions * (directions != getattr(earlier, "_directions", 0))).any():
+            raise SteepestError(
+                "warm_start cannot add a monotonic_cst that the earlier trees lack."
+            )
         if self.n_estimators < n_grown:
             raise SteepestError(
                 f"With warm_start, n_estimators must be at least the {n_grown} that there are."
@@ -136,7 +142,7 @@ class TreeEstimator(Estimator):
     def _common_rules(self, rows: int) -> dict[str, Any]:
         """The rules that every tree estimator takes from the same parameters."""
         min_leaf_rows = row_count_parameter("min_samples_leaf", self.min_samples_leaf, 1, rows)
-        directions = check_monotonic(self)
+        directions = self._directions = check_monotonic(self)
         for feature in np.flatnonzero(directions * self.is_categorical_):
             name = getattr(self, "feature_names_in_", range(len(directions)))[feature]
             raise SteepestError(

@@ -97,7 +97,7 @@ class GradientBoosting(TreeEstimator):
         for count in range(1, self.n_estimators - n_earlier + 1):
             rounds.advance()
             loss = curve[count] if curve else None
-            if self.verbose:
+            if self.verbose > 0:
                 print(
                     f"Round {n_earlier + count}"
                     + (f", validation loss {loss:.6g}" if curve else "")
@@ -289,6 +289,10 @@ class GradientBoosting(TreeEstimator):
         )
 
     def _check_parameters(self) -> None:
+        if self.loss == "custom":
+            raise SteepestError(
+                "A saved model has no loss function. Give it again: set_params(loss=...)."
+            )
         check_number("n_estimators", self.n_estimators, 1, whole=True)
         check_number("n_iter_no_change", self.n_iter_no_change, 1, whole=True, optional=True)
         for name in ("subsample", "colsample_bytree", "validation_fraction"):

@@ -86,27 +86,32 @@ class _RandomForest(AveragingTrees):
         order = np.argsort(_row_hashes(data.by_row, y)).astype(np.int32)
         pool = order[used[order] > 0]
         draws = row_count_parameter("max_samples", self.max_samples or 1.0, 1, len(pool))
-        mean_weight = 1.0 if weights is None else np.average(weights, weights=used)
-        rules = self._growth_rules(len(y), draws * mean_weight, random_ties=True)
+        # As in scikit-learn, a bootstrap draws rows by their weights, and each draw then counts 1.
+        chances = np.empty(0) if weights is None else weights[pool].cumsum() / weights.sum()
+        own_weights = None if self.bootstrap else weights
+        total_weight = draws if own_weights is None else own_weights.sum()
+        rules = self._growth_rules(len(y), total_weight, random_ties=True)
 
         def copies(tree: int) -> np.ndarray:
-            return _bootstrap(pool, draws, len(y), ~seed - tree) if self.bootstrap else used
+            return (
+                _bootstrap(pool, chances, draws, len(y), ~seed - tree) if self.bootstrap else used
+            )
 
         is_small = draws * rules.node_features < _MIN_PARALLEL_CELLS
         threads = 1 if is_small else min(thread_count(self.n_jobs), self.n_estimators)
         growers: queue.SimpleQueue[TreeGrower] = queue.SimpleQueue()
         for _ in range(threads):
             growers.put(TreeGrower(data, bins, rules, 1, draws, midpoints=True))
-        shared_targets = self._targets(y, used, weights)
+        shared_targets = self._targets(y, used, own_weights)
 
         def grow(number: int) -> GrownTree:
             grower, drawn, targets = growers.get(), copies(number), shared_targets
             if getattr(self, "class_weight", None) == "balanced_subsample":
-                targets = self._targets(y, used, _balanced(y, drawn, weights))
+                targets = self._targets(y, used, _balanced(y, drawn, own_weights))
             tree = targets.grow(grower, drawn, seed + number)
             tree = self._pruned(tree, grower)[0] if self.ccp_alpha else tree
             growers.put(grower)
-            if self.verbose:
+            if self.verbose > 0:
                 print(f"Grew tree {number + 1} of {self.n_estimators}\n", end="")
             return tree
 
@@ -187,11 +192,21 @@ def _row_hashes(by_row: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _bootstrap(pool: np.ndarray, draws: int, rows: int, seed: int) -> np.ndarray:
-    """How many times each row comes up in ``draws`` draws from ``pool``, with replacement."""
+def _bootstrap(
+    pool: np.ndarray, chances: np.ndarray, draws: int, rows: int, seed: int
+) -> np.ndarray:
+    """How many times each row comes up in ``draws`` draws from ``pool``, with replacement.
+
+    ``chances`` are cumulative, or empty if all are equal.
+    """
     copies = np.zeros(rows, np.int32)
     for draw in range(draws):
-        copies[pool[random_below(len(pool), seed, draw)]] += 1
+        if len(chances):
+            uniform = (splitmix64(seed, draw) >> np.uint64(11)) * 2.0**-53
+            place = min(np.searchsorted(chances, uniform, side="right"), len(pool) - 1)
+        else:
+            place = random_below(len(pool), seed, draw)
+        copies[pool[place]] += 1
     return copies
 
 

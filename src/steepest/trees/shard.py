@@ -27,8 +27,16 @@ class BoostingStart(NamedTuple):
 def boosting_start(task: BoostingTask, sums: np.ndarray, target_sums: np.ndarray) -> BoostingStart:
     """From the sum of ``Shard.totals_for_start`` over all shards."""
     copies, weight, validation_weight = sums
-    if task.loss == losses.TWEEDIE and not target_sums[0] > 0:
-        raise SteepestError("y is 0 in every training row, and this loss predicts above 0.")
+    # Weights are raised to a mean of 1. If they summed to 1, the L2 penalty would swamp them.
+    weight_scale = max(1.0, copies / weight)
+    if task.loss == losses.TWEEDIE:
+        if not target_sums[0] > 0:
+            raise SteepestError("y is 0 in every training row, and this loss predicts above 0.")
+        # So would it a target in tiny units. An event must weigh 1 on average, as a count's does.
+        weight_scale, target_sums = (
+            max(weight_scale, target_sums[1] / target_sums[2]),
+            target_sums[:1],
+        )
     if task.baseline is not None:
         baseline = task.baseline
     elif task.n_classes:
@@ -41,8 +49,7 @@ def boosting_start(task: BoostingTask, sums: np.ndarray, target_sums: np.ndarray
     return BoostingStart(
         baseline=baseline,
         copies=int(copies),
-        # Weights are raised to a mean of 1. If they summed to 1, the L2 penalty would swamp them.
-        weight_scale=max(1.0, copies / weight),
+        weight_scale=weight_scale,
         validation_weight=validation_weight,
     )
 
@@ -135,13 +142,22 @@ class Shard:
             target_sums = (row_weights * y).sum(keepdims=True)
         else:
             target_sums = np.bincount(y.astype(np.intp), row_weights, max(self.task.outputs, 2))
+        if self.task.loss == losses.TWEEDIE:  # The rows with an event, and their curvature.
+            events = row_weights * y ** (2 - self.task.parameter) * (y > 0)
+            target_sums = np.append(target_sums, [np.count_nonzero(events), events.sum()])
         sums = np.array([used.sum(), row_weights.sum(), self._validation_weights.sum()])
         return sums, target_sums
 
     def initialise(self, start: BoostingStart, scores: np.ndarray | None) -> None:
         """``scores`` (rows, outputs) are those of any trees that there are already."""
         self.objective.scores[:] = start.baseline[:, None] if scores is None else scores.T
-        self.objective.weights[:] *= start.weight_scale
+        if start.weight_scale != 1:
+            weights = (
+                self.objective.weights
+                if len(self.objective.weights)
+                else np.ones(len(self.objective.targets))
+            )
+            self.objective = self.objective._replace(weights=weights * start.weight_scale)
 
     def compute_gradients(self, parameter: float, seed: int, threads: int) -> np.ndarray:
         """Compute the gradients at the present scores, and return their totals (outputs, 3)."""

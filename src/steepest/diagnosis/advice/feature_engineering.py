@@ -26,10 +26,11 @@ def choose_formulas(
 ) -> list[Formula]:
     """Forward selection of formulas, of the most important columns, that predict the residuals.
 
-    A tree can use any shape of effect, so ``for_trees`` fits bin means instead of a line.
+    A tree can use any shape of effect, so ``for_trees`` fits bin means instead of a line. A
+    column whose importance is NaN is not used.
     """
     frame = take_rows(cv.table(), rows)
-    ranked = np.argsort(-importances, kind="stable").tolist()
+    ranked = np.argsort(-importances, kind="stable")[: np.isfinite(importances).sum()].tolist()
     numeric = (index for index in ranked if _is_continuous(cv, frame, index))
     inputs = sorted(itertools.islice(numeric, _MAX_INPUTS))
     formulas = list(_candidate_formulas(frame, inputs, for_trees))

@@ -16,7 +16,13 @@ from steepest.diagnosis.advice.feature_engineering import choose_formulas
 from steepest.diagnosis.advice.gains import MIN_RELATIVE_GAIN, StepProposal
 from steepest.diagnosis.advice.hyperparameters import Hyperparameter, find_hyperparameters
 from steepest.diagnosis.columns import AddColumns, Formula, without_columns
-from steepest.diagnosis.introspection import TREE_FAMILIES, family_of, learner_of, nested_estimators
+from steepest.diagnosis.introspection import (
+    TREE_FAMILIES,
+    constraints_of,
+    family_of,
+    learner_of,
+    nested_estimators,
+)
 from steepest.diagnosis.records import Curve, Step
 from steepest.diagnosis.references import ReferenceModels
 from steepest.diagnosis.validator import ScreeningValidator
@@ -53,6 +59,8 @@ class StepSearch:
         n_rows = self.main.fits[self.cv.screening_folds[0]].n_training_rows
         n_columns = shape[1] if len(shape) == 2 else 1000  # Texts become many features.
         parameters = find_hyperparameters(self.estimator, n_rows, n_columns)
+        if constraints_of(self.estimator):  # Products of a column would undo its constraint.
+            parameters = [one for one in parameters if not one.path.endswith("degree")]
         self._parameters = parameters[:max_hyperparameters]
         jobs: list[tuple[str, Callable[[], StepProposal | None]]] = []
         for parameter in self._parameters:
@@ -192,7 +200,8 @@ class StepSearch:
         def formulas_from(folds: Sequence[int]) -> list[Formula]:
             rows, predictions = cv.rows(folds), cv.predictions(self.main, folds)
             sample = subsample(np.arange(len(rows)), 3000)
-            importances = self.references.importances()
+            is_constrained = np.isin(cv.table().columns, [*constraints_of(self.estimator)])
+            importances = np.where(is_constrained, np.nan, self.references.importances())
             return choose_formulas(cv, rows[sample], predictions[sample], importances, for_trees)
 
         formulas = formulas_from(cv.measuring_folds)

@@ -17,6 +17,7 @@ class ComparedRun:
     name: str
     verdict: str | None
     scores: dict[str, dict[str, float | None]]  # As in its result.json.
+    exposure: str | None = None  # The scores are for one unit of this column.
     gains: dict[str, Estimate] = field(default_factory=dict)  # On the first run; above 0 is better.
     paired_rows: int = 0  # The test rows that it shares with the first run.
     not_paired: str = ""  # Or else why there are no gains.
@@ -57,7 +58,15 @@ def _blocks(comparison: TargetComparison) -> list[Block]:
     differences = [[key, *map(_cell, values)] for key, values in comparison.differences.items()]
     verdicts = [VERDICTS[run.verdict][0].partition(":")[0] if run.verdict else None for run in runs]
     metrics = dict.fromkeys(name for run in runs for name in run.scores)
-    scores = [[_metric(name).label, *(_score(run, name) for run in runs)] for name in metrics]
+    scores = [
+        [
+            _metric(name).label + (f", for one unit of {exposure}" if exposure else ""),
+            *(_score(run, name) if run.exposure == exposure else "–" for run in runs),
+        ]
+        for name, exposure in dict.fromkeys(
+            (name, run.exposure) for run in runs for name in run.scores
+        )
+    ]
     blocks: list[Block] = [_outcome(first, run) for run in later]
     blocks += [
         ReportTable(["", *names], differences, "What differed")
@@ -86,10 +95,9 @@ def _outcome(first: ComparedRun, run: ComparedRun) -> Callout:
     """By the first run's main score."""
     name = next((name for name in first.scores if name in run.gains), None)
     if name is None:
-        text = (
-            f"No paired interval can be given, as {run.not_paired or 'they share no score'}. To "
-            "score both on the same rows, train both with one --test file."
-        )
+        text = f"No paired interval can be given, as {run.not_paired or 'they share no score'}."
+        if "test rows" in (run.not_paired or ""):
+            text += " To score both on the same rows, train both with one --test file."
         return Callout(f"{run.name} cannot be set against {first.name} row by row", text)
     gain = run.gains[name]
     tone: Tone = "good" if gain.low > 0 else "bad" if gain.high < 0 else "plain"

@@ -53,7 +53,14 @@ def _compare_target(target: str, runs: list[SavedRun], seed: int) -> TargetCompa
     for run in runs:
         facts = run.targets[target]
         verdict = facts.get("verdict") or (facts["diagnosis"] or {}).get("verdict")
-        compared.append(ComparedRun(name=run.name, verdict=verdict, scores=facts["scores"]))
+        compared.append(
+            ComparedRun(
+                name=run.name,
+                verdict=verdict,
+                scores=facts["scores"],
+                exposure=facts.get("exposure"),
+            )
+        )
     for run, entry in zip(runs[1:], compared[1:], strict=True):
         if isinstance(tables := _shared_rows(target, runs[0], run), str):
             entry.not_paired = tables
@@ -96,6 +103,8 @@ def _shared_rows(target: str, first: SavedRun, other: SavedRun) -> list[pl.DataF
         tables.append(run.test_rows.filter(run.test_rows["target"] == target))
     if first.targets[target].get("classes") != other.targets[target].get("classes"):
         return "the classes differ"
+    if first.targets[target].get("exposure") != other.targets[target].get("exposure"):
+        return "their scores are for different exposures"
     both = np.intersect1d(tables[0]["row"], tables[1]["row"])
     shared = [table.filter(np.isin(table["row"].to_numpy(), both)) for table in tables]
     is_most = len(both) >= _MIN_SHARED * max(table.height for table in tables)

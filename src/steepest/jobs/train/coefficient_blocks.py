@@ -48,7 +48,9 @@ def coefficient_blocks(predictor: Predictor) -> list[Block]:
 
 
 def _factor(logarithm: float) -> str:
-    return number(math.exp(logarithm), 4) if abs(logarithm) < _MAX_LOG_SHOWN else "–"
+    """With enough digits to tell it from 1."""
+    digits = 3 + max(0, -math.floor(math.log10(abs(logarithm) or 1)))
+    return f"{math.exp(logarithm):.{min(digits, 12)}g}" if abs(logarithm) < _MAX_LOG_SHOWN else "–"
 
 
 def _meaning(predictor: Predictor, classes: list[str]) -> str:

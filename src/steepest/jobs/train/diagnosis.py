@@ -42,8 +42,7 @@ def diagnose_training(
         X_with_source=problem.training.frame[[*problem.features, *source]] if source else None,
         n_rows=len(problem.final),
         first_row=1,
-        # A rival that may break the constraints would show no error that is achievable.
-        is_tuned=bool(problem.monotonic) or (options.family is None and not options.params),
+        is_tuned=options.family is None and not options.params,
         max_hyperparameters=4 if options.params else 1 if problem.is_large else 2,
         may_rebuild=False,
         on_progress=on_progress,

@@ -12,6 +12,7 @@ from steepest.diagnosis.verdict import ORDER, Verdict
 from steepest.jobs.notes import note_items, reading_section
 from steepest.jobs.score_blocks import (
     confusion_table,
+    coverage_sentence,
     holdout_table,
     scores_by_target,
 )
@@ -87,9 +88,8 @@ def _headline(result: TargetResult) -> list[str]:
     against = words.against_a_guess(error, trivial, test.guess.name)
     against = against.replace("less error", "lower cost", 1) if test.metric.costs else against
     text = f"On {count(len(test.rows), 'test row')} that it never saw, the model has {against}."
-    if (coverage := test.coverage()) is not None:
-        aim = percent(test.metric.quantile or 0)
-        text += f" {percent(coverage)} of them are at or below its prediction; the aim is {aim}."
+    if test.metric.quantile:
+        text += coverage_sentence(test)
     elif "mae" in test.scores:
         text += f" It misses {target.name} by {number(test.scores['mae'].value)} on average."
     elif target.classes is not None and target.n_classes == 2:

@@ -16,7 +16,7 @@ from steepest.jobs.labelled import read_labelled
 from steepest.jobs.outputs import input_path
 from steepest.jobs.running import check_seed, table_job
 from steepest.jobs.source import TableSource, open_source
-from steepest.jobs.train.constraints import read_directions
+from steepest.jobs.train.constraints import as_flags, read_directions
 from steepest.jobs.train.diagnosis import findings_in
 from steepest.jobs.train.fitting import fit_target
 from steepest.jobs.train.problem import Problem, TrainOptions, make_problem
@@ -142,21 +142,21 @@ def train(
 
     on_progress(0.0, "Reading")
     source = open_source(data, options, memory)
-    use = (
-        Mentioned(target, features, weight, group, time, exposure, increasing, decreasing)
-        if features
-        else None
-    )
-    read = functools.partial(
-        source.read, seed, use=use, drop=Mentioned(drop), extra_features=MAX_TERMS
-    )
-    schema = read(keep_cells=False).schema
+    others = weight, group, time, exposure, increasing, decreasing
+    use = Mentioned(target, features, *others) if features else None
+    read = functools.partial(_read, seed=seed, use=use, drop=Mentioned(drop))
+    schema = read(source, keep_cells=False).schema
+    if with_flags := as_flags(options, schema, increasing, decreasing):
+        source = open_source(data, with_flags, memory)
+        schema = read(source, keep_cells=False).schema
     if target is None:
         names = listed(map(repr, schema.names), 30)
         raise SteepestError(f"Name the column to predict, with `target`. The columns are {names}.")
     roles = assign_roles(schema, target, features, drop, weight, group, time, exposure)
     if any(schema.dtypes[name] == pl.Boolean for name in roles.targets):
-        read(keep_cells=True)  # Only the cells show whether the file says TRUE, True or true.
+        read(
+            source, keep_cells=True
+        )  # Only the cells show whether the file says TRUE, True or true.
     test_table, reading = _read_test(test, source.table, roles, options)
 
     settings = TrainOptions(
@@ -214,6 +214,10 @@ def train(
         notes=[note for result in results for note in result.notes],
         reading=reading,
     )
+
+
+def _read(source: TableSource, seed: int, **options: Any) -> Table:
+    return source.read(seed, extra_features=MAX_TERMS, **options)
 
 
 def _metric_name(metric: str | None, quantile: float | None) -> str | None:

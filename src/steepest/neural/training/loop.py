@@ -148,13 +148,20 @@ class TrainingLoop:
         self._monitor = _LossMonitor()
         self._last_good, self._max_good_loss = (network, 0), math.inf
 
-    def run(self, checkpoint: Checkpoint | None = None, progress: OnProgress | None = None) -> None:
+    def run(
+        self,
+        checkpoint: Checkpoint | None = None,
+        progress: OnProgress | None = None,
+        verbose: bool = False,
+    ) -> None:
         if checkpoint and checkpoint.metadata:
             self._resume(checkpoint)
         history, monitor, settings = self.history, self._monitor, self._settings
         patience = settings.patience or math.inf
         while len(history.loss) < settings.epochs and monitor.stale < patience:
             self._end_epoch(self._run_epoch(len(history.loss), progress))
+            if verbose:
+                print(f"Epoch {len(history.loss)}, loss {history.loss[-1]:.6g}")
             if checkpoint:
                 metadata = {"seed": self._seed, "history": vars(history), "watch": vars(monitor)}
                 checkpoint.write(self._state(), metadata)

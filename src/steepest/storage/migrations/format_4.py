@@ -30,6 +30,7 @@ _NEW_FIELDS: dict[str, dict[str, Any]] = {
     "LogisticRegression": {"monotonic_cst": None},
     "MLPClassifier": {"warm_start": False},
     "MLPRegressor": {"warm_start": False},
+    "ConformalIntervals": {"bin_zeros": None},
     "TablePipeline": {"monotonic": None},
     "Predictor": {"exposure": None, "monotonic": None, "coefficients": None},
 }
