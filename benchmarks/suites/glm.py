@@ -66,6 +66,7 @@ TABLES = {
     "claims": partial(_claims, "numclaims"),
     "costs": partial(_claims, "claimcst0"),
     "diamonds": lambda: _design(_from_r("ggplot2", "diamonds"), "price"),
+    "wages": lambda: _design(_from_r("AER", "CPS1988"), "wage"),
     "visits": lambda: _design(_from_r("AER", "NMES1988"), "visits"),
 }
 
@@ -213,7 +214,7 @@ def sparse_logistic(name: str, alpha: float):
 def agreement():
     import statsmodels.api as sm
 
-    for name, power in (("visits", 0), ("claims", 1), ("costs", 1.5), ("diamonds", 2)):
+    for name, power in (("visits", 0), ("claims", 1), ("costs", 1.5), ("wages", 2)):
         X, y = table(name)
         family = {0: sm.families.Gaussian(), 1: sm.families.Poisson()}.get(power)
         family = family or sm.families.Tweedie(var_power=power)
