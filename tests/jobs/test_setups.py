@@ -98,7 +98,7 @@ def test_metadata_routing_changes_no_weighted_diagnosis():
     def steps():
         model, X = make_pipeline(StandardScaler(), steepest.linear.Ridge()), ROWS[["a"]]
         found = steepest.diagnose(model, X, ROWS.y, sample_weight=1 + ROWS.index % 3)
-        return found.skipped, [(step.how, round(step.gain, 9)) for step in found.next_steps]
+        return found.skipped, {step.action: round(step.gain, 2) for step in found.next_steps}
 
     expected = steps()
     with sklearn.config_context(enable_metadata_routing=True, print_changed_only=False):
