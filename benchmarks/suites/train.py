@@ -1,4 +1,4 @@
-"""Default ``train`` against AutoGluon and CatBoost: RMSE or log loss on rows that none of them saw.
+"""Default ``train`` against its peers: RMSE or log loss on rows that none of them saw.
 
 Set AUTOGLUON_PYTHON to the Python of an environment with ``autogluon.tabular`` and its learners.
 AutoGluon takes a minute a table; AUTOGLUON_RESULTS names a folder that keeps its results.
@@ -11,15 +11,33 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_union
 
 import steepest
-from benchmarks.harness import OURS, THREADS, duration, extra_memory
-from benchmarks.public_tables import PACKAGED, SERIES, SHARED, TABULAR, UNSEEN, Problem, r_tables
+from benchmarks.forecast_peers import peer_forecasts
+from benchmarks.harness import OURS, THREADS, duration, extra_memory, race
+from benchmarks.public_tables import (
+    FORECASTS,
+    SEEN_BY_TRAIN,
+    SERIES,
+    SHARED,
+    TABULAR,
+    TEXT,
+    UNSEEN_BY_TRAIN,
+    UNSEEN_FORECASTS,
+    Problem,
+    all_flights,
+    r_tables,
+)
 
 
 def error(problem: Problem, found: np.ndarray, classes) -> float:
@@ -31,14 +49,22 @@ def error(problem: Problem, found: np.ndarray, classes) -> float:
     return float(-np.log(np.maximum(of_truth, 1e-15)).mean())
 
 
-def ours(problem: Problem, diagnose: bool = False) -> tuple[float, float]:
+def ours(problem: Problem, **options) -> tuple[float, float]:
+    """All of ``train``: the search, the test score, the refit and the diagnosis."""
     task = "regression" if problem.is_regression else "classification"
     start = time.perf_counter()
-    model = steepest.train(problem.learn, target=problem.target, task=task, diagnose=diagnose).model
+    model = steepest.train(problem.learn, problem.target, task=task, **options).model
     seconds = time.perf_counter() - start
     if problem.is_regression:
         return error(problem, model.predict(problem.score), None), seconds
     return error(problem, model.predict_proba(problem.score), model.classes_), seconds
+
+
+def warm_up() -> None:
+    for problem in SHARED["penguins"](1), SHARED["red wine"](1), FORECASTS["beer"](1):
+        ours(problem)
+    reviews = TEXT["food reviews"](1)
+    ours(replace(reviews, learn=reviews.learn[:300]))
 
 
 def catboost(problem: Problem) -> tuple[float, float]:
@@ -78,22 +104,109 @@ def autogluon(problem: Problem, name: str) -> tuple[float, float]:
 
 
 def compare(tables: dict):
-    for warm_up in ("penguins", "red wine"):
-        ours(SHARED[warm_up](1))
-    names, rows, results = (OURS, "AutoGluon", "CatBoost"), [], []
+    warm_up()
+    results = {}
     for name, load in tables.items():
         problem = load(0)
-        results.append([ours(problem), autogluon(problem, name), catboost(problem)])
-        print(name, results[-1], file=sys.stderr)
-        rows.append({"Table": f"{name}, {len(problem.learn):,} x {problem.learn.shape[1] - 1}"})
-    results.append(np.exp(np.log(results).mean(axis=0)))
-    rows.append({"Table": "geometric mean"})
-    for row, result in zip(rows, results, strict=True):
-        for name, (loss, seconds) in zip(names, result, strict=True):
-            row[name] = f"{loss:.4g} in {seconds:.1f} s" if loss > 0 else "not run"
-        for name, (loss, _) in zip(names[1:], result[1:], strict=True):
-            row[f"Error over {name}'s"] = f"{result[0][0] / loss - 1:+.1%}" if loss > 0 else ""
-    return rows
+        label = f"{name}, {len(problem.learn):,} x {problem.learn.shape[1] - 1}"
+        results[label] = np.array([ours(problem), autogluon(problem, name)])
+        print(label, results[label].ravel(), file=sys.stderr)
+    ranked = sorted(results.values(), key=lambda one: one[0, 0] / one[1, 0])
+    results["Geometric mean"] = np.exp(np.log(ranked).mean(axis=0))
+    results["Without our best table"] = np.exp(np.log(ranked[1:]).mean(axis=0))
+    for label, (own, peer) in results.items():
+        cells = {OURS: own, "AutoGluon": peer}
+        row = {name: "{:.4g} in {:.1f} s".format(*cell) for name, cell in cells.items()}
+        yield {"Table": label, **row, "Ratio of errors": f"{own[0] / peer[0]:.3f}"}
+
+
+def tuned_tfidf(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Words, characters or both, and C, chosen by three folds."""
+    [column] = problem.learn.columns.drop(problem.target)
+    common = {"min_df": 2, "sublinear_tf": True}
+    words = TfidfVectorizer(ngram_range=(1, 2), **common)
+    is_spaced = problem.learn[column].str.count(" ").median() > 3
+    letters = TfidfVectorizer(
+        analyzer="char_wb", ngram_range=(2, 5) if is_spaced else (1, 3), **common
+    )
+    searches = []
+    for vectorizer in words, letters, make_union(words, letters):
+        X = vectorizer.fit_transform(problem.learn[column])
+        grid = {"C": [0.3, 1, 3, 10, 30, 100]}
+        search = GridSearchCV(LogisticRegression(max_iter=500), grid, scoring="neg_log_loss", cv=3)
+        search.fit(X, problem.learn[problem.target])
+        searches.append((search, vectorizer.transform(problem.score[column])))
+    search, X_new = max(searches, key=lambda pair: pair[0].best_score_)
+    return search.predict_proba(X_new), search.classes_
+
+
+def text():
+    def our_chances(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+        model = steepest.train(problem.learn, problem.target).model
+        return model.predict_proba(problem.score), model.classes_
+
+    warm_up()
+    for name, load in TEXT.items():
+        problem, row = load(0), {"Table": name}
+        for contender, run in ((OURS, our_chances), ("Tuned TF-IDF", tuned_tfidf)):
+            start = time.perf_counter()
+            chances, classes = run(problem)
+            seconds, loss = time.perf_counter() - start, error(problem, chances, classes)
+            accuracy = np.mean(classes[chances.argmax(axis=1)] == problem.score[problem.target])
+            row[contender] = f"{loss:.3f} ({accuracy:.1%} right) in {seconds:.1f} s"
+        yield row
+
+
+def series(tables: dict):
+    warm_up()
+    ratios = []
+    for name, load in tables.items():
+        problem = load(0)
+        own, seconds = ours(problem)
+        naive, smoothed = (error(problem, found, None) for found in peer_forecasts(problem))
+        ratios.append([own / naive, own / smoothed])
+        yield _series_row(name, ratios[-1]) | {OURS: f"{own:.4g} in {seconds:.1f} s"}
+    yield _series_row("Geometric mean", np.exp(np.log(ratios).mean(axis=0))) | {OURS: ""}
+
+
+def _series_row(name: str, ratios) -> dict[str, str]:
+    return {"Series": name, "Over naive": f"{ratios[0]:.2f}", "Over smoothing": f"{ratios[1]:.2f}"}
+
+
+def flights():
+    import lightgbm
+
+    warm_up()
+    problem, start = all_flights(0), time.perf_counter()
+    words = problem.learn.select_dtypes(exclude="number")
+    levels = {name: pd.CategoricalDtype(words[name].dropna().unique()) for name in words}
+    X, X_new = (
+        part.drop(columns=problem.target).astype(levels) for part in (problem.learn, problem.score)
+    )
+    peer = lightgbm.LGBMRegressor(n_estimators=600, num_leaves=127, n_jobs=THREADS, verbose=-1)
+    found = peer.fit(X, problem.learn[problem.target]).predict(X_new)
+    results = {"LightGBM": (error(problem, found, None), time.perf_counter() - start)}
+    results[OURS] = ours(problem)
+    yield {name: "{:.2f} in {:.1f} s".format(*result) for name, result in results.items()}
+
+
+def budgets():
+    warm_up()
+    for name in ("california", "satellite"):
+        problem = SEEN_BY_TRAIN[name](0)
+        yield {"Table": name} | {
+            f"{budget or 'No budget'}": "{:.4g} in {:.1f} s".format(*ours(problem, budget=budget))
+            for budget in (None, 10, 60, 300)
+        }
+
+
+def one_row():
+    for name in ("california", "adult", "ames", "satellite", "house sales"):
+        problem = SEEN_BY_TRAIN[name](0)
+        model = steepest.train(problem.learn, problem.target, diagnose=False).model
+        row = problem.score.drop(columns=problem.target).iloc[0].to_dict()
+        timing = race({OURS: partial(model.predict, row)}, rounds=5, calls=200)[OURS]
+        yield {"Table": name, "One row, from a dict": duration(timing.seconds)}
 
 
 def intervals():
@@ -119,7 +232,7 @@ def _made_up(rows: int, columns: int) -> Problem:
 
 
 def _ready_to_train(rows: int, columns: int):
-    ours(_made_up(100, 21), diagnose=True)
+    ours(_made_up(100, 21))
     return partial(steepest.train, _made_up(rows, columns + 1).learn, "y")
 
 
@@ -127,17 +240,12 @@ SIZES = [(200, 20), (2000, 20), (20_000, 20), (200_000, 20), (200, 200), (200, 2
 
 
 def sizes():
-    ours(_made_up(100, 21), diagnose=True)
+    warm_up()
     for rows, columns in SIZES:
         problem = _made_up(rows, columns + 1)
-        (loss, seconds), (_, with_diagnosis) = ours(problem), ours(problem, diagnose=True)
         peer = "{:.3f} in {:.1f} s".format(*catboost(problem)) if columns <= 200 else "not run"
-        yield {
-            "Table": f"{rows:,} x {columns:,}",
-            OURS: f"{loss:.3f} in {seconds:.1f} s",
-            "With diagnosis": duration(with_diagnosis),
-            "CatBoost": peer,
-        }
+        own = "{:.3f} in {:.1f} s".format(*ours(problem))
+        yield {"Table": f"{rows:,} x {columns:,}", OURS: own, "CatBoost": peer}
 
 
 def memory():
@@ -147,16 +255,21 @@ def memory():
 
 
 def labels():
-    ours(SHARED["penguins"](1), diagnose=True)
+    warm_up()
     result = steepest.train(TABULAR / "yeast_multilabel.csv.gz", "Class*")
     loss = result.scores["log_loss"].value
     yield {"Table": "yeast, 14 labels", OURS: f"{loss:.4f} in {result.seconds:.1f} s"}
 
 
 CASES = {
-    "shared": partial(compare, SHARED),
-    "packaged": partial(compare, PACKAGED),
-    "unseen": partial(compare, UNSEEN),
+    "seen": partial(compare, SEEN_BY_TRAIN),
+    "unseen": partial(compare, UNSEEN_BY_TRAIN),
+    "text": text,
+    "series": partial(series, FORECASTS),
+    "unseen-series": partial(series, UNSEEN_FORECASTS),
+    "flights": flights,
+    "budgets": budgets,
+    "one-row": one_row,
     "intervals": intervals,
     "sizes": sizes,
     "memory": memory,

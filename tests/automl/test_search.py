@@ -8,7 +8,10 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import steepest
 from steepest import SteepestError
-from steepest.automl import blending
+from steepest.automl import blending, budget, presets, schedule
+from steepest.automl.candidates import Candidate
+from steepest.automl.presets import Presets
+from steepest.automl.recipes import RECIPES
 from steepest.automl.search import search_models
 from steepest.model_selection.cross_validation import CrossValidator
 from steepest.model_selection.dataset import Dataset
@@ -20,18 +23,21 @@ from steepest.models.target_encoding import TargetEncoder
 from steepest.tables import load_table
 
 
-def search(columns, y, n_classes=None, in_time=False, n_jobs=None, **options):
+def validator(columns, y, n_classes=None, in_time=False, n_jobs=None):
     table, rows = load_table(pl.DataFrame(columns)), np.arange(len(y))
     classes = n_classes and list(range(n_classes))
     frame, schema = table.features, table.schema
-    cv = CrossValidator(
+    return CrossValidator(
         data=Dataset(X=frame, frame=frame, schema=schema, y=y, positions=rows, classes=classes),
         plan=SplitPlan("time" if in_time else "random", rows, 0 * rows, False, ""),
         folds=list(KFold(3, shuffle=True, random_state=0).split(y)),
         metric=get_metric(None, "classification" if classes else "regression"),
         n_jobs=n_jobs,
     )
-    return search_models(cv, **options)
+
+
+def search(columns, y, n_classes=None, in_time=False, n_jobs=None, **options):
+    return search_models(validator(columns, y, n_classes, in_time, n_jobs), **options)
 
 
 def settings_of(result):
@@ -57,7 +63,7 @@ def test_a_line_is_won_by_linear_models_and_steps_by_trees():
 def test_a_product_is_found_but_not_where_one_readable_model_is_asked_for():
     random, x = numbers(300)
     y = x["a"] + x["b"] * x["c"] + 0.1 * random.normal(size=300)
-    assert "degree 2" in max(search(x, y).leaderboard, key=lambda entry: entry["weight"])["name"]
+    assert search(x, y).leaderboard[0]["score"] < 0.12
     [member] = search(x, y, family="linear").blend.members
     assert member.pipeline.expander.is_identity
 
@@ -106,17 +112,17 @@ def test_an_unknown_setting_gets_a_suggestion():
 
 def test_ctrl_c_keeps_the_best_model_so_far():
     def interrupt(_, text):
-        if "32 leaves" in text:
+        if "networks" in text:
             raise KeyboardInterrupt
 
     _, x = numbers(200)
     choice = search(x, x["a"], n_jobs=1, on_progress=interrupt)
     assert choice.interrupted
-    assert [entry["name"] for entry in choice.leaderboard] == ["linear", "boosting, random cuts"]
+    assert {entry["name"] for entry in choice.leaderboard} == {"linear", "boosting"}
     np.testing.assert_allclose(choice.blend.predict(pl.DataFrame(x)), x["a"], atol=1e-3)
 
 
-@pytest.mark.parametrize("stopped", ["log target", "bagged"])
+@pytest.mark.parametrize("stopped", ["log target", "depth 4"])
 def test_a_variant_that_is_stopped_takes_no_part(stopped):
     started = []
 
@@ -128,12 +134,46 @@ def test_a_variant_that_is_stopped_takes_no_part(stopped):
     _, x = numbers(200)
     choice = search(x, np.exp(x["a"]), n_jobs=1, family="boosting", on_progress=interrupt)
     assert choice.interrupted
-    assert {entry["name"] for entry in choice.leaderboard} == set(started)
+    names = {entry["name"] for entry in choice.leaderboard}
+    assert {name for name in started if "formula" not in name} <= names <= set(started)
 
 
 def test_a_budget_with_no_time_in_it_still_gives_a_model():
     _, x = numbers(200)
     assert [entry["name"] for entry in search(x, x["a"], budget=1e-9).leaderboard] == ["linear"]
+
+
+def test_the_work_of_a_candidate_is_shared_among_its_classes():
+    def rounds(n_classes):
+        random, x = numbers(6000)
+        sizes = Presets(cv=validator(x, random.integers(0, n_classes, 6000), n_classes))
+        return sizes.candidate(RECIPES[1]).estimator.learner.n_estimators
+
+    assert rounds(2) > 5 * rounds(20) > 5 * rounds(200)
+
+
+def test_a_model_that_was_cut_short_grows_while_that_pays(monkeypatch):
+    monkeypatch.setattr(schedule, "_CELLS_FOR_GROWTH", 0)
+    monkeypatch.setattr(presets, "_WORK", 0.01)
+    monkeypatch.setattr(schedule, "_MAX_FORMULA_ROUNDS", 0)
+    random, x = numbers(4000)
+    exact = np.sin(3 * x["a"]) * np.sin(3 * x["b"])
+    assert "larger" in search(x, exact, family="boosting").applied[-1]
+    assert not search(x, exact + 3 * random.normal(size=4000), family="boosting").applied
+
+
+def test_a_budget_keeps_time_for_the_final_fits_and_the_diagnosis(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(budget.time, "perf_counter", lambda: now[0])
+    _, x = numbers(300)
+    cv, done = validator(x, x["a"]), Candidate(estimator=None, name="", family="", seconds=2.0)
+    plain, diagnosed = budget.Budget(100, 0, 1), budget.Budget(100, 12, 1)
+    for clock in plain, diagnosed:
+        clock.reserve(cv, [done], done)
+    now[0] = 40
+    # 2 s for 600 rows in the folds, so 2.6 s for 776 in the final fits, and 8 s for 12 more folds.
+    assert plain.spare() == pytest.approx(95 - 40 - 2.59, abs=0.01)
+    assert diagnosed.spare() == pytest.approx(plain.spare() - 8.5, abs=0.01)
 
 
 def test_the_single_candidate_refits_on_other_columns():

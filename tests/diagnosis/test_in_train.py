@@ -8,6 +8,8 @@ import polars as pl
 import pytest
 
 import steepest
+from steepest.automl import schedule
+from steepest.automl.recipes import Recipe, Stage
 from steepest.cli.main import main
 
 
@@ -39,6 +41,44 @@ def test_the_options_of_a_step_apply_it(table, tmp_path):
     gain = first["scores"]["rmse"]["value"] - second["scores"]["rmse"]["value"]
     assert gain == pytest.approx(step["gain"], rel=0.3)
     assert "Underfit" in (tmp_path / "first" / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("start", "kinds"),
+    [
+        ("--model linear", {"add", "drop", "switch"}),
+        ("--model neural --set hidden_layer_sizes=8, --set n_epochs=3", {"free", "restrain"}),
+        ("--model boosting", {"free", "restrain"}),
+    ],
+)
+def test_every_step_runs_as_printed(start, kinds, tmp_path):
+    a, b, c = np.random.default_rng(0).uniform(1, 5, (3, 150))
+    rows = pl.DataFrame({"net pay": a, "it's-b": b, "$c": c, "y": a / b + np.sin(a * c) / 9})
+    rows.write_csv(tmp_path / "rows.csv")
+
+    def train(*options):
+        run("train", tmp_path / "rows.csv", "--target", "y", "--out", tmp_path / "run", *options)
+        return json.loads((tmp_path / "run" / "result.json").read_text())
+
+    first = train(*start.split())
+    steps = first["diagnosis"]["next_steps"]
+    assert kinds <= {step["kind"] for step in steps}
+    for step in steps:
+        # A change of columns goes beside the earlier options, and any other replaces them.
+        kept = start.split() if step["kind"] in ("add", "drop") else []
+        second = train(*kept, *shlex.split(step["how"]), "--no-diagnose", "--force")
+        assert step["params"].get("params") == second["settings"].get("params") or kept
+        if step["helped"] and step["gain"] > first["diagnosis"]["errors"]["validation"] / 2:
+            assert second["scores"]["rmse"]["value"] < first["scores"]["rmse"]["value"]
+
+
+def test_train_takes_a_change_of_settings_that_clearly_helps(table, monkeypatch):
+    stump = Recipe("stump", "tree", Stage.FIRST, {"max_depth": 1})
+    monkeypatch.setattr(schedule, "RECIPES", [stump])
+    result = steepest.train(table, "y", model="tree")
+    assert "Grow a larger tree" in next(n.message for n in result.notes if n.code == "applied-step")
+    assert result.scores["r2"].value > 0.8
+    assert not [step for step in result.diagnosis.next_steps if step.kind == "free" and step.helped]
 
 
 def test_test_rows_take_no_part_and_a_copy_is_left_out(table):

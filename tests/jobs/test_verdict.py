@@ -101,7 +101,7 @@ def test_a_leak_withholds_the_verdict_until_it_is_answered(rng):
 def test_no_better_model_is_not_claimed_above_a_step_that_helps(rng):
     a, b = rng.uniform(1, 10, (2, 600))
     rows = {"a": a, "b": b, "c": rng.random(600), "y": a / b + 0.02 * rng.normal(size=600)}
-    diagnosis = steepest.train(rows, "y", model="forest").diagnosis
+    diagnosis = steepest.train(rows, "y", model="forest", params={"max_features": 0.7}).diagnosis
     assert diagnosis.next_steps[0].gain > 0.5 * diagnosis.errors.validation
     assert diagnosis.verdict == "underfit"
     assert "no better model" not in str(diagnosis).lower()

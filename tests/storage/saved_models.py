@@ -1,5 +1,6 @@
 """The models in the fixture files, and the answers that each must keep giving."""
 
+import dataclasses
 import datetime
 import tempfile
 from functools import partial
@@ -13,6 +14,15 @@ from steepest import linear, trees
 from steepest.anomaly import GaussianDetector
 from steepest.cluster import KMeans
 from steepest.decomposition import PCA
+from steepest.model_selection.dependence.time_columns import Clock
+from steepest.models.blend import BlendMember
+from steepest.models.formulas import Formula
+from steepest.models.generators import FormulaFeatures
+from steepest.models.history import History, NoCorrection
+from steepest.models.networks import AveragedNetworksClassifier
+from steepest.models.ngrams import Ngrams, TextScores
+from steepest.models.pipeline import TablePipeline
+from steepest.models.target_encoding import TargetEncoder
 from steepest.recommend import CollaborativeFilter, TwoStage
 from steepest.tables import ReadOptions, TableEncoder, load_table
 
@@ -185,11 +195,44 @@ def loss_models():
     }
 
 
+def generator_models():
+    """Trees and networks with a series' history, a text's scores and formulas; and a forecast."""
+
+    def train(features, **options):
+        return steepest.train(sales(), "amount", features=features, diagnose=False, **options).model
+
+    small = {"hidden_layer_sizes": (3,), "n_epochs": 2, "pieces": 2}
+    rising = sales().with_columns(amount=pl.int_range(240) + pl.col("amount") / 9)
+    days = steepest.train(rising, "amount", features="day", time="day", diagnose=False).model
+    blend = days.predictors[0].estimator
+    schema, rows = days.schema, days.read(rising)
+    history = History(Clock.of(rows, "day"))
+    pipeline = TablePipeline(
+        TableEncoder("trees", schema), TargetEncoder(), NoCorrection(), None, [history], True
+    )
+    member = BlendMember(pipeline=pipeline.fit(rows, rising["amount"]), weight=1.0)
+    days.predictors[0].estimator = dataclasses.replace(blend, members=[member])
+    mixed = train("remark,price,visits", derive="ratio=visits/price", model="neural", params=small)
+    formulas = FormulaFeatures([Formula.parse("price * ratio", ["price", "ratio"])])
+    scores = TextScores([Ngrams("remark")], linear.Ridge())
+    pipeline = mixed.predictors[0].estimator.members[0].pipeline
+    rows = mixed.read(sales()).with_columns(ratio=pl.col("visits") / pl.col("price"))
+    pipeline.set_params(generators=[scores, formulas]).fit(rows, sales()["amount"])
+    member = BlendMember(pipeline=pipeline, weight=1.0)
+    mixed.predictors[0].estimator = dataclasses.replace(blend, members=[member], bounds=None)
+    return {
+        "sales, forecast": days,
+        "sales, generators": mixed,
+        "averaged networks": AveragedNetworksClassifier((3,), n_epochs=2).fit(ROWS, Y > 0.5),
+    }
+
+
 GROUPS = {
     "penguins": penguin_models,
     "methods": method_models,
     "rarer": rarer_models,
     "losses": loss_models,
+    "generators": generator_models,
 }
 
 

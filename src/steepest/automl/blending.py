@@ -3,9 +3,11 @@
 import numpy as np
 from scipy import optimize, special
 
+from steepest.model_selection.cross_validation import CrossValidator
 from steepest.model_selection.dataset import is_right_skewed
 from steepest.model_selection.metrics import Metric
 from steepest.models.blend import smooth
+from steepest.models.smoothing import DISTANCES
 
 _GREEDY_STEPS = 12
 _MIN_ROWS_WITHOUT_BAGGING, _BAGS, _TIME_BLOCKS = 1000, 8, 5
@@ -32,6 +34,24 @@ def choose_weights(
     shares = np.mean([_ensemble_selection(predictions, y, bag, metric) for bag in bags], axis=0)
     shares[shares < min(1 / _GREEDY_STEPS, shares.max())] = 0
     return shares / shares.sum()
+
+
+def forecast_weights(cv: CrossValidator, predictions: list[np.ndarray]) -> np.ndarray:
+    """Weights for a series' validation rows, by which each fold and each distance counts alike.
+
+    Otherwise the far end of one stormy fold would choose the blend.
+    """
+    assert cv.plan.timeline
+    rows, times, weights = cv.rows(cv.all_folds), cv.plan.timeline.times, []
+    power = 1 if cv.metric.quantile or cv.metric.name == "mae" else 2
+    errors = np.abs(np.subtract(predictions, cv.data.y[rows])) ** power
+    errors += 1e-6 * np.nanmean(errors) + 1e-100
+    ends = np.cumsum([len(validation) for _, validation in cv.folds])[:-1]
+    for (_, validation), own in zip(cv.folds, np.split(errors, ends, axis=1), strict=True):
+        ahead = np.nan_to_num(times[validation] - np.fmin.reduce(times[validation]))
+        is_within = ahead <= DISTANCES[:, None] * ahead.max()
+        weights.append(1 / np.nanmedian(own @ is_within.T, axis=0) @ is_within)
+    return np.concatenate(weights) * (1 if cv.data.weights is None else cv.data.weights[rows])
 
 
 def _ensemble_selection(

@@ -1,22 +1,29 @@
-"""Validate one candidate, and tune its number of rounds or its λ on the way."""
+"""Validate one candidate, and tune its rounds, its epochs or its λ on the way."""
 
+import copy
 import dataclasses
+import functools
+import operator
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import clone
 
-from steepest.automl.penalties import tune_penalty
+from steepest.automl.penalties import tune_penalty, validation_loss
+from steepest.core.threads import map_threads
 from steepest.model_selection.cross_validation import CrossValidator
 from steepest.model_selection.trials import PreparedFold, Trial
 from steepest.models.blend import LogTarget, smooth
+from steepest.models.networks import AveragedNetworks
 from steepest.models.pipeline import TablePipeline
+from steepest.trees.rounds import BoostingRounds
 
 Params = dict[str, Any]
-_ROUNDS_AT_A_TIME = 10
+T = TypeVar("T")
+_ROUNDS_AT_A_TIME, _EPOCHS_OF_PATIENCE = 10, 2
 _MIN_LIKELIHOOD_GAIN = 0.1  # In log likelihood, over all the validation rows.
 
 
@@ -29,20 +36,25 @@ class Candidate(Trial):
     family: str
     tunes: bool = True  # Whether validation chooses the rounds, or λ.
     log_target: LogTarget | None = None
-    for_final_fit: Callable[[Params], Params] = dict  # Adapts ``tuned`` to a fit on all rows.
+    is_affordable: bool = True
+    is_eligible: bool = True  # Whether it may join the blend.
+    # Adapts ``tuned`` to a fit on all rows, which may take so many times the work.
+    for_final_fit: Callable[[Params, float], Params] | None = None
     tuned: Params = field(default_factory=dict)
+    threads: int = 1  # That it had for its ``seconds``.
+    late_gain: float = 0.0  # The share of its loss that its last half of the rounds removed.
     seconds: float = 0.0  # Above 0 only once it has run to the end.
 
     def variant(self, name: str, **changes: Any) -> Self:
         """A changed copy that has not been run."""
         return dataclasses.replace(
-            self, name=name, fits={}, learners={}, tuned={}, seconds=0.0, **changes
+            self, name=name, fits={}, learners={}, tuned={}, late_gain=0.0, seconds=0.0, **changes
         )
 
-    def tuned_pipeline(self, final: bool = False) -> TablePipeline:
-        """An unfitted pipeline, as it was validated or as the ``final`` fit should be."""
+    def tuned_pipeline(self, room: float = 0) -> TablePipeline:
+        """An unfitted pipeline, as it was validated or with ``room`` as a final fit should be."""
         pipeline = clone(self.estimator)
-        adapted = self.for_final_fit(self.tuned) if final else {}
+        adapted = self.for_final_fit(self.tuned, room) if room and self.for_final_fit else {}
         pipeline.learner.set_params(**self.tuned | adapted)
         return pipeline
 
@@ -56,19 +68,25 @@ def run_candidate(candidate: Candidate, cv: CrossValidator, stop: Callable[[], b
     if candidate.log_target:
         candidate.y = candidate.log_target.transform(cv.data.y)
 
-    def folds() -> Iterator[int]:
-        for fold in cv.all_folds:
+    def on_folds(function: Callable[[int], T]) -> list[T]:
+        """Side by side, if no other candidate has the threads."""
+
+        def unless_stopped(fold: int) -> T:
             if stop():
                 raise StoppedError
-            yield fold
+            return function(fold)
 
-    prepared = (cv.prepare(candidate, fold) for fold in folds())
+        return map_threads(unless_stopped, cv.all_folds, cv.n_jobs)
+
+    learner, prepare = candidate.estimator.learner, functools.partial(cv.prepare, candidate)
     if candidate.tunes and candidate.family == "linear":
-        candidate.tuned, predictions = tune_penalty(candidate, cv, prepared)
+        candidate.tuned, predictions = tune_penalty(candidate, cv, on_folds)
     elif candidate.tunes and candidate.family == "boosting":
-        predictions = _tune_rounds(candidate, cv, prepared, stop)
+        predictions = _tune_rounds(candidate, cv, on_folds(prepare), stop)
+    elif candidate.tunes and isinstance(learner, AveragedNetworks):
+        predictions = _tune_epochs(candidate, cv, on_folds(prepare), stop)
     else:
-        fits = [cv.fit(dataclasses.replace(candidate, keep_models=True), fold) for fold in folds()]
+        fits = on_folds(functools.partial(cv.fit, dataclasses.replace(candidate, keep_models=True)))
         candidate.learners = {fold: fit.model.learner for fold, fit in enumerate(fits)}
         predictions = np.concatenate([fit.predictions for fit in fits])
     if candidate.log_target:
@@ -86,17 +104,14 @@ def _with_best_smearing(log_target: LogTarget, logs: np.ndarray, cv: CrossValida
 
 
 def _tune_rounds(
-    candidate: Candidate,
-    cv: CrossValidator,
-    folds: Iterator[PreparedFold],
-    stop: Callable[[], bool],
+    candidate: Candidate, cv: CrossValidator, folds: list[PreparedFold], stop: Callable[[], bool]
 ) -> np.ndarray:
     """Boost all folds in step, and stop where their mean loss does.
 
     A fold that chose its own round would flatter itself, by much when it has few rows.
     """
-    learner, runs, X_vals = candidate.estimator.learner, [], []
-    for index, fold in enumerate(folds):
+
+    def start(fold: PreparedFold) -> BoostingRounds:
         validation = {
             "X_val": fold.X_val,
             "y_val": fold.y_val,
@@ -104,22 +119,57 @@ def _tune_rounds(
         }
         if cv.data.classes and not np.isin(fold.y_val, fold.y).any():
             validation = {}  # Rows of classes that the fold never met have no loss to follow.
-        runs.append(fold.learner.start(fold.X, fold.y, fold.weights, **validation))
-        candidate.learners[index] = fold.learner
-        X_vals.append(fold.X_val)
+        return fold.learner.start(fold.X, fold.y, fold.weights, **validation)
+
+    learner, runs = candidate.estimator.learner, map_threads(start, folds, cv.n_jobs)
     # Where classes separate, the loss falls for ever by amounts that so few rows cannot confirm.
-    tolerance = _MIN_LIKELIHOOD_GAIN * sum(1 / len(X) for X in X_vals) / len(X_vals)
+    tolerance = _MIN_LIKELIHOOD_GAIN * np.mean([1 / len(fold.y_val) for fold in folds])
     tolerance *= cv.data.classes is not None
     patience, done, best = 2 / learner.learning_rate, 0, 1
     while done < min(learner.n_estimators, 1.15 * best + patience) and not (done and stop()):
-        step = min(_ROUNDS_AT_A_TIME, learner.n_estimators - done)
-        for run in runs:
-            run.advance(step)
+        step = min(max(_ROUNDS_AT_A_TIME, done // 10), learner.n_estimators - done)
+        map_threads(operator.methodcaller("advance", step), runs, cv.n_jobs)
         done += step
         curves = [run.losses for run in runs if run.losses]
         losses = np.sum(curves, axis=0)[1:] if curves else np.zeros(1)
         # The first round that is all but as good as the best.
         best = 1 + int(np.argmax(losses <= losses.min() + 3e-4 * abs(losses.min()) + tolerance))
+    if best > 0.9 * learner.n_estimators:
+        candidate.late_gain = float(1 - losses[best - 1] / losses[best // 2])
     candidate.tuned = {"n_estimators": best}
-    finished = zip(candidate.learners.values(), runs, X_vals, strict=True)
-    return np.concatenate([cv.predict(model.finish(run, best), X) for model, run, X in finished])
+    candidate.learners = {index: fold.learner for index, fold in enumerate(folds)}
+
+    def finish(index: int) -> np.ndarray:
+        fold = folds[index]
+        return fold.restore(cv.predict(fold.learner.finish(runs[index], best), fold.X_val))
+
+    return np.concatenate(map_threads(finish, cv.all_folds, cv.n_jobs))
+
+
+def _tune_epochs(
+    candidate: Candidate, cv: CrossValidator, folds: list[PreparedFold], stop: Callable[[], bool]
+) -> np.ndarray:
+    """As ``_tune_rounds``, for networks."""
+    most, rows = candidate.estimator.learner.n_epochs, cv.rows(cv.all_folds)
+    runs = [fold.learner.start(fold.X, fold.y, fold.weights) for fold in folds]
+
+    def advance(epochs: int, index: int) -> tuple[Any, np.ndarray]:
+        for run in runs[index]:
+            run.advance(epochs)
+        learner = copy.copy(folds[index].learner).finish(runs[index])
+        return learner, cv.predict(learner, folds[index].X_val)
+
+    done, best, errors = 0, 0, dict[int, float]()
+    while done < min(most, 1.5 * best + _EPOCHS_OF_PATIENCE) and not (done and stop()):
+        step = min(1 + done // 5, most - done)
+        found = map_threads(functools.partial(advance, step), cv.all_folds, cv.n_jobs)
+        done, predictions = done + step, np.concatenate([one for _, one in found])
+        errors[done] = validation_loss(candidate, cv, rows, predictions)
+        if not best or errors[done] < errors[best] * (1 - 1e-3):
+            best, kept = done, predictions
+            candidate.learners = {index: learner for index, (learner, _) in enumerate(found)}
+    if best == most > 1:
+        halfway = max(epochs for epochs in errors if epochs <= most // 2)
+        candidate.late_gain = 1 - errors[best] / errors[halfway]
+    candidate.tuned = {"n_epochs": best}
+    return kept

@@ -1,247 +1,214 @@
 """Which candidates to try, in stages: each stage rests on the errors of those before it."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from steepest.automl import features
 from steepest.automl.candidates import Candidate
-from steepest.automl.presets import NATIVE_CATEGORIES, Presets
-from steepest.core.errors import SteepestError
-from steepest.core.estimator import suggest_argument
+from steepest.automl.presets import COLUMNS, Features, Presets
+from steepest.automl.recipes import RECIPES, Recipe, Stage, random_recipe
+from steepest.automl.user_settings import check_choices, family_with, with_settings
+from steepest.models.blend import LogTarget
+from steepest.models.formulas import Formula
+from steepest.models.generators import FormulaFeatures
+from steepest.models.ngrams import TextScores
+from steepest.report import count, listed, percent
 
-# Candidates with their validation errors, best first.
-Ranking = Callable[[], list[tuple[Candidate, float]]]
-_LARGE_TABLE, _SMALL_TABLE = 100_000, 3000
-_ROWS_FOR_NO_PENALTY, _ROWS_FOR_NO_LASSO = 5, 20  # For each feature.
-_MIN_LASSO_COLUMNS, _MAX_LASSO_CLASSES = 10, 10
-
-
-def stages(
-    presets: Presets,
-    family: str | None,
-    params: dict[str, Any],
-    ranking: Ranking,
-    budget: float | None,
-) -> Iterator[list[Candidate]]:
-    """The first stage is one quick model, so that there is one however soon the search stops.
-
-    Within a stage the longest trials come first, so that the threads finish together.
-    """
-    family = family or (_family_with(presets, params) if params else None)
-    needs_all_rows = family not in (None, "linear", "boosting") or "most_levels" in params
-    if presets.in_blocks and needs_all_rows:
-        cause = "most_levels" if "most_levels" in params else f'`model="{family}"`'
-        raise SteepestError(
-            f"{cause} needs the whole table in memory, and this one is too large. Leave it out, or "
-            "give more `memory`."
-        )
-    _check_family(presets, family, params)
-    if family and params:
-        yield [_with_settings(_default(presets, family, params), params)]
-        return
-    if family == "linear":
-        yield [_default(presets, family)]
-        yield list(_readable_rivals(presets))
-        return
-    family = "boosting" if presets.cv.metric.quantile else family
-    first = _default(presets, family or "linear")
-    yield [first]
-    yield [candidate for candidate in _main_stage(presets, family) if candidate.name != first.name]
-    yield _follow_ups(presets, family, ranking())
-    if budget is not None and family in (None, "boosting", "forest"):
-        random = np.random.default_rng(presets.seed)
-        for stage in itertools.count(1):
-            presets.effort = min(1.4**stage, max(1.0, budget / 10))
-            make = _random_forest if family == "forest" else _random_boosting
-            yield [make(presets, random, f"#{4 * stage + number - 3}") for number in range(4)]
+Stages = Iterator[list[Candidate]]
+_MIN_GAIN_TO_GROW = 0.04  # As a share of the error.
+_MAX_GROWTH_STEPS, _MAX_FORMULA_ROUNDS, _MAX_LEAVES = 3, 3, 400
+_CELLS_FOR_GROWTH = 30_000  # Rows times outputs. On fewer, a model is seldom cut short.
+_WORDS_BESIDE_SCORES = 32
+_LATER_FAMILIES = ("boosting", "neural", "boosting", "neural")
 
 
-def _check_family(presets: Presets, family: str | None, params: dict[str, Any]) -> None:
-    if presets.cv.metric.quantile and family not in (None, "boosting"):
-        raise SteepestError(f'Only boosting predicts a quantile. Leave out `model="{family}"`.')
-    bending = [name for name in ("degree", "knots", "landmarks") if name in params]
-    if presets.monotonic and (family == "neural" or bending):
-        cause = f"the setting {bending[0]}" if bending else '`model="neural"`'
-        raise SteepestError(f"`increasing` and `decreasing` cannot be kept with {cause}.")
+@dataclass(kw_only=True)
+class Schedule:
+    """``ranking`` gives the candidates that have run with their errors, best first."""
 
+    presets: Presets
+    ranking: Callable[[], list[tuple[Candidate, float]]]
+    params: dict[str, Any]  # The settings that the user has fixed.
+    lean: bool = False  # Whether to leave out the candidates that seldom add much.
+    features: Features = COLUMNS  # The best that have been found.
+    text_scores: TextScores | None = None
+    has_grown: bool = False  # Whether a larger size has been tried.
+    applied: list[str] = field(default_factory=list)  # What was found to help, for the user.
 
-def _readable_rivals(presets: Presets) -> Iterator[Candidate]:
-    """Beside the penalised linear model: those whose coefficients are as easy to read."""
-    has_room = presets.n_rows >= _ROWS_FOR_NO_PENALTY * presets.width and presets.n_outputs == 1
-    if has_room and not (presets.monotonic or presets.cv.is_time_series):
-        yield presets.unpenalised()
-    yield from _lasso(presets)
+    def __post_init__(self) -> None:
+        presets, params = self.presets, self.params
+        self.family = presets.family or (family_with(presets, params) if params else None)
+        check_choices(presets, self.family, params)
+        self.family = "boosting" if presets.cv.metric.quantile else self.family
+        self._is_to_be_read = self.family in ("linear", "tree")
+        self.finds_formulas = not (params or self._is_to_be_read)
 
+    def stages(self) -> Stages:
+        recipes = [recipe for recipe in RECIPES if self._suits(recipe)]
+        if self.family and self.params:
+            recipes = [Recipe(f"{self.family}, as set", self.family, Stage.FIRST)]
+        probes = recipes[:1] + [one for one in recipes[1:] if one.stage == Stage.PROBE]
+        yield [self._candidate(probes[0], COLUMNS)]
+        if not self._is_to_be_read:
+            yield from self._try_texts()
+            kinds = {column.kind for column in self.presets.cv.data.schema}
+            if kinds == {"text"} and not self.family:
+                return  # There is nothing to join the texts' scores to.
+            yield from self._run_probes(probes)
+        if self.finds_formulas:
+            yield from self._try_formulas(probes)
+        rest = [recipe for recipe in recipes if recipe not in probes]
+        yield self._worth_running([one for one in rest if one.stage <= Stage.MAIN])
+        if not self.params:
+            late = self._worth_running([one for one in rest if one.stage == Stage.LATE])
+            yield [*self._variants(), *late]
+            yield from self._grow()
 
-def _lasso(presets: Presets) -> Iterator[Candidate]:
-    """Where columns are many for the rows, few of them may matter."""
-    is_wide = presets.width >= max(_MIN_LASSO_COLUMNS, presets.n_rows / _ROWS_FOR_NO_LASSO)
-    if is_wide and presets.n_outputs <= _MAX_LASSO_CLASSES:
-        yield presets.linear("linear, lasso", l1_ratio=1.0)
+    def _suits(self, recipe: Recipe) -> bool:
+        can_be_fitted = recipe.family in ("linear", "boosting") or not self.presets.in_blocks
+        is_wanted = self.family in (None, recipe.family)
+        return can_be_fitted and is_wanted and recipe.when(self.presets.facts)
 
+    def _is_near(self, recipe: Recipe) -> bool:
+        ranking = self.ranking()
+        own = next((error for one, error in ranking if one.family == recipe.family), 0.0)
+        within = 0.0 if self.lean and recipe.within < np.inf else recipe.within
+        return own <= (1 + within) * ranking[0][1]
 
-def _default(presets: Presets, family: str, params: Collection[str] = ()) -> Candidate:
-    """``params`` are those that the user will set, which may need another linear learner."""
-    if family == "boosting":
-        return presets.boosting(
-            "boosting, depth 4", max_depth=4, max_features=0.3, min_samples_leaf=2
-        )
-    if family == "forest":
-        return presets.forest("random forest")
-    if family == "tree":
-        return presets.tree(4, 10)
-    if family == "neural":
-        return presets.network(128, 64)
-    chosen: dict[str, Any] = {"l1_ratio": 1.0, "power": 1.0} if not presets.data.classes else {}
-    return presets.linear("linear", **{name: chosen[name] for name in chosen if name in params})
+    def _candidate(self, recipe: Recipe, tried: Features, what: str = "") -> Candidate:
+        recipe = recipe._replace(name=f"{recipe.name} with {what}") if what else recipe
+        if self.params:
+            return with_settings(self.presets, self.params, recipe, tried)
+        return self.presets.candidate(recipe, tried)
 
+    def _worth_running(self, recipes: list[Recipe]) -> list[Candidate]:
+        near = (self._candidate(one, self.features) for one in recipes if self._is_near(one))
+        return [candidate for candidate in near if candidate.is_affordable]
 
-def _main_stage(presets: Presets, family: str | None) -> Iterator[Candidate]:
-    if family in (None, "boosting"):
-        leaves = 32 if presets.n_rows < _LARGE_TABLE else 96
-        yield presets.boosting(
-            "boosting, random cuts",
-            splitter="random",
-            max_leaf_nodes=leaves * 3 // 4,
-            min_samples_leaf=3,
-            max_features=0.7,
-        )
-        if not (presets.lean and presets.n_rows < _SMALL_TABLE):
-            yield presets.boosting(
-                f"boosting, {leaves} leaves",
-                max_leaf_nodes=leaves,
-                min_samples_leaf=5,
-                max_features=0.35,
-                l2_regularization=3.0,
+    def _try_texts(self) -> Stages:
+        """Tune a linear model of the n-grams, whose scores every later candidate gets."""
+        if candidate := features.ngram_candidate(self.presets):
+            candidate.is_eligible = self.family is None
+            yield [candidate]
+            tuned = candidate.tuned_pipeline()
+            self.text_scores = TextScores(tuned.generators, tuned.learner)
+            self.features = Features((self.text_scores,), max_words=_WORDS_BESIDE_SCORES)
+
+    def _run_probes(self, probes: list[Recipe]) -> Stages:
+        """Run those that are left, and in a series all of them with its history too."""
+        stage = [self._candidate(probe, self.features) for probe in probes[1:]]
+        if not stage and self.features.generators:
+            stage = [self._candidate(probes[0], self.features, "n-grams")]
+        if history := features.with_history(self.presets, self.features):
+            stage += [self._candidate(probe, history, "history") for probe in probes]
+            stage += [] if self.family else features.forecasts(self.presets, history)
+        yield [candidate for candidate in stage if candidate.is_affordable or self.family]
+        self.features = history or self.features
+
+    def _try_formulas(self, probes: list[Recipe]) -> Stages:
+        """Add the formulas that follow the leader's errors, for as long as that clearly helps."""
+        cv, base, formulas = self.presets.cv, self.features, tuple[Formula, ...]()
+        leader = self._leader()
+        start_error = self._error(leader)
+        for _ in range(_MAX_FORMULA_ROUNDS):
+            if not (more := features.formulas_for(self.presets, leader, formulas)):
+                break
+            tried = base._replace(
+                generators=(*base.generators, FormulaFeatures((*formulas, *more)))
             )
-        if presets.n_rows < _LARGE_TABLE:
-            yield _default(presets, "boosting")
-        if presets.has_categories:
-            yield presets.boosting(
-                "boosting, native categories",
-                NATIVE_CATEGORIES,
-                max_leaf_nodes=leaves,
-                min_samples_leaf=20,
-                max_features=0.3,
-            )
-    if family is None:
-        yield from _lasso(presets)
-    if family in (None, "forest") and not presets.in_blocks:
-        yield presets.forest("random forest")
-    if family == "tree":
-        yield from (presets.tree(depth, leaf) for depth in (2, 3, 6, 9, None) for leaf in (3, 20))
-    if family == "neural":
-        yield from (presets.network(256, 256, 128), presets.network(32))
+            what = count(len(formulas) + len(more), "formula")
+            stage = [self._candidate(probe, tried, what) for probe in probes]
+            yield stage
+            best = min(stage, key=self._error)
+            if not (best.seconds and cv.gain(leader, best, cv.all_folds).low > 0):
+                for candidate in stage:  # Their formulas were fitted to the validation rows' noise.
+                    candidate.is_eligible = False
+                break
+            gain = 1 - self._error(best) / self._error(leader)
+            leader, formulas, self.features = best, (*formulas, *more), tried
+            if gain < 2 * _MIN_GAIN_TO_GROW:
+                break
+        if formulas:
+            texts = listed([*map(str, formulas)], len(formulas))
+            self._tell(f"Added {count(len(formulas), 'column')} ({texts})", start_error, leader)
+
+    def _variants(self) -> list[Candidate]:
+        """The best boosting and the best networks, on another scale or loss."""
+        variants, y, ranking = [], self.presets.cv.data.y, self.ranking()
+        for family in ("boosting", "neural"):
+            best = next((one for one, _ in ranking if one.family == family), None)
+            if best is None or not self._is_near(Recipe("", family, Stage.LATE, within=0.1)):
+                continue
+            if self.presets.facts.is_skewed_amount and not best.estimator.corrects:
+                offset = 0.0 if y.min() > 0 else float(np.median(y[y > 0])) / 4
+                logs = LogTarget(offset=offset, max_log=float(np.log(1.5 * y.max() + offset)))
+                variants.append(best.variant(f"{best.name}, log target", log_target=logs))
+            if family == "boosting" and self.presets.cv.metric.name == "mae":
+                # On noise that is near normal, the mean is surer.
+                squared = clone(best.estimator).set_params(learner__loss="squared_error")
+                variants.append(best.variant(f"{best.name}, squared error", estimator=squared))
+        return variants
+
+    def _grow(self) -> Stages:
+        """Double the leader's size while it was cut short, and the last doubling repaid it."""
+        leader, start_error = self.ranking()[0]
+        is_large = self.presets.facts.n_rows * self.presets.facts.n_outputs >= _CELLS_FOR_GROWTH
+        for _ in range(_MAX_GROWTH_STEPS if is_large and not self.lean else 0):
+            if leader.late_gain < 2 * _MIN_GAIN_TO_GROW:
+                break
+            larger = _doubled(leader)
+            yield [larger]
+            self.has_grown = True
+            gain = 1 - self._error(larger) / self._error(leader)
+            # The two are too alike for a blend to repay fitting both.
+            loser, leader = (leader, larger) if gain > 0 else (larger, leader)
+            loser.is_eligible = False
+            if gain < 2 * _MIN_GAIN_TO_GROW:
+                break
+        if self._error(leader) < start_error:
+            self._tell("Made the model larger", start_error, leader)
+
+    def _leader(self) -> Candidate:
+        return next(one for one, _ in self.ranking() if one.family != features.FORECAST)
+
+    def _error(self, candidate: Candidate) -> float:
+        return dict(self.ranking()).get(candidate, np.inf)
+
+    def _tell(self, action: str, error_before: float, after: Candidate) -> None:
+        gain = percent(1 - self._error(after) / error_before)
+        self.applied.append(f"{action}, which cut the validation error by {gain}.")
+
+    def later_stages(self, more_effort: Callable[[], float]) -> Stages:
+        """For a budget that is not spent: random settings, with what work the time allows."""
+        presets, numbers = self.presets, itertools.count(1)
+        random = np.random.default_rng(presets.cv.seed)
+        tried = {one.family for one, _ in self.ranking()}
+        families = [one for one in _LATER_FAMILIES if one in tried] or tried & {"forest"}
+        while families:
+            presets.effort = more_effort()
+            yield [
+                presets.candidate(
+                    random_recipe(one, random, presets.facts.n_rows, seed), self.features, seed
+                )
+                for one, seed in zip(families, numbers, strict=False)
+            ]
 
 
-def _follow_ups(
-    presets: Presets, family: str | None, ranking: list[tuple[Candidate, float]]
-) -> list[Candidate]:
-    """More of each family that is near enough to the lead to earn a place in a blend."""
-    leaders = {candidate.family: (candidate, error) for candidate, error in reversed(ranking)}
-
-    def is_near(name: str, margin: float) -> bool:
-        margin = 0 if presets.lean and margin < 0.3 else margin  # Then it must be the lead.
-        return name in leaders and leaders[name][1] <= (1 + margin) * ranking[0][1]
-
-    candidates: list[Candidate] = []
-    if "boosting" in leaders:
-        best = leaders["boosting"][0]
-        candidates += presets.with_log_target(best)
-        if presets.n_rows < _SMALL_TABLE and not presets.lean:
-            # On few rows, a blend with a subsampled copy may have less variance.
-            bagged = clone(best.estimator).set_params(learner__subsample=0.7)
-            candidates.append(best.variant(f"{best.name}, bagged", estimator=bagged))
-        if presets.cv.metric.name == "mae":  # On noise that is near normal, the mean is surer.
-            squared = clone(best.estimator).set_params(learner__loss="squared_error")
-            candidates.append(best.variant(f"{best.name}, squared error", estimator=squared))
-    if is_near("linear", 0.3) and presets.is_skewed_amount and not presets.cv.metric.power:
-        candidates.append(presets.linear("linear, Poisson", power=1.0))
-    if not (family or presets.monotonic):  # Products and curves of a column go both ways.
-        candidates += _curves(presets, is_near)
-    if family == "forest" or (is_near("forest", 0.1) and presets.n_rows < 4 * _SMALL_TABLE):
-        candidates.append(
-            presets.forest("extra trees", splitter="random", bootstrap=False, max_features=0.6)
+def _doubled(candidate: Candidate) -> Candidate:
+    pipeline = clone(candidate.estimator)
+    learner, name = pipeline.learner, candidate.name.partition(", grown")[0]
+    if candidate.family == "boosting":
+        leaves = min(2 * (learner.max_leaf_nodes or 2**learner.max_depth), _MAX_LEAVES)
+        learner.set_params(
+            n_estimators=2 * learner.n_estimators, max_depth=None, max_leaf_nodes=leaves
         )
-    if family == "forest":
-        leaf = 5 * max(1, round(presets.n_rows / 5000))
-        candidates.append(presets.forest("random forest, large leaves", min_samples_leaf=leaf))
-    return candidates
-
-
-def _curves(presets: Presets, is_near: Callable[[str, float], bool]) -> Iterator[Candidate]:
-    if is_near("linear", 0.3) and presets.n_rows < _LARGE_TABLE:
-        kernel = presets.linear("linear, Gaussian basis", {"landmarks": 250})
-        yield from (kernel, *presets.with_log_target(kernel))
-    if is_near("linear", 0.08) and presets.n_rows < 3 * _LARGE_TABLE:
-        yield presets.linear("linear, degree 2", {"degree": 2})
-        yield presets.linear("linear, hinges", {"knots": 4})
-    elif not (
-        presets.lean
-        or presets.cv.is_time_series
-        or presets.n_outputs > 1
-        or presets.n_rows >= _LARGE_TABLE
-    ):
-        # A product of two columns leaves a line far behind, and trees learn it slowly. In a series,
-        # products also magnify any drift.
-        yield presets.linear("linear, degree 2", {"degree": 2})
-
-
-def _random_boosting(presets: Presets, random: np.random.Generator, number: str) -> Candidate:
-    presets.seed += 1
-    return presets.boosting(
-        f"boosting {number}",
-        int(random.choice([0, 0, 12, NATIVE_CATEGORIES])),
-        max_leaf_nodes=int(2 ** random.uniform(2, np.clip(np.log2(presets.n_rows / 100), 4, 8))),
-        min_samples_leaf=int(2 ** random.uniform(0, 6)),
-        max_features=round(random.uniform(0.15, 0.9), 2),
-        subsample=float(random.choice([0.6, 0.8, 1.0])),
-        l2_regularization=float(random.choice([0.1, 1, 3, 10, 30])),
-        splitter=str(random.choice(["best", "random"])),
-    )
-
-
-def _random_forest(presets: Presets, random: np.random.Generator, number: str) -> Candidate:
-    presets.seed += 1
-    return presets.forest(
-        f"forest {number}",
-        min_samples_leaf=int(2 ** random.uniform(0, 4) * max(1, presets.n_rows / 10_000)),
-        max_features=round(random.uniform(0.1, 0.9), 2),
-        splitter=str(random.choice(["best", "random"])),
-    )
-
-
-def _family_with(presets: Presets, params: dict[str, Any]) -> str:
-    """The first family that has all these parameters; else boosting, to name the one it lacks."""
-    is_of_a_loss = "loss" in params or not params.keys() & {"alpha", "power"}
-    for family in ("boosting", "linear", "forest") if is_of_a_loss else ("linear",):
-        if params.keys() <= _default(presets, family, params).estimator.setting_paths().keys():
-            return family
-    return "boosting"
-
-
-def _with_settings(candidate: Candidate, params: dict[str, Any]) -> Candidate:
-    """The user's parameters over the estimator's defaults. Rounds or λ are tuned unless given."""
-    pipeline, learner = candidate.estimator, candidate.estimator.learner
-    kept = ("n_estimators", "learning_rate", "tol", "loss", "quantile", "power", "l1_ratio")
-    defaults = type(learner)().get_params()
-    reset = [name for name in pipeline.settings() if name in defaults and name not in kept]
-    learner.set_params(**{name: defaults[name] for name in reset})
-    paths = pipeline.setting_paths()
-    for name, value in params.items():
-        if name not in paths:
-            raise SteepestError(
-                f'`model="{candidate.family}"` has no setting {name!r}. '
-                + suggest_argument(name, paths)
-            )
-        pipeline.set_params(**{paths[name]: value})
-    tuned = {"alpha", "C"} if candidate.family == "linear" else {"n_estimators"}
-    is_as_given = bool(params.keys() & {"n_estimators", "learning_rate"})
-    return candidate.variant(
-        f"{candidate.family}, as set",
-        tunes=not params.keys() & tuned and params.get("penalty", "") is not None,
-        for_final_fit=dict if is_as_given else candidate.for_final_fit,
-    )
+        size = f"{learner.n_estimators} rounds"
+    else:
+        learner.n_epochs *= 2
+        size = f"{learner.n_epochs} epochs"
+    return candidate.variant(f"{name}, grown to {size}", estimator=pipeline)

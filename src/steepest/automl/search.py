@@ -1,17 +1,27 @@
 """Try the candidates, blend the good ones, and fit the blend."""
 
 import dataclasses
+import itertools
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from steepest.automl.blending import choose_bounds, choose_weights, fit_calibration
+from steepest.automl.blending import (
+    choose_bounds,
+    choose_weights,
+    fit_calibration,
+    forecast_weights,
+)
+from steepest.automl.budget import Budget
 from steepest.automl.candidates import Candidate, StoppedError, run_candidate
-from steepest.automl.presets import UNPENALISED, Presets
-from steepest.automl.schedule import stages
+from steepest.automl.features import FORECAST
+from steepest.automl.presets import Presets
+from steepest.automl.recipes import UNPENALISED
+from steepest.automl.schedule import Schedule
 from steepest.core.progress import OnProgress
 from steepest.core.threads import map_threads, serial_blas, thread_count
 from steepest.core.workers import current_client, map_workers
@@ -20,9 +30,11 @@ from steepest.model_selection.metrics import Metric, get_metric
 from steepest.model_selection.splits import Fold
 from steepest.model_selection.trials import Trial
 from steepest.models.blend import Blend, BlendMember, calibrate
+from steepest.models.ngrams import TextScores
+from steepest.models.pipeline import TablePipeline
 
 # Further folds add little to a choice that rests on so many rows, and so many of the rarest class.
-_ENOUGH_ROWS, _ENOUGH_OF_RAREST = 7000, 500
+_ENOUGH_ROWS, _ENOUGH_OF_RAREST = 5000, 200
 _MAX_MEMBERS = 12
 _MAX_LOG_COEFFICIENT = 7.0  # A factor of a thousand, for a level or one standard deviation.
 _PRICE_OF_INTERVALS = 0.02  # The share of error that is given up for them.
@@ -38,7 +50,13 @@ class SearchResult:
     leaderboard: list[dict[str, Any]]
     best_single: Trial  # The best candidate on the target's own scale, with its fitted learners.
     family: str  # Of ``best_single``.
+    applied: list[str]  # The changes that validation showed to help, in words.
+    tried_formulas: bool
+    tried_sizes: bool  # Of ``best_single``: a line's every λ, a network's every length, or growth.
+    text_scores: TextScores | None  # Unfitted: the tuned linear model of the n-grams.
     interrupted: bool
+    # The result of the search with one more pipeline, or None if there is no time for it.
+    adopt: Callable[[TablePipeline, str], "SearchResult | None"]
 
 
 def search_models(
@@ -47,6 +65,7 @@ def search_models(
     family: str | None = None,
     params: dict[str, Any] | None = None,
     budget: float | None = None,
+    diagnosis_fits: float = 0,
     in_blocks: bool = False,
     lean: bool = False,
     monotonic: dict[str, int] | None = None,
@@ -55,46 +74,45 @@ def search_models(
     """Choose a model for ``cv.data``.
 
     Without a ``budget`` in seconds the clock plays no part, so a seed always gives the same model.
+    A budget also covers a second fit, and ``diagnosis_fits`` more of the best candidate on a fold.
     ``in_blocks`` keeps to candidates that can be fitted a block at a time. ``lean`` tries only the
     likeliest, on fewer folds. Every candidate keeps to ``monotonic``, and so does their blend.
     The linear ``family`` gives one model, whose coefficients can be read.
     """
-    metric = cv.metric
+    metric, clock = cv.metric, Budget(budget, diagnosis_fits, thread_count(cv.n_jobs))
     # Right and wrong labels are too coarse to tell candidates apart; a threshold serves them later.
     objective = get_metric(None, metric.task) if metric.kind == "labels" else metric
-    cv = dataclasses.replace(cv, folds=_needed_folds(cv, lean), metric=objective, cache={})
-    effort = float(np.clip((budget or 5) / 5, 0.1, 1))
-    presets = Presets(
-        cv=cv,
-        seed=cv.seed,
-        effort=effort,
-        in_blocks=in_blocks,
-        lean=lean,
-        monotonic=monotonic or {},
-    )
-    search, is_bounded = _Search(cv, budget, on_progress), not (family or params)
+    folds = _needed_folds(cv, 0.1 if lean else max(1, (budget or 0) / 30))
+    cv = dataclasses.replace(cv, folds=folds, metric=objective, cache={})
+    presets = Presets(cv=cv, family=family, in_blocks=in_blocks, monotonic=monotonic or {})
+    presets.effort = min(clock.effort(presets.work), 1 if lean or params else np.inf)
+    search = _Search(presets, metric, clock, lean, params or {}, on_progress)
+    stages = search.schedule.stages()
+    if budget is not None and not params:
+        usual = presets.work / presets.effort
+        later = search.schedule.later_stages(lambda: max(1, clock.effort(usual)))
+        stages = itertools.chain(stages, later)
     try:
-        for stage in stages(presets, family, params or {}, search.ranking, budget):
+        for stage in stages:
+            search.run(stage)
             if search.should_stop():
                 break
-            search.run(stage)
         on_progress(0.7, "Fitting the chosen model")
-        is_late = search.spare_seconds() < -search.final_seconds / 2
-        return search.result(metric, is_bounded, hurried=is_late)
+        return search.result()
     except KeyboardInterrupt:
         if not search.candidates:
             raise
         search.interrupted.set()
-        return search.result(metric, is_bounded, hurried=True)
+        return search.result()
 
 
-def _needed_folds(cv: CrossValidator, lean: bool) -> list[Fold]:
+def _needed_folds(cv: CrossValidator, effort: float) -> list[Fold]:
     """The last few folds (of a time series, the latest) that hold enough validation rows."""
     y, n_classes = cv.data.y, cv.data.n_classes
     for count in range(2, len(cv.folds)):
         rows = cv.rows(cv.all_folds[-count:])
         rarest = np.bincount(y[rows], minlength=n_classes).min() if n_classes else len(rows)
-        if min(len(rows) / _ENOUGH_ROWS, rarest / _ENOUGH_OF_RAREST) >= (0.1 if lean else 1):
+        if min(len(rows) / _ENOUGH_ROWS, rarest / _ENOUGH_OF_RAREST) >= effort:
             return cv.folds[-count:]
     return cv.folds
 
@@ -102,53 +120,63 @@ def _needed_folds(cv: CrossValidator, lean: bool) -> list[Fold]:
 class _Search:
     """The candidates that have been run, and the clock."""
 
-    def __init__(self, cv: CrossValidator, budget: float | None, on_progress: OnProgress) -> None:
-        self.cv, self.on_progress = cv, on_progress
-        self.started, self.budget = time.perf_counter(), budget or np.inf
-        self.final_seconds = 0.0  # An estimate for the two fits of the chosen blend.
-        self.interrupted = threading.Event()
+    def __init__(
+        self,
+        presets: Presets,
+        metric: Metric,
+        clock: Budget,
+        lean: bool,
+        params: dict[str, Any],
+        on_progress: OnProgress,
+    ) -> None:
+        self.cv, self.metric, self.clock, self.on_progress = presets.cv, metric, clock, on_progress
+        self.is_bounded, self.interrupted = not (presets.family or params), threading.Event()
+        self.schedule = Schedule(presets=presets, ranking=self.ranking, params=params, lean=lean)
         self.candidates: list[Candidate] = []
+        self._errors: dict[Candidate, float] = {}
 
-    def spare_seconds(self) -> float:
-        return self.budget - self.final_seconds - (time.perf_counter() - self.started)
-
-    def should_stop(self) -> bool:
-        """Time never stops the first candidate."""
-        return self.interrupted.is_set() or (bool(self.candidates) and self.spare_seconds() < 0)
+    def should_stop(self, running: float = 0.0) -> bool:
+        """``running`` is the time of a candidate that would join the blend, if it ended now."""
+        is_late = self.clock.spare(running) < 0 and bool(self.ranking())  # Never before the first.
+        return self.interrupted.is_set() or is_late
 
     def run(self, stage: list[Candidate]) -> None:
         """Run candidates side by side: on the workers of a cluster, if one is open."""
         if current_client() and len(stage) > 1:
             fraction = 1 - 0.8 ** len(self.candidates)
             self.on_progress(0.7 * fraction, "Trying models on the cluster")
-            deadline = time.time() + self.spare_seconds()
+            deadline = time.time() + self.clock.spare()
             self.candidates += filter(None, map_workers(_run_until, stage, self.cv, deadline))
         else:
             self._run_on_threads(stage)
-        best = self._best_single()
+        if not self.ranking():
+            return
+        leaders = {one.family: one for one, _ in reversed(self.ranking())}
         for candidate in self.candidates:
-            if candidate is not best:
+            if candidate not in (*leaders.values(), self._best_single()):
                 candidate.learners.clear()
+        if self.clock.is_limited:
+            self.clock.reserve(self.cv, [*self._shares()], self._best_single())
 
     def _run_on_threads(self, stage: list[Candidate]) -> None:
-        threads = min(thread_count(self.cv.n_jobs), 3)
-
         def finished() -> list[Candidate]:
             return [*self.candidates, *(candidate for candidate in stage if candidate.seconds)]
 
         def run(candidate: Candidate) -> None:
-            elapsed = time.perf_counter() - self.started
-            fraction = elapsed / self.budget or 1 - 0.8 ** len(finished())
+            started = time.perf_counter()
+            fraction = self.clock.share_spent() or 1 - 0.8 ** len(finished())
             try:
-                self.on_progress(0.7 * min(fraction, 1), candidate.name)
-                run_candidate(candidate, self.cv, self.should_stop)
+                self.on_progress(0.7 * fraction, candidate.name)
+                run_candidate(
+                    candidate, self.cv, lambda: self.should_stop(time.perf_counter() - started)
+                )
             except StoppedError:
                 return
             except KeyboardInterrupt:
                 self.interrupted.set()  # The other threads must hear of it before they are joined.
                 raise
-            longest = sorted(other.seconds for other in finished())[-4:]
-            self.final_seconds = 3 * sum(longest) / len(self.cv.folds) / threads
+            # Alone, it has had all the threads for its folds.
+            candidate.threads = thread_count(self.cv.n_jobs) if len(stage) == 1 else 1
 
         try:
             with serial_blas():
@@ -156,12 +184,13 @@ class _Search:
         finally:
             self.candidates = finished()
 
-    def ranking(self, metric: Metric | None = None) -> list[tuple[Candidate, float]]:
-        """The candidates with their errors, best first. Ties in ``metric`` go by the objective."""
-        cv = dataclasses.replace(self.cv, metric=metric) if metric else self.cv
-        candidates = [one for one, _ in self.ranking()] if metric else self.candidates
-        errors = np.nan_to_num([cv.error(one, cv.all_folds) for one in candidates], nan=np.inf)
-        return sorted(zip(candidates, errors.tolist(), strict=True), key=lambda pair: pair[1])
+    def ranking(self) -> list[tuple[Candidate, float]]:
+        """The candidates that may join the blend, with their errors, best first."""
+        for one in self.candidates:
+            if one not in self._errors:
+                self._errors[one] = np.nan_to_num(self.cv.error(one, self.cv.all_folds), nan=np.inf)
+        pairs = ((one, self._errors[one]) for one in self.candidates if one.is_eligible)
+        return sorted(pairs, key=lambda pair: pair[1])
 
     def _best_single(self) -> Candidate:
         """No penalty, if that costs next to nothing: only then do coefficients have intervals."""
@@ -178,33 +207,60 @@ class _Search:
         has_link = bool(self.cv.data.classes or self.cv.metric.power)
         return not has_link or max(sizes, default=np.inf) < _MAX_LOG_COEFFICIENT
 
-    def result(self, metric: Metric, is_bounded: bool, hurried: bool) -> SearchResult:
-        """In a hurry, the best candidate stands alone and is fitted just as it was tried."""
-        cv, best = self.cv, self._best_single()
-        contenders = [one for one, _ in self.ranking()[: 1 if hurried else _MAX_MEMBERS]]
-        is_readable = not is_bounded and best.family == "linear"
-        contenders = [best] if is_readable else contenders
-        blend, shares, predictions = _blend(cv, contenders, is_bounded, is_readable, not hurried)
+    def adopt(self, pipeline: TablePipeline, action: str) -> SearchResult | None:
+        best = self._best_single()
+        if self.clock.spare(2 * best.seconds) < 0:
+            return None
+        name, tunes = f"{best.name}, {action.rpartition(': ')[2]}", best.family != "linear"
+        self.run([best.variant(name, estimator=pipeline, tunes=tunes and best.tunes)])
+        return self.result()
+
+    def _shares(self) -> dict[Candidate, float]:
+        """After Ctrl-C, the best candidate stands alone."""
+        cv, best, rows = self.cv, self._best_single(), self.cv.rows(self.cv.all_folds)
+        if self.interrupted.is_set() or self._is_readable(best):
+            return {best if self._is_readable(best) else self.ranking()[0][0]: 1.0}
+        ranked = enumerate(one for one, _ in self.ranking())
+        contenders = [one for at, one in ranked if at < _MAX_MEMBERS or one.family == FORECAST]
+        each = [cv.predictions(candidate, cv.all_folds) for candidate in contenders]
+        y, weights = cv.data.y[rows], cv.data.weights_of(rows)
+        if any(one.family == FORECAST for one in contenders):
+            weights = forecast_weights(cv, each)
+        chosen = choose_weights(each, y, weights, cv.metric, cv.is_time_series)
+        return {one: float(share) for one, share in zip(contenders, chosen, strict=True) if share}
+
+    def _is_readable(self, best: Candidate) -> bool:
+        return not self.is_bounded and best.family == "linear"
+
+    def result(self) -> SearchResult:
+        cv, best, shares = self.cv, self._best_single(), self._shares()
+        room = 0.0 if self.interrupted.is_set() else self.clock.room(cv, [*shares], best)
+        blend, predictions = _blend(cv, shares, self.is_bounded, self._is_readable(best), room)
         # Learners that saw only a sample of their fold cannot stand for a fit to all of it.
         is_whole = all(len(training) <= (best.max_rows or np.inf) for training, _ in cv.folds)
         return SearchResult(
             cv=cv,
             blend=blend.fitted(cv.data, cv.n_jobs),
             predictions=predictions,
-            leaderboard=self._leaderboard(metric, shares, predictions),
+            leaderboard=self._leaderboard(shares, predictions),
             best_single=Trial(
                 estimator=best.tuned_pipeline(),
                 cache_key=best.cache_key,
                 learners=best.learners if is_whole else {},
             ),
             family=best.family,
+            applied=[*self.schedule.applied],
+            tried_formulas=self.schedule.finds_formulas,
+            tried_sizes=best.family in ("linear", "neural") or self.schedule.has_grown,
+            text_scores=self.schedule.text_scores,
             interrupted=self.interrupted.is_set(),
+            adopt=self.adopt,
         )
 
     def _leaderboard(
-        self, metric: Metric, shares: dict[Candidate, float], blended: np.ndarray
+        self, shares: dict[Candidate, float], blended: np.ndarray
     ) -> list[dict[str, Any]]:
-        cv, rows = self.cv, self.cv.rows(self.cv.all_folds)
+        cv, metric, rows = self.cv, self.metric, self.cv.rows(self.cv.all_folds)
 
         def entry(name: str, family: str, predictions: np.ndarray, **more: Any) -> dict[str, Any]:
             score = metric.score(cv.data.y[rows], predictions, cv.data.weights_of(rows))
@@ -219,8 +275,10 @@ class _Search:
                 weight=shares.get(candidate, 0.0),
                 settings=candidate.tuned_pipeline().settings(),
             )
-            for candidate, _ in self.ranking(metric)
+            for candidate, _ in self.ranking()
         ]
+        # Ties in the metric go by the objective.
+        entries.sort(key=lambda one: np.nan_to_num(metric.to_error(one["score"]), nan=np.inf))
         if len(shares) > 1:
             seconds = sum(candidate.seconds for candidate in shares)
             entries.insert(0, entry("blend", "blend", blended, seconds=seconds, weight=0.0))
@@ -237,30 +295,28 @@ def _run_until(candidate: Candidate, cv: CrossValidator, deadline: float) -> Can
 
 def _blend(
     cv: CrossValidator,
-    contenders: list[Candidate],
+    shares: dict[Candidate, float],
     is_bounded: bool,
     is_readable: bool,
-    final: bool,
-) -> tuple[Blend, dict[Candidate, float], np.ndarray]:
-    """The unfitted blend, its members' shares, and its out-of-fold predictions."""
+    room: float,
+) -> tuple[Blend, np.ndarray]:
+    """The unfitted blend, and its out-of-fold predictions."""
     data, rows = cv.data, cv.rows(cv.all_folds)
     y, weights = data.y[rows], data.weights_of(rows)
-    each = {candidate: cv.predictions(candidate, cv.all_folds) for candidate in contenders}
-    chosen = choose_weights(list(each.values()), y, weights, cv.metric, cv.is_time_series)
-    shares = {one: float(share) for one, share in zip(contenders, chosen, strict=True) if share}
+    each = [cv.predictions(candidate, cv.all_folds) for candidate in shares]
     members = [
-        BlendMember(pipeline=one.tuned_pipeline(final), weight=share, log_target=one.log_target)
+        BlendMember(pipeline=one.tuned_pipeline(room), weight=share, log_target=one.log_target)
         for one, share in shares.items()
     ]
     blend = Blend(members=members, n_classes=data.n_classes)
     if is_bounded and not data.classes:
-        is_precise = np.mean((each[contenders[0]] - y) ** 2) < 0.1 * y.var()
+        is_precise = np.mean((each[0] - y) ** 2) < 0.1 * y.var()
         blend.bounds = choose_bounds(data.y, may_extrapolate=is_precise or cv.is_time_series)
     if cv.metric.power and not is_readable:  # A mean of 0 would cost without limit.
         floor = min(1e-3 * np.average(data.y, weights=data.weights), data.y[data.y > 0].min())
         blend.bounds = np.maximum([0, np.inf] if blend.bounds is None else blend.bounds, floor)
-    predictions = blend.combine([each[candidate] for candidate in shares])
+    predictions = blend.combine(each)
     if data.classes and not is_readable:
         blend.calibration = fit_calibration(predictions, y, weights)
         predictions = calibrate(predictions, blend.calibration)
-    return blend, shares, predictions
+    return blend, predictions

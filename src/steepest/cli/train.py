@@ -1,6 +1,7 @@
 """``steepest train``."""
 
 from pathlib import Path
+from time import perf_counter
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -31,6 +32,10 @@ def command(
     ] = None,
     features: shared.Features = None,
     drop: shared.Drop = None,
+    derive: Annotated[
+        list[str] | None,
+        option("NAME=FORMULA", "Compute a feature, such as 'ratio=debt/income'. Give it for each."),
+    ] = None,
     known: Annotated[
         list[str] | None, option("COLS", "These are known in time to predict: they are no leak.")
     ] = None,
@@ -79,7 +84,7 @@ def command(
         str | None, option("SHARE", "Predict this quantile, such as 0.9, in place of the mean.")
     ] = None,
     budget: Annotated[
-        float | None, option("SECONDS", "Time for the search. Ctrl-C keeps the best model so far.")
+        float | None, option("SECONDS", "Time for the whole command. More buys accuracy.")
     ] = None,
     threshold: Annotated[
         str | None, option("f1|P", "Two classes: say yes from probability P, or for the best F1.")
@@ -115,17 +120,22 @@ def command(
     for name, column, is_disabled in (("time", time, no_time), ("group", group, no_group)):
         if column and is_disabled:
             raise SteepestError(f"--no-{name} contradicts --{name}. Give one of them.")
-    params = parse_keywords("--set", parameters)
+    params, started = parse_keywords("--set", parameters), perf_counter()
 
     def work(on_progress: ProgressReporter) -> "Result":
         from steepest.jobs.train.run import train
 
-        return train(
+        seconds = budget
+        if budget is not None and budget > 0:  # ``train`` refuses any other.
+            # Drawing the report takes about as long as the imports have.
+            seconds = max(budget - 2 * (perf_counter() - started), 1e-3)
+        result = train(
             file,
             target,
             task=task,
             features=features,
             drop=drop,
+            derive=derive,
             known=known,
             positive=positive,
             weight=weight,
@@ -139,7 +149,7 @@ def command(
             params=params,
             metric=metric,
             quantile=parse_share("--quantile", quantile),
-            budget=budget,
+            budget=seconds,
             threshold=threshold,
             min_precision=parse_share("--min-precision", min_precision),
             min_recall=parse_share("--min-recall", min_recall),
@@ -152,5 +162,7 @@ def command(
             options=reading,
             on_progress=on_progress,
         )
+        result.settings |= {"budget": budget} if budget else {}
+        return result
 
     run_job("train", file, out, force, as_json, work)

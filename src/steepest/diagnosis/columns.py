@@ -1,7 +1,7 @@
 """Changes to the columns of an array, a pandas frame or a Polars frame, in its own type."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,17 +10,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from steepest.diagnosis.introspection import nested_estimators
 from steepest.model_selection.dataset import is_pandas, take_rows
+from steepest.models.formulas import Formula
 from steepest.models.pipeline import TablePipeline
-
-# How each kind of engineered column is written, and computed.
-FORMULAS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
-    "product": ("{} * {}", np.multiply),
-    "ratio": ("{} / {}", np.divide),
-    "difference": ("{} - {}", np.subtract),
-    "square": ("{} ** 2", np.square),
-    "root": ("sqrt({})", np.sqrt),
-    "log": ("log({})", np.log),
-}
 
 
 def take_rows_by_column(X: Any, rows: np.ndarray, overrides: Mapping[int, np.ndarray]) -> Any:
@@ -46,23 +37,6 @@ def column_as_floats(X: Any, index: int) -> np.ndarray:
     return np.asarray(X)[:, index].astype(np.float64)
 
 
-class Formula(NamedTuple):
-    """An engineered column: a key of ``FORMULAS``, and the indices of the columns that it uses."""
-
-    kind: str
-    places: tuple[int, ...]
-
-    def text(self, names: Sequence[str]) -> str:
-        return FORMULAS[self.kind][0].format(*(names[index] for index in self.places))
-
-    def values(self, X: Any) -> np.ndarray:
-        """Missing where an input is missing, and 0 where the formula has no value."""
-        inputs = [column_as_floats(X, index) for index in self.places]
-        with np.errstate(all="ignore"):
-            values = FORMULAS[self.kind][1](*inputs)
-        return np.where(np.isfinite(values) | np.isnan(sum(inputs)), values, 0.0)
-
-
 class AddColumns(TransformerMixin, BaseEstimator):
     """Append a column for each formula.
 
@@ -70,6 +44,8 @@ class AddColumns(TransformerMixin, BaseEstimator):
     ----------
     formulas : sequence of Formula, default=()
         The columns to compute.
+    names : sequence of str, default=()
+        What the formulas call the columns of ``X``, in their order.
     alone : bool, default=False
         Whether to give only the new columns, as an array.
 
@@ -79,8 +55,11 @@ class AddColumns(TransformerMixin, BaseEstimator):
         The number of columns seen in ``fit``.
     """
 
-    def __init__(self, formulas: Sequence[Formula] = (), alone: bool = False) -> None:
+    def __init__(
+        self, formulas: Sequence[Formula] = (), names: Sequence[str] = (), alone: bool = False
+    ) -> None:
         self.formulas = formulas
+        self.names = names
         self.alone = alone
 
     def fit(self, X: Any, y: Any = None) -> "AddColumns":
@@ -88,18 +67,22 @@ class AddColumns(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        new = [formula.values(X) for formula in self.formulas]
+        new = [self._values(formula, X) for formula in self.formulas]
         if self.alone:
             return np.column_stack(new)
         if not hasattr(X, "columns"):
             return np.column_stack([X, *new])
         names = [str(name) for name in X.columns]
-        named = {
-            formula.text(names): values for formula, values in zip(self.formulas, new, strict=True)
-        }
+        named = dict(zip(map(str, self.formulas), new, strict=True))
         if isinstance(X, pl.DataFrame):
             return X.with_columns(pl.Series(*pair, nan_to_null=True) for pair in named.items())
         return X.set_axis(names, axis=1).assign(**named)
+
+    def _values(self, formula: Formula, X: Any) -> np.ndarray:
+        """Missing only where an input is, since the estimator may refuse any other gap."""
+        inputs = [column_as_floats(X, [*self.names].index(name)) for name in formula.columns]
+        values = formula.evaluate(inputs)
+        return np.where(np.isnan(values) & ~np.isnan(sum(inputs)), 0.0, values)
 
 
 class WithoutColumns(TransformerMixin, BaseEstimator):

@@ -61,6 +61,7 @@ class DiagnosisRequest:
     parts: Collection[str] = PARTS
     max_hyperparameters: int = 4  # How many are varied.
     may_rebuild: bool = True  # Whether a next step may add steps to the pipeline.
+    may_engineer: bool = True  # Whether to look for formulas of the columns.
     on_progress: Callable[[float], object] = lambda share: None
 
 
@@ -164,7 +165,9 @@ def _run_parts(
             cv, main, final, references, request.X_with_source, request.known, result
         )
     if "verdict" in parts:
-        searches = search.jobs(request.max_hyperparameters, request.may_rebuild)
+        searches = search.jobs(
+            request.max_hyperparameters, request.may_rebuild, request.may_engineer
+        )
     curve_trials = learning_curve_trials(cv, main) if "forecast" in parts else []
     curve_fits = [("", functools.partial(cv.run, [fit], cv.curve_folds)) for fit in curve_trials]
     outcomes = _attempt_all(cv, result, [*checks, *searches, *curve_fits])

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
-from steepest.automl.presets import make_learner, reference_learner
+from steepest.automl.learners import make_learner, reference_learner
 from steepest.core.settings import default_settings
 from steepest.diagnosis.introspection import constraints_of
 from steepest.diagnosis.validator import ScreeningValidator
@@ -23,6 +23,7 @@ FAMILY_NAMES = {
     "linear": "a linear model",
 }
 _MAX_RANKING_ROWS = 10_000  # Enough training rows to compare columns.
+_FEW_CLASSES = 4
 _MAX_FOREST_ROWS = 5000  # Above this, boosting nearly always wins, and costs less.
 
 
@@ -52,9 +53,12 @@ class ReferenceModels:
             self.trials["linear"] = Trial(estimator=make_pipeline(*steps))
 
     def _add_table_models(self, linear: BaseEstimator, n_rows: int) -> None:
-        data = self.cv.data
+        data, n_classes = self.cv.data, self.cv.data.n_classes or 0
         share = 1.0 if self._compete else self._ranking_share
         boosting = reference_learner("boosting", self.cv, n_rows * share)
+        if not self._compete and n_classes > _FEW_CLASSES:  # Each class has its own trees.
+            rounds = boosting.n_estimators * _FEW_CLASSES // n_classes
+            boosting.set_params(n_estimators=max(rounds, 10), learning_rate=0.2)
         if self._monotonic and not hasattr(linear, "monotonic_cst"):
             linear = make_learner("linear", self.cv, l1_ratio=0.0, alpha=1 / n_rows)
         self._add("boosting", TableEncoder("trees", data.schema), data.frame, boosting)

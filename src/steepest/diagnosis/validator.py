@@ -1,6 +1,7 @@
 """The diagnosis's policy over the cross-validator: spend only as many folds as a question needs."""
 
 import dataclasses
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,7 +11,7 @@ import polars as pl
 from sklearn.base import BaseEstimator
 
 from steepest.model_selection.cross_validation import CrossValidator
-from steepest.model_selection.trials import SkippedError, Trial
+from steepest.model_selection.trials import FoldFit, SkippedError, Trial
 from steepest.model_selection.trivial import Guess, TrivialModel, best_guess
 
 # Validation rows that are enough to screen a change, to draw a curve, and to measure an error.
@@ -22,6 +23,7 @@ class ScreeningValidator(CrossValidator):
     """``screening_folds``, ``curve_folds`` and ``measuring_folds`` are ever longer lists."""
 
     measures_all: bool = False  # So that the validation score is the one that a search gave.
+    deadline: float | None = None  # By ``perf_counter``. No fit starts after it.
 
     def __post_init__(self) -> None:
         self.max_cached_values = np.inf  # Only one model's preprocessing is cached from here on.
@@ -42,6 +44,11 @@ class ScreeningValidator(CrossValidator):
             order[: np.searchsorted(sizes, enough) + 1]
             for enough in (_SCREENING_ROWS, _CURVE_ROWS, to_measure)
         )
+
+    def fit(self, trial: Trial, fold: int) -> FoldFit:
+        if self.deadline and time.perf_counter() > self.deadline and fold not in trial.learners:
+            raise SkippedError("the budget left no time for it")
+        return super().fit(trial, fold)
 
     def predict(self, model: BaseEstimator, X: Any) -> np.ndarray:
         predictions = super().predict(model, X)

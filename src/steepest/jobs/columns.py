@@ -32,7 +32,9 @@ def assign_roles(
     group: str | bool | None,
     time: str | bool | None,
     exposure: str | None,
+    derived: Sequence[str] = (),
 ) -> ColumnRoles:
+    """The ``derived`` columns are features unless they are dropped."""
     names = schema.names
     targets = find_columns(target, names, "`target`")
     if not targets:
@@ -48,7 +50,7 @@ def assign_roles(
     # New rows belong to new groups, so a group's name tells nothing about them.
     wanted = find_columns(features, names, "`features`") or [n for n in names if n != group]
     unwanted = {*targets, weight, exposure, *find_columns(drop, names, "`drop`")}
-    chosen = [name for name in wanted if name not in unwanted]
+    chosen = [name for name in dict.fromkeys([*wanted, *derived]) if name not in unwanted]
     usable = [name for name in chosen if schema[name].is_feature]
     if not usable:
         cause = "the others are ids or constant" if chosen else "all are targets or dropped"

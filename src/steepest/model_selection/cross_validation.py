@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import sklearn
+from scipy import sparse
 from sklearn.base import clone
 from threadpoolctl import ThreadpoolController
 
@@ -43,9 +44,9 @@ class CrossValidator:
     metric: Metric
     seed: int = 0
     n_jobs: int | None = None
-    # Fitted first stages with their outputs, and the size of the largest output worth keeping.
+    # Fitted first stages with their outputs, and how many values of those are worth keeping.
     cache: dict[Hashable, tuple[Any, Any, Any]] = field(default_factory=dict, repr=False)
-    max_cached_values: float = 1_000_000
+    max_cached_values: float = 25_000_000
 
     @property
     def all_folds(self) -> Folds:
@@ -65,6 +66,7 @@ class CrossValidator:
         y = data.estimator_y if trial.y is None else trial.y
         is_by_fold = isinstance(trial.estimator, list)
         model = learner = clone(trial.estimator[fold] if is_by_fold else trial.estimator)
+        offset = offset_val = None
         if trial.cache_key is None or (stages := stages_of(model)) is None:
             X_train, X_val = take_rows(X, rows), take_rows(X, validation)
         else:
@@ -72,26 +74,33 @@ class CrossValidator:
             if cached := self.cache.get(key):
                 first, X_train, X_val = cached
             else:
-                first = stages.first_stage()
-                X_train = first.fit_transform(take_rows(X, available), y[available])
+                first, X_train = stages.fit_first_stage(
+                    take_rows(X, available), y[available], data.weights_of(available)
+                )
                 X_val = first.transform(take_rows(X, validation))
-                if np.prod(getattr(X_train, "shape", 0)) <= self.max_cached_values:
+                if self._n_cached_values() + _size(X_train) <= self.max_cached_values:
                     self.cache[key] = first, X_train, X_val
             if trial.share < 1:
                 X_train = take_rows(X_train, np.flatnonzero(np.isin(available, rows)))
             learner = stages.learner = trial.learners.get(fold, stages.learner)
             X_train, X_val = stages.resume(first, X_train, y[rows], data.weights_of(rows), X_val)
+            offset, offset_val = stages.offset(X_train), stages.offset(X_val)
         return PreparedFold(
             model=model,
             learner=learner,
             rows=rows,
             X=X_train,
-            y=y[rows],
+            y=y[rows] if offset is None else y[rows] - offset,
             weights=data.weights_of(rows),
             X_val=X_val,
-            y_val=y[validation],
+            y_val=y[validation] if offset_val is None else y[validation] - offset_val,
             weights_val=data.weights_of(validation),
+            offset=offset,
+            offset_val=offset_val,
         )
+
+    def _n_cached_values(self) -> int:
+        return sum(_size(X) for _, X, _ in [*self.cache.values()])
 
     def fit(self, trial: Trial, fold: int) -> FoldFit:
         """Fit one fold, and predict its validation rows. The estimator's errors are raised."""
@@ -103,12 +112,15 @@ class CrossValidator:
             arguments = {} if weights is None else {weight_argument(learner): weights}
             learner.fit(prepared.X, prepared.y, **arguments)
         fit = FoldFit(
-            predictions=self.predict(learner, prepared.X_val),
+            predictions=prepared.restore(self.predict(learner, prepared.X_val)),
             n_training_rows=len(prepared.rows),
             model=prepared.model if trial.keep_models else None,
         )
         if trial.score_training:
-            fit.training_predictions = prepared.rows[scored], self.predict(learner, X_scored)
+            predictions = self.predict(learner, X_scored)
+            if prepared.offset is not None:
+                predictions = predictions + prepared.offset[scored]
+            fit.training_predictions = prepared.rows[scored], predictions
         return fit
 
     def predict(self, model: Any, X: Any) -> np.ndarray:
@@ -212,3 +224,7 @@ class CrossValidator:
     ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
         rows = self.rows(folds)
         return self.data.y[rows], self.data.weights_of(rows), self.plan.units(rows, residuals)
+
+
+def _size(X: Any) -> int:
+    return int(X.nnz if sparse.issparse(X) else np.prod(getattr(X, "shape", 0)))

@@ -17,8 +17,8 @@ class StagedEstimator(ABC):
     learner: Any  # The last stage.
 
     @abstractmethod
-    def first_stage(self) -> Any:
-        """An unfitted transformer."""
+    def fit_first_stage(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> tuple[Any, Any]:
+        """The fitted first stage, which has ``transform``, and its output for these rows."""
 
     @abstractmethod
     def resume(
@@ -28,6 +28,10 @@ class StagedEstimator(ABC):
         before the learner. Returns both as the learner takes them.
         """
 
+    def offset(self, X: Any) -> np.ndarray | None:
+        """What is added to the learner's predictions for its matrix ``X``, if anything."""
+        return None
+
 
 class _StagedPipeline(StagedEstimator):
     """A scikit-learn pipeline, in which the first stage is every step but the last."""
@@ -35,8 +39,9 @@ class _StagedPipeline(StagedEstimator):
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.learner = pipeline, pipeline[-1]
 
-    def first_stage(self) -> Pipeline:
-        return self.pipeline[:-1]
+    def fit_first_stage(self, X: Any, y: np.ndarray, weights: np.ndarray | None) -> tuple[Any, Any]:
+        first = self.pipeline[:-1]
+        return first, first.fit_transform(X, y)
 
     def resume(
         self, first_stage: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, X_val: Any

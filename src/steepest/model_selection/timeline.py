@@ -1,13 +1,14 @@
 """When each row of a time series happened, and which series it belongs to."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from steepest.model_selection.dependence import is_year, timestamps
+from steepest.model_selection.dependence.time_columns import Clock
 
 _DAY = 86_400.0
 # A year is 52 weeks as well, which keeps the day of the week.
@@ -21,38 +22,45 @@ _BLOCK_LENGTH = 3  # In correlation times.
 class Timeline:
     times: np.ndarray  # Timestamps, NaN where missing.
     series: pl.Series  # The name of each row's series: its values of ``keys``, as one text.
-    column: str | None  # None if the rows are merely in order.
+    clock: Clock | None  # None if the rows are merely in order.
     keys: tuple[str, ...]
-    scale: str  # What ``times`` count: "seconds" since 1970, "years" or "steps".
 
     @classmethod
     def of(cls, frame: pl.DataFrame, column: str, keys: tuple[str, ...] = ()) -> Self:
-        values = frame[column]
-        is_date = values.dtype in (pl.Date, pl.Datetime)
-        texts = (pl.col(key).cast(pl.String).fill_null("") for key in keys)
-        series = frame.select(pl.concat_str(texts, separator="\x1f")).to_series() if keys else None
-        return cls(
-            times=timestamps(frame, column),
-            series=_one_series(frame.height) if series is None else series,
-            column=column,
-            keys=keys,
-            scale="seconds" if is_date else "years" if is_year(values) else "steps",
-        )
+        clock = Clock.of(frame, column)
+        series = pl.Series(series_names(frame, keys), dtype=pl.String)
+        return cls(times=clock.read(frame), series=series, clock=clock, keys=keys)
 
     @classmethod
     def of_row_order(cls, n_rows: int) -> Self:
-        times = np.arange(n_rows, dtype=float)
-        return cls(times=times, series=_one_series(n_rows), column=None, keys=(), scale="steps")
+        series = pl.repeat("", n_rows, eager=True)
+        return cls(times=np.arange(n_rows, dtype=float), series=series, clock=None, keys=())
+
+    @property
+    def column(self) -> str | None:
+        return self.clock.column if self.clock else None
+
+    @property
+    def scale(self) -> str:
+        return self.clock.scale if self.clock else "steps"
 
     def take(self, rows: np.ndarray) -> Self:
         return dataclasses.replace(self, times=self.times[rows], series=self.series.gather(rows))
 
+    def step(self) -> float:
+        """The usual time between two periods. Months, whose lengths vary, get their mean one."""
+        gaps = np.diff(np.unique(self.times[np.isfinite(self.times)]))
+        step = float(np.median(gaps)) if len(gaps) else 1.0
+        month = _DATE_SEASONS["year"] / 12 if self.scale == "seconds" else 1 / 12
+        months = round(step / month)
+        is_monthly = self.scale != "steps" and abs(step - months * month) < 0.04 * step
+        return months * month if is_monthly else step
+
     def seasons(self) -> dict[str, float]:
         """The lengths of the seasons that span several periods, and that the rows cover once."""
-        periods = np.unique(self.times[np.isfinite(self.times)])
+        periods, step = np.unique(self.times[np.isfinite(self.times)]), self.step()
         if len(periods) < 2 or self.column is None:
             return {}
-        step = float(np.median(np.diff(periods)))
         counted = {f"{count} steps": count * step for count in _COUNTER_SEASONS}
         lengths = {"seconds": _DATE_SEASONS, "years": {"year": 1.0}}.get(self.scale, counted)
         if self.scale == "seconds" and step > 27 * _DAY:  # Months and quarters have no weekday.
@@ -86,5 +94,7 @@ def correlation_time(values: np.ndarray) -> float:
     return float(2 * covariances[: is_over.argmax()].sum() / covariances[0] - 1)
 
 
-def _one_series(n_rows: int) -> pl.Series:
-    return pl.repeat("", n_rows, eager=True)
+def series_names(frame: pl.DataFrame, keys: Sequence[str]) -> list[str]:
+    """Each row's values of ``keys``, as one text."""
+    columns = [[cell or "" for cell in frame[key].cast(pl.String).to_list()] for key in keys]
+    return [*map("\x1f".join, zip(*columns, strict=True))] if keys else [""] * frame.height

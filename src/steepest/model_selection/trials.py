@@ -51,6 +51,13 @@ class PreparedFold:
     X_val: Any
     y_val: np.ndarray
     weights_val: np.ndarray | None
+    # If the learner only corrects other predictions, these are they. ``y`` and ``y_val`` lack them.
+    offset: np.ndarray | None = None
+    offset_val: np.ndarray | None = None
+
+    def restore(self, predictions: np.ndarray) -> np.ndarray:
+        """The model's predictions for the validation rows, from the learner's."""
+        return predictions if self.offset_val is None else predictions + self.offset_val
 
 
 @contextmanager

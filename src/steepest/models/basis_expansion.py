@@ -48,12 +48,12 @@ class BasisExpansion(Estimator):
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         self._check_parameters()
-        self.low_, self.high_ = X.min(axis=0), X.max(axis=0)
         self.polynomial_columns_, self.hinges_ = np.empty(0, np.int64), np.empty((0, 2))
-        self.polynomial_scales_ = self.kernel_scales_ = np.empty(0)
+        self.low_ = self.high_ = self.polynomial_scales_ = self.kernel_scales_ = np.empty(0)
         self.landmarks_ = self.whitening_ = np.empty((0, 0))
         if self.is_identity:
             return self
+        self.low_, self.high_ = X.min(axis=0), X.max(axis=0)
         rows = np.random.default_rng(0).permutation(len(X))[:_ROWS_TO_FIT]
         X, targets = X[rows], target_columns(y)[rows]
         centred, targets = X - X.mean(axis=0), targets - targets.mean(axis=0)

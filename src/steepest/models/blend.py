@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,7 @@ from sklearn.base import clone
 from steepest.core.threads import map_threads, serial_blas
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.estimators import class_probabilities
-from steepest.models.pipeline import TablePipeline
+from steepest.models.pipeline import FirstStage, TablePipeline
 
 # Nothing that is learnt from a finite table is more certain than this.
 _MIN_PROBABILITY = 1e-6
@@ -48,7 +49,7 @@ class BlendMember:
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         """Numbers on the target's own scale, from the learner's matrix."""
-        predictions = self.pipeline.learner.predict(X)
+        predictions = self.pipeline.predict_matrix(X)
         return self.log_target.inverse_transform(predictions) if self.log_target else predictions
 
 
@@ -60,15 +61,28 @@ class Blend:
     bounds: np.ndarray | None = None  # The least and the most that a member may predict.
 
     def fitted(self, data: Dataset, n_jobs: int | None = None) -> Self:
-        """A copy with each member fitted afresh on ``data``."""
+        """A copy with each member fitted afresh on ``data``. Equal first stages are fitted once."""
+        n_jobs = n_jobs if len(data) < _ROWS_TO_FIT_IN_TURN else 1
 
-        def fit(member: BlendMember) -> BlendMember:
-            pipeline = clone(member.pipeline).fit(data.X, member.target(data.y), data.weights)
+        def fit_first_stage(place: int) -> tuple[FirstStage, Any]:
+            return clone(self.members[place].pipeline).fit_first_stage(data.X, data.y, data.weights)
+
+        def fit(place: int) -> BlendMember:
+            member, first = self.members[place], stages[self._sharing[place]]
+            pipeline = clone(member.pipeline).fit_rest(*first, member.target(data.y), data.weights)
             return dataclasses.replace(member, pipeline=pipeline)
 
-        n_jobs = n_jobs if len(data) < _ROWS_TO_FIT_IN_TURN else 1
         with serial_blas():
-            return dataclasses.replace(self, members=map_threads(fit, self.members, n_jobs))
+            owners = sorted({*self._sharing})
+            stages = dict(zip(owners, map_threads(fit_first_stage, owners, n_jobs), strict=True))
+            members = map_threads(fit, range(len(self.members)), n_jobs)
+        return dataclasses.replace(self, members=members)
+
+    @cached_property
+    def _sharing(self) -> list[int]:
+        """For each member, the first one that has the same first stage."""
+        keys = [member.pipeline.first_stage_key() for member in self.members]
+        return [keys.index(key) for key in keys]
 
     def predict(self, frame: pl.DataFrame) -> np.ndarray:
         return self.combine([member.predict(X) for member, X in self._matrices(frame)])
@@ -82,13 +96,12 @@ class Blend:
         return calibrate(self.combine(each), self.calibration)
 
     def _matrices(self, frame: pl.DataFrame) -> Iterator[tuple[BlendMember, np.ndarray]]:
-        """Each learner's input. Encoders of one style were fitted on the same rows, and agree."""
-        encoded: dict[str, np.ndarray] = {}
-        for member in self.members:
-            encoder = member.pipeline.encoder
-            if encoder.style not in encoded:
-                encoded[encoder.style] = encoder.transform(frame)
-            yield member, member.pipeline.expander.transform(encoded[encoder.style])
+        """Each learner's input."""
+        encoded: dict[int, Any] = {}
+        for member, owner in zip(self.members, self._sharing, strict=True):
+            if owner not in encoded:
+                encoded[owner] = member.pipeline.first_stage.transform(frame)
+            yield member, member.pipeline.expander.transform(encoded[owner])
 
     def combine(self, predictions: list[np.ndarray]) -> np.ndarray:
         """The weighted mean of one prediction from each member."""

@@ -16,6 +16,7 @@ from steepest.models.blend import Blend
 from steepest.models.coefficients import SCHEMA
 from steepest.models.conformal import ConformalIntervals
 from steepest.models.explanation import explanation_columns
+from steepest.models.formulas import Formula, with_derived
 from steepest.models.table_model import TableModel, unique_name
 from steepest.models.target import Target
 from steepest.tables import Schema
@@ -23,7 +24,7 @@ from steepest.tables import Schema
 
 @dataclass(eq=False)
 class Predictor(UsesDefaultSettings):
-    """All that predicts one target. ``estimator`` takes a typed frame of ``features``."""
+    """All that predicts one target. ``estimator`` takes typed ``features``, with ``derived``."""
 
     target: Target
     features: list[str]
@@ -36,9 +37,8 @@ class Predictor(UsesDefaultSettings):
     description: str = ""  # The names of the blend's members.
     background: pl.DataFrame | None = None  # Made-up rows to explain predictions against.
     exposure: str | None = None  # A column. ``outputs`` are then rates, for one unit of it.
-    monotonic: dict[str, int] | None = (
-        None  # The columns that ``increasing`` and ``decreasing`` named.
-    )
+    monotonic: dict[str, int] | None = None  # What ``increasing`` and ``decreasing`` named.
+    derived: dict[str, Formula] | None = None  # Columns that are computed from the features.
     coefficients: pl.DataFrame | None = None  # Of one linear model: see ``coefficient_table``.
 
     def outputs(self, frame: pl.DataFrame) -> np.ndarray:
@@ -47,6 +47,7 @@ class Predictor(UsesDefaultSettings):
             return np.empty((0, *np.shape(self.trivial.mean)))
         # Unlike select, indexing works in a forked process.
         rows = frame if frame.columns == self.features else frame[self.features]
+        rows = with_derived(rows, self.derived)
         if self.target.task == "regression":
             return np.asarray(self.estimator.predict(rows), np.float64)
         return np.asarray(self.estimator.predict_proba(rows), np.float64)
@@ -103,6 +104,8 @@ class Predictor(UsesDefaultSettings):
         facts |= {"model": self.description, "metric": self.metric_name}
         if self.exposure:
             facts["exposure"] = self.exposure
+        if self.derived:
+            facts["derived"] = {name: str(formula) for name, formula in self.derived.items()}
         for name, direction in (self.monotonic or {}).items():
             facts.setdefault("increasing" if direction > 0 else "decreasing", []).append(name)
         if self.coefficients is not None:

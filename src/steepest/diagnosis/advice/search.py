@@ -1,10 +1,12 @@
 """The search for next steps: changed versions of the model, each screened on a few folds."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.base import BaseEstimator, clone
@@ -12,10 +14,10 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
-from steepest.diagnosis.advice.feature_engineering import choose_formulas
+from steepest.automl.formula_search import MAX_INPUTS, MAX_ROWS, choose_formulas
 from steepest.diagnosis.advice.gains import MIN_RELATIVE_GAIN, StepProposal
 from steepest.diagnosis.advice.hyperparameters import Hyperparameter, find_hyperparameters
-from steepest.diagnosis.columns import AddColumns, Formula, without_columns
+from steepest.diagnosis.columns import AddColumns, column_as_floats, without_columns
 from steepest.diagnosis.introspection import (
     TREE_FAMILIES,
     constraints_of,
@@ -26,8 +28,9 @@ from steepest.diagnosis.introspection import (
 from steepest.diagnosis.records import Curve, Step
 from steepest.diagnosis.references import ReferenceModels
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.model_selection.dataset import is_right_skewed, subsample
+from steepest.model_selection.dataset import is_right_skewed, subsample, take_rows
 from steepest.model_selection.trials import SkippedError, Trial
+from steepest.models.formulas import Formula
 from steepest.models.pipeline import TablePipeline
 from steepest.report import count, listed
 
@@ -52,7 +55,7 @@ class StepSearch:
         self._parameters: list[Hyperparameter] = []
 
     def jobs(
-        self, max_hyperparameters: int, rebuild: bool
+        self, max_hyperparameters: int, rebuild: bool, engineer: bool
     ) -> list[tuple[str, Callable[[], StepProposal | None]]]:
         """Named searches that can run side by side. ``rebuild`` allows new pipeline steps."""
         shape: tuple[int, ...] = getattr(self.cv.data.X, "shape", ())
@@ -71,10 +74,9 @@ class StepSearch:
                 if values:
                     tune = functools.partial(self._tune, parameter.path, values, kind, action)
                     jobs.append((action, tune))
-        jobs += [
-            ("Use fewer columns", self._select_columns),
-            ("Add engineered columns", self._engineer_columns),
-        ]
+        jobs.append(("Use fewer columns", self._select_columns))
+        if engineer:
+            jobs.append(("Add engineered columns", self._engineer_columns))
         if rebuild:
             jobs += [
                 ("Regularise", self._ridge),
@@ -197,12 +199,20 @@ class StepSearch:
         cv = self.cv
         for_trees = self.family in TREE_FAMILIES
 
+        table, constraints = cv.table(), constraints_of(self.estimator)
+        ranked = np.argsort(-self.references.importances(), kind="stable").tolist()
+        usable = (j for j in ranked if table.columns[j] not in constraints and self._is_measure(j))
+        inputs = sorted(itertools.islice(usable, MAX_INPUTS))
+
         def formulas_from(folds: Sequence[int]) -> list[Formula]:
             rows, predictions = cv.rows(folds), cv.predictions(self.main, folds)
-            sample = subsample(np.arange(len(rows)), 3000)
-            is_constrained = np.isin(cv.table().columns, [*constraints_of(self.estimator)])
-            importances = np.where(is_constrained, np.nan, self.references.importances())
-            return choose_formulas(cv, rows[sample], predictions[sample], importances, for_trees)
+            sample = subsample(np.arange(len(rows)), MAX_ROWS)
+            values = {table.columns[j]: column_as_floats(table, j)[rows[sample]] for j in inputs}
+            residuals = cv.data.residuals(rows[sample], predictions[sample])
+            outcomes = cv.data.outcomes(rows[sample])
+            if not (formulas := choose_formulas(values, residuals, outcomes, for_trees, 1)):
+                raise SkippedError("there are too few numeric columns to combine")
+            return formulas
 
         formulas = formulas_from(cv.measuring_folds)
         changed = self._with_columns(formulas)
@@ -211,22 +221,35 @@ class StepSearch:
             for fold in cv.measuring_folds:
                 others = [other for other in cv.measuring_folds if other != fold]
                 by_fold[fold] = self._with_columns(formulas_from(others))
-        texts = [formula.text(cv.table().columns) for formula in formulas]
+        texts = [*map(str, formulas)]
         noun = "a column" if len(texts) == 1 else count(len(texts), "column")
         step = Step(
             action=f"Add {noun}: {listed(texts)}", kind="add", columns=texts, estimator=changed
         )
         return self._screen(step, Trial(estimator=by_fold))
 
+    def _is_measure(self, index: int) -> bool:
+        """Whether the column is a measurement, and numeric in the model's own ``X`` too."""
+        column = self.cv.table().to_series(index)
+        if not column.dtype.is_numeric() or self.cv.is_key(column.name):
+            return False
+        try:
+            column_as_floats(take_rows(self.cv.data.X, np.arange(min(len(column), 100))), index)
+        except (ValueError, TypeError, pl.exceptions.PolarsError):
+            return False
+        return column.n_unique() > 2
+
     def _with_columns(self, formulas: list[Formula]) -> Pipeline:
-        model = clone(self.estimator)
+        model, names = clone(self.estimator), self.cv.table().columns
         selects_columns = any(hasattr(part, "remainder") for part in self.parts.values())
         if not (isinstance(model, Pipeline) and selects_columns):
-            return make_pipeline(AddColumns(formulas), model)
+            return make_pipeline(AddColumns(formulas, names), model)
         from sklearn.impute import SimpleImputer  # It loads scipy.stats, which is slow.
 
         # A column transformer would ignore the new columns, so they go around it.
-        branch = make_pipeline(AddColumns(formulas, alone=True), SimpleImputer(), StandardScaler())
+        branch = make_pipeline(
+            AddColumns(formulas, names, alone=True), SimpleImputer(), StandardScaler()
+        )
         return make_pipeline(make_union(model[:-1], branch), model[-1])
 
     def _ridge(self) -> StepProposal | None:

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from steepest.diagnosis.columns import FORMULAS, Formula
 from steepest.model_selection.bins import bin_table
+from steepest.models.formulas import SHAPES, Formula
 
 _MAX_COLUMNS, _MAX_PAIRS = 80, 60
 _MIN_CORRELATION = 0.7
@@ -77,13 +77,13 @@ def _inputs_of(wanted: np.ndarray, X: np.ndarray) -> tuple[int, ...]:
     tolerance = 0.02 * deviations.mean()
     # All pairs are screened at once, on a few rows that are off the median.
     few = np.flatnonzero(deviations > 0)[:_SCREENED_ROWS]
-    for kind, (text, compute) in FORMULAS.items():
-        operands = (X[few, :, None], X[few, None, :])[: text.count("{}")]
-        hits = (np.abs(compute(*operands) - wanted[few, None, None]) < tolerance).sum(axis=0)
-        for cell in np.argwhere(hits > 0.7 * len(few)).tolist():
-            formula = Formula(kind, tuple(cell[: len(operands)]))
-            if np.mean(np.abs(formula.values(X) - wanted) < tolerance) > 0.97:
-                return formula.places
+    for postfix in SHAPES.values():
+        formula, count = Formula((), postfix), 1 + (1 in postfix)
+        screened = formula.evaluate((X[few, :, None], X[few, None, :])[:count])
+        hits = (np.abs(screened - wanted[few, None, None]) < tolerance).sum(axis=0)
+        for cell in np.argwhere(hits > 0.7 * len(few))[:, :count].tolist():
+            if np.mean(np.abs(formula.evaluate([*X.T[cell]]) - wanted) < tolerance) > 0.97:
+                return tuple(cell)
     return ()
 
 

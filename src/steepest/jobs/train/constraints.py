@@ -1,17 +1,15 @@
 """``increasing`` and ``decreasing``: the columns with which a prediction may move only one way."""
 
-from dataclasses import replace
-
 from steepest.core.errors import SteepestError
 from steepest.jobs.columns import Names, find_columns
 from steepest.models.target import Target
-from steepest.tables import ReadOptions, Schema
+from steepest.tables import Schema
 from steepest.tables.strings import LOOSE_BOOLEANS
 
 
-def as_flags(options: ReadOptions | None, schema: Schema, *given: Names) -> ReadOptions | None:
-    """Options that read each constrained column of yes and no as a boolean, if there is one."""
-    flags = {
+def as_flags(schema: Schema, *given: Names) -> dict[str, str]:
+    """The types that read each constrained column of yes and no as a boolean."""
+    return {
         name: "boolean"
         for names in given
         for name in find_columns(names, schema.names, "`increasing` or `decreasing`")
@@ -19,8 +17,6 @@ def as_flags(options: ReadOptions | None, schema: Schema, *given: Names) -> Read
         == {True, False}
         and schema[name].kind == "category"
     }
-    options = options or ReadOptions()
-    return replace(options, types={**(options.types or {}), **flags}) if flags else None
 
 
 def read_directions(

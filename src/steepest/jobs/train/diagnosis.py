@@ -1,5 +1,6 @@
 """The diagnosis inside ``train``, with each next step given as options of the command."""
 
+import re
 import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,18 +11,26 @@ from steepest.diagnosis.introspection import family_of
 from steepest.diagnosis.records import Finding, Step
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.validator import ScreeningValidator
-from steepest.jobs.train.problem import Problem
+from steepest.jobs.train.problem import Problem, TrainOptions
 from steepest.model_selection.metrics import Metric
 from steepest.model_selection.trials import Trial
+from steepest.models.formulas import Formula
+from steepest.models.table_model import unique_name
+from steepest.report import percent
 from steepest.tables import Note
 
 # Flaws that train puts right by itself, and tells of in its notes.
 _FIXED_BY_TRAIN = ("target-leak", "id-column", "missing-marker")
+_WORDS = {" ** 2": "squared", " * ": "times", " / ": "per", " - ": "minus", " + ": "plus"}
 NOTED = (*_FIXED_BY_TRAIN, "repeated-source")
 
 
 def diagnose_training(
-    problem: Problem, search: SearchResult, metric: Metric, on_progress: Callable[[float], object]
+    problem: Problem,
+    search: SearchResult,
+    metric: Metric,
+    deadline: float | None,
+    on_progress: Callable[[float], object],
 ) -> Diagnosis:
     """Diagnose the chosen model on the search's folds, encodings and fits.
 
@@ -30,7 +39,7 @@ def diagnose_training(
     """
     on_progress(0.0)
     options, cv = problem.options, ScreeningValidator.sharing(search.cv)
-    cv.metric = metric
+    cv.metric, cv.deadline = metric, deadline
     source = cv.plan.columns if cv.plan.kind == "groups" and cv.plan.source else ()
     request = DiagnosisRequest(
         cv=cv,
@@ -43,7 +52,8 @@ def diagnose_training(
         n_rows=len(problem.final),
         first_row=1,
         is_tuned=options.family is None and not options.params,
-        max_hyperparameters=4 if options.params else 1 if problem.is_large else 2,
+        max_hyperparameters=_n_hyperparameters(options, search),
+        may_engineer=not search.tried_formulas,
         may_rebuild=False,
         on_progress=on_progress,
     )
@@ -64,8 +74,28 @@ def diagnose_training(
             finding.evidence["how"] = _command_line([("--group", finding.columns[0])])
             finding.message += f" For new ones, use {finding.evidence['how']}."
     for step in diagnosis.next_steps:
-        _as_options(step, search, problem.features)
+        _as_options(step, search, problem)
     return diagnosis
+
+
+def _n_hyperparameters(options: TrainOptions, search: SearchResult) -> int:
+    """The fewer choices the search had, the more are varied."""
+    return 4 if options.params else 2 if options.family else int(not search.tried_sizes)
+
+
+def take_advice(
+    problem: Problem, search: SearchResult, diagnosis: Diagnosis | None
+) -> SearchResult | None:
+    """The search with the best change of settings, if it clearly helped and they are not fixed."""
+    steps = diagnosis.next_steps if diagnosis and not problem.options.params else []
+    step = next((one for one in steps if one.helped and one.kind in ("restrain", "free")), None)
+    if not (diagnosis and diagnosis.errors and step) or problem.options.family == "linear":
+        return None
+    if improved := search.adopt(step.estimator, step.action):
+        gain = percent(step.gain / diagnosis.errors.validation)
+        told = f"Took the step '{step.action}', which cut the validation error by {gain}."
+        improved.applied = [*search.applied, told]
+    return improved
 
 
 def findings_in(notes: Sequence[Note]) -> list[Finding]:
@@ -73,7 +103,7 @@ def findings_in(notes: Sequence[Note]) -> list[Finding]:
     return [Finding(note.code, list(note.columns), note.message, {}) for note in flaws]
 
 
-def _as_options(step: Step, search: SearchResult, features: list[str]) -> None:
+def _as_options(step: Step, search: SearchResult, problem: Problem) -> None:
     """Say how to apply ``step``: by options in ``how``, and by ``train``'s in ``params``."""
     options: list[tuple[str, Any]] = []
     if step.kind == "switch":
@@ -82,9 +112,15 @@ def _as_options(step: Step, search: SearchResult, features: list[str]) -> None:
             step.action = "Let train choose the settings"
         step.params, options = {"model": family}, [("--model", family)]
     elif step.kind == "drop":
-        kept = [name for name in features if name not in step.columns]
-        key, names = ("features", kept) if len(kept) < len(step.columns) else ("drop", step.columns)
+        kept = [name for name in problem.features if name not in step.columns]
+        # A second --features would add to the first.
+        names_kept = len(kept) < len(step.columns) and not problem.options.roles.features_were_named
+        names_kept &= not problem.options.derived
+        key, names = ("features", kept) if names_kept else ("drop", step.columns)
         step.params, options = {key: names}, [(f"--{key}", name) for name in names]
+    elif step.kind == "add":
+        texts = _derivations(step.estimator[0].formulas, problem)
+        step.params, options = {"derive": texts}, [("--derive", text) for text in texts]
     elif step.params:
         changed = {path.rpartition("__")[2]: value for path, value in step.params.items()}
         current = search.best_single.estimator.settings()
@@ -92,7 +128,27 @@ def _as_options(step: Step, search: SearchResult, features: list[str]) -> None:
         step.params = {"model": search.family, "params": settings}
         options = [("--model", search.family)]
         options += [("--set", f"{name}={value}") for name, value in settings.items()]
+        # With settings given, train looks for no formulas of its own.
+        generators = search.best_single.estimator.generators
+        if formulas := [one for own in generators for one in getattr(own, "formulas", ())]:
+            step.params["derive"] = texts = _derivations(formulas, problem)
+            options += [("--derive", text) for text in texts]
     step.how = _command_line(options)
+
+
+def _derivations(formulas: Sequence[Formula], problem: Problem) -> list[str]:
+    """The user's own, and then one for each of ``formulas``."""
+    derived = dict(problem.options.derived)
+    for formula in formulas:
+        derived[_name_for(formula, {*problem.training.schema.names, *derived})] = formula
+    return [f"{name}={formula}" for name, formula in derived.items()]
+
+
+def _name_for(formula: Formula, taken: set[str]) -> str:
+    text = str(formula)
+    for symbol, word in _WORDS.items():
+        text = text.replace(symbol, f" {word} ")
+    return unique_name("_".join(re.findall(r"\w+", text)), taken)
 
 
 def _naming(option: str, columns: list[str]) -> str:

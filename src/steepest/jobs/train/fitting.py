@@ -1,6 +1,7 @@
 """Training for one target: search, score, refit and diagnose."""
 
 from dataclasses import replace
+from time import perf_counter
 
 import numpy as np
 
@@ -8,11 +9,13 @@ from steepest.automl.search import SearchResult, search_models
 from steepest.core.progress import OnProgress
 from steepest.diagnosis.verdict import overrule
 from steepest.jobs.scoring import score_rows
-from steepest.jobs.train.diagnosis import diagnose_training
+from steepest.jobs.train.derive import inputs_of, needed_for
+from steepest.jobs.train.diagnosis import diagnose_training, take_advice
 from steepest.jobs.train.holdout import judge_holdout
 from steepest.jobs.train.problem import Problem
 from steepest.jobs.train.streaming import family_that_fits, refit_on_all_blocks
 from steepest.jobs.train.target_result import TargetResult
+from steepest.jobs.train.telling_words import find_telling_words
 from steepest.jobs.train.thresholds import Threshold, ThresholdRule, choose_threshold
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.dependence import timestamps
@@ -26,21 +29,25 @@ from steepest.report.formatting import count
 from steepest.tables import Note
 
 _NO_TIME = 1e-3  # A budget within which the search makes just its first model.
+_DIAGNOSIS_FITS = 12  # About how often it refits the best candidate on a fold.
+_MAX_STEPS_TAKEN = 2
 
 
 def fit_target(
-    problem: Problem, budget: float | None, hurry: bool, on_progress: OnProgress
+    problem: Problem, deadline: float | None, hurry: bool, on_progress: OnProgress
 ) -> TargetResult:
     """Ctrl-C after the first model keeps what is done. In a ``hurry``, that model is all."""
     options = problem.options
     search_share = 0.6 if options.diagnose else 0.85
+    budget = deadline and max(deadline - perf_counter(), _NO_TIME)
     search = search_models(
         problem.cv,
         family=family_that_fits(problem),
         params=options.params,
-        budget=_NO_TIME if hurry else budget,
+        budget=_NO_TIME if hurry else budget and budget * _share_in_memory(problem),
+        diagnosis_fits=_DIAGNOSIS_FITS * options.diagnose,
         in_blocks=problem.source.is_sampled,
-        lean=problem.is_large and budget is None,
+        lean=problem.is_large and deadline is None,
         monotonic=problem.monotonic,
         on_progress=lambda fraction, text: on_progress(search_share * fraction, text),
     )
@@ -49,19 +56,30 @@ def fit_target(
         result = _score(problem, search)
     except KeyboardInterrupt:
         result, hurry = _score(problem, search), True
-    try:
-        if not hurry:
-            on_progress(search_share, "Refitting on all rows")
-            _refit(problem, result)
-        if options.diagnose and not hurry:
+
+    def finish(search: SearchResult, result: TargetResult) -> None:
+        on_progress(search_share, "Refitting on all rows")
+        _refit(problem, result)
+        if options.diagnose:
             result.diagnosis = diagnose_training(
                 problem,
                 search,
                 result.predictor.metric(),
+                deadline,
                 lambda fraction: on_progress(0.7 + 0.3 * fraction, "Diagnosing"),
             )
+
+    try:
+        if not hurry:
+            finish(search, result)
+        for _ in range(_MAX_STEPS_TAKEN):
+            if not (improved := take_advice(problem, search, result.diagnosis)):
+                break
+            finish(improved, new_result := _score(problem, improved))
+            search, result = improved, new_result
     except KeyboardInterrupt:
         hurry = True
+    result.notes += [Note("applied-step", (), text) for text in search.applied]
     result.objection, notes = judge_holdout(
         problem, result.test, result.validation, result.validated_rows
     )
@@ -69,14 +87,24 @@ def fit_target(
     if result.diagnosis:
         overrule(result.diagnosis, result.objection)
     ranked = list(result.diagnosis.importances) if result.diagnosis else []
-    result.predictor.background = choose_background(problem.cv.data, ranked)
+    result.predictor.background = choose_background(
+        problem.training.select(problem.inputs), inputs_of(ranked, options.derived)
+    )
     _add_coefficients(problem, result)
+    result.telling_words = find_telling_words(
+        result.predictor.estimator, search.text_scores, problem.training, problem.target
+    )
     if hurry:
         fitted = count(result.fitted_rows, "row")
         message = f"Stopped by Ctrl-C: this is the best model so far, fitted on {fitted}."
         result.notes.append(Note("interrupted", (), message))
         result.interrupted = True
     return result
+
+
+def _share_in_memory(problem: Problem) -> float:
+    """Of a budget. The rest is for the fit on a table that is read in blocks."""
+    return len(problem.final) / problem.source.n_rows if problem.source.is_sampled else 1.0
 
 
 def _score(problem: Problem, search: SearchResult) -> TargetResult:
@@ -86,7 +114,7 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
     validation = problem.cv.data.take(validation_rows)
     predictor = Predictor(
         target=target,
-        features=problem.features,
+        features=problem.inputs,
         estimator=search.blend,
         metric_name=metric.name,
         trivial=TrivialModel.fit(problem.training, metric, problem.cv.plan.timeline),
@@ -94,6 +122,7 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
         description=" + ".join(entry["name"] for entry in search.leaderboard if entry["weight"]),
         exposure=problem.options.roles.exposure,
         monotonic=problem.options.monotonic or None,
+        derived=needed_for(problem.features, problem.options.derived) or None,
     )
     notes, threshold = list(problem.notes), None
     if target.n_classes == 2:
@@ -148,7 +177,7 @@ def _add_coefficients(problem: Problem, result: TargetResult) -> None:
         return
     if result.fitted_rows == len(problem.final) and not problem.source.is_sampled:
         rows = problem.final.select(problem.features)
-        residuals = rows.residuals(np.arange(len(rows)), predictor.outputs(rows.frame))
+        residuals = rows.residuals(np.arange(len(rows)), predictor.outputs(problem.final.frame))
         units = problem.final_plan.units(residuals=residuals)
     predictor.coefficients = coefficient_table(pipeline, problem.target, rows, units)
 
@@ -180,5 +209,5 @@ def _intervals(
         order = np.argsort(timestamps(test.frame, time) if time else test.positions)
         later = (np.stack([test.y, test_predictions]) * predictor.exposures(test.frame))[:, order]
         y, predictions = np.r_[y, later[0]], np.r_[predictions, later[1]]
-    frame = problem.final.frame[problem.features]
+    frame = problem.final.frame[problem.inputs]
     return ConformalIntervals.fit_in_time(y, predictions, frame, time)

@@ -1,6 +1,6 @@
 """One target's rows, checked and split. From here on, only ``score_rows`` sees the test rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from steepest.jobs.labelled import as_rates, labelled_rows
 from steepest.jobs.scoring import plan_of_new_rows
 from steepest.jobs.source import TableSource
 from steepest.jobs.train.constraints import for_learners
+from steepest.jobs.train.derive import inputs_of
 from steepest.jobs.train.thresholds import ThresholdRule
 from steepest.model_selection.cross_validation import CrossValidator
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.metrics import Metric, find_metric, get_metric
 from steepest.model_selection.splits import SplitPlan, plan_split
 from steepest.model_selection.timeline import Timeline
+from steepest.models.formulas import Formula
 from steepest.models.target import Target, read_target
 from steepest.report.formatting import count, listed
 from steepest.tables import Note, Table
@@ -42,6 +44,7 @@ class TrainOptions:
     family: str | None
     params: dict[str, Any]
     monotonic: dict[str, int]
+    derived: dict[str, Formula]
     diagnose: bool
     baseline: float | None
     seed: int
@@ -70,6 +73,11 @@ class Problem:
         return self.cv.data.schema.names
 
     @property
+    def inputs(self) -> list[str]:
+        """The columns that a new row needs: the features, or those that they are derived from."""
+        return inputs_of(self.features, self.options.derived)
+
+    @property
     def timeline(self) -> Timeline | None:
         """Of ``final``, if it is a time series."""
         return self.final_plan.timeline
@@ -80,19 +88,19 @@ class Problem:
 
 
 def make_problem(
-    source: TableSource, test_table: Table | None, name: str, options: TrainOptions
+    source: TableSource, table: Table, test_table: Table | None, name: str, options: TrainOptions
 ) -> Problem:
-    """The problem of predicting the column ``name``."""
+    """The problem of predicting the column ``name`` of the source's ``table``."""
     roles, notes = options.roles, list[Note]()
     hint = find_metric(options.metric).task if options.metric else None
     hint = hint or ("regression" if roles.exposure else None)
-    target = read_target(source.table, name, options.task, options.positive, hint)
-    metric = _metric(options, source.table, target)
+    target = read_target(table, name, options.task, options.positive, hint)
+    metric = _metric(options, table, target)
     check_baseline(options.baseline, metric)
     monotonic = for_learners(options.monotonic, target)
     if options.threshold_rule.name != "default" and target.n_classes != 2:
         raise SteepestError(f"A threshold is for two classes, which {name!r} does not have.")
-    rows = labelled_rows(source.table, target, roles.weight, notes)
+    rows = labelled_rows(table, target, roles.weight, notes)
     if len(rows) < MIN_ROWS:
         raise SteepestError(
             f"{name!r} has a value in only {count(len(rows), 'row')}. "
@@ -100,7 +108,10 @@ def make_problem(
         )
     metric.check_targets(rows.y, repr(name))
 
-    plan, features = _plan_split(rows, test_table, target.task, roles), roles.features
+    # How the rows depend on each other shows in the columns that they came with.
+    inputs, features = inputs_of(roles.features, options.derived), roles.features
+    as_read = replace(rows, frame=rows.frame.drop(*options.derived))
+    plan = _plan_split(as_read, test_table, target.task, replace(roles, features=inputs))
     if plan.kind == "groups" and plan.source:
         # New rows belong to new groups, so a group's name tells nothing about them.
         features = [feature for feature in features if feature not in plan.columns]
@@ -113,7 +124,9 @@ def make_problem(
     else:
         training, test = rows, labelled_rows(test_table, target, roles.weight, notes, "test row")
         group, time = plan.column_for("groups"), plan.kind == "time" and plan.column_for("time")
-        test_plan = plan_of_new_rows(test, target.task, features, group, time)
+        test_plan = plan_of_new_rows(
+            test, target.task, inputs_of(features, options.derived), group, time
+        )
         metric.check_targets(test.y, f"{name!r}, in the test rows,")
         test = as_rates(test, roles.exposure)
         notes += _overlap(training, test, roles.features)

@@ -19,6 +19,7 @@ from steepest.jobs.score_blocks import (
 from steepest.jobs.train.coefficient_blocks import coefficient_blocks
 from steepest.jobs.train.diagnosis import NOTED
 from steepest.jobs.train.target_result import TargetResult
+from steepest.jobs.train.telling_words import telling_word_blocks
 from steepest.models.supervised import Predictor
 from steepest.report import (
     Block,
@@ -69,6 +70,7 @@ def _first_screen(result: TargetResult) -> list[Block]:
     blocks += [*_headline(result), _figures(result), *_worth(result)]
     blocks += _promises(result.predictor)
     blocks += words.drivers(diagnosis) if diagnosis else []
+    blocks += telling_word_blocks(result.telling_words)
     if test.timeline and np.isfinite(test.timeline.times).any():
         chart = series_chart(
             test.rows, test.timeline, test.outputs, test.guess, test.metric.positive

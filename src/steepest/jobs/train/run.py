@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 import polars as pl
 
-from steepest.automl.presets import FAMILIES
+from steepest.automl.learners import FAMILIES
 from steepest.core.errors import SteepestError
 from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
@@ -17,6 +18,18 @@ from steepest.jobs.outputs import input_path
 from steepest.jobs.running import check_seed, table_job
 from steepest.jobs.source import TableSource, open_source
 from steepest.jobs.train.constraints import as_flags, read_directions
+from steepest.jobs.train.derive import (
+    Derivations,
+    MentionedIn,
+    check_roles,
+    derivation_texts,
+    inputs_of,
+    needed_for,
+    notes_on_gaps,
+    parse_derivations,
+    schema_with,
+    table_with,
+)
 from steepest.jobs.train.diagnosis import findings_in
 from steepest.jobs.train.fitting import fit_target
 from steepest.jobs.train.problem import Problem, TrainOptions, make_problem
@@ -26,10 +39,11 @@ from steepest.jobs.train.thresholds import ThresholdRule
 from steepest.model_selection.metrics import find_metric
 from steepest.model_selection.splits import SplitPlan
 from steepest.models.basis_expansion import MAX_TERMS
+from steepest.models.formulas import Formula
 from steepest.models.supervised import Predictor, SupervisedModel
 from steepest.models.target import TASKS, with_own_labels
 from steepest.report import listed
-from steepest.tables import Note, ReadOptions, Table
+from steepest.tables import Note, ReadOptions, Schema, Table
 
 
 @table_job
@@ -40,6 +54,7 @@ def train(
     task: str | None = None,
     features: Names = None,
     drop: Names = None,
+    derive: Derivations = None,
     known: Names = None,
     positive: Any = None,
     weight: str | None = None,
@@ -81,6 +96,8 @@ def train(
         The columns to use, as names or patterns. By default, all the others.
     drop : str or list of str, default=None
         The columns to leave out.
+    derive : str, list of str or dict, default=None
+        Features to compute, as ``"ratio=debt/income"``. The model computes them for new rows too.
     known : str or list of str, default=None
         Columns that are known when a prediction is needed. This answers a question about a leak.
     positive : label, default=None
@@ -108,7 +125,7 @@ def train(
     quantile : float, default=None
         Predict this quantile of the target, such as 0.9, in place of its mean.
     budget : float, default=None
-        Seconds for the search. Without one, the same ``seed`` gives the same model.
+        Seconds for the whole job. Without one, the same ``seed`` gives the same model.
     threshold : float or "f1", default=None
         For two classes, the probability from which to say yes. Give one of these four at most.
     min_precision : float, default=None
@@ -124,6 +141,7 @@ def train(
     n_jobs : int, default=None
         The number of threads. By default, one for each core.
     """
+    started = perf_counter()
     if task is not None:
         check_choice("`task`", task, TASKS)
     if model is not None:
@@ -143,21 +161,31 @@ def train(
     on_progress(0.0, "Reading")
     source = open_source(data, options, memory)
     others = weight, group, time, exposure, increasing, decreasing
-    use = Mentioned(target, features, *others) if features else None
-    read = functools.partial(_read, seed=seed, use=use, drop=Mentioned(drop))
+    formulas = derivation_texts(derive)
+    use = MentionedIn(Mentioned(target, features, *others), formulas, True) if features else None
+    unused = MentionedIn(Mentioned(drop), formulas, False)
+    read = functools.partial(_read, seed=seed, use=use, drop=unused)
     schema = read(source, keep_cells=False).schema
-    if with_flags := as_flags(options, schema, increasing, decreasing):
-        source = open_source(data, with_flags, memory)
+    derived = parse_derivations(formulas, schema)
+    flags = as_flags(schema_with(schema, derived), increasing, decreasing)
+    if types := flags | _as_counter(schema, time):
+        own = options or ReadOptions()
+        source = open_source(data, replace(own, types={**(own.types or {}), **types}), memory)
         schema = read(source, keep_cells=False).schema
     if target is None:
         names = listed(map(repr, schema.names), 30)
         raise SteepestError(f"Name the column to predict, with `target`. The columns are {names}.")
-    roles = assign_roles(schema, target, features, drop, weight, group, time, exposure)
+    schema = schema_with(schema, derived)
+    roles = assign_roles(schema, target, features, drop, weight, group, time, exposure, [*derived])
+    monotonic = read_directions(increasing, decreasing, schema, roles.features)
+    check_roles(derived, roles, monotonic)
+    derived = needed_for(roles.features, derived)
     if any(schema.dtypes[name] == pl.Boolean for name in roles.targets):
-        read(
-            source, keep_cells=True
-        )  # Only the cells show whether the file says TRUE, True or true.
-    test_table, reading = _read_test(test, source.table, roles, options)
+        # Only the cells show whether the file says TRUE, True or true.
+        read(source, keep_cells=True)
+    test_table, reading = _read_test(test, source.table, roles, derived, options)
+    table = table_with(source.table, derived)
+    gaps = notes_on_gaps(table, derived)
 
     settings = TrainOptions(
         roles=roles,
@@ -168,15 +196,16 @@ def train(
         threshold_rule=threshold_rule,
         family=model,
         params=dict(params or {}),
-        monotonic=read_directions(increasing, decreasing, schema, roles.features),
+        monotonic=monotonic,
+        derived=derived,
         diagnose=diagnose,
         baseline=baseline,
         seed=seed,
         n_jobs=n_jobs,
     )
     # Every target is checked before any is learnt, so that a mistake costs no time.
-    problems = [make_problem(source, test_table, name, settings) for name in roles.targets]
-    results = _fit_targets(problems, budget, on_progress)
+    problems = [make_problem(source, table, test_table, name, settings) for name in roles.targets]
+    results = _fit_targets(problems, budget and started + budget, on_progress)
     for result in results:
         result.predictor.target = with_own_labels(result.predictor.target, data)
         if result.diagnosis:
@@ -186,6 +215,7 @@ def train(
         "task": task,
         "features": features,
         "drop": drop,
+        "derive": formulas or None,
         "known": known,
         "positive": positive,
         "weight": weight,
@@ -211,13 +241,21 @@ def train(
         settings={name: value for name, value in given.items() if value is not None},
         file=source.path,
         seed=seed,
-        notes=[note for result in results for note in result.notes],
+        notes=[*gaps, *(note for result in results for note in result.notes)],
         reading=reading,
     )
 
 
 def _read(source: TableSource, seed: int, **options: Any) -> Table:
     return source.read(seed, extra_features=MAX_TERMS, **options)
+
+
+def _as_counter(schema: Schema, time: str | bool | None) -> dict[str, str]:
+    """The type for a time that was read as a row id: a forecast needs it as a feature."""
+    names = find_columns(time if isinstance(time, str) else None, schema.names, "`time`")
+    return {
+        one: "number" for one in names if schema[one].kind == "id" and schema[one].holds_numbers
+    }
 
 
 def _metric_name(metric: str | None, quantile: float | None) -> str | None:
@@ -231,11 +269,15 @@ def _metric_name(metric: str | None, quantile: float | None) -> str | None:
 
 
 def _read_test(
-    test: Any, table: Table, roles: ColumnRoles, options: ReadOptions | None
+    test: Any,
+    table: Table,
+    roles: ColumnRoles,
+    derived: dict[str, Formula],
+    options: ReadOptions | None,
 ) -> tuple[Table | None, list[Note]]:
     """The test rows, if any, and the reader's notes on the columns in use in either table."""
     others = [name for name in (roles.weight, roles.group, roles.time) if isinstance(name, str)]
-    inputs = [*roles.features, *filter(None, [roles.exposure])]
+    inputs = [*inputs_of(roles.features, derived), *filter(None, [roles.exposure])]
     in_use = [*inputs, *roles.targets, *others]
     unused = set(table.schema.features) - set(in_use)
     notes = [note for note in table.notes if not (note.columns and unused.issuperset(note.columns))]
@@ -251,24 +293,25 @@ def _read_test(
     )
     rows = read_labelled(test, table.schema.select(in_use), inputs, roles.targets, options)
     notes += [replace(note, message=f"Test rows: {note.message}") for note in rows.notes]
-    return rows, notes
+    return table_with(rows, derived), notes
 
 
 def _fit_targets(
-    problems: list[Problem], budget: float | None, on_progress: OnProgress
+    problems: list[Problem], deadline: float | None, on_progress: OnProgress
 ) -> list[TargetResult]:
     """After Ctrl-C, each remaining target gets the first model that can be had."""
     results: list[TargetResult] = []
     hurry = False
-    seconds = None if budget is None else budget / len(problems)
 
     def report(fraction: float, text: str = "") -> None:
         name = f"{problems[len(results)].target.name}: " if len(problems) > 1 else ""
         on_progress((len(results) + fraction) / len(problems), name + text)
 
     while len(results) < len(problems):
+        now, n_left = perf_counter(), len(problems) - len(results)
+        own_deadline = deadline and now + (deadline - now) / n_left
         try:
-            results.append(fit_target(problems[len(results)], seconds, hurry, report))
+            results.append(fit_target(problems[len(results)], own_deadline, hurry, report))
             hurry = results[-1].interrupted
         except KeyboardInterrupt:
             if hurry or not results:
@@ -281,7 +324,11 @@ def _assemble(
     source: TableSource, roles: ColumnRoles, plan: SplitPlan, predictors: list[Predictor]
 ) -> SupervisedModel:
     used = {name for predictor in predictors for name in predictor.features}
-    names = [name for name in roles.features if name in used]
+    names = [
+        name
+        for name in dict.fromkeys([*roles.features, *source.table.schema.names])
+        if name in used
+    ]
     inputs = source.table.schema.select([*names, *filter(None, [roles.exposure])])
     group = roles.group if isinstance(roles.group, str) else plan.column_for("groups")
     time = plan.column_for("time")

@@ -20,6 +20,7 @@ from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.trivial import TrivialModel, mean_outcome
 from steepest.models.basis_expansion import BasisExpansion
 from steepest.models.blend import BlendMember
+from steepest.models.formulas import Formula, with_derived
 from steepest.models.target import Target
 from steepest.report import count
 from steepest.tables import Note, Table
@@ -59,9 +60,9 @@ def refit_on_all_blocks(problem: Problem, result: TargetResult) -> None:
     sample, blend = problem.final.select(problem.features), result.predictor.estimator
     rows = source.scan(
         source.table.schema.select(
-            [*problem.features, target.name, *filter(None, [weight, exposure])]
+            [*problem.inputs, target.name, *filter(None, [weight, exposure])]
         ),
-        functools.partial(_labelled, target, weight, exposure),
+        functools.partial(_labelled, target, weight, exposure, result.predictor.derived),
         max(_n_added_features(member, sample) for member in blend.members),
         functools.partial(_mean_and_weight, target.n_classes),
     )
@@ -105,9 +106,9 @@ def _refit_member(
 ) -> BlendMember:
     """Levels, scales and knots come from the ``sample``; the learner then sees every row."""
     member = replace(member, pipeline=clone(member.pipeline))
-    width = member.pipeline.fit_preprocess(sample.X, member.target(sample.y), sample.weights).shape[
-        1
-    ]
+    _, width = member.pipeline.fit_preprocess(
+        sample.X, member.target(sample.y), sample.weights
+    ).shape
     # The learner is fitted apart, so that it does not travel to the workers with its pipeline.
     learner = clone(member.pipeline.learner)
     member.pipeline.learner = learner.fit(partitions(functools.partial(_encode, member), width))
@@ -123,7 +124,12 @@ def _counts_sample_rows(note: Note) -> bool:
 
 
 def _labelled(
-    target: Target, weight: str | None, exposure: str | None, table: Table, first_row: int
+    target: Target,
+    weight: str | None,
+    exposure: str | None,
+    derived: dict[str, Formula] | None,
+    table: Table,
+    first_row: int,
 ) -> Rows:
     is_usable = table.frame[target.name].is_not_null()
     if not (is_usable & table.frame[weight].ne_missing(0) if weight else is_usable).any():
@@ -135,7 +141,7 @@ def _labelled(
             f"{target.name!r} is {table.frame[target.name][row]!r} in row {first_row + row + 1:,}, "
             "a class that the sample lacks. Merge rare classes, or give more `memory`."
         )
-    return Rows(rows.frame, rows.y, rows.weights)
+    return Rows(with_derived(rows.frame, derived), rows.y, rows.weights)
 
 
 def _mean_and_weight(n_classes: int | None, rows: Rows) -> tuple[np.ndarray | float, float]:

@@ -1,6 +1,6 @@
 """How one target's model was chosen, and how it did."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import polars as pl
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.verdict import Verdict
 from steepest.jobs.scoring import HoldoutScores
+from steepest.jobs.train.telling_words import TellingWords
 from steepest.jobs.train.thresholds import Threshold
 from steepest.model_selection.intervals import Estimate
 from steepest.model_selection.splits import SplitPlan
@@ -31,6 +32,7 @@ class TargetResult:
     fitted_rows: int
     interrupted: bool = False
     diagnosis: Diagnosis | None = None
+    telling_words: list[TellingWords] = field(default_factory=list)
     objection: Verdict | None = None  # What the test rows say against the model.
 
     @property
@@ -57,6 +59,8 @@ class TargetResult:
         facts = self.predictor.describe() | self.test.to_dict()
         if self.threshold is not None:
             facts["threshold_reason"] = self.threshold.reason
+        if self.telling_words:
+            facts["telling_words"] = [asdict(one) for one in self.telling_words]
         return facts | {
             "verdict": self.verdict and self.verdict.code,
             "rows": {"train": len(plan), "test": len(self.test.rows), "final": self.fitted_rows},

@@ -2,6 +2,8 @@
 
 import calendar
 import re
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -25,25 +27,60 @@ _MONTHS = {name.casefold(): number for number, name in enumerate(calendar.month_
 _MIN_ROWS = 15
 
 
-def timestamps(frame: pl.DataFrame, name: str) -> np.ndarray:
-    """Column ``name`` as numeric timestamps, NaN where missing.
+@dataclass(frozen=True, kw_only=True)
+class Clock:
+    """How a row's time is read from a frame. It is settled once, and then holds for new rows."""
 
-    A date is in seconds, and includes the time of day if the table has exactly one such column. A
-    year or a month includes the columns that subdivide it, as fractions of a year.
-    """
-    column = frame[name]
-    if column.dtype not in (pl.Date, pl.Datetime):
-        fractions = _year_fractions(frame)
+    column: str
+    scale: str  # What a timestamp counts: "seconds" since 1970, "years" or "steps".
+    # The columns that add up to it, each with how many of its units make one, and its first value.
+    parts: tuple[tuple[str, float, float], ...]
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, name: str) -> Self:
+        """A date includes the time of day if the table has exactly one such column. A year or a
+        month includes the columns that subdivide it, as fractions of a year.
+        """
+        column, whole = frame[name], ((name, 1.0, 0.0),)
+        if column.dtype in (pl.Date, pl.Datetime):
+            hours = [other for other, dtype in frame.schema.items() if dtype == pl.Time]
+            names = [name, *hours] if column.dtype == pl.Date and len(hours) == 1 else [name]
+            return cls(column=name, scale="seconds", parts=tuple((one, 1.0, 0.0) for one in names))
+        fractions = _year_parts(frame)
         if is_year(column):
-            return column.cast(pl.Float64).to_numpy() + sum(fractions.values())
-        if name == next(iter(fractions), None):
-            return np.sum([*fractions.values()], axis=0)
-        return column.to_physical().cast(pl.Float64).to_numpy()
-    seconds = column.dt.epoch("ms") / 1e3
-    times_of_day = [other for other, dtype in frame.schema.items() if dtype == pl.Time]
-    if column.dtype == pl.Date and len(times_of_day) == 1:
-        seconds += frame[times_of_day[0]].to_physical().fill_null(0) / 1e9
-    return seconds.to_numpy()
+            return cls(column=name, scale="years", parts=whole + fractions)
+        is_first_part = bool(fractions) and name == fractions[0][0]
+        return cls(column=name, scale="steps", parts=fractions if is_first_part else whole)
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name, _, _ in self.parts]
+
+    def read(self, frame: pl.DataFrame) -> np.ndarray:
+        """NaN where the ``column`` is missing. Any other part that is missing adds nothing."""
+        times = np.zeros(frame.height)
+        for name, per_unit, first in self.parts:
+            if name in frame.columns:
+                part = (_as_numbers(frame[name]) - first) / per_unit
+                times += part if name == self.column else np.where(np.isnan(part), 0, part)
+        return times
+
+
+def timestamps(frame: pl.DataFrame, name: str) -> np.ndarray:
+    """Column ``name`` as numeric timestamps, NaN where missing."""
+    return Clock.of(frame, name).read(frame)
+
+
+def _as_numbers(column: pl.Series) -> np.ndarray:
+    """Dates and times in seconds, and the names of months as their numbers."""
+    if column.dtype == pl.String:
+        return np.array(
+            [_MONTHS.get((cell or "?")[:3].casefold(), np.nan) for cell in column], float
+        )
+    values, dtype = column.cast(pl.Float64).to_numpy(), column.dtype
+    if isinstance(dtype, pl.Datetime):
+        return np.floor(values / {"ms": 1, "us": 1e3, "ns": 1e6}[dtype.time_unit]) / 1e3
+    return values * 86_400 if dtype == pl.Date else values / 1e9 if dtype == pl.Time else values
 
 
 def is_time_like(column: pl.Series) -> bool:
@@ -72,8 +109,8 @@ def is_year(column: pl.Series) -> bool:
     return bool(column.count() and column.is_between(first, last).all())
 
 
-def _year_fractions(frame: pl.DataFrame) -> dict[str, np.ndarray]:
-    """By column, as fractions of a year: the month, day and hour; else the week or the quarter."""
+def _year_parts(frame: pl.DataFrame) -> tuple[tuple[str, float, float], ...]:
+    """As ``Clock.parts`` of a year: the month, day and hour; else the week or the quarter."""
     by_part = {}
     for column in frame[:, :MAX_COLUMNS]:
         for part, (pattern, per_year, first) in _DATE_PARTS.items():
@@ -83,9 +120,8 @@ def _year_fractions(frame: pl.DataFrame) -> dict[str, np.ndarray]:
                     column = short.replace_strict(_MONTHS, default=None, return_dtype=pl.Int64)
                 last = {"day": 31, "hour": 24}.get(part, per_year)
                 if column.dtype.is_integer() and column.is_between(first, last).all():
-                    fraction = (column.fill_null(first).to_numpy() - first) / per_year
-                    by_part[part] = column.name, fraction
+                    by_part[part] = column.name, float(per_year), float(first)
     for parts in (("month", "day", "hour"), ("month", "day"), ("month",), ("week",), ("quarter",)):
         if by_part.keys() >= set(parts):
-            return dict(by_part[part] for part in parts)
-    return {}
+            return tuple(by_part[part] for part in parts)
+    return ()

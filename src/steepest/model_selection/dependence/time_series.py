@@ -21,6 +21,7 @@ from steepest.model_selection.dependence.time_columns import is_time_like, is_ye
 _BIRTH = re.compile(r"birth|born|\bdob\b|出生|生日")
 _SECONDS_PER_YEAR = 365.25 * 86_400
 _MIN_ROWS, _MAX_ROWS = 15, 50_000
+_SEASONS = (4, 7, 12, 24, 52)  # In quarters, days, months, hours and weeks.
 _MIN_SERIES_PERIODS, _MIN_PANEL_PERIODS, _MIN_UNNAMED_PERIODS = 8, 4, 30
 
 
@@ -141,7 +142,12 @@ def _series_evidence(
         is_feature = spans_decades and not (is_sorted or is_regular)
     else:  # A counter with few columns beside it is the x of a curve that is to be fitted.
         is_feature = not (is_sorted and n_columns > 3)
-    correlation = _autocorrelation(detrended[order[1:]], detrended[order[:-1]], target)
+    has_seasons = is_calendar and is_regular and len(periods) == len(time)
+    lags = [lag for lag in _SEASONS if has_seasons and 2 * lag < len(time)]
+    correlation = max(
+        _autocorrelation(detrended[order[lag:]], detrended[order[:-lag]], target)
+        for lag in (1, *lags)
+    )
     return correlation, 0.0 if is_feature else drift
 
 
@@ -197,7 +203,7 @@ def _detrend(time: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray, n
 
 
 def _autocorrelation(later: np.ndarray, earlier: np.ndarray, target: np.ndarray) -> float:
-    """The lag-1 correlation of detrended values; 0 unless above 0.1 and four standard errors."""
+    """The correlation of detrended values; 0 unless above 0.1 and four standard errors."""
     if not later.var() > 0.02 * target.var():  # The trend leaves too little to matter.
         return 0.0
     correlation = 2 * later @ earlier / (later @ later + earlier @ earlier)

@@ -1,4 +1,4 @@
-"""From format 4 to format 5, which adds losses, constraints, warm starts and exposure."""
+"""From format 4 to format 5, which adds losses, constraints, warm starts, exposure and features."""
 
 from typing import Any
 
@@ -31,8 +31,8 @@ _NEW_FIELDS: dict[str, dict[str, Any]] = {
     "MLPClassifier": {"warm_start": False},
     "MLPRegressor": {"warm_start": False},
     "ConformalIntervals": {"bin_zeros": None},
-    "TablePipeline": {"monotonic": None},
-    "Predictor": {"exposure": None, "monotonic": None, "coefficients": None},
+    "TablePipeline": {"monotonic": None, "generators": (), "corrects": False},
+    "Predictor": {"exposure": None, "monotonic": None, "coefficients": None, "derived": None},
 }
 _LOSS = {"loss": "squared_error", "quantile": None, "alpha": 0.9, "power": 1.5}
 

@@ -49,7 +49,7 @@ _EPOCH: dict[str, Any] = {
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
-def _to_float64(values: pl.Series) -> np.ndarray:
+def to_float64(values: pl.Series) -> np.ndarray:
     """Float64 with NaN for missing; dates and times of day are in days."""
     dtype = values.dtype
     if type(dtype) in (pl.Float64, pl.Int64):
@@ -103,7 +103,7 @@ class NumberEncoder(Immutable):
         indicated_markers = column.markers * column.marker_indicators + column.pile_ups
         if not numeric:
             return cls(numeric, indicated_markers=indicated_markers)
-        clean = cls._mask_missing(_to_float64(values), column)
+        clean = cls._mask_missing(to_float64(values), column)
         is_piled = np.isin(clean, column.pile_ups) if column.pile_ups else None
         centre, scale = _mean_and_scale(clean if is_piled is None else clean[~is_piled])
         return cls(
@@ -145,7 +145,7 @@ class NumberEncoder(Immutable):
         return [number, *markers, *[missing] * self.missing_indicator]
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
-        raw = _to_float64(values)
+        raw = to_float64(values)
         # Most columns have nothing to mask, which saves several passes.
         if not (column.markers or column.pile_ups or values.null_count()) and math.isfinite(
             values.sum()
@@ -305,7 +305,7 @@ class DateEncoder(Immutable):
 
     @classmethod
     def fit(cls, values: pl.Series, column: Column, numeric: bool) -> Self:
-        days = _to_float64(values)
+        days = to_float64(values)
         present = days[~np.isnan(days)]
         missing_indicator = numeric and len(present) < len(days)
         if column.holds == "time":
@@ -378,7 +378,7 @@ class DateEncoder(Immutable):
         return self._features(days) + [0.0] * self.missing_indicator
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
-        days = _to_float64(values)
+        days = to_float64(values)
         missing = np.isnan(days)
         for index, feature in enumerate(self._features(np.where(missing, 0.0, days))):
             out[:, index] = feature

@@ -66,6 +66,8 @@ class TableEncoder(TransformerMixin, Estimator):
         The input column of each feature.
     n_features_in_ : int
         The number of columns that ``fit`` saw.
+    n_features_out_ : int
+        The number of features.
     """
 
     n_features_in_: int
@@ -123,6 +125,10 @@ class TableEncoder(TransformerMixin, Estimator):
     @property
     def source_columns_(self) -> list[str]:
         return np.repeat(np.array(self.schema_.names, object), np.diff(self._offsets)).tolist()
+
+    @property
+    def n_features_out_(self) -> int:
+        return self._offsets[-1]
 
     @property
     def categorical_(self) -> np.ndarray:
