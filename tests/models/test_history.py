@@ -87,5 +87,6 @@ def test_a_season_alone_makes_a_series():
     zigzag = np.array([3, -3, 0, 3, 0, -3, 0])  # Neighbouring days are not alike.
     for size, is_series in ((1, True), (0, False)):
         rows = dated(days, y=size * zigzag[days % 7] + random.normal(size=140))
-        names = [one["name"] for one in steepest.train(rows, "y", diagnose=False).leaderboard]
+        tried = steepest.train(rows, "y", diagnose=False).to_dict()["leaderboard"]
+        names = [one["name"] for one in tried]
         assert ("exponential smoothing" in names) == is_series
