@@ -261,3 +261,17 @@ def test_each_column_is_encoded_by_its_own_levels_and_unseen_ones_by_the_mean():
     encoder = TargetEncoder().fit(X, np.tile([4.0, 0, -4, 0], 50), np.array([True, False, True]))
     encoded = encoder.transform(np.array([[0, 9, 3], [2, 9, np.nan], [7, 9, 1]]))
     np.testing.assert_allclose(encoded[:, 3:], [[2, 4], [-4, 0], [0, -4]], atol=0.1)
+
+
+def test_a_tree_stands_alone():
+    random, x = numbers(300)
+    assert len(search(x, x["a"] + random.normal(size=300), family="tree").blend.members) == 1
+
+
+def test_a_cluster_finds_the_same_formulas():
+    distributed = pytest.importorskip("distributed")
+    random, x = numbers(200)
+    y = x["b"] * x["c"] + 0.1 * random.normal(size=200)
+    expected = search(x, y, lean=True).applied
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None):
+        assert search(x, y, lean=True).applied == expected != []

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import steepest
-from steepest.automl import schedule
+from steepest.automl import budget, schedule
 from steepest.automl.recipes import Recipe, Stage
 from steepest.cli.main import main
 
@@ -140,3 +140,12 @@ def test_one_wild_value_cannot_send_a_weak_model_anywhere():
     model = steepest.train(rows, "y", task="regression", diagnose=False).model
     low, high = np.sort(model.predict(pl.DataFrame({"x": [-1e4, 1e4]})))
     assert low >= 0 and high <= 1.25 * rows["y"].max()
+
+
+def test_a_search_that_ran_out_of_time_is_not_called_good(monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(budget.Budget, "spare", lambda *_: -1.0)
+    x = rng.normal(size=1000)
+    rows = {"x": x, "y": x + np.sin(3 * x) + rng.normal(size=1000) / 10}
+    diagnosis = steepest.train(rows, "y", budget=1000).diagnosis
+    assert diagnosis.verdict == "unclear" and "budget ran out" in diagnosis.reason

@@ -85,3 +85,11 @@ def test_noise_gets_no_formula():
     rows = loans().with_columns(risk=np.random.default_rng(5).normal(size=400))
     result = steepest.train(rows, "risk", model="boosting", diagnose=False)
     assert not [note for note in result.notes if note.code == "applied-step"]
+
+
+def test_yes_counts_as_1():
+    rows = loans().with_columns(owns=pl.col("kind").replace({"home": "Yes", "car": "No"}))
+    rows = rows.with_columns(risk=pl.col("risk") / 100 + pl.col("debt") * (pl.col("owns") == "Yes"))
+    model = train(rows, "risk", derive="secured=debt*owns", features="secured").model
+    found = model.predict({"debt": [5, 5], "owns": ["Yes", "No"]})
+    np.testing.assert_allclose(found, [5, 0], atol=0.1)

@@ -90,3 +90,30 @@ def test_a_season_alone_makes_a_series():
         tried = steepest.train(rows, "y", diagnose=False).to_dict()["leaderboard"]
         names = [one["name"] for one in tried]
         assert ("exponential smoothing" in names) == is_series
+
+
+@pytest.mark.parametrize("share", [1, 0.2])
+def test_an_unfinished_last_day_does_not_drag_the_forecast(share):
+    random = np.random.default_rng(0)
+    rows, future = shops(np.arange(150), random), shops(np.arange(150, 160), random)
+    rows = rows.with_columns(y=rows["y"] * np.r_[np.ones(447), [share] * 3])
+    result = steepest.train(rows, "y", diagnose=False)
+    assert ("odd-last-period" in [note.code for note in result.notes]) == (share < 1)
+    assert abs(np.mean(result.model.predict(future) - future["y"].to_numpy())) < 5
+
+
+def test_a_new_series_gets_an_interval_that_spans_the_others():
+    model = steepest.train(
+        shops(np.arange(100), np.random.default_rng(0)), "y", diagnose=False
+    ).model
+    with pytest.warns(UserWarning, match="never saw"):
+        found = steepest.predict(
+            model, dated([100, 100], shop=["shop 200", "new"], promo=[0, 0]), interval=0.9
+        )
+    low, high = found["predicted_y_low"], found["predicted_y_high"]
+    assert high[0] - low[0] < 50 and low[1] < 100 and high[1] > 400
+
+
+def test_a_year_and_its_month_may_be_one_number():
+    months = pl.DataFrame({"month": [201811, 201812, 201901]})
+    np.testing.assert_allclose(np.diff(Clock.of(months, "month").read(months)), 1 / 12)

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import steepest
+from steepest.automl import search
 from steepest.linear import LogisticRegression
 from steepest.models.ngrams import Ngrams, TextScores, ngram_buckets
 
@@ -99,3 +100,16 @@ def test_trees_join_a_text_to_the_other_columns():
 
     model = steepest.train(rows(0), "y", model="boosting", diagnose=False).model
     assert model.score(rows(1), rows(1)["y"]) > 0.95
+
+
+def test_a_model_of_n_grams_alone_has_no_table_of_coefficients(monkeypatch):
+    monkeypatch.setattr(search._Search, "_shares", lambda self: {self.candidates[0]: 1.0})
+    monkeypatch.setattr(search, "fit_calibration", lambda *_: None)
+    result = steepest.train(reviews(200, 0, ["fine"], ["poor"], FILLER), "liked", diagnose=False)
+    facts = result.to_dict()
+    assert facts["model"] == "linear with n-grams" and "coefficients" not in facts
+
+
+def test_a_text_of_noise_has_no_telling_words():
+    result = steepest.train(reviews(400, 0, FILLER, FILLER, FILLER), "liked", diagnose=False)
+    assert "telling_words" not in result.to_dict()

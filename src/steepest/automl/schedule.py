@@ -37,6 +37,7 @@ class Schedule:
     lean: bool = False  # Whether to leave out the candidates that seldom add much.
     features: Features = COLUMNS  # The best that have been found.
     text_scores: TextScores | None = None
+    essential: list[Candidate] = field(default_factory=list)  # The main stage.
     has_grown: bool = False  # Whether a larger size has been tried.
     applied: list[str] = field(default_factory=list)  # What was found to help, for the user.
 
@@ -53,9 +54,10 @@ class Schedule:
         if self.family and self.params:
             recipes = [Recipe(f"{self.family}, as set", self.family, Stage.FIRST)]
         probes = recipes[:1] + [one for one in recipes[1:] if one.stage == Stage.PROBE]
-        yield [self._candidate(probes[0], COLUMNS)]
         if not self._is_to_be_read:
             yield from self._try_texts()
+        yield [self._candidate(probes[0], COLUMNS)]
+        if not self._is_to_be_read:
             kinds = {column.kind for column in self.presets.cv.data.schema}
             if kinds == {"text"} and not self.family:
                 return  # There is nothing to join the texts' scores to.
@@ -63,7 +65,8 @@ class Schedule:
         if self.finds_formulas:
             yield from self._try_formulas(probes)
         rest = [recipe for recipe in recipes if recipe not in probes]
-        yield self._worth_running([one for one in rest if one.stage <= Stage.MAIN])
+        self.essential = self._worth_running([one for one in rest if one.stage <= Stage.MAIN])
+        yield self.essential
         if not self.params:
             late = self._worth_running([one for one in rest if one.stage == Stage.LATE])
             yield [*self._variants(), *late]
@@ -163,7 +166,7 @@ class Schedule:
                 break
             larger = _doubled(leader)
             yield [larger]
-            self.has_grown = True
+            self.has_grown |= larger.seconds > 0
             gain = 1 - self._error(larger) / self._error(leader)
             # The two are too alike for a blend to repay fitting both.
             loser, leader = (leader, larger) if gain > 0 else (larger, leader)

@@ -4,11 +4,13 @@ import dataclasses
 import itertools
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from steepest.automl.blending import (
     choose_bounds,
@@ -54,6 +56,7 @@ class SearchResult:
     tried_formulas: bool
     tried_sizes: bool  # Of ``best_single``: a line's every λ, a network's every length, or growth.
     text_scores: TextScores | None  # Unfitted: the tuned linear model of the n-grams.
+    was_cut_short: bool  # Before its main stage had run.
     interrupted: bool
     # The result of the search with one more pipeline, or None if there is no time for it.
     adopt: Callable[[TablePipeline, str], "SearchResult | None"]
@@ -91,12 +94,16 @@ def search_models(
     if budget is not None and not params:
         usual = presets.work / presets.effort
         later = search.schedule.later_stages(lambda: max(1, clock.effort(usual)))
-        stages = itertools.chain(stages, later)
+        stages = itertools.chain(
+            stages, itertools.takewhile(lambda _: not search.should_stop(), later)
+        )
     try:
-        for stage in stages:
-            search.run(stage)
-            if search.should_stop():
-                break
+        # Rough fits are enough to compare penalties.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            # The schedule goes on when time is up, to judge the stages that did run.
+            for stage in stages:
+                if not search.should_stop():
+                    search.run(stage)
         on_progress(0.7, "Fitting the chosen model")
         return search.result()
     except KeyboardInterrupt:
@@ -146,7 +153,10 @@ class _Search:
             fraction = 1 - 0.8 ** len(self.candidates)
             self.on_progress(0.7 * fraction, "Trying models on the cluster")
             deadline = time.time() + self.clock.spare()
-            self.candidates += filter(None, map_workers(_run_until, stage, self.cv, deadline))
+            copies = map_workers(_run_until, stage, self.cv, deadline)
+            for candidate, copy in zip(stage, copies, strict=True):
+                vars(candidate).update(vars(copy))  # The schedule knows them by identity.
+            self.candidates += [candidate for candidate in stage if candidate.seconds]
         else:
             self._run_on_threads(stage)
         if not self.ranking():
@@ -218,8 +228,10 @@ class _Search:
     def _shares(self) -> dict[Candidate, float]:
         """After Ctrl-C, the best candidate stands alone."""
         cv, best, rows = self.cv, self._best_single(), self.cv.rows(self.cv.all_folds)
-        if self.interrupted.is_set() or self._is_readable(best):
-            return {best if self._is_readable(best) else self.ranking()[0][0]: 1.0}
+        if self._is_readable(best) or best.family == "tree":
+            return {best: 1.0}
+        if self.interrupted.is_set():
+            return {self.ranking()[0][0]: 1.0}
         ranked = enumerate(one for one, _ in self.ranking())
         contenders = [one for at, one in ranked if at < _MAX_MEMBERS or one.family == FORECAST]
         each = [cv.predictions(candidate, cv.all_folds) for candidate in contenders]
@@ -253,6 +265,7 @@ class _Search:
             tried_formulas=self.schedule.finds_formulas,
             tried_sizes=best.family in ("linear", "neural") or self.schedule.has_grown,
             text_scores=self.schedule.text_scores,
+            was_cut_short=not all(one.seconds for one in self.schedule.essential),
             interrupted=self.interrupted.is_set(),
             adopt=self.adopt,
         )
@@ -285,12 +298,12 @@ class _Search:
         return entries
 
 
-def _run_until(candidate: Candidate, cv: CrossValidator, deadline: float) -> Candidate | None:
+def _run_until(candidate: Candidate, cv: CrossValidator, deadline: float) -> Candidate:
     try:
         with serial_blas():
             return run_candidate(candidate, cv, lambda: time.time() > deadline)
     except StoppedError:
-        return None
+        return candidate
 
 
 def _blend(

@@ -12,6 +12,7 @@ from steepest.diagnosis.records import Driver
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.dataset import subsample, take_rows
 from steepest.model_selection.trials import Trial, skip_on_error
+from steepest.report.formatting import shortened
 
 _MAX_BATCH_CELLS = 4_000_000
 _MAX_PREDICTIONS = 20_000  # For all columns together.
@@ -57,14 +58,18 @@ def permutation_importances(
         outputs = np.array([cv.metric.positive]) if is_binary else np.arange(changes.shape[1])
         found = describe_effect(column, np.concatenate(donors), changes, outputs)
         driver, output = found or (Driver(column.name), 0)
-        if classes:  # Effects that are added up can pass what a probability can do.
-            driver.change = float(np.clip(driver.change, -1, 1))
         driver.share = float(shares[index])
         driver.label = classes[output] if classes and found else None
         if found:
             driver.values, driver.predictions = partial_dependence(
                 cv, main, int(columns[index]), output
             )
+        if driver.direction == "levels":  # From the chart, so that the two cannot disagree.
+            ends = np.argmin(driver.predictions), np.argmax(driver.predictions)
+            driver.start, driver.end = (shortened(driver.values[at], 30) for at in ends)
+            driver.change = float(np.ptp(driver.predictions))
+        if classes:  # Effects that are added up can pass what a probability can do.
+            driver.change = float(np.clip(driver.change, -1, 1))
         drivers.append(driver)
     return {names[columns[index]]: float(rises[index]) for index in order}, drivers
 

@@ -16,6 +16,7 @@ from steepest.model_selection.trivial import Guess, TrivialModel, best_guess
 
 # Validation rows that are enough to screen a change, to draw a curve, and to measure an error.
 _SCREENING_ROWS, _CURVE_ROWS, _MEASURING_ROWS = 400, 1200, 5000
+OUT_OF_TIME = "the budget left no time for it"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -47,7 +48,7 @@ class ScreeningValidator(CrossValidator):
 
     def fit(self, trial: Trial, fold: int) -> FoldFit:
         if self.deadline and time.perf_counter() > self.deadline and fold not in trial.learners:
-            raise SkippedError("the budget left no time for it")
+            raise SkippedError(OUT_OF_TIME)
         return super().fit(trial, fold)
 
     def predict(self, model: BaseEstimator, X: Any) -> np.ndarray:

@@ -35,11 +35,11 @@ Term = tuple[str, dict[int, float]]
 
 def readable_pipeline(blend: Blend) -> TablePipeline | None:
     """The blend's pipeline, if it is one linear model of the columns as they are."""
-    member = blend.members[0]
-    is_plain = len(blend.members) == 1 and member.log_target is None and blend.bounds is None
-    is_linear = isinstance(member.pipeline.learner, LinearModel)
-    is_readable = is_plain and is_linear and member.pipeline.expander.is_identity
-    return member.pipeline if is_readable and blend.calibration is None else None
+    member, pipeline = blend.members[0], blend.members[0].pipeline
+    if len(blend.members) > 1 or member.log_target or pipeline.generators:
+        return None
+    is_linear = isinstance(pipeline.learner, LinearModel) and pipeline.expander.is_identity
+    return pipeline if is_linear and blend.bounds is None and blend.calibration is None else None
 
 
 def coefficient_table(

@@ -1,5 +1,6 @@
 """Prediction intervals from the errors made on validation rows (conformal prediction)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +9,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.model_selection.dependence import timestamps
-from steepest.model_selection.timeline import correlation_time
+from steepest.model_selection.timeline import correlation_time, series_names
 
 _MAX_QUANTILES = 2001
 _ROWS_PER_BIN, _MAX_BINS = 100, 8
@@ -30,6 +31,9 @@ class ConformalIntervals:
     time_column: str | None = None
     period: tuple[float, float] = (0.0, 0.0)  # The first and last timestamps of training.
     bin_zeros: np.ndarray | None = None  # The share of the targets around each that are 0.
+    keys: tuple[str, ...] = ()  # The columns that tell a panel's series apart.
+    series: tuple[str, ...] = ()  # Their names in training.
+    targets: np.ndarray | None = None  # The quantiles of the target, for a series that is new.
 
     @classmethod
     def fit(cls, y: np.ndarray, predictions: np.ndarray) -> Self:
@@ -71,6 +75,15 @@ class ConformalIntervals:
         period = float(np.nanmin(times)), float(np.nanmax(times))
         return replace(fitted, time_column=time_column, period=period)
 
+    def with_series(self, frame: pl.DataFrame, keys: Sequence[str], y: np.ndarray) -> Self:
+        """The errors of known series say nothing of a new one, which may lie wherever they do."""
+        if not (keys := tuple(key for key in keys if key in frame.columns)):
+            return self
+        series = tuple(sorted({*series_names(frame, keys)}))
+        return replace(
+            self, keys=keys, series=series, targets=np.quantile(y, np.linspace(0, 1, 201))
+        )
+
     def _mae_at(self, predictions: np.ndarray) -> np.ndarray:
         return np.interp(predictions, self.bin_centres, self.bin_mae)
 
@@ -103,6 +116,11 @@ class ConformalIntervals:
         below, above = np.quantile(self.quantiles, [tail, 1 - tail])
         scale = self._mae_at(predictions) * self._widening(frame)
         low, high = predictions + min(below, 0) * scale, predictions + max(above, 0) * scale
+        if self.targets is not None and frame is not None:
+            known, ends = {*self.series}, np.quantile(self.targets, [tail, 1 - tail])
+            is_new = [name not in known for name in series_names(frame, self.keys)]
+            low = np.where(is_new, np.minimum(low, ends[0]), low)
+            high = np.where(is_new, np.maximum(high, ends[1]), high)
         if self.never_negative:
             low = np.maximum(low, np.minimum(predictions, 0))
         if self.never_negative and self.bin_zeros is not None:

@@ -134,7 +134,8 @@ class Predictor(UsesDefaultSettings):
             raise SteepestError("its typical rows do not have its features")
         if (self.intervals is None) != bool(n_classes):
             raise SteepestError("its intervals do not fit its task")
-        if self.intervals and self.intervals.time_column not in (None, *self.features):
+        columns = (self.intervals.time_column, *self.intervals.keys) if self.intervals else ()
+        if not {*columns} <= {None, *self.features}:
             raise SteepestError("its time column is no feature")
         if self.coefficients is not None and self.coefficients.schema != SCHEMA:
             raise SteepestError("its coefficients are not a table of them")

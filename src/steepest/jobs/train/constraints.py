@@ -1,21 +1,26 @@
 """``increasing`` and ``decreasing``: the columns with which a prediction may move only one way."""
 
+from collections.abc import Sequence
+
 from steepest.core.errors import SteepestError
 from steepest.jobs.columns import Names, find_columns
+from steepest.jobs.train.derive import MentionedIn
 from steepest.models.target import Target
 from steepest.tables import Schema
 from steepest.tables.strings import LOOSE_BOOLEANS
 
 
-def as_flags(schema: Schema, *given: Names) -> dict[str, str]:
-    """The types that read each constrained column of yes and no as a boolean."""
+def as_flags(schema: Schema, formulas: Sequence[str], *given: Names) -> dict[str, str]:
+    """The types that read yes and no as a boolean, where a formula or a constraint uses it."""
+    wanted = {name for name in schema.names if name in MentionedIn((), formulas, True)}
+    for names in given:
+        wanted.update(find_columns(names, schema.names, "`increasing` or `decreasing`"))
     return {
-        name: "boolean"
-        for names in given
-        for name in find_columns(names, schema.names, "`increasing` or `decreasing`")
-        if {LOOSE_BOOLEANS.get(level.casefold()) for level in schema[name].levels or ()}
-        == {True, False}
-        and schema[name].kind == "category"
+        column.name: "boolean"
+        for column in schema
+        if column.name in wanted
+        and column.kind == "category"
+        and {LOOSE_BOOLEANS.get(level.casefold()) for level in column.levels or ()} == {True, False}
     }
 
 

@@ -10,7 +10,7 @@ from steepest.diagnosis.experiments import DiagnosisRequest, run_experiments
 from steepest.diagnosis.introspection import family_of
 from steepest.diagnosis.records import Finding, Step
 from steepest.diagnosis.results import Diagnosis
-from steepest.diagnosis.validator import ScreeningValidator
+from steepest.diagnosis.validator import OUT_OF_TIME, ScreeningValidator
 from steepest.jobs.train.problem import Problem, TrainOptions
 from steepest.model_selection.metrics import Metric
 from steepest.model_selection.trials import Trial
@@ -64,6 +64,11 @@ def diagnose_training(
             for step in diagnosis.next_steps
             if step.kind != "switch" or family_of(step.estimator) in ("linear", "boosting")
         ]
+    if search.was_cut_short and diagnosis.fit == "good" and options.baseline is None:
+        diagnosis.fit = "unclear"
+        if diagnosis.verdict == "good":
+            diagnosis.verdict = "unclear"
+            diagnosis.reason = "The budget ran out before the main kinds of model had been tried."
     diagnosis.stands_in = len(search.blend.members) > 1
     for finding in diagnosis.findings:
         if finding.code == "target-leak":
@@ -96,6 +101,13 @@ def take_advice(
         told = f"Took the step '{step.action}', which cut the validation error by {gain}."
         improved.applied = [*search.applied, told]
     return improved
+
+
+def notes_on_time(diagnosis: Diagnosis) -> list[Note]:
+    """A check that was not made must not pass for one that found nothing."""
+    names = [name.lower() for name, why in diagnosis.skipped.items() if why == OUT_OF_TIME]
+    message = f"The budget left no time for these parts of the diagnosis: {'; '.join(names)}."
+    return [Note("out-of-time", (), message)] if names and diagnosis.errors else []
 
 
 def findings_in(notes: Sequence[Note]) -> list[Finding]:

@@ -10,8 +10,9 @@ from steepest.core.progress import OnProgress
 from steepest.diagnosis.verdict import overrule
 from steepest.jobs.scoring import score_rows
 from steepest.jobs.train.derive import inputs_of, needed_for
-from steepest.jobs.train.diagnosis import diagnose_training, take_advice
+from steepest.jobs.train.diagnosis import diagnose_training, notes_on_time, take_advice
 from steepest.jobs.train.holdout import judge_holdout
+from steepest.jobs.train.last_period import rows_to_refit
 from steepest.jobs.train.problem import Problem
 from steepest.jobs.train.streaming import family_that_fits, refit_on_all_blocks
 from steepest.jobs.train.target_result import TargetResult
@@ -59,7 +60,11 @@ def fit_target(
 
     def finish(search: SearchResult, result: TargetResult) -> None:
         on_progress(search_share, "Refitting on all rows")
-        _refit(problem, result)
+        if deadline and perf_counter() > deadline and _can_spare_refit(problem):
+            message = "The budget left no time to refit the model with the test rows."
+            result.notes.append(Note("out-of-time", (), message))
+        else:
+            _refit(problem, result)
         if options.diagnose:
             result.diagnosis = diagnose_training(
                 problem,
@@ -86,6 +91,7 @@ def fit_target(
     result.notes += notes
     if result.diagnosis:
         overrule(result.diagnosis, result.objection)
+        result.notes += notes_on_time(result.diagnosis)
     ranked = list(result.diagnosis.importances) if result.diagnosis else []
     result.predictor.background = choose_background(
         problem.training.select(problem.inputs), inputs_of(ranked, options.derived)
@@ -100,6 +106,11 @@ def fit_target(
         result.notes.append(Note("interrupted", (), message))
         result.interrupted = True
     return result
+
+
+def _can_spare_refit(problem: Problem) -> bool:
+    """A forecast needs the latest rows, and a streamed table those beyond its sample."""
+    return not (problem.timeline or problem.source.is_sampled or problem.test_was_given)
 
 
 def _share_in_memory(problem: Problem) -> float:
@@ -163,9 +174,12 @@ def _refit(problem: Problem, result: TargetResult) -> None:
     if problem.source.is_sampled:
         refit_on_all_blocks(problem, result)
     elif not problem.test_was_given:
-        predictor, rows = result.predictor, problem.final.select(problem.features)
+        predictor, (rows, notes) = result.predictor, rows_to_refit(problem, result.test)
+        rows = rows.select(problem.features)
         blend = predictor.estimator.fitted(rows, problem.options.n_jobs)
-        trivial = TrivialModel.fit(rows, problem.cv.metric, problem.timeline)
+        final = problem.final.select(problem.features)
+        trivial = TrivialModel.fit(final, problem.cv.metric, problem.timeline)
+        result.notes += notes
         predictor.estimator, predictor.trivial = blend, trivial
         result.fitted_rows = len(rows)
 
@@ -210,4 +224,7 @@ def _intervals(
         later = (np.stack([test.y, test_predictions]) * predictor.exposures(test.frame))[:, order]
         y, predictions = np.r_[y, later[0]], np.r_[predictions, later[1]]
     frame = problem.final.frame[problem.inputs]
-    return ConformalIntervals.fit_in_time(y, predictions, frame, time)
+    intervals, keys = ConformalIntervals.fit_in_time(y, predictions, frame, time), plan.timeline
+    return intervals.with_series(
+        frame, keys.keys if keys else (), problem.final.y * predictor.exposures(problem.final.frame)
+    )

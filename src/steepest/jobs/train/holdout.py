@@ -16,6 +16,8 @@ from steepest.tables import Note
 _MIN_RATIO = 1.15
 _MIN_UNSEEN = 0.02
 _MIN_TARGET_SHIFT = 0.2  # In standard deviations of the target.
+_LINK_CHANGED = "No column has moved much, so their link to the target has changed, or its noise."
+_EASIER = "The tested model had more rows to learn from, and the test rows may be easier ones."
 
 
 def judge_holdout(
@@ -41,7 +43,7 @@ def judge_holdout(
     reason = (
         f"The {metric.label} is {metric.format_error(tested.value)} on the test rows, but "
         f"{metric.format_error(validation.value)} on {count(n_validated, 'validation row')}. "
-        f"{_what_shifted(problem, test)}"
+        f"{_what_shifted(problem, test) or (_LINK_CHANGED if is_worse else _EASIER)}"
     )
     if is_worse and verdict is None:
         return Verdict(DOES_NOT_HOLD, reason), []
@@ -82,5 +84,4 @@ def _what_shifted(problem: Problem, test: HoldoutScores) -> str:
         else:
             what, (old, new) = f"mean of {target.name!r}", map(number, means)
         sentences.append(f"The {what} moved from {old} to {new}.")
-    unchanged = "No column has moved much, so their link to the target has changed, or its noise."
-    return " ".join(sentences) or unchanged
+    return " ".join(sentences)

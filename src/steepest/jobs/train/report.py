@@ -222,7 +222,9 @@ def _method(result: TargetResult) -> Items:
         rule = f"It predicts {positive!r} from a probability of {number(threshold.value)} up"
         items.append(Item(f"{rule}, {threshold.reason}."))
     if result.fitted_rows > len(plan):
-        items.append(Item(f"The saved model was then refitted on all {result.fitted_rows:,} rows."))
+        is_all = result.fitted_rows >= len(plan) + len(result.test.rows)
+        rows = f"{'all ' * is_all}{result.fitted_rows:,}"
+        items.append(Item(f"The saved model was then refitted on {rows} rows."))
     return Items(items, "Method")
 
 

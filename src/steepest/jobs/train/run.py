@@ -166,8 +166,13 @@ def train(
     unused = MentionedIn(Mentioned(drop), formulas, False)
     read = functools.partial(_read, seed=seed, use=use, drop=unused)
     schema = read(source, keep_cells=False).schema
-    derived = parse_derivations(formulas, schema)
-    flags = as_flags(schema_with(schema, derived), increasing, decreasing)
+    new_names = [text.partition("=")[0].strip() for text in formulas]
+    flags = as_flags(
+        schema_with(schema, [one for one in new_names if one not in schema]),
+        formulas,
+        increasing,
+        decreasing,
+    )
     if types := flags | _as_counter(schema, time):
         own = options or ReadOptions()
         source = open_source(data, replace(own, types={**(own.types or {}), **types}), memory)
@@ -175,6 +180,7 @@ def train(
     if target is None:
         names = listed(map(repr, schema.names), 30)
         raise SteepestError(f"Name the column to predict, with `target`. The columns are {names}.")
+    derived = parse_derivations(formulas, schema)
     schema = schema_with(schema, derived)
     roles = assign_roles(schema, target, features, drop, weight, group, time, exposure, [*derived])
     monotonic = read_directions(increasing, decreasing, schema, roles.features)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
+import polars as pl
+from scipy import sparse
 from sklearn.base import clone
 
 from steepest.model_selection.dataset import Dataset, subsample
@@ -17,7 +19,7 @@ from steepest.models.target import Target
 from steepest.report import Block, ReportTable
 from steepest.tables.strings import CJK
 
-_MAX_TEXTS, _MAX_PHRASES = 3000, 5000
+_MAX_TEXTS, _MIN_Z = 3000, 3.5  # Chance seldom gives one of thousands of phrases this much.
 _MIN_TEXTS = 5  # A rarer word tells little, and might tell who wrote it.
 _MAX_WORDS, _MAX_CLASSES_SHOWN = 12, 12
 _TOKEN = rf"[{CJK}]+|[[\w']--[_{CJK}]]+"
@@ -34,24 +36,48 @@ class TellingWords:
 def find_telling_words(
     blend: Blend, spare: TextScores | None, rows: Dataset, target: Target
 ) -> list[TellingWords]:
-    """The common words and pairs that, alone, the linear model of the n-grams scores highest.
+    """Words and pairs that the n-grams' linear model scores high alone, and the rows bear out.
 
     If no member of the ``blend`` has such a model, the ``spare`` one is fitted.
     """
-    found, sample = [], subsample(np.arange(len(rows)), _MAX_TEXTS)
-    for ngrams, coefficients, classes in _linear_models(blend, spare, rows.take(sample)):
-        texts = rows.frame[ngrams.column].gather(sample).drop_nulls()
-        texts = texts.str.head(MAX_CHARACTERS).str.normalize("NFKC").str.to_lowercase()
-        phrases = map(_phrases, texts.str.extract_all(_TOKEN).to_list())
-        counts = collections.Counter(itertools.chain.from_iterable(phrases))
-        common = [one for one, count in counts.most_common(_MAX_PHRASES) if count >= _MIN_TEXTS]
-        scores = ngrams.of_texts(common) @ coefficients.T
-        scores = np.hstack([-scores, scores]) if len(coefficients) == 1 else scores
+    found, rows = [], rows.take(subsample(np.arange(len(rows)), _MAX_TEXTS))
+    for ngrams, coefficients, classes in _linear_models(blend, spare, rows):
+        phrases, has = _common_phrases(rows.frame[ngrams.column])
+        scores, evidence = ngrams.of_texts(phrases) @ coefficients.T, _z_scores(has, rows)
+        if len(coefficients) == 1:
+            scores = np.hstack([-scores, scores])
+        evidence = np.hstack([-evidence, evidence]) if classes is None else evidence[:, classes]
         names = ["lower", "higher"] if target.classes is None else target.classes[classes].tolist()
-        for name, own in zip(names, scores.T, strict=False):
-            ranked = [common[at] for at in np.argsort(-own, kind="stable") if own[at] > 0]
+        for name, own in zip(names, (scores * evidence * (evidence > _MIN_Z)).T, strict=False):
+            ranked = [phrases[at] for at in np.argsort(-own, kind="stable") if own[at] > 0]
             found += [TellingWords(ngrams.column, str(name), _distinct(ranked))] if ranked else []
     return found
+
+
+def _common_phrases(texts: pl.Series) -> tuple[list[str], sparse.csr_array]:
+    """The phrases, and (phrases, texts): 1 where a text has one."""
+    texts = texts.fill_null("").str.head(MAX_CHARACTERS).str.normalize("NFKC").str.to_lowercase()
+    holders = collections.defaultdict(list)
+    for row, tokens in enumerate(texts.str.extract_all(_TOKEN).to_list()):
+        for phrase in _phrases(tokens):
+            holders[phrase].append(row)
+    common = [phrase for phrase, rows in holders.items() if len(rows) >= _MIN_TEXTS]
+    columns = np.array([row for phrase in common for row in holders[phrase]], np.int64)
+    starts = np.cumsum([0, *(len(holders[phrase]) for phrase in common)])
+    return common, sparse.csr_array(
+        (np.ones(len(columns)), columns, starts), (len(common), len(texts))
+    )
+
+
+def _z_scores(has: sparse.csr_array, rows: Dataset) -> np.ndarray:
+    """(phrases, outputs): how far the texts with a phrase differ from the others."""
+    outcomes, counts = rows.outcomes(np.arange(len(rows))), has.sum(axis=1)[:, None]
+    errors = outcomes.std(axis=0) * np.sqrt(counts * (1 - counts / len(rows)))
+    return (
+        has
+        @ (outcomes - outcomes.mean(axis=0))
+        / np.maximum(errors, 1e-9 * np.abs(outcomes).max() + 1e-300)
+    )
 
 
 def _linear_models(

@@ -35,6 +35,7 @@ class Clock:
     scale: str  # What a timestamp counts: "seconds" since 1970, "years" or "steps".
     # The columns that add up to it, each with how many of its units make one, and its first value.
     parts: tuple[tuple[str, float, float], ...]
+    is_packed: bool = False  # Whether a year and its month are one number, such as 201801.
 
     @classmethod
     def of(cls, frame: pl.DataFrame, name: str) -> Self:
@@ -46,6 +47,8 @@ class Clock:
             hours = [other for other, dtype in frame.schema.items() if dtype == pl.Time]
             names = [name, *hours] if column.dtype == pl.Date and len(hours) == 1 else [name]
             return cls(column=name, scale="seconds", parts=tuple((one, 1.0, 0.0) for one in names))
+        if _is_year_and_month(column):
+            return cls(column=name, scale="years", parts=whole, is_packed=True)
         fractions = _year_parts(frame)
         if is_year(column):
             return cls(column=name, scale="years", parts=whole + fractions)
@@ -63,7 +66,7 @@ class Clock:
             if name in frame.columns:
                 part = (_as_numbers(frame[name]) - first) / per_unit
                 times += part if name == self.column else np.where(np.isnan(part), 0, part)
-        return times
+        return times // 100 + (times % 100 - 1) / 12 if self.is_packed else times
 
 
 def timestamps(frame: pl.DataFrame, name: str) -> np.ndarray:
@@ -107,6 +110,12 @@ def is_year(column: pl.Series) -> bool:
     if words in ("year", "yr") and column.dtype.is_integer():
         first = 0  # The century may be left out.
     return bool(column.count() and column.is_between(first, last).all())
+
+
+def _is_year_and_month(column: pl.Series) -> bool:
+    if not (column.dtype.is_integer() and column.count()):
+        return False
+    return bool((column.is_between(1800_01, 2060_12) & (column % 100).is_between(1, 12)).all())
 
 
 def _year_parts(frame: pl.DataFrame) -> tuple[tuple[str, float, float], ...]:

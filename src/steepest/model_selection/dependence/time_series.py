@@ -16,7 +16,7 @@ from steepest.model_selection.dependence.grouping import (
     robust_target,
 )
 from steepest.model_selection.dependence.panels import panel_entities
-from steepest.model_selection.dependence.time_columns import is_time_like, is_year, timestamps
+from steepest.model_selection.dependence.time_columns import Clock, is_time_like
 
 _BIRTH = re.compile(r"birth|born|\bdob\b|出生|生日")
 _SECONDS_PER_YEAR = 365.25 * 86_400
@@ -37,7 +37,8 @@ def find_time_column(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str
         words, has_date_type = names.normalize(column.name), column.dtype in (pl.Date, pl.Datetime)
         if not (has_date_type or column.dtype.is_numeric()):
             continue
-        time = timestamps(frame, column.name)
+        clock = Clock.of(frame, column.name)
+        time = clock.read(frame)
         known = np.isfinite(time)
         if known.sum() < max(_MIN_ROWS, 0.9 * len(time)):
             continue
@@ -45,7 +46,7 @@ def find_time_column(frame: pl.DataFrame, y: np.ndarray, task: str) -> tuple[str
         # Scattered dates may be of events or of births, so the name decides. A grid is a series.
         if _BIRTH.search(words) and not (has_date_type and _is_regular(np.unique(time))):
             continue
-        is_calendar = has_date_type or is_year(column) or words == "date"
+        is_calendar = clock.scale != "steps" or words == "date"
         correlation, drift = _series_evidence(time, target, has_date_type, is_calendar, frame.width)
         if not correlation + drift:
             known_rows = frame if known.all() else frame.filter(known)

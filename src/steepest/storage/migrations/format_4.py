@@ -30,7 +30,7 @@ _NEW_FIELDS: dict[str, dict[str, Any]] = {
     "LogisticRegression": {"monotonic_cst": None},
     "MLPClassifier": {"warm_start": False},
     "MLPRegressor": {"warm_start": False},
-    "ConformalIntervals": {"bin_zeros": None},
+    "ConformalIntervals": {"bin_zeros": None, "keys": (), "series": (), "targets": None},
     "TablePipeline": {"monotonic": None, "generators": (), "corrects": False},
     "Predictor": {"exposure": None, "monotonic": None, "coefficients": None, "derived": None},
 }
