@@ -219,7 +219,11 @@ def intervals():
         model = steepest.train(
             frame[~late], target, time=next(iter(clock), None), diagnose=False
         ).model
-        found = steepest.predict(model, frame[late], interval=0.9)
+        try:
+            found = steepest.predict(model, frame[late], interval=0.9)
+        except steepest.SteepestError:
+            yield {"Series": name, "Covered": "refused: too few rows"}
+            continue
         low, high = (found[f"predicted_{target}_{end}"].to_numpy() for end in ("low", "high"))
         yield {"Series": name, "Covered": f"{frame[late][target].between(low, high).mean():.2f}"}
 

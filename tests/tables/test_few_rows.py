@@ -89,7 +89,7 @@ VALUES = {
     "count": st.integers(-(2**53), 2**53) | st.sampled_from([999, 999.0, 3.0]),
     "ok": st.booleans(),
     "pair": st.sampled_from(["a", "b", "?", " "]),
-    "town": st.sampled_from(["t0", "t5", "t10", "t20", "NULL"]),
+    "town": st.sampled_from(["t0", "t0 ", "t5", "t10", "t20", "NULL"]),
     "day": TIMESTAMPS.map(datetime.date) | TIMESTAMPS.map(lambda value: f"{value:%Y-%m-%d}"),
     "at": TIMESTAMPS | TIMESTAMPS.map(lambda value: f"{value:%Y-%m-%dT%H:%M:%S}"),
     "zoned": TIMESTAMPS.map(lambda value: value.replace(tzinfo=UTC)),

@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from steepest.tables.schema import Column, Schema
+from steepest.tables.strings import clean_cell
 
 _MAX_ROWS = 12
 _ISO = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}([ T][0-2][0-9]:[0-9]{2}:[0-9]{2})?")
@@ -104,6 +105,8 @@ def _as_label(value: object, column: Column) -> str | None:
     if type(value) is not str and value is not None:
         value = _nan_to_none(value)
     label = column.label(value)  # type: ignore[arg-type]
+    if label in column.known and type(value) is str and label == clean_cell(value):
+        return label
     # A gap that may have been a level gets a note, and so does a respelled or unseen category.
     if (label is None and column.null_levels) or (label and value and column.levels):
         raise _NeedsParsing
