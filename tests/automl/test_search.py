@@ -152,6 +152,17 @@ def test_the_work_of_a_candidate_is_shared_among_its_classes():
     assert rounds(2) > 5 * rounds(20) > 5 * rounds(200)
 
 
+def test_candidates_whose_features_would_pass_the_memory_cap_are_left_out():
+    def tried(memory):
+        result = steepest.train(frame, "y", diagnose=False, memory=memory)
+        return " ".join(entry["name"] for entry in result.to_dict()["leaderboard"])
+
+    _, x = numbers(300)
+    frame = pl.DataFrame(x).with_columns(y=pl.col("a").sin() + pl.col("b"))
+    assert "degree 2" in tried("1GB")
+    assert "degree 2" not in (few := tried("1MB")) and "boosting" in few
+
+
 def test_a_model_that_was_cut_short_grows_while_that_pays(monkeypatch):
     monkeypatch.setattr(schedule, "_CELLS_FOR_GROWTH", 0)
     monkeypatch.setattr(presets, "_WORK", 0.01)

@@ -50,6 +50,7 @@ class Presets:
     family: str | None = None
     effort: float = 1.0  # Scales the work of each candidate.
     in_blocks: bool = False  # Whether the final fit must take its rows a block at a time.
+    spare_bytes: float = np.inf  # The memory that expanded features may take.
     monotonic: dict[str, int] = field(default_factory=dict)  # By column, for every candidate.
 
     def __post_init__(self) -> None:
@@ -110,6 +111,7 @@ class Presets:
         allowed = recipe.share * self.work / self._n_fits / self.facts.n_rows
         if size and (needed := size(candidate, allowed)):
             candidate.is_affordable = needed < _OVERDRAFT * allowed
+        candidate.is_affordable &= self._has_room_for(expander)
         if recipe.name == UNPENALISED:
             candidate.tunes, candidate.max_rows = False, None
         return candidate
@@ -141,6 +143,20 @@ class Presets:
             # In blocks there is no cross-fitting, so target means would leak to the sample's rows.
             expander.set_params(most_levels=2**31)
         return expander
+
+    def _has_room_for(self, expander: Expander) -> bool:
+        """For its matrix twice over, as two folds or two members are fitted side by side."""
+        if isinstance(expander, NetworkInputs):
+            row_bytes = 4 * self._network_width
+        elif isinstance(expander, BasisExpansion) and not expander.is_identity:
+            row_bytes = 8 * (self.facts.width + MAX_TERMS)
+        else:
+            return True
+        return 2 * row_bytes * self.facts.n_rows <= self.spare_bytes
+
+    @property
+    def _network_width(self) -> int:
+        return min(self.facts.width + 200, 17 * self.facts.width)
 
     def _linear_settings(self, settings: dict[str, Any]) -> dict[str, Any]:
         if self.cv.data.classes:
@@ -179,7 +195,7 @@ class Presets:
 
     def _size_networks(self, candidate: Candidate, allowed: float) -> float | None:
         learner, facts = candidate.estimator.learner, self.facts
-        sizes = [min(facts.width + 200, 17 * facts.width), *learner.hidden_layer_sizes]
+        sizes = [self._network_width, *learner.hidden_layer_sizes]
         epoch = np.dot(sizes, [*sizes[1:], facts.n_outputs + 16]) * _WEIGHT * learner.n_networks
         # A network gives all the classes at once, so it is worth more where trees afford least.
         allowed *= facts.n_outputs**0.5

@@ -70,6 +70,7 @@ def search_models(
     budget: float | None = None,
     diagnosis_fits: float = 0,
     in_blocks: bool = False,
+    spare_bytes: float = np.inf,
     lean: bool = False,
     monotonic: dict[str, int] | None = None,
     on_progress: OnProgress = lambda fraction, text: None,
@@ -78,8 +79,9 @@ def search_models(
 
     Without a ``budget`` in seconds the clock plays no part, so a seed always gives the same model.
     A budget also covers a second fit, and ``diagnosis_fits`` more of the best candidate on a fold.
-    ``in_blocks`` keeps to candidates that can be fitted a block at a time. ``lean`` tries only the
-    likeliest, on fewer folds. Every candidate keeps to ``monotonic``, and so does their blend.
+    ``in_blocks`` keeps to candidates that can be fitted a block at a time, and ``spare_bytes`` to
+    those whose features fit. ``lean`` tries only the likeliest, on fewer folds. Every candidate
+    keeps to ``monotonic``, and so does their blend.
     The linear ``family`` gives one model, whose coefficients can be read.
     """
     metric, clock = cv.metric, Budget(budget, diagnosis_fits, thread_count(cv.n_jobs))
@@ -87,7 +89,13 @@ def search_models(
     objective = get_metric(None, metric.task) if metric.kind == "labels" else metric
     folds = _needed_folds(cv, 0.1 if lean else max(1, (budget or 0) / 30))
     cv = dataclasses.replace(cv, folds=folds, metric=objective, cache={})
-    presets = Presets(cv=cv, family=family, in_blocks=in_blocks, monotonic=monotonic or {})
+    presets = Presets(
+        cv=cv,
+        family=family,
+        in_blocks=in_blocks,
+        spare_bytes=spare_bytes,
+        monotonic=monotonic or {},
+    )
     presets.effort = min(clock.effort(presets.work), 1 if lean or params else np.inf)
     search = _Search(presets, metric, clock, lean, params or {}, on_progress)
     stages = search.schedule.stages()

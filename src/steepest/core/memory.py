@@ -11,6 +11,7 @@ from typing import Self
 from steepest.core.errors import SteepestError
 from steepest.core.threads import thread_count
 
+TABLE_COPIES = 10  # About how many copies a job makes in memory: cells, folds and matrices.
 _PROGRAM_BYTES = 500e6  # Python, the libraries, and the compiler on a first run.
 _RESERVED_BYTES = 2**30  # Address space that libraries and threads reserve but never use.
 _CELL_BYTES = 48  # A cell's text, its typed value and one temporary copy.

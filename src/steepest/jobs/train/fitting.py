@@ -6,6 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from steepest.automl.search import SearchResult, search_models
+from steepest.core.memory import TABLE_COPIES
 from steepest.core.progress import OnProgress
 from steepest.diagnosis.verdict import overrule
 from steepest.jobs.scoring import score_rows
@@ -48,6 +49,7 @@ def fit_target(
         budget=_NO_TIME if hurry else budget and budget * _share_in_memory(problem),
         diagnosis_fits=_DIAGNOSIS_FITS * options.diagnose,
         in_blocks=problem.source.is_sampled,
+        spare_bytes=_spare_bytes(problem),
         lean=problem.is_large and deadline is None,
         monotonic=problem.monotonic,
         on_progress=lambda fraction, text: on_progress(search_share * fraction, text),
@@ -111,6 +113,13 @@ def fit_target(
 def _can_spare_refit(problem: Problem) -> bool:
     """A forecast needs the latest rows, and a streamed table those beyond its sample."""
     return not (problem.timeline or problem.source.is_sampled or problem.test_was_given)
+
+
+def _spare_bytes(problem: Problem) -> float:
+    """The memory that the table's copies leave. A sample is drawn with room for any candidate."""
+    if problem.source.is_sampled:
+        return np.inf
+    return problem.options.memory.room - TABLE_COPIES * problem.final.frame.estimated_size()
 
 
 def _share_in_memory(problem: Problem) -> float:

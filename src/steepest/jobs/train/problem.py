@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.core.memory import MemoryBudget
 from steepest.diagnosis.checks.copies import find_copies
 from steepest.diagnosis.inputs import check_baseline
 from steepest.jobs.columns import ColumnRoles
@@ -49,6 +50,7 @@ class TrainOptions:
     baseline: float | None
     seed: int
     n_jobs: int | None
+    memory: MemoryBudget
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -10,6 +10,7 @@ import polars as pl
 
 from steepest.automl.learners import FAMILIES
 from steepest.core.errors import SteepestError
+from steepest.core.memory import MemoryBudget
 from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles, find_columns
@@ -208,6 +209,7 @@ def train(
         baseline=baseline,
         seed=seed,
         n_jobs=n_jobs,
+        memory=MemoryBudget.of(memory),
     )
     # Every target is checked before any is learnt, so that a mistake costs no time.
     problems = [make_problem(source, table, test_table, name, settings) for name in roles.targets]

@@ -16,7 +16,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.core.forks import polars_engine_works
-from steepest.core.memory import MemoryBudget, format_bytes, max_file_bytes
+from steepest.core.memory import TABLE_COPIES, MemoryBudget, format_bytes, max_file_bytes
 from steepest.tables.formats.folders import (
     TableFiles,
     check_same_columns,
@@ -42,7 +42,6 @@ from steepest.tables.typing.cells import Cells
 from steepest.tables.typing.conventions import Votes, count_votes
 from steepest.tables.typing.matching import match_columns
 
-_TABLE_COPIES = 10  # About how many copies a job makes in memory: cells, folds and matrices.
 _MAX_EXPANSION = 200  # From disk to memory. Files that fit even so need no size estimate.
 _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS = 2000, 500_000
 _CHUNK_CACHE_LOCK = threading.Lock()
@@ -63,7 +62,7 @@ def open_stream(
     with _errors_naming(source):
         files = find_files(source)
     size = sum(os.path.getsize(path) for path in files.paths if os.path.isfile(path))
-    if size * _MAX_EXPANSION * _TABLE_COPIES <= budget.room:
+    if size * _MAX_EXPANSION * TABLE_COPIES <= budget.room:
         return None
     if not polars_engine_works():  # A forked process; its jobs go to a helper before this.
         return None
@@ -71,7 +70,7 @@ def open_stream(
     for path in files.paths:
         with _errors_naming(path):
             file_bytes[path] = estimate_bytes(path)
-    if _TABLE_COPIES * sum(file_bytes.values()) <= budget.room and size <= max_file_bytes():
+    if TABLE_COPIES * sum(file_bytes.values()) <= budget.room and size <= max_file_bytes():
         return None
     chunk_bytes: dict[FileChunk, float] = {}
     for path, n_bytes in file_bytes.items():
@@ -214,7 +213,7 @@ class TableStream:
     def sample(self, seed: int, extra_features: int = 0, **load_arguments: Any) -> Table:
         """As many random rows as a job can hold, typed by ``load_table(**load_arguments)``."""
         names = Schema((), tuple(self._reader.dtypes))
-        reservoir = ReservoirSampler(self._sample_size(8 * _TABLE_COPIES * len(names.order)), seed)
+        reservoir = ReservoirSampler(self._sample_size(8 * TABLE_COPIES * len(names.order)), seed)
         notes, delimiter, bytes_read = {note.code: note for note in self.notes}, None, 0.0
         options, finders = self._request.options, defaultdict[Path, TotalFinder](TotalFinder)
         for chunk, n_bytes in self._chunk_bytes.items():
@@ -229,7 +228,7 @@ class TableStream:
             delimiter = delimiter or raw.delimiter
             bytes_read += n_bytes
             if reservoir.rows > _MIN_SAMPLE_ROWS:  # Long text makes rows heavier than was assumed.
-                size = self._sample_size(_TABLE_COPIES * bytes_read / reservoir.rows)
+                size = self._sample_size(TABLE_COPIES * bytes_read / reservoir.rows)
                 reservoir.size = min(reservoir.size, size)
         self.rows = reservoir.rows
 
