@@ -28,7 +28,6 @@ from benchmarks.harness import OURS, THREADS, duration, extra_memory, race
 from benchmarks.public_tables import (
     FORECASTS,
     SEEN_BY_TRAIN,
-    SERIES,
     SHARED,
     TABULAR,
     TEXT,
@@ -36,7 +35,6 @@ from benchmarks.public_tables import (
     UNSEEN_FORECASTS,
     Problem,
     all_flights,
-    r_tables,
 )
 
 
@@ -209,25 +207,6 @@ def one_row():
         yield {"Table": name, "One row, from a dict": duration(timing.seconds)}
 
 
-def intervals():
-    """The share of a series' last third that lies inside ``interval=0.9``."""
-    air = SHARED["air quality"](0)
-    series = [("air quality", pd.concat([air.learn, air.score]), air.target, ["when"])]
-    for name, frame, target, clock in [*series, *r_tables(SERIES)]:
-        when = frame[clock[0]] if clock else pd.Series(frame.index)
-        late = (when.rank(pct=True) > 2 / 3).to_numpy()
-        model = steepest.train(
-            frame[~late], target, time=next(iter(clock), None), diagnose=False
-        ).model
-        try:
-            found = steepest.predict(model, frame[late], interval=0.9)
-        except steepest.SteepestError:
-            yield {"Series": name, "Covered": "refused: too few rows"}
-            continue
-        low, high = (found[f"predicted_{target}_{end}"].to_numpy() for end in ("low", "high"))
-        yield {"Series": name, "Covered": f"{frame[late][target].between(low, high).mean():.2f}"}
-
-
 def _made_up(rows: int, columns: int) -> Problem:
     X = np.random.default_rng(0).normal(size=(rows + 2000, columns))
     y = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + X[:, 3:8].sum(axis=1) / 2 + X[:, -1] / 2
@@ -274,7 +253,6 @@ CASES = {
     "flights": flights,
     "budgets": budgets,
     "one-row": one_row,
-    "intervals": intervals,
     "sizes": sizes,
     "memory": memory,
     "labels": labels,
