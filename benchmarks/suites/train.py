@@ -190,7 +190,7 @@ def flights():
 
 def budgets():
     warm_up()
-    for name in ("california", "satellite"):
+    for name in ("california", "satellite", "letters", "concrete"):
         problem = SEEN_BY_TRAIN[name](0)
         yield {"Table": name} | {
             f"{budget or 'No budget'}": "{:.4g} in {:.1f} s".format(*ours(problem, budget=budget))
