@@ -17,7 +17,9 @@ from steepest.models.blend import Blend
 from steepest.models.pipeline import TablePipeline
 from steepest.models.target import Target
 from steepest.tables import TableEncoder
-from steepest.tables.encoding.columns import CategoryEncoder, DateEncoder, NumberEncoder
+from steepest.tables.encoding.categories import CategoryEncoder
+from steepest.tables.encoding.dates import DateEncoder
+from steepest.tables.encoding.numbers import NumberEncoder
 
 INTERCEPT = "(intercept)"
 SCHEMA = {"term": pl.String, "column": pl.String, "class": pl.String} | dict.fromkeys(

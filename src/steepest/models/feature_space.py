@@ -13,12 +13,9 @@ from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
 from steepest.core.threads import map_threads, row_blocks, serial_blas
 from steepest.tables import Column, Schema, TableEncoder
-from steepest.tables.encoding.columns import (
-    UNSEEN_CODE,
-    CategoryEncoder,
-    ColumnEncoder,
-    NumberEncoder,
-)
+from steepest.tables.encoding.categories import UNSEEN_CODE, CategoryEncoder
+from steepest.tables.encoding.encoder import ColumnEncoder
+from steepest.tables.encoding.numbers import NumberEncoder
 
 Mode: TypeAlias = Literal["scaled", "unscaled", "density"]
 

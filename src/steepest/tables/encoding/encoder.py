@@ -12,20 +12,18 @@ from sklearn.utils.validation import check_is_fitted
 from steepest.core.errors import SteepestError
 from steepest.core.estimator import Estimator
 from steepest.core.validation import check_choice, check_number
-from steepest.tables.encoding.columns import (
-    UNSEEN_CODE,
-    CategoryEncoder,
-    ColumnEncoder,
-    DateEncoder,
-    NumberEncoder,
-    TextEncoder,
-)
+from steepest.tables.encoding.categories import UNSEEN_CODE, CategoryEncoder
+from steepest.tables.encoding.dates import DateEncoder
+from steepest.tables.encoding.numbers import NumberEncoder
+from steepest.tables.encoding.text import TextEncoder
 from steepest.tables.few_rows import typed_rows
 from steepest.tables.formats.sources import TableLike
 from steepest.tables.loading import load_table
 from steepest.tables.schema import DTYPES, Column, Schema
 from steepest.tables.series import map_columns
 from steepest.tables.strings import column_names
+
+ColumnEncoder = NumberEncoder | CategoryEncoder | DateEncoder | TextEncoder
 
 _ENCODER_OF_KIND = {
     "number": NumberEncoder,
