@@ -1,0 +1,1 @@
+"""``steepest compile``: fill the kernel cache ahead of time."""

@@ -1,0 +1,127 @@
+"""Small made-up fits that compile what real ones need.
+
+As a program, this is a worker: it runs the workload that each line of input names, and echoes it.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+import steepest
+from steepest.jobs.compile.warm_up import load_and_warm_up
+from steepest.models.ngrams import Ngrams
+
+
+class Workload(NamedTuple):
+    run: Callable[[], None]
+    seconds: int  # Roughly, from an empty cache. It weighs the progress bar.
+    commands: tuple[str, ...]  # Those that need it.
+
+
+def _table(n_columns: int = 4, n_rows: int = 200) -> pl.DataFrame:
+    return pl.DataFrame(np.random.default_rng(0).normal(size=(n_rows, n_columns)))
+
+
+def _amounts(table: pl.DataFrame) -> np.ndarray:
+    return np.exp(table[:, 0].to_numpy() + np.random.default_rng(1).normal(size=table.height))
+
+
+def _fit(*estimators: Any, n_columns: int = 4) -> None:
+    """An array that a caller gives can be writable or not, and by rows or by columns."""
+    table = _table(n_columns)
+    amounts = _amounts(table)
+    for estimator in estimators:
+        is_classifier = hasattr(estimator, "predict_proba")
+        for X in (table.to_numpy(order="c", writable=True), table.to_numpy(writable=True)):
+            for y in (amounts > 1, np.digitize(amounts, [0.5, 2])) if is_classifier else (amounts,):
+                estimator.fit(X, y)
+            for method in ("predict", "transform"):
+                for rows in (X, X[:1]) if hasattr(estimator, method) else ():
+                    getattr(estimator, method)(rows)
+
+
+def _train(family: str) -> None:
+    """The search calls kernels that the plain estimators do not."""
+    table = _table()
+    amounts = _amounts(table)
+    for y in (amounts, amounts > 1, np.array(["a", "b", "c"])[np.digitize(amounts, [0.5, 2])]):
+        result = steepest.train(table.with_columns(y=y), "y", model=family, diagnose=False)
+        load_and_warm_up(result.model)
+
+
+def _ensembles() -> None:
+    trees = steepest.trees
+    _fit(trees.GradientBoostingRegressor(), trees.GradientBoostingClassifier())
+    _fit(trees.RandomForestRegressor(10), trees.RandomForestClassifier(10))
+    _train("boosting")
+
+
+def _single_trees() -> None:
+    _fit(steepest.trees.DecisionTreeRegressor(), steepest.trees.DecisionTreeClassifier())
+
+
+def _linear_models() -> None:
+    linear = steepest.linear
+    _fit(linear.LinearRegression(), linear.Ridge(), linear.Lasso(0.01), linear.PoissonRegressor())
+    _fit(linear.LogisticRegression(), linear.Ridge(), n_columns=300)
+    _train("linear")
+    words = np.random.default_rng(0).choice(["late", "fine", "good", "slow", "box"], (60, 6))
+    y = np.arange(len(words)) % 2
+    ngrams = Ngrams("text").fit_transform(pl.DataFrame({"text": [*map(" ".join, words)]}), y, None)
+    for estimator in (linear.Ridge(), linear.LogisticRegression()):
+        estimator.fit(ngrams, y).predict(ngrams)
+
+
+def _networks() -> None:
+    _fit(steepest.neural.MLPRegressor(max_iter=2), steepest.neural.MLPClassifier(max_iter=2))
+
+
+def _clusters() -> None:
+    for n_columns in (4, 20, 100):  # The width decides how rows are assigned to centres.
+        _fit(steepest.cluster.KMeans(3), steepest.cluster.KMeans(40), n_columns=n_columns)
+        load_and_warm_up(steepest.find_clusters(_table(n_columns), max_k=4).model)
+
+
+def _components() -> None:
+    for n_columns in (4, 100):
+        _fit(steepest.decomposition.PCA(1), steepest.decomposition.PCA(), n_columns=n_columns)
+        load_and_warm_up(steepest.find_components(_table(n_columns)).model)
+
+
+def _detectors() -> None:
+    for n_columns in (4, 100):
+        _fit(steepest.anomaly.GaussianDetector(), n_columns=n_columns)
+        load_and_warm_up(steepest.find_anomalies(_table(n_columns)).model)
+
+
+def _recommenders() -> None:
+    users, items, stars = np.random.default_rng(0).integers(1, [60, 60, 6], (1000, 3)).T
+    for feedback, values in (("ratings", stars), ("binary", stars % 2), ("implicit", stars)):
+        events = pl.DataFrame({"user": users, "item": items, "rating": values})
+        model = steepest.train_recommender(events, feedback=feedback).model
+        load_and_warm_up(model).similar_items(items[:1])
+
+
+# Each has kernels of its own. The longest come first, so that the workers finish together; but
+# one that builds on another's kernels comes late enough to find them on disk.
+WORKLOADS = {
+    "boosting and forests": Workload(_ensembles, 26, ("train", "predict")),
+    "k-means": Workload(_clusters, 17, ("cluster", "predict")),
+    "linear models": Workload(_linear_models, 14, ("train", "predict")),
+    "single trees": Workload(_single_trees, 8, ()),
+    "networks": Workload(_networks, 7, ("train", "predict")),
+    "recommenders": Workload(_recommenders, 5, ("recommend",)),
+    "detectors": Workload(_detectors, 2, ("detect", "predict")),
+    "principal components": Workload(_components, 1, ("pca", "predict")),
+}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # Nothing converges on such data.
+    for line in sys.stdin:
+        WORKLOADS[line.strip()].run()
+        print(line, end="", flush=True)
