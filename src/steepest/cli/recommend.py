@@ -174,7 +174,7 @@ def for_users(
     inputs = [model_file, history, *(only or ()), *(exclude or ())]
     target = _output(out, force, as_json, inputs) if out or all_users else None
     with progress("Recommending"):
-        from steepest.jobs.recommend.item_lookup import find_items, parse_history
+        from steepest.jobs.recommend.item_lookup import NEW_USER, find_items, parse_history
         from steepest.jobs.recommend.presentation import annotate_recommendations, list_table
         from steepest.jobs.recommend.run import load_recommender
         from steepest.recommend import TwoStage
@@ -183,7 +183,7 @@ def for_users(
         user_ids = model.user_ids_ if all_users else users and list(dict.fromkeys(users))
         new_rows = None
         if rated:
-            user_ids = users or ["(new)"]
+            user_ids = users or [NEW_USER]
             new_rows = parse_history(model, user_ids[0], rated)
         elif history:
             new_rows = _read_history(model, history)

@@ -20,10 +20,15 @@ from steepest.tables.schema import Column, Schema
 from steepest.tables.strings import clean_cell
 
 _MAX_ROWS = 12
-_ISO = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}([ T][0-2][0-9]:[0-9]{2}:[0-9]{2})?")
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.[0-9]{1,20})?")
+_CLOCK = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
+_ISO = re.compile(
+    rf"[12][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}"
+    rf"([ T]{_CLOCK}(\.[0-9]{{1,6}})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])?)?"
+)
 
 
-class _NeedsParsing(Exception):
+class NeedsParsing(Exception):
     """A value that the fast path leaves to the reader."""
 
 
@@ -43,8 +48,16 @@ def typed_rows(source: object, schema: Schema) -> list[list[Any]] | None:
             ]
             for row in _extract_rows(source, schema.names)
         ] or None
-    except (_NeedsParsing, KeyError, ValueError):
+    except (NeedsParsing, KeyError, ValueError):
         return None
+
+
+def typed_value(value: object, column: Column) -> Any:
+    """One cell as ``typed_rows`` gives it. Raises ``NeedsParsing`` if that is the reader's job."""
+    try:
+        return _CONVERTERS[column.holds](value, column)
+    except ValueError:
+        raise NeedsParsing from None
 
 
 def _extract_rows(source: object, names: list[str]) -> Sequence[Sequence[Any]]:
@@ -77,16 +90,19 @@ def _extract_rows(source: object, names: list[str]) -> Sequence[Sequence[Any]]:
 def _nan_to_none(value: object) -> Any:
     """NaN is missing. Any other value that has come this far needs the reader."""
     if not (isinstance(value, float) and value != value):
-        raise _NeedsParsing
+        raise NeedsParsing
 
 
 def _as_float(value: object, column: Column) -> float | None:
     if column.unit == "%":  # 12 may mean 12%.
-        raise _NeedsParsing
+        raise NeedsParsing
     if type(value) is float and math.isfinite(value):
         return value
     if isinstance(value, int | float | np.integer | np.floating) and -(2**53) <= value <= 2**53:
         return float(value)
+    is_plain = type(value) is str and _PLAIN_NUMBER.fullmatch(value)
+    if is_plain and column.decimal != "," and value not in column.missing_words:
+        return float(str(value))
     return _nan_to_none(value)
 
 
@@ -95,7 +111,7 @@ def _as_integer(value: object, column: Column) -> int | None:
         return value
     number = _as_float(value, column)
     if number is not None and not (number.is_integer() and abs(number) <= 2**53):
-        raise _NeedsParsing
+        raise NeedsParsing
     return None if number is None else int(number)
 
 
@@ -109,7 +125,7 @@ def _as_label(value: object, column: Column) -> str | None:
         return label
     # A gap that may have been a level gets a note, and so does a respelled or unseen category.
     if (label is None and column.null_levels) or (label and value and column.levels):
-        raise _NeedsParsing
+        raise NeedsParsing
     return label
 
 
@@ -130,6 +146,8 @@ def _as_date(value: object, column: Column) -> datetime.date | None:
 
 
 def _as_time(value: object, column: Column) -> datetime.time | None:
+    if type(value) is str and re.fullmatch(_CLOCK, value):
+        return datetime.time.fromisoformat(value)
     return value if type(value) is datetime.time and not value.tzinfo else _nan_to_none(value)
 
 

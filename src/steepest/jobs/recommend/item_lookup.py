@@ -13,6 +13,7 @@ from steepest.recommend.base import Recommender
 from steepest.tables import load_table
 from steepest.tables.strings import quote_values
 
+NEW_USER = "(new)"  # The id of a user who is known only by a history.
 _MAX_SUGGESTION_CANDIDATES = 50_000
 
 
@@ -77,6 +78,15 @@ def _items_in_file(model: Recommender, path: str) -> list[int | str]:
     return ids
 
 
+def check_on_scale(model: Recommender, rating: float, name: str) -> None:
+    """Refuse a new rating beyond those of training. ``name`` stands for it in the message."""
+    scale = model.scale_
+    if scale.feedback == "ratings" and not scale.min <= np.float32(rating) <= scale.max:
+        raise SteepestError(
+            f"{name} is off the model's scale. Rate from {scale.min:g} to {scale.max:g}."
+        )
+
+
 def parse_history(model: Recommender, user: str, rated: Sequence[str]) -> pl.DataFrame:
     """One user's history from ``ITEM=RATING`` texts. For other feedback, ``ITEM`` means 1."""
     items, values, scale = [], [], model.scale_
@@ -86,9 +96,5 @@ def parse_history(model: Recommender, user: str, rated: Sequence[str]) -> pl.Dat
             raise SteepestError(f"`rated` takes ITEM=RATING, with a number; got {text!r}.")
         items.append(find_item(model, match[1] if match else text))
         values.append(float(match[2]) if match else 1.0)
-        if scale.feedback == "ratings" and not scale.min <= np.float32(values[-1]) <= scale.max:
-            raise SteepestError(
-                f"`rated` {text!r} is off the model's scale. Rate from {scale.min:g} to "
-                f"{scale.max:g}."
-            )
+        check_on_scale(model, values[-1], f"`rated` {text!r}")
     return pl.DataFrame({"user": [user] * len(items), "item": items, "rating": values})
