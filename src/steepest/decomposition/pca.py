@@ -149,9 +149,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def transform(self, X: MatrixLike) -> np.ndarray:
         """Each row's position along each axis: (rows, components)."""
         X = check_predict_X(self, X, accept_sparse="csr", ensure_all_finite=False)
-        axes = self.components_ / self.scale_
-        if self.whiten:
-            axes /= self._whitening_scales()[:, None]
+        axes = self._projection_matrix()
         if isinstance(X, np.ndarray):
             projected = project(X, axes.astype(X.dtype), origin=self.mean_, n_jobs=self.n_jobs)
             return refuse_non_finite(projected)
@@ -200,6 +198,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def get_precision(self) -> np.ndarray:
         """The inverse of ``get_covariance()``."""
         return np.linalg.pinv(self.get_covariance(), hermitian=True)
+
+    def _projection_matrix(self) -> np.ndarray:
+        """(components, features): what ``transform`` multiplies the centred rows by."""
+        axes = self.components_ / self.scale_
+        if self.whiten:
+            axes /= self._whitening_scales()[:, None]
+        return axes
 
     def _whitening_scales(self) -> np.ndarray:
         """What whitening divides by. An axis without variance is left alone."""

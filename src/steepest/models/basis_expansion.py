@@ -99,7 +99,7 @@ class BasisExpansion(Estimator):
         self.polynomial_scales_ = 2 * np.where(scales > 1e-9, scales, 1.0)
 
     def _products(self, X: np.ndarray) -> np.ndarray:
-        factors = np.column_stack([X[:, self.polynomial_columns_], np.ones(len(X), X.dtype)])
+        factors = np.column_stack([X[:, self.polynomial_columns_], np.ones_like(X[:, 0])])
         terms = _polynomial_terms(len(self.polynomial_columns_), self.degree)
         return functools.reduce(np.multiply, (factors.take(one, axis=1) for one in terms.T[::-1]))
 

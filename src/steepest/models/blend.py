@@ -1,9 +1,9 @@
 """The model that the search gives: a weighted mean of pipelines, with calibrated probabilities."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -78,7 +78,7 @@ class Blend:
             members = map_threads(fit, range(len(self.members)), n_jobs)
         return dataclasses.replace(self, members=members)
 
-    @cached_property
+    @functools.cached_property
     def _sharing(self) -> list[int]:
         """For each member, the first one that has the same first stage."""
         keys = [member.pipeline.first_stage_key() for member in self.members]
@@ -108,7 +108,7 @@ class Blend:
         if self.bounds is not None:
             predictions = [one.clip(*self.bounds) for one in predictions]
         pairs = zip(self.members, predictions, strict=True)
-        return np.asarray(sum(member.weight * one for member, one in pairs))
+        return functools.reduce(np.add, (member.weight * one for member, one in pairs))
 
 
 def smooth(probabilities: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ Mode: TypeAlias = Literal["scaled", "unscaled", "density"]
 
 _MAX_FEATURES_FOR_COVARIANCE = 500  # Above this, a missing number gets its column's mean.
 _MIN_RIDGE = 0.01
-_IMPUTATION_SWEEPS = 6
+IMPUTATION_SWEEPS = 6
 _UNSEEN_VALUE = -2.0  # Far from 0 and from 1, and so from every one-hot vector.
 
 
@@ -89,7 +89,7 @@ class FeatureSpace:
     def inverse_transform(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of numbers that ``points`` stand for, by name and in their own units."""
         index_in_points, columns = np.cumsum(self.mask) - 1, {}
-        for column, part, span in _column_encoders(self.encoder):
+        for column, part, span in column_encoders(self.encoder):
             if column.kind == "number" and isinstance(part, NumberEncoder):
                 j = index_in_points[span.start]
                 standardised = (points[:, j] - self.offset[j]) / (self.scale[j] or 1.0)
@@ -100,7 +100,7 @@ class FeatureSpace:
         """For each encoded feature that may have missing values, which rows lack it."""
         missing = {}
         # In order of name, so that imputation does not depend on the file's order of columns.
-        by_name = sorted(_column_encoders(self.encoder), key=lambda entry: entry[0].name)
+        by_name = sorted(column_encoders(self.encoder), key=lambda entry: entry[0].name)
         for column, part, span in by_name:
             values = frame[column.name]
             if isinstance(part, NumberEncoder) and (values.null_count() or column.markers):
@@ -121,7 +121,7 @@ class FeatureSpace:
         centred = np.subtract(encoded[incomplete], self.mean, order="C")
         missing_rows = {j: np.flatnonzero(mask[incomplete]) for j, mask in missing.items()}
         # Gauss-Seidel on x' P x, since a row may lack several values: x_j -= (P x)_j / P_jj.
-        for _ in range(_IMPUTATION_SWEEPS):
+        for _ in range(IMPUTATION_SWEEPS):
             for j, rows in missing_rows.items():
                 gradient = np.einsum("ij,j->i", centred[rows], self.precision[j])
                 centred[rows, j] -= gradient / self.precision[j, j]
@@ -134,7 +134,7 @@ class FeatureSpace:
                 encoded[incomplete[rows], j] += rng.normal(0, std, len(rows))
 
     def _mark_unseen(self, encoded: np.ndarray, frame: pl.DataFrame) -> None:
-        for column, part, span in _column_encoders(self.encoder):
+        for column, part, span in column_encoders(self.encoder):
             if isinstance(part, CategoryEncoder) and not part.pooled:
                 is_unseen = part.codes(frame[column.name], column) == UNSEEN_CODE
                 encoded[is_unseen, span] = _UNSEEN_VALUE
@@ -182,7 +182,7 @@ def _fit_scaling(
     """For each of the encoder's features: whether it is kept, its scale and its offset."""
     n_encoded, for_distances = encoded.shape[1], mode != "density"
     mask, scale, offset = np.ones(n_encoded, bool), np.ones(n_encoded), np.zeros(n_encoded)
-    for column, part, span in _column_encoders(encoder):
+    for column, part, span in column_encoders(encoder):
         first, is_binary = span.start, column.kind == "boolean"
         if isinstance(part, NumberEncoder):
             mask[first + 1 : span.stop] = not for_distances  # The missing-value indicators.
@@ -208,7 +208,7 @@ def _fit_gaussian(encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         return sums.mean, np.linalg.inv(sums.scatter / sums.weight + ridge)
 
 
-def _column_encoders(encoder: TableEncoder) -> Iterator[tuple[Column, ColumnEncoder, slice]]:
+def column_encoders(encoder: TableEncoder) -> Iterator[tuple[Column, ColumnEncoder, slice]]:
     """Each column, with its encoder and the span of the features that this writes."""
     start = 0
     for column, part in zip(encoder.schema_, encoder.encoders_, strict=True):

@@ -101,7 +101,11 @@ class Formula(Immutable):
 
     def of_frame(self, frame: pl.DataFrame) -> np.ndarray:
         """A date or a time counts in days, and yes as 1."""
-        inputs = [to_float64(frame[name]) for name in self.columns]
+        return self.of_numbers([to_float64(frame[name]) for name in self.columns])
+
+    def of_numbers(self, numbers: Sequence[np.ndarray]) -> np.ndarray:
+        """As ``evaluate``, from values in which the markers are still in place."""
+        inputs = list(numbers)
         for place, markers in enumerate(self.markers):
             for marker in markers:
                 inputs[place] = np.where(inputs[place] == marker, np.nan, inputs[place])

@@ -56,8 +56,11 @@ class FormulaFeatures(FeatureGenerator):
         return self.transform(frame)
 
     def transform(self, frame: pl.DataFrame) -> np.ndarray:
+        return self.standardise(self._values(frame))
+
+    def standardise(self, values: np.ndarray) -> np.ndarray:
         low, high, mean, deviation = self.scaling_
-        scaled = (self._values(frame).clip(low, high) - mean) / deviation
+        scaled = (values.clip(low, high) - mean) / deviation
         return np.where(np.isnan(scaled), 0.0, scaled)
 
     def _values(self, frame: pl.DataFrame) -> np.ndarray:

@@ -74,7 +74,7 @@ class History(FeatureGenerator):
         for index, origin in enumerate(origins):
             self.projection_, rows = project(origin), chosen == index
             ahead = series[rows], periods[rows]
-            features[rows] = self._features(self.projection_.trend(*ahead), *ahead, panel.horizon)
+            features[rows] = self.features(self.projection_.trend(*ahead), *ahead, panel.horizon)
             levels.append(self.projection_.level)
         knots = np.linspace(0, origins[-1], len(origins) + 1)
         places = np.interp(knots, origins, np.arange(len(origins))).round().astype(int)
@@ -95,23 +95,26 @@ class History(FeatureGenerator):
         periods = np.where(is_dated, periods, end + 1)
         trend = self.projection_.trend(series, periods)
         if (is_past := periods < end).any():
-            last = self.past_.shape[1] - 1
-            places = periods[is_past].clip(0) / max(end, 1) * last
-            before = np.minimum(places.astype(int), last - 1)
-            left, right = (self.past_[series[is_past], before + step] for step in (0, 1))
-            trend[is_past] = left + (places - before) * (right - left)
-        features = self._features(trend, series, periods, Panel.horizon_of(end + 1))
+            trend[is_past] = self.past_level(series[is_past], periods[is_past])
+        features = self.features(trend, series, periods, Panel.horizon_of(end + 1))
         return np.where(is_dated[:, None], features, features[:, [1, 1, 2]])
 
-    def _features(
+    def past_level(self, series: np.ndarray, periods: np.ndarray) -> np.ndarray:
+        """The trend before the end, by interpolation in ``past_``."""
+        last = self.past_.shape[1] - 1
+        places = periods.clip(0) / max(self.projection_.end, 1) * last
+        before = np.minimum(places.astype(int), last - 1)
+        left, right = (self.past_[series, before + step] for step in (0, 1))
+        return left + (places - before) * (right - left)
+
+    def features(
         self, trend: np.ndarray, series: np.ndarray, periods: np.ndarray, horizon: int
     ) -> np.ndarray:
         mean, deviation, least = self.scaling_
-        forecasts = np.maximum(
-            [self.projection_.with_seasons(trend, series, periods), trend], least
-        )
+        forecasts = self.projection_.with_seasons(trend, series, periods), trend
+        scaled = [(np.maximum(one, least) - mean) / deviation for one in forecasts]
         ahead = np.sqrt(((periods - self.projection_.end) / horizon).clip(0, 1))
-        return np.column_stack([*(forecasts - mean) / deviation, ahead])
+        return np.column_stack([*scaled, ahead])
 
     def _times(self, frame: pl.DataFrame) -> np.ndarray:
         has_clock = self.clock is not None and self.clock.column in frame.columns

@@ -70,19 +70,26 @@ class NetworkInputs(Estimator):
         return self._features(self.target_encoder_.transform(X))
 
     def _features(self, X: np.ndarray) -> np.ndarray:
-        (shifts, scales, means), out = self.scaling_, np.empty((len(X), len(self.sources_)), "f4")
-        first_piece, first_level, first_gap = self.starts_.tolist()
+        out = np.empty((len(X), len(self.sources_)), np.float32)
         for start in range(0, len(X), 512):  # So that the temporaries stay in the cache.
-            u = (X[start : start + 512].take(self.sources_, axis=1) - shifts) * scales
-            is_missing, made = np.isnan(u), out[start : start + 512]
-            u = np.where(is_missing, 0, u.clip(-1e9, 1e9))
-            numbers = u[:, :first_piece]
-            made[:, :first_piece] = numbers / np.sqrt(1 + (numbers / _SOFT_LIMIT) ** 2)
-            made[:, first_piece:first_level] = u[:, first_piece:first_level].clip(0, _PIECE_HEIGHT)
-            made[:, first_level:] = ((u == 0) & ~is_missing)[:, first_level:]
-            made[:, first_gap:] = is_missing[:, first_gap:]
-            made -= means.astype(np.float32)
+            made = out[start : start + 512]
+            np.concatenate(self.features_by_kind(X[start : start + 512]), axis=1, out=made)
+            made -= self.scaling_[2].astype(np.float32)
         return out
+
+    def features_by_kind(self, X: np.ndarray) -> list[np.ndarray]:
+        """From the target encoder's output, and before the means are taken off."""
+        first_piece, first_level, first_gap = self.starts_.tolist()
+        u = (X.take(self.sources_, axis=1) - self.scaling_[0]) * self.scaling_[1]
+        is_missing = np.isnan(u)
+        u = np.where(is_missing, 0, u.clip(-1e9, 1e9))
+        numbers, levels = u[:, :first_piece], slice(first_level, first_gap)
+        return [
+            numbers / np.sqrt(1 + (numbers / _SOFT_LIMIT) ** 2),
+            u[:, first_piece:first_level].clip(0, _PIECE_HEIGHT),
+            (u[:, levels] == 0) & ~is_missing[:, levels],
+            is_missing[:, first_gap:],
+        ]
 
     def _check_loaded(self) -> None:
         if "scaling_" in vars(self) and self.scaling_.shape != (3, len(self.sources_)):

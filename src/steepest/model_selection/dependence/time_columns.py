@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -61,10 +62,14 @@ class Clock:
 
     def read(self, frame: pl.DataFrame) -> np.ndarray:
         """NaN where the ``column`` is missing. Any other part that is missing adds nothing."""
-        times = np.zeros(frame.height)
+        numbers = {name: as_numbers(frame[name]) for name in self.columns if name in frame.columns}
+        return self.add_parts(np.zeros(frame.height), numbers)
+
+    def add_parts(self, times: np.ndarray, numbers: Mapping[str, np.ndarray]) -> np.ndarray:
+        """``times`` are zeros, and ``numbers`` has ``as_numbers`` of each column that is there."""
         for name, per_unit, first in self.parts:
-            if name in frame.columns:
-                part = (_as_numbers(frame[name]) - first) / per_unit
+            if name in numbers:
+                part = (numbers[name] - first) / per_unit
                 times += part if name == self.column else np.where(np.isnan(part), 0, part)
         return times // 100 + (times % 100 - 1) / 12 if self.is_packed else times
 
@@ -74,7 +79,7 @@ def timestamps(frame: pl.DataFrame, name: str) -> np.ndarray:
     return Clock.of(frame, name).read(frame)
 
 
-def _as_numbers(column: pl.Series) -> np.ndarray:
+def as_numbers(column: pl.Series) -> np.ndarray:
     """Dates and times in seconds, and the names of months as their numbers."""
     if column.dtype == pl.String:
         return np.array(

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -20,6 +21,14 @@ _EPOCH: dict[str, Any] = {
     "utc": datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC),
 }
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+Calendar = Callable[[Any, str], Any]
+
+
+def _days_into(days: Any, unit: str) -> Any:
+    """How far whole ``days`` since 1970 are into their month, "M", or their year, "Y"."""
+    dates = days.astype(np.int64).astype("datetime64[D]")
+    return days - dates.astype(f"datetime64[{unit}]").astype(dates.dtype).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -84,14 +93,14 @@ class DateEncoder(Immutable):
                 names += [f" {cycle} {wave}" for wave in ("sin1", "cos1", "sin2", "cos2")]
         return names + [" is missing"] * self.missing_indicator
 
-    def _features(self, days: Any) -> list[Any]:
+    def features(self, days: Any, days_into: Calendar = _days_into) -> list[Any]:
         """The features of one time in days, or of an array of them with none missing."""
         features = []
         if self.bounds:
             elapsed = np.minimum(np.maximum(days, self.bounds[0]), self.bounds[1])
             features.append((elapsed - self.centre) / self.scale if self.numeric else elapsed)
         for cycle in self.cycles:
-            phase = _phase(days, cycle)
+            phase = _phase(days, cycle, days_into)
             if not self.numeric:
                 features.append(np.rint(phase * _CYCLE_LENGTH[cycle] * 1e6) / 1e6)
             elif cycle == "weekday":
@@ -109,25 +118,23 @@ class DateEncoder(Immutable):
         if column.holds == "time":
             value = datetime.datetime.combine(_EPOCH["date"], value)
         days = (value - _EPOCH[column.holds]) / datetime.timedelta(days=1)
-        return self._features(days) + [0.0] * self.missing_indicator
+        return self.features(days) + [0.0] * self.missing_indicator
 
     def write(self, values: pl.Series, column: Column, out: np.ndarray) -> None:
         days = to_float64(values)
         missing = np.isnan(days)
-        for index, feature in enumerate(self._features(np.where(missing, 0.0, days))):
+        for index, feature in enumerate(self.features(np.where(missing, 0.0, days))):
             out[:, index] = feature
         out[missing] = 0.0 if self.numeric else np.nan
         if self.missing_indicator:
             out[:, -1] = missing
 
 
-def _phase(days: Any, cycle: str) -> Any:
+def _phase(days: Any, cycle: str, days_into: Calendar = _days_into) -> Any:
     """How far through the cycle each time is, from 0 to 1."""
     whole = np.floor(days)
     if cycle == "hour":
         return np.rint((days - whole) * 86_400) / 86_400
     if cycle == "weekday":
         return (whole + 3) % 7 / 7  # 1 January 1970 was a Thursday.
-    dates = whole.astype(np.int64).astype("datetime64[D]")
-    start = dates.astype("datetime64[M]" if cycle == "day" else "datetime64[Y]").astype(dates.dtype)
-    return (whole - start.astype(np.int64)) / _CYCLE_LENGTH[cycle]
+    return days_into(whole, "M" if cycle == "day" else "Y") / _CYCLE_LENGTH[cycle]
