@@ -115,14 +115,15 @@ def test_mistakes_in_python_name_the_argument(job, arguments, message):
 def test_a_table_in_memory_is_not_encoded_again(job, passes, monkeypatch):
     transform, calls = FeatureSpace.transform, []
 
-    def counted(*arguments):
-        calls.append(arguments)
-        return transform(*arguments)
+    def counted(space, frame, *rest):
+        calls.append(frame.height)
+        return transform(space, frame, *rest)
 
+    monkeypatch.setattr("steepest.models.table_model.SAMPLE_ROWS", 10)  # For the profile.
     monkeypatch.setattr(FeatureSpace, "transform", counted)
     result = job(servers(60))
     assert pl.concat(result.row_blocks()).equals(result.rows)
-    assert len(calls) == passes
+    assert sorted(calls) == [10] + [result.rows.height] * passes
 
 
 def test_a_result_does_not_keep_its_input_alive():

@@ -22,6 +22,7 @@ WRONG = [None, -1, 0, 2**40, 1.5, "", "x", [], [[]], {}]
 WRONG += [{"same": 0}, {"float": "nan"}, {"tuple": []}]
 # An alteration can leave a sound model that is unfitted, or that wants other rows and says so.
 OTHER_INPUT = "The table lacks|names should match|held in training|is undefined at row|not fitted"
+OTHER_INPUT += "|unlike the training rows"
 
 
 def recorded(path):

@@ -34,13 +34,20 @@ def command(
         bool,
         typer.Option("--explain", help="Add each row's main reasons, and each column's effect."),
     ] = False,
+    allow_drift: Annotated[
+        bool,
+        typer.Option(
+            "--allow-drift", help="Go on though most rows are far from those of training."
+        ),
+    ] = False,
     memory: shared.Memory = None,
     cluster: shared.Cluster = None,
     as_json: shared.Json = False,
 ) -> None:
     """Write FILE's rows again, with a saved model's predictions beside them.
 
-    It takes any model from train, cluster, pca or detect. For images, see: steepest
+    It takes any model from train, cluster, pca or detect. It warns of a column that has plainly
+    changed since training, and stops if the answers would mean nothing. For images, see: steepest
     predict MODEL FOLDER --help.
 
     \b
@@ -55,9 +62,10 @@ def command(
         from steepest.core.workers import open_cluster
         from steepest.jobs.notes import surprising
         from steepest.jobs.predict.result import Predictions
+        from steepest.models.table_model import DRIFT
 
         with open_cluster(cluster) if cluster else contextlib.nullcontext():
-            rows = Predictions.of(model_file, file, reading, memory, extras)
+            rows = Predictions.of(model_file, file, reading, memory, extras, allow_drift)
             on_progress(0.4, "Predicting")
             out = output.write(rows, rows.decimal)
     added, tally = rows.first_added, rows.tally
@@ -67,7 +75,7 @@ def command(
         print_json(facts | {"unseen": tally.unseen, "notes": notes, "out": out})
         return
     for entry in surprising(rows.notes):
-        print_err(f"Note: {entry.message}")
+        print_err(f"{'Warning' if entry.code == DRIFT else 'Note'}: {entry.message}")
     if not output.is_printed:
         _print_preview(added, tally.rows, out)
 

@@ -16,6 +16,14 @@ class MissingExtraError(SteepestError, ImportError):
     """A feature needs an optional part of the installation."""
 
 
+class DriftError(SteepestError):
+    """Most new rows are so unlike a model's training rows that its answers would mean nothing."""
+
+
+class DriftWarning(UserWarning):
+    """A column that matters to a model has plainly changed since training."""
+
+
 def did_you_mean(name: object, choices: Iterable[object]) -> str:
     """A sentence that offers the closest choice, or lists the first few when none is close."""
     by_lowercase = {str(choice).casefold(): str(choice) for choice in choices}

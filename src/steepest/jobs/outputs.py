@@ -52,6 +52,11 @@ class OutputFolder:
         _check_writable(self.path)
         self._refuse_to_replace(files)
 
+    def refuse_model(self) -> None:
+        """For a job that saves no model: not even ``force`` may part one from its own report."""
+        if (self.path / MODEL_FILE).exists():
+            raise SteepestError(f"{self.path} holds a model and its report. Choose another `out`.")
+
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a hidden folder to fill. Its files appear at ``path`` if the block succeeds."""

@@ -23,6 +23,9 @@ _SHARED_PARAMETERS = {
     For numbers: add prediction intervals that cover this share of rows, such as 0.9.""",
     "explain": """bool, default=False
     Whether to add each row's main reasons, and each column's effect.""",
+    "allow_drift": """bool, default=False
+    Whether to answer, with a warning, rows that are mostly so unlike the training rows that
+    ``DriftError`` would be raised.""",
     "seed": """int, default=0
     The seed of every random choice.""",
     "memory": """str or float, default=None

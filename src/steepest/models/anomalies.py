@@ -8,6 +8,7 @@ import polars as pl
 
 from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
+from steepest.drift.profile import Profile, Response
 from steepest.models.feature_space import FeatureSpace, to_floats
 from steepest.models.table_model import TableModel, unique_name
 from steepest.models.target import Target
@@ -144,6 +145,7 @@ class DetectModel(TableModel):
     """A density over the columns of ``schema`` and their ``ratios``, with a threshold."""
 
     job = "detect"
+    expects_odd_rows = True
     schema: Schema
     ratios: list[RatioFeature]
     space: FeatureSpace
@@ -153,6 +155,7 @@ class DetectModel(TableModel):
     label: Target | None = None
     labelled_schema: Schema | None = None
     training_digest: str | int | None = None
+    profile: Profile | None = None
 
     def predict(self, rows: TableLike) -> np.ndarray:
         """-1 for an anomaly and 1 for a normal row. ``rows`` is a path or a frame."""
@@ -166,6 +169,9 @@ class DetectModel(TableModel):
         """``score_samples`` for a frame that is typed already."""
         frame = with_ratios(frame, self.schema, self.ratios)
         return self.detector.score_samples(self.space.transform(frame))
+
+    def responses(self, frame: pl.DataFrame) -> list[Response]:
+        return [Response.of_number("log_density", self.log_density(frame))]
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
         frame = with_ratios(frame, self.schema, self.ratios)

@@ -8,6 +8,7 @@ import polars as pl
 
 from steepest.cluster import KMeans
 from steepest.core.errors import SteepestError
+from steepest.drift.profile import Profile, Response
 from steepest.models.feature_space import FeatureSpace, paired_distances
 from steepest.models.table_model import TableModel
 from steepest.tables import Schema
@@ -22,10 +23,16 @@ class ClusterModel(TableModel):
     schema: Schema
     space: FeatureSpace
     clusterings: list[KMeans]
+    profile: Profile | None = None
 
-    def predict(self, rows: TableLike) -> np.ndarray:
+    def predict(self, rows: TableLike, *, allow_drift: bool = False) -> np.ndarray:
         """Each row's cluster, under the first k. ``rows`` is a path or a frame."""
-        return self.clusterings[0].predict(self.space.transform(self.read(rows))) + 1
+        return self.clusterings[0].predict(self.space.transform(self.read(rows, allow_drift))) + 1
+
+    def responses(self, frame: pl.DataFrame) -> list[Response]:
+        kmeans = self.clusterings[0]
+        labels, clusters = kmeans.predict(self.space.transform(frame)), np.arange(kmeans.n_clusters)
+        return [Response.of_classes("cluster", clusters + 1, 1.0 * (labels[:, None] == clusters))]
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
         return self.output_columns(self.space.transform(frame))

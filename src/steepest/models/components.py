@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from steepest.decomposition import PCA
+from steepest.drift.profile import Profile, Response
 from steepest.models.feature_space import FeatureSpace, paired_distances
 from steepest.models.table_model import TableModel
 from steepest.tables import Schema
@@ -22,14 +23,19 @@ class PCAModel(TableModel):
     space: FeatureSpace
     pca: PCA
     reconstruct: bool
+    profile: Profile | None = None
 
     @property
     def component_names(self) -> list[str]:
         return [f"PC{index + 1}" for index in range(len(self.pca.components_))]
 
-    def transform(self, rows: TableLike) -> np.ndarray:
+    def transform(self, rows: TableLike, *, allow_drift: bool = False) -> np.ndarray:
         """The components of ``rows``, a path or a frame: (rows, components)."""
-        return self.pca.transform(self.space.transform(self.read(rows)))
+        return self.pca.transform(self.space.transform(self.read(rows, allow_drift)))
+
+    def responses(self, frame: pl.DataFrame) -> list[Response]:
+        projected = self.pca.transform(self.space.transform(frame))
+        return [Response.of_number("PC1", projected[:, 0])._replace(numbers=projected)]
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
         return self.output_columns(self.space.transform(frame))

@@ -10,6 +10,7 @@ from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, Target
 
 from steepest.core.errors import SteepestError
 from steepest.core.settings import UsesDefaultSettings
+from steepest.drift.profile import Profile, Response
 from steepest.model_selection.metrics import Metric, cost_metric, decide, get_metric
 from steepest.model_selection.trivial import TrivialModel
 from steepest.models.blend import Blend
@@ -56,6 +57,16 @@ class Predictor(UsesDefaultSettings):
         if self.target.classes is None:
             return outputs * self.exposures(frame)
         return self.target.classes[decide(outputs, self.threshold, self.target.positive)]
+
+    def response(self, frame: pl.DataFrame, outputs: np.ndarray) -> Response:
+        """The number, the probability of "yes", or the likeliest of several classes."""
+        name, classes = self.target.name, self.target.classes
+        if classes is None:
+            return Response.of_number(f"predicted_{name}", self.answers(frame, outputs))
+        if len(classes) == 2:
+            yes = self.target.positive
+            return Response.of_number(f"probability of {name} = {classes[yes]}", outputs[:, yes])
+        return Response.of_classes(f"predicted_{name}", classes, outputs)
 
     def exposures(self, frame: pl.DataFrame) -> np.ndarray | float:
         """What each row's rate is multiplied by. NaN where it is missing."""
@@ -157,6 +168,7 @@ class SupervisedModel(TableModel):
     group: str | None = None
     time: str | None = None
     training_digest: str | int | None = None  # See ``has_digest``.
+    profile: Profile | None = None
 
     job = "train"
     options: ClassVar[tuple[str, ...]] = ("interval", "explain")
@@ -176,9 +188,9 @@ class SupervisedModel(TableModel):
         """The positive class's probability from which it is predicted; ``None`` unless binary."""
         return _one_or_all([predictor.threshold for predictor in self.predictors])
 
-    def predict(self, rows: Any) -> np.ndarray:
-        """Numbers, or the original labels."""
-        frame = self.read(rows)
+    def predict(self, rows: Any, *, allow_drift: bool = False) -> np.ndarray:
+        """Numbers, or the original labels. ``allow_drift`` is as for ``steepest.predict``."""
+        frame = self.read(rows, allow_drift)
         answers = [
             predictor.answers(frame, predictor.outputs(frame)) for predictor in self.predictors
         ]
@@ -187,17 +199,17 @@ class SupervisedModel(TableModel):
         mixed = len({column.dtype for column in answers}) > 1
         return np.stack(answers, axis=1, dtype=object if mixed else None)
 
-    def predict_proba(self, rows: Any) -> Any:
+    def predict_proba(self, rows: Any, *, allow_drift: bool = False) -> Any:
         """Probabilities (m, K), in the order of ``classes_``."""
         if any(predictor.target.classes is None for predictor in self.predictors):
             raise SteepestError("This model predicts numbers, not classes. Use predict.")
-        frame = self.read(rows)
+        frame = self.read(rows, allow_drift)
         return _one_or_all([predictor.outputs(frame) for predictor in self.predictors])
 
     def score(self, rows: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy or R², for scikit-learn's tools. ``steepest.evaluate`` gives much more."""
         score = accuracy_score if hasattr(self, "classes_") else r2_score
-        return score(y, self.predict(rows), sample_weight=sample_weight)
+        return score(y, self.predict(rows, allow_drift=True), sample_weight=sample_weight)
 
     def fit(self, *_: Any, **__: Any) -> NoReturn:
         """Refuses. scikit-learn's inspection tools look for this method, but never call it."""
@@ -218,6 +230,9 @@ class SupervisedModel(TableModel):
             regressor_tags=None if has_classes else RegressorTags(),
             input_tags=InputTags(allow_nan=True, categorical=True, string=True),
         )
+
+    def responses(self, frame: pl.DataFrame) -> list[Response]:
+        return [one.response(frame, one.outputs(frame)) for one in self.predictors]
 
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
         """The predictions and probabilities; with ``interval=0.9``, intervals for the numbers; with

@@ -127,6 +127,10 @@ class Column(Immutable):
     gap_level: str | None = None
 
     @property
+    def dtype(self) -> pl.DataType:
+        return DTYPES[self.holds]
+
+    @property
     def is_feature(self) -> bool:
         return self.kind not in ("id", "constant")
 

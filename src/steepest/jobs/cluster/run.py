@@ -93,6 +93,7 @@ def find_clusters(
         solutions.append(solution)
 
     model = ClusterModel(schema=inputs.schema, space=space, clusterings=clusterings)
+    model.fit_profile(inputs.table.features)
     return ClusterResult(
         model=model,
         inputs=inputs,

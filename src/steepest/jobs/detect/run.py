@@ -100,6 +100,7 @@ def find_anomalies(
         random_state=seed,
     )
     fitted, n_fitted = fit_density(detector, inputs, ratio_features, frame, split)
+    fitted.fit_profile(inputs.table.features)
     points = fitted.space.transform(frame)
     log_density = detector.score_samples(points)
 

@@ -89,6 +89,7 @@ def find_components(
     plotted = _pca_for_plots(pca, all_points, max_rank)
 
     model = PCAModel(schema=inputs.schema, space=space, pca=pca, reconstruct=reconstruct)
+    model.fit_profile(inputs.table.features)
     return PCAResult(
         model=model,
         inputs=inputs,

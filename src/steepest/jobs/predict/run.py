@@ -8,7 +8,7 @@ from steepest.jobs.outputs import check_output_file
 from steepest.jobs.predict.loading import load_table_model
 from steepest.jobs.predict.result import Predictions, output_columns
 from steepest.jobs.running import document_shared_parameters, table_job
-from steepest.models.table_model import TableModel, warn_unusable_cells
+from steepest.models.table_model import TableModel, warn_of
 from steepest.tables import ReadOptions, check_table_path, load_table, write_table
 from steepest.tables.formats.sources import TableLike
 
@@ -21,9 +21,13 @@ def predict(
     *,
     interval: float | None = None,
     explain: bool = False,
+    allow_drift: bool = False,
     options: ReadOptions | None = None,
 ) -> pl.DataFrame:
     """The rows of ``data`` in their own order, with a model's columns added at the right.
+
+    A column that matters to the model and has plainly changed since training gets a
+    ``DriftWarning``.
 
     Parameters
     ----------
@@ -35,7 +39,7 @@ def predict(
     """
     loaded = load_table_model(model)
     table = load_table(data, loaded.schema, options)
-    warn_unusable_cells(table.notes)
+    warn_of(loaded.check(table, allow_drift))
     outputs = output_columns(table, loaded, {"interval": interval, "explain": explain})
     return table.cells.hstack(outputs)
 
@@ -49,6 +53,7 @@ def predict_to_file(
     force: bool = False,
     interval: float | None = None,
     explain: bool = False,
+    allow_drift: bool = False,
     memory: str | float | None = None,
     cluster: str | None = None,
     options: ReadOptions | None = None,
@@ -69,7 +74,7 @@ def predict_to_file(
     check_output_file(out, force, inputs=[data, model])
     check_table_path(out)
     predict_options = {"interval": interval, "explain": explain}
-    predictions = Predictions.of(model, data, options, memory, predict_options)
+    predictions = Predictions.of(model, data, options, memory, predict_options, allow_drift)
     write_table(predictions, out, predictions.decimal)
-    warn_unusable_cells(predictions.notes)
+    warn_of(predictions.notes)
     return predictions

@@ -173,6 +173,7 @@ def _score(problem: Problem, search: SearchResult) -> TargetResult:
         leaderboard=search.leaderboard,
         validation=validated,
         validated_rows=len(validation),
+        response=predictor.response(problem.training.frame[validation_rows], search.predictions),
         notes=notes,
         fitted_rows=len(problem.training),
     )

@@ -13,6 +13,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.memory import MemoryBudget
 from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
+from steepest.drift.profile import Profile
 from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles, find_columns
 from steepest.jobs.labelled import read_labelled
 from steepest.jobs.outputs import input_path
@@ -41,7 +42,7 @@ from steepest.model_selection.metrics import find_metric
 from steepest.model_selection.splits import SplitPlan
 from steepest.models.basis_expansion import MAX_TERMS
 from steepest.models.formulas import Formula
-from steepest.models.supervised import Predictor, SupervisedModel
+from steepest.models.supervised import SupervisedModel
 from steepest.models.target import TASKS, with_own_labels
 from steepest.report import listed
 from steepest.tables import Note, ReadOptions, Schema, Table
@@ -218,7 +219,6 @@ def train(
         result.predictor.target = with_own_labels(result.predictor.target, data)
         if result.diagnosis:
             result.diagnosis.findings += findings_in([*result.notes, *reading])
-    predictors = [result.predictor for result in results]
     given = {
         "task": task,
         "features": features,
@@ -243,7 +243,7 @@ def train(
         "cost": threshold_rule.costs and "{:g}:{:g}".format(*threshold_rule.costs),
     }
     return TrainResult(
-        model=_assemble(source, roles, problems[0].cv.plan, predictors),
+        model=_assemble(source, roles, problems[0].cv.plan, results),
         targets=results,
         rows_read=source.n_rows,
         settings={name: value for name, value in given.items() if value is not None},
@@ -329,8 +329,9 @@ def _fit_targets(
 
 
 def _assemble(
-    source: TableSource, roles: ColumnRoles, plan: SplitPlan, predictors: list[Predictor]
+    source: TableSource, roles: ColumnRoles, plan: SplitPlan, results: list[TargetResult]
 ) -> SupervisedModel:
+    predictors = [result.predictor for result in results]
     used = {name for predictor in predictors for name in predictor.features}
     names = [
         name
@@ -342,6 +343,9 @@ def _assemble(
     time = plan.column_for("time")
     keys = plan.timeline.keys if plan.timeline else ()
     others = [*roles.targets, *filter(None, [roles.weight, group, time]), *keys]
+    timeline = plan.timeline
+    clock = None if timeline is None else timeline.clock.columns if timeline.clock else []
+    responses = [result.response for result in results]
     return SupervisedModel(
         schema=inputs,
         predictors=predictors,
@@ -350,4 +354,5 @@ def _assemble(
         group=group,
         time=time,
         training_digest=source.digest(inputs),
+        profile=Profile.fit(source.table.features, inputs, responses, clock, keys),
     )

@@ -8,6 +8,7 @@ import polars as pl
 
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.verdict import Verdict
+from steepest.drift.profile import Response
 from steepest.jobs.scoring import HoldoutScores
 from steepest.jobs.train.telling_words import TellingWords
 from steepest.jobs.train.thresholds import Threshold
@@ -28,6 +29,7 @@ class TargetResult:
     leaderboard: list[dict[str, Any]]
     validation: Estimate  # The model's error out of fold.
     validated_rows: int
+    response: Response  # To those rows. The final model has seen them, and would be too sure.
     notes: list[Note]
     fitted_rows: int
     interrupted: bool = False

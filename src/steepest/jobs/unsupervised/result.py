@@ -31,7 +31,7 @@ class UnsupervisedResult(UnsupervisedSummary, Result):
     def row_blocks(self) -> Iterator[pl.DataFrame]:
         """``rows``, in blocks that fit in memory."""
         if self.source.is_sampled:
-            return iter(Predictions(self.model, self.source, {}))
+            return iter(Predictions(self.model, self.source, {}, allow_drift=True))
         return iter([self.rows])
 
     def json_fields(self) -> dict[str, Any]:

@@ -1,11 +1,17 @@
 """What changed between formats. A released table of changes is never edited."""
 
 from steepest.core.errors import SteepestError
-from steepest.storage.migrations import format_1, format_2, format_3, format_4
+from steepest.storage.migrations import format_1, format_2, format_3, format_4, format_5
 from steepest.storage.records import Record
 
 # By the format that they start from.
-_UPGRADES = {1: format_1.UPGRADES, 2: format_2.UPGRADES, 3: format_3.UPGRADES, 4: format_4.UPGRADES}
+_UPGRADES = {
+    1: format_1.UPGRADES,
+    2: format_2.UPGRADES,
+    3: format_3.UPGRADES,
+    4: format_4.UPGRADES,
+    5: format_5.UPGRADES,
+}
 FORMAT = max(_UPGRADES) + 1
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.tables.schema import Column
 from steepest.tables.typing.dates import MICROSECONDS_PER_DAY
 
 _TICKS_PER_DAY = {pl.Datetime: MICROSECONDS_PER_DAY, pl.Time: 1000 * MICROSECONDS_PER_DAY}
@@ -24,6 +25,15 @@ def to_float64(values: pl.Series) -> np.ndarray:
     ticks_per_day = _TICKS_PER_DAY.get(type(dtype), 1)
     # Unlike to_physical, a cast starts none of Polars' threads, which a later fork would lack.
     return values.cast(pl.Float64).to_numpy() / ticks_per_day
+
+
+def from_float64(numbers: np.ndarray, column: Column) -> pl.Series:
+    """The inverse of ``to_float64``. A column of whole numbers gets the nearest ones."""
+    dtype = column.dtype
+    if dtype != pl.Float64:
+        numbers = np.rint(numbers * _TICKS_PER_DAY.get(type(dtype), 1))
+    values = pl.Series(column.name, numbers, nan_to_null=True)
+    return values if dtype == pl.Float64 else values.cast(pl.Int64, strict=False).cast(dtype)
 
 
 def mean_and_scale(values: np.ndarray) -> tuple[float, float]:

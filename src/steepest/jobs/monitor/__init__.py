@@ -1,0 +1,1 @@
+"""``monitor``: how new rows differ from a model's training rows."""
