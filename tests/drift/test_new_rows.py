@@ -154,6 +154,9 @@ def test_later_dates_are_expected_and_a_new_numbered_series_is_named():
     assert steepest.monitor(model, later).status == "ok"
     with pytest.warns(DriftWarning, match="'shop'.* a series that training never saw"):
         model.predict(later[:1].with_columns(shop=10))
+    with pytest.warns(DriftWarning, match="3.5"):
+        mixed = model.predict(later[:3].with_columns(shop=pl.Series([0, 7, 3.5], strict=False)))
+    assert mixed[:2] == pytest.approx(model.predict(later[:2]))
 
 
 def test_new_levels_are_expected_where_training_had_many_rare_ones():

@@ -96,5 +96,10 @@ def correlation_time(values: np.ndarray) -> float:
 
 def series_names(frame: pl.DataFrame, keys: Sequence[str]) -> list[str]:
     """Each row's values of ``keys``, as one text."""
-    columns = [[cell or "" for cell in frame[key].cast(pl.String).to_list()] for key in keys]
+    columns = []
+    for key in keys:
+        # One new row's 3.5 makes floats of a whole column, in which 3.0 is still the series 3.
+        suffix = ".0" * frame[key].dtype.is_float()
+        cells = frame[key].cast(pl.String).to_list()
+        columns.append([(cell or "").removesuffix(suffix) for cell in cells])
     return [*map("\x1f".join, zip(*columns, strict=True))] if keys else [""] * frame.height

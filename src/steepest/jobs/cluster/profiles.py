@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from steepest.jobs.cluster.summary import ClusterProfile, ColumnProfile
+from steepest.jobs.cluster.summary import ClusterColumn, ClusterProfile
 from steepest.jobs.unsupervised.inputs import UnsupervisedInputs
 from steepest.report import percent
 
@@ -14,7 +14,7 @@ _MAX_TRAITS = 3
 
 
 class _Trait(NamedTuple):
-    profile: ColumnProfile
+    profile: ClusterColumn
     text: str  # Such as "high income (90,000 against 55,000)".
 
 
@@ -56,12 +56,12 @@ def _mean_traits(values: pl.Series, labels: np.ndarray, k: int) -> list[_Trait]:
             return float(number)
         return pl.Series([round(number)]).cast(values.to_physical().dtype).cast(values.dtype)[0]
 
-    traits, overall = [], ColumnProfile(value=in_own_type(mean))
+    traits, overall = [], ClusterColumn(value=in_own_type(mean))
     totals = np.bincount(labels, numbers - mean, minlength=k)
     for total, n_rows in zip(totals, np.bincount(labels, minlength=k), strict=True):
         shift = total / max(n_rows, 1)
         value = in_own_type(mean + shift) if n_rows else None
-        profile = ColumnProfile(value=value, departure=shift / std)
+        profile = ClusterColumn(value=value, departure=shift / std)
         direction = "high" if shift > 0 else "low"
         traits.append(_Trait(profile, f"{direction} {values.name} ({profile} against {overall})"))
     return traits
@@ -80,12 +80,12 @@ def _level_traits(values: pl.Series, labels: np.ndarray, k: int) -> list[_Trait]
     traits = []
     for counts in contingency:
         if not counts.any():  # A sample may have no row of a tiny cluster.
-            traits.append(_Trait(ColumnProfile(value=None), ""))
+            traits.append(_Trait(ClusterColumn(value=None), ""))
             continue
         shares = counts / counts.sum()
         departures = (shares - overall) / std
         mode, enriched = int(shares.argmax()), int(np.where(counts, departures, -np.inf).argmax())
-        profile = ColumnProfile(
+        profile = ClusterColumn(
             value=levels[mode], share=float(shares[mode]), departure=float(departures[enriched])
         )
         comparison = f"{percent(shares[enriched])} against {percent(overall[enriched])}"

@@ -13,7 +13,7 @@ from steepest.report.formatting import column_value
 
 
 @dataclass(kw_only=True)
-class ColumnProfile:
+class ClusterColumn:
     """One column within one cluster."""
 
     # The mean, or the commonest level; None if the cluster has no value.
@@ -37,7 +37,7 @@ class ClusterProfile:
     rows: int
     share: float
     traits: list[str]  # What sets it apart, the largest departure first.
-    columns: dict[str, ColumnProfile]
+    columns: dict[str, ClusterColumn]
 
 
 @dataclass(kw_only=True)
