@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -115,12 +115,15 @@ def _run_in_workers(names: list[str], on_progress: OnProgress) -> None:
     with ThreadPoolExecutor(n_workers) as threads, contextlib.ExitStack() as workers:
         for _ in range(n_workers):
             idle.put(workers.enter_context(contextlib.closing(_CompileWorker())))
-        futures = [threads.submit(run, name) for name in names]
+        pending = {threads.submit(run, name) for name in names}
         done, total = 0, sum(WORKLOADS[name].seconds for name in names)
         on_progress(0.0, "Compiling")
-        for future in as_completed(futures):
-            done += WORKLOADS[name := future.result()].seconds
-            on_progress(done / total, f"Compiled {name}")
+        while pending:
+            # Under Polars' signal handler, Ctrl-C would not interrupt a wait without a timeout.
+            finished, pending = wait(pending, 0.2, FIRST_COMPLETED)
+            for name in (future.result() for future in finished):
+                done += WORKLOADS[name].seconds
+                on_progress(done / total, f"Compiled {name}")
 
 
 class _CompileWorker:

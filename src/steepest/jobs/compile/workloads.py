@@ -22,8 +22,9 @@ class Workload(NamedTuple):
     commands: tuple[str, ...]  # Those that need it.
 
 
-def _table(n_columns: int = 4, n_rows: int = 200) -> pl.DataFrame:
-    return pl.DataFrame(np.random.default_rng(0).normal(size=(n_rows, n_columns)))
+def _table(n_columns: int = 4) -> pl.DataFrame:
+    """It has over 256 rows, so that a single tree needs its 16-bit bins."""
+    return pl.DataFrame(np.random.default_rng(0).normal(size=(300, n_columns)))
 
 
 def _amounts(table: pl.DataFrame) -> np.ndarray:
@@ -67,9 +68,9 @@ def _single_trees() -> None:
 def _linear_models() -> None:
     linear = steepest.linear
     _fit(linear.LinearRegression(), linear.Ridge(), linear.Lasso(0.01), linear.PoissonRegressor())
-    _fit(linear.LogisticRegression(), linear.Ridge(), n_columns=300)
+    _fit(linear.LogisticRegression(), linear.Ridge(), n_columns=400)
     _train("linear")
-    words = np.random.default_rng(0).choice(["late", "fine", "good", "slow", "box"], (60, 6))
+    words = np.random.default_rng(0).integers(10**6, size=(300, 10)).astype(str)
     y = np.arange(len(words)) % 2
     ngrams = Ngrams("text").fit_transform(pl.DataFrame({"text": [*map(" ".join, words)]}), y, None)
     for estimator in (linear.Ridge(), linear.LogisticRegression()):
