@@ -1,5 +1,4 @@
 import http.client
-import itertools
 import json
 import os
 import signal
@@ -48,8 +47,7 @@ def test_the_command_serves_in_silence_and_finishes_its_requests(policies, rows,
         text=True,
     )
     try:
-        lines = itertools.takewhile(lambda line: line != "}\n", process.stdout)
-        address = json.loads("".join(lines) + "}")
+        address = json.loads(process.stdout.readline())
         assert address["url"] == f"http://127.0.0.1:{address['port']}"
         connection = http.client.HTTPConnection("127.0.0.1", address["port"], timeout=30)
         token = {"Authorization": "Bearer secret"}

@@ -1,11 +1,12 @@
 """``steepest serve``."""
 
 import contextlib
+import json
 import sys
 from typing import Annotated
 
 from steepest.cli import options as shared
-from steepest.cli.console import print_json, print_out, progress
+from steepest.cli.console import print_out, progress
 from steepest.cli.options import option
 
 
@@ -35,9 +36,10 @@ def command(
         def announce(url: str) -> None:
             starting.close()
             if as_json:
-                print_json({"job": "serve", "url": url, "port": int(url.rpartition(":")[2])})
+                # On one line, since its reader cannot wait for the end of the output.
+                print(json.dumps({"job": "serve", "url": url, "port": int(url.split(":")[-1])}))
             else:
-                print_out(f"Listening on {url}, and described at /openapi.json. Ctrl-C stops it.")
+                print_out(f"Listening on {url}\nSee {url}/openapi.json. Ctrl-C stops it.")
             sys.stdout.flush()  # Whoever started us may be waiting for the address on a pipe.
 
         serve(model_file, host=host, port=port, on_ready=announce)
