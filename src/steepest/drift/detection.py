@@ -112,7 +112,9 @@ class _Evidence:
 
     def _test_levels(self, profile: LevelProfile) -> None:
         rows, unseen, gap_level = self.rows, self.foreign, profile.column.gap_level
-        if has_risen(unseen, rows, profile.foreign, profile.rows, self.rate_level):
+        # The reader notes any unseen category, but knows nothing of a series that has a number.
+        is_new_series = unseen and profile.column.holds_numbers and not profile.singletons
+        if is_new_series or has_risen(unseen, rows, profile.foreign, profile.rows, self.rate_level):
             self._name(
                 "unseen", wording.unseen(profile, self.values, unseen, rows), unseen, FOREIGN
             )

@@ -42,7 +42,8 @@ def has_risen(count: int, rows: int, old_count: int, old_rows: int, level: float
         return chance_of(count, rows, old_count, old_rows) < level
     # Most columns have no such cell at all, so they need not share out the chance of an alarm.
     is_beyond_chance = chance_of(count, rows, 0, old_rows) < FALSE_ALARMS
-    return count / rows >= 0.5 or (count / rows > _UNSEEN_BOUND / old_rows and is_beyond_chance)
+    is_plain = rows < MIN_ROWS or count / rows >= 0.5
+    return is_plain or (count / rows > _UNSEEN_BOUND / old_rows and is_beyond_chance)
 
 
 def allowed_misfit(n_new: int, n_training: int) -> float:
