@@ -16,6 +16,7 @@ PAGES = {
     "steepest.anomaly": "detect.md",
     "steepest.recommend": "recommend.md",
     "steepest.rl": "rl.md",
+    "steepest.serving": "production.md",
 }
 OPENING = """\
 # The Python API

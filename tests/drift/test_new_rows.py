@@ -2,6 +2,8 @@
 
 import datetime
 import json
+import multiprocessing
+import sys
 import warnings
 from pathlib import Path
 
@@ -178,6 +180,25 @@ def test_clusters_and_components_stop_and_a_detector_only_warns():
     with pytest.warns(DriftWarning, match="another scale"):
         assert (detector.predict(CENTS) == -1).all()
     assert warnings_from(detector.predict, pl.concat([NEW, CENTS[:30]])) == []
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_rows_are_checked_in_a_forked_process(model):
+    rows = applicants(6000, 5).with_columns(pl.col("job").replace("self", "own"), income=None)
+    batches = rows, rows[:1], CENTS, FAULTS["swapped"][0]
+    expected = [warnings_from(model.predict, one, allow_drift=True) for one in batches]
+
+    def compare():
+        sys.exit(
+            [warnings_from(model.predict, one, allow_drift=True) for one in batches] != expected
+        )
+
+    child = multiprocessing.get_context("fork").Process(target=compare, daemon=True)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_an_old_model_predicts_as_before_and_cannot_be_monitored(examples):

@@ -31,7 +31,7 @@ class Response(NamedTuple):
     @classmethod
     def of_classes(cls, name: str, classes: Iterable[object], probabilities: np.ndarray) -> Self:
         labels = pl.Series(name, [*map(str, classes)], pl.String)
-        return cls(labels.gather(probabilities.argmax(axis=1)), probabilities)
+        return cls(labels[probabilities.argmax(axis=1)], probabilities)
 
 
 Respond = Callable[[pl.DataFrame], list[Response]]

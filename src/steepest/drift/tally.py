@@ -53,8 +53,8 @@ class DriftTally:
         return np.sort(np.argpartition(self.keys, SAMPLE_ROWS)[:SAMPLE_ROWS])
 
     def take(self, places: np.ndarray) -> pl.DataFrame:
-        # Unlike indexing the frame, this starts none of Polars' threads, which a fork would lack.
-        return pl.DataFrame([column.gather(places) for column in self.kept])
+        # Unlike gather, and indexing the frame, this needs no thread, which a fork would lack.
+        return pl.DataFrame([column[places] for column in self.kept])
 
     def sample(self) -> pl.DataFrame:
         return self.kept if self.rows <= SAMPLE_ROWS else self.take(self.sampled())

@@ -89,6 +89,8 @@ def _verdict(summary: MonitorSummary) -> Callout:
         text += f" With under {MIN_ROWS} rows, only a cell that is odd by itself can show."
     if not summary.evaluation:
         text += " Only labels can show whether the answers are still right."
+    if any(one.kind for one in summary.changes):
+        return Callout("No change matters to this model", text, "plain")
     return Callout("The rows are like those of training", text, "good")
 
 
