@@ -73,6 +73,10 @@ def test_a_few_rows_or_a_minority_only_get_a_warning(model):
     assert len(seen) == 2
     with pytest.warns(DriftWarning, match="in 30 of 530 rows"):
         model.predict(pl.concat([NEW, CENTS[:30]]))
+    typo = pl.concat([NEW, NEW[:1].with_columns(pl.col("loan") * 100)])
+    with pytest.warns(DriftWarning, match="in 1 of 501 rows"):
+        model.predict(typo)
+    assert steepest.monitor(model, typo).status == "ok"
 
 
 def test_faults_that_push_the_same_way_do_not_hide_each_other(model):

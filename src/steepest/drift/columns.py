@@ -344,6 +344,7 @@ def _fences(quantiles: np.ndarray, low: float, high: float) -> tuple[float, floa
         return max(times * to_end, _NEAREST_FENCE * least)
 
     lower = median - reach(median - low, median - first)
-    if low > 0:  # The logarithm's lower tail shows a smaller unit, which the plain one would not.
+    # An amount with a long upper tail is better judged by its logarithm, in which 0 is far off.
+    if low > 0 and high - median > 2 * (median - low):
         lower = max(lower, low * min(low / median, 1 / _NEAREST_FENCE))
     return lower, median + reach(high - median, last - median)

@@ -14,7 +14,7 @@ _MAX_MEASURED = 100  # Columns. Each costs a prediction of some hundred rows.
 _FAULT_EFFECT, _SHIFT_EFFECT = 0.02, 0.1  # From these, each matters.
 # The effects that are fatal. A gap or an unseen level only tells less; a wrong number misleads.
 _FATAL_LOSS, _FATAL_ERROR = 0.5, 0.25
-_SURPRISE = 0.002
+_SURPRISE, _STRAY_SHARE = 0.002, 0.01
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,9 @@ def rank_by_effect(changes: list[Change], effects: Effects) -> list[Change]:
     for change in sorted(left, key=lambda one: (not one.kind, -one.distance))[:_MAX_MEASURED]:
         change.effect = effects.of(change)
         change.matters = change.kind == "shift" and change.effect >= _SHIFT_EFFECT
+    for change in changes:  # A stray typo is worth a warning beside its row's answer, but no alarm.
+        if change.share < _STRAY_SHARE and (change.overall_effect or 0) < _FAULT_EFFECT:
+            change.matters = False
     return sorted(changes, key=_rank)
 
 
