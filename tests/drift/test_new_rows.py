@@ -99,6 +99,39 @@ def test_predict_is_silent_on_fresh_rows_on_a_part_of_them_and_on_an_idle_column
     assert (result.status, result.changes[0].kind) == ("ok", "gaps")
 
 
+def test_one_large_firm_and_a_grid_of_one_case_never_stop(model):
+    rng = np.random.default_rng(0)
+    size = np.repeat([*rng.lognormal(0, 0.5, 30), 12], 20) * rng.lognormal(0, 0.5, 620)
+    firms = pl.DataFrame({"size": size, "y": size + rng.normal(size=620)})
+    assert (
+        warnings_from(steepest.train(firms, "y", time=False, **QUICK).model.predict, firms[600:])
+        == []
+    )
+    grid = NEW[[0] * 30].with_columns(income=None, loan=NEW["loan"][:30])
+    with pytest.warns(DriftWarning, match="'income' is missing"):
+        model.predict(grid)
+
+
+def test_a_wild_value_is_named_however_many_rows_surround_it(model):
+    rows = applicants(8000, 6).drop("reject")
+    linear = steepest.train(NEW.with_columns(y=pl.col("loan") + NEW["age"]), "y", **QUICK).model
+    with pytest.warns(DriftWarning, match="'loan' is far outside.* in 1 of 8,001 rows"):
+        linear.predict(pl.concat([rows, rows[:1].with_columns(loan=1e9)]))
+
+
+def test_a_placeholder_year_and_a_column_of_zeros_are_named():
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame({"year": rng.integers(1900, 2010, 900), "tenure": rng.poisson(3, 900)})
+    model = steepest.train(
+        rows.with_columns(y=pl.col("year") / 9 + pl.col("tenure") + 0.5), "y", time=False, **QUICK
+    ).model
+    assert warnings_from(model.predict, rows.with_columns(year=2030)) == []
+    with pytest.warns(DriftWarning, match="'year' is far outside"):
+        model.predict({"year": 9999, "tenure": 2})
+    with pytest.warns(DriftWarning, match="filled with 0"):
+        model.predict(rows.with_columns(tenure=0))
+
+
 def test_monitor_ranks_shifts_by_their_true_effect(model):
     sound = applicants(5000, 4).drop("reject")
     rows = sound.with_columns(pl.col("loan") * 0.8, age=20 + (pl.col("age") - 20) // 5)

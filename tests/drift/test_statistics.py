@@ -60,7 +60,9 @@ def test_fresh_rows_seldom_give_an_alarm(n_training, n_new, runs):
     for _ in range(runs // 10):
         profile = profile_of(**source(n_training, rng))
         for _ in range(10):
-            alarms += any(one.kind for one in changes_in(profile, source(n_new, rng)))
+            alarms += any(
+                one.kind and not one.is_stray for one in changes_in(profile, source(n_new, rng))
+            )
     assert alarms <= runs / 100
 
 
@@ -117,7 +119,7 @@ def test_the_quick_screen_passes_no_foreign_cell():
     schema = {one.column.name: one.column.dtype for one in profile.inputs}
     assert profile.are_usual(pl.DataFrame([usual | {"day": datetime.date(2090, 1, 1)}], schema))
     odd = {"normal": -90.0, "count": 900, "town": "Atlantis", "day": datetime.date(1900, 1, 1)}
-    for name, value in odd.items():
+    for name, value in [*odd.items(), ("day", datetime.date(9999, 12, 31))]:
         frame = pl.DataFrame([usual | {name: value}], schema)
         assert not profile.are_usual(frame)
         assert DriftTally.of(profile, frame).counts[profile.names.index(name), FOREIGN] == 1

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 import steepest
@@ -86,6 +87,19 @@ def test_a_model_too_large_for_onnx_is_refused(penguins, tmp_path, monkeypatch):
     assert not (tmp_path / "model.onnx").exists()
 
 
+def test_a_level_with_a_space_or_padding_is_known(tmp_path):
+    import onnxruntime
+
+    rows = pl.DataFrame({"sale": ["WD ", "New", "Contract"] * 40})
+    rows = rows.with_columns(y=pl.col("sale").str.len_chars() + (pl.int_range(120) % 3) / 2)
+    model = steepest.train(rows, "y", model="tree", diagnose=False).model
+    session = onnxruntime.InferenceSession(steepest.export(model, tmp_path / "m.onnx").out)
+    cells = ["WD ", " New", "WD      "]
+    [got] = session.run(["prediction"], {"sale": np.array(cells)})
+    assert got.tolist() == pytest.approx(model.predict({"sale": ["WD", "New", "WD"]}).tolist())
+    assert json.loads(session.get_modelmeta().custom_metadata_map["levels"])["sale"][-1] == "WD"
+
+
 def test_the_command(penguins, tmp_path, monkeypatch, capsys):
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:
@@ -101,6 +115,7 @@ def test_the_command(penguins, tmp_path, monkeypatch, capsys):
     assert Path("birds.onnx").read_bytes() == Path(result["out"]).read_bytes()
     assert "--force" in run("birds", "--out", "birds.onnx")[2]
     assert run("birds", "--out", "birds.onnx", "--force")[0] == 0
+    assert ".onnx" in run("birds", "--out", "birds.csv", "--force")[2]
     for source in ("birds", "birds/model.steepest"):
         assert "is the input" in run(source, "--out", "birds/model.steepest", "--force")[2]
 

@@ -92,6 +92,7 @@ def test_no_row_changes_how_another_is_read(costs, rows):
     [
         ("size", ..., "absent"),
         ("size", "large", "cannot be read"),
+        ("size", True, "no number"),
         ("size", [1], "one value"),
         ("shop", {"name": "north"}, "one value"),
         ("shop", "\ud800", "surrogate"),
@@ -134,6 +135,10 @@ def test_a_bad_cell_is_named_by_row_and_column(costs, rows, column, value, cause
 def test_a_bad_option_is_named(costs, rows, query, beside, named):
     status, content, _ = costs(f"/predict{query}", {"rows": rows, **beside})
     assert status == 422 and named in content["error"] and "row" not in content
+
+
+def test_an_option_beside_one_rows_cells_is_obeyed(costs, rows):
+    assert "main_reasons" in costs("/predict", rows[0] | {"explain": True})[1]["predictions"][0]
 
 
 def test_rows_far_from_training_are_refused_unless_allowed(costs, rows):

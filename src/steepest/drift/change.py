@@ -17,6 +17,7 @@ class Change:
     share: float = 1.0  # Of the rows that it touches.
     states: tuple[int, ...] = ()  # Those of the cells that it touches, unless it is all.
     is_gross: bool = False  # Whether every cell is wrong, even one that is in range.
+    is_stray: bool = False  # Whether it is so few far values that a long tail could give them.
     effect: float | None = None  # On the rows that it touches: see ``effects``.
     matters: bool = False
 

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.model_selection.dependence.time_columns import is_year
 from steepest.tables import Column
 from steepest.tables.encoding.columns import from_float64, to_float64
 from steepest.tables.schema import Immutable
@@ -20,7 +21,7 @@ USUAL, GAP, OUTSIDE, FOREIGN = range(4)
 _N_QUANTILES, _MAX_LEVELS = 50, 30
 # How far the fences lie from the median, in distances from that to the end of the training range.
 _NEAREST_FENCE, _FURTHEST_FENCE = 3.0, 30.0
-_FUTURE = 100.0  # How far a counter or a year may advance, in widths of its training range.
+_FUTURE = 100.0  # How far time may advance: in years, or for a counter in widths of its range.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,7 +29,7 @@ class ColumnProfile(Immutable, abc.ABC):
     column: Column
     rows: int
     gaps: int
-    advances: bool  # Whether it tells the time, so that later values are expected.
+    advances: bool  # Whether values beyond the range are expected, as of a column of times.
 
     @abc.abstractmethod
     def states(self, values: pl.Series) -> np.ndarray:
@@ -93,11 +94,13 @@ class NumberProfile(ColumnProfile):
             below = places.astype(int)
             quantiles = others[below] / 2 + others[np.minimum(below + 1, len(others) - 1)] / 2
             low, high = bounds = _rounded_outwards(known[0], known[-1])
-            fences = _fences(quantiles, low, high)
-            if column.kind != "number":
-                fences = fences[0] if column.kind == "date" else -math.inf, math.inf
+            fences = _fences(quantiles, low, high, column.holds == "integer")
+            if column.kind not in ("number", "date"):
+                fences = -math.inf, math.inf
+            elif column.kind == "date" or is_year(values):
+                fences = fences[0], high + _FUTURE * (365.25 if column.kind == "date" else 1)
             elif advances:
-                fences = fences[0], high + _FUTURE * (high - low)
+                fences = min(fences[0], 0), high + max(_FUTURE * (high - low), abs(high))
         return cls(
             column=column,
             rows=len(values),
@@ -122,16 +125,21 @@ class NumberProfile(ColumnProfile):
         return states
 
     def is_usual(self, value: Any) -> bool:
-        if not isinstance(value, int | float):
-            return self._first_time is None or value >= self._first_time
-        return self.fences[0] <= value <= self.fences[1] and value not in self.column.markers
+        low, high = self._typed_fences
+        is_inside = (low is None or low <= value) and (high is None or value <= high)
+        return is_inside and value not in self.column.markers
 
     @cached_property
-    def _first_time(self) -> Any:
-        """The lower fence as a date, unless it lies before the calendar's first year."""
-        if not -700_000 < self.fences[0] < 2_900_000:
-            return None
-        return from_float64(np.ceil(self.fences[:1]), self.column)[0]
+    def _typed_fences(self) -> tuple[Any, ...]:
+        """As dates, if the column holds those; with None for one beyond the calendar."""
+        if self.column.kind not in ("date", "time"):
+            return self.fences
+        days = np.array([np.ceil(self.fences[0]), np.floor(self.fences[1])])
+        is_in_calendar = (days > -700_000) & (days < 2_900_000)
+        return (*from_float64(np.where(is_in_calendar, days, np.nan), self.column),)
+
+    def clipped(self, values: pl.Series) -> pl.Series:
+        return from_float64(_numbers(values, self.column).clip(*self.bounds), self.column)
 
     @cached_property
     def distribution(self) -> tuple[np.ndarray, np.ndarray]:
@@ -323,7 +331,7 @@ def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
     )
 
 
-def _fences(quantiles: np.ndarray, low: float, high: float) -> tuple[float, float]:
+def _fences(quantiles: np.ndarray, low: float, high: float, are_whole: bool) -> tuple[float, float]:
     """Limits that a new row from the same source hardly ever passes.
 
     A long tail's next record can be many times its last. So a fence lies as many times further out
@@ -333,7 +341,7 @@ def _fences(quantiles: np.ndarray, low: float, high: float) -> tuple[float, floa
         [_N_QUANTILES // 10, _N_QUANTILES // 2, -1 - _N_QUANTILES // 10]
     ].tolist()
     # A column that piles up at one end of its range may still pass that end a little.
-    least = (high / 2 - low / 2) / 2 or abs(median)
+    least = max((high / 2 - low / 2) / 2 or abs(median), float(are_whole))
 
     def reach(to_end: float, to_decile: float) -> float:
         times = (
@@ -345,6 +353,6 @@ def _fences(quantiles: np.ndarray, low: float, high: float) -> tuple[float, floa
 
     lower = median - reach(median - low, median - first)
     # An amount with a long upper tail is better judged by its logarithm, in which 0 is far off.
-    if low > 0 and high - median > 2 * (median - low):
+    if low > 0 and high - median > 3 * (median - low):
         lower = max(lower, low * min(low / median, 1 / _NEAREST_FENCE))
     return lower, median + reach(high - median, last - median)

@@ -26,16 +26,17 @@ from steepest.drift.tally import DriftTally
 from steepest.tables.series import distinct
 
 _MIN_SHARE_OUTSIDE = 0.2
-_GROSS_FACTOR = 8.0  # Tenfold, give or take. No part of a population differs so much.
+_GROSS_FACTOR, _FACTOR_WITHIN_RANGE = 8.0, 80.0  # Ten and a hundred, give or take.
 
 
 def find_changes(tally: DriftTally) -> list[Change]:
     """One for each column, in order."""
     profiles, columns = tally.profile.inputs, tally.sample().get_columns()
     n_rates = sum((0 < one.gaps < one.rows) + (one.foreign > 0) for one in profiles)
+    levels = FALSE_ALARMS / len(profiles), FALSE_ALARMS / max(n_rates, 1)
     changes = [
-        _Evidence(*one, FALSE_ALARMS / len(profiles), FALSE_ALARMS / max(n_rates, 1)).weigh()
-        for one in zip(profiles, columns, tally.counts, strict=True)
+        _Evidence(*one, *levels, tally.profile.is_series).weigh()
+        for one in zip(profiles, columns, tally.kept, tally.counts, strict=True)
     ]
     if tally.rows >= MIN_ROWS:
         name_swaps(changes, profiles, columns)
@@ -72,12 +73,15 @@ class _Evidence:
         self,
         profile: ColumnProfile,
         values: pl.Series,
+        examples: pl.Series,
         counts: np.ndarray,
         level: float,
         rate_level: float,
+        is_series: bool,
     ) -> None:
         self.profile, self.values, self.level, self.rate_level = profile, values, level, rate_level
         self.rows, (_, self.gaps, self.outside, self.foreign) = int(counts.sum()), counts.tolist()
+        self.examples, self.is_series = examples, is_series
         self.change = Change(column=profile.column.name, distance=0.0)
 
     def weigh(self) -> Change:
@@ -122,7 +126,7 @@ class _Evidence:
             self._name("gaps", wording.only_gap_level(profile, rows), rows)
 
     def _test_numbers(self, profile: NumberProfile) -> None:
-        values, rows, change, far = self.values, self.rows, self.change, self.foreign
+        values, rows, change, far = self.examples, self.rows, self.change, self.foreign
         n_known, n_out = rows - self.gaps, self.outside + far
         # A part of the population stays within the range, and a change of unit seldom does. Of the
         # training rows, two would be outside the range of the others.
@@ -133,13 +137,30 @@ class _Evidence:
             self._name("range", message, n_out, OUTSIDE, FOREIGN)
         elif far * max(profile.present_rows, 2) > n_known:
             self._name("range", wording.outside(profile, values, far, rows, True), far, FOREIGN)
-        is_out = has_left or change.kind == "range"
-        if n_known < MIN_ROWS or (profile.advances and not is_out):
+        if n_known >= MIN_ROWS:
+            self._test_scale(profile, is_out=has_left or change.kind == "range")
+            self._test_zeros(profile)
+        if far and not change.kind:
+            self._name("range", wording.outside(profile, values, far, rows, True), far, FOREIGN)
+            change.is_stray = True
+
+    def _test_scale(self, profile: NumberProfile, is_out: bool) -> None:
+        change, values = self.change, self.values
+        if (profile.advances and not is_out) or not (
+            factor := scale_factor(profile, values, self.level)
+        ):
             return
-        if factor := scale_factor(profile, values, self.level):
-            is_gross = max(factor, 1 / factor) >= _GROSS_FACTOR
-            if is_out or (is_gross and len(distinct(values, 3)) > 2):
-                change.kind, change.message = "scale", wording.scale(profile, values, factor)
-                change.share, change.states, change.is_gross = 1.0, (), is_gross
-            elif change.kind == "shift":
-                change.message += f" The values look {wording.times(factor)}."
+        size = max(factor, 1 / factor)
+        # A season can double a series' values, and one large firm has ten times the usual ones.
+        is_gross = is_out and size >= _GROSS_FACTOR
+        if is_gross or (is_out and not self.is_series) or size >= _FACTOR_WITHIN_RANGE:
+            change.kind, change.message = "scale", wording.scale(profile, values, factor)
+            change.share, change.states, change.is_gross = 1.0, (), is_gross
+        elif change.kind == "shift":
+            change.message += f" The values look {wording.times(factor)}."
+
+    def _test_zeros(self, profile: NumberProfile) -> None:
+        """Gaps are often filled with 0, which may well be within the range."""
+        is_amount = len(np.unique(profile.quantiles)) > 2 and 4 * profile.zeros < profile.rows
+        if self.change.kind == "shift" and is_amount and distinct(self.values, 2) == [0]:
+            self._name("gaps", wording.only_zeros(profile, self.rows), self.rows)

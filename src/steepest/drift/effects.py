@@ -4,13 +4,14 @@ An effect is the mean absolute change in the answers, over their mean absolute d
 training. At 1, the change moves an answer as far as all the columns together usually do.
 """
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import polars as pl
 
 from steepest.drift.change import Change
-from steepest.drift.columns import ColumnProfile
+from steepest.drift.columns import NumberProfile
 from steepest.drift.profile import Respond, spread_of
 from steepest.drift.tally import DriftTally
 
@@ -28,6 +29,7 @@ class Effects:
         self._tally, self._respond = tally, respond
         self._faulty = {one.column for one in changes if one.is_fault}
         self._inputs = dict(zip(tally.profile.names, tally.profile.inputs, strict=True))
+        self._strays = {one.column for one in changes if one.is_stray}
         self._trials: dict[bytes, _MendedRows] = {}
 
     def of(self, change: Change) -> float:
@@ -41,11 +43,12 @@ class Effects:
         """Together, on all the rows."""
         return self._measure(changes, self._tally.sampled())
 
+    @np.errstate(all="ignore")  # A wild row may overflow.
     def _measure(self, changes: Sequence[Change], places: np.ndarray) -> float:
         if (key := places.tobytes()) not in self._trials:
             places = places[np.argsort(self._tally.keys[places])]  # So that any first few will do.
             frame = self._tally.take(np.resize(places, max(len(places), _MIN_ROWS)))
-            self._trials[key] = _MendedRows(frame, self._inputs, self._faulty, self._respond)
+            self._trials[key] = _MendedRows(frame, self._restore, self._faulty, self._respond)
         rows, spreads = self._trials[key], self._tally.profile.spreads
         varied = rows.answers(self._faulty ^ {one.column for one in changes})
         lacks_text = any(
@@ -61,6 +64,14 @@ class Effects:
             effects.append(max(moved.mean(), lost) / spread if spread else float(moved.any()))
         return float(max(effects))
 
+    def _restore(self, values: pl.Series) -> pl.Series:
+        """A stray value may be right, so only its distance beyond the range is taken away."""
+        profile = self._inputs[values.name]
+        if values.name in self._strays and isinstance(profile, NumberProfile):
+            return profile.clipped(values)
+        rng = np.random.default_rng(self._tally.profile.names.index(values.name))
+        return values if profile.column.kind == "text" else profile.restored(values, rng)
+
 
 class _MendedRows:
     """Columns are restored on all of ``frame``, whose ranks are surer; its first rows are asked."""
@@ -68,22 +79,15 @@ class _MendedRows:
     def __init__(
         self,
         frame: pl.DataFrame,
-        inputs: dict[str, ColumnProfile],
+        restore: Callable[[pl.Series], pl.Series],
         faulty: Collection[str],
         respond: Respond,
     ) -> None:
-        self._columns, self._inputs, self._respond = frame.get_columns(), inputs, respond
-        self._restored: dict[str, pl.Series] = {}
+        self._frame, self._respond = frame, respond
+        self._restored = functools.cache(lambda name: restore(frame[name]))
         self.mended = self.answers(faulty)
 
     def answers(self, restored: Collection[str]) -> list[np.ndarray]:
-        columns = (self._restore(one) if one.name in restored else one for one in self._columns)
+        columns = (self._restored(one.name) if one.name in restored else one for one in self._frame)
         frame = pl.DataFrame([one[:_MAX_ROWS] for one in columns])
         return [response.numbers for response in self._respond(frame)]
-
-    def _restore(self, values: pl.Series) -> pl.Series:
-        if values.name not in self._restored:
-            profile, rng = self._inputs[values.name], np.random.default_rng(len(self._restored))
-            is_text = profile.column.kind == "text"
-            self._restored[values.name] = values if is_text else profile.restored(values, rng)
-        return self._restored[values.name]

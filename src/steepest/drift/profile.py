@@ -10,7 +10,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.drift.columns import ColumnProfile, LevelProfile, NumberProfile
-from steepest.model_selection.dependence.time_columns import is_year
+from steepest.model_selection.dependence.time_columns import is_year, year_parts
 from steepest.tables import Column, Schema
 from steepest.tables.schema import Immutable
 from steepest.tables.series import map_columns
@@ -52,12 +52,17 @@ class Profile(Immutable):
         responses: Sequence[Response],
         clock: Collection[str] | None = None,
         keys: Collection[str] = (),
+        exposure: str | None = None,
     ) -> Self:
-        """Of a series, ``clock`` names any columns that tell the time, and ``keys`` the series."""
+        """Of a series, ``clock`` names any columns that tell the time, and ``keys`` the series.
+
+        Like a time, an ``exposure`` may lie beyond training's: the answers are proportional to it.
+        """
+        advancing = {*(clock or ()), *(name for name, _, _ in year_parts(frame)), exposure}
 
         def of_input(column: Column) -> ColumnProfile:
             values = frame[column.name]
-            advances = column.name in (clock or ()) or column.kind == "date" or is_year(values)
+            advances = column.name in advancing or column.kind == "date" or is_year(values)
             if column.name in keys and column.holds_numbers:
                 return LevelProfile.fit(values, column)
             return _of_column(values, column, advances)

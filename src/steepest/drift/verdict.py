@@ -9,9 +9,10 @@ from steepest.drift.columns import FOREIGN, GAP
 from steepest.drift.effects import Effects
 from steepest.drift.significance import MIN_ROWS, chance_of
 from steepest.drift.tally import DriftTally
+from steepest.tables.series import distinct
 
 _MAX_MEASURED = 100  # Columns. Each costs a prediction of some hundred rows.
-_FAULT_EFFECT, _SHIFT_EFFECT = 0.02, 0.1  # From these, each matters.
+_FAULT_EFFECT, _SHIFT_EFFECT, _STRAY_EFFECT = 0.02, 0.1, 1.0  # From these, each matters.
 # The effects that are fatal. A gap or an unseen level only tells less; a wrong number misleads.
 _FATAL_LOSS, _FATAL_ERROR = 0.5, 0.25
 _SURPRISE, _STRAY_SHARE = 0.002, 0.01
@@ -36,9 +37,13 @@ def judge(
     for fault in faults[:_MAX_MEASURED]:
         fault.effect = effects.of(fault)
     for fault in faults:
-        fault.matters = fault.effect is None or fault.effect >= _FAULT_EFFECT
+        if fault.is_stray:
+            fault.matters = (fault.effect or 0) >= _STRAY_EFFECT
+        else:
+            fault.matters = fault.effect is None or fault.effect >= _FAULT_EFFECT
     faults = sorted((one for one in faults if one.matters), key=_rank)
     may_be_fatal = bool(faults) and tally.rows >= MIN_ROWS and not expects_odd_rows
+    may_be_fatal = may_be_fatal and not _is_grid(faults, tally)
     wrong = [one for one in faults if one.kind not in ("gaps", "unseen")]
     is_fatal = may_be_fatal and any(
         some and _are_most_far_out(some, tally) and effects.of_all(some) >= limit
@@ -53,7 +58,10 @@ def rank_by_effect(changes: list[Change], effects: Effects) -> list[Change]:
     for change in sorted(left, key=lambda one: (not one.kind, -one.distance))[:_MAX_MEASURED]:
         change.effect = effects.of(change)
         change.matters = change.kind == "shift" and change.effect >= _SHIFT_EFFECT
-    for change in changes:  # A stray typo is worth a warning beside its row's answer, but no alarm.
+    for change in changes:
+        if change.is_stray and not change.matters:
+            change.kind, change.message = None, ""
+        # A typo is worth a warning beside its row's answer, but no alarm.
         if change.share < _STRAY_SHARE and (change.overall_effect or 0) < _FAULT_EFFECT:
             change.matters = False
     return sorted(changes, key=_rank)
@@ -62,6 +70,13 @@ def rank_by_effect(changes: list[Change], effects: Effects) -> list[Change]:
 def _rank(change: Change) -> tuple[bool, bool, float, float]:
     # With few rows, chance alone moves the main columns; so what is beyond chance comes first.
     return not change.matters, not change.kind, -(change.overall_effect or 0), -change.distance
+
+
+def _is_grid(faults: list[Change], tally: DriftTally) -> bool:
+    """Whether the rows are one case with a column or two varied, and so count as few."""
+    faulty = {one.column for one in faults}
+    is_fixed = [len(distinct(one[:100], 2)) < 2 for one in tally.kept if one.name not in faulty]
+    return 2 * sum(is_fixed) > len(is_fixed) > 0
 
 
 def _are_most_far_out(faults: list[Change], tally: DriftTally) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from steepest.drift.columns import FOREIGN, ColumnProfile, LevelProfile, NumberProfile
+from steepest.drift.columns import ColumnProfile, LevelProfile, NumberProfile
 from steepest.report import count, number, percent
 from steepest.report.formatting import column_value
 from steepest.tables.encoding.columns import from_float64
@@ -29,6 +29,13 @@ def only_gap_level(profile: LevelProfile, rows: int) -> str:
     return f"{name!r} is missing or {level!r} in {_rows(rows, rows)}, against {before} in training."
 
 
+def only_zeros(profile: NumberProfile, rows: int) -> str:
+    return (
+        f"{profile.column.name!r} is 0 in {_rows(rows, rows)}, against "
+        f"{percent(profile.zeros / profile.rows)} in training. Were gaps filled with 0?"
+    )
+
+
 def unseen(profile: LevelProfile, values: pl.Series, n_unseen: int, rows: int) -> str:
     counts = value_counts(values)
     del counts[None]
@@ -50,12 +57,10 @@ def unseen(profile: LevelProfile, values: pl.Series, n_unseen: int, rows: int) -
 def outside(profile: NumberProfile, values: pl.Series, n_out: int, rows: int, is_far: bool) -> str:
     present, (low, high) = profile.present(values), profile.bounds
     beyond = np.maximum(low - present, present - high)
-    is_shown = len(present) and (not is_far or (profile.states(values) == FOREIGN).any())
-    example = f", such as {value_text(profile, present[beyond.argmax()])}" if is_shown else ""
     span = f"{value_text(profile, low)} to {value_text(profile, high)}"
     return (
         f"{profile.column.name!r} is {'far ' * is_far}outside its training range, {span}, in "
-        f"{_rows(n_out, rows)}{example}."
+        f"{_rows(n_out, rows)}, such as {value_text(profile, present[beyond.argmax()])}."
     )
 
 

@@ -95,7 +95,8 @@ class GraphFrame:
         index_of = {label: index for index, label in enumerate(labels)}
         # ONNX cannot clean text as the reader does, so the likely spellings are listed.
         words = ["", *column.missing_words, *sorted(NULL_TOKENS), *filter(None, labels[2:])]
-        cells = [cell for word in words for cell in _spellings(word)]
+        width = max(map(len, column.levels), default=0)  # To which some files pad their cells.
+        cells = [cell for word in words for cell in _spellings(word, width)]
         known = {cell: index for cell in cells if (index := index_of.get(column.label(cell)))}
         results: dict[Any, int] = {}  # Rare levels share one row of features.
         rows = [results.setdefault(function(label), len(results)) for label in labels]
@@ -107,5 +108,6 @@ class GraphFrame:
         return np.where(np.isinf(self.values[name]), np.nan, self.values[name])
 
 
-def _spellings(word: str) -> tuple[str, ...]:
-    return word, word.lower(), word.upper(), word.title(), label_key(word, exact_case=True)
+def _spellings(word: str, width: int) -> tuple[str, ...]:
+    cases = word.lower(), word.upper(), word.title(), label_key(word, exact_case=True)
+    return word, *cases, f" {word}", f"{word} ", word.ljust(width), word.rjust(width)

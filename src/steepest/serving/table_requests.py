@@ -29,6 +29,7 @@ from steepest.tables.strings import quote_values
 from steepest.tables.typing.cells import cell_text
 from steepest.tables.typing.conventions import UnsettledColumnError
 
+_OPTIONS = ("explain", "interval", "allow_drift")
 # Models compute in float32, which ends at 3e38.
 _MAX_NUMBER = 1e30
 # By what a column holds: how to write a value that is never in doubt, and one such value.
@@ -56,7 +57,9 @@ class TableEndpoint:
 
     def accept(self, document: Any, query: Mapping[str, str]) -> PendingAnswer:
         rows, given = rows_and_options(document, query)
-        check_names(given, ("explain", "interval", "allow_drift"))
+        if len(rows) == 1 and rows[0] is document:  # An option among the cells is not passed over.
+            given |= {x: document[x] for x in _OPTIONS if x in document and x not in self.example}
+        check_names(given, _OPTIONS)
         options = {"explain": _flag(given, "explain"), "interval": given.get("interval")}
         if options["interval"] is not None and type(options["interval"]) is not float:
             raise RequestError("`interval` is a share such as 0.9.", option="interval")
@@ -140,6 +143,8 @@ class _CellReader:
         check_scalar(value)
         if column.holds == "label":
             return str(value).lower() if type(value) is bool else cell_text(value)
+        if type(value) is bool and column.holds_numbers and column.bounds != (0, 1):
+            raise ValueError(f"{str(value).lower()} is no number. Send one, or null if missing.")
         _check_size(value, column)
         try:
             return typed_value(value, column)

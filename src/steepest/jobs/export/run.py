@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from steepest.core.errors import require_extra
+from steepest.core.errors import SteepestError, require_extra
 from steepest.core.files import PathLike, atomic_write
 from steepest.core.forks import fork_safe
 from steepest.core.settings import default_settings
@@ -50,12 +50,15 @@ def export(model: object, out: PathLike | None = None, *, force: bool = False) -
         folder = OutputFolder(None, run_name(path, "export"))
     else:
         check_output_file(out, force, inputs=[path, os.path.join(path, MODEL_FILE)] if path else [])
+        if Path(out).suffix.lower() != ".onnx":
+            raise SteepestError(f"{out} is no name for an ONNX file. End `out` with .onnx.")
     model = model if path is None else load(path)
     conversion, profile = convert(model), getattr(model, "profile", None)
     graph = conversion.graph
     inputs = [port.describe(name) for name, port in graph.inputs.items()]
     outputs = [port.describe(name) for name, port in graph.outputs.items()]
-    facts = conversion.facts | {"inputs": inputs, "outputs": outputs}
+    levels = {column.name: column.levels for column in conversion.schema if column.levels}
+    facts = conversion.facts | {"inputs": inputs, "outputs": outputs, "levels": levels}
     content = graph.serialise({key: json_text(fact) for key, fact in facts.items()})
     typical = None if profile is None else profile.draw(N_ROWS, np.random.default_rng(0))
     difference = largest_difference(conversion, content, made_up_rows(conversion, typical))

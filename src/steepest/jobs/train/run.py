@@ -354,5 +354,5 @@ def _assemble(
         group=group,
         time=time,
         training_digest=source.digest(inputs),
-        profile=Profile.fit(source.table.features, inputs, responses, clock, keys),
+        profile=Profile.fit(source.table.features, inputs, responses, clock, keys, roles.exposure),
     )

@@ -50,7 +50,7 @@ class Clock:
             return cls(column=name, scale="seconds", parts=tuple((one, 1.0, 0.0) for one in names))
         if _is_year_and_month(column):
             return cls(column=name, scale="years", parts=whole, is_packed=True)
-        fractions = _year_parts(frame)
+        fractions = year_parts(frame)
         if is_year(column):
             return cls(column=name, scale="years", parts=whole + fractions)
         is_first_part = bool(fractions) and name == fractions[0][0]
@@ -123,7 +123,7 @@ def _is_year_and_month(column: pl.Series) -> bool:
     return bool((column.is_between(1800_01, 2060_12) & (column % 100).is_between(1, 12)).all())
 
 
-def _year_parts(frame: pl.DataFrame) -> tuple[tuple[str, float, float], ...]:
+def year_parts(frame: pl.DataFrame) -> tuple[tuple[str, float, float], ...]:
     """As ``Clock.parts`` of a year: the month, day and hour; else the week or the quarter."""
     by_part = {}
     for column in frame[:, :MAX_COLUMNS]:
