@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from steepest.anomaly.skew import SkewTransform
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
 from steepest.core.threads import map_threads, row_blocks, serial_blas
@@ -41,6 +42,7 @@ class FeatureSpace:
     offset: NDArray[np.float64]
     mean: NDArray[np.float64]  # Of all the encoder's features, for imputation.
     precision: NDArray[np.float64] | None  # Their inverse covariance.
+    unskew: SkewTransform | None = None
 
     @classmethod
     def fit(cls, frame: pl.DataFrame, schema: Schema, mode: Mode) -> Self:

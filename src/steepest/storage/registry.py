@@ -90,6 +90,7 @@ CLASSES = {
     "FeedbackScale": "steepest.recommend.interactions.FeedbackScale",
     "Interactions": "steepest.recommend.interactions.Interactions",
     "CoarseQuantizer": "steepest.recommend.ivf.CoarseQuantizer",
+    "RepeatModel": "steepest.recommend.repeats.RepeatModel",
     "TwoStage": "steepest.recommend.retrieval.TwoStage",
     "SideFeatureEncoder": "steepest.recommend.side_features.SideFeatureEncoder",
     "HistoryFeaturizer": "steepest.recommend.tower_inputs.HistoryFeaturizer",

@@ -1,8 +1,14 @@
-"""From format 5 to format 6, in which a model for tables has a profile of its training rows."""
+"""From format 5 to format 6, which adds profiles, and the fields of newer unsupervised models."""
+
+from typing import Any
 
 from steepest.storage.records import Upgrade
 
-UPGRADES = {
-    name: Upgrade(name, defaults={"profile": None})
-    for name in ("SupervisedModel", "ClusterModel", "PCAModel", "DetectModel")
+_NEW_FIELDS: dict[str, dict[str, Any]] = {
+    "SupervisedModel": {"profile": None},
+    "ClusterModel": {"profile": None},
+    "PCAModel": {"profile": None},
+    "DetectModel": {"profile": None},
+    "FeatureSpace": {"unskew": None},
 }
+UPGRADES = {name: Upgrade(name, defaults=fields) for name, fields in _NEW_FIELDS.items()}
