@@ -67,7 +67,9 @@ def fit(
             "users|items", "FILE is a matrix with a row for each of these. Default: recognised."
         ),
     ] = None,
-    title: Annotated[str | None, option("COL", "The column of titles in --items.")] = None,
+    title: Annotated[
+        str | None, option("COL", "The column of titles, in --items or else in FILE.")
+    ] = None,
     feedback: Annotated[
         str | None, option("KIND", "ratings, binary or implicit. Default: as the values suggest.")
     ] = None,
@@ -144,6 +146,9 @@ def for_users(
     unrated: Annotated[
         int, option("N", "Give N places to items that nobody has rated. Default: 0.", min=0)
     ] = 0,
+    new_only: Annotated[
+        bool, typer.Option("--new-only", help="Leave out items that the user has bought before.")
+    ] = False,
     candidates: Annotated[
         int | None, option("N", "Retrieve this many items, and rank only those.", min=1)
     ] = None,
@@ -154,7 +159,9 @@ def for_users(
     force: shared.Force = False,
     as_json: shared.Json = False,
 ) -> None:
-    """List items that a user has not met, with the reason for each.
+    """List items for a user, with the reason for each.
+
+    They are items that the user has not met, unless the log showed that people buy again.
 
     A new user needs no retraining: give --rated or --history. With neither, the list is the most
     popular items, and says so.
@@ -193,6 +200,7 @@ def for_users(
             "history": new_rows,
             "unrated": unrated,
             "explain": True,
+            "new_only": new_only,
         }
         if candidates or approximate:
             two_stage = TwoStage(model, candidates or 200, approximate=approximate)

@@ -7,14 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 import scipy.special
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.estimator import Estimator
 from steepest.core.linalg.nearest import ItemIndex, TopK
+from steepest.core.saved import IfSet
 from steepest.core.threads import row_blocks
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.dataset import InteractionsLike, read_history
+from steepest.recommend.dataset import (
+    InteractionDataset,
+    InteractionsLike,
+    is_unix_time,
+    read_history,
+)
 from steepest.recommend.embeddings import (
     Embeddings,
     FittedItems,
@@ -26,6 +34,7 @@ from steepest.recommend.embeddings import (
 )
 from steepest.recommend.ids import IdMap, IdsLike, id_series
 from steepest.recommend.interactions import FeedbackScale, Interactions
+from steepest.recommend.repeats import RepeatModel, count_occasions, has_repeats
 from steepest.tables.formats.sources import TableLike
 
 _MAX_OUTPUT_ROWS = 500_000_000
@@ -46,7 +55,7 @@ SearchFunction = Callable[[SearchRequest], TopK]
 
 
 class Recommender(Estimator):
-    """A subclass fits the attributes below, and implements ``_fold_in``.
+    """A subclass fits the attributes below, the last by ``_fit_repeats``, and has ``_fold_in``.
 
     Throughout, index -1 stands for a user or an item that the model does not know.
     """
@@ -57,6 +66,37 @@ class Recommender(Estimator):
     items_: FittedItems
     scale_: FeedbackScale
     item_metadata_: ItemMetadata
+    repeats_: IfSet[RepeatModel]
+
+    def _fit_repeats(self, dataset: InteractionDataset, **fit_options: Any) -> None:
+        """Set ``repeats_`` if the log shows that users choose items again."""
+        vars(self).pop("repeats_", None)
+        if dataset.events is None or not has_repeats(dataset.events):
+            return
+        users, items, parameters = self.users_.ids, self.items_.ids, self.get_params()
+
+        def fit_factors(events: Interactions) -> tuple[Embeddings, Embeddings]:
+            """With the hyperparameters that this model chose, which saves tuning them again."""
+            unset = [name for name, value in parameters.items() if value is None]
+            twin = clone(self).set_params(**{name: vars(self).get(f"{name}_") for name in unset})
+            merged = Interactions.from_coo(
+                events.row_indices(), events.indices, events.shape, "implicit", events.values
+            )
+            twin.fit(InteractionDataset(users, items, merged), **fit_options)
+            return twin.users_.implicit, twin.items_.implicit
+
+        rng = np.random.default_rng(check_random_state(parameters["random_state"]).randint(2**31))
+        if repeats := RepeatModel.fit(dataset.reindex_events(users, items), fit_factors, rng):
+            self.repeats_ = repeats
+
+    @property
+    def _repeats(self) -> RepeatModel | None:
+        return vars(self).get("repeats_")
+
+    def _occasions(self, ids: IdMap, history: InteractionDataset | None) -> Interactions:
+        """The occasions of these users, with those in ``history``."""
+        more = None if history is None else history.reindex_events(ids, self.items_.ids)
+        return self.repeats_.occasions_of(self.users_.ids.get_indexer(ids), more)
 
     def _fold_in(self, ids: IdMap, history: Interactions) -> tuple[Embeddings, Embeddings | None]:
         """The implicit and rating embeddings of users with this history, without retraining."""
@@ -158,8 +198,13 @@ class Recommender(Estimator):
         by: str = "blend",
         unrated: int = 0,
         explain: bool = False,
+        new_only: bool = False,
     ) -> pl.DataFrame:
-        """The top ``n`` unseen items for each user: a frame of user, rank, item, score, fallback.
+        """The top ``n`` items for each user: a frame of user, rank, item, score, fallback.
+
+        They are unseen items, unless the model found that users choose items again. Then the column
+        ``repeat`` marks those, and ``score`` is the chance that a user who comes back in the next
+        period takes the item.
 
         Parameters
         ----------
@@ -182,6 +227,9 @@ class Recommender(Estimator):
             interactions. They seldom outrank the others.
         explain : bool, default=False
             Add ``because``: the item most like the recommended one among those that the user liked.
+            For a repeat, add its number of ``occasions`` and the time of the ``last`` instead.
+        new_only : bool, default=False
+            Leave out repeats.
         """
         self._check_fitted()
         check_choice("by", by, ("blend", "rating"))
@@ -195,6 +243,7 @@ class Recommender(Estimator):
             history=history,
             unrated=unrated,
             explain=explain,
+            new_only=new_only,
         )
 
     def search(self, request: SearchRequest) -> TopK:
@@ -217,6 +266,7 @@ class Recommender(Estimator):
         history: TableLike | None,
         unrated: int,
         explain: bool,
+        new_only: bool,
     ) -> pl.DataFrame:
         """``search`` ranks by the blend. Without one, items are ranked by the predicted rating."""
         check_number("unrated", unrated, 0, whole=True)
@@ -236,9 +286,11 @@ class Recommender(Estimator):
         rows = unique_rows[codes]
         items, scores = np.empty((len(rows), n), np.int32), np.empty((len(rows), n), np.float32)
         reasons = np.empty(items.shape if explain else 0, np.int32)
+        occasions = self._occasions(user_ids, new_data) if self._repeats else None
         for block in row_blocks(len(rows), _USERS_PER_BLOCK):
             seen = fitted.history.take_rows(rows[block])
-            top_n = partial(self._top_n, search, fitted, rows[block], seen)
+            own = None if occasions is None else occasions.take_rows(codes[block])
+            top_n = partial(self._top_n, search, fitted, rows[block], seen, own, new_only)
             if unrated:
                 is_cold, mask = self.users_.cold_items, True if allowed is None else allowed
                 cold = top_n(min(unrated, n), mask & is_cold)
@@ -256,8 +308,13 @@ class Recommender(Estimator):
             pl.Series("score", scores[query, rank].astype(np.float64)),
             pl.Series("fallback", rows[query] < 0),
         ]
+        is_repeat = np.zeros(len(query), bool)
+        if occasions is not None:
+            past = _past_occasions(occasions, codes[query], items[query, rank], self.repeats_.now)
+            is_repeat = past["repeat"].to_numpy()
+            columns += past.get_columns() if explain else [past["repeat"]]
         if explain:
-            reason = reasons[query, rank]
+            reason = np.where(is_repeat, -1, reasons[query, rank])
             because = id_series("because", self.item_ids_[reason])
             columns.append(because.scatter(np.flatnonzero(reason < 0), None))
         return pl.DataFrame(columns)
@@ -268,6 +325,8 @@ class Recommender(Estimator):
         users: FittedUsers,
         rows: np.ndarray,
         seen: Interactions,
+        occasions: Interactions | None,
+        new_only: bool,
         n: int,
         allowed: np.ndarray | None,
     ) -> _TopN:
@@ -280,13 +339,28 @@ class Recommender(Estimator):
             return top.items, self._rating_link(top.scores + (bias * is_known)[:, None])
         known = np.flatnonzero(is_known)
         vectors = users.query_vectors(rows[known])
-        top = search(SearchRequest(vectors, seen.take_rows(known), n, allowed))
-        known_scores = top.scores if users.rating else self._implicit_link(top.scores)
+        seen = seen.take_rows(known)
+        if occasions is None:
+            known_items, known_scores, _ = search(SearchRequest(vectors, seen, n, allowed))
+            known_scores = known_scores if users.rating else self._implicit_link(known_scores)
+        else:
+            known_items, known_scores = self.repeats_.top_n(
+                occasions.take_rows(known),
+                seen,
+                vectors,
+                self.items_.implicit,
+                lambda part, k: search(
+                    SearchRequest(vectors[part], seen.take_rows(part), k, allowed)
+                ),
+                n=n,
+                allowed=allowed,
+                new_only=new_only,
+            )
         if is_known.all():
-            return top.items, known_scores
+            return known_items, known_scores
         popular = self.items_.popularity_index.best(np.zeros((1, 1)), n, allowed=allowed)
         items, scores = popular.items.repeat(len(rows), 0), popular.scores.repeat(len(rows), 0)
-        items[known], scores[known] = top.items, known_scores
+        items[known], scores[known] = known_items, known_scores
         return items, scores
 
     def _list_length(self, n: int, n_lists: int) -> int:
@@ -383,6 +457,7 @@ class Recommender(Estimator):
             "users": len(self.users_.ids),
             "items": len(self.items_.ids),
             "events": len(self.users_.history),
+            "repeats": self._repeats is not None,
             "parameters": self.get_params(),
         }
 
@@ -401,6 +476,8 @@ class Recommender(Estimator):
             and (titles is None or len(titles) == n_items)
             and (categories is None or categories.shape[0] == n_items)
             and (users.rating is not None) == (items.rating is not None) == has_ratings
+            and (not self._repeats or self.repeats_.occasions.shape == (n_users, n_items))
+            and not (self._repeats and has_ratings)
             and all(
                 (len(w.bias), len(x.bias), w.n_factors) == (n_users, n_items, x.n_factors)
                 for w, x in pairs
@@ -418,6 +495,22 @@ class Recommender(Estimator):
         index = ItemIndex(*items.implicit.take(first))
         unseen = users.history.take_rows(first - 1)
         self._search_index(index, SearchRequest(users.implicit.vectors[first], unseen, n=1))
+
+
+def _past_occasions(
+    occasions: Interactions, users: np.ndarray, items: np.ndarray, now: float
+) -> pl.DataFrame:
+    """For each pair: whether it is a repeat, its number of occasions, and the time of the last."""
+    pairs = count_occasions(occasions)
+    keys = pairs.row_indices().astype(np.int64) * pairs.n_columns + pairs.indices
+    entries = keys.searchsorted(users.astype(np.int64) * pairs.n_columns + items)
+    counts = pairs.values_at(users, items).astype(np.int64)
+    assert pairs.timestamps is not None
+    times = np.where(counts > 0, np.append(pairs.timestamps, 0)[entries], np.nan)
+    last = pl.Series(times, nan_to_null=True)
+    if is_unix_time(now):
+        last = (last * 1e6).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
+    return pl.DataFrame({"repeat": counts > 0, "occasions": counts, "last": last})
 
 
 def _replace_tail(head: _TopN, tail: _TopN) -> _TopN:

@@ -255,6 +255,7 @@ class CollaborativeFilter(Recommender):
             rating_weight=rating_weight,
             features=features,
         )
+        self._fit_repeats(dataset, item_features=item_features)
         return self
 
     def _implicit_model(

@@ -1,6 +1,8 @@
 """A validated data set, from a table of ``user``, ``item``, ``rating`` and ``timestamp``."""
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -26,6 +28,7 @@ class InteractionDataset(NamedTuple):
     users: IdMap
     items: IdMap
     interactions: Interactions
+    events: Interactions | None = None  # unmerged, if implicit feedback with times repeats a pair
 
     def to_frame(self) -> pl.DataFrame:
         interactions = self.interactions
@@ -39,17 +42,31 @@ class InteractionDataset(NamedTuple):
 
     def reindex(self, users: IdMap, items: IdMap) -> Interactions:
         """The matrix for other id maps. Users and items that they lack are left out."""
-        matrix = self.interactions
         if users is self.users and items is self.items:
-            return matrix
+            return self.interactions
+        # Any feedback will do: there are no duplicates.
+        return self._reindex(
+            self.interactions, users, items, partial(Interactions.from_coo, feedback="implicit")
+        )
+
+    def reindex_events(self, users: IdMap, items: IdMap) -> Interactions:
+        """As ``reindex``, with the events of a pair kept apart."""
+        if self.events is None:
+            return self.reindex(users, items)
+        if users is self.users and items is self.items:
+            return self.events
+        return self._reindex(self.events, users, items, sorted_events)
+
+    def _reindex(
+        self, matrix: Interactions, users: IdMap, items: IdMap, build: Callable[..., Interactions]
+    ) -> Interactions:
         rows, columns = users.get_indexer(self.users), items.get_indexer(self.items)
         is_known = (rows >= 0).repeat(matrix.row_counts) & (columns[matrix.indices] >= 0)
         matrix = matrix.filter(is_known)
-        return Interactions.from_coo(
+        return build(
             rows=rows[matrix.row_indices()],
             columns=columns[matrix.indices],
             shape=(len(users), len(items)),
-            feedback="implicit",  # Any will do: there are no duplicates.
             values=matrix.values,
             timestamps=matrix.timestamps,
         )
@@ -106,15 +123,40 @@ def read_dataset(
         raise SteepestError(f"The table must have 1 to {_MAX_INTERACTIONS:,} rows.")
     users, rows = IdMap.factorize(frame["user"], "user")
     items, columns = IdMap.factorize(frame["item"], "item")
-    interactions = Interactions.from_coo(
-        rows=rows,
-        columns=columns,
-        shape=(len(users), len(items)),
-        feedback=feedback,
-        values=check_ratings(frame["rating"], feedback) if "rating" in frame.columns else None,
-        timestamps=_timestamps(frame["timestamp"]) if "timestamp" in frame.columns else None,
-    )
-    return InteractionDataset(users, items, interactions)
+    shape = len(users), len(items)
+    values = check_ratings(frame["rating"], feedback) if "rating" in frame.columns else None
+    times = _timestamps(frame["timestamp"]) if "timestamp" in frame.columns else None
+    interactions = Interactions.from_coo(rows, columns, shape, feedback, values, times)
+    events = None
+    if feedback == "implicit" and times is not None and len(interactions) < frame.height:
+        events = sorted_events(rows, columns, shape, values, times)
+    return InteractionDataset(users, items, interactions, events)
+
+
+def sorted_events(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    shape: tuple[int, int],
+    values: np.ndarray | None,
+    timestamps: np.ndarray,
+) -> Interactions:
+    """A matrix that keeps an entry for each event of a pair, in the order of time."""
+    order = np.lexsort((timestamps, rows.astype(np.int64) * shape[1] + columns))
+    indptr = rows[order].searchsorted(np.arange(shape[0] + 1))
+    values = None if values is None else values[order]
+    return Interactions(indptr, columns[order], shape[1], values, timestamps[order])
+
+
+def is_unix_time(seconds: float) -> bool:
+    """Whether this is a date from 1979 to 2096."""
+    return bool(3e8 <= seconds < 4e9)
+
+
+def unix_time_unit(numbers: pl.Series) -> float | None:
+    """How many of these make a second, if they are Unix times."""
+    median = numbers.cast(pl.Float64).fill_nan(None).median()
+    units = (1.0, 1e3, 1e6, 1e9) if isinstance(median, float) else ()
+    return next((unit for unit in units if is_unix_time(cast(float, median) / unit)), None)
 
 
 def check_ratings(column: pl.Series, feedback: str) -> np.ndarray:
@@ -148,7 +190,7 @@ def check_ratings(column: pl.Series, feedback: str) -> np.ndarray:
 
 
 def _timestamps(column: pl.Series) -> np.ndarray:
-    """Floats that increase with time. A missing time is the earliest."""
+    """Floats that increase with time: Unix seconds, for dates. A missing time is the earliest."""
     if not (column.dtype.is_numeric() or column.dtype.is_temporal()) and column.count():
         raw, column = column, load_table(column.to_frame()).frame.to_series()
         if column.dtype in (pl.String, pl.Boolean):
@@ -158,5 +200,9 @@ def _timestamps(column: pl.Series) -> np.ndarray:
             )
     if not column.count():
         return np.zeros(len(column))
-    timestamps = column.to_physical().cast(pl.Float64).to_numpy()
+    if column.dtype in (pl.Date, pl.Datetime):
+        timestamps = column.dt.epoch("us").to_numpy() / 1e6
+    else:
+        numbers = column.to_physical().cast(pl.Float64)
+        timestamps = numbers.to_numpy() / (unix_time_unit(numbers) or 1)
     return np.where(np.isnan(timestamps), -np.inf, timestamps)

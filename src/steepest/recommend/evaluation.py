@@ -9,13 +9,19 @@ from steepest.core.errors import SteepestError
 from steepest.core.linalg.nearest import ItemIndex
 from steepest.core.validation import check_number
 from steepest.recommend.base import Recommender
-from steepest.recommend.dataset import InteractionDataset, InteractionsLike, read_dataset
+from steepest.recommend.dataset import (
+    InteractionDataset,
+    InteractionsLike,
+    read_dataset,
+    read_history,
+)
 from steepest.recommend.ids import IdMap
 from steepest.recommend.interactions import Interactions
-from steepest.recommend.metrics import binary_relevance, ndcg, recall
+from steepest.recommend.metrics import binary_relevance, ndcg, precision, recall
+from steepest.recommend.repeats import count_occasions, has_repeats, top_pairs
 from steepest.tables.formats.sources import TableLike
 
-MODEL, POPULAR = "model", "most popular"
+MODEL, POPULAR, BOUGHT_MOST = "model", "most popular", "what you bought most"
 _MAX_RANKED_USERS = 20_000
 ScoresByMethod = dict[str, dict[str, float]]  # By method, then by metric.
 
@@ -38,7 +44,8 @@ def split(
     """Hold out the latest interactions, or random ones if timestamps do not tell them apart.
 
     Repeated pairs are merged first. A user who first appears after the cut has the earlier half of
-    their interactions in ``history``, to be folded in, and the rest in ``test``.
+    their interactions in ``history``, to be folded in, and the rest in ``test``. But if the
+    earlier events show that users choose items again, the log is only cut in two, unmerged.
 
     Parameters
     ----------
@@ -62,31 +69,51 @@ def split(
     interactions, size = dataset.interactions, len(dataset.interactions)
     if size < 2:
         raise SteepestError("One event cannot be split. Give more.")
-    n_held_out = min(max(1, round(test_size * size)), size - 1)
 
-    def subset(mask: np.ndarray) -> pl.DataFrame:
-        return dataset._replace(interactions=interactions.filter(mask)).to_frame()
+    def subset(mask: np.ndarray, matrix: Interactions = interactions) -> pl.DataFrame:
+        return dataset._replace(interactions=matrix.filter(mask)).to_frame()
 
-    if (timestamps := interactions.timestamps) is not None:
-        cut = np.partition(timestamps, -n_held_out)[-n_held_out]
-        masks = timestamps >= cut, timestamps > cut  # Ties stay on one side.
-        is_later = min(masks, key=lambda mask: abs(int(mask.sum()) - n_held_out))
-        if n_held_out / 20 < is_later.sum() < 0.95 * size:
-            users = interactions.row_indices()
-            ranks = np.empty(size, np.int64)  # in time, within each user
-            ranks[np.lexsort((timestamps, users))] = np.arange(size) - interactions.indptr[users]
-            is_new_user = interactions.filter(~is_later).row_counts == 0
-            is_history = is_new_user[users] & (ranks < interactions.row_counts[users] // 2)
-            return InteractionSplit(
-                train=subset(~is_later),
-                test=subset(is_later & ~is_history),
-                history=subset(is_history) if is_history.any() else None,
-                kind="time",
-            )
-    is_test = np.random.default_rng(random_state).permutation(size) < n_held_out
+    events = dataset.events
+    if (
+        events is not None
+        and (is_later := _latest(events, test_size)) is not None
+        and has_repeats(events.filter(~is_later))
+    ):
+        return InteractionSplit(subset(~is_later, events), subset(is_later, events), None, "time")
+    if (is_later := _latest(interactions, test_size)) is not None:
+        assert interactions.timestamps is not None
+        users = interactions.row_indices()
+        ranks = np.empty(size, np.int64)  # in time, within each user
+        ranks[np.lexsort((interactions.timestamps, users))] = (
+            np.arange(size) - interactions.indptr[users]
+        )
+        is_new_user = interactions.filter(~is_later).row_counts == 0
+        is_history = is_new_user[users] & (ranks < interactions.row_counts[users] // 2)
+        return InteractionSplit(
+            train=subset(~is_later),
+            test=subset(is_later & ~is_history),
+            history=subset(is_history) if is_history.any() else None,
+            kind="time",
+        )
+    is_test = np.random.default_rng(random_state).permutation(size) < _n_held_out(size, test_size)
     return InteractionSplit(
         train=subset(~is_test), test=subset(is_test), history=None, kind="random"
     )
+
+
+def _n_held_out(size: int, test_size: float) -> int:
+    return min(max(1, round(test_size * size)), size - 1)
+
+
+def _latest(matrix: Interactions, test_size: float) -> np.ndarray | None:
+    """A mask of the latest entries, or ``None`` if times do not tell them apart."""
+    if (timestamps := matrix.timestamps) is None:
+        return None
+    n_held_out = _n_held_out(len(matrix), test_size)
+    cut = np.partition(timestamps, -n_held_out)[-n_held_out]
+    masks = timestamps >= cut, timestamps > cut  # Ties stay on one side.
+    is_later = min(masks, key=lambda mask: abs(int(mask.sum()) - n_held_out))
+    return is_later if n_held_out / 20 < is_later.sum() < 0.95 * len(matrix) else None
 
 
 def evaluate(
@@ -113,12 +140,20 @@ def evaluate(
         above the mean. ``coverage`` is the fraction of the items that are in any list. The model's
         ``ndcg_gain`` over the most popular has the standard error ``ndcg_gain_error``; for ratings
         it is the gain in ``ndcg_liked``.
+
+        A model with repeats is scored on the users that it knows, and repeats count as relevant.
+        It has the further baseline "what you bought most", and ``ndcg_gain`` is over the better
+        of the two. ``precision`` is the fraction of a list that the user took; ``precision_new``
+        and ``ndcg_new`` are for lists of new items only.
     """
     model._check_fitted()
     scale = model.scale_
     dataset = read_dataset(test, scale.feedback)
     users, rows = model._resolve_users(dataset.users, history)
-    scores = _ranking_scores(model, dataset, users.history.take_rows(rows), n, history)
+    seen = users.history.take_rows(rows)
+    if model._repeats:
+        return _repeat_scores(model, dataset, seen, n, history)
+    scores = _ranking_scores(model, dataset, seen, n, history)
     if scale.feedback == "implicit":
         return scores
     held_out, train = dataset.interactions, model.users_.history
@@ -152,9 +187,59 @@ def best_baselines(scores: ScoresByMethod) -> dict[str, tuple[str, float]]:
             for method, row in scores.items()
             if method != MODEL and metric in row
         ]
-        if baselines:  # Only errors have more than one, so the lowest is the best.
-            best[metric] = min(baselines, key=lambda baseline: baseline[1])
+        if baselines:
+            choose = min if metric in ("rmse", "log_loss") else max
+            best[metric] = choose(baselines, key=lambda baseline: baseline[1])
     return best
+
+
+def _repeat_scores(
+    model: Recommender,
+    test: InteractionDataset,
+    seen: Interactions,
+    n: int,
+    history: TableLike | None,
+) -> ScoresByMethod:
+    gains = binary_relevance(test.interactions, "implicit")
+    users = _sample((gains.row_sums() > 0) & (seen.row_counts > 0))
+    if not len(users):
+        return {MODEL: {}, POPULAR: {}}
+    user_ids = IdMap(test.users.values[users])
+    gains, seen = gains.take_rows(users), seen.take_rows(users)
+    popular_new = _popular(model, seen, n)
+    popular = _popular(model, seen.take_rows(np.full(len(users), -1)), n)
+    # By the number of occasions, then the latest first; popular items fill a short list.
+    own = count_occasions(model._occasions(user_ids, read_history(history, "implicit")))
+    assert own.timestamps is not None
+    recency = np.unique(own.timestamps, return_inverse=True)[1] / (len(own) + 1)
+    rows, ranks = np.nonzero(popular_new >= 0)
+    bought_most, _ = top_pairs(
+        np.append(own.row_indices(), rows),
+        np.append(own.indices, popular_new[rows, ranks]),
+        np.append(own.data + recency, -ranks),
+        popular.shape,
+    )
+    to_test_index = np.append(test.items.get_indexer(model.items_.ids), -1)
+    lists = {MODEL: _lists(model, user_ids, n, history), BOUGHT_MOST: bought_most, POPULAR: popular}
+    scores, user_ndcg = {}, {}
+    for method, rankings in lists.items():
+        user_ndcg[method] = ndcg(to_test_index[rankings], gains)
+        scores[method] = {
+            "precision": float(precision(to_test_index[rankings], gains, n).mean()),
+            **_list_scores(rankings, to_test_index, gains),
+        }
+    in_model = model.items_.ids.get_indexer(test.items)[gains.indices]
+    new_gains = gains.filter(own.values_at(gains.row_indices(), in_model) == 0)
+    if (has_new := new_gains.row_sums() > 0).any():
+        new_lists = _lists(model, user_ids, n, history, new_only=True)
+        for method, rankings in ((MODEL, new_lists), (POPULAR, popular_new)):
+            in_test = to_test_index[rankings]
+            scores[method]["precision_new"] = float(
+                precision(in_test, new_gains, n)[has_new].mean()
+            )
+            scores[method]["ndcg_new"] = float(ndcg(in_test, new_gains)[has_new].mean())
+    scores[MODEL] |= _gain(user_ndcg[MODEL] - user_ndcg[best_baselines(scores)["ndcg"][0]])
+    return scores
 
 
 def _ranking_scores(
@@ -164,37 +249,60 @@ def _ranking_scores(
     n: int,
     history: TableLike | None,
 ) -> ScoresByMethod:
-    scale, item_ids = model.scale_, model.items_.ids
+    scale = model.scale_
     gains = binary_relevance(test.interactions, scale.feedback)
-    users = np.flatnonzero(gains.row_sums() > 0)
+    users = _sample(gains.row_sums() > 0)
     if not len(users):
         return {MODEL: {}, POPULAR: {}}
-    users = users[:: -(-len(users) // _MAX_RANKED_USERS)]
-    user_ids = IdMap(test.users.values[users])
     gains, seen = gains.take_rows(users), seen.take_rows(users)
-    counts = binary_relevance(model.users_.history, scale.feedback).column_sums()
-    popular = ItemIndex(np.zeros((len(counts), 1)), counts).best(
-        np.zeros((len(users), 1)), n, excluded=(seen.indptr, seen.indices)
-    )
-    lists = model.recommend(user_ids.values, n, history=history)
-    recommended = np.full_like(popular.items, -1)
-    positions = user_ids.lookup(lists["user"], "user"), lists["rank"].to_numpy() - 1
-    recommended[positions] = item_ids.lookup(lists["item"], "item")
+    recommended = _lists(model, IdMap(test.users.values[users]), n, history)
     liked = gains.with_values(scale.is_liked(test.interactions.take_rows(users).data))
     likes_any = liked.row_sums() > 0
-    to_test_index = np.append(test.items.get_indexer(item_ids), -1)
+    to_test_index = np.append(test.items.get_indexer(model.items_.ids), -1)
     scores, user_ndcg = {}, {}
-    for method, rankings in ((MODEL, recommended), (POPULAR, popular.items)):
+    for method, rankings in ((MODEL, recommended), (POPULAR, _popular(model, seen, n))):
         user_ndcg[method] = ndcg(to_test_index[rankings], gains)
-        scores[method] = {
-            "ndcg": float(user_ndcg[method].mean()),
-            "recall": float(recall(to_test_index[rankings], gains).mean()),
-            "coverage": len(np.unique(rankings[rankings >= 0])) / len(item_ids),
-        }
+        scores[method] = _list_scores(rankings, to_test_index, gains)
         if scale.feedback == "ratings" and likes_any.any():
             user_ndcg[method] = ndcg(to_test_index[rankings], liked)[likes_any]
             scores[method]["ndcg_liked"] = float(user_ndcg[method].mean())
-    gain = user_ndcg[MODEL] - user_ndcg[POPULAR]
-    standard_error = float(gain.std(ddof=1) / len(gain) ** 0.5) if len(gain) > 1 else 1.0
-    scores[MODEL] |= {"ndcg_gain": float(gain.mean()), "ndcg_gain_error": standard_error}
+    scores[MODEL] |= _gain(user_ndcg[MODEL] - user_ndcg[POPULAR])
     return scores
+
+
+def _sample(is_scored: np.ndarray) -> np.ndarray:
+    users = np.flatnonzero(is_scored)
+    return users[:: max(1, -(-len(users) // _MAX_RANKED_USERS))]
+
+
+def _popular(model: Recommender, excluded: Interactions, n: int) -> np.ndarray:
+    counts = binary_relevance(model.users_.history, model.scale_.feedback).column_sums()
+    index, queries = ItemIndex(np.zeros((len(counts), 1)), counts), np.zeros((excluded.shape[0], 1))
+    return index.best(queries, n, excluded=(excluded.indptr, excluded.indices)).items
+
+
+def _lists(
+    model: Recommender, users: IdMap, n: int, history: TableLike | None, new_only: bool = False
+) -> np.ndarray:
+    """The model's lists as rankings."""
+    lists = model.recommend(users.values, n, history=history, new_only=new_only)
+    rankings = np.full((len(users), min(n, len(model.items_.ids))), -1, np.int32)
+    positions = users.lookup(lists["user"], "user"), lists["rank"].to_numpy() - 1
+    rankings[positions] = model.items_.ids.lookup(lists["item"], "item")
+    return rankings
+
+
+def _list_scores(
+    rankings: np.ndarray, to_test_index: np.ndarray, gains: Interactions
+) -> dict[str, float]:
+    """``to_test_index`` maps each of the model's items, and then -1, to a column of ``gains``."""
+    return {
+        "ndcg": float(ndcg(to_test_index[rankings], gains).mean()),
+        "recall": float(recall(to_test_index[rankings], gains).mean()),
+        "coverage": len(np.unique(rankings[rankings >= 0])) / (len(to_test_index) - 1),
+    }
+
+
+def _gain(by_user: np.ndarray) -> dict[str, float]:
+    error = float(by_user.std(ddof=1) / len(by_user) ** 0.5) if len(by_user) > 1 else 1.0
+    return {"ndcg_gain": float(by_user.mean()), "ndcg_gain_error": error}

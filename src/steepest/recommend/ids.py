@@ -32,6 +32,15 @@ def _canonical_text(value: object) -> str | None:
     return match[1] if text[-1] == "0" and (match := _INTEGER.fullmatch(text)) else text
 
 
+def is_missing_id(ids: pl.Series) -> np.ndarray:
+    if ids.dtype.is_numeric():
+        return null_mask(ids.fill_nan(None) if ids.dtype.is_float() else ids)
+    ids = ids.cast(pl.String)
+    return null_mask(
+        map_values(ids, {raw: 0 for raw in distinct(ids) if _canonical_text(raw)}, pl.Int32)
+    )
+
+
 def _parse_int64(text: str) -> int | None:
     fits = len(text) <= 20 and _INTEGER.fullmatch(text) and abs(int(text)) <= _MAX_INT64
     return int(text) if fits else None

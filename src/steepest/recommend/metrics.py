@@ -30,6 +30,11 @@ def recall(rankings: np.ndarray, gains: Interactions) -> np.ndarray:
     return (_ranked_gains(rankings, gains) > 0).sum(axis=1) / np.maximum(n_relevant, 1)
 
 
+def precision(rankings: np.ndarray, gains: Interactions, n: int) -> np.ndarray:
+    """For each user, the fraction of ``n`` ranks that hold a relevant item."""
+    return (_ranked_gains(rankings, gains) > 0).sum(axis=1) / n
+
+
 def binary_relevance(interactions: Interactions, feedback: str) -> Interactions:
     """A gain of 1 for every rating, and for other feedback above 0."""
     return interactions.with_values(None if feedback == "ratings" else interactions.data > 0)

@@ -200,6 +200,7 @@ class TwoStage(UsesDefaultSettings):
         history: TableLike | None = None,
         unrated: int = 0,
         explain: bool = False,
+        new_only: bool = False,
     ) -> pl.DataFrame:
         """As the model's ``recommend``. A user left with too few candidates gets exact search."""
         if self.model.items_ is not self.items_:
@@ -215,6 +216,7 @@ class TwoStage(UsesDefaultSettings):
             history=history,
             unrated=unrated,
             explain=explain,
+            new_only=new_only,
         )
 
     def search(self, request: SearchRequest) -> TopK:

@@ -197,6 +197,7 @@ class TwoTower(Recommender):
             rating_weight=rating_weight,
         )
         self.item_metadata_ = ItemMetadata()
+        self._fit_repeats(dataset, item_features=item_features, user_features=user_features)
         return self
 
     def _train(
@@ -328,6 +329,11 @@ class TwoTower(Recommender):
         )
         dataset = InteractionDataset(users.ids, items.ids, users.history)
         history = dataset.reindex(user_ids, item_ids)
+        if repeats := self._repeats:
+            occasions = dataset._replace(events=repeats.occasions).reindex_events(
+                user_ids, item_ids
+            )
+            self.repeats_ = replace(repeats, occasions=occasions)
         if len(item_matrix):
             heads, summaries = self._embed_cold_items(item_matrix)
             implicit, rating = _insert_heads(items, heads, is_new_item)

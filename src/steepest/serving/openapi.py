@@ -123,6 +123,7 @@ def _list_request(endpoint: ListEndpoint) -> Json:
     length = {"minimum": 1, "maximum": protocol.MAX_LIST_LENGTH, "default": DEFAULT_LIST_LENGTH}
     fields = dict.fromkeys(("users", "only", "exclude"), _array(_ID, maxItems=MAX_ROWS))
     fields |= {"n": _INTEGER | length, "history": _array(event, maxItems=MAX_ROWS)}
+    fields["new_only"] = _BOOLEAN | {"default": False}
     remark = f"Give users, history or both. Users times n is at most {MAX_ROWS:,}."
     return _object(fields, []) | {"additionalProperties": False, "description": remark}
 
@@ -130,7 +131,9 @@ def _list_request(endpoint: ListEndpoint) -> Json:
 def _recommendation() -> Json:
     always = {"user": _ID, "rank": _INTEGER, "item": _ID, "score": _NUMBER}
     always |= {"fallback": _BOOLEAN, "reason": _STRING}
-    return _object(always | {"title": _STRING, "predicted": _NUMBER}, list(always))
+    return _object(
+        always | {"title": _STRING, "predicted": _NUMBER, "repeat": _BOOLEAN}, list(always)
+    )
 
 
 def _object(properties: Json, required: list[str] | None = None) -> Json:

@@ -71,7 +71,9 @@ class ListEndpoint:
         check_names(query, ())
         if not isinstance(document, dict):
             raise RequestError('Send an object such as {"users": [42], "n": 10}.')
-        check_names(document, ("users", "n", "only", "exclude", "history"))
+        check_names(document, ("users", "n", "only", "exclude", "history", "new_only"))
+        if not isinstance(new_only := document.get("new_only"), bool | None):
+            raise RequestError("`new_only` is true or false.", option="new_only")
         n = DEFAULT_LIST_LENGTH if document.get("n") is None else document["n"]
         if type(n) is not int or not 1 <= n <= MAX_LIST_LENGTH:
             raise RequestError(f"`n` is a whole number from 1 to {MAX_LIST_LENGTH}.", option="n")
@@ -87,15 +89,17 @@ class ListEndpoint:
         filters = {"only": only, "exclude": exclude}
         filters = {name: ids for name, ids in filters.items() if ids is not None}
         is_small = len(users) == 1 and n <= 2 * DEFAULT_LIST_LENGTH
-        compute = functools.partial(self._answer, users, n, filters, history)
+        compute = functools.partial(self._answer, users, n, filters, history, bool(new_only))
         return PendingAnswer(compute, is_small and len(self.model.item_ids_) <= _QUICK_CATALOGUE)
 
-    def _answer(self, users: Json, n: int, filters: Json, rows: list[Json]) -> Json:
+    def _answer(self, users: Json, n: int, filters: Json, rows: list[Json], new_only: bool) -> Json:
         model, history = self.model, self._history(rows, users) if rows else None
         ids, codes = IdMap.factorize(list(users), "user")
         given = dict(zip(codes.tolist(), users.values(), strict=True))  # 1 and "1.0" are one user.
         distinct = ids.values[list(given)]
-        lists = self._ranker.recommend(distinct, n, history=history, explain=True, **filters)
+        lists = self._ranker.recommend(
+            distinct, n, history=history, explain=True, new_only=new_only, **filters
+        )
         recommendations = annotate_recommendations(model, lists, history).to_dicts()
         # Each user as the request wrote it: one id that is text would make text of them all.
         for row, code in zip(recommendations, ids.lookup(lists["user"], "user"), strict=True):

@@ -33,7 +33,23 @@ def annotate_recommendations(
         .otherwise(f"because you {verb} " + _titles(model, lists["because"]))
         .fill_null("liked by similar users")
     )
-    return lists.with_columns(**added, reason=reason).drop("because")
+    if "repeat" in lists.columns:
+        n, last = pl.col("occasions"), pl.col("last")
+        is_dated = lists["last"].dtype == pl.Datetime
+        when = (
+            "on " + last.dt.to_string("%Y-%m-%d")
+            if is_dated
+            else "at " + last.cast(pl.String).str.strip_suffix(".0")
+        )
+        reason = (
+            pl.when(n > 1)
+            .then(pl.format("you bought this {} times, last {}", n, when))
+            .when(n == 1)
+            .then(pl.format("you bought this once, {}", when))
+            .otherwise(reason)
+        )
+    annotated = lists.with_columns(**added, reason=reason)
+    return annotated.drop("because", "occasions", "last", strict=False)
 
 
 def annotate_similar(model: Recommender, similar: pl.DataFrame) -> pl.DataFrame:

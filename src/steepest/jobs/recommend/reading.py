@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.jobs.recommend.column_names import AMOUNT_NAMES, find_column, id_column, is_unnamed
+from steepest.jobs.recommend.order_lines import cancel_returns, find_titles, matched_return_share
 from steepest.jobs.recommend.summary import InteractionColumns
 from steepest.jobs.recommend.wide import (
     WideLayout,
@@ -17,8 +19,8 @@ from steepest.jobs.recommend.wide import (
     has_unrecognised_header,
 )
 from steepest.models.target import refuse_suspect_values
-from steepest.recommend.dataset import check_ratings
-from steepest.recommend.ids import IdMap, id_series
+from steepest.recommend.dataset import check_ratings, unix_time_unit
+from steepest.recommend.ids import IdMap, id_series, is_missing_id
 from steepest.report import count
 from steepest.tables import Note, ReadOptions, Table, load_table
 from steepest.tables.formats.sources import TableLike, read_source
@@ -39,6 +41,7 @@ class InteractionTable:
     columns: InteractionColumns
     rows_read: int
     notes: list[Note]
+    titles: pl.DataFrame | None = None  # item and title, if the table names its items
 
 
 def read_interactions(
@@ -47,21 +50,25 @@ def read_interactions(
     feedback: str | None = None,
     options: ReadOptions | None = None,
     wide: str | None = None,
+    title: str | None = None,
 ) -> InteractionTable:
-    """Rows without a rating are left out and counted. ``given.time="none"`` ignores the times.
+    """Rows without a user or a rating are left out and counted, and returns cancel purchases.
 
+    ``given.time="none"`` ignores the times, and ``title`` names the column of titles.
     ``wide`` says that the table is a matrix with a row for each of the "users" or the "items".
     """
     options, source = options or ReadOptions(), _index_as_column(source)
     table = load_table(source, options=options, use=(), echo=False)
     if options.header is None and not hasattr(source, "columns") and has_unrecognised_header(table):
-        return read_interactions(source, given, feedback, replace(options, header=1), wide)
+        return read_interactions(source, given, feedback, replace(options, header=1), wide, title)
     if wide or not (given.rating or given.time or (given.user and given.item)):
         rows_are = wide or ("items" if given.item else "users" if given.user else None)
         layout = detect_wide_layout(table, rows_are, given.user or given.item, force=bool(wide))
+        if layout and title:
+            raise SteepestError("A matrix has no column of titles. Give them with `items`.")
         if layout:
             return _read_wide(source, table, layout, feedback, options)
-    return _read_long(source, table, given, feedback, options)
+    return _read_long(source, table, given, feedback, options, title)
 
 
 def _index_as_column(source: Any) -> TableLike:
@@ -79,6 +86,7 @@ def _read_long(
     given: InteractionColumns,
     feedback: str | None,
     options: ReadOptions,
+    title: str | None,
 ) -> InteractionTable:
     source_name = "the table" if hasattr(source, "columns") else str(source)
     if given.time == "none" and "none" not in table.schema:
@@ -92,9 +100,22 @@ def _read_long(
         load_table(source, options=options, use=typed)  # Raises the reader's own error.
     if any(table.cells[str(name)].dtype == pl.Float64 for name in (columns.user, columns.item)):
         table = load_table(source, options=options, use=())  # The id 1.10 is not 1.1.
+    if title and title not in table.schema:
+        raise SteepestError(
+            f"`title` names a column of `items` or of the table, which has no {title!r}; it has "
+            f"{quote_values(table.schema.names, 8)}."
+        )
+    has_user = ~is_missing_id(id_column(table, str(columns.user)))
+    if not has_user.any():
+        raise SteepestError(f"Column {columns.user!r} is empty. Name another with `user`.")
+    if n_anonymous := int((~has_user).sum()):
+        message = f"Left out {count(n_anonymous, 'row')} with no {columns.user!r}."
+        notes.append(Note("missing-user", (str(columns.user),), message))
+    # Until they are dropped, those rows copy another, so that an error names the file's own row.
+    rows = np.where(has_user, np.arange(len(has_user)), has_user.argmax())
     series = {}
     for entity, name in (("user", columns.user), ("item", columns.item)):
-        ids, codes = IdMap.factorize(id_column(table, str(name)), entity)
+        ids, codes = IdMap.factorize(id_column(table, str(name)).gather(rows), entity)
         series[entity] = id_series(entity, ids.values).gather(codes)
     if columns.time:
         times = series["timestamp"] = table.frame[columns.time]
@@ -103,25 +124,65 @@ def _read_long(
                 f"Column {columns.time!r} must hold dates or numbers. Correct it, name another "
                 'with `time`, or give `time="none"`.'
             )
-    frame = pl.DataFrame(series)
+    frame = pl.DataFrame(series).filter(has_user)
+    others = [name for name in table.schema.names if name not in vars(columns).values()]
+    texts = [name for name in others if table.frame[name].dtype == pl.String]
+    texts = [table.schema[title].name] if title else texts
+    titles = (
+        find_titles(frame["item"], table.cells[texts].filter(has_user), bool(title))
+        if texts
+        else None
+    )
     if rating := columns.rating:
         values = _parse_ratings(table, rating, options, lambda row: (rating, row))
-        refuse_suspect_values(table.schema[rating])
+        values = values.scatter(np.flatnonzero(~has_user), None)
         if not values.count():
             raise SteepestError(f"Column {rating!r} is empty. Name another with `rating`.")
-        feedback = feedback or _infer_feedback(values.drop_nulls())
-        check_ratings(values.fill_null(0), feedback)  # Before rows are dropped, to name the row.
-        frame = frame.with_columns(rating=values).drop_nulls("rating")
-        if values.null_count():
-            message = f"Left out {count(values.null_count(), 'row')} with no {rating!r}."
+        frame = frame.with_columns(rating=values.filter(has_user)).drop_nulls("rating")
+        has_returns = _has_returns(frame, values, feedback)
+        column = table.schema[rating]
+        suspects = tuple(value for value in column.pile_ups if value > 0 or not has_returns)
+        refuse_suspect_values(replace(column, pile_ups=suspects))
+        feedback = "implicit" if has_returns else feedback or _infer_feedback(values.drop_nulls())
+        check_ratings((values.abs() if has_returns else values).fill_null(0), feedback)
+        if n_blank := values.null_count() - n_anonymous:
+            message = f"Left out {count(n_blank, 'row')} with no {rating!r}."
             notes.append(Note("missing-rating", (rating,), message))
+        if has_returns:
+            frame, return_notes = cancel_returns(frame, rating)
+            notes += return_notes
+            if not frame.height:
+                raise SteepestError(f"No purchase is left after the returns in {rating!r}.")
     return InteractionTable(
         frame=frame,
         feedback=feedback or "implicit",
         columns=columns,
         rows_read=table.frame.height,
         notes=[note for note in notes if note.code not in ("id-column", "constant-column")],
+        titles=titles,
     )
+
+
+def _has_returns(frame: pl.DataFrame, values: pl.Series, feedback: str | None) -> bool:
+    """Whether the negative ``values`` are returns, rather than dislikes or "not rated"."""
+    negative = values.filter(values < 0)
+    if not len(negative) or feedback not in (None, "implicit"):
+        return False
+    if _is_amount(values.name):
+        return True
+    share = matched_return_share(frame)
+    if feedback:
+        return share > 0
+    # A lone -1 may be "seen", and rated later; and a scale with dislikes has many of them.
+    return share >= 0.7 and negative.n_unique() > 1 and len(negative) < 0.2 * values.count()
+
+
+def _holds_times(column: pl.Series) -> bool:
+    """Dates, or Unix times that span a day or more, as a run of serial numbers does not."""
+    if not column.dtype.is_numeric():
+        return column.dtype in (pl.Date, pl.Datetime)
+    unit = unix_time_unit(column)
+    return bool(unit and np.ptp(column.drop_nulls().to_numpy()) >= 86_400 * unit)
 
 
 def _resolve_columns(
@@ -137,9 +198,26 @@ def _resolve_columns(
         return [name for name in names if name not in by_role.values()]
 
     is_headerless = all(map(is_unnamed, names)) and 2 <= len(names) <= 4
+    times = [name for name in names if _holds_times(table.frame[name])]
+    unix = [
+        name
+        for name in names
+        if table.frame[name].dtype.is_numeric() and unix_time_unit(table.frame[name])
+    ]
+    if given.rating and by_role["rating"] in {*unix} & {*times}:
+        raise SteepestError(
+            f"Column {given.rating!r} holds Unix times, not ratings. Name it with `time`."
+        )
     for role in by_role:
-        by_position = next(iter(unassigned()), None) if is_headerless else None
-        by_role[role] = by_role[role] or by_position or find_column(role, unassigned())
+        free = unassigned()
+        if role == "rating":
+            free = [
+                name
+                for name in free
+                if name not in (unix + times if is_headerless else {*unix} & {*times})
+            ]
+        by_position = next(iter(free), None) if is_headerless else None
+        by_role[role] = by_role[role] or by_position or find_column(role, free)
     dates = [name for name in unassigned() if table.frame[name].dtype in (pl.Date, pl.Datetime)]
     by_role["time"] = by_role["time"] or (dates[0] if len(dates) == 1 else None)
     for role, other in (("item", "user"), ("user", "item")):
@@ -153,6 +231,9 @@ def _resolve_columns(
             f"with {' and '.join(f'`{role}`' for role in absent)}. With a row for each user and a "
             'column for each item, give `wide="users"`.'
         )
+    numbers = [name for name in unassigned() if table.schema[name].kind == "number"]
+    if not by_role["time"] and len(numbers) == 1 and numbers[0] in times:
+        by_role["time"] = numbers[0]
     has_numbers = any(table.schema[name].kind in ("number", "boolean") for name in unassigned())
     if not by_role["rating"] and feedback != "implicit" and (feedback or has_numbers):
         raise SteepestError(
@@ -237,8 +318,11 @@ def _parse_ratings(
     return typed.cast(pl.Float64)
 
 
+def _is_amount(name: str) -> bool:
+    return "".join(name_words(name)[-1:]) in AMOUNT_NAMES.split()
+
+
 def _infer_feedback(values: pl.Series) -> str:
-    is_amount = "".join(name_words(values.name)[-1:]) in AMOUNT_NAMES.split()
-    if is_amount or values.min() == values.max() == 1:
+    if _is_amount(values.name) or values.min() == values.max() == 1:
         return "implicit"
     return "binary" if values.is_in([0.0, 1.0]).all() else "ratings"

@@ -12,7 +12,7 @@ from steepest.jobs.recommend.presentation import (
 from steepest.jobs.recommend.summary import LIST_LENGTH, InteractionSplitSizes, RecommendSummary
 from steepest.recommend import TwoTower
 from steepest.recommend.base import Recommender
-from steepest.recommend.evaluation import MODEL, ScoresByMethod, best_baselines
+from steepest.recommend.evaluation import MODEL, POPULAR, ScoresByMethod, best_baselines
 from steepest.recommend.experiment import RetrievalExperiment
 from steepest.report import (
     Block,
@@ -34,10 +34,13 @@ _NOUNS = {"ratings": "rating", "binary": "reaction", "implicit": "event"}
 _METRIC_LABELS = {
     "log_loss": "Log loss",
     "rmse": "RMSE",
+    "precision": f"Precision@{LIST_LENGTH}",
     "ndcg": f"nDCG@{LIST_LENGTH}",
     "ndcg_liked": "nDCG, liked",
     "recall": f"Recall@{LIST_LENGTH}",
     "coverage": "Coverage",
+    "precision_new": "Precision, new only",
+    "ndcg_new": "nDCG, new only",
 }
 
 
@@ -46,11 +49,17 @@ def build_report(summary: RecommendSummary) -> Report:
     facts = model.describe()
     kind = "two-tower model" if isinstance(model, TwoTower) else "collaborative filter"
     roles = ", ".join(f"{role} {name!r}" for role, name in vars(summary.columns).items() if name)
+    n_events = len(model.repeats_.occasions) if facts["repeats"] else facts["events"]
     opening: list[Block] = [
-        f"A {kind} learned from {count(facts['events'], _NOUNS[facts['feedback']])} of "
+        f"A {kind} learned from {count(n_events, _NOUNS[facts['feedback']])} of "
         f"{count(facts['items'], 'item')} by {count(facts['users'], 'user')}. "
         f"Feedback: {facts['feedback']}. " + (f"Columns: {roles}." if roles else "")
     ]
+    if facts["repeats"]:
+        opening.append(
+            "People buy the same items again, so lists rank repeats and new items together. "
+            "For new items only, give --new-only."
+        )
     if summary.methods and summary.split:
         opening += [*_headline(summary.methods), _score_table(summary.methods, summary.split)]
     else:
@@ -80,6 +89,7 @@ def _headline(scores: ScoresByMethod) -> list[Block]:
     own, baselines = scores[MODEL], best_baselines(scores)
     error = next((metric for metric in ("log_loss", "rmse") if metric in own), None)
     ranking = ["ndcg_liked"] if "ndcg_liked" in own else ["ndcg", "recall"]
+    ranking = ["precision", "ndcg", "precision_new"] if "precision" in own else ranking
     stats = []
     for metric in (error, *ranking, "coverage"):
         if metric in baselines:
@@ -97,11 +107,13 @@ def _headline(scores: ScoresByMethod) -> list[Block]:
         text += (
             f"nDCG differs by {gain:+.3f} (95% range {gain - margin:+.3f} to {gain + margin:+.3f})."
         )
+        rival = baselines["ndcg"][0]
+        rival = "the most popular items" if rival == POPULAR else f'"{rival}"'
         if gain > margin:
-            blocks.append(Callout("Its lists beat the most popular items", text, "good"))
+            blocks.append(Callout(f"Its lists beat {rival}", text, "good"))
         else:
             verdict = "worse than" if gain < -margin else "not clearly better than"
-            blocks.append(Callout(f"Its lists are {verdict} the most popular items", text, "warn"))
+            blocks.append(Callout(f"Its lists are {verdict} {rival}", text, "warn"))
     return blocks
 
 
@@ -118,6 +130,8 @@ def _score_table(scores: ScoresByMethod, split: InteractionSplitSizes) -> Report
         )
         if split["history"]:
             note += " Users who were new by then were placed by the first half of their rows."
+    if "precision" in scores[MODEL]:
+        note += " The scores are for users who came back, and count repeats unless marked new only."
     note += " The saved model was then fitted on all rows."
     headings = ["Method", *(_METRIC_LABELS[metric] for metric in metrics)]
     return ReportTable(headings, rows, note=note, marked=[0])
@@ -131,7 +145,9 @@ def _example_lists(model: Recommender) -> list[Block]:
     for row in dict.fromkeys(by_activity[int(q * len(by_activity))] for q in (0.9, 0.5, 0.1)):
         ranked = model.recommend(model.user_ids_[[row]], 5, explain=True)
         if ranked.height:
-            activity = count(int(counts[row]), _NOUNS[model.scale_.feedback])
+            activity = count(
+                int(counts[row]), "item" if model._repeats else _NOUNS[model.scale_.feedback]
+            )
             title = f"For user {model.user_ids_[row]} ({activity})"
             blocks.append(list_table(model, annotate_recommendations(model, ranked), title))
     return blocks
@@ -192,6 +208,7 @@ def _retrieval_blocks(experiment: RetrievalExperiment | None) -> list[Block]:
 
 def _data_histograms(model: Recommender) -> list[Block]:
     history, noun = model.users_.history, _NOUNS[model.scale_.feedback].capitalize()
+    history = model.repeats_.occasions if model._repeats else history
     charts: list[Block] = [
         Histogram(f"{noun}s for each {entity}", counts, log_y=True, y_label=f"{entity}s")
         for entity, counts in (("user", history.row_counts), ("item", history.column_counts()))

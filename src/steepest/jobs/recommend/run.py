@@ -71,7 +71,7 @@ def train_recommender(
     users : table or list of tables, default=()
         The users' features.
     title : str, default=None
-        The column of titles in ``items``.
+        The column of titles in ``items``, or else in ``data``. By default it is recognised.
     model : {"collaborative", "two-tower"}, default=None
         Only "two-tower" learns from ``items`` and ``users``. It is the default if there are
         ``users``.
@@ -93,8 +93,6 @@ def train_recommender(
         require_extra("neural", "The two-tower model", "jax", "optax", "equinox")
     if users and not is_two_tower:
         raise SteepestError('Only `model="two-tower"` uses `users`. Leave one of them out.')
-    if title and not items:
-        raise SteepestError("`title` names a column of `items`. Give that table too.")
     if is_two_tower and regularization is not None:
         raise SteepestError('Only `model="collaborative"` has `regularization`. Leave one out.')
     given = {"n_factors": factors, "regularization": regularization}
@@ -102,10 +100,10 @@ def train_recommender(
 
     on_progress(0.0, "Reading")
     columns = InteractionColumns(user=user, item=item, rating=rating, time=time)
-    table = read_interactions(data, columns, feedback, options, wide)
-    item_table = read_side_tables(items, "item", table.columns.item, options)
-    user_table = read_side_tables(users, "user", table.columns.user, options)
+    table = read_interactions(data, columns, feedback, options, wide, None if items else title)
     dataset = read_dataset(table.frame, table.feedback)
+    item_table = read_side_tables(items, "item", table.columns.item, dataset.items, options)
+    user_table = read_side_tables(users, "user", table.columns.user, dataset.users, options)
     if item_table is not None:
         item_metadata(item_table, dataset.items, title)  # Refuses a bad table before any fit.
 
@@ -136,11 +134,15 @@ def train_recommender(
         scores = evaluate(holdout_model, parts.test, LIST_LENGTH, history=parts.history)
         experiment = _retrieval_experiment(holdout_model, parts)
         del holdout_model  # Frees its memory for the final fit.
+    final = fit(dataset, 0.55, 0.95)
+    if table.titles is not None and not final.item_metadata_.titles:
+        titles = item_metadata(table.titles, final.items_.ids, "title").titles
+        final.item_metadata_ = final.item_metadata_._replace(titles=titles)
     return RecommendResult(
-        model=fit(dataset, 0.55, 0.95),
+        model=final,
         file=input_path(data),
         seed=seed,
-        notes=_duplicate_notes(table, len(dataset.interactions)),
+        notes=[] if final._repeats else _duplicate_notes(table, len(dataset.interactions)),
         reading=table.notes,
         columns=table.columns,
         rows_read=table.rows_read,
@@ -169,6 +171,8 @@ def _duplicate_notes(table: InteractionTable, n_pairs: int) -> list[Note]:
 def _retrieval_experiment(
     model: Recommender, parts: InteractionSplit
 ) -> RetrievalExperiment | None:
+    if model._repeats:  # Only new items are retrieved.
+        parts = parts._replace(test=parts.test.join(parts.train, on=["user", "item"], how="anti"))
     knows_a_test_user = (
         parts.history is not None
         or (model.users_.ids.lookup(parts.test["user"], "user") >= 0).any()

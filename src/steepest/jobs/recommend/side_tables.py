@@ -5,21 +5,25 @@ from collections.abc import Sequence
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.jobs.recommend.column_names import find_column, id_column
+from steepest.jobs.recommend.column_names import find_column, id_column, is_unnamed
 from steepest.recommend.embeddings import ItemMetadata
-from steepest.recommend.ids import IdMap, id_series
+from steepest.recommend.ids import IdMap, id_series, is_missing_id
 from steepest.recommend.side_features import SideFeatures
-from steepest.tables import ReadOptions, load_table
+from steepest.tables import ReadOptions, Table, load_table
 from steepest.tables.formats.sources import TableLike
 from steepest.tables.strings import quote_values
 
 
 def read_side_tables(
-    sources: Sequence[TableLike], entity: str, key: str | None, options: ReadOptions | None = None
+    sources: Sequence[TableLike],
+    entity: str,
+    key: str | None,
+    known: IdMap,
+    options: ReadOptions | None = None,
 ) -> pl.DataFrame | None:
     """The tables joined on their ids, which become a text column named ``entity``.
 
-    A table's ids are in the column ``key``, or else in one with a usual name, or else in the first.
+    ``key`` is the name of the ``known`` ids in the table of interactions.
     """
     given = options or ReadOptions()  # Its other fields are about the file of interactions.
     options = ReadOptions(
@@ -28,9 +32,7 @@ def read_side_tables(
     joined = None
     for source in sources:
         table = load_table(source, options=options, use=())
-        names = table.schema.names
-        usual = find_column(entity, [name for name in names if name != "title"])
-        id_name = key if key and key in names else usual or names[0]
+        id_name = _find_ids(table, entity, key, known)
         try:
             ids, codes = IdMap.factorize(id_column(table, id_name), entity)
         except SteepestError as error:
@@ -52,6 +54,25 @@ def read_side_tables(
     return joined
 
 
+def _find_ids(table: Table, entity: str, key: str | None, known: IdMap) -> str:
+    """The column with the most ``known`` ids; or one that has some, and is named for them."""
+    names = table.schema.names
+
+    def n_known(name: str) -> int:
+        ids = id_column(table, name).unique()
+        ids = ids.filter(~is_missing_id(ids))
+        return int((known.lookup(ids, entity) >= 0).sum()) if len(ids) else 0
+
+    named = find_column(entity, [name for name in names if name != "title"])
+    named = key if key and key in names and not is_unnamed(key) else named
+    # A row number or a year can match ids by chance, and so does not overrule a name.
+    if named and n_known(named):
+        return named
+    scalars = [name for name in names if not table.cells[name].dtype.is_nested()]
+    best = max(scalars or names, key=n_known)
+    return best if n_known(best) else named or names[0]
+
+
 def item_metadata(items: pl.DataFrame, ids: IdMap, title: str | None) -> ItemMetadata:
     """The titles and categories of a model's ``ids``, from a table of items."""
     table = SideFeatures.read(items, "item", ids)
@@ -62,6 +83,9 @@ def item_metadata(items: pl.DataFrame, ids: IdMap, title: str | None) -> ItemMet
     texts = [column.name for column in table.frame if column.dtype == pl.String]
     category = find_column("category", texts) or next(iter(table.multilabel_columns()), None)
     title = title or find_column("title", texts)
+    if not title:  # Without a header, the titles are the first text that tells the items apart.
+        unnamed = (table.frame[name] for name in texts if is_unnamed(name))
+        title = next((text.name for text in unnamed if text.n_unique() > 0.8 * len(text)), None)
     titles = None
     if title:
         by_row = [*table.first_rows()[title].cast(pl.String).to_list(), None]  # None for row -1.

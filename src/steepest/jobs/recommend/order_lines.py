@@ -1,0 +1,83 @@
+"""What a shop's order lines hold besides purchases: returns, and the items' titles."""
+
+import polars as pl
+
+from steepest.jobs.recommend.column_names import find_column
+from steepest.report import count
+from steepest.tables import Note
+
+_PAIR = ("user", "item")
+_MIN_TITLE_AGREEMENT = 0.8  # of an item's further rows, with its commonest spelling
+
+
+def matched_return_share(frame: pl.DataFrame) -> float:
+    """The share of negative ratings whose user has as large a positive total for the item."""
+    amount = pl.col("rating")
+    negative = frame.filter(amount < 0)
+    if not negative.height:
+        return 0.0
+    totals = frame.filter(amount > 0).group_by(_PAIR).agg(total=amount.sum())
+    return negative.join(totals, on=_PAIR).filter(pl.col("total") >= -amount).height / len(negative)
+
+
+def cancel_returns(frame: pl.DataFrame, column: str) -> tuple[pl.DataFrame, list[Note]]:
+    """A negative amount takes back that much of the user's purchases of the item, latest first.
+
+    Without times, any purchase may have come before the return.
+    """
+    amount, stock = pl.col("rating"), pl.col("stock")
+    returns = frame.filter(amount < 0)
+    if not returns.height:
+        return frame, []
+    frame = frame.with_row_index()
+    order = ["timestamp"] if "timestamp" in frame.columns else []
+    lines = (
+        frame.join(returns, on=_PAIR, how="semi")
+        .sort(*order, amount < 0, "index")
+        .with_columns(stock=amount.cum_sum().over(_PAIR))
+        # What the user holds after each line: the running total, which stops at 0.
+        .with_columns(stock=(stock - stock.cum_min().over(_PAIR).clip(None, 0)).round(9))
+        .with_columns(before=stock.shift(fill_value=0).over(_PAIR))
+    )
+    n_unmatched = lines.filter(amount < 0, pl.col("before") == 0).height
+    # A purchase lasts as far as the stock never again falls to what it was before.
+    kept = lines.with_columns(rating=stock.cum_min(reverse=True).over(_PAIR) - pl.col("before"))
+    parts = frame.join(returns, on=_PAIR, how="anti"), kept.filter(amount > 0).select(frame.columns)
+    notes = []
+    if n_matched := returns.height - n_unmatched:
+        message = f"Took {count(n_matched, 'return')} (negative {column!r}) off earlier purchases."
+        notes.append(Note("returns", (column,), message))
+    if n_unmatched:
+        message = f"Left out {count(n_unmatched, 'return')} with no earlier purchase to cancel."
+        notes.append(Note("unmatched-returns", (column,), message))
+    return pl.concat(parts).sort("index").drop("index"), notes
+
+
+def find_titles(items: pl.Series, texts: pl.DataFrame, given: bool) -> pl.DataFrame | None:
+    """``item``, and its commonest spelling in the one of ``texts`` that names the items.
+
+    That column is nearly determined by the item and, unlike a category, tells most items apart.
+    If ``texts`` is the one column that was ``given``, it needs neither.
+    """
+    found = {}
+    for text in texts:
+        spellings = (
+            pl.DataFrame({"item": items, "title": text.cast(pl.String).str.strip_chars()})
+            .filter(pl.col("title") != "")
+            .group_by("item", "title")
+            .len()
+            .sort("len", "title", descending=[True, False])
+        )
+        titles = spellings.unique("item", keep="first", maintain_order=True)
+        # An item's first row agrees with itself, and so proves nothing.
+        n_agreeing, n_rows = (int(part["len"].sum()) - len(titles) for part in (titles, spellings))
+        is_determined = n_agreeing >= _MIN_TITLE_AGREEMENT * n_rows
+        has_evidence = n_rows or find_column("title", [text.name])
+        is_distinct = titles["title"].n_unique() > 0.5 * items.n_unique()
+        if given or (is_determined and has_evidence and is_distinct):
+            found[text.name] = titles.drop("len")
+    if not found:
+        return None
+    # A second code for the item, such as a barcode, has fewer words.
+    wordiest = max(found, key=lambda name: found[name]["title"].str.count_matches(" ").sum())
+    return found[find_column("title", found) or wordiest]
