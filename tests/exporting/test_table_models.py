@@ -231,6 +231,22 @@ def test_clusters_and_components_impute_as_in_python(check_on):
     check_on(steepest.find_components(rows, components=3).model, rows)
 
 
+def test_clusters_and_components_shorten_tails_as_in_python(check_on):
+    def tails(seed, stretch):
+        rng = np.random.default_rng(seed)
+        size = rng.normal(size=400)
+        columns = [np.exp(size + rng.normal(size=400)), -rng.exponential(size=400), size]
+        numbers = stretch * np.column_stack([*columns, rng.standard_cauchy(400)])
+        numbers[rng.random(numbers.shape) < 0.1] = np.nan
+        return loans()["income", "home town"].hstack(pl.from_numpy(numbers))
+
+    for job in (steepest.find_clusters, steepest.find_components):
+        model = job(tails(0, 1), 3).model
+        assert len(model.space.unskew.columns) >= 3 and -1 in model.space.unskew.sign
+        model.space.unskew.power[-2] = 0.5  # A root is seldom chosen.
+        check_on(model, pl.concat([tails(1, 1), tails(2, -50)]))
+
+
 @pytest.mark.parametrize("file", ["format-1", "format-3-penguins", "format-5-penguins"])
 def test_models_of_earlier_formats(check_on, examples, file):
     models = steepest.load(SAVED / f"{file}.steepest")

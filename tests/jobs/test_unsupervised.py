@@ -149,7 +149,7 @@ def test_clusters_are_found_whatever_the_units_and_described_in_them():
     assert result.rows["cluster"].to_list() == (truth + 1).tolist()
     assert "has an elbow" in repr(result)
     smallest = result.to_dict()["clusters"][2]
-    assert smallest["columns"]["height"]["value"] == pytest.approx(frame["height"][250:].mean())
+    assert smallest["columns"]["height"]["value"] == pytest.approx(frame["height"][250:].median())
     assert smallest["traits"][0] == "town = c (100% against 17%)"
     assert adjusted_rand_score(truth, find_clusters(frame, 3, scale=False).rows["cluster"]) < 0.9
 
@@ -157,14 +157,14 @@ def test_clusters_are_found_whatever_the_units_and_described_in_them():
 def test_one_cloud_is_said_to_have_no_elbow():
     text = repr(find_clusters(np.random.default_rng(0).normal(size=(300, 6))))
     assert "no elbow" in text
-    assert "The clusters overlap" in text
+    assert "No real clusters" in text
 
 
 @pytest.mark.parametrize("scaled", [True, False])
 def test_components_agree_with_scikit_learn_and_rebuild_the_numbers(scaled):
     frame = servers(200)
     X = frame.drop("site").to_numpy()
-    result = find_components(frame, 3, color="site", scale=scaled, reconstruct=True)
+    result = find_components(frame, 3, color="site", scale=scaled, unskew=False, reconstruct=True)
     expected = PCA().fit_transform(scale(X) if scaled else X)
     np.testing.assert_allclose(np.abs(result.model.transform(frame)), np.abs(expected), atol=1e-8)
     np.testing.assert_allclose(result.rows["load_reconstructed"], frame["load"])

@@ -33,6 +33,7 @@ def command(
         int | None, option("N", "Starts to try. Default: 3 to 100, by size.")
     ] = None,
     scale: shared.Scale = True,
+    unskew: shared.Unskew = None,
     features: shared.Features = None,
     drop: shared.Drop = None,
     out: shared.OutDir = None,
@@ -62,6 +63,7 @@ def command(
             max_k=max_k,
             restarts=restarts,
             scale=scale,
+            unskew=unskew,
             features=features,
             drop=drop,
             seed=seed,

@@ -40,6 +40,13 @@ Drop = Annotated[list[str] | None, option("COLS", "Leave these columns out.", "-
 Scale = Annotated[
     bool, typer.Option("--scale/--no-scale", help="Give every column of numbers the same spread.")
 ]
+Unskew = Annotated[
+    bool | None,
+    typer.Option(
+        "--unskew/--no-unskew",
+        help="Shorten long tails with a log or a root. Default: on, unless --no-scale.",
+    ),
+]
 Memory = Annotated[
     str | None,
     option(

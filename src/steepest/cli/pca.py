@@ -26,6 +26,7 @@ def command(
         str | None, option("COL", "Colour by this column, and leave it out.", "--color", "--colour")
     ] = None,
     scale: shared.Scale = True,
+    unskew: shared.Unskew = None,
     whiten: Annotated[
         bool, typer.Option("--whiten", help="Give each component the variance 1.")
     ] = False,
@@ -62,6 +63,7 @@ def command(
             n_or_share,
             color=color,
             scale=scale,
+            unskew=unskew,
             whiten=whiten,
             reconstruct=reconstruct,
             features=features,

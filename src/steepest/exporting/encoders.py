@@ -98,13 +98,20 @@ def _days_into(days: Array, unit: str) -> Array:
 def points_in(space: FeatureSpace, frame: GraphFrame) -> Array:
     """``space.transform``, for clusters and components."""
     encoded = encode(space.encoder, frame)
+    by_name = sorted(column_encoders(space.encoder), key=lambda entry: entry[0].name)
+    missing = {
+        span.start: np.isnan(_replaced(frame.numbers(column.name), column.markers, np.nan))
+        for column, part, span in by_name
+        if isinstance(part, NumberEncoder)
+    }
+    if space.unskew:
+        columns, places = space.unskew.columns, np.arange(len(space.mean))
+        is_missing = np.column_stack([missing[j] for j in columns])
+        compressed = space.unskew.compress(encoded[:, columns])
+        places[columns] = len(places) + np.arange(len(columns))  # A graph cannot assign to columns.
+        encoded = np.hstack([encoded, np.where(is_missing, space.mean[columns], compressed)])
+        encoded = encoded[:, places]
     if space.precision is not None:
-        by_name = sorted(column_encoders(space.encoder), key=lambda entry: entry[0].name)
-        missing = {
-            span.start: np.isnan(_replaced(frame.numbers(column.name), column.markers, np.nan))
-            for column, part, span in by_name
-            if isinstance(part, NumberEncoder)
-        }
         encoded = _imputed(encoded - space.mean, missing, space.precision) + space.mean
     return encoded[:, space.mask] * space.scale + space.offset
 

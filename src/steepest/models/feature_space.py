@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -13,7 +13,8 @@ from steepest.anomaly.skew import SkewTransform
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.moments import moments
 from steepest.core.threads import map_threads, row_blocks, serial_blas
-from steepest.tables import Column, Schema, TableEncoder
+from steepest.report import listed
+from steepest.tables import Column, Note, Schema, TableEncoder
 from steepest.tables.encoding.categories import UNSEEN_CODE, CategoryEncoder
 from steepest.tables.encoding.encoder import ColumnEncoder
 from steepest.tables.encoding.numbers import NumberEncoder
@@ -22,17 +23,19 @@ Mode: TypeAlias = Literal["scaled", "unscaled", "density"]
 
 _MAX_FEATURES_FOR_COVARIANCE = 500  # Above this, a missing number gets its column's mean.
 _MIN_RIDGE = 0.01
+_UNSKEW_ROWS = 20_000
 IMPUTATION_SWEEPS = 6
 _UNSEEN_VALUE = -2.0  # Far from 0 and from 1, and so from every one-hot vector.
 
 
 @dataclass(eq=False)
 class FeatureSpace:
-    """Encode, impute and scale: a point is ``encoded[mask] * scale + offset``.
+    """Encode, unskew, impute and scale: a point is ``encoded[mask] * scale + offset``.
 
     In the ``mode`` "scaled", numbers have the variance 1, so two rows differ by 2 on average in
     squared distance, as do two different categories. "unscaled" keeps the numbers' units. "density"
     does too, and also shows a missing value or an unseen category, as either may be the anomaly.
+    ``unskew`` acts on the encoder's features, and ``mean`` and ``precision`` describe its output.
     """
 
     encoder: TableEncoder
@@ -45,11 +48,20 @@ class FeatureSpace:
     unskew: SkewTransform | None = None
 
     @classmethod
-    def fit(cls, frame: pl.DataFrame, schema: Schema, mode: Mode) -> Self:
+    def fit(cls, frame: pl.DataFrame, schema: Schema, mode: Mode, unskew: bool = False) -> Self:
         encoder = TableEncoder("numeric", schema)
         encoded = encoder.fit_transform(frame)
         mask, scale, offset = _fit_scaling(encoder, encoded, mode)
-        mean, precision = _fit_gaussian(encoded)
+        transform, std = None, np.ones(encoded.shape[1])
+        if unskew and (transform := _fit_unskew(encoder, encoded, frame)):
+            columns, missing = transform.columns, _missing_numbers(encoder, frame)
+            _compress(transform, encoded, missing, np.full(len(std), np.nan))
+            values = encoded[:, columns]
+            centres, std[columns] = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+            encoded[:, columns] = np.where(np.isnan(values), centres, values)
+            scale[columns] = 1 / std[columns] if mode == "scaled" else 1
+            offset[columns] = -centres * scale[columns]
+        mean, precision = _fit_gaussian(encoded, std)
         return cls(
             encoder=encoder,
             mode=mode,
@@ -58,6 +70,7 @@ class FeatureSpace:
             offset=offset[mask],
             mean=mean,
             precision=precision,
+            unskew=transform,
         )
 
     @property
@@ -76,7 +89,10 @@ class FeatureSpace:
         would give a density that is fitted to them too little variance.
         """
         encoded = self.encoder.transform(frame)
-        self._impute(encoded, self._missing_numbers(frame), rng)
+        missing = _missing_numbers(self.encoder, frame)
+        if self.unskew:
+            _compress(self.unskew, encoded, missing, self.mean)
+        self._impute(encoded, missing, rng)
         if self.mode == "density":
             self._mark_unseen(encoded, frame)
         points = np.empty((len(encoded), len(self.scale)))
@@ -90,24 +106,35 @@ class FeatureSpace:
 
     def inverse_transform(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of numbers that ``points`` stand for, by name and in their own units."""
-        index_in_points, columns = np.cumsum(self.mask) - 1, {}
-        for column, part, span in column_encoders(self.encoder):
-            if column.kind == "number" and isinstance(part, NumberEncoder):
-                j = index_in_points[span.start]
-                standardised = (points[:, j] - self.offset[j]) / (self.scale[j] or 1.0)
-                columns[column.name] = standardised * part.scale + part.centre
-        return columns
+        encoded = np.zeros((len(points), len(self.mask)))
+        encoded[:, self.mask] = (points - self.offset) / np.where(self.scale, self.scale, 1)
+        if self.unskew:
+            encoded[:, self.unskew.columns] = self.unskew.expand(encoded[:, self.unskew.columns])
+        numbers = _number_columns(self.encoder).items()
+        return {
+            column.name: encoded[:, j] * part.scale + part.centre for j, (column, part) in numbers
+        }
 
-    def _missing_numbers(self, frame: pl.DataFrame) -> dict[int, np.ndarray]:
-        """For each encoded feature that may have missing values, which rows lack it."""
-        missing = {}
-        # In order of name, so that imputation does not depend on the file's order of columns.
-        by_name = sorted(column_encoders(self.encoder), key=lambda entry: entry[0].name)
-        for column, part, span in by_name:
-            values = frame[column.name]
-            if isinstance(part, NumberEncoder) and (values.null_count() or column.markers):
-                missing[span.start] = np.isnan(to_floats(values, column.markers))
-        return missing
+    def unskew_notes(self, frame: pl.DataFrame) -> list[Note]:
+        """Which columns are transformed and how, in the units of ``frame``, the training rows."""
+        if not (unskew := self.unskew):
+            return []
+        numbers = _number_columns(self.encoder)
+        columns, parts = zip(*(numbers[j] for j in unskew.columns), strict=True)
+        centres, scales = np.array([(part.centre, part.scale) for part in parts]).T
+        origins = unskew.origin * scales + unskew.sign * centres
+        in_units, texts = replace(unskew, origin=origins, scale=unskew.scale * scales), []
+        for i, column in enumerate(columns):
+            values = unskew.sign[i] * to_floats(frame[column.name], column.markers)
+            formula = in_units.formula(i)
+            if np.nanquantile(values, 0.25) < origins[i] - 1e-6 * in_units.scale[i]:  # Two tails.
+                formula = f"±log(1 + |x - m| / {in_units.scale[i]:.4g}) about m = {origins[i]:.4g}"
+            texts.append(f"{column.name} as {formula}")
+        message = (
+            f"Long tails were shortened, so that a few large values do not decide the result: "
+            f"{listed(texts)}. --no-unskew keeps them."
+        )
+        return [Note("unskewed", tuple(column.name for column in columns), message)]
 
     def _impute(
         self, encoded: np.ndarray, missing: dict[int, np.ndarray], rng: np.random.Generator | None
@@ -151,6 +178,12 @@ class FeatureSpace:
             raise SteepestError("its scaling does not fit its features")
         if not all(np.isfinite(vector).all() for vector in (self.scale, self.offset, self.mean)):
             raise SteepestError("its scaling is not finite")
+        if self.unskew and not (
+            set(self.unskew.columns.tolist()) <= _number_columns(self.encoder).keys()
+            and np.isfinite([self.unskew.origin, self.unskew.scale, self.unskew.power]).all()
+            and ((self.unskew.scale > 0) & (np.abs(self.unskew.sign) == 1)).all()
+        ):
+            raise SteepestError("its corrections of skew do not fit its features")
         # The ridge bounds the eigenvalues of the precision matrix, and so its entries.
         if self.precision is not None and not (
             (self.precision.diagonal() > 0).all() and np.abs(self.precision).max() <= 1 / _MIN_RIDGE
@@ -178,6 +211,52 @@ def paired_distances(points: np.ndarray, others: Callable[[slice], np.ndarray]) 
         return np.concatenate([[], *map_threads(block_distances, _cache_blocks(points))])
 
 
+def _number_columns(encoder: TableEncoder) -> dict[int, tuple[Column, NumberEncoder]]:
+    """The columns of numbers, by the index of their encoded feature."""
+    return {
+        span.start: (column, part)
+        for column, part, span in column_encoders(encoder)
+        if column.kind == "number" and isinstance(part, NumberEncoder)
+    }
+
+
+def _missing_numbers(encoder: TableEncoder, frame: pl.DataFrame) -> dict[int, np.ndarray]:
+    """For each encoded feature that may have missing values, which rows lack it."""
+    missing = {}
+    # In order of name, so that imputation does not depend on the file's order of columns.
+    by_name = sorted(column_encoders(encoder), key=lambda entry: entry[0].name)
+    for column, part, span in by_name:
+        values = frame[column.name]
+        if isinstance(part, NumberEncoder) and (values.null_count() or column.markers):
+            missing[span.start] = np.isnan(to_floats(values, column.markers))
+    return missing
+
+
+def _fit_unskew(
+    encoder: TableEncoder, encoded: np.ndarray, frame: pl.DataFrame
+) -> SkewTransform | None:
+    rows = np.random.default_rng(0).permutation(len(encoded))[:_UNSKEW_ROWS]
+    missing = _missing_numbers(encoder, frame)
+    transform = SkewTransform.fit_tails(
+        (j, encoded[rows[~missing[j][rows]] if j in missing else rows, j])
+        for j in _number_columns(encoder)
+    )
+    return transform if len(transform.columns) else None
+
+
+def _compress(
+    unskew: SkewTransform, encoded: np.ndarray, missing: dict[int, np.ndarray], fill: np.ndarray
+) -> None:
+    """Unskew in place. A missing value of the feature j becomes ``fill[j]``."""
+
+    def compress_block(rows: slice) -> None:
+        encoded[rows, unskew.columns] = unskew.compress(encoded[rows, unskew.columns])
+
+    map_threads(compress_block, _cache_blocks(encoded))
+    for j in missing.keys() & set(unskew.columns.tolist()):
+        encoded[missing[j], j] = fill[j]
+
+
 def _fit_scaling(
     encoder: TableEncoder, encoded: np.ndarray, mode: Mode
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -199,15 +278,19 @@ def _fit_scaling(
     return mask, scale, offset
 
 
-def _fit_gaussian(encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """The mean, and the inverse of the ridged covariance unless the features are too many."""
+def _fit_gaussian(encoded: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The mean, and the inverse of the ridged covariance unless the features are too many.
+
+    Each ridge is in units of its feature's ``std``. The least of those scales the whole inverse,
+    which keeps its entries in range and changes no conditional mean.
+    """
     n_rows, n_features = encoded.shape
     if n_features > _MAX_FEATURES_FOR_COVARIANCE:
         return moments(encoded, diagonal=True).mean, None
     sums = moments(encoded, diagonal=False)
-    ridge = (_MIN_RIDGE + n_features / n_rows / 4) * np.eye(n_features)
+    ridge = (_MIN_RIDGE + n_features / n_rows / 4) * np.diag(std**2)
     with serial_blas():
-        return sums.mean, np.linalg.inv(sums.scatter / sums.weight + ridge)
+        return sums.mean, np.linalg.inv(sums.scatter / sums.weight + ridge) * min(std.min(), 1) ** 2
 
 
 def column_encoders(encoder: TableEncoder) -> Iterator[tuple[Column, ColumnEncoder, slice]]:

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtri
 
-from steepest.jobs.cluster.summary import ClusterColumn, ClusterProfile
+from steepest.jobs.cluster.summary import ClusterColumn, ClusterProfile, value_text
 from steepest.jobs.unsupervised.inputs import UnsupervisedInputs
 from steepest.report import percent
 
@@ -25,7 +26,7 @@ def profile_clusters(
     by_column = {}
     for column in inputs.schema:
         if column.kind != "text":
-            describe = _level_traits if column.kind in ("category", "boolean") else _mean_traits
+            describe = _level_traits if column.kind in ("category", "boolean") else _median_traits
             by_column[column.name] = describe(inputs.table.frame[column.name], labels, len(sizes))
     return [
         ClusterProfile(
@@ -44,26 +45,37 @@ def _strongest(traits: list[_Trait]) -> list[str]:
     return [text for profile, text in ranked if abs(profile.departure) >= _MIN_TRAIT_DEPARTURE]
 
 
-def _mean_traits(values: pl.Series, labels: np.ndarray, k: int) -> list[_Trait]:
-    """For a column of numbers, dates or times: each cluster's mean against the overall mean."""
+def _median_traits(values: pl.Series, labels: np.ndarray, k: int) -> list[_Trait]:
+    """For a column of numbers, dates or times: each cluster's quartiles against those of all."""
     numbers = values.to_physical().cast(pl.Float64).to_numpy()
-    present = np.isfinite(numbers)
-    numbers, labels = numbers[present], labels[present]
-    mean, std = numbers.mean(), numbers.std() or 1.0
+    order = np.argsort(numbers)
+    order = order[np.isfinite(numbers[order])]
+    numbers, labels = numbers[order], labels[order]
+    # Normal scores of the mid-ranks: in the column's own units a long tail would hide a departure.
+    ties = np.unique(numbers, return_counts=True)[1]
+    scores = np.repeat(ndtri((np.cumsum(ties) - ties / 2) / len(numbers)), ties)
+    scores = (scores - scores.mean()) / (scores.std() or 1.0)
 
     def in_own_type(number: float) -> Any:
         if not values.dtype.is_temporal():
             return float(number)
         return pl.Series([round(number)]).cast(values.to_physical().dtype).cast(values.dtype)[0]
 
-    traits, overall = [], ClusterColumn(value=in_own_type(mean))
-    totals = np.bincount(labels, numbers - mean, minlength=k)
-    for total, n_rows in zip(totals, np.bincount(labels, minlength=k), strict=True):
-        shift = total / max(n_rows, 1)
-        value = in_own_type(mean + shift) if n_rows else None
-        profile = ClusterColumn(value=value, departure=shift / std)
-        direction = "high" if shift > 0 else "low"
-        traits.append(_Trait(profile, f"{direction} {values.name} ({profile} against {overall})"))
+    def describe(rows: np.ndarray | slice) -> ClusterColumn:
+        if not len(members := numbers[rows]):
+            return ClusterColumn(value=None)
+        low, median, high = map(in_own_type, np.quantile(members, [0.25, 0.5, 0.75]))
+        return ClusterColumn(value=median, quartiles=(low, high), departure=scores[rows].mean())
+
+    traits, overall = [], describe(slice(None))
+    for label in range(k):
+        profile = describe(labels == label)
+        own, others = value_text(profile.value), value_text(overall.value)
+        if own == others:  # Ties: the quartiles may still show the difference.
+            own, others = str(profile), str(overall)
+        direction = "high" if profile.departure > 0 else "low"
+        text = f"{direction} {values.name} ({own} against {others})"
+        traits.append(_Trait(profile, text if own != others else f"{direction} {values.name}"))
     return traits
 
 

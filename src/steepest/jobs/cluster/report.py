@@ -27,7 +27,7 @@ _MAX_LISTED_CLUSTERS = 20
 _MAX_COMPARED_CLUSTERS = 10
 _MAX_COLOURED_CLUSTERS = 100
 _MAX_COLUMNS = 25
-_WEAK_SILHOUETTE = 0.25
+_MIN_STABILITY = 0.75  # Hennig's bound for a stable cluster.
 
 
 def build_report(summary: ClusterSummary, choice: KChoice | None) -> Report:
@@ -37,7 +37,8 @@ def build_report(summary: ClusterSummary, choice: KChoice | None) -> Report:
         _headline(ks, choice, summary.k_was_given),
         _metrics(solutions[0]) if len(solutions) == 1 else _comparison_table(solutions),
         *map(_traits_table, solutions),
-        *_overlap_warning(solutions),
+        *(_verdict(one, len(ks) > 1) for one in solutions if one.stability is not None),
+        *_outlier_note(summary.n_outliers),
     ]
     sections = [Section("On two principal axes", _projection_plots(summary))]
     for solution in solutions:
@@ -66,11 +67,16 @@ def _elbow_text(choice: KChoice) -> str:
     return f"The distortion has no elbow up to k = {choice.ks[-1]}."
 
 
+def _stability(jaccard: float | None) -> str:
+    return "–" if jaccard is None else f"{jaccard:.2f}"
+
+
 def _metrics(solution: ClusterSolution) -> Block:
     return Stats(
         [
             Stat("Variance explained", percent(solution.variance_explained), "by the centres"),
             Stat("Silhouette", number(solution.silhouette, 2), "1 is far apart, 0 is touching"),
+            Stat("Stability", _stability(solution.stability), "1 is the same in every resample"),
             Stat("Distortion", number(solution.distortion), "mean squared distance to a centre"),
         ]
     )
@@ -83,12 +89,14 @@ def _comparison_table(solutions: list[ClusterSolution]) -> Block:
             solution.distortion,
             percent(solution.variance_explained),
             solution.silhouette,
+            _stability(solution.stability),
             solution.clusters[-1].rows,
         ]
         for solution in solutions
     ]
     return ReportTable(
-        ["k", "Distortion", "Variance explained", "Silhouette", "Smallest cluster"], rows
+        ["k", "Distortion", "Variance explained", "Silhouette", "Stability", "Smallest cluster"],
+        rows,
     )
 
 
@@ -96,24 +104,52 @@ def _traits_table(solution: ClusterSolution) -> Block:
     rows = []
     for profile in solution.clusters[:_MAX_LISTED_CLUSTERS]:
         traits = "; ".join(profile.traits) or "near the average"
-        rows.append([profile.cluster, profile.rows, percent(profile.share), traits])
+        share, stability = percent(profile.share), _stability(profile.stability)
+        rows.append([profile.cluster, profile.rows, share, stability, traits])
     n_omitted = solution.k - len(rows)
     return ReportTable(
-        ["Cluster", "Rows", "Share", "What sets it apart from all rows"],
+        ["Cluster", "Rows", "Share", "Stability", "What sets it apart from all rows (medians)"],
         rows,
         f"k = {solution.k}",
         f"{count(n_omitted, 'smaller cluster')} more: see result.json." if n_omitted else "",
     )
 
 
-def _overlap_warning(solutions: list[ClusterSolution]) -> list[Block]:
-    if not all(solution.silhouette < _WEAK_SILHOUETTE for solution in solutions):
-        return []
+def _verdict(solution: ClusterSolution, names_k: bool) -> Block:
+    """Whether the clusters are real, and which of them change under resampling."""
+    title, text = _separation(solution.groups)
+    unstable = [one.cluster for one in solution.clusters if (one.stability or 0) < _MIN_STABILITY]
+    if unstable:
+        text += (
+            f" Stability is below {_MIN_STABILITY} for cluster{'s' * (len(unstable) > 1)} "
+            f"{listed(unstable)}: another sample of rows could be cut elsewhere."
+        )
+    title += f", for k = {solution.k}" * names_k
+    return Callout(title, text, "good" if solution.separated and not unstable else "warn")
+
+
+def _separation(groups: list[list[int]] | None) -> tuple[str, str]:
+    if groups is None:
+        return "Too few rows to tell if the clusters are real", "Gaps among so few can be chance."
+    if len(groups) == 1:
+        return "No real clusters were found", (
+            "The rows do not clearly thin out between these segments, so take them as slices of "
+            "one cloud. They may still serve a purpose, as clothing sizes do."
+        )
+    if joined := [listed(group) for group in groups if len(group) > 1]:
+        return "Some clusters are real", (
+            f"The rows thin out between {len(groups)} groups. These clusters are slices of one "
+            f"group: {'; '.join(joined)}."
+        )
+    return "The clusters are real", "The rows thin out between every two of them."
+
+
+def _outlier_note(n_outliers: int) -> list[Block]:
     text = (
-        f"The silhouette is below {_WEAK_SILHOUETTE}, so these are slices of one cloud of rows "
-        "rather than separate groups. They may still serve a purpose, as clothing sizes do."
+        f"Set aside in the fit and the pictures: {count(n_outliers, 'row')} far from the rest. "
+        "Each is given its nearest cluster; sort rows.csv by distance to see them."
     )
-    return [Callout("The clusters overlap", text, "warn")]
+    return [text] if n_outliers else []
 
 
 def _projection_plots(summary: ClusterSummary) -> list[Block]:
@@ -127,7 +163,8 @@ def _projection_plots(summary: ClusterSummary) -> list[Block]:
         return np.pad(pca.transform(points), ((0, 0), (0, 2 - pca.n_components_)))
 
     x, y = project(summary.points).T
-    label_columns = summary.outputs.get_columns()[::2]  # The others are distances.
+    outputs = summary.outputs.filter(summary.is_inlier)
+    label_columns = outputs.get_columns()[::2]  # The others are distances.
     return [
         Scatter(
             f"k = {kmeans.n_clusters}",
@@ -155,7 +192,8 @@ def _column_profiles(solution: ClusterSolution) -> list[Block]:
     table = ReportTable(
         ["Column", *(f"Cluster {profile.cluster}" for profile in profiles)],
         [[name, *(str(profile.columns[name]) for profile in profiles)] for name in names],
-        note="Means, or the commonest level. Columns that differ most come first.",
+        note="Medians with the middle half of the rows, or the commonest level. "
+        "Columns that differ most come first.",
     )
     numeric = [name for name in names if first_columns[name].share is None]
     if not numeric:
@@ -164,7 +202,7 @@ def _column_profiles(solution: ClusterSolution) -> list[Block]:
         [[profile.columns[name].departure for profile in profiles] for name in numeric]
     )
     heat_map = HeatMap(
-        "Each cluster's means, in standard deviations from the overall mean",
+        "How high or low each cluster ranks, in standard deviations from all rows",
         departures,
         numeric,
         [profile.cluster for profile in profiles],

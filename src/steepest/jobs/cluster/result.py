@@ -34,6 +34,7 @@ class ClusterResult(ClusterSummary, UnsupervisedResult):
         return {
             **super().json_fields(),
             **first,
+            "outliers": self.n_outliers,
             "k_was_given": self.k_was_given,
             "choice": asdict(self.choice) if self.choice else None,
             "other_k": others,

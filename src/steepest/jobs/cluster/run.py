@@ -1,6 +1,8 @@
 """``cluster``: group a table's rows, and describe each group in the table's own terms."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,6 +12,7 @@ from steepest.core.errors import SteepestError
 from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_number
 from steepest.jobs.cluster.fitting import ClusterFitter
+from steepest.jobs.cluster.outliers import OutlierRule
 from steepest.jobs.cluster.result import ClusterResult
 from steepest.jobs.columns import Names
 from steepest.jobs.running import table_job
@@ -21,6 +24,8 @@ from steepest.tables.formats.sources import TableLike
 
 _MAX_K_VALUES = 12
 _MAX_K_TO_SEARCH = 50
+_MAX_REFITS = 2
+_MAX_COORDINATE = 1e150  # Beyond it, a squared distance overflows.
 
 
 @table_job
@@ -31,6 +36,7 @@ def find_clusters(
     max_k: int = 10,
     restarts: int | None = None,
     scale: bool = True,
+    unskew: bool | None = None,
     features: Names = None,
     drop: Names = None,
     seed: int = 0,
@@ -53,6 +59,8 @@ def find_clusters(
         The starts to try. By default 3 to 100, by the table's size.
     scale : bool, default=True
         Whether to standardise the columns of numbers.
+    unskew : bool, default=None
+        Whether to shorten long tails with a log or a root. By default, if ``scale`` is true.
     """
     ks = _check_k(k)
     check_number("`max_k`", max_k, 2, _MAX_K_TO_SEARCH, whole=True)
@@ -63,10 +71,16 @@ def find_clusters(
     inputs = read_inputs(
         data, features=features, drop=drop, seed=seed, memory=memory, options=options
     )
-    frame = inputs.table.features
-    space = FeatureSpace.fit(frame, inputs.schema, "scaled" if scale else "unscaled")
-    points = space.transform(frame)
-    _check_distinct_rows(points, max(ks, default=2))
+    frame, min_distinct = inputs.table.features, max(ks, default=2)
+    fit_space = partial(
+        FeatureSpace.fit,
+        schema=inputs.schema,
+        mode="scaled" if scale else "unscaled",
+        unskew=scale if unskew is None else unskew,
+    )
+    space, points, rule, is_inlier = _fit_without_outliers(frame, fit_space, min_distinct, seed)
+    inliers = points if is_inlier.all() else points[is_inlier]
+    inputs.notes += space.unskew_notes(frame)
     all_points = inputs.encode_all(
         space.transform,
         inputs.schema,
@@ -78,14 +92,15 @@ def find_clusters(
     k_search = None
     if not ks:
         k_search = choose_k(
-            points,
+            inliers,
             max_k,
             random_state=seed,
             on_progress=lambda fraction: on_progress(0.4 * fraction, "Trying k"),
         )
         ks = [k_search.suggested]
 
-    fitter, clusterings, solutions = ClusterFitter(inputs, points, all_points), [], []
+    fitter = ClusterFitter(inputs, points, inliers, all_points, rule)
+    clusterings, solutions = [], []
     for index, n_clusters in enumerate(ks):
         on_progress(0.4 + 0.5 * index / len(ks), f"Clustering for k = {n_clusters}")
         kmeans, solution = fitter.fit(n_clusters, restarts)
@@ -98,11 +113,39 @@ def find_clusters(
         model=model,
         inputs=inputs,
         outputs=model.output_columns(points),
-        points=points,
+        points=inliers,
+        is_inlier=is_inlier,
+        n_outliers=fitter.n_outliers,
         candidates=solutions,
         max_k=max_k,
         k_search=k_search,
     )
+
+
+def _fit_without_outliers(
+    frame: pl.DataFrame, fit_space: Callable[[pl.DataFrame], FeatureSpace], k: int, seed: int
+) -> tuple[FeatureSpace, np.ndarray, OutlierRule | None, np.ndarray]:
+    """The space, all rows as points in it, the rule for outliers, and which rows are none.
+
+    Outliers inflate the scales, which flattens their columns and hides lesser outliers. So the
+    space is fitted again without them.
+    """
+    space, is_inlier = fit_space(frame), np.ones(frame.height, bool)
+    points = space.transform(frame)
+    _check_distinct_rows(points, k)
+    with_all_rows = space, points, None, is_inlier
+    for refits in itertools.count():
+        rule = OutlierRule(points, is_inlier, seed)
+        was_inlier, is_inlier = is_inlier, rule.is_inlier(points)
+        if not is_inlier.all() and _count_distinct(points[is_inlier], k) < k:
+            return with_all_rows
+        if refits == _MAX_REFITS or (is_inlier == was_inlier).all():
+            break
+        space = fit_space(frame.filter(is_inlier))
+        points = space.transform(frame)
+        if np.abs(points[~is_inlier]).max(initial=0) > _MAX_COORDINATE:
+            return with_all_rows
+    return space, points, rule, is_inlier
 
 
 def _check_k(k: int | Sequence[int] | None) -> list[int]:
@@ -120,11 +163,16 @@ def _check_distinct_rows(points: np.ndarray, k: int) -> None:
         raise SteepestError(
             f"`k={k}` is more than the table's {len(points):,} rows. Ask for fewer clusters."
         )
-    for rows in (points[: 4 * k], points):  # The first few rows nearly always settle it.
+    if (n_distinct := _count_distinct(points, k)) < k:
+        raise SteepestError(
+            f"The columns in use have only {n_distinct:,} distinct rows, too few for {k} clusters. "
+            "Ask for fewer clusters, or use more columns."
+        )
+
+
+def _count_distinct(points: np.ndarray, enough: int) -> int:
+    for rows in (points[: 4 * enough], points):  # The first few rows nearly always settle it.
         n_distinct = pl.from_numpy(rows + 0.0, orient="row").n_unique()  # -0.0 + 0.0 is 0.0.
-        if n_distinct >= k:
-            return
-    raise SteepestError(
-        f"The columns in use have only {n_distinct:,} distinct rows, too few for {k} clusters. "
-        "Ask for fewer clusters, or use more columns."
-    )
+        if n_distinct >= enough:
+            break
+    return n_distinct

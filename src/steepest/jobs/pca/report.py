@@ -43,6 +43,8 @@ def _headline(model: PCAModel) -> str:
     n_components = model.pca.n_components_
     explained = min(model.pca.explained_variance_ratio_.sum().round(12), 1)
     units = "with numbers scaled alike" if model.space.mode == "scaled" else "in their own units"
+    if model.space.unskew:
+        units += ", once long tails are shortened"
     return (
         f"{count(n_components, 'component')} {'keeps' if n_components == 1 else 'keep'} "
         f"{percent(explained)} of the variance of "

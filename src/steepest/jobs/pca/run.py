@@ -27,6 +27,7 @@ def find_components(
     *,
     color: str | None = None,
     scale: bool = True,
+    unskew: bool | None = None,
     whiten: bool = False,
     reconstruct: bool = False,
     features: Names = None,
@@ -49,6 +50,8 @@ def find_components(
         A column that colours the plots, and takes no other part.
     scale : bool, default=True
         Whether to standardise the columns of numbers.
+    unskew : bool, default=None
+        Whether to shorten long tails with a log or a root. By default, if ``scale`` is true.
     whiten : bool, default=False
         Whether to give each component the variance 1.
     reconstruct : bool, default=False
@@ -69,7 +72,9 @@ def find_components(
         options=options,
     )
     frame = inputs.table.features
-    space = FeatureSpace.fit(frame, inputs.schema, "scaled" if scale else "unscaled")
+    unskew = scale if unskew is None else unskew
+    space = FeatureSpace.fit(frame, inputs.schema, "scaled" if scale else "unscaled", unskew)
+    inputs.notes += space.unskew_notes(frame)
     points = space.transform(frame)
     if components > (max_rank := min(points.shape)):
         raise SteepestError(
