@@ -95,3 +95,18 @@ def test_a_path_in_a_request_is_only_an_unknown_id(client, tmp_path):
 def test_a_bad_request_is_told_why(client, path, body, status, cause):
     reply = client(path, body)
     assert reply.status == status and cause in reply.json["error"]
+
+
+def test_repeats_are_listed_unless_new_only(client_for):
+    weeks = [(user, user % 9 + i, week) for user in range(40) for i in (0, 1) for week in range(20)]
+    log = dict(zip(("user", "item", "timestamp"), map(list, zip(*weeks, strict=True)), strict=True))
+    client = client_for(CollaborativeFilter("implicit", 4).fit(log))
+
+    def repeats(**options):
+        rows = client("/recommend", {"users": [3], "n": 3, **options}).json["recommendations"]
+        return [row["item"] for row in rows if row["repeat"]]
+
+    assert sorted(repeats()) == [3, 4] and repeats(new_only=True) == []
+    assert client("/recommend", {"users": [3], "new_only": "yes"}).json["option"] == "new_only"
+    described = client("/openapi.json").json["components"]["schemas"]["Recommendation"]
+    assert "repeat" in described["required"]

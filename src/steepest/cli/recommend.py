@@ -147,7 +147,7 @@ def for_users(
         int, option("N", "Give N places to items that nobody has rated. Default: 0.", min=0)
     ] = 0,
     new_only: Annotated[
-        bool, typer.Option("--new-only", help="Leave out items that the user has bought before.")
+        bool, typer.Option("--new-only", help="Leave out items that the user has had before.")
     ] = False,
     candidates: Annotated[
         int | None, option("N", "Retrieve this many items, and rank only those.", min=1)
@@ -256,7 +256,11 @@ def _read_history(model: "Recommender", path: Path) -> "pl.DataFrame":
     from steepest.jobs.recommend.reading import read_interactions
     from steepest.jobs.recommend.summary import InteractionColumns
 
-    frame = read_interactions(path, InteractionColumns(), model.scale_.feedback).frame
+    table = read_interactions(path, InteractionColumns(), model.scale_.feedback)
+    frame = table.frame
+    for note in table.notes:
+        if note.code in ("missing-user", "unmatched-returns"):
+            print_err(f"Note: {note.message}")
     if n_unknown := int((model.items_.ids.lookup(frame["item"], "item") < 0).sum()):
         print_err(f"Note: {n_unknown:,} rows of {path} have items that the model does not know.")
     return frame

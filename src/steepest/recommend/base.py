@@ -34,7 +34,8 @@ from steepest.recommend.embeddings import (
 )
 from steepest.recommend.ids import IdMap, IdsLike, id_series
 from steepest.recommend.interactions import FeedbackScale, Interactions
-from steepest.recommend.repeats import RepeatModel, count_occasions, has_repeats
+from steepest.recommend.occasions import has_repeats, past_occasions
+from steepest.recommend.repeats import RepeatModel
 from steepest.tables.formats.sources import TableLike
 
 _MAX_OUTPUT_ROWS = 500_000_000
@@ -70,7 +71,7 @@ class Recommender(Estimator):
 
     def _fit_repeats(self, dataset: InteractionDataset, **fit_options: Any) -> None:
         """Set ``repeats_`` if the log shows that users choose items again."""
-        vars(self).pop("repeats_", None)
+        self.__dict__.pop("repeats_", None)
         if dataset.events is None or not has_repeats(dataset.events):
             return
         users, items, parameters = self.users_.ids, self.items_.ids, self.get_params()
@@ -310,7 +311,8 @@ class Recommender(Estimator):
         ]
         is_repeat = np.zeros(len(query), bool)
         if occasions is not None:
-            past = _past_occasions(occasions, codes[query], items[query, rank], self.repeats_.now)
+            as_dates = is_unix_time(self.repeats_.now)
+            past = past_occasions(occasions, codes[query], items[query, rank], as_dates)
             is_repeat = past["repeat"].to_numpy()
             columns += past.get_columns() if explain else [past["repeat"]]
         if explain:
@@ -495,22 +497,6 @@ class Recommender(Estimator):
         index = ItemIndex(*items.implicit.take(first))
         unseen = users.history.take_rows(first - 1)
         self._search_index(index, SearchRequest(users.implicit.vectors[first], unseen, n=1))
-
-
-def _past_occasions(
-    occasions: Interactions, users: np.ndarray, items: np.ndarray, now: float
-) -> pl.DataFrame:
-    """For each pair: whether it is a repeat, its number of occasions, and the time of the last."""
-    pairs = count_occasions(occasions)
-    keys = pairs.row_indices().astype(np.int64) * pairs.n_columns + pairs.indices
-    entries = keys.searchsorted(users.astype(np.int64) * pairs.n_columns + items)
-    counts = pairs.values_at(users, items).astype(np.int64)
-    assert pairs.timestamps is not None
-    times = np.where(counts > 0, np.append(pairs.timestamps, 0)[entries], np.nan)
-    last = pl.Series(times, nan_to_null=True)
-    if is_unix_time(now):
-        last = (last * 1e6).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
-    return pl.DataFrame({"repeat": counts > 0, "occasions": counts, "last": last})
 
 
 def _replace_tail(head: _TopN, tail: _TopN) -> _TopN:

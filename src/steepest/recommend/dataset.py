@@ -1,8 +1,9 @@
 """A validated data set, from a table of ``user``, ``item``, ``rating`` and ``timestamp``."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -29,6 +30,7 @@ class InteractionDataset(NamedTuple):
     items: IdMap
     interactions: Interactions
     events: Interactions | None = None  # unmerged, if implicit feedback with times repeats a pair
+    tick: float = 1.0  # A timestamp times this is in Unix seconds, if it is a date.
 
     def to_frame(self) -> pl.DataFrame:
         interactions = self.interactions
@@ -50,12 +52,15 @@ class InteractionDataset(NamedTuple):
         )
 
     def reindex_events(self, users: IdMap, items: IdMap) -> Interactions:
-        """As ``reindex``, with the events of a pair kept apart."""
+        """As ``reindex``, with the events of a pair kept apart, and dates as Unix seconds."""
         if self.events is None:
-            return self.reindex(users, items)
-        if users is self.users and items is self.items:
-            return self.events
-        return self._reindex(self.events, users, items, sorted_events)
+            events = self.reindex(users, items)
+        elif users is self.users and items is self.items:
+            events = self.events
+        else:
+            events = self._reindex(self.events, users, items, sorted_events)
+        times = events.timestamps
+        return events if times is None else replace(events, timestamps=times * self.tick)
 
     def _reindex(
         self, matrix: Interactions, users: IdMap, items: IdMap, build: Callable[..., Interactions]
@@ -125,12 +130,12 @@ def read_dataset(
     items, columns = IdMap.factorize(frame["item"], "item")
     shape = len(users), len(items)
     values = check_ratings(frame["rating"], feedback) if "rating" in frame.columns else None
-    times = _timestamps(frame["timestamp"]) if "timestamp" in frame.columns else None
+    times, tick = _timestamps(frame["timestamp"]) if "timestamp" in frame.columns else (None, 1.0)
     interactions = Interactions.from_coo(rows, columns, shape, feedback, values, times)
     events = None
     if feedback == "implicit" and times is not None and len(interactions) < frame.height:
         events = sorted_events(rows, columns, shape, values, times)
-    return InteractionDataset(users, items, interactions, events)
+    return InteractionDataset(users, items, interactions, events, tick)
 
 
 def sorted_events(
@@ -152,11 +157,16 @@ def is_unix_time(seconds: float) -> bool:
     return bool(3e8 <= seconds < 4e9)
 
 
-def unix_time_unit(numbers: pl.Series) -> float | None:
-    """How many of these make a second, if they are Unix times."""
-    median = numbers.cast(pl.Float64).fill_nan(None).median()
-    units = (1.0, 1e3, 1e6, 1e9) if isinstance(median, float) else ()
-    return next((unit for unit in units if is_unix_time(cast(float, median) / unit)), None)
+def unix_tick(column: pl.Series) -> float | None:
+    """The seconds in a unit of these numbers, if nearly all of them are Unix times."""
+    if not column.dtype.is_numeric():
+        return None
+    numbers = column.cast(pl.Float64).fill_nan(None)
+    low, high = (numbers.quantile(q) or 0.0 for q in (0.05, 0.95))
+    ticks = 1.0, 1e-3, 1e-6, 1e-9
+    return next(
+        (tick for tick in ticks if is_unix_time(low * tick) and is_unix_time(high * tick)), None
+    )
 
 
 def check_ratings(column: pl.Series, feedback: str) -> np.ndarray:
@@ -189,8 +199,8 @@ def check_ratings(column: pl.Series, feedback: str) -> np.ndarray:
     return values.astype(np.float32)
 
 
-def _timestamps(column: pl.Series) -> np.ndarray:
-    """Floats that increase with time: Unix seconds, for dates. A missing time is the earliest."""
+def _timestamps(column: pl.Series) -> tuple[np.ndarray, float]:
+    """Floats that increase with time, and their ``tick``. A missing time is the earliest."""
     if not (column.dtype.is_numeric() or column.dtype.is_temporal()) and column.count():
         raw, column = column, load_table(column.to_frame()).frame.to_series()
         if column.dtype in (pl.String, pl.Boolean):
@@ -199,10 +209,7 @@ def _timestamps(column: pl.Series) -> np.ndarray:
                 f"{quote_values(raw.drop_nulls().head(1))}. Correct it, or leave it out."
             )
     if not column.count():
-        return np.zeros(len(column))
-    if column.dtype in (pl.Date, pl.Datetime):
-        timestamps = column.dt.epoch("us").to_numpy() / 1e6
-    else:
-        numbers = column.to_physical().cast(pl.Float64)
-        timestamps = numbers.to_numpy() / (unix_time_unit(numbers) or 1)
-    return np.where(np.isnan(timestamps), -np.inf, timestamps)
+        return np.zeros(len(column)), 1.0
+    timestamps = column.to_physical().cast(pl.Float64).to_numpy()
+    tick = 86_400.0 if column.dtype == pl.Date else unix_tick(column.to_physical()) or 1.0
+    return np.where(np.isnan(timestamps), -np.inf, timestamps), tick

@@ -18,7 +18,8 @@ from steepest.recommend.dataset import (
 from steepest.recommend.ids import IdMap
 from steepest.recommend.interactions import Interactions
 from steepest.recommend.metrics import binary_relevance, ndcg, precision, recall
-from steepest.recommend.repeats import count_occasions, has_repeats, top_pairs
+from steepest.recommend.occasions import count_occasions, has_repeats, times_of
+from steepest.recommend.repeats import top_pairs
 from steepest.tables.formats.sources import TableLike
 
 MODEL, POPULAR, BOUGHT_MOST = "model", "most popular", "what you bought most"
@@ -73,7 +74,7 @@ def split(
     def subset(mask: np.ndarray, matrix: Interactions = interactions) -> pl.DataFrame:
         return dataset._replace(interactions=matrix.filter(mask)).to_frame()
 
-    events = dataset.events
+    events = dataset.events and dataset.reindex_events(dataset.users, dataset.items)
     if (
         events is not None
         and (is_later := _latest(events, test_size)) is not None
@@ -210,8 +211,7 @@ def _repeat_scores(
     popular = _popular(model, seen.take_rows(np.full(len(users), -1)), n)
     # By the number of occasions, then the latest first; popular items fill a short list.
     own = count_occasions(model._occasions(user_ids, read_history(history, "implicit")))
-    assert own.timestamps is not None
-    recency = np.unique(own.timestamps, return_inverse=True)[1] / (len(own) + 1)
+    recency = np.unique(times_of(own), return_inverse=True)[1] / (len(own) + 1)
     rows, ranks = np.nonzero(popular_new >= 0)
     bought_most, _ = top_pairs(
         np.append(own.row_indices(), rows),

@@ -15,73 +15,29 @@ import scipy.special
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.nearest import ItemIndex, TopK
 from steepest.core.threads import row_blocks, serial_blas
-from steepest.recommend.dataset import is_unix_time, sorted_events
+from steepest.recommend.dataset import sorted_events
 from steepest.recommend.embeddings import Embeddings, pair_products
 from steepest.recommend.interactions import Interactions
 from steepest.recommend.metrics import rating_losses
+from steepest.recommend.occasions import (
+    MIN_REPEATS,
+    TimeScale,
+    count_occasions,
+    starts_pair,
+    times_of,
+    to_occasions,
+)
 from steepest.tables.schema import Immutable
 
-_DAY = 86_400.0
-_MIN_REPEATS, _MIN_REPEAT_SHARE = 50, 0.1  # of the occasions in the later half of the log
 _CANDIDATES = 50  # new items for a user, by the factor model; and as many by recent popularity
 _MAX_TRAINING_PAIRS = 300_000
-_USERS_PER_BLOCK = 2048  # Bounds the matrices of features.
+_CANDIDATES_PER_BLOCK = 100_000  # Bounds the matrices of features.
 _N_NEW_FEATURES, _N_REPEAT_FEATURES = 10, 17
-_PENALTY = 30.0  # on the weights of standardised features
+# λ, for standardised features. The pairs of one item are far from independent, and with a weak λ
+# the products fit single items, and later put one that is unlike them in every list.
+_LINEAR_PENALTY, _QUADRATIC_PENALTY = 1.0, 3000.0
 # The factor model's top n unseen items, for the users with these indices.
 NewItemSearch = Callable[[np.ndarray, int], TopK]
-
-
-class TimeScale(NamedTuple):
-    """In the unit of the timestamps, which is the second for dates."""
-
-    now: float
-    period: float  # a twelfth of the log, and at most 30 days
-    occasion_gap: float  # Events closer than this are one occasion, such as an order and a top-up.
-
-    @classmethod
-    def of(cls, times: np.ndarray) -> "TimeScale":
-        # Quantiles, so that a few wrong dates do not stretch the scale.
-        start, now = np.quantile(times[np.isfinite(times)], [0.001, 0.999], method="nearest")
-        span, day = float(now - start) or 1.0, _DAY if is_unix_time(now) else np.inf
-        return cls(float(now), min(span / 12, 30 * day), min(span / 1000, day / 2))
-
-
-def _starts_pair(events: Interactions) -> np.ndarray:
-    """Whether each event is the first of its user and item."""
-    keys = events.row_indices().astype(np.int64) * events.n_columns + events.indices
-    return np.diff(keys, prepend=-1) != 0
-
-
-def _occasions(events: Interactions, time: TimeScale) -> Interactions:
-    """The first event of each occasion. One without a time counts as long ago."""
-    events = events.filter(events.data > 0).with_values(None)
-    assert events.timestamps is not None
-    times = np.where(np.isfinite(events.timestamps), events.timestamps, time.now - 12 * time.period)
-    is_apart = np.diff(times, prepend=-np.inf) > time.occasion_gap
-    return replace(events, timestamps=times).filter(_starts_pair(events) | is_apart)
-
-
-def _times(events: Interactions) -> np.ndarray:
-    assert events.timestamps is not None
-    return events.timestamps
-
-
-def has_repeats(events: Interactions) -> bool:
-    """Whether users choose an item again, on another occasion, often enough to learn from."""
-    if not (np.isfinite(_times(events)) & (events.data > 0)).any():
-        return False
-    occasions = _occasions(events, TimeScale.of(_times(events)))
-    is_repeat = ~_starts_pair(occasions)[_times(occasions) >= np.median(_times(occasions))]
-    return bool(is_repeat.sum() >= max(_MIN_REPEATS, _MIN_REPEAT_SHARE * len(is_repeat)))
-
-
-def count_occasions(occasions: Interactions) -> Interactions:
-    """An entry for each user and item, with the number of occasions and the time of the last."""
-    is_first = _starts_pair(occasions)
-    bounds = np.append(np.flatnonzero(is_first), len(occasions))
-    pairs = occasions.filter(is_first).with_values(np.diff(bounds))
-    return replace(pairs, timestamps=_times(occasions)[bounds[1:] - 1])
 
 
 def top_pairs(
@@ -124,19 +80,19 @@ class RepeatModel(Immutable):
 
         The result is ``None`` if too few users are seen both before the last period and in it.
         """
-        time = TimeScale.of(_times(events))
-        occasions = _occasions(events, time)
+        time = TimeScale.of(events)
+        occasions = to_occasions(events, time)
         # A log that tails off has too little in its last period, which then starts earlier.
-        cut = min(time.now - time.period, np.quantile(_times(occasions), 0.95, method="lower"))
-        is_past = _times(occasions) <= cut
+        cut = min(time.now - time.period, np.quantile(times_of(occasions), 0.95, method="lower"))
+        is_past = times_of(occasions) <= cut
         past, later = occasions.filter(is_past), occasions.filter(~is_past)
-        if (past.row_counts > 0) @ later.row_counts < _MIN_REPEATS:
+        if (past.row_counts > 0) @ later.row_counts < MIN_REPEATS:
             return None
         rows = rng.permutation(np.flatnonzero((past.row_counts > 0) & (later.row_counts > 0)))
         n_pairs = np.cumsum(past.row_counts[rows] + 2 * _CANDIDATES)
         rows = rows[: n_pairs.searchsorted(_MAX_TRAINING_PAIRS) + 1]
         # Factors that had seen the last period would seem to foretell it.
-        users, items = fit_factors(events.filter(_times(events) <= cut))
+        users, items = fit_factors(events.filter(times_of(events) <= cut))
         model = cls(past, float(cut), time.period, time.occasion_gap, np.zeros(0), np.zeros(0))
         own, vectors = past.take_rows(rows), users.vectors[rows]
         top = ItemIndex(*items).best(vectors, _CANDIDATES, excluded=(own.indptr, own.indices))
@@ -157,9 +113,9 @@ class RepeatModel(Immutable):
             np.append(own.indices, more.indices),
             own.shape,
             np.append(own.data, more.data),
-            np.append(_times(own), np.where(np.isfinite(times), times, self.now)),
+            np.append(times_of(own), np.where(np.isfinite(times), times, self.now)),
         )
-        return _occasions(events, TimeScale(self.now, self.period, self.occasion_gap))
+        return to_occasions(events, TimeScale(self.now, self.period, self.occasion_gap))
 
     def top_n(
         self,
@@ -176,9 +132,10 @@ class RepeatModel(Immutable):
         """The likeliest items and their chances. The first three have a row for each user."""
         shape = len(vectors), n
         top_items, chances = np.empty(shape, np.int32), np.empty(shape, np.float32)
-        for block in row_blocks(len(vectors), _USERS_PER_BLOCK):
+        k = min(max(n, _CANDIDATES), seen.n_columns)
+        for block in row_blocks(len(vectors), max(1, _CANDIDATES_PER_BLOCK // k)):
             rows = np.arange(len(vectors))[block]
-            retrieved = search(rows, min(max(n, _CANDIDATES), seen.n_columns)).items
+            retrieved = search(rows, k).items
             own = occasions.take_rows(rows), seen.take_rows(rows)
             new, repeat = self._candidates(*own, vectors[block], items, retrieved, allowed)
             scored = [(new.users, new.items, _quadratic(self.new, new.features))]
@@ -195,12 +152,12 @@ class RepeatModel(Immutable):
     def _item_features(self) -> np.ndarray:
         """(items, 5): popularity at three half-lives, the repeat rate and the usual interval."""
         items, n_items = self.occasions.indices, self.occasions.n_columns
-        ages = (self.now - _times(self.occasions)).clip(0) / self.period
+        ages = (self.now - times_of(self.occasions)).clip(0) / self.period
         columns = []
         for half_life in (0.25, 1, np.inf):
             counts = np.bincount(items, 0.5 ** (ages / half_life), n_items) + 0.5
             columns.append(np.log(counts / counts.mean()))
-        is_repeat = ~_starts_pair(self.occasions)
+        is_repeat = ~starts_pair(self.occasions)
         intervals = -np.diff(ages, prepend=0) * is_repeat
         n_all, n_repeats = (np.bincount(items, w, n_items) for w in (None, is_repeat))
         # Both are shrunk towards the mean of all items, by a few pseudo-counts.
@@ -224,12 +181,12 @@ class RepeatModel(Immutable):
     ) -> tuple[_Candidates, _Candidates]:
         """The new items, ``retrieved`` (users, k) or trending; and all that the users have had."""
         n_users = occasions.shape[0]
-        event_users, times = occasions.row_indices(), _times(occasions)
+        event_users, times = occasions.row_indices(), times_of(occasions)
         latest = np.full(n_users, self.now - 12 * self.period)
         np.maximum.at(latest, event_users, times)
         now = np.maximum(latest, self.now)  # A history may be later than the log.
         ages = (now[event_users] - times) / self.period
-        pairs, is_first = count_occasions(occasions), _starts_pair(occasions)
+        pairs, is_first = count_occasions(occasions), starts_pair(occasions)
         pair_users, pair_of_event = pairs.row_indices(), is_first.cumsum() - 1
         # A visit is a user's occasions of any items at one time. These keys sort the latest first.
         steps = np.minimum(ages * self.period / self.occasion_gap, 2**31).astype(np.int64)
@@ -263,7 +220,7 @@ class RepeatModel(Immutable):
         # The item's usual interval counts as one more of the user's own.
         usual = np.exp(self._item_features[pairs.indices, -1])
         interval = (ages[is_first] - ages[last] + usual) / counts
-        decayed = (0.5 ** (ages / 1), 0.5 ** (ages / 4), 0.5 ** (visits_ago / 3))
+        decayed = 0.5**ages, 0.5 ** (ages / 4), 0.5 ** (visits_ago / 3)
         return describe(new_users, both[new_users, places]), describe(
             pair_users,
             pairs.indices,
@@ -306,42 +263,46 @@ def _quadratic(matrix: np.ndarray, features: np.ndarray) -> np.ndarray:
 
 
 def _fit_quadratic(pairs: _Candidates, labels: np.ndarray) -> np.ndarray:
-    """Logistic regression on all products of x = (1, features), by Newton's method.
+    """Logistic regression on all products of x = (1, features).
 
     The rows of the result are the least x, the greatest x, and then W of the logit xᵀWx.
     """
-    x = _with_intercept(pairs.features)
-    n = x.shape[1]
-    if not len(x):
-        return np.vstack([np.ones((2, n)), np.diag(-10 * np.eye(n)[0])])
-    standardise = np.diag(1 / np.where(np.ptp(x, axis=0) > 1e-6, x.std(axis=0), 1))
-    standardise[0, 1:] = -x.mean(axis=0)[1:] * standardise.diagonal()[1:]
-    left, right = np.triu_indices(n)
     # Every user's list counts alike, so those with long histories must not decide the weights.
     weights = np.bincount(pairs.users)[pairs.users] ** -0.5
-    weights /= weights.mean()
-    penalty = np.where(left == 0, 1, _PENALTY)  # Linear terms are nearly free.
-    w = np.zeros(len(left))
-    w[0] = scipy.special.logit((weights @ labels + 0.5) / (len(x) + 1))
+    weights *= len(weights) / (weights.sum() or 1)
+    # An average pair, half taken, keeps the fit finite if no candidate was taken, or none exists.
+    average = pairs.features.sum(axis=0) / max(len(labels), 1)
+    x = _with_intercept(np.vstack([pairs.features, average, average]))
+    labels, weights = np.append(labels, [0, 1]), np.append(weights, [0.5, 0.5])
+    standardise = np.diag(1 / np.where(np.ptp(x, axis=0) > 1e-6, x.std(axis=0), 1))
+    standardise[0, 1:] = -average * standardise.diagonal()[1:]
+    left, right = np.triu_indices(x.shape[1])
+    penalties = np.where(left == 0, _LINEAR_PENALTY, _QUADRATIC_PENALTY)
     with serial_blas():
         z = (x @ standardise).astype(np.float32)
-        products = z[:, left] * z[:, right]
+        form = np.zeros_like(standardise)
+        form[left, right] = _newton(z[:, left] * z[:, right], labels, weights, penalties)
+        return np.vstack([x.min(axis=0), x.max(axis=0), standardise @ form @ standardise.T])
 
-        def cost(w: np.ndarray) -> float:
-            logits = (products @ w.astype(np.float32)).astype(np.float64)
-            return weights @ rating_losses(logits, labels, is_binary=True) + penalty @ w**2 / 2
 
-        current = cost(w)
-        for _ in range(25):
-            p = scipy.special.expit(products @ w.astype(np.float32))
-            gradient = (weights * (p - labels)).astype(np.float32) @ products + penalty * w
-            scaled = products * np.sqrt(weights * p * (1 - p)).astype(np.float32)[:, None]
-            step = np.linalg.solve(scaled.T @ scaled + np.diag(penalty), gradient)
-            if gradient @ step < 0.1:  # Twice the fall in cost that a full step promises.
-                break
-            while (lower := cost(w - step)) > current:
-                step /= 2
-            w, current = w - step, lower
-    form = np.zeros((n, n))
-    form[left, right] = w
-    return np.vstack([x.min(axis=0), x.max(axis=0), standardise @ form @ standardise.T])
+def _newton(X: np.ndarray, y: np.ndarray, weights: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """The w with the least weighted cross-entropy plus Σλw²/2. X is float32, and starts with 1."""
+
+    def cost(w: np.ndarray) -> float:
+        logits = (X @ w.astype(np.float32)).astype(np.float64)
+        return float(weights @ rating_losses(logits, y, is_binary=True) + penalties @ w**2 / 2)
+
+    w = np.zeros(X.shape[1])
+    w[0] = scipy.special.logit(np.average(y, weights=weights))
+    current = cost(w)
+    for _ in range(25):
+        p = scipy.special.expit(X @ w.astype(np.float32))
+        gradient = (weights * (p - y)).astype(np.float32) @ X + penalties * w
+        scaled = X * np.sqrt(weights * p * (1 - p)).astype(np.float32)[:, None]
+        step = np.linalg.solve(scaled.T @ scaled + np.diag(penalties), gradient)
+        if gradient @ step < 0.1:  # Twice the fall in cost that a full step promises.
+            break
+        while (lower := cost(w - step)) > current:
+            step /= 2
+        w, current = w - step, lower
+    return w

@@ -51,7 +51,7 @@ def describe_service(endpoints: Sequence[Endpoint], token: str) -> Json:
         options: Json = {}
         if isinstance(endpoint, ListEndpoint):
             key, body = "recommendations", _list_request(endpoint)
-            schemas["Recommendation"] = _recommendation()
+            schemas["Recommendation"] = _recommendation(endpoint)
         else:
             assert isinstance(endpoint, TableEndpoint | RatingEndpoint)
             schemas["Row"], schemas["Prediction"], options = _row_schemas(endpoint)
@@ -128,12 +128,11 @@ def _list_request(endpoint: ListEndpoint) -> Json:
     return _object(fields, []) | {"additionalProperties": False, "description": remark}
 
 
-def _recommendation() -> Json:
+def _recommendation(endpoint: ListEndpoint) -> Json:
     always = {"user": _ID, "rank": _INTEGER, "item": _ID, "score": _NUMBER}
     always |= {"fallback": _BOOLEAN, "reason": _STRING}
-    return _object(
-        always | {"title": _STRING, "predicted": _NUMBER, "repeat": _BOOLEAN}, list(always)
-    )
+    always |= {"repeat": _BOOLEAN} if endpoint.model._repeats else {}
+    return _object(always | {"title": _STRING, "predicted": _NUMBER}, list(always))
 
 
 def _object(properties: Json, required: list[str] | None = None) -> Json:

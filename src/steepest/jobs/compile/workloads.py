@@ -105,6 +105,8 @@ def _recommenders() -> None:
         events = pl.DataFrame({"user": users, "item": items, "rating": values})
         model = steepest.train_recommender(events, feedback=feedback).model
         load_and_warm_up(model).similar_items(items[:1])
+    orders = pl.DataFrame({"user": users, "item": items % 10, "timestamp": np.arange(len(users))})
+    load_and_warm_up(steepest.train_recommender(orders).model)  # It has repeats.
 
 
 # Each has kernels of its own. The longest come first, so that the workers finish together; but

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from steepest.recommend.ids import is_missing_id
 from steepest.tables import Table
 from steepest.tables.strings import name_words
 
@@ -42,13 +43,17 @@ def find_column(role: str, names: Iterable[str]) -> str | None:
     return min(matches, key=lambda match: match[0])[1] if matches else None
 
 
+def is_amount(name: str) -> bool:
+    return "".join(name_words(name)[-1:]) in AMOUNT_NAMES.split()
+
+
 def is_unnamed(name: str) -> bool:
     return bool(re.fullmatch(r"column_\d+|Unnamed: \d+", name))
 
 
 def id_column(table: Table, name: str) -> pl.Series:
     """Integers as typed, and anything else as written: type inference must not alter an id."""
-    typed = table.frame[name]
-    if typed.dtype == pl.Int64 and not typed.null_count() and not table.schema[name].unit:
-        return typed
-    return table.cells[name]
+    typed, cells = table.frame[name], table.cells[name]
+    if typed.dtype != pl.Int64 or table.schema[name].unit:
+        return cells
+    return typed if is_missing_id(cells.filter(typed.is_null())).all() else cells

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from steepest.jobs.recommend.column_names import find_column
+from steepest.core.errors import SteepestError
+from steepest.jobs.recommend.column_names import find_column, is_amount
 from steepest.report import count
 from steepest.tables import Note
 
@@ -10,14 +11,32 @@ _PAIR = ("user", "item")
 _MIN_TITLE_AGREEMENT = 0.8  # of an item's further rows, with its commonest spelling
 
 
-def matched_return_share(frame: pl.DataFrame) -> float:
-    """The share of negative ratings whose user has as large a positive total for the item."""
+def has_returns(frame: pl.DataFrame, column: str, feedback: str | None) -> bool:
+    """Whether negative ratings, read from ``column``, are returns: not dislikes or "not rated"."""
     amount = pl.col("rating")
     negative = frame.filter(amount < 0)
-    if not negative.height:
-        return 0.0
+    if not negative.height or feedback not in (None, "implicit"):
+        return False
+    if is_amount(column):
+        return True
     totals = frame.filter(amount > 0).group_by(_PAIR).agg(total=amount.sum())
-    return negative.join(totals, on=_PAIR).filter(pl.col("total") >= -amount).height / len(negative)
+    n_matched = negative.join(totals, on=_PAIR).filter(pl.col("total") >= -amount).height
+    if feedback:
+        return n_matched > 0
+    # A lone -1 may be "seen", and rated later; and a scale with dislikes has many negatives.
+    return (
+        n_matched >= 0.7 * negative.height
+        and negative["rating"].n_unique() > 1
+        and negative.height < 0.2 * frame.height
+    )
+
+
+def find_quantity(pairs: pl.DataFrame, columns: pl.DataFrame) -> str | None:
+    """The first column of whole numbers whose values show returns, whatever it is called."""
+    for column in columns:
+        if column.dtype.is_integer() and has_returns(pairs.with_columns(rating=column), "", None):
+            return column.name
+    return None
 
 
 def cancel_returns(frame: pl.DataFrame, column: str) -> tuple[pl.DataFrame, list[Note]]:
@@ -27,8 +46,6 @@ def cancel_returns(frame: pl.DataFrame, column: str) -> tuple[pl.DataFrame, list
     """
     amount, stock = pl.col("rating"), pl.col("stock")
     returns = frame.filter(amount < 0)
-    if not returns.height:
-        return frame, []
     frame = frame.with_row_index()
     order = ["timestamp"] if "timestamp" in frame.columns else []
     lines = (
@@ -43,6 +60,8 @@ def cancel_returns(frame: pl.DataFrame, column: str) -> tuple[pl.DataFrame, list
     # A purchase lasts as far as the stock never again falls to what it was before.
     kept = lines.with_columns(rating=stock.cum_min(reverse=True).over(_PAIR) - pl.col("before"))
     parts = frame.join(returns, on=_PAIR, how="anti"), kept.filter(amount > 0).select(frame.columns)
+    if not any(part.height for part in parts):
+        raise SteepestError(f"No purchase is left after the returns in {column!r}.")
     notes = []
     if n_matched := returns.height - n_unmatched:
         message = f"Took {count(n_matched, 'return')} (negative {column!r}) off earlier purchases."
@@ -56,8 +75,8 @@ def cancel_returns(frame: pl.DataFrame, column: str) -> tuple[pl.DataFrame, list
 def find_titles(items: pl.Series, texts: pl.DataFrame, given: bool) -> pl.DataFrame | None:
     """``item``, and its commonest spelling in the one of ``texts`` that names the items.
 
-    That column is nearly determined by the item and, unlike a category, tells most items apart.
-    If ``texts`` is the one column that was ``given``, it needs neither.
+    That column is nearly determined by the item, tells most items apart (unlike a category), and
+    reads better than their ids (unlike a barcode). A column that was ``given`` needs none of this.
     """
     found = {}
     for text in texts:
@@ -71,13 +90,19 @@ def find_titles(items: pl.Series, texts: pl.DataFrame, given: bool) -> pl.DataFr
         titles = spellings.unique("item", keep="first", maintain_order=True)
         # An item's first row agrees with itself, and so proves nothing.
         n_agreeing, n_rows = (int(part["len"].sum()) - len(titles) for part in (titles, spellings))
-        is_determined = n_agreeing >= _MIN_TITLE_AGREEMENT * n_rows
-        has_evidence = n_rows or find_column("title", [text.name])
-        is_distinct = titles["title"].n_unique() > 0.5 * items.n_unique()
-        if given or (is_determined and has_evidence and is_distinct):
+        if given or (
+            n_agreeing >= _MIN_TITLE_AGREEMENT * n_rows
+            and (n_rows or find_column("title", [text.name]))
+            and titles["title"].n_unique() > 0.5 * items.n_unique()
+            and _letter_share(titles["title"]) > _letter_share(titles["item"])
+        ):
             found[text.name] = titles.drop("len")
     if not found:
         return None
-    # A second code for the item, such as a barcode, has fewer words.
-    wordiest = max(found, key=lambda name: found[name]["title"].str.count_matches(" ").sum())
-    return found[find_column("title", found) or wordiest]
+    most_readable = max(found, key=lambda name: _letter_share(found[name]["title"]))
+    return found[find_column("title", found) or most_readable]
+
+
+def _letter_share(texts: pl.Series) -> float:
+    characters = texts.cast(pl.String).str
+    return float(characters.count_matches(r"[\p{L} ]").sum()) / float(characters.len_chars().sum())

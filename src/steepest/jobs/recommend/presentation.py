@@ -43,9 +43,9 @@ def annotate_recommendations(
         )
         reason = (
             pl.when(n > 1)
-            .then(pl.format("you bought this {} times, last {}", n, when))
+            .then(pl.format("you chose this {} times, last {}", n, when))
             .when(n == 1)
-            .then(pl.format("you bought this once, {}", when))
+            .then(pl.format("you chose this once, {}", when))
             .otherwise(reason)
         )
     annotated = lists.with_columns(**added, reason=reason)

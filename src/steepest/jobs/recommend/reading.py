@@ -9,8 +9,13 @@ import numpy as np
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.jobs.recommend.column_names import AMOUNT_NAMES, find_column, id_column, is_unnamed
-from steepest.jobs.recommend.order_lines import cancel_returns, find_titles, matched_return_share
+from steepest.jobs.recommend.column_names import find_column, id_column, is_amount, is_unnamed
+from steepest.jobs.recommend.order_lines import (
+    cancel_returns,
+    find_quantity,
+    find_titles,
+    has_returns,
+)
 from steepest.jobs.recommend.summary import InteractionColumns
 from steepest.jobs.recommend.wide import (
     WideLayout,
@@ -19,7 +24,7 @@ from steepest.jobs.recommend.wide import (
     has_unrecognised_header,
 )
 from steepest.models.target import refuse_suspect_values
-from steepest.recommend.dataset import check_ratings, unix_time_unit
+from steepest.recommend.dataset import check_ratings, unix_tick
 from steepest.recommend.ids import IdMap, id_series, is_missing_id
 from steepest.report import count
 from steepest.tables import Note, ReadOptions, Table, load_table
@@ -89,15 +94,10 @@ def _read_long(
     title: str | None,
 ) -> InteractionTable:
     source_name = "the table" if hasattr(source, "columns") else str(source)
-    if given.time == "none" and "none" not in table.schema:
-        columns = _resolve_columns(table, replace(given, time=None), feedback, source_name)
-        columns = replace(columns, time=None)
-    else:
-        columns = _resolve_columns(table, given, feedback, source_name)
-    typed = [name for name in (columns.rating, columns.time) if name]
-    notes = [note for note in table.notes if not note.columns or {*note.columns} & {*typed}]
-    if any(note.code == "unsettled-column" for note in notes):
-        load_table(source, options=options, use=typed)  # Raises the reader's own error.
+    ignores_time = given.time == "none" and "none" not in table.schema
+    columns = _resolve_columns(
+        table, replace(given, time=None) if ignores_time else given, source_name
+    )
     if any(table.cells[str(name)].dtype == pl.Float64 for name in (columns.user, columns.item)):
         table = load_table(source, options=options, use=())  # The id 1.10 is not 1.1.
     if title and title not in table.schema:
@@ -105,54 +105,39 @@ def _read_long(
             f"`title` names a column of `items` or of the table, which has no {title!r}; it has "
             f"{quote_values(table.schema.names, 8)}."
         )
-    has_user = ~is_missing_id(id_column(table, str(columns.user)))
-    if not has_user.any():
-        raise SteepestError(f"Column {columns.user!r} is empty. Name another with `user`.")
-    if n_anonymous := int((~has_user).sum()):
-        message = f"Left out {count(n_anonymous, 'row')} with no {columns.user!r}."
-        notes.append(Note("missing-user", (str(columns.user),), message))
-    # Until they are dropped, those rows copy another, so that an error names the file's own row.
-    rows = np.where(has_user, np.arange(len(has_user)), has_user.argmax())
-    series = {}
-    for entity, name in (("user", columns.user), ("item", columns.item)):
-        ids, codes = IdMap.factorize(id_column(table, str(name)).gather(rows), entity)
-        series[entity] = id_series(entity, ids.values).gather(codes)
+    frame, has_user = _read_pairs(table, columns)
+    others = table.frame.drop(filter(None, vars(columns).values())).filter(has_user)
+    if not columns.rating and feedback in (None, "implicit"):
+        columns = replace(columns, rating=find_quantity(frame, others))
+    has_numbers = any(table.schema[name].kind in ("number", "boolean") for name in others.columns)
+    if not columns.rating and feedback != "implicit" and (feedback or has_numbers):
+        raise SteepestError(
+            f"Cannot tell which column of {source_name} holds the rating; it has "
+            f"{quote_values(table.schema.names, 8)}. Name it with `rating`, or give "
+            '`feedback="implicit"` if each row is a click or purchase.'
+        )
+    columns = replace(columns, time=None) if ignores_time else columns
+    typed = [name for name in (columns.rating, columns.time) if name]
+    notes = [note for note in table.notes if not note.columns or {*note.columns} & {*typed}]
+    if any(note.code == "unsettled-column" for note in notes):
+        load_table(source, options=options, use=typed)  # Raises the reader's own error.
+    notes += _left_out("missing-user", str(columns.user), table.frame.height - frame.height)
+    names = [table.schema[title].name] if title else others.select(pl.col(pl.String)).columns
+    texts = pl.DataFrame([table.cells[name].filter(has_user) for name in names])
+    titles = find_titles(frame["item"], texts, given=bool(title))
     if columns.time:
-        times = series["timestamp"] = table.frame[columns.time]
+        times = table.frame[columns.time]
         if times.dtype in (pl.String, pl.Boolean) and times.count():
             raise SteepestError(
                 f"Column {columns.time!r} must hold dates or numbers. Correct it, name another "
                 'with `time`, or give `time="none"`.'
             )
-    frame = pl.DataFrame(series).filter(has_user)
-    others = [name for name in table.schema.names if name not in vars(columns).values()]
-    texts = [name for name in others if table.frame[name].dtype == pl.String]
-    texts = [table.schema[title].name] if title else texts
-    titles = (
-        find_titles(frame["item"], table.cells[texts].filter(has_user), bool(title))
-        if texts
-        else None
-    )
-    if rating := columns.rating:
-        values = _parse_ratings(table, rating, options, lambda row: (rating, row))
-        values = values.scatter(np.flatnonzero(~has_user), None)
-        if not values.count():
-            raise SteepestError(f"Column {rating!r} is empty. Name another with `rating`.")
-        frame = frame.with_columns(rating=values.filter(has_user)).drop_nulls("rating")
-        has_returns = _has_returns(frame, values, feedback)
-        column = table.schema[rating]
-        suspects = tuple(value for value in column.pile_ups if value > 0 or not has_returns)
-        refuse_suspect_values(replace(column, pile_ups=suspects))
-        feedback = "implicit" if has_returns else feedback or _infer_feedback(values.drop_nulls())
-        check_ratings((values.abs() if has_returns else values).fill_null(0), feedback)
-        if n_blank := values.null_count() - n_anonymous:
-            message = f"Left out {count(n_blank, 'row')} with no {rating!r}."
-            notes.append(Note("missing-rating", (rating,), message))
-        if has_returns:
-            frame, return_notes = cancel_returns(frame, rating)
-            notes += return_notes
-            if not frame.height:
-                raise SteepestError(f"No purchase is left after the returns in {rating!r}.")
+        frame = frame.with_columns(timestamp=times.filter(has_user))
+    if columns.rating:
+        frame, feedback, more = _add_ratings(
+            frame, has_user, table, columns.rating, feedback, options
+        )
+        notes += more
     return InteractionTable(
         frame=frame,
         feedback=feedback or "implicit",
@@ -163,30 +148,56 @@ def _read_long(
     )
 
 
-def _has_returns(frame: pl.DataFrame, values: pl.Series, feedback: str | None) -> bool:
-    """Whether the negative ``values`` are returns, rather than dislikes or "not rated"."""
-    negative = values.filter(values < 0)
-    if not len(negative) or feedback not in (None, "implicit"):
-        return False
-    if _is_amount(values.name):
-        return True
-    share = matched_return_share(frame)
-    if feedback:
-        return share > 0
-    # A lone -1 may be "seen", and rated later; and a scale with dislikes has many of them.
-    return share >= 0.7 and negative.n_unique() > 1 and len(negative) < 0.2 * values.count()
+def _read_pairs(table: Table, columns: InteractionColumns) -> tuple[pl.DataFrame, np.ndarray]:
+    """The user and the item of the rows that have a user, and a mask of those rows."""
+    users, items = (id_column(table, str(name)) for name in (columns.user, columns.item))
+    has_user = ~is_missing_id(users)
+    if not has_user.any():
+        raise SteepestError(f"Column {columns.user!r} is empty. Name another with `user`.")
+    # The other rows copy a complete one for now, so that an error counts the file's own rows.
+    rows = np.where(has_user, np.arange(len(users)), (has_user & ~is_missing_id(items)).argmax())
+    series = []
+    for entity, column in (("user", users), ("item", items)):
+        ids, codes = IdMap.factorize(column.gather(rows), entity)
+        series.append(id_series(entity, ids.values).gather(codes[has_user]))
+    return pl.DataFrame(series), has_user
 
 
-def _holds_times(column: pl.Series) -> bool:
-    """Dates, or Unix times that span a day or more, as a run of serial numbers does not."""
-    if not column.dtype.is_numeric():
-        return column.dtype in (pl.Date, pl.Datetime)
-    unit = unix_time_unit(column)
-    return bool(unit and np.ptp(column.drop_nulls().to_numpy()) >= 86_400 * unit)
+def _add_ratings(
+    frame: pl.DataFrame,
+    has_user: np.ndarray,
+    table: Table,
+    name: str,
+    feedback: str | None,
+    options: ReadOptions,
+) -> tuple[pl.DataFrame, str, list[Note]]:
+    """``frame`` with its ratings, or its amounts less returns; their type of feedback; notes."""
+    values = _parse_ratings(table, name, options, lambda row: (name, row))
+    values = values.scatter(np.flatnonzero(~has_user), None)
+    if not values.count():
+        raise SteepestError(f"Column {name!r} is empty. Name another with `rating`.")
+    notes = _left_out("missing-rating", name, frame.height - values.count())
+    frame = frame.with_columns(rating=values.filter(has_user)).drop_nulls("rating")
+    column, with_returns = table.schema[name], has_returns(frame, name, feedback)
+    if with_returns:  # Then -1 is no marker, and a negative amount no mistake.
+        column = replace(column, pile_ups=tuple(value for value in column.pile_ups if value > 0))
+        feedback, values = "implicit", values.abs()
+    refuse_suspect_values(column)
+    feedback = feedback or _infer_feedback(values.drop_nulls())
+    check_ratings(values.fill_null(0), feedback)  # With all of the rows, to name the right one.
+    if with_returns:
+        frame, more = cancel_returns(frame, name)
+        notes += more
+    return frame, feedback, notes
+
+
+def _left_out(code: str, column: str, n_rows: int) -> list[Note]:
+    message = f"Left out {count(n_rows, 'row')} with no {column!r}."
+    return [Note(code, (column,), message)] if n_rows else []
 
 
 def _resolve_columns(
-    table: Table, given: InteractionColumns, feedback: str | None, source_name: str
+    table: Table, given: InteractionColumns, source_name: str
 ) -> InteractionColumns:
     """Fill in the columns that are not ``given``: by position, by name, or by elimination."""
     names = table.schema.names
@@ -198,28 +209,16 @@ def _resolve_columns(
         return [name for name in names if name not in by_role.values()]
 
     is_headerless = all(map(is_unnamed, names)) and 2 <= len(names) <= 4
-    times = [name for name in names if _holds_times(table.frame[name])]
-    unix = [
-        name
-        for name in names
-        if table.frame[name].dtype.is_numeric() and unix_time_unit(table.frame[name])
-    ]
-    if given.rating and by_role["rating"] in {*unix} & {*times}:
+    ticks = {column.name: tick for column in table.frame if (tick := unix_tick(column))}
+    dates = [column.name for column in table.frame if column.dtype in (pl.Date, pl.Datetime)]
+    if by_role["rating"] in ticks:
         raise SteepestError(
             f"Column {given.rating!r} holds Unix times, not ratings. Name it with `time`."
         )
     for role in by_role:
-        free = unassigned()
-        if role == "rating":
-            free = [
-                name
-                for name in free
-                if name not in (unix + times if is_headerless else {*unix} & {*times})
-            ]
+        free = [name for name in unassigned() if role != "rating" or name not in [*ticks, *dates]]
         by_position = next(iter(free), None) if is_headerless else None
         by_role[role] = by_role[role] or by_position or find_column(role, free)
-    dates = [name for name in unassigned() if table.frame[name].dtype in (pl.Date, pl.Datetime)]
-    by_role["time"] = by_role["time"] or (dates[0] if len(dates) == 1 else None)
     for role, other in (("item", "user"), ("user", "item")):
         id_names = [name for name in unassigned() if name_words(name)[1:][-1:] == ["id"]]
         if not by_role[role] and by_role[other] and len(id_names) == 1:
@@ -231,16 +230,13 @@ def _resolve_columns(
             f"with {' and '.join(f'`{role}`' for role in absent)}. With a row for each user and a "
             'column for each item, give `wide="users"`.'
         )
-    numbers = [name for name in unassigned() if table.schema[name].kind == "number"]
-    if not by_role["time"] and len(numbers) == 1 and numbers[0] in times:
-        by_role["time"] = numbers[0]
-    has_numbers = any(table.schema[name].kind in ("number", "boolean") for name in unassigned())
-    if not by_role["rating"] and feedback != "implicit" and (feedback or has_numbers):
-        raise SteepestError(
-            f"Cannot tell which column of {source_name} holds the rating; it has "
-            f'{quote_values(names, 8)}. Name it with `rating`, or give `feedback="implicit"` if '
-            "each row is a click or purchase."
-        )
+    times = [name for name in unassigned() if name in dates] or [
+        name
+        for name in unassigned()  # A run of serial numbers spans less than a day.
+        if name in ticks
+        and np.ptp(table.frame[name].drop_nulls().to_numpy()) * ticks[name] > 86_400
+    ]
+    by_role["time"] = by_role["time"] or (times[0] if len(times) == 1 else None)
     return InteractionColumns(**by_role)
 
 
@@ -318,11 +314,7 @@ def _parse_ratings(
     return typed.cast(pl.Float64)
 
 
-def _is_amount(name: str) -> bool:
-    return "".join(name_words(name)[-1:]) in AMOUNT_NAMES.split()
-
-
 def _infer_feedback(values: pl.Series) -> str:
-    if _is_amount(values.name) or values.min() == values.max() == 1:
+    if is_amount(values.name) or values.min() == values.max() == 1:
         return "implicit"
     return "binary" if values.is_in([0.0, 1.0]).all() else "ratings"

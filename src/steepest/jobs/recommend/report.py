@@ -39,8 +39,8 @@ _METRIC_LABELS = {
     "ndcg_liked": "nDCG, liked",
     "recall": f"Recall@{LIST_LENGTH}",
     "coverage": "Coverage",
-    "precision_new": "Precision, new only",
-    "ndcg_new": "nDCG, new only",
+    "precision_new": "Precision, new",
+    "ndcg_new": "nDCG, new",
 }
 
 
@@ -61,7 +61,10 @@ def build_report(summary: RecommendSummary) -> Report:
             "For new items only, give --new-only."
         )
     if summary.methods and summary.split:
-        opening += [*_headline(summary.methods), _score_table(summary.methods, summary.split)]
+        opening += [
+            *_headline(summary.methods),
+            _score_table(summary.methods, summary.split, facts["repeats"]),
+        ]
     else:
         opening.append(Callout("Not scored", "There are too few rows to hold any out.", "warn"))
     sections = [
@@ -117,7 +120,9 @@ def _headline(scores: ScoresByMethod) -> list[Block]:
     return blocks
 
 
-def _score_table(scores: ScoresByMethod, split: InteractionSplitSizes) -> ReportTable:
+def _score_table(
+    scores: ScoresByMethod, split: InteractionSplitSizes, has_repeats: bool
+) -> ReportTable:
     metrics = [metric for metric in _METRIC_LABELS if metric in scores[MODEL]]
     rows = [
         [method.capitalize(), *(_format(key, row[key]) if key in row else None for key in metrics)]
@@ -131,7 +136,9 @@ def _score_table(scores: ScoresByMethod, split: InteractionSplitSizes) -> Report
         if split["history"]:
             note += " Users who were new by then were placed by the first half of their rows."
     if "precision" in scores[MODEL]:
-        note += " The scores are for users who came back, and count repeats unless marked new only."
+        note += " The scores are for users who came back, and count repeats unless marked new."
+    elif has_repeats:
+        note += " The training rows showed too few repeats, so the scores are for new items only."
     note += " The saved model was then fitted on all rows."
     headings = ["Method", *(_METRIC_LABELS[metric] for metric in metrics)]
     return ReportTable(headings, rows, note=note, marked=[0])

@@ -1,6 +1,7 @@
 """Read the tables that describe items or users."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -33,6 +34,10 @@ def read_side_tables(
     for source in sources:
         table = load_table(source, options=options, use=())
         id_name = _find_ids(table, entity, key, known)
+        if not hasattr(source, "columns") and known.lookup(id_name, entity)[0] >= 0:
+            # Where all is text, the first row of a bare list has been taken for a header.
+            table = load_table(source, options=replace(options, header=False), use=())
+            id_name = _find_ids(table, entity, key, known)
         try:
             ids, codes = IdMap.factorize(id_column(table, id_name), entity)
         except SteepestError as error:
