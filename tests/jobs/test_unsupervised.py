@@ -181,8 +181,9 @@ def test_one_column_still_gets_its_pictures():
         assert "<svg" in result.report().to_html()
 
 
-def test_flagged_rows_say_why_and_gaps_are_no_anomaly():
-    model = find_anomalies(servers()).model
+def test_flagged_rows_say_why_and_routine_gaps_are_no_anomaly():
+    table = servers().with_columns(pl.when(pl.int_range(pl.len()) % 9 > 0).then("load"))
+    model = find_anomalies(table).model
     new = {
         "traffic": [500.0, 380, 500, 620],
         "load": [50.0, 60, 50, None],

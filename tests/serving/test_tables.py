@@ -184,3 +184,11 @@ def test_any_value_is_answered_or_refused(costs, policies, change, in_batch):
     rows[0] |= change
     status, content, _ = costs("/predict?allow_drift", rows if in_batch else rows[0])
     assert status == 200 or (status == 422 and "error" in content), json.dumps(content)
+
+
+def test_a_detector_takes_a_constant_column_or_does_without(client_for, examples):
+    table = steepest.read_table(examples / "penguins.csv")
+    model = steepest.find_anomalies(table.with_columns(errors=0, on=True, site=pl.lit("A"))).model
+    row = table.row(0, named=True)
+    reply = client_for(model)("/predict", [row, row | {"errors": 0}, row | {"errors": 2}])
+    assert [one["flagged"] for one in reply.json["predictions"]] == [0, 0, 1]

@@ -1,4 +1,4 @@
-"""Score rows with a weighted mean of the log densities of several mixtures."""
+"""Score rows with a weighted mean of the log densities of several models."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from steepest.anomaly.mixture import MixtureDensity
+from steepest.anomaly.neighbours import NeighbourDensity
 from steepest.anomaly.skew import SkewTransform
 from steepest.core.errors import SteepestError
 from steepest.core.jit.kernels import kernel
@@ -21,7 +22,8 @@ _BLOCK_VALUES = 2**16
 class MixtureGroup:
     """Mixtures over the same standardised features, z = (skew_transform(x) - mean) / scale.
 
-    ``weights`` are those of the mixtures' log densities. Over a detector's groups they sum to 1.
+    ``weights`` are those of the mixtures' log densities. Over a detector's groups they sum to 1,
+    less the weight of any ``neighbours``, which is in their bandwidths.
     """
 
     skew_transform: SkewTransform | None
@@ -29,6 +31,7 @@ class MixtureGroup:
     scale: NDArray[np.float64]
     mixtures: list[MixtureDensity] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
+    neighbours: NeighbourDensity | None = None
 
     @property
     def n_components(self) -> int:
@@ -46,8 +49,25 @@ class MixtureGroup:
             Z *= 1 / self.scale
         return Z.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE, out=Z), log_jacobian - np.log(self.scale).sum()
 
+    def log_density(self, X: np.ndarray) -> np.ndarray:
+        """The group's part of each row's score."""
+        Z, log_jacobian = self.standardise(X)
+        total = self.neighbours.log_density(Z) if self.neighbours else np.zeros(len(Z))
+        for mixture, weight in zip(self.mixtures, self.weights, strict=True):
+            total += weight * (mixture.log_density(Z) + log_jacobian)
+        return total
+
+    def feature_contributions(self, X: np.ndarray) -> np.ndarray:
+        Z = self.standardise(X)[0]
+        total = self.neighbours.feature_contributions(Z) if self.neighbours else np.zeros(Z.shape)
+        for mixture, weight in zip(self.mixtures, self.weights, strict=True):
+            total += weight * mixture.feature_contributions(Z)
+        return total
+
     def _check_loaded(self) -> None:
         shapes = {mixture.means.shape[1:] for mixture in self.mixtures}
+        if self.neighbours:
+            shapes.add(self.neighbours.rows.shape[1:])
         if not (shapes == {self.mean.shape} == {self.scale.shape}):
             raise SteepestError("its mixtures do not fit its features")
         if len(self.weights) != len(self.mixtures):
@@ -59,44 +79,33 @@ class MixtureGroup:
 def log_density(groups: list[MixtureGroup], X: np.ndarray, n_jobs: int | None) -> np.ndarray:
     group = groups[0]
     is_per_feature = len(group.mixtures) == 1 and group.mixtures[0].precisions_cholesky.ndim == 1
-    if is_per_feature and group.skew_transform is None:
+    if is_per_feature and group.weights == [1.0] and group.skew_transform is None:
         # This needs one pass over X and no copy, which is several times faster on large tables.
         squares = np.minimum(sum_squared_z_scores(X, group.mean, 1 / group.scale), _MAX_Z_SCORE**2)
         return -0.5 * squares - np.log(np.sqrt(2 * np.pi) * group.scale).sum()
-    return _average_over_mixtures(
-        lambda mixture, Z, log_jacobian: mixture.log_density(Z) + log_jacobian, groups, X, n_jobs
-    )
+    return _sum_over_groups(MixtureGroup.log_density, groups, X, n_jobs)
 
 
 def feature_contributions(
     groups: list[MixtureGroup], X: np.ndarray, n_jobs: int | None
 ) -> np.ndarray:
     """How much each feature lowers each row's log density: (rows, features)."""
-    return _average_over_mixtures(
-        lambda mixture, Z, _: mixture.feature_contributions(Z), groups, X, n_jobs
-    )
+    return _sum_over_groups(MixtureGroup.feature_contributions, groups, X, n_jobs)
 
 
-def _average_over_mixtures(
-    evaluate: Callable[[MixtureDensity, np.ndarray, np.ndarray], np.ndarray],
+def _sum_over_groups(
+    evaluate: Callable[[MixtureGroup, np.ndarray], np.ndarray],
     groups: list[MixtureGroup],
     X: np.ndarray,
     n_jobs: int | None,
 ) -> np.ndarray:
-    """The weighted sum of ``evaluate(mixture, Z, log_jacobian)``, a block of rows at a time."""
-
-    def average_block(block: slice) -> np.ndarray:
-        total = np.zeros(())
+    def sum_block(block: slice) -> np.ndarray:
         rows = np.asfortranarray(X[block], np.float64)  # So that inner loops run along the rows.
-        for group in groups:
-            Z, log_jacobian = group.standardise(rows)
-            for mixture, weight in zip(group.mixtures, group.weights, strict=True):
-                total = total + weight * evaluate(mixture, Z, log_jacobian)
-        return total
+        return np.sum([evaluate(group, rows) for group in groups], axis=0)
 
     blocks = row_blocks(len(X), min(max(_BLOCK_VALUES // X.shape[1], 128), 2048))
     with serial_blas():
-        return np.concatenate(map_threads(average_block, blocks, n_jobs))
+        return np.concatenate(map_threads(sum_block, blocks, n_jobs))
 
 
 def sum_squared_z_scores(X: np.ndarray, mean: np.ndarray, inverse_std: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from steepest.anomaly import density, epsilon
 from steepest.anomaly.density import MixtureGroup
-from steepest.anomaly.ensemble import count_full_covariances, fit_ensemble
+from steepest.anomaly.ensemble import count_full_covariances, fit_ensemble, widen_drift
 from steepest.anomaly.fitting import DensityConfig, fit_gaussian, fit_mixture
 from steepest.anomaly.skew import SKEW_SAMPLE_ROWS, SkewTransform
 from steepest.anomaly.trimming import TrimmedSample
@@ -41,7 +41,8 @@ class GaussianDetector(OutlierMixin, Estimator):
         ``"per-feature"``: a product of one Gaussian for each feature (variances divided by m).
         ``"full"``: one Gaussian with a full covariance, which sees unusual combinations.
         ``"mixture"``: several of those, fitted by EM, for normal rows with several modes.
-        ``"ensemble"``: a weighted geometric mean of the first and of several mixtures.
+        ``"ensemble"``: a weighted geometric mean of the first, of two mixtures, and of narrow
+        kernels at up to 4,000 training rows, which the fitted detector then holds.
     n_components : int or None, default=None
         The number of Gaussians in ``"mixture"``. ``None`` chooses up to 16 by BIC.
     unskew : bool or "auto", default="auto"
@@ -53,6 +54,9 @@ class GaussianDetector(OutlierMixin, Estimator):
         ensemble, and otherwise 0.
     false_alarm_rate : float, default=0.01
         The share of new normal rows that may be flagged. It sets ε, from rows held out of the fit.
+    time_ordered : bool, default=False
+        Whether the rows are a log, oldest first. ε is then set on later rows, as fits to their past
+        score them. The ensemble has no kernels, and leaves room for the features that wander.
     log_epsilon : float or None, default=None
         log ε, in place of the one from ``false_alarm_rate``. See also ``choose_epsilon``.
     random_state : int, RandomState or None, default=0
@@ -82,6 +86,7 @@ class GaussianDetector(OutlierMixin, Estimator):
     unskew: bool | str = "auto"
     trim: float | str = "auto"
     false_alarm_rate: float = 0.01
+    time_ordered: bool = False
     log_epsilon: float | None = None
     random_state: RandomStateLike = 0
     n_jobs: int | None = None
@@ -100,10 +105,10 @@ class GaussianDetector(OutlierMixin, Estimator):
         config = self._config(data.rows, data.features)
 
         is_single_gaussian = self.model in ("per-feature", "full")
-        cross_validates = self.log_epsilon is None and data.rows < _MIN_HOLDOUT_ROWS
+        n_holdout = self._holdout_size(data.rows, is_single_gaussian)
+        cross_validates = self.log_epsilon is None and not n_holdout
         # One untrimmed Gaussian needs only sums over the partitions. The rest need an array.
         fits_from_sums = is_single_gaussian and not (config.trim or cross_validates)
-        n_holdout = self._holdout_size(data.rows, is_single_gaussian)
         n_sample = SKEW_SAMPLE_ROWS * config.unskew if fits_from_sums else self._sample_size(data)
         indices = _random_indices(data.rows, n_holdout + n_sample, config.seed)
         sample = np.empty((0, data.features))  # The held-out rows come first.
@@ -112,7 +117,7 @@ class GaussianDetector(OutlierMixin, Estimator):
 
         def fit_without_first(n_excluded: int) -> list[MixtureGroup]:
             if not fits_from_sums:
-                return _fit_density(sample[n_excluded:], config)
+                return _fit_density(sample[n_excluded:], indices[n_excluded:], config)
             transform = SkewTransform.fit(sample[n_holdout:]) if config.unskew else None
             excluded = indices[:n_excluded] if n_excluded else None
             return fit_gaussian(data, transform, config, excluded)
@@ -122,17 +127,15 @@ class GaussianDetector(OutlierMixin, Estimator):
             self.n_components_ = sum(group.n_components for group in groups)
             if self.log_epsilon is not None:
                 self.offset_ = float(self.log_epsilon)
+            elif cross_validates:
+                self._calibrate(self._out_of_fold_scores(sample, indices, config), sample, config)
             else:
-                scores = (
-                    self._out_of_fold_scores(sample, config)
-                    if cross_validates
-                    else density.log_density(groups, sample[:n_holdout], self.n_jobs)
-                )
-                rate = self.false_alarm_rate
-                self.offset_ = epsilon.for_false_alarm_rate(scores, rate, config.trim)
-            if n_holdout and is_single_gaussian:
-                # One Gaussian cannot overfit this many rows, so ε still holds after a refit on all.
-                self.mixture_groups_ = fit_without_first(0)
+                held_out = sample[:n_holdout]
+                scores = density.log_density(groups, held_out, self.n_jobs)
+                if is_single_gaussian:
+                    # One Gaussian cannot overfit this many rows, so ε holds after a refit on all.
+                    self.mixture_groups_ = fit_without_first(0)
+                self._calibrate(scores, held_out if is_single_gaussian else None, config)
         self.mean_, self.var_ = moments.mean, moments.scatter / moments.weight
         return self
 
@@ -200,13 +203,15 @@ class GaussianDetector(OutlierMixin, Estimator):
             ),
             unskew=self.model != "per-feature" if self.unskew == "auto" else bool(self.unskew),
             trim=float(trim),
+            time_ordered=bool(self.time_ordered),
             seed=int(check_random_state(self.random_state).randint(2**31)),
             n_jobs=self.n_jobs,
         )
 
     def _holdout_size(self, n_rows: int, is_single_gaussian: bool) -> int:
-        """Enough rows for about 50 false alarms, but at most a quarter; none of a small table."""
-        if n_rows < _MIN_HOLDOUT_ROWS or (is_single_gaussian and self.log_epsilon is not None):
+        """Enough rows for about 50 false alarms, but at most a quarter; 0 if folds serve."""
+        has_no_use = is_single_gaussian and self.log_epsilon is not None
+        if n_rows < _MIN_HOLDOUT_ROWS or self.time_ordered or has_no_use:
             return 0
         return int(min(n_rows // 4, max(_MIN_HOLDOUT_ROWS, 50 / self.false_alarm_rate)))
 
@@ -218,17 +223,38 @@ class GaussianDetector(OutlierMixin, Estimator):
             return enough
         return data.rows if data.whole else max(enough, _MAX_SAMPLE_VALUES // data.features)
 
-    def _out_of_fold_scores(self, X: np.ndarray, config: DensityConfig) -> np.ndarray:
-        folds = np.arange(len(X)) % _N_FOLDS
+    def _out_of_fold_scores(
+        self, X: np.ndarray, positions: np.ndarray, config: DensityConfig
+    ) -> np.ndarray:
         n_components = self.n_components_ if self.model == "mixture" else config.n_components
         config = replace(config, n_components=n_components, n_jobs=1)
+        rows = np.arange(len(X))
+        held_out = [rows % _N_FOLDS == fold for fold in range(min(_N_FOLDS, len(X)))]
+        if self.time_ordered and len(X) > 1:
+            # Each fit scores all that follows it, as the final one will be used for long.
+            starts = np.quantile(positions, np.linspace(0.5, 1, _N_FOLDS, endpoint=False))
+            held_out = [positions > start for start in starts]
 
-        def score_fold(fold: int) -> np.ndarray:
-            return density.log_density(_fit_density(X[folds != fold], config), X[folds == fold], 1)
+        def score_fold(is_held_out: np.ndarray) -> np.ndarray:
+            groups = _fit_density(X[~is_held_out], positions[~is_held_out], config)
+            return density.log_density(groups, X[is_held_out], 1)
 
         # A small fit spends its time in Python, where threads would contend for the GIL.
         n_jobs = self.n_jobs if X.size > 20_000 else 1
-        return np.concatenate(map_threads(score_fold, range(min(_N_FOLDS, len(X))), n_jobs))
+        return np.concatenate(map_threads(score_fold, held_out, n_jobs))
+
+    def _calibrate(self, scores: np.ndarray, X: np.ndarray | None, config: DensityConfig) -> None:
+        """Set ε from held-out ``scores``. If other fits gave them, ``X`` holds their rows.
+
+        Counts have tied scores, and each fit puts a tie a little elsewhere. The final fit's own
+        quantile keeps the whole tie from falling just below ε.
+        """
+        samples = [scores]
+        if X is not None:
+            samples.append(density.log_density(self.mixture_groups_, X, self.n_jobs))
+        rate = self.false_alarm_rate
+        offset = min(epsilon.for_false_alarm_rate(one, rate, config.trim) for one in samples)
+        self.offset_ = offset - 1e-9 * (1 + abs(offset))  # Nor may rounding put it there.
 
     def _check_loaded(self) -> None:
         if hasattr(self, "mixture_groups_"):
@@ -237,9 +263,10 @@ class GaussianDetector(OutlierMixin, Estimator):
                 raise SteepestError("its densities do not fit its features")
 
 
-def _fit_density(X: np.ndarray, config: DensityConfig) -> list[MixtureGroup]:
+def _fit_density(X: np.ndarray, positions: np.ndarray, config: DensityConfig) -> list[MixtureGroup]:
+    """``positions`` are the numbers that the rows of ``X`` had before they were shuffled."""
     if config.model == "ensemble":
-        return fit_ensemble(X, config)
+        return fit_ensemble(widen_drift(X, positions) if config.time_ordered else X, config)
     if config.trim:
         X = X[TrimmedSample(X, config.trim).is_inlier]
     transform = SkewTransform.fit(X) if config.unskew else None

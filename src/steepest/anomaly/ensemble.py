@@ -1,9 +1,9 @@
 """The default density: a weighted mean of the log densities of three kinds of member.
 
 - One Gaussian for each feature detects extreme values, and is robust.
-- Mixtures of many spherical Gaussians follow the data's shape, as neighbour distances would.
 - Two mixtures with full covariances detect unusual combinations. One is shrunk towards a sphere;
   the other, on features corrected for skew, towards the pooled covariance.
+- Narrow kernels at a few thousand rows follow a shape with many modes.
 
 Rows must come in random order, so that the first few are a sample.
 """
@@ -11,21 +11,22 @@ Rows must come in random order, so that the first few are a sample.
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from steepest.anomaly.density import MixtureGroup
+from steepest.anomaly.density import MixtureGroup, log_density
 from steepest.anomaly.fitting import DensityConfig, fit_kmeans, new_group
+from steepest.anomaly.grid import conditional_std_floor
 from steepest.anomaly.mixture import CovariancePrior, MixtureDensity, cluster_moments, m_step
+from steepest.anomaly.neighbours import NeighbourDensity
 from steepest.anomaly.skew import SkewTransform
 from steepest.anomaly.trimming import TrimmedSample
 from steepest.core.linalg.moments import moments
 
 _SPHERICAL_PRIOR = CovariancePrior(pseudo_count=30, ridge=0.0, floor=0.03)
 _POOLED_PRIOR = CovariancePrior(pseudo_count=100, ridge=0.003, floor=1e-5, is_spherical=False)
-_N_SPHERICAL_MIXTURES = 4
-_MAX_SPHERICAL_COMPONENTS = 64
-_SPHERICAL_SAMPLE_ROWS = 512
+_NEIGHBOUR_WEIGHT = 0.7
+_MAX_NEIGHBOUR_ROWS, _MAX_NEIGHBOUR_VALUES = 4000, 2**21
+_N_STRETCHES, _MIN_STRETCH_ROWS = 10, 4
 _MAX_FULL_COMPONENTS = 8
 _MAX_COVARIANCE_VALUES = 2**22
 # In wider tables a covariance for each cluster is costly, and rests on too few rows to help.
@@ -55,13 +56,6 @@ def fit_ensemble(X: np.ndarray, config: DensityConfig) -> list[MixtureGroup]:
     n_sampled = min(200_000 // Z.shape[1] + 64, 1000)
     raw.add(per_feature, 1.5 / _redundancy((Z[:n_sampled] - mean) / std))
 
-    rng = np.random.default_rng(config.seed)
-    has_shrunk_member = bool(config.n_components) and X.shape[1] <= _MAX_SHRUNK_FEATURES
-    weight = (1 if has_shrunk_member else 2) / _N_SPHERICAL_MIXTURES
-    for _ in range(_N_SPHERICAL_MIXTURES):
-        subsample = Z[rng.permutation(len(Z))[:_SPHERICAL_SAMPLE_ROWS]]
-        raw.add(_spherical_mixture(subsample, min_std), weight)
-
     groups = [raw]
     if config.n_components:
         kmeans = fit_kmeans(Z, config.n_components, config)
@@ -70,24 +64,52 @@ def fit_ensemble(X: np.ndarray, config: DensityConfig) -> list[MixtureGroup]:
         sizes = np.bincount(np.append(labels, outlier_labels))
         is_kept = _clusters_to_keep(centres, sizes, config.trim)
 
-        def full_mixture(
-            Z: np.ndarray, scale: np.ndarray, prior: CovariancePrior
-        ) -> MixtureDensity:
-            prior = replace(prior, floor=prior.floor + (sample.min_conditional_std / scale) ** 2)
+        def full_mixture(group: MixtureGroup, prior: CovariancePrior) -> MixtureDensity:
+            Z = group.standardise(sample.rows)[0]
+            prior = replace(prior, floor=prior.floor + conditional_std_floor(Z) ** 2)
+            Z = Z[sample.is_inlier]
             return m_step(cluster_moments(Z, labels, config.n_jobs), prior).select(is_kept)
 
-        if has_shrunk_member:
-            raw.add(full_mixture(Z, raw.scale, _SPHERICAL_PRIOR))
+        if X.shape[1] <= _MAX_SHRUNK_FEATURES:
+            raw.add(full_mixture(raw, _SPHERICAL_PRIOR))
         unskewed = _unskewed_group(sample, SkewTransform.fit(X) if config.unskew else None)
-        Z = unskewed.standardise(sample.inliers)[0]
         prior = replace(_POOLED_PRIOR, is_tied=Z.shape[1] > _MAX_UNTIED_FEATURES)
-        unskewed.add(full_mixture(Z, unskewed.scale, prior), 0.75)
+        unskewed.add(full_mixture(unskewed, prior), 0.75)
         groups.append(unskewed)
 
-    total = sum(weight for group in groups for weight in group.weights)
-    for group in groups:
-        group.weights = [weight / total for weight in group.weights]
+    if config.time_ordered:
+        _scale_weights(groups, 1.0)
+        return groups
+    _scale_weights(groups, 1 - _NEIGHBOUR_WEIGHT)
+    last = groups[-1]
+    rows = sample.rows[: np.clip(_MAX_NEIGHBOUR_VALUES // X.shape[1], 100, _MAX_NEIGHBOUR_ROWS)]
+    last.neighbours = NeighbourDensity.fit(
+        last.standardise(rows)[0],
+        log_density(groups, rows, config.n_jobs) / (1 - _NEIGHBOUR_WEIGHT),
+        _NEIGHBOUR_WEIGHT,
+        config.n_jobs,
+    )
     return groups
+
+
+def widen_drift(X: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Rows of a log, each moved by twice the way that some stretch of it has wandered.
+
+    What has wandered will wander further. This widens the density in just those directions, so
+    that ε need not be so low that it hides a change in a steady feature.
+    """
+    if len(X) < _MIN_STRETCH_ROWS * _N_STRETCHES:
+        return X
+    stretches = np.array_split(positions.argsort(), _N_STRETCHES)
+    levels = np.array([np.median(X[rows], axis=0) for rows in stretches])
+    shifts = 2 * (levels - np.median(levels, axis=0))
+    return X + np.vstack([shifts, -shifts])[np.arange(len(X)) % (2 * _N_STRETCHES)]
+
+
+def _scale_weights(groups: list[MixtureGroup], total: float) -> None:
+    factor = total / sum(weight for group in groups for weight in group.weights)
+    for group in groups:
+        group.weights = [weight * factor for weight in group.weights]
 
 
 def _redundancy(Z: np.ndarray) -> float:
@@ -98,22 +120,6 @@ def _redundancy(Z: np.ndarray) -> float:
 
 def _nearest_centre(Z: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return (Z @ centres.T - 0.5 * np.einsum("ij,ij->i", centres, centres)).argmax(axis=1)
-
-
-def _spherical_mixture(Z: np.ndarray, min_std: np.ndarray) -> MixtureDensity:
-    """Spherical Gaussians from one Lloyd step that starts at random rows, less the small ones.
-
-    A converged k-means would give a clump of anomalies its own centre. Random seeds mostly miss it.
-    """
-    seeds = Z[: np.clip(len(Z) // 4, 1, _MAX_SPHERICAL_COMPONENTS)]
-    labels = _nearest_centre(Z, seeds)
-    sizes = np.bincount(labels, minlength=len(seeds))
-    membership = sparse.csr_array(labels == np.arange(len(seeds))[:, None])
-    means = membership @ Z / np.maximum(sizes, 1)[:, None]
-    variance = (np.vdot(Z, Z) - sizes @ np.einsum("ij,ij->i", means, means)) / Z.size
-    std = np.maximum(np.sqrt(max(variance, 0) + _SPHERICAL_PRIOR.floor), min_std)
-    mixture = MixtureDensity(weights=sizes.astype(float), means=means, precisions_cholesky=1 / std)
-    return mixture.select(sizes >= sizes.mean() / 2)
 
 
 def _unskewed_group(sample: TrimmedSample, transform: SkewTransform | None) -> MixtureGroup:

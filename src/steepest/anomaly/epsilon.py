@@ -3,6 +3,7 @@
 import numpy as np
 
 _TAIL_SCORES = 11
+_ANCHOR_SHARE = 0.05
 
 
 def for_false_alarm_rate(scores: np.ndarray, rate: float, trim: float = 0.0) -> float:
@@ -11,10 +12,10 @@ def for_false_alarm_rate(scores: np.ndarray, rate: float, trim: float = 0.0) -> 
     A new normal row is equally likely to take any rank among m such scores, so it falls below the
     r-th lowest with probability r / (m + 1). For a rate below 1 / (m + 1), an exponential tail is
     extrapolated. Up to the share ``trim`` of the scores may be those of anomalies, which would use
-    up the rate; they are left out if a wide gap separates them from the rest.
+    up the rate; they are left out if they lie too far from the rest.
     """
     ascending = np.sort(scores)
-    ascending = ascending[_count_outliers(ascending, trim) :]
+    ascending = ascending[_count_outliers(ascending, rate, trim) :]
     rank = rate * (len(ascending) + 1)
     if rank >= 1:
         return float(ascending[min(int(rank), len(ascending)) - 1])
@@ -25,17 +26,28 @@ def for_false_alarm_rate(scores: np.ndarray, rate: float, trim: float = 0.0) -> 
     return float(min(tail[-1] - distance, tail[0]))
 
 
-def _count_outliers(ascending: np.ndarray, max_share: float) -> int:
-    """How many of the lowest scores lie beyond a gap that is too wide even for a heavy tail.
+def _count_outliers(ascending: np.ndarray, rate: float, max_share: float) -> int:
+    """How many of the lowest scores are too low even for a heavy tail.
 
-    Let x be the distance below the median. In a Pareto tail, P(X > x) ∝ 1/x, the spacing
-    r · log(x_r / x_{r+1}) of the r-th largest is a standard exponential, and so seldom above 8.
+    Let x be the depth below the median, and the tail Pareto's, P(X > x) ∝ 1/x. The spacing
+    r · log(x_r / x_{r+1}) of the r-th largest is then a standard exponential, and so seldom above
+    8. Outliers that tail off leave no such gap. They are known by their depth: the depth of the
+    lowest 5% tells which one only a third of ``rate`` would exceed.
     """
-    distances = np.median(ascending) - ascending[: int(max_share * len(ascending)) + 1]
-    spacings = -np.diff(np.log(distances[distances > 0]))
+    if not max_share:
+        return 0
+    depths = np.median(ascending) - ascending
+    depths = depths[depths > 0]
+    spacings = -np.diff(np.log(depths[: int(max_share * len(ascending)) + 1]))
     ranks = np.arange(1, len(spacings) + 1)
-    wide = np.flatnonzero((spacings > np.log(1.5)) & (spacings * ranks > 8))
-    return int(wide[-1]) + 1 if len(wide) else 0
+    n_beyond_gap = ranks[(spacings > np.log(1.5)) & (spacings * ranks > 8)].max(initial=0)
+    anchor = max(int(_ANCHOR_SHARE * len(ascending)), 3)
+    limit = depths[anchor:].max(initial=0) * 3 * max(_ANCHOR_SHARE / rate, 1)
+    n_deep = int(np.sum(depths > limit)) if limit else 0
+    if 2 * len(np.unique(inner := depths[anchor : 3 * anchor])) < len(inner):
+        # Tied scores, as those of counts, have gaps by nature, and a tie there is a rare value.
+        return min(n_deep, int(np.argmax(np.diff(depths) == 0)))
+    return max(int(n_beyond_gap), n_deep)
 
 
 def f1_curve(scores: np.ndarray, is_anomaly: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -30,6 +30,7 @@ class DensityConfig:
     n_components: int | None  # For the ensemble, those of each mixture with full covariances.
     unskew: bool
     trim: float
+    time_ordered: bool
     seed: int
     n_jobs: int | None
 

@@ -9,6 +9,7 @@ from steepest.cli.console import ProgressReporter
 from steepest.cli.options import option, parse_share
 from steepest.cli.output import run_job
 from steepest.cli.reading import with_reading
+from steepest.core.errors import SteepestError
 
 if TYPE_CHECKING:
     from steepest.jobs.results import Result
@@ -23,12 +24,16 @@ def command(
         str | None, option("COL", "A column that marks known anomalies, to choose ε by F1.")
     ] = None,
     positive: Annotated[
-        str | None, option("VALUE", "The label of an anomaly. Default: 1, or the rarer.")
+        str | None, option("VALUE", "The label of an anomaly. Default: the rarer.")
     ] = None,
     false_alarms: Annotated[
         str | None,
         option("SHARE", "Without labels: the share of normal rows to flag. Default: 1%."),
     ] = None,
+    time: Annotated[str | None, option("COL", "The rows are a log, in order of this.")] = None,
+    no_time: Annotated[
+        bool, typer.Option("--no-time", help="Never treat the rows as a log.")
+    ] = False,
     model: Annotated[
         str, option("NAME", "ensemble (default), per-feature, full or mixture.")
     ] = "ensemble",
@@ -64,6 +69,8 @@ def command(
       steepest detect examples/winequality-red.csv --false-alarms 0.5%
       steepest detect examples/thyroid.csv.gz --label anomaly
     """
+    if time and no_time:
+        raise SteepestError("--no-time contradicts --time. Give one of them.")
     false_alarm_rate = parse_share("--false-alarms", false_alarms)
     trim_share = parse_share("--trim", trim)
 
@@ -75,6 +82,7 @@ def command(
             label,
             positive=positive,
             false_alarm_rate=false_alarm_rate,
+            time=False if no_time else time,
             model=model,
             unskew=unskew,
             trim=trim_share,

@@ -82,6 +82,11 @@ class Profile(Immutable):
     def names(self) -> list[str]:
         return [one.column.name for one in self.inputs]
 
+    def select(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """``frame`` without the constant columns that a detector also reads."""
+        is_exact = frame.width == len(self.inputs)
+        return frame if is_exact else pl.DataFrame([frame[name] for name in self.names])
+
     def draw(self, n_rows: int, rng: np.random.Generator) -> pl.DataFrame:
         """Made-up typed rows. Each column has its training distribution, apart from the others."""
         return pl.DataFrame([one.draw(n_rows, rng) for one in self.inputs])
@@ -90,7 +95,7 @@ class Profile(Immutable):
         """A quick screen for a few rows, in which only a cell that is odd by itself can tell."""
         return all(
             may_lack if value is None else is_usual(value)
-            for row in frame.rows()
+            for row in self.select(frame).rows()
             for value, (is_usual, may_lack) in zip(row, self._screens, strict=True)
         )
 

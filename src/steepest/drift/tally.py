@@ -27,6 +27,7 @@ class DriftTally:
     @classmethod
     def of(cls, profile: Profile, frame: pl.DataFrame) -> Self:
         """``frame`` has the profile's columns, typed and in its order."""
+        frame = profile.select(frame)
         pairs = zip(profile.inputs, frame, strict=True)
         states = np.array(map_columns(lambda pair: pair[0].states(pair[1]), pairs, frame.height))
         counts = np.array([np.bincount(one, minlength=FOREIGN + 1) for one in states])

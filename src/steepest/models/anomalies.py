@@ -1,6 +1,7 @@
 """The saved model of ``detect``: it flags rows, and gives a reason for each."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import polars as pl
 from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
 from steepest.drift.profile import Profile, Response
+from steepest.models.column_rules import ColumnRule
 from steepest.models.feature_space import FeatureSpace, to_floats
 from steepest.models.table_model import TableModel, unique_name
 from steepest.models.target import Target
@@ -18,6 +20,7 @@ from steepest.tables import Column, Schema
 from steepest.tables.formats.sources import TableLike
 
 _MAX_REASONS = 3
+_RULE_COST = 100.0  # How far below log ε a broken rule puts a row.
 _MAX_LEVELS = 64
 _COMMON_FREQUENCY = 0.05
 # For a value that is ordinary in itself, and anomalous only given the other columns.
@@ -142,7 +145,7 @@ def _describe_number(value: float, low: float, high: float) -> str:
 
 @dataclass(eq=False, repr=False)
 class DetectModel(TableModel):
-    """A density over the columns of ``schema`` and their ``ratios``, with a threshold."""
+    """A density over the columns of ``schema`` and their ``ratios``, a threshold, and ``rules``."""
 
     job = "detect"
     expects_odd_rows = True
@@ -151,6 +154,7 @@ class DetectModel(TableModel):
     space: FeatureSpace
     detector: GaussianDetector
     reference: dict[str, ReferenceStats]  # For each source column of ``space``, in its order.
+    rules: list[ColumnRule] = field(default_factory=list)
     # For ``evaluate``, if the model was fitted with a label.
     label: Target | None = None
     labelled_schema: Schema | None = None
@@ -168,7 +172,32 @@ class DetectModel(TableModel):
     def log_density(self, frame: pl.DataFrame) -> np.ndarray:
         """``score_samples`` for a frame that is typed already."""
         frame = with_ratios(frame, self.schema, self.ratios)
-        return self.detector.score_samples(self.space.transform(frame))
+        return self.with_rules(frame, self.detector.score_samples(self.space.transform(frame)))
+
+    def with_rules(self, frame: pl.DataFrame, log_density: np.ndarray) -> np.ndarray:
+        """The detector's scores, with those of the rows that break a rule put far below ε."""
+        is_broken = np.zeros(frame.height, bool)
+        for _, mask in self._broken_rules(frame):
+            is_broken |= mask
+        lowered = np.minimum(log_density, self.detector.offset_) - _RULE_COST
+        return np.where(is_broken, lowered, log_density)
+
+    def _broken_rules(self, frame: pl.DataFrame) -> Iterator[tuple[ColumnRule, np.ndarray]]:
+        """Each rule that some rows break, with their mask."""
+        columns = frame.to_dict()  # New rows may lack a constant column.
+        for rule in self.rules:
+            if rule.column in columns and (mask := rule.is_broken(columns[rule.column])).any():
+                yield rule, mask
+
+    def constants(self) -> dict[str, Any]:
+        return {
+            rule.column: bool(rule.value) if column.holds == "boolean" else rule.value
+            for rule in self.rules
+            if rule.kind == "always" and not (column := self.schema[rule.column]).is_feature
+        }
+
+    def _profiled(self) -> Schema:
+        return self.schema.select(self.schema.features)
 
     def responses(self, frame: pl.DataFrame) -> list[Response]:
         return [Response.of_number("log_density", self.log_density(frame))]
@@ -176,7 +205,8 @@ class DetectModel(TableModel):
     def predict_table(self, frame: pl.DataFrame, **options: Any) -> pl.DataFrame:
         frame = with_ratios(frame, self.schema, self.ratios)
         points = self.space.transform(frame)
-        return self.output_columns(frame, points, self.detector.score_samples(points))
+        log_density = self.with_rules(frame, self.detector.score_samples(points))
+        return self.output_columns(frame, points, log_density)
 
     def output_columns(
         self, frame: pl.DataFrame, points: np.ndarray, log_density: np.ndarray
@@ -194,6 +224,15 @@ class DetectModel(TableModel):
             }
         )
 
+    def blamed_columns(
+        self, frame: pl.DataFrame, points: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
+        """The name of the column that comes first in the reason of each of ``rows``."""
+        names = np.array([*self.reference], object)[self.attributions(points[rows]).argmax(axis=1)]
+        for rule, mask in reversed([*self._broken_rules(frame)]):
+            names[mask[rows]] = rule.column
+        return names
+
     def attributions(self, points: np.ndarray) -> np.ndarray:
         """How much each column of ``reference`` lowers each row's score: (rows, columns)."""
         sources = self.space.source_columns
@@ -201,7 +240,21 @@ class DetectModel(TableModel):
         return np.add.reduceat(self.detector.explain(points), starts, axis=1)
 
     def reasons(self, frame: pl.DataFrame, points: np.ndarray, rows: np.ndarray) -> list[str]:
-        """For each of ``rows``, the columns with the largest attributions, and their values."""
+        """For each of ``rows``, the rules that it breaks, or else why its density is low."""
+        broken: dict[int, dict[str, str]] = {}
+        for rule, mask in self._broken_rules(frame):
+            indices = np.flatnonzero(mask[rows])
+            for index, cell in zip(indices, frame[rule.column][rows[indices]], strict=True):
+                broken.setdefault(index, {}).setdefault(rule.column, rule.describe(cell))
+        reasons = self._density_reasons(frame, points, rows)
+        for index, texts in broken.items():
+            reasons[index] = "; ".join([*texts.values()][:_MAX_REASONS])
+        return reasons
+
+    def _density_reasons(
+        self, frame: pl.DataFrame, points: np.ndarray, rows: np.ndarray
+    ) -> list[str]:
+        """The columns with the largest attributions, and their values."""
         names, schema = list(self.reference), self.space.encoder.schema_
         cells = [_plain_values(frame[name][rows], schema[name]) for name in names]
         attributions = self.attributions(points[rows])
@@ -231,6 +284,8 @@ class DetectModel(TableModel):
             for name, stats in self.reference.items()
         ):
             raise SteepestError("its usual values do not fit its columns")
+        if not all(rule.column in self.schema for rule in self.rules):
+            raise SteepestError("it has a rule for a column that it lacks")
         if self.labelled_schema is not None and not (
             self.label and {*self.schema.names, self.label.name} <= {*self.labelled_schema.names}
         ):

@@ -51,6 +51,7 @@ class TableEndpoint:
     def __init__(self, model: TableModel) -> None:
         self.model = model
         self.example = {column.name: _example_value(column) for column in model.schema}
+        self._constants = model.constants()
         # Percentages are scaled as their cells are typed, and must not be scaled again.
         columns = (replace(one, unit="") if one.unit == "%" else one for one in model.schema)
         self._typed_schema = replace(model.schema, columns=tuple(columns))
@@ -92,6 +93,8 @@ class TableEndpoint:
 
     def _read(self, rows: list[Json]) -> Table:
         schema, reader = self.model.schema, _CellReader()
+        if self._constants:
+            rows = [self._constants | row for row in rows]
         typed = [reader.read_row(index, row, schema) for index, row in enumerate(rows)]
         table = load_table(typed, self._typed_schema, echo=False)
         return replace(table, schema=schema, notes=(*reader.notes, *table.notes))

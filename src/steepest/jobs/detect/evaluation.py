@@ -48,7 +48,8 @@ def evaluate_detector(
 ) -> DetectorEvaluation:
     rows = labelled_rows(table, label, None, notes)
     log_density = model.log_density(rows.frame)
-    groups = plan_of_new_rows(rows, label.task, model.schema.names, None, False).units()
+    is_log = model.detector.time_ordered
+    groups = plan_of_new_rows(rows, label.task, model.schema.features, None, is_log).units()
     y_true, y_pred = rows.y == label.positive, log_density < model.detector.offset_
     scores, counts = score_flags(y_true, y_pred, log_density, groups, seed)
     return DetectorEvaluation(

@@ -1,6 +1,7 @@
 """Fit the features and the density of ``detect`` to a table's normal rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,24 +10,28 @@ from steepest.anomaly import GaussianDetector
 from steepest.core.errors import SteepestError
 from steepest.core.partitions import Partitions, Rows, as_partitions
 from steepest.jobs.detect.split import AnomalySplit
-from steepest.jobs.source import SelectRows
+from steepest.jobs.detect.timing import time_order
+from steepest.jobs.source import SelectRows, StreamedSource
 from steepest.jobs.unsupervised.inputs import UnsupervisedInputs
+from steepest.model_selection.dependence.time_columns import is_year
+from steepest.model_selection.timeline import Timeline
 from steepest.models.anomalies import DetectModel, RatioFeature, ReferenceStats, with_ratios
+from steepest.models.column_rules import fit_rules
 from steepest.models.feature_space import FeatureSpace
-from steepest.tables import Schema, Table
+from steepest.report import listed
+from steepest.tables import Note, Schema, Table
 
 
 def add_ratios(
     inputs: UnsupervisedInputs, texts: Sequence[str]
 ) -> tuple[list[RatioFeature], pl.DataFrame]:
-    """The ratios that ``texts`` name, and the table's feature columns followed by theirs."""
+    """The ratios that ``texts`` name, and the table's columns followed by theirs."""
     table = inputs.table
     texts = [texts] if isinstance(texts, str) else list(dict.fromkeys(texts))
     ratios = [RatioFeature.fit(text, table.frame, table.schema) for text in texts]
     if inputs.label in _operands(ratios):
         raise SteepestError(f"The label {inputs.label!r} cannot be part of a ratio.")
-    frame = with_ratios(table.features, table.schema, ratios)
-    return ratios, frame.select([*inputs.schema.names, *(ratio.name for ratio in ratios)])
+    return ratios, with_ratios(table.features, table.schema, ratios)
 
 
 def fit_density(
@@ -34,12 +39,22 @@ def fit_density(
     inputs: UnsupervisedInputs,
     ratios: list[RatioFeature],
     frame: pl.DataFrame,
+    codes: dict[str, list[float]],
     split: AnomalySplit | None,
+    timeline: Timeline | None,
 ) -> tuple[DetectModel, int]:
     """The model with ``detector`` fitted, and the number of its training rows."""
-    input_schema = inputs.table.schema.select([*inputs.schema.names, *_operands(ratios)])
-    feature_schema = Schema((*inputs.schema.columns, *(ratio.column for ratio in ratios)))
+    watched = inputs.table.schema.select([*inputs.schema.names, *_watch_constants(inputs)])
+    input_schema = inputs.table.schema.select([*watched.names, *_operands(ratios)])
+    # To the density a code is a gap, or else it would learn the code as a normal value.
+    features = (
+        replace(one, markers=(*one.markers, *codes.get(one.name, ()))) for one in inputs.schema
+    )
+    feature_schema = Schema((*features, *(ratio.column for ratio in ratios)))
     normal = frame.filter(split.train_mask) if split else frame
+    if timeline:
+        order = time_order(timeline)
+        normal = frame[order[split.train_mask[order]] if split else order]
     space = FeatureSpace.fit(normal, feature_schema, "density")
     reference = {
         name: ReferenceStats.fit(normal[name], feature_schema[name])
@@ -48,13 +63,29 @@ def fit_density(
     model = DetectModel(
         schema=input_schema, ratios=ratios, space=space, detector=detector, reference=reference
     )
+    model.rules = fit_rules(normal, watched, codes, detector.false_alarm_rate)
     if split:
         model.label = split.target
         model.labelled_schema = inputs.table.schema.select([*input_schema.names, split.column])
-        model.training_digest = inputs.source.digest(input_schema)
+        model.training_digest = inputs.source.digest(input_schema.select(input_schema.features))
     X = _training_points(model, inputs, normal, split)
     detector.fit(X)
     return model, as_partitions(X).rows
+
+
+def _watch_constants(inputs: UnsupervisedInputs) -> list[str]:
+    """The constant columns in which a change is an anomaly: all but dates and years."""
+    frame = inputs.table.frame
+    names = [
+        name
+        for name in inputs.constants
+        if not (frame[name].dtype.is_temporal() or is_year(frame[name]))
+    ]
+    if names:
+        inputs.notes = [note for note in inputs.notes if note.code != "constant-column"]
+        message = f"Any change is flagged in what never varies: {listed(names)}. --drop allows it."
+        inputs.notes.append(Note("watched-constant", tuple(names), message))
+    return names
 
 
 def _operands(ratios: list[RatioFeature]) -> list[str]:
@@ -71,11 +102,17 @@ def _training_points(
     def encode(block: pl.DataFrame) -> np.ndarray:
         return space.transform(with_ratios(block, schema, ratios), np.random.default_rng(seed))
 
+    precomputed = space.transform(normal, np.random.default_rng(seed))
+    if model.detector.time_ordered:  # Only rows in memory can be put in order.
+        if isinstance(source := inputs.source, StreamedSource):
+            work = "The detector was fitted, and the pictures were drawn, on"
+            inputs.notes[:0] = source.sample_notes(work, "It scored", source.n_rows)
+        return precomputed
     return inputs.encode_all(
         encode,
         model.labelled_schema or schema,
         _training_selector(inputs, split) if split else None,
-        precomputed=space.transform(normal, np.random.default_rng(seed)),
+        precomputed=precomputed,
         sample_work=(
             "Scales were set, ε was chosen and scored, and the pictures were drawn, on"
             if split

@@ -1,8 +1,10 @@
 """The report of ``detect``."""
 
 import shlex
+from collections import Counter
 
 import numpy as np
+import polars as pl
 
 from steepest.anomaly.epsilon import f1_curve
 from steepest.anomaly.skew import skewness
@@ -13,6 +15,8 @@ from steepest.jobs.detect.summary import (
     DetectorHoldout,
     DetectSummary,
 )
+from steepest.jobs.detect.timing import time_order
+from steepest.model_selection.timeline import Timeline
 from steepest.report import (
     Bars,
     Block,
@@ -35,6 +39,7 @@ from steepest.report import (
 
 _MAX_OVERVIEW_ROWS = 5
 _MAX_TABLE_ROWS = 50
+_MAX_TIME_POINTS = 600
 _MAX_SKEWED_FEATURES = 6
 _MAX_ATTRIBUTED_ROWS = 10_000
 _MAX_ATTRIBUTED_COLUMNS = 8
@@ -47,17 +52,20 @@ def build_report(summary: DetectSummary) -> Report:
     else:
         rate = summary.model.detector.false_alarm_rate
         overview = [_flag_rate_text(summary, rate), *_unflagged_outliers(summary, rate)]
-    if summary.n_flagged:
+    if summary.n_flagged and summary.episodes is not None:
+        overview.append(_episodes_table(summary.episodes, _MAX_OVERVIEW_ROWS))
+    elif summary.n_flagged:
         rows = summary.top_anomalies.rows()[:_MAX_OVERVIEW_ROWS]
         overview.append(_rows_table(rows, len(rows), title="The oddest rows"))
     if holdout:
-        overview.append(_classifier_advice(holdout, summary.file))
+        overview.append(_classifier_advice(holdout, summary))
     return Report("Unusual rows", overview, _sections(summary))
 
 
 def _sections(summary: DetectSummary) -> list[Section]:
     holdout, log_epsilon = summary.holdout, summary.model.detector.offset_
     plots = [
+        *([_score_over_time(summary, summary.timeline, log_epsilon)] if summary.timeline else []),
         _score_histogram(summary, log_epsilon),
         *_projection_plot(summary),
         *_attribution_bars(summary),
@@ -68,7 +76,10 @@ def _sections(summary: DetectSummary) -> list[Section]:
     if holdout and len(holdout.false_negatives):
         table = _false_negatives_table(summary, holdout.false_negatives)
         sections.append(Section("Anomalies that were missed", [table]))
-    if summary.n_flagged > _MAX_OVERVIEW_ROWS:
+    if summary.episodes is not None and summary.episodes.height > _MAX_OVERVIEW_ROWS:
+        table = _episodes_table(summary.episodes, _MAX_TABLE_ROWS)
+        sections.append(Section("Episodes", [table], folded=True))
+    if summary.n_flagged > (_MAX_OVERVIEW_ROWS if summary.episodes is None else 0):
         table = _rows_table(summary.top_anomalies.rows(), summary.n_flagged)
         sections.append(Section("Flagged rows", [table], folded=True))
     if histograms := _skew_histograms(summary):
@@ -77,9 +88,10 @@ def _sections(summary: DetectSummary) -> list[Section]:
 
 
 def _flag_rate_text(summary: DetectSummary, false_alarm_rate: float) -> str:
+    rows = "of the rows that follow" if summary.timeline else "of new rows like these"
     return (
         f"Flagged: {summary.n_flagged:,} of {count(summary.source.n_rows, 'row')}. The "
-        f"limit ε is set so that about {100 * false_alarm_rate:g}% of new rows like these are "
+        f"limit ε is set so that about {100 * false_alarm_rate:g}% {rows} are "
         "flagged, even when nothing is wrong with them. --false-alarms changes that share."
     )
 
@@ -110,13 +122,14 @@ def _test_scores(holdout: DetectorHoldout, n_flagged: int) -> list[Block]:
         opening = "The anomalies are too few to split, so ε is cross-validated: on held-out rows"
     f1, precision = scores["f1"], counts["precision_at_file_share"]
     f1_note = f"95%: {f1.low:.2f} to {f1.high:.2f}; flagging every row gives {f1.trivial:.2f}"
+    caveat = " One episode both chose ε and was scored, so the next may fare worse."
     precision_note = f"{precision:.2f} at the whole file's share of anomalies"
     return [
         f"{opening} the detector caught {counts['caught']:,} of "
         f"{count(counts['anomalies'], 'anomaly', 'anomalies')} ({split.column} = "
         f"{split.anomaly_label}), with {count(counts['false_alarms'], 'false alarm')} among "
         f"{count(counts['rows'] - counts['anomalies'], 'normal row')}. In the whole table it flags "
-        f"{count(n_flagged, 'row')}.",
+        f"{count(n_flagged, 'row')}.{caveat * split.divides_episode}",
         Stats(
             [
                 Stat("F1", f"{f1.value:.2f}", f1_note),
@@ -128,13 +141,15 @@ def _test_scores(holdout: DetectorHoldout, n_flagged: int) -> list[Block]:
     ]
 
 
-def _classifier_advice(holdout: DetectorHoldout, path: str | None) -> Items:
+def _classifier_advice(holdout: DetectorHoldout, summary: DetectSummary) -> Items:
     comparison, split = holdout.comparison, holdout.split
     anomalies = count(split.n_anomalies, "labelled anomaly", "labelled anomalies")
     if comparison is None:
         text = (
             f"{anomalies} are too few to learn from; try again from {MIN_ANOMALIES_FOR_CLASSIFIER}."
         )
+        if split.n_anomalies >= MIN_ANOMALIES_FOR_CLASSIFIER:
+            text = "A classifier needs several episodes of anomalies, to be tested on a new one."
         return Items([Item("Keep to the detector", text)])
     text = (
         f"With {anomalies}, boosted trees reach an average precision of "
@@ -143,8 +158,49 @@ def _classifier_advice(holdout: DetectorHoldout, path: str | None) -> Items:
     if not comparison.classifier_is_better:
         return Items([Item("A classifier is not clearly better", text)])
     text += " A classifier finds only the kinds of anomaly that it has seen."
-    command = shlex.join(["steepest", "train", path or "FILE", "--target", split.column])
+    command = _train_command(summary, split)
     return Items([Item("A classifier does better", text, command, tone="good")])
+
+
+def _train_command(summary: DetectSummary, split: AnomalySplit) -> str:
+    """It learns from the same columns as the classifier here, and is split in the same way."""
+    inputs, time = summary.inputs, summary.timeline and summary.timeline.column
+    words = ["steepest", "train", summary.file or "FILE", "--target", split.column]
+    words += ["--positive", str(split.anomaly_label)]
+    words += ["--time", time] if time else [] if summary.timeline else ["--no-time"]
+    words += [word for name in inputs.named for word in ("--features", name)]
+    dropped = [name for name in inputs.excluded if name not in (split.column, time)]
+    return shlex.join([*words, *(word for name in dropped for word in ("--drop", name))])
+
+
+def _episodes_table(episodes: pl.DataFrame, most: int) -> ReportTable:
+    """The oddest episodes, in order of time."""
+    shown = episodes.sort("log_density", "episode")[:most].sort("episode")
+    titles = {"log_density": "Lowest log p", "reason": "What is oddest about it"}
+    title = count(episodes.height, "episode")
+    return ReportTable(
+        [titles.get(name, name.capitalize()) for name in shown.columns],
+        shown.rows(),
+        f"The oddest {most} of {title}" if episodes.height > most else title,
+    )
+
+
+def _score_over_time(summary: DetectSummary, timeline: Timeline, log_epsilon: float) -> Block:
+    order = time_order(timeline)
+    order = order[~np.isnan(timeline.times[order])]
+    scores = np.maximum(summary.log_density, _axis_floor(summary.log_density, log_epsilon))
+    stretches = np.array_split(order, min(len(order), _MAX_TIME_POINTS))
+    rows = np.array([one[scores[one].argmin()] for one in stretches])
+    x = timeline.times[rows] if timeline.clock else summary.source.row_numbers(rows)
+    return Lines(
+        "The score over time",
+        [Line("", (1000 * x).astype("M8[ms]") if timeline.scale == "seconds" else x, scores[rows])],
+        levels={"log ε": log_epsilon},
+        x_label=timeline.column or "Row",
+        y_label="log p(x)",
+        note="Each point is the lowest of a short stretch." * (len(rows) < len(order)),
+        wide=True,
+    )
 
 
 def _false_negatives_table(summary: DetectSummary, indices: np.ndarray) -> ReportTable:
@@ -203,14 +259,10 @@ def _projection_plot(summary: DetectSummary) -> list[Block]:
 def _attribution_bars(summary: DetectSummary) -> list[Block]:
     if not len(rows := summary.flagged[:_MAX_ATTRIBUTED_ROWS]):
         return []
-    names = list(summary.model.reference)
-    shares = np.bincount(summary.model.attributions(summary.points[rows]).argmax(axis=1)) / len(
-        rows
-    )
-    order = [j for j in np.argsort(-shares, kind="stable")[:_MAX_ATTRIBUTED_COLUMNS] if shares[j]]
-    texts = [percent(share) for share in shares[order]]
+    blamed = Counter(summary.model.blamed_columns(summary.frame, summary.points, rows))
+    shares = {name: n / len(rows) for name, n in blamed.most_common(_MAX_ATTRIBUTED_COLUMNS)}
     title = "The column most to blame, by share of flagged rows"
-    return [Bars(title, [names[j] for j in order], shares[order], texts=texts)]
+    return [Bars(title, [*shares], [*shares.values()], texts=[*map(percent, shares.values())])]
 
 
 def _f1_curve(summary: DetectSummary, split: AnomalySplit, log_epsilon: float) -> list[Block]:

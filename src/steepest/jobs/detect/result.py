@@ -41,6 +41,8 @@ class DetectResult(DetectSummary, UnsupervisedResult):
             "false_alarm_rate": None if holdout else detector.false_alarm_rate,
             "flagged": self.n_flagged,
             "oddest": self.top_anomalies.to_dicts(),
+            "time": self.timeline and (self.timeline.column or "row order"),
+            "episodes": None if self.episodes is None else self.episodes.to_dicts(),
             "skew_corrected": self._skew_formulas(),
         }
         if holdout is None:

@@ -2,31 +2,32 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from typing import Literal
 
 import polars as pl
 
 from steepest.anomaly import GaussianDetector
 from steepest.anomaly.detector import MODELS
+from steepest.anomaly.epsilon import for_best_f1
 from steepest.core.errors import SteepestError
 from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
 from steepest.jobs.columns import Names
+from steepest.jobs.detect.codes import find_codes, keeping_codes
 from steepest.jobs.detect.fitting import add_ratios, fit_density
 from steepest.jobs.detect.result import DetectResult
 from steepest.jobs.detect.scoring import score_holdout
 from steepest.jobs.detect.split import split_by_label
+from steepest.jobs.detect.timing import episode_table, find_timeline, number_episodes
 from steepest.jobs.running import table_job
 from steepest.jobs.source import TableSource
-from steepest.jobs.unsupervised.inputs import UnsupervisedInputs, read_inputs
+from steepest.jobs.unsupervised.inputs import read_inputs
 from steepest.models.anomalies import DetectModel
 from steepest.tables import ReadOptions, Table
 from steepest.tables.formats.sources import TableLike
-from steepest.tables.typing.markers import given_markers
 
 _MIN_ROWS = 10
 _MAX_LISTED = 100
-_MAX_ANOMALY_SHARE = 0.1  # A marker that is commoner than this is a routine gap.
 
 
 @table_job
@@ -36,6 +37,7 @@ def find_anomalies(
     *,
     positive: str | float | None = None,
     false_alarm_rate: float | None = None,
+    time: str | Literal[False] | None = None,
     model: str = "ensemble",
     unskew: bool | None = None,
     trim: float | None = None,
@@ -57,9 +59,11 @@ def find_anomalies(
     label : str, default=None
         A column that marks known anomalies, so that ε is chosen by F1.
     positive : str, number or bool, default=None
-        The label of an anomaly. By default it is 1 or true, or else the rarer of the two.
+        The label of an anomaly. By default it is the rarer of the two.
     false_alarm_rate : float, default=None
         Without a label, the share of new normal rows to flag: 0.01 by default, and at most 0.5.
+    time : str or False, default=None
+        The column that orders a log. By default one is looked for.
     model : {"ensemble", "per-feature", "full", "mixture"}, default="ensemble"
         The density, as for ``GaussianDetector``.
     unskew : bool, default=None
@@ -84,11 +88,15 @@ def find_anomalies(
         read_inputs, data, features=features, drop=drop, label=label, seed=seed, memory=memory
     )
     inputs = read(options=options)
-    if keeping_markers := _keep_rare_markers(inputs, options or ReadOptions()):
-        inputs = read(options=keeping_markers)
+    codes = find_codes(inputs, options or ReadOptions())
+    if keeping := keeping_codes(inputs, codes, options or ReadOptions()):
+        inputs = read(options=keeping)
     if (n_rows := inputs.source.n_rows) < _MIN_ROWS:
         raise SteepestError(f"{n_rows} rows cannot show what is usual. Give {_MIN_ROWS} or more.")
-    split = None if inputs.label is None else split_by_label(inputs, inputs.label, positive)
+    timeline, split = find_timeline(inputs, time), None
+    if inputs.label is not None:
+        split = split_by_label(inputs, inputs.label, positive, timeline)
+    codes = {name: codes[name] for name in codes if name in inputs.schema}
     ratio_features, frame = add_ratios(inputs, ratios)
 
     on_progress(0.3, "Fitting the density")
@@ -97,26 +105,33 @@ def find_anomalies(
         unskew="auto" if unskew is None else unskew,
         trim="auto" if trim is None else trim,
         false_alarm_rate=false_alarm_rate or 0.01,
+        time_ordered=timeline is not None,
         random_state=seed,
     )
-    fitted, n_fitted = fit_density(detector, inputs, ratio_features, frame, split)
-    fitted.fit_profile(inputs.table.features)
+    fitted, n_fitted = fit_density(detector, inputs, ratio_features, frame, codes, split, timeline)
     points = fitted.space.transform(frame)
-    log_density = detector.score_samples(points)
-
-    holdout = None
+    unruled = detector.score_samples(points)
+    log_density, holdout = fitted.with_rules(frame, unruled), None
     if split:
         on_progress(0.6, "Choosing ε")
         validation = split.validation_mask
-        detector.choose_epsilon(points[validation], split.is_anomaly[validation])
+        detector.offset_ = for_best_f1(log_density[validation], split.is_anomaly[validation])
+        log_density = fitted.with_rules(frame, unruled)
         holdout = score_holdout(split, points, log_density, seed)
+    fitted.fit_profile(inputs.table.features)
 
-    outputs = fitted.output_columns(frame, points, log_density)
+    outputs, episodes = fitted.output_columns(frame, points, log_density), None
     n_flagged, top_anomalies = _rank_anomalies(inputs.source, fitted, outputs)
+    if timeline and not inputs.source.is_sampled:
+        numbers = number_episodes(timeline, outputs["flagged"].to_numpy() == 1)
+        episodes = episode_table(timeline, inputs.table.cells, numbers, outputs)
+        outputs = outputs.with_columns(episode=pl.Series(numbers).replace(0, None))
     return DetectResult(
         model=fitted,
         inputs=inputs,
         outputs=outputs.with_columns(used_for=split.roles()) if split else outputs,
+        timeline=timeline,
+        episodes=episodes,
         frame=frame,
         points=points,
         holdout=holdout,
@@ -124,20 +139,6 @@ def find_anomalies(
         n_flagged=n_flagged,
         top_anomalies=top_anomalies,
     )
-
-
-def _keep_rare_markers(inputs: UnsupervisedInputs, options: ReadOptions) -> ReadOptions | None:
-    """Options under which a rare -999 stays a number: it is what the user is looking for."""
-    table = inputs.table
-    rare = {
-        column.name: {*column.markers} - given_markers(options.missing_in(column.name))
-        for column in inputs.schema
-        if 0 < table.marked.get(column.name, 0) <= _MAX_ANOMALY_SHARE * table.frame.height
-    }
-    if not any(rare.values()):
-        return None
-    keep = {name: [*options.kept_in(name), *rare.get(name, ())] for name in table.schema.names}
-    return replace(options, keep=keep)
 
 
 def _rank_anomalies(

@@ -83,7 +83,7 @@ def _compare_with_classifier(
     split: AnomalySplit, points: np.ndarray, log_density: np.ndarray, seed: int
 ) -> ClassifierComparison | None:
     """With enough anomalies, train a classifier on the rows that are not test rows."""
-    if split.n_anomalies < MIN_ANOMALIES_FOR_CLASSIFIER:
+    if split.n_anomalies < MIN_ANOMALIES_FOR_CLASSIFIER or split.divides_episode:
         return None
     from steepest.trees import GradientBoostingClassifier
 

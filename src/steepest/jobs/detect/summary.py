@@ -9,6 +9,7 @@ import polars as pl
 from steepest.jobs.detect.split import AnomalySplit
 from steepest.jobs.results import Score
 from steepest.jobs.unsupervised.summary import UnsupervisedSummary
+from steepest.model_selection.timeline import Timeline
 from steepest.models.anomalies import DetectModel
 
 MIN_ANOMALIES_FOR_CLASSIFIER = 40
@@ -32,15 +33,17 @@ class DetectorHoldout:
     scores: dict[str, Score]
     counts: dict[str, Any]
     false_negatives: np.ndarray  # Row indices, the lowest density first.
-    comparison: ClassifierComparison | None  # None if the anomalies are too few.
+    comparison: ClassifierComparison | None  # None if the anomalies are too few, or one episode.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class DetectSummary(UnsupervisedSummary):
     model: DetectModel
-    frame: pl.DataFrame  # The feature columns, with the ratios.
+    frame: pl.DataFrame  # The table's columns, with the ratios.
     points: np.ndarray
     holdout: DetectorHoldout | None  # None without a label.
+    timeline: Timeline | None  # Of a log.
+    episodes: pl.DataFrame | None  # Of a log that fits in memory.
     # These three are of the whole table, never of a sample.
     n_fitted: int
     n_flagged: int

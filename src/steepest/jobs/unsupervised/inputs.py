@@ -1,6 +1,6 @@
 """Read the table of an unsupervised job, and choose its feature columns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +25,9 @@ class UnsupervisedInputs:
     source: TableSource
     schema: Schema  # Of the feature columns.
     label: str | None  # A column that is no feature: it colours the plots, or marks anomalies.
+    excluded: list[str]  # The label, and the columns that the user dropped.
+    named: list[str]  # By the user, as features.
+    constants: list[str]  # They would be features if they varied.
     notes: list[Note]
     seed: int
 
@@ -32,6 +35,11 @@ class UnsupervisedInputs:
     def table(self) -> Table:
         """All rows, or a sample if they do not fit in memory."""
         return self.source.table
+
+    def set_aside(self, names: Collection[str]) -> None:
+        """Make these columns no features, unless the user named them or there are no others."""
+        others = [name for name in self.schema.names if name not in names or name in self.named]
+        self.schema = self.schema.select(others or self.schema.names)
 
     def encode_all(
         self,
@@ -93,6 +101,9 @@ def read_inputs(
         # With no target to say what a far-off value means, it is just a number.
         schema=Schema(tuple(replace(schema[name], pile_ups=()) for name in usable), schema.order),
         label=label,
+        excluded=[name for name in schema.names if name in excluded],
+        named=requested,
+        constants=[name for name in selected if schema[name].kind == "constant"],
         notes=_reading_notes(table, {*selected, label}, skipped),
         seed=seed,
     )
