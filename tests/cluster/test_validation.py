@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from steepest.cluster import KMeans
-from steepest.cluster.validation import _best_jaccard, validate_clusters
+from steepest.cluster.validation import _best_jaccard, _join, validate_clusters
 
 
 def validate(X, k):
@@ -46,3 +46,15 @@ def test_a_far_blob_is_stable_and_apart_and_the_halves_of_a_round_one_are_neithe
     is_far = np.arange(3) == labels[0]
     assert jaccard[is_far] == 1 and jaccard[~is_far].max() < 0.75
     assert ((groups == groups[labels[0]]) == is_far).all()
+
+
+def test_cells_that_narrow_where_they_meet_show_no_dip():
+    assert not validate(np.random.default_rng(0).random((4000, 6)), 10)[1].groups.any()
+
+
+def test_a_cluster_with_no_dip_to_any_other_does_not_bridge_a_sure_one():
+    centres, dips = np.array([[0.0], [10], [7]]), np.zeros((3, 3))
+    dips[0, 1] = 3
+    assert _join(dips, centres).tolist() == [0, 0, 0]
+    dips[0, 1] = 12
+    assert _join(dips, centres).tolist() == [0, 1, 1]

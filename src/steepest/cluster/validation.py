@@ -1,22 +1,25 @@
 """Whether clusters repeat under resampling, and whether the density dips between them.
 
-The two differ: k-means cuts one long cloud in the same place every time. The dip's null hypothesis
-is any density with one mode, since a flat or skewed cloud differs from a Gaussian too.
+The two differ: k-means cuts one long cloud in the same place every time. The null hypothesis of the
+dip is a density with one mode, not a Gaussian, from which a flat or skewed cloud differs too.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import pdist
 
 from steepest.cluster.kmeans import KMeans
 
 _MAX_ROWS = 5000
 _RESAMPLE_BUDGET = 2e7  # Multiplications in one Lloyd step of all resamples together.
 _DITHER = 0.6  # In steps between a feature's values: enough to merge two neighbouring values.
-_WINDOWS, _HALF_WIDTH = np.linspace(-1.2, 1.2, 13), 0.3  # Two clusters' means lie at -1 and 1.
+_WINDOWS, _HALF_WIDTH = np.linspace(-1.2, 1.2, 13), 0.3
+_TUBE_SHARE = 0.8  # Of the two clusters' rows.
 _MAX_VALLEY = 0.75  # As a share of the lower peak.
 _MIN_DIP_Z = 2.5
+_SURE_DIP_Z = 5.0  # Beyond chance even as the largest of a thousand pairs.
 
 
 class Validation(NamedTuple):
@@ -46,7 +49,7 @@ def validate_clusters(X: np.ndarray, kmeans: KMeans, seed: int) -> Validation:
             squares[~is_drawn] += warm.transform(noisy)[~is_drawn] ** 2
             n_held_out += ~is_drawn
     tested = n_held_out > 0
-    groups = _density_groups(squares[tested] / n_held_out[tested, None])
+    groups = _join(_pairwise_dips(squares[tested] / n_held_out[tested, None]), centres)
     return Validation(jaccards / np.maximum(n_drawn, 1), groups)
 
 
@@ -66,24 +69,51 @@ def _dither(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return noise
 
 
-def _density_groups(squares: np.ndarray) -> np.ndarray:
-    """Join the clusters that no dip parts. ``squares`` are squared distances: (rows, clusters)."""
+def _join(dips: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Join the clusters that no dip parts, nearest first, but never across a sure dip.
+
+    Otherwise one small or diffuse cluster, which no dip parts from any other, would join them all.
+    """
+    groups = np.arange(len(centres))
+    for a, b in np.transpose(np.triu_indices(len(centres), 1))[pdist(centres).argsort()]:
+        is_joined = np.isin(groups, groups[[a, b]])
+        if dips[a, b] <= _MIN_DIP_Z and dips[np.ix_(is_joined, is_joined)].max() <= _SURE_DIP_Z:
+            groups[is_joined] = groups[is_joined].min()
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def _pairwise_dips(squares: np.ndarray) -> np.ndarray:
+    """An upper triangle of z-scores. ``squares`` are squared distances: (rows, clusters)."""
     k, labels = squares.shape[1], squares.argmin(axis=1)
-    members = [squares[labels == label] for label in range(k)]
-    joined = np.zeros((k, k), bool)
-    for a, b in zip(*np.triu_indices(k, 1), strict=True):
+    points = squares - squares.mean(axis=1, keepdims=True)  # Linear in the row's features.
+    dips = np.zeros((k, k))
+    for a, b in itertools.combinations(np.unique(labels), 2):
         # A difference of squared distances is a position on the line between the two centres.
-        joined[a, b] = not _has_dip(*(members[c][:, a] - members[c][:, b] for c in (a, b)))
-    return connected_components(joined, directed=False)[1]
+        along = points[:, a] - points[:, b]
+        dips[a, b] = _dip(_positions_in_tube(points, along, labels == a, labels == b))
+    return dips
 
 
-def _has_dip(left: np.ndarray, right: np.ndarray) -> bool:
-    """Whether some window holds clearly fewer positions than a window on each side of it."""
-    if not (len(left) and len(right)):
-        return False
-    middle, half_gap = (right.mean() + left.mean()) / 2, (right.mean() - left.mean()) / 2
-    offsets = np.r_[left, right] - (middle + half_gap * _WINDOWS[:, None])
-    counts = (np.abs(offsets) <= half_gap * _HALF_WIDTH).sum(axis=1)
+def _positions_in_tube(
+    points: np.ndarray, along: np.ndarray, is_a: np.ndarray, is_b: np.ndarray
+) -> np.ndarray:
+    """Of all rows near the line through two clusters' means, which lie at -1 and 1.
+
+    The two clusters' own rows would not do: their cells narrow where they meet, which looks like a
+    dip. In a tube of constant width, any log-concave density has one mode.
+    """
+    start, end = along[is_a].mean(), along[is_b].mean()
+    shares = (along - start) / (end - start)
+    origin = points[is_a].mean(axis=0)
+    across = points - origin - np.outer(shares, points[is_b].mean(axis=0) - origin)
+    radii = np.linalg.norm(across, axis=1) / (end - start)
+    # The floor covers rounding, when all centres lie on one line.
+    return 2 * shares[radii <= max(np.quantile(radii[is_a | is_b], _TUBE_SHARE), 1e-6)] - 1
+
+
+def _dip(positions: np.ndarray) -> float:
+    """The largest z-score of a window's count below the peaks on both sides, if it is deep."""
+    counts = (np.abs(positions - _WINDOWS[:, None]) <= _HALF_WIDTH).sum(axis=1)
     peaks = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
-    is_significant = peaks - counts > _MIN_DIP_Z * np.sqrt(peaks + counts)  # Poisson counts.
-    return bool((is_significant & (counts <= _MAX_VALLEY * peaks)).any())
+    scores = (peaks - counts) / np.sqrt(np.maximum(peaks + counts, 1))  # Poisson counts.
+    return float(scores.max(where=counts <= _MAX_VALLEY * peaks, initial=0))

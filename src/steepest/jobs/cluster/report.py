@@ -138,8 +138,8 @@ def _separation(groups: list[list[int]] | None) -> tuple[str, str]:
         )
     if joined := [listed(group) for group in groups if len(group) > 1]:
         return "Some clusters are real", (
-            f"The rows thin out between {len(groups)} groups. These clusters are slices of one "
-            f"group: {'; '.join(joined)}."
+            f"The rows form {len(groups)} groups. No clear gap parts these clusters, so take them "
+            f"as slices of one group: {'; '.join(joined)}."
         )
     return "The clusters are real", "The rows thin out between every two of them."
 
