@@ -1,15 +1,18 @@
 """The default detector beside PyOD's: ROC AUC on public sets, false alarms, and speed."""
 
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 from sklearn.mixture import GaussianMixture
+from sklearn.preprocessing import scale
 
+import steepest
 from benchmarks import anomaly_sets
-from benchmarks.harness import OURS, THREADS, race, ratio_row
+from benchmarks.harness import DATA, OURS, THREADS, race, ratio_row
 from benchmarks.shapes import Subject, shape_cases
 from benchmarks.suites.cluster import blobs
 from steepest.anomaly import GaussianDetector
@@ -44,7 +47,7 @@ def quality(title: str, sets, seeds: int):
 
 
 def false_alarms():
-    tables = [*anomaly_sets.shared_sets(), *anomaly_sets.wider_sets()]
+    tables = list(anomaly_sets.unseen_sets())
     for rate in (0.01, 0.05):
         observed = []
         for _, X, is_anomaly in tables:
@@ -56,6 +59,37 @@ def false_alarms():
             f"Mean over {len(observed)} sets": f"{np.mean(observed):.2%}",
             "Highest": f"{max(observed):.2%}",
         }
+
+
+def logs():
+    """Fit to the first two thirds of a healthy log, and count the false alarms in the last."""
+    pump = steepest.read_table(DATA / "logs/pump_healthy.csv.gz")
+    air = steepest.read_table(DATA / "tabular/AirQualityUCI.csv").drop("NMHC(GT)").drop_nulls()
+    for name, log in {"Pump": pump, "Air quality": air}.items():
+        past, future = log[: 2 * len(log) // 3], log[2 * len(log) // 3 :]
+        row = {"Log": name}
+        for title, time in (("Default", None), ("--no-time", False)):
+            flags = steepest.find_anomalies(past, time=time).model.predict(future)
+            row[title] = f"{np.mean(flags == -1):.1%}"
+        yield row
+
+
+def fit_and_score(make, X: np.ndarray) -> np.ndarray:
+    return make().fit(X).score_samples(X)
+
+
+def speed_on_real_tables():
+    """To fit and then score every row, of each table with 10,000 to 60,000."""
+    sets = chain(
+        anomaly_sets.shared_sets(), anomaly_sets.many_mode_sets(), anomaly_sets.unseen_sets()
+    )
+    for name, X, _ in sets:
+        if len(X) >= 10_000:
+            contenders = {
+                label: partial(fit_and_score, make, scale(X))
+                for label, make in ((OURS, GaussianDetector), ("KNN", KNNDetector))
+            }
+            yield ratio_row(f"{name}, {len(X):,} x {X.shape[1]}", race(contenders))
 
 
 def speed(rows: int, features: int):
@@ -113,8 +147,11 @@ WITH_KNN = shapes("detector", GaussianDetector, FOREST | {"KNN": KNNDetector})
 KNN_CASES = ("200", "usual", "wide", "saved")
 CASES = {
     "quality-shared": partial(quality, "Nine from ADBench", anomaly_sets.shared_sets, 3),
-    "quality-wider": partial(quality, "Twenty wider", anomaly_sets.wider_sets, 1),
-    "quality-untouched": partial(quality, "Twelve untouched", anomaly_sets.untouched_sets, 3),
+    "quality-wider": partial(quality, "32 wider", anomaly_sets.wider_sets, 1),
+    "quality-modes": partial(quality, "Eight with many modes", anomaly_sets.many_mode_sets, 1),
+    "quality-unseen": partial(quality, "24 unseen", anomaly_sets.unseen_sets, 3),
+    "logs": logs,
+    "speed-real": speed_on_real_tables,
     "false-alarms": false_alarms,
     "speed-100k": partial(speed, 100_000, 30),
     "speed-5k": partial(speed, 5000, 10),

@@ -280,3 +280,17 @@ def test_the_kernel_density_is_its_formula_and_skips_a_row_itself():
     density = replace(density, penalty=np.zeros(len(Z)))
     total = density.feature_contributions(new).sum(axis=1)
     np.testing.assert_allclose(total, -density.log_density(new), rtol=1e-5)
+
+
+def test_a_value_too_rare_for_the_sample_does_not_outweigh_a_wild_number():
+    X = np.c_[servers(60_000), np.eye(60_000, 3)]
+    rows = np.c_[np.tile([50, 40, 1, 0], (4, 1)), np.eye(4, 3)]
+    rows[3, 3] = 12
+    assert GaussianDetector().fit(X).score_samples(rows).argmin() == 3
+
+
+def test_a_break_in_a_log_does_not_hide_a_wild_number():
+    X = servers(3000)
+    X[2500:, 2] *= 1e4
+    detector = GaussianDetector(time_ordered=True).fit(X)
+    assert detector.predict([[50, 40, 1, 0], [50, 40, 1, 19]]).tolist() == [1, -1]

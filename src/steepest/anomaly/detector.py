@@ -19,6 +19,7 @@ from steepest.core.array_types import RandomStateLike
 from steepest.core.dask_predictions import by_partition, computed
 from steepest.core.errors import SteepestError
 from steepest.core.estimator import Estimator, estimator_dataclass
+from steepest.core.linalg.moments import Moments
 from steepest.core.partition_inputs import partition_moments, unlabelled_rows
 from steepest.core.partitions import Partitions
 from steepest.core.threads import map_threads, serial_blas
@@ -27,6 +28,7 @@ from steepest.core.validation import check_choice, check_number, check_predict_X
 MODELS = ("ensemble", "per-feature", "full", "mixture")
 _N_FOLDS = 5
 _MIN_HOLDOUT_ROWS = 10_000  # With this many rows, one split calibrates ε as well as five folds.
+_MAX_DRIFT = 10  # How much deeper below the median a log's ε may lie than a shuffled log's.
 _MAX_FULL_FEATURES = 4096
 _MAX_SAMPLE_VALUES = 2**22
 
@@ -102,7 +104,7 @@ class GaussianDetector(OutlierMixin, Estimator):
         """``y`` is not used: keep known anomalies out of ``X``, for ``choose_epsilon``."""
         data = unlabelled_rows(self, X)
         moments = data.sum(partition_moments, True, self.n_jobs)
-        config = self._config(data.rows, data.features)
+        config = self._config(data.rows, data.features, moments)
 
         is_single_gaussian = self.model in ("per-feature", "full")
         n_holdout = self._holdout_size(data.rows, is_single_gaussian)
@@ -128,7 +130,7 @@ class GaussianDetector(OutlierMixin, Estimator):
             if self.log_epsilon is not None:
                 self.offset_ = float(self.log_epsilon)
             elif cross_validates:
-                self._calibrate(self._out_of_fold_scores(sample, indices, config), sample, config)
+                self._cross_validate(sample, indices, config)
             else:
                 held_out = sample[:n_holdout]
                 scores = density.log_density(groups, held_out, self.n_jobs)
@@ -181,7 +183,7 @@ class GaussianDetector(OutlierMixin, Estimator):
     def unskew_(self) -> SkewTransform | None:
         return self.mixture_groups_[-1].skew_transform
 
-    def _config(self, n_rows: int, n_features: int) -> DensityConfig:
+    def _config(self, n_rows: int, n_features: int, moments: Moments) -> DensityConfig:
         """Check the parameters, and resolve those that are "auto"."""
         is_ensemble = self.model == "ensemble"
         trim = 0.03 * is_ensemble if self.trim == "auto" else self.trim
@@ -204,6 +206,7 @@ class GaussianDetector(OutlierMixin, Estimator):
             unskew=self.model != "per-feature" if self.unskew == "auto" else bool(self.unskew),
             trim=float(trim),
             time_ordered=bool(self.time_ordered),
+            moments=moments,
             seed=int(check_random_state(self.random_state).randint(2**31)),
             n_jobs=self.n_jobs,
         )
@@ -223,17 +226,16 @@ class GaussianDetector(OutlierMixin, Estimator):
             return enough
         return data.rows if data.whole else max(enough, _MAX_SAMPLE_VALUES // data.features)
 
-    def _out_of_fold_scores(
-        self, X: np.ndarray, positions: np.ndarray, config: DensityConfig
-    ) -> np.ndarray:
+    def _cross_validate(self, X: np.ndarray, positions: np.ndarray, config: DensityConfig) -> None:
+        """Set ε from fits to parts of ``X``."""
         n_components = self.n_components_ if self.model == "mixture" else config.n_components
         config = replace(config, n_components=n_components, n_jobs=1)
         rows = np.arange(len(X))
         held_out = [rows % _N_FOLDS == fold for fold in range(min(_N_FOLDS, len(X)))]
-        if self.time_ordered and len(X) > 1:
+        if by_time := self.time_ordered and len(X) > 1:
             # Each fit scores all that follows it, as the final one will be used for long.
             starts = np.quantile(positions, np.linspace(0.5, 1, _N_FOLDS, endpoint=False))
-            held_out = [positions > start for start in starts]
+            held_out = [held_out[0], *(positions > start for start in starts)]
 
         def score_fold(is_held_out: np.ndarray) -> np.ndarray:
             groups = _fit_density(X[~is_held_out], positions[~is_held_out], config)
@@ -241,7 +243,13 @@ class GaussianDetector(OutlierMixin, Estimator):
 
         # A small fit spends its time in Python, where threads would contend for the GIL.
         n_jobs = self.n_jobs if X.size > 20_000 else 1
-        return np.concatenate(map_threads(score_fold, held_out, n_jobs))
+        scores = map_threads(score_fold, held_out, n_jobs)
+        self._calibrate(np.concatenate(scores[1:] if by_time else scores), X, config)
+        if by_time:
+            # One break in the log's past, such as a new sensor, must not hide all that follows.
+            shuffled = epsilon.for_false_alarm_rate(scores[0], self.false_alarm_rate, config.trim)
+            median = float(np.median(scores[0]))
+            self.offset_ = max(self.offset_, median - _MAX_DRIFT * max(median - shuffled, 1))
 
     def _calibrate(self, scores: np.ndarray, X: np.ndarray | None, config: DensityConfig) -> None:
         """Set ε from held-out ``scores``. If other fits gave them, ``X`` holds their rows.

@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 
 from steepest.anomaly.density import MixtureGroup, log_density
 from steepest.anomaly.fitting import DensityConfig, fit_kmeans, new_group
-from steepest.anomaly.grid import conditional_std_floor
+from steepest.anomaly.grid import conditional_std_floor, unsampled_std_floor
 from steepest.anomaly.mixture import CovariancePrior, MixtureDensity, cluster_moments, m_step
 from steepest.anomaly.neighbours import NeighbourDensity
 from steepest.anomaly.skew import SkewTransform
@@ -44,6 +44,7 @@ def count_full_covariances(n_rows: int, n_features: int) -> int:
 
 def fit_ensemble(X: np.ndarray, config: DensityConfig) -> list[MixtureGroup]:
     sample = TrimmedSample(X, config.trim)
+    sample.min_marginal_std += unsampled_std_floor(X, config.moments)
     raw = new_group(sample.moments, None, sample.min_marginal_std)
     Z = raw.standardise(sample.inliers)[0]
     min_std = sample.min_marginal_std / raw.scale

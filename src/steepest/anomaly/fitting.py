@@ -31,6 +31,7 @@ class DensityConfig:
     unskew: bool
     trim: float
     time_ordered: bool
+    moments: Moments  # Each feature's, over the whole table.
     seed: int
     n_jobs: int | None
 

@@ -244,7 +244,8 @@ class DetectModel(TableModel):
         broken: dict[int, dict[str, str]] = {}
         for rule, mask in self._broken_rules(frame):
             indices = np.flatnonzero(mask[rows])
-            for index, cell in zip(indices, frame[rule.column][rows[indices]], strict=True):
+            cells = frame[rule.column][rows[indices]]
+            for index, cell in zip(indices.tolist(), cells, strict=True):
                 broken.setdefault(index, {}).setdefault(rule.column, rule.describe(cell))
         reasons = self._density_reasons(frame, points, rows)
         for index, texts in broken.items():

@@ -36,7 +36,8 @@ def find_timeline(inputs: UnsupervisedInputs, time: str | Literal[False] | None)
     components = _principal_components(inputs)
     target, because = components[0], "as given"
     if column is None:
-        for target in components:
+        has_dates = any(dtype.is_temporal() for dtype in frame.dtypes)
+        for target in components if has_dates else components[:1]:  # Counters take long to judge.
             if found := find_time_column(frame[:_MAX_ROWS], target[:_MAX_ROWS], "regression"):
                 column, because = found[0], "as the rows change with it"
                 break
