@@ -27,8 +27,8 @@ def conditional_std_floor(Z: np.ndarray) -> np.ndarray:
     """The deviation at which one step from a feature's median costs log m, for m rows.
 
     A count or a yes/no feature may not vary within a cluster, or given the other features. The
-    step is to the nearest other value, so it is next to nothing for a continuous feature. A constant
-    one has no step, and keeps the deviation 1 of the standardised ``Z``.
+    step is to the nearest other value, so it is next to nothing for a continuous feature. A
+    constant one has no step, and keeps the deviation 1 of the standardised ``Z``.
     """
     head = np.sort(Z[:101], axis=0)
     offsets = np.abs(Z - head[len(head) // 2])
@@ -44,5 +44,5 @@ def unsampled_std_floor(X: np.ndarray, whole: Moments) -> np.ndarray:
     shift = np.abs(whole.mean - X[0])
     square = whole.scatter.clip(0) / whole.weight + shift**2
     step = np.minimum(square / np.maximum(shift, 1e-150), np.sqrt(square * whole.weight))
-    is_unsampled = (X == X[0]).all(axis=0) & (square > (1e-7 * X[0]) ** 2)
+    is_unsampled = (X[0] == X).all(axis=0) & (square > (1e-7 * X[0]) ** 2)
     return is_unsampled * step / np.sqrt(2 * np.log(whole.weight + 2))
