@@ -64,7 +64,9 @@ def test_biases_are_shrunk_by_the_ratio_of_noise_to_their_variance(spread):
 
 def test_means_of_few_ratings_are_shrunk(world):
     frame = pl.concat([world.train(), pl.DataFrame({"user": [0], "item": [7], "rating": [5.0]})])
-    assert frame["rating"].mean() < CollaborativeFilter().fit(frame).predict("new", 7)[0] < 4.5
+    solved, sampled = (CollaborativeFilter(solver=one).fit(frame) for one in ("als", "auto"))
+    assert frame["rating"].mean() < solved.predict("new", 7)[0] < 4.5
+    assert sampled.predict("new", 7)[0] == pytest.approx(sampled.item_means_.mean(), abs=0.5)
 
 
 @pytest.mark.parametrize("feedback", ["ratings", "binary", "implicit"])
@@ -246,7 +248,7 @@ def test_quality_on_movielens(shared_data):
     frame = pl.read_csv(shared_data / "ratings/ml-latest-small/ratings.csv.gz")
     parts = split(frame.select("rating", user="userId", item="movieId"))
     scores = evaluate(CollaborativeFilter().fit(parts.train), parts.test)
-    assert scores["model"]["rmse"] < 0.853
+    assert scores["model"]["rmse"] < 0.841  # myFM's
     assert scores["model"]["ndcg"] > 1.7 * scores["most popular"]["ndcg"]
 
 

@@ -10,15 +10,19 @@ from steepest.core.errors import SteepestError
 from steepest.core.progress import OnProgress
 from steepest.core.saved import IfSet
 from steepest.core.validation import check_choice, check_number
+from steepest.recommend.autoencoder import affordable_rank, encode, fit_autoencoder, mix_users
 from steepest.recommend.base import Recommender
 from steepest.recommend.dataset import InteractionsLike, read_dataset
 from steepest.recommend.embeddings import (
     USERS,
+    EmbeddingPair,
     Embeddings,
     FittedItems,
     FittedUsers,
     ItemMetadata,
+    blend,
     mean_preferences,
+    pair_scores,
 )
 from steepest.recommend.factorisation import (
     FOLD_IN_CG_STEPS,
@@ -26,8 +30,10 @@ from steepest.recommend.factorisation import (
     ImplicitFactorisation,
     MatrixFactorisation,
     RatingFactorisation,
+    RatingFit,
     noise_singular_value,
 )
+from steepest.recommend.gibbs import GibbsSampler, default_sweeps
 from steepest.recommend.ids import IdMap
 from steepest.recommend.implicit_feedback import (
     ConfidenceWeighting,
@@ -35,11 +41,13 @@ from steepest.recommend.implicit_feedback import (
     default_hyperparameters,
 )
 from steepest.recommend.interactions import FEEDBACK_TYPES, FeedbackScale, Interactions
-from steepest.recommend.metrics import rating_error
+from steepest.recommend.metrics import rating_error, rating_losses
 from steepest.recommend.side_features import SideFeatures
 from steepest.recommend.tuning import (
     InteractionFold,
     NDCGScorer,
+    blend_scorer,
+    choose_autoencoder_weight,
     choose_rating_weight,
     line_search,
     make_folds,
@@ -51,7 +59,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MAX_FACTORS = 1020  # With the four extra columns of RatingFactorisation, a row is 1,024 floats.
-_RATING_FACTORS, _IMPLICIT_FACTORS = 32, 64
+_RATING_FACTORS, _IMPLICIT_FACTORS = 28, 64  # Each fills its padded row.
 _ALS_ITERATIONS, _WARM_ALS_ITERATIONS, _DESCENT_STEPS = 10, 6, 300
 # Scales the default λ for data too small to validate on, whose factors it would shrink to zero.
 _SMALL_DATA_PENALTY = 0.15
@@ -64,34 +72,43 @@ class CollaborativeFilter(Recommender):
     (λ/2)(Σw² + Σx²). Implicit feedback is weighted least squares over all pairs. For ratings and
     binary feedback an implicit model is fitted too, because ranking needs it.
 
+    By default, ratings are fitted by Gibbs sampling, which needs no λ, and implicit feedback is
+    blended with an item-item model where that makes better lists.
+
     Parameters
     ----------
     feedback : {"ratings", "binary", "implicit"}, default="ratings"
         Numbers on any scale; 1 for engaged and 0 for shown but ignored; or clicks and purchases,
         where an optional ``rating`` is an amount.
     n_factors : int, default=None
-        The length of w and x, at most 1,020. By default 32; for implicit feedback 64, or 128 with
-        over 1,000 items and under 100,000 users and items together.
+        The length of w and x, at most 1,020. By default 28; for implicit feedback 64, or 128 with
+        over 1,000 items and under 100,000 users and items together. An autoencoder adds its own.
     regularization : float, default=None
-        λ. By default it is chosen on validation interactions.
+        λ. By default it is inferred by Gibbs sampling, or chosen on validation interactions.
     confidence : float, default=None
         In the implicit model an interaction has the weight 1 + ``confidence``, and every other
         pair the weight 1. By default it is chosen on validation interactions.
     damping : float, default=0.5
         From 0 to 1. A user's confidence is proportional to their number of interactions to the
         power of ``-damping``.
+    autoencoder_weight : float, default=None
+        From 0 to 1, for implicit feedback: the share of the score that comes from a linear
+        autoencoder, an item-item model of up to 1,024 more factors. By default it is chosen on
+        validation interactions along with λ or ``confidence``. It is 0 if the data is too large, or
+        with ``n_factors``, ``item_features`` or gradient descent.
     normalization : {"shrunk", "plain"} or None, default="shrunk"
         μ_i is the item's mean, shrunk where ratings are few; exactly its mean; or 0.
-    solver : {"als", "gradient_descent"}, default="als"
-        Alternating least squares, or gradient descent, which is far slower and keeps
-        ``cost_history_``.
+    solver : {"auto", "als", "gradient_descent"}, default="auto"
+        "auto" is Gibbs sampling for 50 or more ratings with "shrunk" normalisation, unless
+        ``regularization`` or ``item_features`` is given. Otherwise it is "als", alternating least
+        squares. Gradient descent is far slower, and keeps ``cost_history_``.
     learning_rate : float, default=None
         The step size of gradient descent. By default it adapts.
     max_iter : int, default=None
-        Iterations of the final fit. By default 6 of ALS after tuning, 10 without tuning, or 300
-        steps of gradient descent.
+        Iterations of the final fit. By default 100 Gibbs sweeps, down to 15 for large data; 6 of
+        ALS after tuning, 10 without tuning; or 300 steps of gradient descent.
     random_state : int, RandomState or None, default=0
-        Seeds the initial factors and the validation folds.
+        Seeds the initial factors, the sampling and the validation folds.
     n_jobs : int, default=None
         The number of threads; by default, all cores. The model does not depend on it.
 
@@ -112,9 +129,14 @@ class CollaborativeFilter(Recommender):
     item_vectors_ : ndarray of shape (items, dimensions)
         The vectors whose distances ``similar_items`` compares.
     regularization_ : float
-        The λ used.
+        The λ used. After Gibbs sampling, the users' penalty beside ``item_variance_``.
     confidence_ : float
         The confidence used.
+    autoencoder_weight_ : float
+        The autoencoder's share of the score. Not set if there is none.
+    item_variance_ : ndarray of shape (factors,)
+        The posterior variance of x, averaged over the ratings. Each of a user's ratings adds it to
+        the penalty on w. Set only by Gibbs sampling.
     bias_shrinkage_ : float
         At most this many ratings at the mean are added to each user's, to shrink b. Not set for
         implicit feedback.
@@ -129,6 +151,8 @@ class CollaborativeFilter(Recommender):
     confidence_: float
     normalization_: str | None
     implicit_fold_in_: ImplicitFoldIn
+    autoencoder_weight_: IfSet[float]
+    item_variance_: IfSet[np.ndarray]
     bias_shrinkage_: IfSet[float]
     cost_history_: IfSet[np.ndarray]
 
@@ -140,8 +164,9 @@ class CollaborativeFilter(Recommender):
         regularization: float | None = None,
         confidence: float | None = None,
         damping: float = 0.5,
+        autoencoder_weight: float | None = None,
         normalization: str | None = "shrunk",
-        solver: str = "als",
+        solver: str = "auto",
         learning_rate: float | None = None,
         max_iter: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
@@ -152,6 +177,7 @@ class CollaborativeFilter(Recommender):
         self.regularization = regularization
         self.confidence = confidence
         self.damping = damping
+        self.autoencoder_weight = autoencoder_weight
         self.normalization = normalization
         self.solver = solver
         self.learning_rate = learning_rate
@@ -165,8 +191,9 @@ class CollaborativeFilter(Recommender):
         check_number("regularization", self.regularization, 0, 1e18, optional=True)
         check_number("confidence", self.confidence, 0, 1e6, optional=True)
         check_number("damping", self.damping, 0, 1)
+        check_number("autoencoder_weight", self.autoencoder_weight, 0, 1, optional=True)
         check_choice("normalization", self.normalization, ("shrunk", "plain", None))
-        check_choice("solver", self.solver, ("als", "gradient_descent"))
+        check_choice("solver", self.solver, ("auto", "als", "gradient_descent"))
         check_number("learning_rate", self.learning_rate, 0, above=True, optional=True)
         check_number("max_iter", self.max_iter, 1, whole=True, optional=True)
 
@@ -210,36 +237,60 @@ class CollaborativeFilter(Recommender):
         weighting = ConfidenceWeighting.fit(interactions, scale, self.damping)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         is_implicit = self.feedback == "implicit"
+        if is_implicit and self.autoencoder_weight and not affordable_rank(interactions):
+            raise SteepestError(
+                "There are too many users, items or events for an autoencoder. "
+                "Leave out `autoencoder_weight`."
+            )
         needs_tuning = not is_implicit or None in (self.regularization, self.confidence)
         folds = make_folds(interactions, rng) if needs_tuning else []
         scorers = [NDCGScorer(fold, scale, rng, self.n_jobs) for fold in folds]
         # A model for each fold, or one for all the data. The first starts the final fit.
         train_sets = [fold.train for fold in folds] or [interactions]
         self.validation_ = []
+        for name in ("autoencoder_weight_", "item_variance_", "cost_history_"):
+            self.__dict__.pop(name, None)
 
         on_progress(0.05, "Choosing settings")
         implicit_models = [self._implicit_model(part, weighting, features) for part in train_sets]
         implicit_models = self._tune_implicit(implicit_models, scorers, rng)
         implicit, rating, rating_weight = implicit_models[0], None, 0.0
-        if not is_implicit:
-            on_progress(0.4, "Choosing settings")
-            rating_models = [self._rating_model(part, scale, features) for part in train_sets]
-            rating_models = self._tune_rating(rating_models, folds, scale, rng)
-            rating_weight = _tune_rating_weight(implicit_models, rating_models, scorers, scale)
-            rating = rating_models[0]
+        implicit_by_fold = [model.embeddings() for model in implicit_models[: len(folds)]]
+        on_progress(0.4, "Choosing settings")
+        if is_implicit:
+            weight = self.autoencoder_weight
+            if folds and self._tunes_autoencoder(interactions, features):
+                by_fold = [
+                    fit_autoencoder(part, weighting, rng, self.n_jobs) for part in train_sets
+                ]
+                weight = choose_autoencoder_weight(blend_scorer(scorers, implicit_by_fold, by_fold))
+            if weight:
+                self.autoencoder_weight_ = float(weight)
+        else:
+            settings = self.feedback, self.solver, self.normalization, self.regularization
+            if folds and features is None and settings == ("ratings", "auto", "shrunk", None):
+                rating, by_fold = self._sample_rating(interactions, folds, scale, rng)
+            else:
+                rating, by_fold = self._solve_rating(interactions, folds, scale, features, rng)
+            rating_weight = 0.2 / scale.std
+            if folds:
+                score = blend_scorer(scorers, implicit_by_fold, by_fold)
+                rating_weight = choose_rating_weight(score, scale.std)
+            self.bias_shrinkage_ = rating.bias_shrinkage
+            if rating.item_variance is not None:
+                self.item_variance_ = rating.item_variance
 
         on_progress(0.7, "Fitting")
         if folds:
             implicit.set_interactions(weighting(interactions))
         self._final_fit(implicit, rng, warm_start=bool(folds), is_primary=is_implicit)
         implicit_users, implicit_items = implicit.embeddings()
-        rating_users = rating_items = None
-        if isinstance(rating, RatingFactorisation):
-            rating.set_interactions(interactions)
-            self._final_fit(rating, rng, warm_start=bool(folds), is_primary=True)
-            rating_users, rating_items = rating.embeddings()
-            self.bias_shrinkage_ = rating.bias_shrinkage[USERS]
-        self.regularization_ = (rating or implicit).hyperparameters.regularization
+        rating_users, rating_items = rating.embeddings if rating else (None, None)
+        if "autoencoder_weight_" in vars(self):
+            encoded, item_factors = fit_autoencoder(interactions, weighting, rng, self.n_jobs)
+            implicit_users = mix_users(implicit_users, encoded, self.autoencoder_weight_)
+            implicit_items = blend(implicit_items, item_factors)
+        self.regularization_ = (rating or implicit.hyperparameters).regularization
         self.confidence_ = implicit.hyperparameters.confidence
         self.normalization_ = self.normalization
         self.implicit_fold_in_ = ImplicitFoldIn.from_model(implicit, weighting)
@@ -271,18 +322,6 @@ class CollaborativeFilter(Recommender):
             weighting(train), n_factors=n_factors, item_factors=item_factors, n_jobs=self.n_jobs
         )
 
-    def _rating_model(
-        self, train: Interactions, scale: FeedbackScale, features: np.ndarray | None
-    ) -> MatrixFactorisation:
-        return RatingFactorisation(
-            train,
-            scale,
-            normalization=self.normalization,
-            n_factors=self.n_factors or _RATING_FACTORS,
-            item_factors=features,
-            n_jobs=self.n_jobs,
-        )
-
     def _tune_implicit(
         self, models: list[MatrixFactorisation], scorers: list[NDCGScorer], rng: np.random.Generator
     ) -> list[MatrixFactorisation]:
@@ -306,20 +345,74 @@ class CollaborativeFilter(Recommender):
             self.validation_.append({"part": "interest", **hyperparameters._asdict(), "ndcg": ndcg})
         return models
 
-    def _tune_rating(
+    def _tunes_autoencoder(self, interactions: Interactions, features: np.ndarray | None) -> bool:
+        """Not if the user has said what the factors are, or wants to watch their cost."""
+        given = self.autoencoder_weight, self.n_factors, features
+        is_free = all(value is None for value in given) and self.solver != "gradient_descent"
+        return is_free and affordable_rank(interactions) > 0
+
+    def _sample_rating(
         self,
-        models: list[MatrixFactorisation],
+        interactions: Interactions,
         folds: list[InteractionFold],
         scale: FeedbackScale,
         rng: np.random.Generator,
-    ) -> list[MatrixFactorisation]:
+    ) -> tuple[RatingFit, list[EmbeddingPair]]:
+        """The final model and each fold's, by Gibbs sampling. The first fold's is the burn-in."""
+        n_factors, n_sweeps = self.n_factors or _RATING_FACTORS, default_sweeps(len(interactions))
+        samplers = [GibbsSampler(fold.train, scale, n_factors, rng, self.n_jobs) for fold in folds]
+        fits = [sampler.posterior_mean(n_sweeps // 2, n_sweeps // 4) for sampler in samplers]
+        losses = [
+            rating_losses(
+                pair_scores(*fit.embeddings, held.row_indices(), held.indices), held.data, False
+            )
+            for fit, (_, held) in zip(fits, folds, strict=True)
+        ]
+        self._record_rating(fits[0].regularization, float(np.concatenate(losses).mean()))
+        samplers[0].set_ratings(interactions)
+        n_sweeps = self.max_iter or n_sweeps
+        final = samplers[0].posterior_mean(n_sweeps, burn_in=n_sweeps // 10)
+        return final, [fit.embeddings for fit in fits]
+
+    def _solve_rating(
+        self,
+        interactions: Interactions,
+        folds: list[InteractionFold],
+        scale: FeedbackScale,
+        features: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> tuple[RatingFit, list[EmbeddingPair]]:
+        """The final model and each fold's, at the least cost for the best λ."""
+        models = [
+            RatingFactorisation(
+                train,
+                scale,
+                normalization=self.normalization,
+                n_factors=self.n_factors or _RATING_FACTORS,
+                item_factors=features,
+                n_jobs=self.n_jobs,
+            )
+            for train in [fold.train for fold in folds] or [interactions]
+        ]
+        models = self._tune_rating(models, folds, rng)
+        by_fold = [model.embeddings() for model in models]
+        models[0].set_interactions(interactions)
+        self._final_fit(models[0], rng, warm_start=bool(folds), is_primary=True)
+        return models[0].result(), by_fold
+
+    def _tune_rating(
+        self,
+        models: list[RatingFactorisation],
+        folds: list[InteractionFold],
+        rng: np.random.Generator,
+    ) -> list[RatingFactorisation]:
         """Choose λ by the validation loss, or by rule if there are no folds."""
         first, multiplier = models[0], 1.0 if folds else _SMALL_DATA_PENALTY
         if self.regularization is not None:
             start = ALSHyperparameters(self.regularization)
         elif first.learns_item_factors:
             noise = noise_singular_value(first.interactions[USERS])
-            start = ALSHyperparameters(multiplier * scale.std * noise)
+            start = ALSHyperparameters(multiplier * first.scale.std * noise)
         else:  # This is ridge regression, whose λ does not depend on the ratings' unit.
             start = ALSHyperparameters(multiplier * first.n_factors)
         if not folds:
@@ -333,9 +426,12 @@ class CollaborativeFilter(Recommender):
         directions = [ALSHyperparameters(1 / step, 1.0)] if self.regularization is None else []
         models, trials = line_search(models, score, start, directions, rng)
         for (regularization, _), mean_score in trials:
-            error = rating_error(-mean_score, self.feedback == "binary")
-            self.validation_.append({"part": "rating", "regularization": regularization, **error})
+            self._record_rating(regularization, -mean_score)
         return models
+
+    def _record_rating(self, regularization: float, mean_loss: float) -> None:
+        error = rating_error(mean_loss, self.feedback == "binary")
+        self.validation_.append({"part": "rating", "regularization": regularization, **error})
 
     def _final_fit(
         self,
@@ -351,7 +447,6 @@ class CollaborativeFilter(Recommender):
             self.cost_history_ = np.array(costs)
             model.prepare_solve(USERS)  # As ALS leaves it, for folding in users.
             return
-        self.__dict__.pop("cost_history_", None)
         model.perturb(rng, warm_start)
         default_n_iter = _WARM_ALS_ITERATIONS if warm_start else _ALS_ITERATIONS
         n_iter = (is_primary and self.max_iter) or default_n_iter
@@ -359,6 +454,9 @@ class CollaborativeFilter(Recommender):
 
     def _fold_in(self, ids: IdMap, history: Interactions) -> tuple[Embeddings, Embeddings | None]:
         implicit = self.implicit_fold_in_(history, self.items_.implicit, self.n_jobs)
+        if "autoencoder_weight_" in vars(self):
+            encoded = encode(history, self.items_.implicit.vectors[:, implicit.n_factors :])
+            implicit = mix_users(implicit, encoded, self.autoencoder_weight_)
         if self.items_.rating is None:
             return implicit, None
         ratings, seen = history.drop_empty_columns()
@@ -372,6 +470,7 @@ class CollaborativeFilter(Recommender):
         )
         model.set_item_means(items.bias)
         model.hyperparameters = ALSHyperparameters(self.regularization_)
+        model.item_variance = vars(self).get("item_variance_")
         if not model.is_binary:
             model.bias_shrinkage[USERS] = self.bias_shrinkage_
         for _ in range(8 if model.is_binary else 1):  # Each solve is one Newton step.
@@ -410,34 +509,18 @@ class CollaborativeFilter(Recommender):
         super()._check_loaded()
         if not self._is_fitted:
             return
-        n_factors, gram = self.items_.implicit.n_factors, self.implicit_fold_in_.gram_diagonal
+        items, gram = self.items_, self.implicit_fold_in_.gram_diagonal
+        n_encoded = items.implicit.n_factors - gram.size
+        variance = vars(self).get("item_variance_")
         if (
-            (gram.shape, gram.dtype) != ((n_factors,), np.float64)
-            or max(n_factors, self.item_factors_.shape[1]) > _MAX_FACTORS + 1
+            (gram.ndim, gram.dtype) != (1, np.float64)
+            or not 0 < gram.size <= min(items.implicit.n_factors, _MAX_FACTORS + 1)
+            or (n_encoded > 0) != ("autoencoder_weight_" in vars(self))
+            or (items.rating and items.rating.n_factors > _MAX_FACTORS + 1)
+            or not (variance is None or variance.shape == self.item_factors_.shape[1:])
             or (self.scale_.feedback == "ratings" and "bias_shrinkage_" not in vars(self))
         ):
             raise SteepestError("its settings for new users do not fit its factors")
-
-
-def _tune_rating_weight(
-    implicit_models: list[MatrixFactorisation],
-    rating_models: list[MatrixFactorisation],
-    scorers: list[NDCGScorer],
-    scale: FeedbackScale,
-) -> float:
-    if not scorers:
-        return 0.2 / scale.std
-    by_fold = [
-        (scorer, implicit.embeddings(), rating.embeddings())
-        for scorer, implicit, rating in zip(scorers, implicit_models, rating_models, strict=True)
-    ]
-
-    def score(weight: float) -> np.ndarray:
-        return np.concatenate(
-            [scorer(implicit, rating, weight) for scorer, implicit, rating in by_fold]
-        )
-
-    return choose_rating_weight(score, scale.std)
 
 
 def _append_popularity(features: np.ndarray, preferences: Interactions) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 With the other side's factors x_e fixed, each row w minimises
 
-    Σ_e loss(w · x_e, value_e) + ½ Σ_f diagonal_f w_f²
+    Σ_e loss(w · x_e, value_e) + ½ Σ_f diagonal_f (w_f - prior_mean_f)²
 
 over its interactions e, by a few steps of Jacobi-preconditioned conjugate gradients. The Hessian
 is never formed: a step is one pass over the row's interactions.
@@ -39,7 +39,7 @@ class FactorTerms(NamedTuple):
 
     diagonal: np.ndarray
     trainable: np.ndarray  # 1 for a column to solve for, 0 for a constant
-    mean_square: np.ndarray  # of the fixed factors over the interactions, for the preconditioner
+    variance: np.ndarray  # of uncertain fixed factors; each interaction adds it to the diagonal
 
 
 def solve_rows(
@@ -49,14 +49,20 @@ def solve_rows(
     terms: FactorTerms,
     *,
     loss: int,
-    confidence: float,
     cg_steps: int,
     n_jobs: int | None,
+    confidence: float = 0.0,
+    prior_means: np.ndarray | None = None,
 ) -> None:
-    """Update ``factors`` in place. Both it and ``fixed`` must come from ``padded_zeros``."""
+    """Update ``factors`` in place. Both it and ``fixed`` must come from ``padded_zeros``.
+
+    ``prior_means`` is float32, in the shape of ``factors``. By default it is 0.
+    """
     values = read_only(_NO_VALUES if interactions.values is None else interactions.values)
     indptr, indices = read_only(interactions.indptr), read_only(interactions.indices)
-    stacked_terms = np.array(terms, np.float32)
+    sample = fixed[indices[:: len(indices) // 512 + 1]]
+    mean_square = np.einsum("ij,ij->j", sample, sample) / max(len(sample), 1)
+    stacked_terms = np.array([*terms, mean_square], np.float32)
     block_starts = np.searchsorted(indptr, np.arange(0, indptr[-1], _INTERACTIONS_PER_BLOCK))
     edges = sorted({0, *block_starts.tolist(), len(factors)})
 
@@ -69,6 +75,7 @@ def solve_rows(
             values,
             factors[start:stop],
             fixed,
+            factors[:0] if prior_means is None else prior_means[start:stop],
             loss,
             np.float32(confidence),
             stacked_terms,
@@ -102,6 +109,7 @@ def _conjugate_gradient(
     values: np.ndarray,
     factors: np.ndarray,
     fixed: np.ndarray,
+    prior_means: np.ndarray,
     loss: int,
     confidence: float,
     terms: np.ndarray,
@@ -109,13 +117,19 @@ def _conjugate_gradient(
     curvatures: np.ndarray,
     width: tuple,
 ) -> None:
-    """``terms`` is the stacked ``FactorTerms``, and ``curvatures`` scratch space for one row."""
+    """``terms`` is the ``FactorTerms`` and, for the preconditioner, the mean of ``fixed``².
+
+    ``curvatures`` is scratch space for one row.
+    """
     zero, size, last = zero_vector(width), CACHE_LINE_FLOATS * len(width), len(indices) - 1
     for row in range(len(factors)):
         start, stop = indptr[row], indptr[row + 1]
         w = load(factors, row * size, zero)
-        diagonal = load(terms, 0, zero)
-        gradient, total_curvature = multiply(diagonal, w), np.float32(0)
+        variance = load(terms, 2 * size, zero)
+        diagonal = multiply_add(np.float32(stop - start), variance, load(terms, 0, zero))
+        prior_mean = load(prior_means, row * size, zero) if len(prior_means) else zero
+        gradient = multiply(diagonal, multiply_add(np.float32(-1), prior_mean, w))
+        total_curvature = np.float32(0)
         for e in range(start, stop):
             ahead = indices[np.uint64(min(e + _PREFETCH_DISTANCE, last))] * size
             for line in range(len(width)):
@@ -126,7 +140,7 @@ def _conjugate_gradient(
             gradient = multiply_add(slope, x, gradient)
             curvatures[np.uint64(e - start)] = curvature
             total_curvature += curvature
-        hessian_diagonal = multiply_add(total_curvature, load(terms, 2 * size, zero), diagonal)
+        hessian_diagonal = multiply_add(total_curvature, load(terms, 3 * size, zero), diagonal)
         preconditioner = divide(load(terms, size, zero), hessian_diagonal)
         direction = multiply(preconditioner, gradient)
         residual = dot(direction, gradient)  # gᵀM⁻¹g

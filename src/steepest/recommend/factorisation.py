@@ -36,6 +36,15 @@ class ALSHyperparameters(NamedTuple):
     confidence: float = 0.0
 
 
+class RatingFit(NamedTuple):
+    """The rating model's embeddings, and what it takes to fold in a user."""
+
+    embeddings: EmbeddingPair
+    regularization: float
+    bias_shrinkage: float
+    item_variance: np.ndarray | None
+
+
 def noise_singular_value(interactions: Interactions) -> float:
     """About the largest singular value of unit noise on these entries. A λ there suppresses it."""
     return sum((len(interactions) / size) ** 0.5 for size in interactions.shape)
@@ -51,6 +60,9 @@ class MatrixFactorisation:
     hyperparameters: ALSHyperparameters
     init_scale = 0.1
     n_extra_columns = 0
+    # The posterior variance of the first columns of x, if they are posterior means. Users then
+    # minimise the expected cost. Else they would overfit: a rare item has adapted to their rating.
+    item_variance: np.ndarray | None = None
 
     def __init__(
         self,
@@ -124,17 +136,18 @@ class MatrixFactorisation:
                 self.solve(USERS, self.prepare_solve(USERS), cg_steps)
 
     def solve(self, side: int, shared_diagonal: np.ndarray | float, cg_steps: int) -> None:
-        interactions, fixed = self.interactions[side], self.factors[1 - side]
-        sample = fixed[interactions.indices[:: len(interactions) // 512 + 1]]
+        variance = np.zeros(self.width)
+        if side == USERS and self.item_variance is not None:
+            variance[: len(self.item_variance)] = self.item_variance
         terms = FactorTerms(
             diagonal=shared_diagonal + self.penalties(side),
             trainable=self.trainable[side],
-            mean_square=np.einsum("ij,ij->j", sample, sample) / max(len(sample), 1),
+            variance=variance,
         )
         solve_rows(
-            interactions,
+            self.interactions[side],
             self.factors[side],
-            fixed,
+            self.factors[1 - side],
             terms,
             loss=self.loss,
             confidence=self.hyperparameters.confidence,
@@ -271,6 +284,10 @@ class RatingFactorisation(MatrixFactorisation):
             Embeddings(users[:, :width].copy(), users[:, k + 1].copy()),
             Embeddings(items[:, :width].copy(), items[:, k + 2] + items[:, k + 3]),
         )
+
+    def result(self) -> RatingFit:
+        penalty, shrinkage = self.hyperparameters.regularization, self.bias_shrinkage[USERS]
+        return RatingFit(self.embeddings(), penalty, shrinkage, self.item_variance)
 
 
 def _estimate_shrinkage(ratings: Interactions) -> float:

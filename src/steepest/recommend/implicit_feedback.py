@@ -34,12 +34,17 @@ class ConfidenceWeighting(NamedTuple):
         mean_weight = np.average(counts ** -float(damping), weights=counts) if damping else 1.0
         return cls(scale, damping, typical_count=float(mean_weight ** (-1 / (damping or 1))))
 
+    def user_weights(self, interactions: Interactions) -> np.ndarray:
+        """The second term, for each interaction."""
+        counts = interactions.row_counts
+        by_user = (self.typical_count / np.maximum(counts, 1)) ** self.damping
+        return by_user.astype(np.float32).repeat(counts)
+
     def __call__(self, interactions: Interactions) -> Interactions:
-        preferences, counts = self.scale.preferences(interactions), interactions.row_counts
+        preferences = self.scale.preferences(interactions)
         if not self.damping:
             return preferences
-        by_user = ((self.typical_count / np.maximum(counts, 1)) ** self.damping).astype(np.float32)
-        weights = by_user.repeat(counts)
+        weights = self.user_weights(interactions)
         if preferences.values is not None:
             weights *= preferences.values
         return interactions.with_values(weights)
@@ -74,7 +79,8 @@ class ImplicitFoldIn:
 
     def __call__(self, history: Interactions, items: Embeddings, n_jobs: int | None) -> Embeddings:
         weights, seen = self.weighting(history).drop_empty_columns()
-        model = ImplicitFactorisation(weights, item_factors=items.vectors[seen], n_jobs=n_jobs)
+        factors = items.vectors[seen, : len(self.gram_diagonal)]  # An autoencoder's may follow.
+        model = ImplicitFactorisation(weights, item_factors=factors, n_jobs=n_jobs)
         model.hyperparameters = self.hyperparameters
         diagonal = np.zeros(model.width)
         diagonal[: model.n_factors] = self.gram_diagonal

@@ -1,7 +1,7 @@
-"""Validation folds, and the searches for hyperparameters and for the weight of the rating."""
+"""Validation folds, and the searches for hyperparameters and for the weights of blends."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,11 @@ _NDCG_CUTOFF = 20  # Less noisy than the 10 that is reported.
 _COLD_START_ITERATIONS, _WARM_START_ITERATIONS = 6, 3
 _MAX_STEPS = 16  # along one direction
 _MIN_RELATIVE_GAIN = 0.002  # On large data, smaller gains are significant but not worth a fit.
+_AUTOENCODER_WEIGHTS = (0.5, 0.7, 0.85, 0.95)
+_BLEND_ALLOWANCE = 0.01
 _RATING_WEIGHTS = 0.01 * 2.5 ** np.arange(10)
+
+Model = TypeVar("Model", bound=MatrixFactorisation)
 
 
 class InteractionFold(NamedTuple):
@@ -72,7 +76,7 @@ class NDCGScorer:
     ) -> np.ndarray:
         """Items are ranked by ``implicit + weight * rating``."""
         users, items = implicit[USERS].take(self.users), implicit[ITEMS]
-        if rating:
+        if rating and weight:
             users = blend(users, rating[USERS].take(self.users))
             items = blend(items, rating[ITEMS], weight)
         seen = (self.seen.indptr, self.seen.indices)
@@ -92,19 +96,19 @@ def _relative_gain(scores: np.ndarray, reference: np.ndarray) -> float:
     return float((scores.sum() - reference.sum()) / max(abs(reference.sum()), 1e-30))
 
 
-class _ALSTrial(NamedTuple):
+class _ALSTrial(NamedTuple, Generic[Model]):
     hyperparameters: ALSHyperparameters
-    models: list[MatrixFactorisation]  # one for each fold
+    models: list[Model]  # one for each fold
     scores: np.ndarray  # for each validation interaction or user; higher is better
 
 
 def line_search(
-    models: list[MatrixFactorisation],
-    score: Callable[[int, MatrixFactorisation], np.ndarray],
+    models: list[Model],
+    score: Callable[[int, Model], np.ndarray],
     start: ALSHyperparameters,
     directions: Sequence[ALSHyperparameters],
     rng: np.random.Generator,
-) -> tuple[list[MatrixFactorisation], list[tuple[ALSHyperparameters, float]]]:
+) -> tuple[list[Model], list[tuple[ALSHyperparameters, float]]]:
     """Step from ``start`` along each direction, or against it, while the score improves.
 
     A direction holds a multiplier for each hyperparameter. Each trial is warm-started from the
@@ -115,8 +119,8 @@ def line_search(
     history = []
 
     def run_trial(
-        models: list[MatrixFactorisation], hyperparameters: ALSHyperparameters, warm_start: bool
-    ) -> _ALSTrial:
+        models: list[Model], hyperparameters: ALSHyperparameters, warm_start: bool
+    ) -> _ALSTrial[Model]:
         n_iter = _WARM_START_ITERATIONS if warm_start else _COLD_START_ITERATIONS
         for model in models:
             model.hyperparameters = hyperparameters
@@ -145,6 +149,28 @@ def line_search(
             if best is not origin:
                 break
     return best.models, history
+
+
+def blend_scorer(
+    scorers: Sequence[NDCGScorer], first: Sequence[EmbeddingPair], second: Sequence[EmbeddingPair]
+) -> Callable[[float], np.ndarray]:
+    """A function from a weight to the nDCGs of ``first + weight * second``, over all folds."""
+    by_fold = list(zip(scorers, first, second, strict=True))
+    return lambda weight: np.concatenate([scorer(a, b, weight) for scorer, a, b in by_fold])
+
+
+def choose_autoencoder_weight(score: Callable[[float], np.ndarray]) -> float:
+    """The autoencoder's best share of the score, or 0.
+
+    A blend may trail ALS by a little, because validation underrates it: ALS was tuned on these very
+    interactions, and the autoencoder gains more when they are added to the training data.
+    """
+    best, best_total = 0.0, (1 - _BLEND_ALLOWANCE) * score(0.0).sum()
+    for share in _AUTOENCODER_WEIGHTS:
+        if (total := score(share / (1 - share)).sum()) <= best_total:
+            break
+        best, best_total = share, total
+    return best
 
 
 def choose_rating_weight(score: Callable[[float], np.ndarray], unit: float) -> float:
