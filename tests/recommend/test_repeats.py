@@ -6,13 +6,11 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 import steepest
 from steepest import SteepestError
 from steepest.cli.main import main
 from steepest.recommend import CollaborativeFilter, TwoStage, TwoTower, evaluate, split
-from steepest.recommend.repeats import _newton
 
 START, CUT = date(2024, 1, 1), date(2024, 11, 1)
 
@@ -145,15 +143,6 @@ def test_a_shop_where_nobody_tries_anything_new():
     lists = model.recommend(n=3)
     assert lists["repeat"].to_list() == [True, True, False] * 40
     assert (lists["score"] - lists["repeat"]).abs().max() < 0.05
-
-
-def test_the_regression_is_scikit_learns():
-    rng = np.random.default_rng(0)
-    X, weights = rng.normal(size=(2000, 4)).astype(np.float32), rng.random(2000)
-    X[:, 0] = 1
-    y = rng.logistic(size=2000) < X @ [-2, 1, 0, 3]
-    peer = LogisticRegression(C=1 / 5, fit_intercept=False).fit(X, y, weights)
-    assert _newton(X, y * 1.0, weights, np.full(4, 5.0)) == pytest.approx(peer.coef_[0], abs=0.04)
 
 
 def test_the_split_is_forward_in_time_and_keeps_every_event(log):

@@ -15,10 +15,10 @@ import scipy.special
 from steepest.core.errors import SteepestError
 from steepest.core.linalg.nearest import ItemIndex, TopK
 from steepest.core.threads import row_blocks, serial_blas
+from steepest.linear import LogisticRegression
 from steepest.recommend.dataset import sorted_events
 from steepest.recommend.embeddings import Embeddings, pair_products
 from steepest.recommend.interactions import Interactions
-from steepest.recommend.metrics import rating_losses
 from steepest.recommend.occasions import (
     MIN_REPEATS,
     TimeScale,
@@ -276,33 +276,14 @@ def _fit_quadratic(pairs: _Candidates, labels: np.ndarray) -> np.ndarray:
     labels, weights = np.append(labels, [0, 1]), np.append(weights, [0.5, 0.5])
     standardise = np.diag(1 / np.where(np.ptp(x, axis=0) > 1e-6, x.std(axis=0), 1))
     standardise[0, 1:] = -average * standardise.diagonal()[1:]
-    left, right = np.triu_indices(x.shape[1])
-    penalties = np.where(left == 0, _LINEAR_PENALTY, _QUADRATIC_PENALTY)
+    left, right = (index[1:] for index in np.triu_indices(x.shape[1]))
+    # Scaling a term by 1 / √λ gives it the penalty λ.
+    scales = np.where(left == 0, _LINEAR_PENALTY, _QUADRATIC_PENALTY) ** -0.5
     with serial_blas():
         z = (x @ standardise).astype(np.float32)
-        form = np.zeros_like(standardise)
-        form[left, right] = _newton(z[:, left] * z[:, right], labels, weights, penalties)
-        return np.vstack([x.min(axis=0), x.max(axis=0), standardise @ form @ standardise.T])
-
-
-def _newton(X: np.ndarray, y: np.ndarray, weights: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-    """The w with the least weighted cross-entropy plus Σλw²/2. X is float32, and starts with 1."""
-
-    def cost(w: np.ndarray) -> float:
-        logits = (X @ w.astype(np.float32)).astype(np.float64)
-        return float(weights @ rating_losses(logits, y, is_binary=True) + penalties @ w**2 / 2)
-
-    w = np.zeros(X.shape[1])
-    w[0] = scipy.special.logit(np.average(y, weights=weights))
-    current = cost(w)
-    for _ in range(25):
-        p = scipy.special.expit(X @ w.astype(np.float32))
-        gradient = (weights * (p - y)).astype(np.float32) @ X + penalties * w
-        scaled = X * np.sqrt(weights * p * (1 - p)).astype(np.float32)[:, None]
-        step = np.linalg.solve(scaled.T @ scaled + np.diag(penalties), gradient)
-        if gradient @ step < 0.1:  # Twice the fall in cost that a full step promises.
-            break
-        while (lower := cost(w - step)) > current:
-            step /= 2
-        w, current = w - step, lower
-    return w
+    terms = z[:, left] * z[:, right]
+    terms *= scales.astype(np.float32)
+    regression = LogisticRegression().fit(terms, labels, sample_weight=weights)
+    form = np.zeros_like(standardise)
+    form[0, 0], form[left, right] = regression.intercept_[0], regression.coef_[0] * scales
+    return np.vstack([x.min(axis=0), x.max(axis=0), standardise @ form @ standardise.T])
