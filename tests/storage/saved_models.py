@@ -227,12 +227,29 @@ def generator_models():
     }
 
 
+def raw_file_models():
+    """Of order lines, a long tail and a log."""
+    weeks = [(user, user % 5 + i, week) for user in range(30) for i in (0, 1) for week in range(8)]
+    orders = pl.DataFrame(weeks, ["user", "item", "timestamp"], orient="row")
+    # The tail lies about the real masses, so that those are no drift.
+    tail = 3000 + 300 * pl.col("body_mass_g").sub(4000).truediv(600).exp()
+    skewed = steepest.read_table(PENGUINS).with_columns(body_mass_g=tail, errors=0)
+    models = {
+        "recommender of repeats": CollaborativeFilter("implicit", n_factors=2).fit(orders),
+        "cluster, unskewed": steepest.find_clusters(skewed, k=3).model,
+        "detect, log": steepest.find_anomalies(skewed, time="year", drop="island").model,
+    }
+    assert models["recommender of repeats"].repeats_ and models["cluster, unskewed"].space.unskew
+    return models
+
+
 GROUPS = {
     "penguins": penguin_models,
     "methods": method_models,
     "rarer": rarer_models,
     "losses": loss_models,
     "generators": generator_models,
+    "raw": raw_file_models,
 }
 
 
@@ -248,7 +265,8 @@ def _use(name, model):
     if name.startswith("agent"):
         return model.q_values(ROWS[0, :4])
     if name.startswith("recommender"):
-        return model.recommend([1, 2] if "index" in name else ["u1", "new"], n=3)["score"]
+        users = [1, 2] if name.endswith(("index", "repeats")) else ["u1", "new"]
+        return model.recommend(users, n=3)["score"]
     if name.startswith("sales"):
         options = {} if "ratio" in name else {"explain": True}
         options |= {} if "ratio" in name or "network" in name else {"interval": 0.8}
