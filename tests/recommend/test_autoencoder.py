@@ -25,8 +25,9 @@ def full_matrix(shape):
 
 
 def fit(x, weight, **settings):
-    given = {"regularization": 3.0, "confidence": 2.0, "autoencoder_weight": weight}
-    return CollaborativeFilter("implicit", 8, **given, **settings).fit(scipy.sparse.csr_array(x))
+    given = {"regularization": 3.0, "confidence": 2.0}
+    model = CollaborativeFilter("implicit", 8, **given, **settings)
+    return model.fit(scipy.sparse.csr_array(x), autoencoder_weight=weight)
 
 
 @pytest.mark.parametrize("shape", [(30, 80), (200, 70)])
@@ -54,7 +55,7 @@ def test_a_lower_rank_keeps_data_of_that_rank_on_any_threads(monkeypatch):
 
 def test_a_saved_blend_folds_in_users(world, tmp_path):
     train = world.train("implicit")
-    model = CollaborativeFilter("implicit", autoencoder_weight=0.6).fit(train)
+    model = CollaborativeFilter("implicit").fit(train, autoencoder_weight=0.6)
     steepest.save(model, tmp_path / "m.steepest")
     own = train.filter(pl.col("user") == 4).with_columns(user=pl.lit("twin"))
     twin = steepest.load(tmp_path / "m.steepest").predict("twin", model.item_ids_, history=own)
@@ -89,7 +90,7 @@ def test_large_data_gets_none(world, monkeypatch):
     train = world.train("implicit")
     assert CollaborativeFilter("implicit").fit(train).item_factors_.shape[1] == 64
     with pytest.raises(SteepestError, match="Leave out `autoencoder_weight`"):
-        CollaborativeFilter("implicit", autoencoder_weight=0.5).fit(train)
+        CollaborativeFilter("implicit").fit(train, autoencoder_weight=0.5)
 
 
 @pytest.mark.parametrize("value", [0, 1])
@@ -97,5 +98,5 @@ def test_large_data_gets_none(world, monkeypatch):
 def test_degenerate_tables_stay_finite(shape, value):
     users, items = np.nonzero(np.ones(shape))
     frame = pl.DataFrame({"user": users, "item": items}).with_columns(rating=value)
-    model = CollaborativeFilter("implicit", autoencoder_weight=1).fit(frame)
+    model = CollaborativeFilter("implicit").fit(frame, autoencoder_weight=1)
     assert ((scores(model) > -1e-3) & (scores(model) <= value + 1e-3)).all()

@@ -91,11 +91,6 @@ class CollaborativeFilter(Recommender):
     damping : float, default=0.5
         From 0 to 1. A user's confidence is proportional to their number of interactions to the
         power of ``-damping``.
-    autoencoder_weight : float, default=None
-        From 0 to 1, for implicit feedback: the share of the score that comes from a linear
-        autoencoder, an item-item model of up to 1,024 more factors. By default it is chosen on
-        validation interactions along with λ or ``confidence``. It is 0 if the data is too large, or
-        with ``n_factors``, ``item_features`` or gradient descent.
     normalization : {"shrunk", "plain"} or None, default="shrunk"
         μ_i is the item's mean, shrunk where ratings are few; exactly its mean; or 0.
     solver : {"auto", "als", "gradient_descent"}, default="auto"
@@ -164,7 +159,6 @@ class CollaborativeFilter(Recommender):
         regularization: float | None = None,
         confidence: float | None = None,
         damping: float = 0.5,
-        autoencoder_weight: float | None = None,
         normalization: str | None = "shrunk",
         solver: str = "auto",
         learning_rate: float | None = None,
@@ -177,7 +171,6 @@ class CollaborativeFilter(Recommender):
         self.regularization = regularization
         self.confidence = confidence
         self.damping = damping
-        self.autoencoder_weight = autoencoder_weight
         self.normalization = normalization
         self.solver = solver
         self.learning_rate = learning_rate
@@ -191,7 +184,6 @@ class CollaborativeFilter(Recommender):
         check_number("regularization", self.regularization, 0, 1e18, optional=True)
         check_number("confidence", self.confidence, 0, 1e6, optional=True)
         check_number("damping", self.damping, 0, 1)
-        check_number("autoencoder_weight", self.autoencoder_weight, 0, 1, optional=True)
         check_choice("normalization", self.normalization, ("shrunk", "plain", None))
         check_choice("solver", self.solver, ("auto", "als", "gradient_descent"))
         check_number("learning_rate", self.learning_rate, 0, above=True, optional=True)
@@ -204,6 +196,7 @@ class CollaborativeFilter(Recommender):
         *,
         item_features: TableLike | None = None,
         user_features: TableLike | None = None,
+        autoencoder_weight: float | None = None,
         on_progress: OnProgress | None = None,
     ) -> Self:
         """Choose the hyperparameters that are not given, then fit to all interactions.
@@ -219,10 +212,16 @@ class CollaborativeFilter(Recommender):
             A table with an ``item`` column. x is then its features, and is not learned.
         user_features : None, default=None
             Refused: only ``TwoTower`` learns from them.
+        autoencoder_weight : float, default=None
+            From 0 to 1, for implicit feedback: the share of the score that comes from a linear
+            autoencoder, an item-item model of up to 1,024 more factors. By default it is chosen on
+            validation interactions along with λ or ``confidence``, and is 0 for large data or with
+            ``n_factors``, ``item_features`` or gradient descent.
         on_progress : callable, default=None
             Called with the fraction done and a description of the current step.
         """
         self._check_parameters()
+        check_number("autoencoder_weight", autoencoder_weight, 0, 1, optional=True)
         if user_features is not None:
             raise SteepestError("CollaborativeFilter learns no user features. Use TwoTower.")
         on_progress = on_progress or (lambda fraction, text: None)
@@ -237,7 +236,7 @@ class CollaborativeFilter(Recommender):
         weighting = ConfidenceWeighting.fit(interactions, scale, self.damping)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         is_implicit = self.feedback == "implicit"
-        if is_implicit and self.autoencoder_weight and not affordable_rank(interactions):
+        if is_implicit and autoencoder_weight and not affordable_rank(interactions):
             raise SteepestError(
                 "There are too many users, items or events for an autoencoder. "
                 "Leave out `autoencoder_weight`."
@@ -258,8 +257,8 @@ class CollaborativeFilter(Recommender):
         implicit_by_fold = [model.embeddings() for model in implicit_models[: len(folds)]]
         on_progress(0.4, "Choosing settings")
         if is_implicit:
-            weight = self.autoencoder_weight
-            if folds and self._tunes_autoencoder(interactions, features):
+            weight = autoencoder_weight
+            if weight is None and folds and self._tunes_autoencoder(interactions, features):
                 by_fold = [
                     fit_autoencoder(part, weighting, rng, self.n_jobs) for part in train_sets
                 ]
@@ -306,7 +305,8 @@ class CollaborativeFilter(Recommender):
             rating_weight=rating_weight,
             features=features,
         )
-        self._fit_repeats(dataset, item_features=item_features)
+        chosen = vars(self).get("autoencoder_weight_", 0.0)
+        self._fit_repeats(dataset, item_features=item_features, autoencoder_weight=chosen)
         return self
 
     def _implicit_model(
@@ -347,8 +347,7 @@ class CollaborativeFilter(Recommender):
 
     def _tunes_autoencoder(self, interactions: Interactions, features: np.ndarray | None) -> bool:
         """Not if the user has said what the factors are, or wants to watch their cost."""
-        given = self.autoencoder_weight, self.n_factors, features
-        is_free = all(value is None for value in given) and self.solver != "gradient_descent"
+        is_free = self.n_factors is None and features is None and self.solver != "gradient_descent"
         return is_free and affordable_rank(interactions) > 0
 
     def _sample_rating(
