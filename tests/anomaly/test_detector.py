@@ -294,3 +294,31 @@ def test_a_break_in_a_log_does_not_hide_a_wild_number():
     X[2500:, 2] *= 1e4
     detector = GaussianDetector(time_ordered=True).fit(X)
     assert detector.predict([[50, 40, 1, 0], [50, 40, 1, 19]]).tolist() == [1, -1]
+
+
+def test_a_wild_number_is_flagged_in_a_small_wide_table():
+    for X in np.random.default_rng(0).normal(size=(2, 80, 50)):
+        X[5, 1] = 19
+        assert GaussianDetector().fit(X).predict(X)[5] == -1
+
+
+def test_a_routine_count_does_not_hide_an_odd_combination():
+    errors = np.random.default_rng(0).poisson(0.05, 3000)
+    detector = GaussianDetector().fit(np.c_[servers(3000), errors])
+    assert detector.predict([[50, 40, 1, 0, 1], [50, 48, 1, 0, 0]]).tolist() == [1, -1]
+
+
+def test_a_long_fault_is_flagged_and_a_recurring_state_is_not():
+    row = np.arange(4000)
+    for is_high, expected in (((row > 2400) & (row < 2800), 1), (row % 200 < 20, 0)):
+        X = servers(4000)
+        X[is_high, 3] += 20
+        flags = GaussianDetector(time_ordered=True).fit(X).predict(X[is_high]) == -1
+        assert flags.mean() == pytest.approx(expected, abs=0.1)
+
+
+def test_a_trend_is_expected_to_go_on_and_not_back():
+    sales = (1000 + 2 * np.arange(900)) * np.random.default_rng(0).lognormal(0, 0.04, 900)
+    detector = GaussianDetector(time_ordered=True).fit(sales[:700, None])
+    assert (detector.predict(sales[700:, None]) == -1).mean() < 0.02
+    assert detector.predict([[0]])[0] == -1

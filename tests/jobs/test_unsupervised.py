@@ -192,7 +192,7 @@ def test_flagged_rows_say_why_and_routine_gaps_are_no_anomaly():
     }
     with pytest.warns(UserWarning, match="moon"):
         reasons = steepest.predict(model, pl.DataFrame(new))["reason"].to_list()
-    low, high = np.quantile(servers()["wait"], [0.025, 0.975], method="nearest")
+    low, high = np.sort(servers()["wait"])[[38, -39]]
     assert reasons[0] == f"wait = 90 (usually {low:.3f} to {high:.2f})"
     assert "traffic = 380" in reasons[1]
     assert "load = 60" in reasons[1]

@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from steepest.anomaly import density, epsilon
 from steepest.anomaly.density import MixtureGroup
-from steepest.anomaly.ensemble import count_full_covariances, fit_ensemble, widen_drift
+from steepest.anomaly.ensemble import count_full_covariances, fit_ensemble
 from steepest.anomaly.fitting import DensityConfig, fit_gaussian, fit_mixture
+from steepest.anomaly.logs import in_long_fault, widen_drift
 from steepest.anomaly.skew import SKEW_SAMPLE_ROWS, SkewTransform
 from steepest.anomaly.trimming import TrimmedSample
 from steepest.core.array_types import RandomStateLike
@@ -116,6 +117,9 @@ class GaussianDetector(OutlierMixin, Estimator):
         sample = np.empty((0, data.features))  # The held-out rows come first.
         if len(indices):
             sample = np.ascontiguousarray(data.take(indices).X)
+        if self.time_ordered and config.trim:
+            is_kept = ~in_long_fault(sample, indices)
+            sample, indices = sample[is_kept], indices[is_kept]
 
         def fit_without_first(n_excluded: int) -> list[MixtureGroup]:
             if not fits_from_sums:

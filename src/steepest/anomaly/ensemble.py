@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 
 from steepest.anomaly.density import MixtureGroup, log_density
 from steepest.anomaly.fitting import DensityConfig, fit_kmeans, new_group
-from steepest.anomaly.grid import conditional_std_floor, unsampled_std_floor
+from steepest.anomaly.grid import conditional_std_floor, marginal_std_floor, unsampled_std_floor
 from steepest.anomaly.mixture import CovariancePrior, MixtureDensity, cluster_moments, m_step
 from steepest.anomaly.neighbours import NeighbourDensity
 from steepest.anomaly.skew import SkewTransform
@@ -26,7 +26,6 @@ _SPHERICAL_PRIOR = CovariancePrior(pseudo_count=30, ridge=0.0, floor=0.03)
 _POOLED_PRIOR = CovariancePrior(pseudo_count=100, ridge=0.003, floor=1e-5, is_spherical=False)
 _NEIGHBOUR_WEIGHT = 0.7
 _MAX_NEIGHBOUR_ROWS, _MAX_NEIGHBOUR_VALUES = 4000, 2**21
-_N_STRETCHES, _MIN_STRETCH_ROWS = 10, 4
 _MAX_FULL_COMPONENTS = 8
 _MAX_COVARIANCE_VALUES = 2**22
 # In wider tables a covariance for each cluster is costly, and rests on too few rows to help.
@@ -93,20 +92,6 @@ def fit_ensemble(X: np.ndarray, config: DensityConfig) -> list[MixtureGroup]:
     return groups
 
 
-def widen_drift(X: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Rows of a log, each moved by twice the way that some stretch of it has wandered.
-
-    What has wandered will wander further. This widens the density in just those directions, so
-    that ε need not be so low that it hides a change in a steady feature.
-    """
-    if len(X) < _MIN_STRETCH_ROWS * _N_STRETCHES:
-        return X
-    stretches = np.array_split(positions.argsort(), _N_STRETCHES)
-    levels = np.array([np.median(X[rows], axis=0) for rows in stretches])
-    shifts = 2 * (levels - np.median(levels, axis=0))
-    return X + np.vstack([shifts, -shifts])[np.arange(len(X)) % (2 * _N_STRETCHES)]
-
-
 def _scale_weights(groups: list[MixtureGroup], total: float) -> None:
     factor = total / sum(weight for group in groups for weight in group.weights)
     for group in groups:
@@ -125,12 +110,15 @@ def _nearest_centre(Z: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 def _unskewed_group(sample: TrimmedSample, transform: SkewTransform | None) -> MixtureGroup:
     inlier_moments, outliers = sample.inlier_moments, sample.outliers
+    min_std = sample.min_marginal_std.copy()
     if transform and len(transform.columns):
+        columns = transform.columns
+        min_std[columns] = marginal_std_floor(transform.apply(sample.rows)[0][:, columns])
         inlier_moments = moments(transform.apply(sample.inliers)[0], diagonal=True, n_jobs=1)
         outliers = transform.apply(outliers)[0]
     # A feature that is mostly 0 may have no spread left among the inliers.
     untrimmed = new_group(inlier_moments + moments(outliers, diagonal=True, n_jobs=1), transform)
-    min_scale = np.maximum(sample.min_marginal_std, 0.2 * untrimmed.scale)
+    min_scale = np.maximum(min_std, 0.2 * untrimmed.scale)
     return new_group(inlier_moments, transform, min_scale)
 
 

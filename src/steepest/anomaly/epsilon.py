@@ -18,7 +18,7 @@ def for_false_alarm_rate(scores: np.ndarray, rate: float, trim: float = 0.0) -> 
     ascending = ascending[_count_outliers(ascending, rate, trim) :]
     rank = rate * (len(ascending) + 1)
     if rank >= 1:
-        return float(ascending[min(int(rank), len(ascending)) - 1])
+        return float(np.interp(rank - 1, np.arange(len(ascending)), ascending))
     tail = ascending[:_TAIL_SCORES]
     total_excess = np.sum(tail[-1] - tail)
     # The predictive quantile of an exponential whose scale is estimated: a power, not a log.
@@ -47,7 +47,19 @@ def _count_outliers(ascending: np.ndarray, rate: float, max_share: float) -> int
     if 2 * len(np.unique(inner := depths[anchor : 3 * anchor])) < len(inner):
         # Tied scores, as those of counts, have gaps by nature, and a tie there is a rare value.
         return min(n_deep, int(np.argmax(np.diff(depths) == 0)))
-    return max(int(n_beyond_gap), n_deep)
+    return max(int(n_beyond_gap), n_deep, _count_detached(ascending))
+
+
+def _count_detached(ascending: np.ndarray) -> int:
+    """How many of the three lowest scores lie beyond a gap that dwarfs the next ten.
+
+    With many features the depths are all large, but their tail is light. In an exponential tail,
+    the gaps times their ranks are equal on average.
+    """
+    gaps = np.diff(ascending[:14])
+    gaps = gaps * np.arange(1, len(gaps) + 1)
+    is_wide = [gap > 6 * gaps[rank:][:10].mean() for rank, gap in enumerate(gaps[:-5][:3], 1)]
+    return int(np.flatnonzero([True, *is_wide])[-1])
 
 
 def f1_curve(scores: np.ndarray, is_anomaly: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

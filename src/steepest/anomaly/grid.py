@@ -1,39 +1,46 @@
-"""Lower bounds on the deviation of a feature that takes few values: a yes/no, or a count."""
+"""Lower bounds on the deviation of a feature that has one usual value, or takes few values."""
 
 import numpy as np
 
 from steepest.core.linalg.moments import Moments
 
 
-def marginal_std_floor(X: np.ndarray) -> np.ndarray:
-    """The deviation with which a Gaussian gives a binary feature about its Bernoulli likelihood.
+def _steps(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's step from its median, 0 for a constant; and the share of rows that leave it.
 
-    With the feature's own variance, a value of frequency p would lower the log density by about
+    Where most rows stay, the step is the typical one of the others. Otherwise it is to the nearest
+    other value, and so next to nothing for a continuous feature.
+    """
+    head = np.sort(X[:101], axis=0)
+    offsets = np.abs(X - head[len(head) // 2], dtype=np.float64)
+    leaves = offsets > 0
+    n_leaving = leaves.sum(axis=0)
+    steps = np.where(n_leaving, offsets.min(axis=0, where=leaves, initial=np.inf), 0)
+    stays = (2 * n_leaving < len(X)) & (n_leaving > 0)
+    logs = np.log(offsets[:, stays] + ~leaves[:, stays])
+    steps[stays] = np.exp(logs.sum(axis=0) / n_leaving[stays])
+    return steps, n_leaving / len(X)
+
+
+def marginal_std_floor(X: np.ndarray) -> np.ndarray:
+    """The deviation with which a Gaussian gives leaving the usual value its Bernoulli likelihood.
+
+    With the feature's own variance, a step of frequency p would lower the log density by about
     1/(2p). This deviation makes that log((1 - p)/p).
     """
-    floor, head = np.zeros(X.shape[1]), X[:64]
-    may_be_binary = ((head == head.min(axis=0)) | (head == head.max(axis=0))).all(axis=0)
-    if may_be_binary.any():
-        values = X[:, may_be_binary]
-        low, high = values.min(axis=0), values.max(axis=0)
-        is_low, is_high = values == low, values == high
-        step = (is_low | is_high).all(axis=0) * (high - low)
-        p = np.minimum(is_low.mean(axis=0), is_high.mean(axis=0)).clip(max=0.499)
-        floor[may_be_binary] = step * np.sqrt((0.5 - p) / np.log(1 / p - 1))
-    return floor
+    steps, shares = _steps(X)
+    p = shares.clip(1e-300, 0.499)
+    return steps * (shares < 0.5) * np.sqrt((0.5 - p) / np.log(1 / p - 1))
 
 
 def conditional_std_floor(Z: np.ndarray) -> np.ndarray:
-    """The deviation at which one step from a feature's median costs log m, for m rows.
+    """The deviation at which one step costs log m, for m rows.
 
-    A count or a yes/no feature may not vary within a cluster, or given the other features. The
-    step is to the nearest other value, so it is next to nothing for a continuous feature. A
-    constant one has no step, and keeps the deviation 1 of the standardised ``Z``.
+    A count or a yes/no feature may not vary within a cluster, or given the other features. A
+    constant one keeps the deviation 1 of the standardised ``Z``.
     """
-    head = np.sort(Z[:101], axis=0)
-    offsets = np.abs(Z - head[len(head) // 2])
-    step = offsets.min(axis=0, where=offsets > 0, initial=np.inf)
-    return np.where(step < np.inf, step / np.sqrt(2 * np.log(len(Z) + 2)), 1.0)
+    steps = _steps(Z)[0]
+    return np.where(steps, steps / np.sqrt(2 * np.log(len(Z) + 2)), 1.0)
 
 
 def unsampled_std_floor(X: np.ndarray, whole: Moments) -> np.ndarray:

@@ -19,7 +19,7 @@ class TrimmedSample:
     moments, inlier_moments : Moments
         Each feature's, over all rows and over the inliers.
     min_marginal_std : ndarray of shape (n_features,)
-        A lower bound on a binary feature's deviation; 0 for the rest.
+        A lower bound on the deviation of a feature that has one usual value; 0 for the rest.
     """
 
     def __init__(self, X: np.ndarray, trim: float) -> None:

@@ -95,7 +95,9 @@ class ReferenceStats:
         if column.kind == "number":
             numbers = to_floats(values, column.markers)
             if len(present := numbers[~np.isnan(numbers)]):
-                low, high = np.quantile(present, [0.025, 0.975], method="nearest").tolist()
+                # The ranks are rounded inwards, or in a small table an outlier would be usual.
+                rank = min(-(-len(present) // 40), (len(present) - 1) // 2)
+                low, high = np.partition(present, [rank, -1 - rank])[[rank, -1 - rank]].tolist()
                 return cls(low=low, high=high)
         if column.kind not in ("category", "boolean"):
             return cls()

@@ -174,8 +174,7 @@ def _train_command(summary: DetectSummary, split: AnomalySplit) -> str:
 
 
 def _episodes_table(episodes: pl.DataFrame, most: int) -> ReportTable:
-    """The oddest episodes, in order of time."""
-    shown = episodes.sort("log_density", "episode")[:most].sort("episode")
+    shown = episodes.sort("log_density", "episode")[:most]
     titles = {"log_density": "Lowest log p", "reason": "What is oddest about it"}
     title = count(episodes.height, "episode")
     return ReportTable(
@@ -198,7 +197,8 @@ def _score_over_time(summary: DetectSummary, timeline: Timeline, log_epsilon: fl
         levels={"log ε": log_epsilon},
         x_label=timeline.column or "Row",
         y_label="log p(x)",
-        note="Each point is the lowest of a short stretch." * (len(rows) < len(order)),
+        note="Each point is the lowest of a short stretch. " * (len(rows) < len(order))
+        + "The lowest scores are cut off." * bool(scores.min() > summary.log_density.min()),
         wide=True,
     )
 
@@ -235,7 +235,10 @@ def _score_histogram(summary: DetectSummary, log_epsilon: float) -> Block:
         test, is_anomaly = holdout.split.test_mask, holdout.split.is_anomaly
         series = {"normal": clipped[test & ~is_anomaly], "anomaly": clipped[test & is_anomaly]}
     else:
-        series = {"usual": clipped[scores >= log_epsilon], "flagged": clipped[scores < log_epsilon]}
+        series = {
+            "common": clipped[scores >= log_epsilon],
+            "flagged": clipped[scores < log_epsilon],
+        }
     return Histogram(
         "How likely the scored rows are" if holdout else "How likely each row is",
         series,
@@ -251,7 +254,7 @@ def _projection_plot(summary: DetectSummary) -> list[Block]:
     if summary.points.shape[1] < 2:
         return []
     x, y = PCA(2, scale=True).fit_transform(summary.points).T
-    groups = np.where(summary.outputs["flagged"].to_numpy(), "flagged", "usual")
+    groups = np.where(summary.outputs["flagged"].to_numpy(), "flagged", "common")
     note = "Flagged rows may lie inside the cloud, when they are odd in another direction."
     return [Scatter("On two principal axes", x, y, groups, note=note)]
 

@@ -17,14 +17,13 @@ from steepest.models.feature_space import to_floats
 from steepest.tables import Note
 
 _MAX_ROWS, _MAX_COLUMNS = 50_000, 200
-_N_COMPONENTS = 3
 _MAX_PAUSE = 4  # The rows that may be unflagged in the middle of an episode.
 
 
 def find_timeline(inputs: UnsupervisedInputs, time: str | Literal[False] | None) -> Timeline | None:
     """The time of each row, if the table is a log. The columns of its clock are then no features.
 
-    ``train`` judges a time column by its target. Here the principal components stand in for that.
+    ``train`` judges a time column by its target. Here other columns stand in for that.
     """
     if time is False:
         return None
@@ -33,18 +32,18 @@ def find_timeline(inputs: UnsupervisedInputs, time: str | Literal[False] | None)
     if column is not None and column == inputs.label:
         raise SteepestError(f"{column!r} cannot be both the label and the time.")
     frame = table.features.drop(name for name in inputs.excluded if name != column)
-    components = _principal_components(inputs)
-    target, because = components[0], "as given"
+    date = next((one for one in frame if one.dtype.is_temporal()), None)
+    targets = _stand_in_targets(inputs, date)
+    target, because = targets[0], "as given"
     if column is None:
-        has_dates = any(dtype.is_temporal() for dtype in frame.dtypes)
-        for target in components if has_dates else components[:1]:  # Counters take long to judge.
+        for target in targets[:1] if date is None else targets:  # Counters take long to judge.
             if found := find_time_column(frame[:_MAX_ROWS], target[:_MAX_ROWS], "regression"):
                 column, because = found[0], "as the rows change with it"
                 break
     if column is not None:
         timeline = plan_split(frame, target, "regression", group=False, time=column).timeline
         order = f"by {column!r}, {because}"
-    elif any(_wanders(frame[inputs.schema.names], one) for one in components):
+    elif any(_wanders(frame[inputs.schema.names], one) for one in targets):
         timeline, order = Timeline.of_row_order(frame.height), "as each is like the one before"
     else:
         return None
@@ -58,8 +57,11 @@ def find_timeline(inputs: UnsupervisedInputs, time: str | Literal[False] | None)
     return timeline
 
 
-def _principal_components(inputs: UnsupervisedInputs) -> np.ndarray:
-    """(components, rows), of the columns' ranks, so that no outlier sets a direction."""
+def _stand_in_targets(inputs: UnsupervisedInputs, date: pl.Series | None) -> list[np.ndarray]:
+    """The first principal component, and the column that changes least from one row to the next.
+
+    Both are of the columns' ranks, so that no outlier decides.
+    """
     frame, ranks = inputs.table.features, []
     for column in inputs.schema.columns[:_MAX_COLUMNS]:
         if column.kind in ("number", "boolean"):
@@ -68,8 +70,11 @@ def _principal_components(inputs: UnsupervisedInputs) -> np.ndarray:
                 rank = np.interp(values, sample, np.arange(len(sample)) / len(sample))
                 ranks.append(np.nan_to_num(rank, nan=0.5))
     if not ranks:
-        return np.zeros((1, frame.height))
-    return PCA(min(_N_COMPONENTS, len(ranks))).fit_transform(np.column_stack(ranks)).T
+        return [np.zeros(frame.height)]
+    X = np.column_stack(ranks)
+    head = X[:_MAX_ROWS] if date is None else X[date[:_MAX_ROWS].arg_sort().to_numpy()]
+    roughness = (np.diff(head, axis=0).var(axis=0) + 1e-9) / (head.var(axis=0) + 1e-12)
+    return [PCA(1).fit_transform(X)[:, 0], ranks[roughness.argmin()]]
 
 
 def _wanders(frame: pl.DataFrame, values: np.ndarray) -> bool:
