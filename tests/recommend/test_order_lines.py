@@ -76,6 +76,53 @@ def test_returns_are_known_by_their_values(read, feedback):
     assert table.frame.head(2).rows() == [("k0", "a1", 2), ("k0", "a2", 4)]
 
 
+def orders(n_items):
+    """600 lines, three to an order. With few items, customers buy them again."""
+    rng, order = np.random.default_rng(0), np.arange(600) // 3
+    user, item = rng.integers(20, size=200)[order], rng.integers(n_items, size=600)
+    return pl.DataFrame(
+        {
+            "customer": user,
+            "sku": item,
+            "date": pl.Series(19_000 + order).cast(pl.Date),
+            "Beleg": 1000 + order,
+            "Preis": 2 + item % 9,
+            "Alter": 20 + user % 7,
+            "Menge": rng.integers(1, 6, 600),
+        }
+    )
+
+
+def test_order_ids_prices_and_ages_are_no_ratings(read):
+    table = read(orders(300).drop("Menge").write_csv())
+    assert (table.feedback, table.columns.rating, table.frame.height) == ("implicit", None, 600)
+
+
+@pytest.mark.parametrize("given", [{}, {"rating": "Menge"}, {"time": "none"}])
+def test_amounts_are_quantities_where_people_buy_again(read, given):
+    lines = orders(10).with_columns(Summe=pl.col("Menge") * pl.col("Preis") * 1.19)
+    table = read(lines.write_csv(), **given)
+    assert table.feedback == "implicit"
+    assert table.frame["rating"].to_list() == lines["Menge"].to_list()
+    assert "--feedback ratings" in table.notes[-1].message
+
+
+def test_amounts_stay_ratings_without_repeats_or_on_request(read):
+    assert read(orders(10).write_csv(), "ratings", rating="Menge").feedback == "ratings"
+    assert read(orders(300).write_csv(), rating="Menge").feedback == "ratings"
+    with pytest.raises(SteepestError, match="holds the rating"):
+        read(orders(300).write_csv())
+
+
+def test_rows_without_an_item_are_left_out_and_counted(read):
+    table = read("user,item,rating\na,x,1\n,y,2\nb,,3\n,,4\nb,y,5\n")
+    assert table.frame.rows() == [("a", "x", 1), ("b", "y", 5)]
+    assert [note.message for note in table.notes] == [
+        "Left out 2 rows with no 'user'.",
+        "Left out 1 row with no 'item'.",
+    ]
+
+
 def test_dislikes_are_no_returns(read):
     rows = [f"{row // 4},{row % 7},{row % 5 - 2}" for row in range(40)]
     table = read("\n".join(["user,item,rating", *rows]))
@@ -111,6 +158,7 @@ def test_times_named_as_ratings_are_refused_but_not_large_amounts(read):
     ("text", "message"),
     [
         ("user,item,quantity\n,x,1\n,y,2\n", "'user' is empty"),
+        ("user,item,quantity\na,,1\n,y,2\n", "'item' is empty in every row with a user"),
         ("user,item,quantity\na,x,1\na,x,-1\n", "No purchase is left"),
         ("user,item,rating\n,x,1\na,x,2\nb,y,great\n", "'great' in row 3"),
     ],

@@ -134,7 +134,6 @@ def test_usual_files_are_recognised(tmp_path, text, feedback, rows):
         ("name,age,height,pay\nA,30,170,5000\nB,41,180,6200\nC,25,165,3100\n", "--wide users"),
         ("Name,Up,Heat,Jaws\nAnn,5,,1\nBob,good,2,\nCy,3,4,4\n", "'Up' holds 'good' in row 2"),
         ("user,item,verdict\na,x,1\nb,y,2\n", "--rating"),
-        ("user,item,rating\na,x,1\n,y,2\nb,,2\n", "item id is missing in row 3"),
         ("user,item,rating\na,x,1\nb,y,great\n", "'great' in row 2"),
         ("user,item,rating\n" + "a,x,1\nb,x,2\n" * 200 + "b,y,five\n", "'five' in row 401"),
     ],

@@ -1,13 +1,16 @@
-"""What a shop's order lines hold besides purchases: returns, and the items' titles."""
+"""What a shop's order lines hold besides purchases: quantities, returns, prices and titles."""
 
 import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.jobs.recommend.column_names import find_column, is_amount
+from steepest.recommend.dataset import read_dataset
+from steepest.recommend.occasions import MIN_REPEATS, has_repeats
 from steepest.report import count
 from steepest.tables import Note
 
 _PAIR = ("user", "item")
+_MIN_EVIDENCE = 20  # rows that repeat a key: fewer may agree on another column by chance
 _MIN_TITLE_AGREEMENT = 0.8  # of an item's further rows, with its commonest spelling
 
 
@@ -31,12 +34,45 @@ def has_returns(frame: pl.DataFrame, column: str, feedback: str | None) -> bool:
     )
 
 
-def find_quantity(pairs: pl.DataFrame, columns: pl.DataFrame) -> str | None:
-    """The first column of whole numbers whose values show returns, whatever it is called."""
+def buys_again(log: pl.DataFrame) -> bool:
+    """Whether a frame of ``user``, ``item`` and perhaps ``timestamp`` shows repeat purchases."""
+    if "timestamp" not in log.columns or log.height - log.n_unique(_PAIR) < MIN_REPEATS:
+        return False
+    events = read_dataset(log, "implicit").events
+    return events is not None and has_repeats(events)
+
+
+def is_positive(values: pl.Series) -> bool:
+    """Apart from stray zeros, such as cancelled lines. Many zeros make a flag or a discount."""
+    numbers = values.drop_nulls().to_numpy()
+    return bool(len(numbers) and numbers.min() >= 0 and (numbers > 0).mean() >= 0.95)
+
+
+def could_be_rating(log: pl.DataFrame, column: pl.Series) -> bool:
+    """False for an item's price, a user's age, or an order's id, which belongs to one user."""
+    rows = log.select(*_PAIR, value=column).drop_nulls()
+
+    def determines(key: str, other: str) -> bool:
+        n_keys = rows[key].n_unique()
+        return rows.height - n_keys >= _MIN_EVIDENCE and rows.n_unique([key, other]) == n_keys
+
+    return not (
+        determines("item", "value") or determines("user", "value") or determines("value", "user")
+    )
+
+
+def find_quantity(log: pl.DataFrame, columns: pl.DataFrame, numbers: list[pl.Series]) -> str | None:
+    """The column of amounts, whatever it is called.
+
+    It is the first of ``columns`` whose whole numbers show returns. Or, if users buy again, it is
+    the only positive one of ``numbers``, or the only one in whole numbers.
+    """
     for column in columns:
-        if column.dtype.is_integer() and has_returns(pairs.with_columns(rating=column), "", None):
+        if column.dtype.is_integer() and has_returns(log.with_columns(rating=column), "", None):
             return column.name
-    return None
+    positive = [column for column in numbers if column.dtype.is_numeric() and is_positive(column)]
+    found = [column for column in positive if column.dtype.is_integer()] or positive
+    return found[0].name if len(found) == 1 and buys_again(log) else None
 
 
 def cancel_returns(frame: pl.DataFrame, column: str) -> tuple[pl.DataFrame, list[Note]]:

@@ -11,10 +11,13 @@ import polars as pl
 from steepest.core.errors import SteepestError
 from steepest.jobs.recommend.column_names import find_column, id_column, is_amount, is_unnamed
 from steepest.jobs.recommend.order_lines import (
+    buys_again,
     cancel_returns,
+    could_be_rating,
     find_quantity,
     find_titles,
     has_returns,
+    is_positive,
 )
 from steepest.jobs.recommend.summary import InteractionColumns
 from steepest.jobs.recommend.wide import (
@@ -57,7 +60,7 @@ def read_interactions(
     wide: str | None = None,
     title: str | None = None,
 ) -> InteractionTable:
-    """Rows without a user or a rating are left out and counted, and returns cancel purchases.
+    """Rows without a user, item or rating are left out and counted; returns cancel purchases.
 
     ``given.time="none"`` ignores the times, and ``title`` names the column of titles.
     ``wide`` says that the table is a matrix with a row for each of the "users" or the "items".
@@ -105,12 +108,19 @@ def _read_long(
             f"`title` names a column of `items` or of the table, which has no {title!r}; it has "
             f"{quote_values(table.schema.names, 8)}."
         )
-    frame, has_user = _read_pairs(table, columns)
-    others = table.frame.drop(filter(None, vars(columns).values())).filter(has_user)
+    frame, has_ids, id_notes = _read_pairs(table, columns)
+    others = table.frame.drop(filter(None, vars(columns).values())).filter(has_ids)
+    log = frame
+    if columns.time and table.frame[columns.time].dtype not in (pl.String, pl.Boolean):
+        log = frame.with_columns(timestamp=table.frame[columns.time].filter(has_ids))
+    numbers = [
+        column
+        for column in ([] if columns.rating else others)
+        if table.schema[column.name].kind in ("number", "boolean") and could_be_rating(log, column)
+    ]
     if not columns.rating and feedback in (None, "implicit"):
-        columns = replace(columns, rating=find_quantity(frame, others))
-    has_numbers = any(table.schema[name].kind in ("number", "boolean") for name in others.columns)
-    if not columns.rating and feedback != "implicit" and (feedback or has_numbers):
+        columns = replace(columns, rating=find_quantity(log, others, numbers))
+    if not columns.rating and feedback != "implicit" and (feedback or numbers):
         raise SteepestError(
             f"Cannot tell which column of {source_name} holds the rating; it has "
             f"{quote_values(table.schema.names, 8)}. Name it with `rating`, or give "
@@ -121,9 +131,9 @@ def _read_long(
     notes = [note for note in table.notes if not note.columns or {*note.columns} & {*typed}]
     if any(note.code == "unsettled-column" for note in notes):
         load_table(source, options=options, use=typed)  # Raises the reader's own error.
-    notes += _left_out("missing-user", str(columns.user), table.frame.height - frame.height)
+    notes += id_notes
     names = [table.schema[title].name] if title else others.select(pl.col(pl.String)).columns
-    texts = pl.DataFrame([table.cells[name].filter(has_user) for name in names])
+    texts = pl.DataFrame([table.cells[name].filter(has_ids) for name in names])
     titles = find_titles(frame["item"], texts, given=bool(title))
     if columns.time:
         times = table.frame[columns.time]
@@ -132,10 +142,10 @@ def _read_long(
                 f"Column {columns.time!r} must hold dates or numbers. Correct it, name another "
                 'with `time`, or give `time="none"`.'
             )
-        frame = frame.with_columns(timestamp=times.filter(has_user))
+        frame = frame.with_columns(timestamp=times.filter(has_ids))
     if columns.rating:
         frame, feedback, more = _add_ratings(
-            frame, has_user, table, columns.rating, feedback, options
+            frame, log, has_ids, table, columns.rating, feedback, options
         )
         notes += more
     return InteractionTable(
@@ -148,42 +158,62 @@ def _read_long(
     )
 
 
-def _read_pairs(table: Table, columns: InteractionColumns) -> tuple[pl.DataFrame, np.ndarray]:
-    """The user and the item of the rows that have a user, and a mask of those rows."""
-    users, items = (id_column(table, str(name)) for name in (columns.user, columns.item))
-    has_user = ~is_missing_id(users)
-    if not has_user.any():
-        raise SteepestError(f"Column {columns.user!r} is empty. Name another with `user`.")
+def _read_pairs(
+    table: Table, columns: InteractionColumns
+) -> tuple[pl.DataFrame, np.ndarray, list[Note]]:
+    """The user and the item of the rows that have both, a mask of those rows, and notes."""
+    names = {"user": str(columns.user), "item": str(columns.item)}
+    users, items = (id_column(table, name) for name in names.values())
+    has_ids, notes = np.ones(len(users), bool), []
+    for (entity, name), column in zip(names.items(), (users, items), strict=True):
+        is_missing = is_missing_id(column)
+        notes += _left_out(f"missing-{entity}", name, int((has_ids & is_missing).sum()))
+        has_ids &= ~is_missing
+        if not has_ids.any():
+            where = "" if is_missing.all() else " in every row with a user"
+            raise SteepestError(f"Column {name!r} is empty{where}. Name another with `{entity}`.")
     # The other rows copy a complete one for now, so that an error counts the file's own rows.
-    rows = np.where(has_user, np.arange(len(users)), (has_user & ~is_missing_id(items)).argmax())
+    rows = np.where(has_ids, np.arange(len(users)), has_ids.argmax())
     series = []
     for entity, column in (("user", users), ("item", items)):
         ids, codes = IdMap.factorize(column.gather(rows), entity)
-        series.append(id_series(entity, ids.values).gather(codes[has_user]))
-    return pl.DataFrame(series), has_user
+        series.append(id_series(entity, ids.values).gather(codes[has_ids]))
+    return pl.DataFrame(series), has_ids, notes
 
 
 def _add_ratings(
     frame: pl.DataFrame,
-    has_user: np.ndarray,
+    log: pl.DataFrame,
+    has_ids: np.ndarray,
     table: Table,
     name: str,
     feedback: str | None,
     options: ReadOptions,
 ) -> tuple[pl.DataFrame, str, list[Note]]:
-    """``frame`` with its ratings, or its amounts less returns; their type of feedback; notes."""
+    """``frame`` with its ratings, or its amounts less returns; their type of feedback; notes.
+
+    ``log`` is ``frame`` with its times, even where the fit is to ignore them.
+    """
     values = _parse_ratings(table, name, options, lambda row: (name, row))
-    values = values.scatter(np.flatnonzero(~has_user), None)
+    values = values.scatter(np.flatnonzero(~has_ids), None)
     if not values.count():
         raise SteepestError(f"Column {name!r} is empty. Name another with `rating`.")
     notes = _left_out("missing-rating", name, frame.height - values.count())
-    frame = frame.with_columns(rating=values.filter(has_user)).drop_nulls("rating")
+    frame = frame.with_columns(rating=values.filter(has_ids)).drop_nulls("rating")
     column, with_returns = table.schema[name], has_returns(frame, name, feedback)
     if with_returns:  # Then -1 is no marker, and a negative amount no mistake.
         column = replace(column, pile_ups=tuple(value for value in column.pile_ups if value > 0))
         feedback, values = "implicit", values.abs()
     refuse_suspect_values(column)
-    feedback = feedback or _infer_feedback(values.drop_nulls())
+    if not feedback:
+        feedback = _infer_feedback(values.drop_nulls())
+        if feedback == "ratings" and is_positive(values) and buys_again(log):
+            feedback = "implicit"
+            message = (
+                f"Read {name!r} as quantities, since users choose items again. If it holds "
+                "ratings, give --feedback ratings."
+            )
+            notes.append(Note("quantities", (name,), message))
     check_ratings(values.fill_null(0), feedback)  # With all of the rows, to name the right one.
     if with_returns:
         frame, more = cancel_returns(frame, name)
