@@ -36,3 +36,11 @@ def test_silhouette_agrees_with_scikit_learn():
     X, labels = make_blobs(200, cluster_std=3, random_state=0)
     labels[0] = 7
     assert Silhouette(X)(labels) == pytest.approx(silhouette_score(X, labels))
+
+
+def test_a_small_cluster_beside_large_ones_raises_k():
+    rng, truth = np.random.default_rng(0), np.repeat([0, 1, 2], [600, 300, 100])
+    X = np.column_stack([rng.normal(2.5 * truth, 0.3), rng.normal(0, 0.6, (1000, 4))])
+    choice = choose_k(X, max_k=5)
+    assert (choice.raised_from, choice.suggested) == (2, 3)
+    assert choose_k(X[truth == 0], max_k=5).raised_from is None

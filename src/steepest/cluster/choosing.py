@@ -1,4 +1,4 @@
-"""Choose k: the elbow of the distortion, if it has one, and the silhouette."""
+"""Choose k: the elbow of the distortion, the silhouette, and dips in density."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +10,14 @@ from sklearn.metrics import euclidean_distances
 from sklearn.utils import check_array, check_random_state
 
 from steepest.cluster.kmeans import KMeans
+from steepest.cluster.validation import validate_clusters
 from steepest.core.array_types import RandomStateLike
 from steepest.core.threads import serial_blas
 from steepest.core.validation import FLOATS, check_number
 
 _MAX_ROWS = 20_000
 _SILHOUETTE_ROWS = 2000
+_DIP_ROWS = 5000
 _LOOK_AHEAD = 2  # An elbow shows only beside the values of k after it.
 _MIN_SLOPE_RATIO = 2.0
 
@@ -35,7 +37,10 @@ class KChoice:
     elbow : int or None
         The k after which the distortion's slope on log-log axes drops to half or less.
     suggested : int
-        The elbow, or else the least k whose silhouette is within 0.02 of the best.
+        The elbow, or else the least k whose silhouette is within 0.02 of the best. For dense
+        rows it is then raised while one more cluster leaves a dip in density between every two.
+    raised_from : int or None
+        The k of the elbow or the silhouette, if dips raised the suggestion above it.
     """
 
     ks: list[int]
@@ -43,6 +48,7 @@ class KChoice:
     silhouettes: list[float]
     elbow: int | None
     suggested: int
+    raised_from: int | None = None
 
 
 def choose_k(
@@ -89,12 +95,21 @@ def choose_k(
     elbow, shown = find_elbow(distortions, max_k), min(max_k, len(distortions))
     widths = np.nan_to_num(silhouettes[:shown], nan=-2)
     best = int(np.argmax(widths >= widths.max() - 0.02)) + 1
+    suggested = first = elbow or best
+    # Both measures favour the coarsest split, and overlook a small cluster beside large ones.
+    while suggested < shown and not issparse(rows):
+        # More starts, since most of them halve a large cluster and miss the small one.
+        model.set_params(n_clusters=suggested + 1, n_init=5 * n_init).fit(rows[:_DIP_ROWS])
+        if validate_clusters(rows[:_DIP_ROWS], model, seed).groups.max() < suggested:
+            break
+        suggested += 1
     return KChoice(
         ks=list(range(1, shown + 1)),
         distortions=distortions[:shown],
         silhouettes=silhouettes[:shown],
         elbow=elbow,
-        suggested=elbow or best,
+        suggested=suggested,
+        raised_from=first if suggested > first else None,
     )
 
 

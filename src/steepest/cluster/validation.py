@@ -5,6 +5,7 @@ dip is a density with one mode, not a Gaussian, from which a flat or skewed clou
 """
 
 import itertools
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +36,13 @@ def validate_clusters(X: np.ndarray, kmeans: KMeans, seed: int) -> Validation:
     jaccards, n_drawn = np.zeros(k), np.zeros(k)
     squares, n_held_out = np.zeros((n_rows, k)), np.zeros(n_rows)
     noisy = X + _dither(X, rng)
+    refit = partial(KMeans, k, empty_clusters="drop", n_jobs=kmeans.n_jobs)
     for _ in range(int(np.clip(_RESAMPLE_BUDGET / (X.size * k), 8, 20))):
         drawn = rng.integers(n_rows, size=n_rows)
         is_drawn = np.bincount(drawn, minlength=n_rows) > 0
         # The start from the centres stands in for the many starts that found them.
-        warm = KMeans(k, init=centres, empty_clusters="drop").fit(X[drawn])
-        cold = KMeans(k, n_init=2, empty_clusters="drop", random_state=int(rng.integers(2**31)))
+        warm = refit(init=centres).fit(X[drawn])
+        cold = refit(n_init=2, random_state=int(rng.integers(2**31)))
         best = min(warm, cold.fit(X[drawn]), key=lambda model: model.inertia_)
         jaccards += _best_jaccard(labels[is_drawn], best.predict(X[is_drawn]), k)
         n_drawn += np.bincount(labels[is_drawn], minlength=k) > 0

@@ -51,6 +51,12 @@ def build_report(summary: ClusterSummary, choice: KChoice | None) -> Report:
 
 def _headline(ks: list[int], choice: KChoice | None, k_was_given: bool) -> str:
     if choice and not k_was_given:
+        if choice.raised_from:
+            return (
+                f"k = {ks[0]} is suggested: the rows thin out between that many clusters. "
+                f"The {'elbow' if choice.elbow else 'silhouette'} favours a coarser split, "
+                f"--k {choice.raised_from}."
+            )
         if choice.elbow:
             return f"k = {ks[0]} is suggested: the distortion has an elbow there."
         return (
