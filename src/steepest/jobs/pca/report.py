@@ -27,6 +27,9 @@ from steepest.report.scatter_3d import Scatter3D
 _MAX_COMPONENTS = 10
 _MAX_FEATURES = 30
 _MAX_COLOURS = 10
+_MIN_LOADING_SHARE = 0.1  # of the largest loading in the same component
+_MIN_ROWS_FOR_A_BULK = 20
+_FAR_SHARE = 0.01  # of the rows, at each end of an axis
 
 
 def build_report(summary: PCASummary) -> Report:
@@ -67,15 +70,19 @@ def _components_table(model: PCAModel) -> ReportTable:
 
 
 def _projection_plots(summary: PCASummary) -> list[Block]:
-    projection, ratios = summary.projection, summary.variance_ratios[:3]
+    is_shown = _in_bulk(summary.projection, summary.variance_ratios)
+    projection, ratios = summary.projection[is_shown], summary.variance_ratios[:3]
+    note = _far_rows_note(summary.projection[~is_shown])
     names = tuple(f"PC{i + 1} ({percent(ratio)})" for i, ratio in enumerate(ratios))
     if projection.shape[1] == 1:
-        return [Histogram("Along the only axis", projection[:, 0], x_label=names[0])]
-    column = _colour_column(summary.inputs)
-    groups = None if column is None else _colour_groups(summary.inputs.table.frame[column])
+        return [Histogram("Along the only axis", projection[:, 0], x_label=names[0], note=note)]
+    frame, column = summary.inputs.table.frame, _colour_column(summary.inputs)
+    groups = None if column is None else _colour_groups(frame[column].filter(is_shown))
     by = f", by {column}" if column else ""
     x, y = projection[:, 0], projection[:, 1]
-    plot_2d = Scatter(f"In two dimensions{by}", x, y, groups, x_label=names[0], y_label=names[1])
+    plot_2d = Scatter(
+        f"In two dimensions{by}", x, y, groups, x_label=names[0], y_label=names[1], note=note
+    )
     if projection.shape[1] == 2:
         return [plot_2d]
     z = projection[:, 2]
@@ -85,6 +92,30 @@ def _projection_plots(summary: PCASummary) -> list[Block]:
         plot_3d,
         replace(plot_3d, title="From another side", azimuth=-150),
     ]
+
+
+def _in_bulk(projection: np.ndarray, variance_ratios: np.ndarray) -> np.ndarray:
+    """False for rows beyond the middle 98% of an axis by over twice its width: they flatten it."""
+    if len(projection) < _MIN_ROWS_FOR_A_BULK:
+        return np.ones(len(projection), bool)
+    low = np.quantile(projection, _FAR_SHARE, axis=0, method="higher")
+    high = np.quantile(projection, 1 - _FAR_SHARE, axis=0, method="lower")
+    margin = 2 * (high - low)
+    is_far = (projection < low - margin) | (projection > high + margin)
+    # Along an axis with no variance, or with the bulk at one point, there is nothing to flatten.
+    has_spread = (margin > 0) & (variance_ratios[: len(margin)] > 1e-12)
+    return ~(is_far & has_spread).any(axis=1)
+
+
+def _far_rows_note(far: np.ndarray) -> str:
+    if not len(far):
+        return ""
+    row, axis = np.unravel_index(np.abs(far).argmax(), far.shape)
+    return (
+        f"The pictures leave out {count(len(far), 'row')} far from the rest, out to "
+        f"PC{axis + 1} = {number(float(far[row, axis]))}. Such rows still shape the components, "
+        "and are in rows.csv."
+    )
 
 
 def _colour_column(inputs: UnsupervisedInputs) -> str | None:
@@ -137,12 +168,16 @@ def _scree_plots(variance_ratios: np.ndarray, n_kept: int) -> list[Block]:
 def _loadings_map(model: PCAModel, variance_ratios: np.ndarray) -> HeatMap:
     loadings, names = model.pca.components_[:_MAX_COMPONENTS].T, model.space.feature_names
     importance = loadings**2 @ variance_ratios[: loadings.shape[1]]
-    shown = np.sort(np.argsort(-importance, kind="stable")[:_MAX_FEATURES])
+    shown = np.argsort(-importance.round(12), kind="stable")
+    if len(shown) > _MAX_FEATURES:
+        is_large = np.abs(loadings) >= _MIN_LOADING_SHARE * np.abs(loadings).max(axis=0)
+        shown = shown[is_large.any(axis=1)[shown]][:_MAX_FEATURES]
+    note = f"The weightiest {len(shown)} of {len(names):,} features; loadings.csv has all."
     return HeatMap(
         "Each feature's weight in each component",
         loadings[shown],
         [names[j] for j in shown],
         model.component_names[:_MAX_COMPONENTS],
-        note="" if len(shown) == len(names) else "The weightiest features; loadings.csv has all.",
+        note="" if len(shown) == len(names) else note,
         wide=True,
     )
