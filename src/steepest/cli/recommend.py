@@ -83,7 +83,7 @@ def fit(
     ] = None,
     factors: Annotated[int | None, option("N", "The length of the vectors.", min=1)] = None,
     regularization: Annotated[
-        float | None, option("LAMBDA", "Default: chosen on validation rows.", min=0)
+        float | None, option("LAMBDA", "Default: learned from the data.", min=0)
     ] = None,
     out: shared.OutDir = None,
     force: shared.Force = False,
