@@ -109,6 +109,7 @@ def test_amounts_are_quantities_where_people_buy_again(read, given):
 
 def test_amounts_stay_ratings_without_repeats_or_on_request(read):
     assert read(orders(10).write_csv(), "ratings", rating="Menge").feedback == "ratings"
+    assert read(orders(10).rename({"Menge": "stars"}).write_csv()).feedback == "ratings"
     assert read(orders(300).write_csv(), rating="Menge").feedback == "ratings"
     with pytest.raises(SteepestError, match="holds the rating"):
         read(orders(300).write_csv())

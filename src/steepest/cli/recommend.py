@@ -259,7 +259,7 @@ def _read_history(model: "Recommender", path: Path) -> "pl.DataFrame":
     table = read_interactions(path, InteractionColumns(), model.scale_.feedback)
     frame = table.frame
     for note in table.notes:
-        if note.code in ("missing-user", "unmatched-returns"):
+        if note.code in ("missing-user", "missing-item", "unmatched-returns"):
             print_err(f"Note: {note.message}")
     if n_unknown := int((model.items_.ids.lookup(frame["item"], "item") < 0).sum()):
         print_err(f"Note: {n_unknown:,} rows of {path} have items that the model does not know.")

@@ -207,7 +207,9 @@ def _add_ratings(
     refuse_suspect_values(column)
     if not feedback:
         feedback = _infer_feedback(values.drop_nulls())
-        if feedback == "ratings" and is_positive(values) and buys_again(log):
+        # Guests may rate each visit, which looks the same. Then only the name can tell.
+        is_unsettled = feedback == "ratings" and not find_column("rating", [name])
+        if is_unsettled and is_positive(values) and buys_again(log):
             feedback = "implicit"
             message = (
                 f"Read {name!r} as quantities, since users choose items again. If it holds "

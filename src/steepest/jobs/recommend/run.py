@@ -78,7 +78,7 @@ def train_recommender(
     factors : int, default=None
         The length of the vectors; by default, the model's own.
     regularization : float, default=None
-        λ of the collaborative model. By default it is chosen on validation interactions.
+        λ of the collaborative model. By default it is learned from the data.
     """
     on_progress = on_progress or no_progress
     items, users = _as_list(items), _as_list(users)
