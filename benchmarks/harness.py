@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from steepest.core.threads import thread_count
 
@@ -119,7 +120,9 @@ def describe_machine() -> str:
     info = Path("/proc/cpuinfo")
     names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
     processor = names[0] if names else platform.processor()
-    return f"{processor}, {THREADS} threads, Python {platform.python_version()}"
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    blas = sorted({f"{pool['internal_api']} {pool.get('architecture', '')}" for pool in pools})
+    return f"{processor}, {THREADS} threads, Python {platform.python_version()}, {', '.join(blas)}"
 
 
 def markdown_table(rows: list[Row]) -> str:

@@ -74,6 +74,34 @@ def fit_and_predict(work: str, load, rounds: int):
     return rows
 
 
+def real_fit(name: str, data: Arrays, threads: int):
+    """150 trees of depth 7. LightGBM and steepest keep 10 rows in a leaf; XGBoost cannot."""
+    model = estimator(name, "Regressor" if data.is_regression else "Classifier")
+    own = {
+        OURS: {"min_samples_leaf": 10},
+        "LightGBM": {"min_child_samples": 10, "num_leaves": 128},
+        "XGBoost": {"min_child_weight": 10 if data.is_regression else 1},
+    }
+    model.set_params(n_estimators=150, max_depth=7, n_jobs=threads, **own[name])
+    return partial(model.fit, data.X, data.y)
+
+
+def real_table(work: str, load):
+    data = load()
+    fits = race(
+        {
+            name + " alone" * (threads == 1): real_fit(name, data, threads)
+            for name in NAMES[:3]
+            for threads in (THREADS, 1)
+        },
+        5,
+    )
+    gains = {name: fits[f"{name} alone"].seconds / fits[name].seconds for name in NAMES[:3]}
+    work = f"{work}, {data.X.shape[0]:,} x {data.X.shape[1]:,}"
+    row = ratio_row(work, {name: fits[name] for name in gains}, data.error)
+    yield row | {"Gain from threads": "; ".join(f"{name} {x:.2f}" for name, x in gains.items())}
+
+
 def prepare_fit(name: str, rows: int, features: int):
     fitter(name, synthetic(1000, features))()
     return fitter(name, synthetic(rows, features))
@@ -95,6 +123,13 @@ CASES = {
     "small": partial(fit_and_predict, "2,000 x 20", partial(synthetic, 2000, 20), 5),
     "tiny": partial(fit_and_predict, "200 x 10, numbers", partial(synthetic, 200, 10, True), 5),
     "memory": memory,
+    **{f"real-{name}": partial(real_table, name, one) for name, one in tree_data.ONE_HOT.items()},
+    **{
+        f"unseen-{name}": partial(real_table, name, one)
+        for name, one in tree_data.UNSEEN_ONE_HOT.items()
+    },
+    "fingerprints": partial(real_table, "fingerprints", tree_data.fingerprints),
+    "sparse": partial(real_table, "TF-IDF", tree_data.reviews),
     **shape_cases(subject("boosting-classes", "Classifier", "classes", "predict_proba", log_loss)),
     **shape_cases(subject("boosting-numbers", "Regressor", "numbers", "predict", rmse)),
 }

@@ -69,6 +69,7 @@ def estimators() -> dict:
     return {
         OURS: KMeans,
         "scikit-learn": sklearn.cluster.KMeans,
+        "Elkan": partial(sklearn.cluster.KMeans, algorithm="elkan"),
         "intelex": sklearnex.cluster.KMeans,
     }
 
