@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from scipy.stats import entropy
 
 from steepest import trees
-from steepest.trees.binning import bin_rows, find_bins
+from steepest.trees.binned import bin_rows
+from steepest.trees.binning import find_bins
 
 pytestmark = pytest.mark.kernels
 
@@ -128,7 +129,7 @@ def test_bins_are_ordered_and_all_put_to_use(seed, max_bins, zeros):
     bins = find_bins(values[:, None], np.ones(2000), np.array([False]), max_bins, 1, 1)
     found = bin_rows([values[:, None]], bins, 1).by_row[:, 0]
     assert (found[:5] == 0).all()
-    np.testing.assert_array_equal(found[5:], 1 + np.searchsorted(bins.edges[0], values[5:]))
+    np.testing.assert_array_equal(found[5:], 1 + np.searchsorted(bins.edges, values[5:]))
     possible = min(max_bins, len(np.unique(values[5:])))
     assert possible - 1 <= len(np.unique(found[5:])) <= possible
 
@@ -138,8 +139,8 @@ def test_a_bin_is_the_number_of_edges_below_the_value(max_bins):
     X = np.random.default_rng(0).normal(size=(30_000, 1))
     X[:4, 0] = 0.0, -0.0, np.nan, 1e308
     bins = find_bins(X, np.ones(len(X), np.int32), np.zeros(1, bool), max_bins, 1, 1)
-    bins.edges[0, np.searchsorted(bins.edges[0], 0)] = -0.0
-    expected = np.where(np.isnan(X), 0, 1 + np.searchsorted(bins.edges[0], X))
+    bins.edges[np.searchsorted(bins.edges, 0)] = -0.0
+    expected = np.where(np.isnan(X), 0, 1 + np.searchsorted(bins.edges, X))
     np.testing.assert_array_equal(bin_rows([X], bins, 1).by_row, expected)
 
 

@@ -7,7 +7,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -93,6 +93,11 @@ def map_threads(
     for error in filter(None, errors):
         raise error
     return results
+
+
+def start_helper(function: Callable[[], Result], threads: int) -> Future[Result]:
+    """Run ``function`` on the pool that serves so many ``threads``, and do not wait for it."""
+    return _state.pool(threads - 1).submit(function)
 
 
 def row_blocks(rows: int, block_rows: int) -> list[slice]:

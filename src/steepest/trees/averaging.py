@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
-from steepest.core.array_types import MatrixLike
+from steepest.core.array_types import FloatMatrix, MatrixLike
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice, check_monotonic, check_number
 from steepest.trees.base import TreeEstimator, probability_columns, row_count_parameter
-from steepest.trees.binning import Bins
+from steepest.trees.binning import Bins, find_bins
 from steepest.trees.ensemble import TreeEnsemble, join_trees
 from steepest.trees.grower import GrownTree, TreeGrower
 from steepest.trees.predictor import sum_trees
@@ -40,6 +40,19 @@ class AveragingTrees(TreeEstimator):
     min_weight_fraction_leaf: float
     min_impurity_decrease: float
     ccp_alpha: float
+    max_bins: int
+
+    def _find_bins(
+        self, X: FloatMatrix, used: np.ndarray, levels: np.ndarray | None = None
+    ) -> Bins:
+        """A search of a sparse feature visits all its bins, which the many small nodes of a deep
+        tree would feel. And a node that draws few features saves nothing by skipping the others.
+        """
+        most = 256
+        if isinstance(X, np.ndarray):
+            most = 16 if 3 * self._node_features(X.shape[1]) >= X.shape[1] else 0
+        settings = self.is_categorical_, self.max_bins, 1, self.n_jobs, levels
+        return find_bins(X, used, *settings, max_sparse_bins=most)
 
     def _targets(self, y: np.ndarray, used: np.ndarray, weights: np.ndarray | None) -> TreeTargets:
         # The median, unlike the mean, keeps most residuals small when there is a huge outlier.

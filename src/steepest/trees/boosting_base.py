@@ -23,7 +23,8 @@ from steepest.trees.base import (
     normalised,
     row_count_parameter,
 )
-from steepest.trees.binning import Bins, bin_rows, binning_sample, find_bins
+from steepest.trees.binned import bin_rows
+from steepest.trees.binning import Bins, binning_sample, find_bins
 from steepest.trees.boosting_task import BoostingTask
 from steepest.trees.ensemble import join_trees
 from steepest.trees.partitioned import PartitionedRounds, ShardSpec, category_labels
@@ -218,9 +219,8 @@ class GradientBoosting(TreeEstimator):
             rows = rows[binning_sample(len(rows))]
             weights = np.ones(len(rows)) if targets.weights is None else targets.weights[rows]
             task = task.with_start(targets.y[rows], weights)
-        return task, find_bins(
-            X, used, self.is_categorical_, self.max_bins, _MIN_LEVEL_ROWS, self.n_jobs, levels
-        )
+        settings = self.is_categorical_, self.max_bins, _MIN_LEVEL_ROWS, self.n_jobs, levels
+        return task, find_bins(X, used, *settings, limits_bins=True)
 
     def finish(self, rounds: BoostingRounds, count: int) -> Self:
         """Keep the first ``count`` rounds as the fitted model, after those of a warm start."""

@@ -70,7 +70,7 @@ def join_trees(grown: list[GrownTree], bins: Bins) -> TreeEnsemble:
         on_category = bins.categorical[links[:, 0] >> 1] & (links[:, 1] != node_indices(roots))
         level_sets = (np.cumsum(on_category) * on_category).astype(np.int32)
     category_features = np.flatnonzero(bins.categorical)
-    levels = bins.edges[category_features, :CATEGORY_BINS].reshape(-1, CATEGORY_BINS)
+    levels = bins.edges[bins.starts[category_features, None] + np.arange(CATEGORY_BINS)]
     return TreeEnsemble(
         links=links,
         thresholds=thresholds,

@@ -24,7 +24,8 @@ from steepest.trees.base import (
     probability_columns,
     row_count_parameter,
 )
-from steepest.trees.binning import Bins, bin_rows, find_bins
+from steepest.trees.binned import BinnedData, bin_of_cell, bin_rows
+from steepest.trees.binning import Bins
 from steepest.trees.counter_rng import random_below, splitmix64
 from steepest.trees.docstrings import documented
 from steepest.trees.grower import GrownTree, TreeGrower
@@ -78,12 +79,12 @@ class _RandomForest(AveragingTrees):
             self._check_continues(earlier, n_grown)
         _, used, weights = self._row_weights(sample_weight, y)
         levels = earlier.trees_.levels if earlier else None
-        bins = find_bins(X, used, self.is_categorical_, self.max_bins, 1, self.n_jobs, levels)
+        bins = self._find_bins(X, used, levels)
         data, seed = bin_rows([X], bins, self.n_jobs), self._seed()
 
         # Drawing from rows in an order set by their content makes the forest the same however the
         # table is sorted.
-        order = np.argsort(_row_hashes(data.by_row, y)).astype(np.int32)
+        order = np.argsort(_row_hashes(data, y)).astype(np.int32)
         pool = order[used[order] > 0]
         draws = row_count_parameter("max_samples", self.max_samples or 1.0, 1, len(pool))
         # As in scikit-learn, a bootstrap draws rows by their weights, and each draw then counts 1.
@@ -181,12 +182,23 @@ def _balanced(y: np.ndarray, drawn: np.ndarray, weights: np.ndarray | None) -> n
 
 
 @kernel
-def _row_hashes(by_row: np.ndarray, y: np.ndarray) -> np.ndarray:
-    hashes = np.empty(len(y), np.uint64)
+def _row_hashes(data: BinnedData, y: np.ndarray) -> np.ndarray:
+    """The target's bits plus a hash of each feature's bin, whichever features are sparse."""
+    hashes, of_defaults = np.empty(len(y), np.uint64), np.uint64(0)
+    dense = np.empty(data.by_row.shape[1] - len(data.bundles), np.int64)
+    for feature, default in enumerate(data.defaults):
+        if default:
+            of_defaults += splitmix64(feature, default)
+        else:
+            dense[data.columns[feature]] = feature
     for row in range(len(y)):
-        row_hash = np.float64(y[row]).view(np.uint64)
-        for feature in range(by_row.shape[1]):
-            row_hash += splitmix64(feature, by_row[row, feature])
+        row_hash = np.float64(y[row]).view(np.uint64) + of_defaults
+        for column in range(len(dense)):
+            row_hash += splitmix64(dense[column], np.int64(data.by_row[row, column]))
+        for cell in data.entries[data.entry_starts[row] : data.entry_starts[row + 1]]:
+            feature = int(np.int64(data.cell_features[cell]))
+            row_hash += splitmix64(feature, bin_of_cell(data, feature, np.int64(cell)))
+            row_hash -= splitmix64(feature, data.defaults[feature])
         hashes[row] = row_hash
     return hashes
 

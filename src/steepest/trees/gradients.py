@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.core import losses
-from steepest.core.jit.kernels import kernel
+from steepest.core.jit.kernels import inlined, kernel
 from steepest.trees.counter_rng import random_below
 from steepest.trees.row_passes import add_totals
-
-_TILE_ROWS = 512
+from steepest.trees.workspace import TILE_ROWS
 
 
 class BoostingObjective(NamedTuple):
@@ -27,25 +26,54 @@ class BoostingObjective(NamedTuple):
     copies: np.ndarray  # as ``used``, with 0 for the rows that this round leaves out
 
 
+def no_objective() -> BoostingObjective:
+    """For a grower that is given its gradients."""
+    vector, matrix, counts = np.empty(0), np.empty((0, 0)), np.empty(0, np.int32)
+    return BoostingObjective(0, vector, vector, counts, 1.0, 0, matrix, matrix, matrix, counts)
+
+
+@inlined
+def update_tile(
+    objective: BoostingObjective,
+    output: int,
+    parameter: float,
+    first: int,
+    last: int,
+    seed: int,
+    totals: np.ndarray,
+) -> None:
+    """Draw and update a few rows for one output, and add them to its ``TreeSample.totals``.
+
+    Softmax and a user's own loss have put their derivatives in place, which only get their weights.
+    """
+    targets, weights = objective.targets[first:last], objective.weights[first:last]
+    copies, used = objective.copies[first:last], objective.used[first:last]
+    keep_below = int(objective.subsample * 2**31)
+    for i in range(len(copies) if objective.subsample < 1 and output == 0 else 0):
+        draw = random_below(2**31, seed, objective.first_row + first + i)
+        copies[i] = used[i] * (draw < keep_below)
+    g, h = objective.gradients[output, first:last], objective.hessians[output, first:last]
+    if objective.loss != losses.SOFTMAX:
+        scores = objective.scores[output, first:last]
+        losses.row_derivatives(objective.loss, parameter, scores, targets, g, h)
+    for i in range(len(weights)):
+        g[i] *= weights[i]
+        h[i] *= weights[i]
+    add_totals(g, h, copies, totals)
+
+
 @kernel
 def update_gradients(
     objective: BoostingObjective, parameter: float, start: int, stop: int, seed: int
 ) -> np.ndarray:
-    """Update a block of rows, and return its ``TreeSample.totals`` for each output.
-
-    A user's own loss has put its gradients and Hessians in place, which only get their weights.
-    """
+    """Update a block of rows, and return its ``TreeSample.totals`` for each output."""
     outputs = len(objective.scores)
     totals = np.zeros((outputs, 3))
-    tile, probabilities = np.zeros((outputs, _TILE_ROWS)), np.empty((outputs, _TILE_ROWS))
-    scratch, keep_below = np.empty(_TILE_ROWS), int(objective.subsample * 2**31)
-    for first in range(start, stop, _TILE_ROWS):
-        last = min(first + _TILE_ROWS, stop)
-        targets, weights = objective.targets[first:last], objective.weights[first:last]
-        copies, used = objective.copies[first:last], objective.used[first:last]
-        for i in range(len(copies) if objective.subsample < 1 else 0):
-            draw = random_below(2**31, seed, objective.first_row + first + i)
-            copies[i] = used[i] * (draw < keep_below)
+    tile, probabilities = np.zeros((outputs, TILE_ROWS)), np.empty((outputs, TILE_ROWS))
+    scratch = np.empty(TILE_ROWS)
+    for first in range(start, stop, TILE_ROWS):
+        last = min(first + TILE_ROWS, stop)
+        targets = objective.targets[first:last]
         if objective.loss == losses.SOFTMAX:
             for k in range(outputs):
                 scores = objective.scores[k, first:last]
@@ -53,18 +81,11 @@ def update_gradients(
                     tile[k, i] = scores[i]
             losses.softmax(tile, probabilities, scratch)
         for k in range(outputs):
-            scores = objective.scores[k, first:last]
             g, h = objective.gradients[k, first:last], objective.hessians[k, first:last]
-            if objective.loss != losses.SOFTMAX:
-                losses.row_derivatives(objective.loss, parameter, scores, targets, g, h)
-            else:
-                for i in range(len(targets)):
-                    is_class = 1.0 if targets[i] == k else 0.0
-                    g[i], h[i] = losses.probability_derivatives(probabilities[k, i], is_class)
-            for i in range(len(weights)):
-                g[i] *= weights[i]
-                h[i] *= weights[i]
-            add_totals(g, h, copies, totals[k])
+            for i in range(len(targets) if objective.loss == losses.SOFTMAX else 0):
+                is_class = 1.0 if targets[i] == k else 0.0
+                g[i], h[i] = losses.probability_derivatives(probabilities[k, i], is_class)
+            update_tile(objective, k, parameter, first, last, seed, totals[k])
     return totals
 
 

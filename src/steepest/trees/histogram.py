@@ -1,4 +1,4 @@
-"""Histograms: the sums of a node's rows by feature and bin, as (features, bins * n_stats)."""
+"""Histograms: the sums of a node's rows by feature and bin, each bin with its ``n_stats``."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from steepest.core.jit.intrinsics import add_pair, load_element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import prefetch, trailing_zeros
+from steepest.trees.binned import BinnedData
 from steepest.trees.workspace import DEFAULT_STRIDE
 
 _PREFETCH_ROWS = 12
@@ -20,10 +21,14 @@ def add_rows(
     targets: np.ndarray,
     features: np.ndarray,
     n_stats: int,
+    stride: int,
     histograms: np.ndarray,
 ) -> None:
-    """Add ``rows`` to one histogram for each of ``features``. Most of a fit is spent here."""
-    width, stride, count = by_row.shape[1], histograms.shape[1], len(features)
+    """Add ``rows`` to one histogram for each of these dense ``features``, given as columns.
+
+    Most of a fit is spent here.
+    """
+    width, count = by_row.shape[1], len(features)
     first = last = features[0]
     is_contiguous = stride == DEFAULT_STRIDE and n_stats == 2
     for j in range(1, count if len(rows) > _PREFETCH_ROWS else 0):
@@ -46,9 +51,41 @@ def add_rows(
             row, packed, weight = _fetch_row(by_row, rows, statistics, i, first, last)
             stat = 1 + int(load_element(targets, row))
             for j in range(count):
-                cell = n_stats * load_element(by_row, row * width + features[j])
-                histograms[j, np.uint64(cell)] += packed
-                histograms[j, np.uint64(cell + stat)] += weight
+                cell = j * stride + n_stats * load_element(by_row, row * width + features[j])
+                histograms[np.uint64(cell)] += packed
+                histograms[np.uint64(cell + stat)] += weight
+
+
+@kernel(allocates=False)
+def add_entries(
+    data: BinnedData,
+    rows: np.ndarray,
+    statistics: np.ndarray,
+    targets: np.ndarray,
+    n_stats: int,
+    sign: int,
+    cells: np.ndarray,
+) -> None:
+    """Add ``rows`` to the ``cells`` of all sparse features; with the ``sign`` -1, take them off."""
+    entries, starts, last = data.entries, data.entry_starts, len(rows) - 1
+    for i in range(len(rows)):
+        ahead = np.int64(load_element(rows, min(i + _PREFETCH_ROWS, last)))
+        prefetch(starts, ahead)
+        prefetch(statistics, 2 * ahead)
+        prefetch(entries, load_element(starts, load_element(rows, min(i + 4, last))))
+        row = np.int64(load_element(rows, i))
+        packed = sign * load_element(statistics, 2 * row)
+        gradient = sign * load_element(statistics, 2 * row + 1)
+        start, stop = load_element(starts, row), load_element(starts, row + 1)
+        if n_stats == 2:
+            for j in range(start, stop):
+                add_pair(cells, 2 * np.int64(load_element(entries, j)), packed, gradient)
+        else:
+            stat = 1 + int(load_element(targets, row))
+            for j in range(start, stop):
+                cell = n_stats * np.int64(load_element(entries, j))
+                cells[np.uint64(cell)] += packed
+                cells[np.uint64(cell + stat)] += gradient
 
 
 @inlined

@@ -18,7 +18,8 @@ from steepest.core.validation import check_fit_X_y
 from steepest.core.worker_state import WorkerState, retry_after_loss
 from steepest.trees import frames
 from steepest.trees.base import INPUT_CHECKS
-from steepest.trees.binning import Bins, bin_rows
+from steepest.trees.binned import bin_rows
+from steepest.trees.binning import Bins
 from steepest.trees.boosting_task import BoostingTask
 from steepest.trees.ensemble import TreeEnsemble, join_trees
 from steepest.trees.grower import GrownTree

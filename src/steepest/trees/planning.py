@@ -2,10 +2,13 @@
 
 A step is one phase, whose tasks (see ``tasks``) can run in parallel:
 
+- GRADIENTS computes those of boosting with one output. Other callers bring their own.
 - PREPARE quantises the rows and gives them to the root.
-- BUILD fills a large node's histograms by shard. It is skipped for other nodes.
+- BUILD fills a large node's histograms by shard, and any node's sparse features.
 - SEARCH finds the best splits of two siblings, and fills any histograms that it lacks.
 - PARTITION divides the rows of the next node to split. BUILD and SEARCH follow for its children.
+- SUBTREES gives each waiting node to one thread, which grows all below it by the steps above. It
+  comes once the nodes are small enough to be shared evenly: see ``subtrees``.
 - SCORE adds the leaf values to boosting's predictions, once no node is left to split.
 """
 
@@ -15,28 +18,42 @@ from typing import Any
 import numpy as np
 
 from steepest.core.jit.kernels import inlined, kernel
+from steepest.core.jit.team import MAX_TASKS
+from steepest.trees.binned import BinnedData
 from steepest.trees.counter_rng import random_below, splitmix64
 from steepest.trees.fixed_point import SMALL_BITS
 from steepest.trees.monotonic import bound_children, clip
 from steepest.trees.row_passes import all_equal
 from steepest.trees.splitting import POSITION_MASK
 from steepest.trees.tasks import node_rows, row_count
-from steepest.trees.workspace import NO_LIMIT, TreeSample, TreeWorkspace
+from steepest.trees.workspace import (
+    ALWAYS_DRAWN,
+    NO_LIMIT,
+    SUBTREES_PER_THREAD,
+    TreeSample,
+    TreeWorkspace,
+)
 
-START, PREPARE, PARTITION, BUILD, SEARCH, SCORE = range(6)
+START, GRADIENTS, PREPARE, PARTITION, BUILD, SEARCH, SUBTREES, SCORE = range(8)
 # Below this many rows, reading a node's rows again costs less than subtracting 256 bins.
 _MIN_SUBTRACTION_ROWS = 48
 # Below these sizes, sharing the work between threads costs more than it saves.
 _MIN_PARALLEL_ROWS, _MIN_PARALLEL_CELLS = 3000, 12_000
+_MAX_SHARE = 0.7  # Of one thread's work, in one subtree.
 
 
 @inlined
-def plan(sample: TreeSample, work: TreeWorkspace, seed: int) -> bool:
+def plan(data: BinnedData, sample: TreeSample, work: TreeWorkspace) -> bool:
     """Set the next phase and its number of tasks, 0 at the end. True if threads should share it."""
     state = work.state[0]
     finished_phase = state.phase
-    if finished_phase == START:
-        start_tree(sample, work, seed)
+    if finished_phase == GRADIENTS:
+        for k in range(3):
+            sample.totals[k] = 0.0
+            for tile in range(len(work.tile_totals)):
+                sample.totals[k] += work.tile_totals[tile, k]
+    if finished_phase <= GRADIENTS:
+        start_tree(data.defaults, sample, work, state.seed)
         state.phase, state.tasks = PREPARE, state.shards
         return True
     if finished_phase == SCORE:
@@ -50,33 +67,82 @@ def plan(sample: TreeSample, work: TreeWorkspace, seed: int) -> bool:
 
     if finished_phase == SEARCH:
         searching = _accept_best_splits(work)
+    elif finished_phase == SUBTREES:
+        searching = False
     else:
         searching = finished_phase == BUILD or _initialise_children(sample, work)
     if searching:
         rows = row_count(work.sums[state.smaller], state)
-        if finished_phase == BUILD:
-            state.prebuilt = True
-        else:
+        if finished_phase != BUILD:
             _draw_features(work)
             # Many rows of few features are divided by shard; otherwise the features are divided.
-            is_tall = rows >= 2048 * state.shards and state.last < 64 * state.threads
-            if state.remote or (state.subtracts and state.shards > 1 and is_tall):
-                state.phase, state.tasks = BUILD, state.shards
+            is_tall = rows >= 2048 * state.shards and state.dense_features < 64 * state.threads
+            is_tall &= state.shards > 1 and not state.in_subtree
+            if state.remote or (state.subtracts and (is_tall or state.cells_size)):
+                n_entries = rows * len(data.entries) // max(len(data.by_row), 1)
+                is_tall |= n_entries > _MIN_PARALLEL_CELLS + state.cells_size
+                state.builders = state.shards if is_tall and not state.in_subtree else 1
+                state.phase, state.tasks = BUILD, state.builders
                 return True
-        cells = (state.last - state.first) * (rows + min(512, 4 * rows) + 512 * state.subtracts)
+        n_dense = min(state.last - state.first, state.dense_features)
+        unbuilt_rows = 0 if state.builders else rows
+        cells = n_dense * (unbuilt_rows + min(512, 4 * rows) + 512 * state.subtracts)
+        cells += 2 * state.cells_size if state.subtracts else 0
         tasks = min(state.threads, state.last - state.first, 1 + cells // _MIN_PARALLEL_CELLS)
         state.phase, state.tasks = SEARCH, tasks
         return tasks > 1
 
+    if state.shares_subtrees and _divides_evenly(work):
+        _hand_out_subtrees(work)
+        return True
     state.tasks = state.shards
     if state.frontier_size and state.node_count < 2 * state.max_leaves - 1:
         _split_node(work, _heap_pop(state, work.nodes, work.frontier))
         state.phase = PARTITION
         return row_count(work.sums[state.parent], state) > _MIN_PARALLEL_ROWS
     state.phase = SCORE
-    if len(sample.scores) == 0 or state.refits_leaves:
+    if len(sample.scores) == 0 or state.refits_leaves or state.in_subtree:
         state.tasks = 0
     return True
+
+
+@inlined
+def _subtree_work(work: TreeWorkspace, node: int) -> float:
+    """About the time that all below a node will take: its rows, times the levels to come."""
+    state = work.state[0]
+    rows = row_count(work.sums[node], state)
+    return float(rows) * min(state.max_depth - work.nodes[node].depth, math.frexp(rows)[1])
+
+
+@inlined
+def _divides_evenly(work: TreeWorkspace) -> bool:
+    """Whether no waiting node is much of a thread's share, or no more may wait."""
+    state, total = work.state[0], 0.0
+    for node in work.frontier[: state.frontier_size]:
+        total += work.nodes[node].priority
+    if state.frontier_size >= min(SUBTREES_PER_THREAD * state.threads, MAX_TASKS):
+        return True
+    return total > 0 and work.nodes[work.frontier[0]].priority <= _MAX_SHARE * total / state.threads
+
+
+@inlined
+def _hand_out_subtrees(work: TreeWorkspace) -> None:
+    """Order the frontier as tasks, the largest first, and set nodes aside for each."""
+    state, count = work.state[0], work.state[0].frontier_size
+    for _ in range(count):  # Heap sort, which puts the largest last.
+        node = _heap_pop(state, work.nodes, work.frontier)
+        work.frontier[state.frontier_size] = node
+        work.nodes[node].left = state.node_count
+        state.node_count += subtree_room(work, node)
+    state.phase, state.tasks = SUBTREES, count
+
+
+@inlined
+def subtree_room(work: TreeWorkspace, node: int) -> int:
+    """The most nodes that can come below this one."""
+    state = work.state[0]
+    levels = min(state.max_depth - work.nodes[node].depth, 31)
+    return 2 * min(row_count(work.sums[node], state) // state.min_leaf_rows, 1 << levels) - 2
 
 
 @inlined
@@ -86,7 +152,7 @@ def _fixed_point_scale(bits: int, total: float) -> float:
 
 
 @kernel(allocates=False)
-def start_tree(sample: TreeSample, work: TreeWorkspace, seed: int) -> None:
+def start_tree(defaults: np.ndarray, sample: TreeSample, work: TreeWorkspace, seed: int) -> None:
     """Choose the fixed-point scales, reset the workspace, and draw the tree's features."""
     state, features = work.state[0], work.features
     state.count_bits = max(1, math.frexp(sample.totals[2])[1])
@@ -103,11 +169,14 @@ def start_tree(sample: TreeSample, work: TreeWorkspace, seed: int) -> None:
     root.lower, root.upper = -state.max_value, state.max_value
 
     # Selection sampling (Knuth's algorithm S) draws the tree's features in ascending order.
-    taken, count = 0, features.shape[1]
+    taken, count, state.dense_features = 0, features.shape[1], 0
+    mark = ALWAYS_DRAWN if state.node_features == state.tree_features else -1
     for feature in range(count):
         work.drawn_for[0, feature] = work.drawn_for[1, feature] = -1
         if random_below(count - feature, ~seed, feature) < state.tree_features - taken:
-            features[0, taken] = features[1, taken] = features[2, taken] = feature
+            work.drawn_for[0, feature] = work.drawn_for[1, feature] = mark
+            features[0, taken] = features[1, taken] = features[2, state.dense_features] = feature
+            state.dense_features += defaults[feature] == 0
             taken += 1
 
 
@@ -153,7 +222,7 @@ def _initialise_children(sample: TreeSample, work: TreeWorkspace) -> bool:
         smaller.slot = work.free_slots[state.free_count]
     else:
         _free_slot(state, larger, work.free_slots)
-    state.prebuilt, state.last = False, 0
+    state.builders, state.last = 0, 0
     return max_rows > 0
 
 
@@ -183,15 +252,14 @@ def _draw_features(work: TreeWorkspace) -> None:
     state = work.state[0]
     count, first = state.tree_features, state.last
     last = min(first + state.node_features, count)
-    for side in range(2):
+    for side in range(2 if state.node_features < count else 0):
         child = state.larger if side else state.smaller
         features, swaps, key = work.features[side], work.swaps[side], work.nodes[child].key
         for i in range(state.drawn - 1, first - 1, -1):  # Undo the last node's draws.
             features[i], features[swaps[i]] = features[swaps[i]], features[i]
         for i in range(first, last):
-            if state.node_features < count:
-                swaps[i] = j = i + random_below(count - i, key, 3 * i)
-                features[i], features[j] = features[j], features[i]
+            swaps[i] = j = i + random_below(count - i, key, 3 * i)
+            features[i], features[j] = features[j], features[i]
             work.drawn_for[side, features[i]] = child
     state.drawn = last if state.node_features < count else 0
     state.first, state.last = first, count if state.subtracts else last
@@ -225,10 +293,12 @@ def _accept_best_splits(work: TreeWorkspace) -> bool:
             # On partitions growth is breadth first, so that a level costs one round trip.
             depth_order = -1.0 * node.depth if state.remote else 2.0 * node.depth + (side == 0)
             node.priority = split.gain if state.max_leaves < NO_LIMIT else depth_order
+            if state.shares_subtrees:
+                node.priority = _subtree_work(work, child)
             _heap_push(state, work.nodes, work.frontier, child)
         elif state.subtracts:
             _free_slot(state, node, work.free_slots)
-    state.subtracts, state.prebuilt, state.last = False, False, searched
+    state.subtracts, state.builders, state.last = False, 0, searched
     return needs_more_features
 
 

@@ -1,6 +1,6 @@
 """Prediction: walk rows through the trees, many at a time and without branches."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ def sum_trees(
 
     Trees with one value a node take the outputs in turn, as boosting's do for many classes.
     """
+    if not isinstance(X, np.ndarray) and X.shape[0] * X.shape[1] > len(trees.links):
+        trees, X = _on_used_features(trees, X)
     rows, features = X.shape
     sums = np.empty((rows, start.shape[-1]))
     sums[:] = start
@@ -51,6 +53,18 @@ def sum_trees(
         block_rows = max(64, min(_BLOCK_CELLS // features, -(-rows // threads)))
         map_threads(add_block, row_blocks(rows, block_rows), threads)
     return sums
+
+
+def _on_used_features(trees: TreeEnsemble, X: Any) -> tuple[TreeEnsemble, FloatMatrix]:
+    """The trees and a sparse matrix, without the columns that need not be made dense."""
+    if np.isinf(X.data).any():
+        raise SteepestError(INFINITY_MESSAGE)
+    features, links = trees.links[:, 0] >> 1, trees.links.copy()
+    is_used = np.bincount(np.append(features, trees.category_features), minlength=X.shape[1]) > 0
+    places = is_used.cumsum() - 1
+    links[:, 0] += 2 * (places[features] - features)
+    renamed = trees._replace(links=links, category_features=places[trees.category_features])
+    return renamed.frozen(), X[:, np.flatnonzero(is_used)]
 
 
 def leaf_indices(trees: TreeEnsemble, X: FloatMatrix, n_jobs: int | None) -> np.ndarray:

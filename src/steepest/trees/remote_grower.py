@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from steepest.trees import planning, tasks
-from steepest.trees.binning import BinnedData, Bins
+from steepest.trees.binned import BinnedData, empty_layout
+from steepest.trees.binning import Bins
 from steepest.trees.grower import GrownTree, TreeGrower
 from steepest.trees.leaf_refit import LeafRefit, residual_histograms
 from steepest.trees.workspace import GrowthRules, TreeSample, new_workspace
@@ -38,12 +39,14 @@ class GrowerRows:
 
     def __init__(self, data: BinnedData, rules: GrowthRules, copies: int) -> None:
         self._data, self._work = data, new_workspace(data, rules, 1, copies, role="rows")
-        self._filled = self._work.histograms[-self._work.state[0]["tree_features"] :]
+        state = self._work.state[0]
+        size = state["slot_size"] - len(data.bundles) * state["stride"]  # Those are its own.
+        self._filled = self._work.histograms[state["slots_start"] :][:size]
 
     def start_tree(self, sample: TreeSample, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Begin a tree. Returns the root's sums and histograms."""
         self._sample, work = sample, self._work
-        planning.start_tree(sample, work, seed)
+        planning.start_tree(self._data.defaults, sample, work, seed)
         tasks.prepare_shard(sample, work, 0)
         return work.task_sums[0, 0].copy(), self._histograms(0).copy()
 
@@ -77,8 +80,9 @@ class GrowerRows:
         tasks.score_shard(self._sample, self._work, 0)
 
     def _histograms(self, node: int) -> np.ndarray:
-        self._work.state["smaller"] = node
-        tasks.build_shard(self._data, self._sample, self._work, 0)
+        work = self._work
+        work.state["smaller"], work.state["builders"], work.nodes["slot"][node] = node, 1, 0
+        tasks.build_histograms(self._data, self._sample, work, 0, 0)
         return self._filled
 
 
@@ -86,14 +90,9 @@ class RemoteGrower(TreeGrower):
     """The half of a grower that chooses splits. It holds no rows."""
 
     def __init__(self, bins: Bins, rules: GrowthRules, copies: int) -> None:
-        features = len(bins.n_bins)
-        no_rows = BinnedData(
-            by_row=np.empty((0, features), np.uint8),
-            by_column=np.empty((features, 0), np.uint8),
-            n_bins=bins.n_bins,
-            categorical=bins.categorical,
+        super().__init__(
+            empty_layout(bins), bins, rules, 1, copies, midpoints=False, role="planner"
         )
-        super().__init__(no_rows, bins, rules, 1, copies, midpoints=False, role="planner")
 
     def grow_remotely(
         self,
@@ -106,14 +105,14 @@ class RemoteGrower(TreeGrower):
         work, state, empty = self._work, self._work.state[0], np.empty(0)
         no_copies = np.empty(0, np.int32)
         sample = TreeSample(gradients=empty, hessians=empty, copies=no_copies, totals=totals)
-        received = work.histograms[-state["tree_features"] :]
+        slots = work.histograms[state["slots_start"] :].reshape(-1, state["slot_size"])
         # In the partitions' numbering: the left child of each split sent, and each of our nodes.
         self._remote_left: dict[int, int] = {}
         self._remote_index = {0: 0}
         histograms_by_parent = {-1: root[1]}
-        self._phase[0] = planning.START
+        self._start(seed)
         while True:
-            self._run(sample, seed)
+            self._run(sample)
             if state["tasks"] == 0:
                 break
             if state["phase"] == planning.PREPARE:
@@ -125,7 +124,7 @@ class RemoteGrower(TreeGrower):
                 waiting = [node for node in waiting if node not in self._remote_left]
                 histograms = request_histograms(self._request(waiting))
                 histograms_by_parent |= zip(waiting, histograms, strict=True)
-            received[:] = histograms_by_parent.pop(parent)
+            slots[work.nodes["slot"][state["smaller"]]] = histograms_by_parent.pop(parent)
 
     def refit_remotely(
         self,

@@ -17,6 +17,7 @@ from steepest.trees.workspace import GrowthRules
 
 RawPredict = Callable[[FloatMatrix], np.ndarray]
 _MIN_PARALLEL_CELLS = 100_000  # A smaller round ends before a second thread has woken.
+_ROW_CELLS = 10  # What a row costs beside its histograms.
 
 
 class BoostingRounds(abc.ABC):
@@ -62,7 +63,9 @@ class LocalRounds(BoostingRounds):
         n_jobs: int | None,
     ) -> None:
         outputs, rows = shard.objective.scores.shape
-        cells = outputs * (rows + 2000) * len(bins.n_bins)
+        data = shard.data
+        cells = outputs * (rows + 2000) * np.sum(data.defaults == 0)
+        cells += outputs * (_ROW_CELLS * rows + len(data.entries) + 8 * len(data.cell_features))
         self._shard = shard
         self._threads = thread_count(n_jobs) if cells >= _MIN_PARALLEL_CELLS else 1
         # Threads that each grow a class's tree never wait, if the classes divide evenly enough.
@@ -71,20 +74,24 @@ class LocalRounds(BoostingRounds):
         self._growers: queue.SimpleQueue[TreeGrower] = queue.SimpleQueue()
         for _ in range(self._parallel_trees):
             threads = self._threads // self._parallel_trees
-            self._growers.put(
-                TreeGrower(shard.data, bins, rules, threads, start.copies, midpoints=False)
-            )
+            grower = TreeGrower(data, bins, rules, threads, start.copies, midpoints=False)
+            if outputs == 1:
+                grower.follow(shard.objective)
+            self._growers.put(grower)
         super().__init__(shard.task, bins, start, seed)
 
     def _grow(self, seed: int) -> list[GrownTree]:
         shard = self._shard
-        shard.totals[:] = shard.compute_gradients(self._parameter, ~seed, self._threads)
+        if len(shard.samples) == 1:
+            shard.call_loss_function()
+        else:
+            shard.totals[:] = shard.compute_gradients(self._parameter, ~seed, self._threads)
 
         def grow(output: int) -> GrownTree:
             grower = self._growers.get()
             try:
                 if self.task.refit is None:
-                    return grower.grow(shard.samples[output], seed + output)
+                    return grower.grow(shard.samples[output], seed + output, 0.0, self._parameter)
                 y, refit = shard.objective.targets, self.task.refit
                 tree, self._parameter = grower.grow_and_refit(
                     shard.samples[0], seed, y, refit, self._parameter

@@ -7,7 +7,7 @@ import numpy as np
 from steepest.core.jit.intrinsics import compress_partition, load_element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import HAS_AVX512
-from steepest.trees.binning import BinnedData
+from steepest.trees.binned import BinnedData, sparse_bin
 from steepest.trees.fixed_point import round_small_to_int, round_to_int
 from steepest.trees.workspace import TreeSample
 
@@ -118,14 +118,21 @@ def last_left_bin(split: Any) -> int:
 @inlined
 def partition(data: BinnedData, split: Any, source: np.ndarray, target: np.ndarray) -> int:
     """Copy ``source`` to ``target`` with the left child's rows first, and return their number."""
-    (rows, features), feature = data.by_row.shape, np.int64(split.feature)
-    shift = np.uint64(not split.missing_left)
+    (rows, width), feature = data.by_row.shape, np.int64(split.feature)
+    column, shift = data.columns[feature], np.uint64(not split.missing_left)
     last = np.uint64(last_left_bin(split)) - shift
+    if column < 0:
+        n_left = 0
+        for i in range(len(source)):
+            row = load_element(source, i)
+            target[np.uint64(n_left)] = target[np.uint64(len(source) - 1 - i + n_left)] = row
+            n_left += int(np.uint64(sparse_bin(data, feature, np.int64(row))) - shift <= last)
+        return n_left
+    test = _SplitTest(data.by_column, column * rows, 1, split.right_levels, shift, last)
     # A small node's rows are still in the cache from its histograms, and the column is not.
-    if 128 * len(source) < rows and len(source) < 256:
-        test = _SplitTest(data.by_row, feature, features, split.right_levels, shift, last)
+    if 128 * len(source) < rows and len(source) < 256 and not data.defaults[feature]:
+        test = _SplitTest(data.by_row, column, width, split.right_levels, shift, last)
         return _partition_by(test, data.categorical[feature], source, target)
-    test = _SplitTest(data.by_column, feature * rows, 1, split.right_levels, shift, last)
     if data.categorical[feature]:  # A constant argument compiles each case to its own loop.
         return _partition_by(test, True, source, target)
     return _partition_by(test, False, source, target)

@@ -7,7 +7,7 @@ import numpy as np
 from steepest.core import losses
 from steepest.core.errors import SteepestError
 from steepest.core.threads import row_blocks, sum_blocks
-from steepest.trees.binning import BinnedData
+from steepest.trees.binned import BinnedData
 from steepest.trees.boosting_task import BoostingTask
 from steepest.trees.gradients import BoostingObjective, summed_loss, update_gradients
 from steepest.trees.workspace import TreeSample
@@ -159,14 +159,18 @@ class Shard:
             )
             self.objective = self.objective._replace(weights=weights * start.weight_scale)
 
+    def call_loss_function(self) -> None:
+        """Put the derivatives of the user's own loss in place, if there is one."""
+        objective = self.objective
+        if self.task.function:
+            gradients, hessians, *_ = self.task.call(objective.targets, objective.scores)
+            objective.gradients[:] = gradients
+            np.maximum(hessians, 0, out=objective.hessians)
+
     def compute_gradients(self, parameter: float, seed: int, threads: int) -> np.ndarray:
         """Compute the gradients at the present scores, and return their totals (outputs, 3)."""
         objective = self.objective
-        if self.task.function:
-            objective.gradients[:], hessians = self.task.call(objective.targets, objective.scores)[
-                :2
-            ]
-            np.maximum(hessians, 0, out=objective.hessians)
+        self.call_loss_function()
 
         def gradients(block: slice) -> np.ndarray:
             return update_gradients(objective, parameter, block.start, block.stop, seed)

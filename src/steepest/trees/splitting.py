@@ -26,7 +26,7 @@ POSITION_MASK = 0xFFFF
 
 
 @inlined
-def _gain_numerator(left: float, right: float, left_weight: float, right_weight: float) -> float:
+def gain_numerator(left: float, right: float, left_weight: float, right_weight: float) -> float:
     """GL²/HL + GR²/HR − G²/H, times H·HL·HR. In this form no large terms cancel."""
     difference = left * right_weight - right * left_weight
     return difference * difference
@@ -75,7 +75,7 @@ def _best_bounded_cut(
         left, right = to_float(left_gradients[i]), to_float(total_gradient - left_gradients[i])
         left_hessian = small_to_float(logical_shift_right(left_packed[i], bits))
         left_weight, right_weight = left_hessian + l2, (weight - left_hessian) + l2
-        gain = _gain_numerator(left, right, left_weight, right_weight)
+        gain = gain_numerator(left, right, left_weight, right_weight)
         left_value, left_lost = clipped_value(left, left_weight, unit, node)
         right_value, right_lost = clipped_value(right, right_weight, unit, node)
         gain /= left_weight * right_weight * (weight + 2 * l2)
@@ -140,7 +140,7 @@ def _best_cut(
             left_hessian = small_to_float(logical_shift_right(left_packed[i], bits))
             left_weight, right_weight = left_hessian + l2, (weight - left_hessian) + l2
             right = to_float(total_gradient - left)
-            gain = _gain_numerator(to_float(left), right, left_weight, right_weight)
+            gain = gain_numerator(to_float(left), right, left_weight, right_weight)
             best = max(best, _gain_key(gain / (left_weight * right_weight * total_weight), i))
         return best - first
 
@@ -161,7 +161,7 @@ def _best_cut(
             if entropy:
                 gains[i] += _weighted_entropy(class_left, class_total - class_left)
             else:
-                gains[i] += _gain_numerator(
+                gains[i] += gain_numerator(
                     class_left, class_total - class_left, left_weight, weight - left_weight
                 )
     for i in range(len(left_packed)):

@@ -1,4 +1,4 @@
-"""The tasks that make up a tree's growth. Each works on one shard or one range of features."""
+"""The tasks that make up a tree's growth. Each works on a shard; see also ``search``."""
 
 from typing import Any
 
@@ -7,10 +7,13 @@ import numpy as np
 
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.trees import histogram
-from steepest.trees.binning import BinnedData
+from steepest.trees.binned import BinnedData
+from steepest.trees.bundles import add_bundle
+from steepest.trees.gradients import BoostingObjective, update_tile
 from steepest.trees.row_passes import add_value, partition, quantise, used_rows_first
-from steepest.trees.splitting import update_best_split
-from steepest.trees.workspace import SplitScratch, TreeSample, TreeWorkspace
+from steepest.trees.workspace import TILE_ROWS, TreeSample, TreeWorkspace
+
+_MIN_BUNDLE_ROWS = 100  # Fewer rows have fewer entries than the bundles have codes.
 
 
 # Inlined by Numba itself, because a kernel without reference counting cannot return a view.
@@ -26,9 +29,20 @@ def row_count(sums: np.ndarray, state: Any) -> int:
 
 
 @inlined
-def _slot_start(state: Any, slot: int) -> int:
-    """The index in ``histograms`` at which a slot begins."""
-    return state.threads * state.panel_size + slot * state.tree_features
+def slot_start(state: Any, slot: int) -> int:
+    """The index in ``histograms`` at which a slot begins. Slot -b is that of the builder b."""
+    return state.slots_start + slot * state.slot_size
+
+
+@inlined
+def update_shard_gradients(objective: BoostingObjective, work: TreeWorkspace, shard: int) -> None:
+    """Totals are kept by tile, so that their sum does not depend on the number of shards."""
+    state, n_tiles = work.state[0], len(work.tile_totals)
+    for tile in range(n_tiles * shard // state.shards, n_tiles * (shard + 1) // state.shards):
+        first, totals = tile * TILE_ROWS, work.tile_totals[tile]
+        totals[0] = totals[1] = totals[2] = 0.0
+        last = min(first + TILE_ROWS, len(objective.targets))
+        update_tile(objective, 0, state.parameter, first, last, ~state.seed, totals)
 
 
 @kernel(allocates=False)
@@ -61,125 +75,70 @@ def partition_shard(data: BinnedData, work: TreeWorkspace, shard: int) -> None:
 
 
 @kernel(allocates=False)
-def build_shard(data: BinnedData, sample: TreeSample, work: TreeWorkspace, shard: int) -> None:
-    """Fill a shard's own histograms with its rows of the smaller child."""
-    state = work.state[0]
-    depth = work.nodes[state.smaller].depth
-    rows = node_rows(work.rows, work.segments[state.smaller], depth, shard)
-    for first in range(0, state.tree_features, state.panel_size):
-        features = work.features[2, first : min(first + state.panel_size, state.tree_features)]
-        panel = work.histograms[_slot_start(state, state.slots + shard) + first :]
-        for j in range(len(features)):
-            histogram.clear(panel[j, : 2 * data.n_bins[features[j]]])
-        histogram.add_rows(
-            data.by_row, rows, work.statistics, sample.targets, features, work.sums.shape[1], panel
-        )
+def build_histograms(
+    data: BinnedData, sample: TreeSample, work: TreeWorkspace, builder: int, thread: int
+) -> None:
+    """Sum the smaller child's rows in this task's shards. The first task uses the child's slot."""
+    state, n_stats, panel = work.state[0], work.sums.shape[1], work.scratch.panel[thread]
+    node, segments = work.nodes[state.smaller], work.segments[state.smaller]
+    cells = work.histograms[slot_start(state, -builder if builder else node.slot) :]
+    histogram.clear(cells[: state.cells_size])
+    n_rows = 0
+    for shard in range(builder, state.shards, state.builders):
+        n_rows += segments[shard, 1] - segments[shard, 0]
+    n_dense, n_bundles = state.dense_features, len(data.bundles) * (n_rows >= _MIN_BUNDLE_ROWS)
+    uses_entries = state.cells_size > 0 and n_bundles == 0
+    for shard in range(builder, state.shards * uses_entries, state.builders):
+        rows = node_rows(work.rows, segments, node.depth, shard)
+        histogram.add_entries(data, rows, work.statistics, sample.targets, n_stats, 1, cells)
+    for first in range(0, n_dense + n_bundles, state.panel_size):
+        columns = panel[1, : min(state.panel_size, n_dense + n_bundles - first)]
+        sums = cells[state.cells_size + first * state.stride :]
+        for j in range(len(columns)):
+            if first + j < n_dense:
+                feature = work.features[2, first + j]
+                columns[j], bins = data.columns[feature], data.n_bins[feature]
+            else:
+                bundle = first + j - n_dense
+                columns[j], bins = (
+                    data.by_row.shape[1] - n_bundles + bundle,
+                    data.bundles[bundle, 0, 0],
+                )
+            histogram.clear(sums[j * state.stride :][: 2 * bins])
+        for shard in range(builder, state.shards, state.builders):
+            rows = node_rows(work.rows, segments, node.depth, shard)
+            histogram.add_rows(
+                data.by_row,
+                rows,
+                work.statistics,
+                sample.targets,
+                columns,
+                n_stats,
+                state.stride,
+                sums,
+            )
+    for bundle in range(n_bundles):
+        sums = cells[state.cells_size + (n_dense + bundle) * state.stride :]
+        add_bundle(sums, data.bundles[bundle], cells)
 
 
 @inlined
-def search_features(
-    data: BinnedData, sample: TreeSample, work: TreeWorkspace, task: int, thread: int
+def finish_stored(
+    histograms: np.ndarray, nodes: np.ndarray, state: Any, is_larger: int, start: int, size: int
 ) -> None:
-    """Find each child's best split among this task's share of the features.
+    """Complete a range of a child's stored histograms.
 
-    With ``state.subtracts``, stored histograms cover all the tree's features, and the larger
-    child's come by subtraction. Otherwise a child fills the thread's own panel for just the
-    features drawn, and clears it again.
+    The smaller child's are the sum of the builders', or start from zero if there were none. The
+    larger child's are the parent's minus those.
     """
-    state, n_stats, buffers = work.state[0], work.sums.shape[1], work.scratch
-    scratch = SplitScratch(
-        buffers.order[thread],
-        buffers.prefix_sums[thread],
-        buffers.gains[thread],
-        buffers.bitset[thread],
-    )
-    subtracts, shards, span = state.subtracts, state.shards, state.last - state.first
-    start = state.first + span * task // state.tasks
-    stop = state.first + span * (task + 1) // state.tasks
-    work.task_splits[task, 0].gain = work.task_splits[task, 1].gain = -1.0
-
-    for first in range(start, stop, state.panel_size):
-        for side in range(1 + (state.larger != state.smaller)):
-            child = state.larger if side else state.smaller
-            node, node_sums, segments = work.nodes[child], work.sums[child], work.segments[child]
-            if not (subtracts or node.needs_search):
-                continue
-            last = min(first + state.panel_size, stop)
-            features = work.features[2 if subtracts else side, first:last]
-            own_panel = thread * state.panel_size
-            offset = _slot_start(state, node.slot) + first if subtracts else own_panel
-            panel = work.histograms[offset:]
-            if subtracts:
-                _start_stored_histograms(
-                    data.n_bins, work.histograms, work.nodes, state, side, first, features
-                )
-            if not (subtracts and (side or state.prebuilt)):
-                for shard in range(shards):
-                    rows = node_rows(work.rows, segments, node.depth, shard)
-                    histogram.add_rows(
-                        data.by_row, rows, work.statistics, sample.targets, features, n_stats, panel
-                    )
-
-            for j in range(len(features) if node.needs_search else 0):
-                feature, cells = features[j], panel[j]
-                if subtracts and work.drawn_for[side, feature] != child:
-                    continue
-                bins, categorical = data.n_bins[feature], data.categorical[feature]
-                # The fewer rows a node has for each bin, the more it pays to skip empty bins.
-                if 3 * row_count(node_sums, state) >= bins * (n_stats - 1) and not categorical:
-                    count = histogram.list_range(cells, bins, n_stats, scratch.order)
-                elif 2 * row_count(node_sums, state) >= bins or state.remote:
-                    count = histogram.list_occupied(cells, bins, n_stats, scratch.order)
-                else:
-                    bitset, summary = scratch.bitset, 0
-                    for shard in range(shards):
-                        rows = node_rows(work.rows, segments, node.depth, shard)
-                        summary |= histogram.mark_bins(data.by_row, rows, feature, bins, bitset)
-                    count = histogram.list_marked(bitset, summary, bins, scratch.order)
-                occupied = scratch.order[:count]
-                best, sums = work.task_splits[task, side], work.task_sums[task, side]
-                update_best_split(
-                    cells,
-                    occupied,
-                    feature,
-                    categorical,
-                    work.directions[feature],
-                    node,
-                    node_sums,
-                    state,
-                    scratch,
-                    best,
-                    sums,
-                )
-                if not subtracts:
-                    histogram.clear_bins(cells, occupied, n_stats)
-
-
-@kernel(allocates=False)
-def _start_stored_histograms(
-    n_bins: np.ndarray,
-    histograms: np.ndarray,
-    nodes: np.ndarray,
-    state: Any,
-    is_larger: int,
-    first: int,
-    features: np.ndarray,
-) -> None:
-    """The larger child's histograms are the parent's minus the smaller's.
-
-    The smaller child's start from the sum of the shards', or from zero.
-    """
-    smaller = _slot_start(state, nodes[state.smaller].slot) + first
-    larger = _slot_start(state, nodes[state.larger].slot) + first
-    for j in range(len(features)):
-        cells = histograms[smaller + j, : 2 * n_bins[features[j]]]
-        if is_larger:
-            histogram.add_multiple(histograms[larger + j, : len(cells)], cells, -1)
-        else:
-            histogram.clear(cells)
-            for shard in range(state.shards if state.prebuilt else 0):
-                filled = histograms[_slot_start(state, state.slots + shard) + first + j]
-                histogram.add_multiple(cells, filled, 1)
+    smaller = histograms[slot_start(state, nodes[state.smaller].slot) + start :][:size]
+    if is_larger:
+        larger = histograms[slot_start(state, nodes[state.larger].slot) + start :][:size]
+        histogram.add_multiple(larger, smaller, -1)
+    elif not state.builders:
+        histogram.clear(smaller)
+    for builder in range(1, 0 if is_larger else state.builders):
+        histogram.add_multiple(smaller, histograms[slot_start(state, -builder) + start :], 1)
 
 
 @kernel(allocates=False)

@@ -18,7 +18,7 @@ from steepest.core.validation import check_number
 from steepest.trees import export
 from steepest.trees.averaging import AveragingClassifier, AveragingRegressor, AveragingTrees
 from steepest.trees.base import MaxFeatures, normalised, probability_columns
-from steepest.trees.binning import bin_rows, find_bins
+from steepest.trees.binned import bin_rows
 from steepest.trees.docstrings import documented
 from steepest.trees.grower import TreeGrower
 from steepest.trees.predictor import leaf_indices
@@ -60,14 +60,15 @@ class _DecisionTree(AveragingTrees):
         _, used, weights = self._row_weights(sample_weight, y)
         row_weights = used * (1.0 if weights is None else weights)
         rules = self._growth_rules(len(y), row_weights.sum())
-        bins = find_bins(X, used, self.is_categorical_, self.max_bins, 1, self.n_jobs)
+        bins = self._find_bins(X, used)
         data = bin_rows([X], bins, self.n_jobs)
-        threads = thread_count(self.n_jobs) if data.by_row.size > _MIN_PARALLEL_CELLS else 1
+        cells = data.by_row.size + len(data.entries)
+        threads = thread_count(self.n_jobs) if cells > _MIN_PARALLEL_CELLS else 1
         grower = TreeGrower(data, bins, rules, threads, len(y), midpoints=True)
         tree = self._targets(y, used, weights).grow(grower, used, self._seed())
         tree, self.node_weights_, gains = self._pruned(tree, grower)
         self.node_gains_ = gains / self.node_weights_
-        self.has_missing_ = data.by_column.min(axis=1) == 0
+        self.has_missing_ = data.has_missing()
         self.feature_importances_ = normalised(tree.importances)
         self.trees_ = self._join([tree], bins)
         self.node_impurities_ = self._impurities(X, y, row_weights)

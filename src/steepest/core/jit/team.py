@@ -14,19 +14,21 @@ from steepest.core.jit.intrinsics import (
     atomic_store,
     yield_thread,
 )
-from steepest.core.jit.kernels import inlined
+from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import trailing_zeros
 
 # Counters in an int64 array, each on a cache line of its own.
 _UNCLAIMED, _UNFINISHED, _CLOSED = 0, 8, 16
 MAX_TASKS = 62  # The unclaimed tasks are the bits of one word.
 _SPINS_BEFORE_YIELDING = 2000
+_SPINS_BEFORE_LEAVING = 5000  # About a millisecond, as each yield is a system call.
 
 
-def open_team(team: np.ndarray) -> None:
-    """Publish a first step with one task."""
-    team[_UNCLAIMED] = team[_UNFINISHED] = 1
-    team[_CLOSED] = 0
+@kernel(allocates=False)
+def open_team(team: np.ndarray, n_tasks: int) -> None:
+    """Publish a first step. Threads may be waiting for it already."""
+    atomic_store(team, _CLOSED, 0)
+    publish_tasks(team, n_tasks)
 
 
 @inlined
@@ -39,13 +41,14 @@ def publish_tasks(team: np.ndarray, n_tasks: int) -> None:
 
 
 @inlined
-def claim_task(team: np.ndarray, thread: int) -> int:
+def claim_task(team: np.ndarray, thread: int, lingers: bool) -> int:
     """Wait for a task and return its number, or -1 once the queue is closed.
 
-    A thread prefers the task with its own number, whose data is likely still in its cache.
+    A thread prefers the task with its own number, whose data is likely still in its cache. One that
+    ``lingers`` waits a moment for the next job, which is far quicker than being woken for it.
     """
     spins = 0
-    while not atomic_load(team, _CLOSED):
+    while not atomic_load(team, _CLOSED) or (lingers and spins < _SPINS_BEFORE_LEAVING):
         unclaimed = atomic_load(team, _UNCLAIMED)
         if unclaimed:
             task = thread if unclaimed >> thread & 1 else trailing_zeros(unclaimed)

@@ -332,7 +332,7 @@ def train(
     """
     tasks, batch_size = len(work.gradients), batches.rows.shape[1]
     input_level, output_level = model.levels[0], model.levels[-1]
-    task = claim_task(work.team, thread)
+    task = claim_task(work.team, thread, False)
     while task >= 0:
         step, is_update = divmod(work.phase[0], 2)
         if step >= 0 and is_update:
@@ -354,7 +354,7 @@ def train(
         if finish_task(work.team):
             work.phase[0] += 1
             publish_tasks(work.team, tasks if work.phase[0] < 2 * len(losses) else 0)
-        task = claim_task(work.team, thread)
+        task = claim_task(work.team, thread, False)
 
 
 @kernel(allocates=False)

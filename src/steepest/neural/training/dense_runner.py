@@ -59,7 +59,7 @@ class DenseRunner:
         for block in row_blocks(len(batches.rows), max(1, _MAX_CALL_WORK // self._step_work)):
             chunk = Minibatches(*(array[block] for array in batches))
             losses, steps_done = np.zeros(chunk.rows.shape, np.float32), int(self._steps_done[0])
-            open_team(workspace.team)
+            open_team(workspace.team, 1)
             workspace.phase[0] = -1
             train = functools.partial(dense.train, *operands, chunk, steps_done, losses)
             useful_threads = len(losses) * self._step_work // MIN_THREAD_WORK
