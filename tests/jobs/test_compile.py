@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import subprocess
@@ -10,8 +11,10 @@ import pytest
 import steepest
 from steepest.cli.main import main
 from steepest.core import losses
-from steepest.jobs.compile import run
+from steepest.core.jit.kernels import needs_compiling
+from steepest.jobs.compile import run, worker
 from steepest.jobs.compile.workloads import WORKLOADS, Workload
+from steepest.trees.grower import grow_tree
 
 pytestmark = pytest.mark.skipif(not hasattr(losses.sigmoid, "stats"), reason="needs the JIT")
 
@@ -98,3 +101,18 @@ def test_a_worker_that_fails_is_reported(monkeypatch):
     monkeypatch.setattr(run, "WORKLOADS", {"nothing known": Workload(print, 1, ())})
     with pytest.raises(steepest.SteepestError, match=r"compiling nothing known stopped \(KeyError"):
         steepest.compile_kernels()
+
+
+@pytest.mark.parametrize(("target", "line"), [("body_mass_g", "search 0"), ("species", "search 3")])
+def test_the_first_train_shares_its_compiling_with_a_worker(target, line, examples, monkeypatch):
+    lines = []
+    monkeypatch.setattr(worker, "needs_compiling", lambda kernel: True)
+    monkeypatch.setattr(worker.CompileWorker, "start", lambda self, name: lines.append(name))
+    rows = steepest.read_table(examples / "penguins.csv")[::8]
+    steepest.train(rows, target, diagnose=False, n_jobs=2)
+    assert lines == [line] and not needs_compiling(grow_tree)
+
+
+def test_the_worker_of_the_first_train_runs_to_its_end():
+    with contextlib.closing(worker.CompileWorker()) as one:
+        one.run("search 2")

@@ -32,7 +32,11 @@ class KernelCache(caching.FunctionCache):
         super().__init__(function)
         name = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}"
         stem = Path(self.cache_path, re.sub("[<>]", "", name))
-        self._cache_file = _Entries(stem, function.__code__)  # type: ignore[assignment]
+        self._entries = _Entries(stem, function.__code__)
+        self._cache_file = self._entries  # type: ignore[assignment]
+
+    def has_entries(self) -> bool:
+        return self._entries.exist()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with contextlib.suppress(Exception):
@@ -49,6 +53,9 @@ class _Entries:
 
     def __init__(self, stem: Path, code: CodeType) -> None:
         self._stem, self._source, self._line = stem, Path(code.co_filename), code.co_firstlineno
+
+    def exist(self) -> bool:
+        return any(self._stem.parent.glob(f"{self._stem.name}-{source_digest(self._source)}-*"))
 
     def load(self, key: Any) -> Any:
         stored = self._path(key).read_bytes()

@@ -48,6 +48,12 @@ def kernel(
     return compiled
 
 
+def needs_compiling(function: Any) -> bool:
+    """Whether a kernel has a cache, and no code for any signature in it or in memory."""
+    cache = getattr(function, "_cache", None)
+    return isinstance(cache, KernelCache) and not (function.signatures or cache.has_entries())
+
+
 def _cache_for(function: Callable[..., Any]) -> KernelCache | None:
     with contextlib.suppress(RuntimeError):
         return KernelCache(function)

@@ -3,9 +3,6 @@
 import contextlib
 import os
 import queue
-import subprocess
-import sys
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
@@ -19,9 +16,9 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.files import PathLike, private_temporary_folder
 from steepest.core.progress import OnProgress, no_progress
 from steepest.core.threads import thread_count
-from steepest.jobs.compile import workloads
 from steepest.jobs.compile.result import CompileResult
 from steepest.jobs.compile.warm_up import load_and_warm_up
+from steepest.jobs.compile.worker import CompileWorker
 from steepest.jobs.compile.workloads import WORKLOADS
 from steepest.jobs.running import timed_job
 
@@ -101,7 +98,7 @@ def _cache_folder() -> tuple[Path, str | None]:
 def _run_in_workers(names: list[str], on_progress: OnProgress) -> None:
     """Processes, since Numba compiles one function at a time in each."""
     n_workers = min(thread_count(), len(names))
-    idle: queue.SimpleQueue[_CompileWorker] = queue.SimpleQueue()
+    idle: queue.SimpleQueue[CompileWorker] = queue.SimpleQueue()
 
     def run(name: str) -> str:
         worker = idle.get()
@@ -114,7 +111,7 @@ def _run_in_workers(names: list[str], on_progress: OnProgress) -> None:
     # The workers are killed first, which frees the threads that wait for them.
     with ThreadPoolExecutor(n_workers) as threads, contextlib.ExitStack() as workers:
         for _ in range(n_workers):
-            idle.put(workers.enter_context(contextlib.closing(_CompileWorker())))
+            idle.put(workers.enter_context(contextlib.closing(CompileWorker())))
         pending = {threads.submit(run, name) for name in names}
         done, total = 0, sum(WORKLOADS[name].seconds for name in names)
         on_progress(0.0, "Compiling")
@@ -124,36 +121,3 @@ def _run_in_workers(names: list[str], on_progress: OnProgress) -> None:
             for name in (future.result() for future in finished):
                 done += WORKLOADS[name].seconds
                 on_progress(done / total, f"Compiled {name}")
-
-
-class _CompileWorker:
-    """A fresh interpreter: unlike one from multiprocessing, it does not run the user's script."""
-
-    def __init__(self) -> None:
-        self._errors = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        self._process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-m", workloads.__name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            bufsize=0,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,  # Ctrl-C is for the caller.
-        )
-
-    def run(self, name: str) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(f"{name}\n".encode())
-            while line := self._process.stdout.readline():
-                if line.strip() == name.encode():
-                    return
-        self._errors.seek(0)
-        cause = self._errors.read().strip().rpartition("\n")[2] or "perhaps for lack of memory"
-        raise SteepestError(
-            f"The process that was compiling {name} stopped ({cause}). To use fewer at once, set "
-            "OMP_NUM_THREADS=1."
-        )
-
-    def close(self) -> None:
-        with self._errors, self._process:
-            self._process.kill()

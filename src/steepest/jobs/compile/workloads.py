@@ -14,6 +14,10 @@ import polars as pl
 import steepest
 from steepest.jobs.compile.warm_up import load_and_warm_up
 from steepest.models.ngrams import Ngrams
+from steepest.trees.binning import find_bins
+from steepest.trees.ensemble import join_trees
+from steepest.trees.grower import GrownTree
+from steepest.trees.predictor import sum_trees
 
 
 class Workload(NamedTuple):
@@ -52,6 +56,23 @@ def _train(family: str) -> None:
     for y in (amounts, amounts > 1, np.array(["a", "b", "c"])[np.digitize(amounts, [0.5, 2])]):
         result = steepest.train(table.with_columns(y=y), "y", model=family, diagnose=False)
         load_and_warm_up(result.model)
+
+
+def _search_without_grower(n_classes: int) -> None:
+    """What a default ``train`` needs, but for growing trees. ``n_classes`` is 0 for numbers."""
+    table = _table()
+    amounts = _amounts(table)
+    y = np.array(["a", "b", "c"])[np.digitize(amounts, [1, 2][: n_classes - 1])]
+    for family in ("linear", "neural"):
+        rows = table.with_columns(y=y if n_classes else amounts)
+        steepest.train(rows, "y", model=family, diagnose=False, n_jobs=1)
+    X = table.to_numpy(order="c")
+    bins = find_bins(X, np.ones(len(X)), np.zeros(X.shape[1], bool), 2, 1, 1)
+    links, counts = np.array([[0, 1], [0, 1], [0, 2]], np.int32), np.ones(3, np.int32)
+    thresholds, no_levels = np.array([0, np.inf, np.inf]), np.zeros((0, 4), np.int64)
+    stump = GrownTree(links, thresholds, np.zeros((3, 1)), counts, no_levels, 1, np.zeros(4))
+    for batch in (X[:2], X):
+        sum_trees(join_trees([stump], bins), batch, np.zeros(1), 1)
 
 
 def _ensembles() -> None:
@@ -126,5 +147,8 @@ WORKLOADS = {
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # Nothing converges on such data.
     for line in sys.stdin:
-        WORKLOADS[line.strip()].run()
+        if line.startswith("search "):
+            _search_without_grower(int(line.split()[1]))
+        else:
+            WORKLOADS[line.strip()].run()
         print(line, end="", flush=True)

@@ -15,6 +15,7 @@ from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
 from steepest.drift.profile import Profile
 from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles, find_columns
+from steepest.jobs.compile.worker import compile_for_search
 from steepest.jobs.labelled import read_labelled
 from steepest.jobs.outputs import input_path
 from steepest.jobs.running import check_seed, table_job
@@ -214,6 +215,8 @@ def train(
     )
     # Every target is checked before any is learnt, so that a mistake costs no time.
     problems = [make_problem(source, table, test_table, name, settings) for name in roles.targets]
+    if model is None:
+        compile_for_search(problems[0].target.n_classes or 0, n_jobs, on_progress)
     results = _fit_targets(problems, budget and started + budget, on_progress)
     for result in results:
         result.predictor.target = with_own_labels(result.predictor.target, data)
