@@ -4,10 +4,14 @@ All four take a step of 0.1, an L2 penalty of 1, and no least size of a leaf bey
 0.001, which are the settings that they all have. Quality is RMSE or log loss on held-out rows.
 """
 
+import multiprocessing
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks import tree_data
+import numpy as np
+
+from benchmarks import lleaves_peer, tree_data
 from benchmarks.harness import OURS, THREADS, extra_memory, race, ratio_row
 from benchmarks.shapes import Subject, log_loss, rmse, shape_cases
 from benchmarks.tree_data import Arrays, synthetic
@@ -102,6 +106,30 @@ def real_table(work: str, load):
     yield row | {"Gain from threads": "; ".join(f"{name} {x:.2f}" for name, x in gains.items())}
 
 
+def sparse_text():
+    """One round, as the peers take long."""
+    data = tree_data.reviews()
+    fits = race({name: real_fit(name, data, THREADS) for name in NAMES[:3]}, 1)
+    yield ratio_row(f"TF-IDF, {data.X.shape[0]:,} x {data.X.shape[1]:,}", fits, data.error)
+    predictors = {name: partial(fits[name].result.predict_proba, data.X) for name in fits}
+    yield ratio_row("… predict", race(predictors))
+
+
+def against_lleaves(work: str, load):
+    """To predict 100,000 rows. lleaves compiles LightGBM's trees, which is not timed."""
+    data = load()
+    X = np.resize(data.X_test, (100_000, data.X.shape[1])).astype(np.float64)
+    ours, theirs = (real_fit(name, data, THREADS)() for name in (OURS, "LightGBM"))
+    predict = ours.predict if data.is_regression else ours.predict_proba
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as peer:
+        peer.submit(lleaves_peer.prepare, theirs.booster_.model_to_string(), X, THREADS).result()
+        contenders = {
+            OURS: partial(predict, X),
+            "lleaves": lambda: peer.submit(lleaves_peer.predict).result(),
+        }
+        yield ratio_row(f"Predict, {work}", race(contenders, 5))
+
+
 def prepare_fit(name: str, rows: int, features: int):
     fitter(name, synthetic(1000, features))()
     return fitter(name, synthetic(rows, features))
@@ -128,8 +156,9 @@ CASES = {
         f"unseen-{name}": partial(real_table, name, one)
         for name, one in tree_data.UNSEEN_ONE_HOT.items()
     },
+    **{f"lleaves-{n}": partial(against_lleaves, n, one) for n, one in tree_data.ONE_HOT.items()},
     "fingerprints": partial(real_table, "fingerprints", tree_data.fingerprints),
-    "sparse": partial(real_table, "TF-IDF", tree_data.reviews),
+    "sparse": sparse_text,
     **shape_cases(subject("boosting-classes", "Classifier", "classes", "predict_proba", log_loss)),
     **shape_cases(subject("boosting-numbers", "Regressor", "numbers", "predict", rmse)),
 }

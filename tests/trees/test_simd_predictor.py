@@ -1,4 +1,4 @@
-"""Putting every split to 64 rows at once gives exactly what walking each row gives."""
+"""Putting every split to many rows at once gives exactly what walking each row gives."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from scipy import sparse
 
 from steepest import SteepestError, trees
 from steepest.trees import simd_predictor
+from steepest.trees.predictor import sum_trees
 
 pytestmark = pytest.mark.kernels
 
@@ -45,17 +46,29 @@ def test_predictions_equal_the_walks(model, dtype, monkeypatch):
         predict(model, X, monkeypatch, True)
 
 
-def test_a_tree_whose_nodes_overflow_a_byte_is_walked(monkeypatch):
-    monkeypatch.setattr(simd_predictor, "HAS_AVX512", True)
+def test_a_tree_whose_nodes_overflow_a_byte_is_walked():
     X = np.arange(300.0)[:, None]
     model = trees.DecisionTreeRegressor(max_leaf_nodes=129).fit(X, X[:, 0] ** 8)
     assert not simd_predictor.is_faster(model.trees_, X)
 
 
-def test_sparse_rows_can_take_the_vector_path(monkeypatch):
+def test_sparse_rows_can_take_the_vector_path():
     X = sparse.random_array((500, 20), density=0.3, format="csr", rng=0)
-    model = trees.GradientBoostingRegressor(20, max_depth=3).fit(X, X.sum(axis=1))
+    model = trees.GradientBoostingRegressor(40, max_depth=3).fit(X, X.sum(axis=1))
     expected = model.predict(X.toarray())
-    monkeypatch.setattr(simd_predictor, "HAS_AVX512", True)
     assert simd_predictor.is_faster(model.trees_, X)
     np.testing.assert_array_equal(model.predict(X), expected)
+
+
+@pytest.mark.parametrize("leaves", [86, 87])
+def test_a_feature_is_ranked_while_its_thresholds_fit_in_a_byte(leaves, monkeypatch):
+    """Three trees, each on other rows, have 255 or 258 thresholds in all."""
+    x = np.arange(3.0 * leaves)
+    parts = [trees.DecisionTreeRegressor().fit(x[k::3, None], x[k::3]).trees_ for k in range(3)]
+    joined, X = parts[0].followed_by(parts[1]).followed_by(parts[2]), np.append(x, np.nan)[:, None]
+    assert (simd_predictor.ranked_splits(joined, 1) is None) == (leaves == 87)
+    found = []
+    for by_vectors in (False, True):
+        monkeypatch.setattr(simd_predictor, "is_faster", lambda *_, use=by_vectors: use)
+        found.append(sum_trees(joined, X, np.zeros(1), 1))
+    np.testing.assert_array_equal(*found)

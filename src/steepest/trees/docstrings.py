@@ -70,7 +70,8 @@ max_samples : int, float or None
     The rows drawn for each tree: a count, a share, or ``None`` for as many as X has.
 max_bins : int
     The most bins of a numeric feature; thresholds lie between bins. A feature with no more
-    distinct values than this gets a bin for each. At most 255 for boosting, 10,000 for a forest
+    distinct values than this gets a bin for each, but boosting shares a budget of bins among
+    hundreds of mostly constant features. At most 255 for boosting, 10,000 for a forest
     and 65,535 for a single tree.
 categorical_features : "from_dtype", array or None
     The names, positions or mask of numeric columns that are categories. A frame's text and

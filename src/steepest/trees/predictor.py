@@ -35,7 +35,7 @@ def sum_trees(
     sums = np.empty((rows, start.shape[-1]))
     sums[:] = start
     use_simd = simd_predictor.is_faster(trees, X)
-    splits = simd_predictor.internal_nodes(trees, X.dtype) if use_simd else None
+    splits = simd_predictor.ranked_splits(trees, features) if use_simd else None
 
     def add_block(block: slice) -> None:
         values = read_only(np.ascontiguousarray(dense(X[block])))

@@ -64,8 +64,10 @@ def search_features(
                     screening.expand(data, cells, features[j], node_sums, panel[j * stride :])
             else:
                 first = start + number * size
-                listed = work.features[side if uses_own_lists else 2, first:stop][:size]
-                features = scratch.panel[0, : _list_panel(data, listed, scratch.panel)]
+                features = columns = work.features[side if uses_own_lists else 2, first:stop][:size]
+                if state.cells_size:
+                    count = _list_panel(data, features, scratch.panel)
+                    features, columns = scratch.panel[0, :count], scratch.panel[1, :count]
                 if is_stored:
                     offset = state.cells_size + first * stride
                     panel = work.histograms[screening.cells_start(state, node, side, 0) + offset :]
@@ -79,7 +81,7 @@ def search_features(
                         node_rows(work.rows, segments, node.depth, shard),
                         work.statistics,
                         sample.targets,
-                        scratch.panel[1, : len(features)],
+                        columns,
                         n_stats,
                         stride,
                         panel,

@@ -1,7 +1,8 @@
-"""Prediction by small trees: each split is evaluated for 64 rows at once, with AVX-512.
+"""Prediction by small trees: each split is evaluated for 128 rows at once.
 
-Every row is tested at every split, yet for trees of a few dozen leaves that is several times as
-fast as walking each row down its own path.
+A value is first replaced by one byte, its rank among its feature's thresholds. Every row is then
+tested at every split, yet for trees of up to 128 leaves that is several times as fast as walking
+each row down its own path.
 """
 
 from typing import Any, NamedTuple
@@ -13,59 +14,93 @@ from numba import extending, types
 from steepest.core.array_types import FloatMatrix
 from steepest.core.jit.intrinsics import element_pointer, intrinsic, load_element
 from steepest.core.jit.kernels import inlined, kernel
-from steepest.core.jit.simd import HAS_AVX512, aligned_zeros, emit_splat
-from steepest.trees.ensemble import TreeEnsemble, node_indices
+from steepest.core.jit.simd import aligned_zeros, emit_splat
+from steepest.trees.binning import search_step
+from steepest.trees.ensemble import TreeEnsemble
 
-_LEVEL_COST = 170  # Comparisons that take as long as walking 64 rows down one level.
-_MAX_NODES = 255  # A row's node is one byte.
-_ROWS = 64
+_MIN_ROWS = 256  # For fewer, listing the splits takes too long.
+_SPLITS_PER_LEVEL = 30  # They take as long as walking the rows down one level.
+_MAX_NODES = _MAX_THRESHOLDS = 255  # A row's node is one byte, and so is a rank.
+_ROWS = 128
 _NODES = ir.VectorType(ir.IntType(8), _ROWS)
+_LOWEST = -128  # Ranks count from here, since AVX2 compares only signed bytes.
 
 
-class InternalNodes(NamedTuple):
-    """The nodes that are not leaves, each after its parent."""
+class RankedSplits(NamedTuple):
+    """The nodes that are not leaves, each after its parent.
 
-    nodes: np.ndarray  # (splits,) counted from the tree's root
-    links: np.ndarray  # (splits, 2) as in ``TreeEnsemble``
-    thresholds: np.ndarray  # (splits,) in the rows' own type
+    A tile has two *planes* of ranks for each of ``features``. NaN is lowest in the first, and
+    highest in the second.
+    """
+
+    planes: np.ndarray  # (splits,) int32
+    packed: np.ndarray  # (splits, 4) int8: the node, its left child and its threshold's rank
     starts: np.ndarray  # (trees + 1,)
+    features: np.ndarray  # Those that are split on.
+    thresholds: np.ndarray  # (features, 256) in order, padded with infinity
+    n_thresholds: np.ndarray  # (features,)
 
 
 def is_faster(trees: TreeEnsemble, X: FloatMatrix) -> bool:
-    """Whether this predictor can take these trees, and is likely to beat the walk on ``X``."""
-    if not HAS_AVX512:
-        return False  # Without AVX-512's mask registers, the walk is quicker.
+    """Whether this predictor may take these trees, and is likely to beat the walk on ``X``."""
     rows, features = X.shape
-    if rows < 256 or features > 4 * len(trees.depths) or len(trees.level_sets):
-        return False  # Listing the splits or turning the rows into columns would take too long.
-    split_cost = 4 + X.dtype.itemsize  # In comparisons of one register.
-    walk_cost = _LEVEL_COST * trees.depths.sum()
-    largest_tree = np.diff(trees.roots).max()
-    return largest_tree <= _MAX_NODES and len(trees.links) // 2 * split_cost < walk_cost
+    if rows < _MIN_ROWS or len(trees.level_sets) or np.diff(trees.roots).max() > _MAX_NODES:
+        return False
+    n_splits = len(trees.links) // 2
+    ranking_cost = 3 * min(features, n_splits)
+    return ranking_cost + n_splits / _SPLITS_PER_LEVEL < trees.depths.sum()
 
 
-def internal_nodes(trees: TreeEnsemble, dtype: np.dtype) -> InternalNodes:
-    node_index = node_indices(trees.roots)
-    internal = np.flatnonzero(trees.links[:, 1] != node_index)
-    exact = trees.thresholds[internal]
-    with np.errstate(over="ignore"):
-        thresholds = exact.astype(dtype)
-    # Rounded down, a threshold has the same float32 values above it.
-    np.nextafter(thresholds, -np.inf, out=thresholds, where=thresholds > exact)
-    links = trees.links.take(internal, axis=0)
-    return InternalNodes(
-        nodes=node_index[internal],
-        links=links,
-        thresholds=thresholds,
-        starts=np.searchsorted(internal, trees.roots),
-    )
+def ranked_splits(trees: TreeEnsemble, n_features: int) -> RankedSplits | None:
+    """``None`` if a feature has too many thresholds, as in a forest."""
+    order = np.argsort(trees.thresholds)
+    splits = RankedSplits(*_rank(trees.links, trees.thresholds, trees.roots, order, n_features))
+    return splits if splits.n_thresholds.max(initial=0) <= _MAX_THRESHOLDS else None
+
+
+@kernel
+def _rank(
+    links: np.ndarray, thresholds: np.ndarray, roots: np.ndarray, order: np.ndarray, n_features: int
+) -> tuple[np.ndarray, ...]:
+    """The fields of ``RankedSplits``. ``order`` sorts the nodes by threshold."""
+    places, split_of = np.empty(n_features, np.int64), np.empty(len(links), np.int64)
+    features, starts = np.empty(n_features, np.int64), np.empty(len(roots), np.int64)
+    planes, packed = np.empty(len(links), np.int32), np.empty((len(links), 4), np.int8)
+    for feature in range(n_features):
+        places[feature] = -1
+    starts[0] = n_splits = n_used = 0
+    for tree in range(len(roots) - 1):
+        for node in range(roots[tree], roots[tree + 1]):
+            code, left = links[node, 0], links[node, 1]
+            split_of[node] = -1 if left == node - roots[tree] else n_splits
+            if split_of[node] >= 0:
+                if places[code >> 1] < 0:
+                    places[code >> 1], features[n_used], n_used = n_used, code >> 1, n_used + 1
+                planes[n_splits] = 2 * places[code >> 1] + (code & 1)
+                packed[n_splits, 0], packed[n_splits, 1] = node - roots[tree], left
+                n_splits += 1
+        starts[tree + 1] = n_splits
+    tables, counts = np.empty((n_used, _MAX_THRESHOLDS + 1)), np.empty(n_used, np.int64)
+    for place in range(n_used):
+        counts[place] = 0
+        for rank in range(_MAX_THRESHOLDS + 1):
+            tables[place, rank] = np.inf
+    for i in range(len(order)):
+        node = int(order[i])
+        if split_of[node] >= 0:
+            place = int(planes[split_of[node]] >> 1)
+            count = min(counts[place], _MAX_THRESHOLDS)
+            if count == 0 or tables[place, count - 1] != thresholds[node]:
+                tables[place, count], counts[place] = thresholds[node], count + 1
+            packed[split_of[node], 2] = _LOWEST + counts[place] - 1
+    return planes, packed, starts, features[:n_used], tables, counts
 
 
 def add_leaf_values(
-    X: np.ndarray, trees: TreeEnsemble, splits: InternalNodes, sums: np.ndarray
+    X: np.ndarray, trees: TreeEnsemble, splits: RankedSplits, sums: np.ndarray
 ) -> bool:
     """As the predictor's walk: add to ``sums``, and return False if ``X`` holds an infinity."""
-    tile = aligned_zeros(X.shape[1], _ROWS * X.itemsize // 4).view(X.dtype)
+    tile = aligned_zeros(2 * len(splits.features), _ROWS // 4).view(np.int8)
     return _add_by_tile(X, tile, splits, trees.roots, trees.values, sums)
 
 
@@ -73,17 +108,17 @@ def add_leaf_values(
 def _add_by_tile(
     X: np.ndarray,
     tile: np.ndarray,
-    splits: InternalNodes,
+    splits: RankedSplits,
     roots: np.ndarray,
     values: np.ndarray,
     sums: np.ndarray,
 ) -> bool:
-    (rows, features), outputs, width = X.shape, sums.shape[1], values.shape[1]
-    missing_right = np.zeros(2 * features, np.int64)  # For each links[:, 0], a mask of rows.
+    rows, outputs, width = len(X), sums.shape[1], values.shape[1]
     leaves, totals = np.empty(_ROWS, np.uint8), np.zeros((outputs, _ROWS))
+    column, ranks = np.empty(_ROWS), np.empty(_ROWS, np.int64)
     for first in range(0, rows, _ROWS):
         count = min(_ROWS, rows - first)
-        if not _load_tile(X, first, count, tile, missing_right):
+        if not _load_tile(X, first, splits, column[:count], ranks, tile):
             return False
         for i in range(count):
             for k in range(outputs):
@@ -91,13 +126,13 @@ def _add_by_tile(
         for tree in range(len(roots) - 1):
             row_nodes = _all_at_root()
             for s in range(splits.starts[tree], splits.starts[tree + 1]):
-                code = load_element(splits.links, 2 * s)
-                left = load_element(splits.links, 2 * s + 1)
-                node, threshold = load_element(splits.nodes, s), load_element(splits.thresholds, s)
-                missing_rows = load_element(missing_right, code)
-                row_nodes = _apply_split(
-                    tile, (code >> 1) * _ROWS, threshold, missing_rows, row_nodes, node, left
+                start = load_element(splits.planes, s) * _ROWS
+                node, left = (
+                    load_element(splits.packed, 4 * s),
+                    load_element(splits.packed, 4 * s + 1),
                 )
+                rank = load_element(splits.packed, 4 * s + 2)
+                row_nodes = _apply_split(tile, start, rank, row_nodes, node, left)
             _store(leaves, 0, row_nodes)
             for k in range(width):
                 start, output = roots[tree] * width + k, k if width > 1 else tree % outputs
@@ -111,27 +146,39 @@ def _add_by_tile(
 
 @inlined
 def _load_tile(
-    X: np.ndarray, first: int, count: int, tile: np.ndarray, missing: np.ndarray
+    X: np.ndarray,
+    first: int,
+    splits: RankedSplits,
+    column: np.ndarray,
+    ranks: np.ndarray,
+    tile: np.ndarray,
 ) -> bool:
-    """Copy rows by column, with a bit in ``missing`` for each NaN. False if one is infinite."""
-    features, all_finite = X.shape[1], True
+    """Rank as many rows as ``column`` has room for. False if a value is infinite."""
+    count, features, infinite = len(column), X.shape[1], False
     for cell in range(first * features, (first + count) * features):
-        all_finite &= abs(load_element(X, cell)) < np.inf
-    for feature in range(features):
+        infinite |= np.isinf(load_element(X, cell))
+    for place in range(len(splits.features)):
+        table, feature, step = splits.thresholds[place], splits.features[place], 1
+        while 2 * step <= splits.n_thresholds[place]:
+            step *= 2
         for i in range(count):
-            tile[feature, i] = load_element(X, (first + i) * features + feature)
-        bits, infinite = np.int64(0), False
-        for i in range(0 if all_finite else count):
-            bits |= np.int64(np.isnan(tile[feature, i])) << i
-            infinite |= np.isinf(tile[feature, i])
-        missing[2 * feature + 1] = bits
-        if infinite:
-            return False
-    return True
+            column[i] = load_element(X, (first + i) * features + feature)
+        middle = table[step - 1]
+        for i in range(count):
+            ranks[i] = step * (column[i] > middle)
+        while step > 1:
+            step >>= 1
+            for i in range(count):
+                ranks[i] = search_step(table, ranks[i], step, column[i])
+        low, high = tile[2 * place], tile[2 * place + 1]
+        for i in range(count):
+            low[i] = _LOWEST + (0 if np.isnan(column[i]) else ranks[i])
+            high[i] = _LOWEST + (_MAX_THRESHOLDS if np.isnan(column[i]) else ranks[i])
+    return not infinite
 
 
 class _RowNodes(types.Type):
-    """The node that each of 64 rows has reached."""
+    """The node that each row of a tile has reached."""
 
 
 @extending.register_model(_RowNodes)
@@ -150,32 +197,23 @@ def _all_at_root(typing: Any) -> Any:
 
 @intrinsic
 def _apply_split(
-    typing: Any,
-    tile: Any,
-    index: Any,
-    threshold: Any,
-    right: Any,
-    row_nodes: Any,
-    node: Any,
-    left: Any,
+    typing: Any, tile: Any, index: Any, rank: Any, row_nodes: Any, node: Any, left: Any
 ) -> Any:
-    """Move the rows at ``node`` to its ``left`` child, or to the next one if their value in
-    ``tile.flat[index:]`` is above ``threshold`` or their bit of ``right`` is set.
+    """Move the rows at ``node`` to its ``left`` child, or to the next one if their rank in
+    ``tile.flat[index:]`` is above ``rank``.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        _, _, threshold, right, row_nodes, node, left = arguments
-        thresholds = emit_splat(builder, threshold, _ROWS)
-        column = element_pointer(context, builder, signature, arguments, _ROWS)
-        column = builder.load(builder.bitcast(column, thresholds.type.as_pointer()), align=4)
-        above = builder.fcmp_ordered(">", column, thresholds)
-        above = builder.or_(above, builder.bitcast(right, above.type))
+        _, _, rank, row_nodes, node, left = arguments
+        plane = element_pointer(context, builder, signature, arguments, _ROWS)
+        plane = builder.load(builder.bitcast(plane, _NODES.as_pointer()), align=1)
+        above = builder.icmp_signed(">", plane, emit_splat(builder, rank, _ROWS))
         child = builder.add(emit_splat(builder, left, _ROWS), builder.zext(above, _NODES))
         is_here = builder.icmp_unsigned("==", row_nodes, emit_splat(builder, node, _ROWS))
         return builder.select(is_here, child, row_nodes)
 
-    integer, byte = types.int64, types.uint8
-    return row_nodes(tile, integer, tile.dtype, integer, row_nodes, byte, byte), generate
+    byte = types.int8
+    return row_nodes(tile, types.int64, byte, row_nodes, byte, byte), generate
 
 
 @intrinsic
