@@ -12,7 +12,7 @@ import steepest
 from steepest.cli.main import main
 from steepest.core import losses
 from steepest.core.jit.kernels import needs_compiling
-from steepest.jobs.compile import run, worker
+from steepest.jobs.compile import first_train, run, worker
 from steepest.jobs.compile.workloads import WORKLOADS, Workload
 from steepest.trees.grower import grow_tree
 
@@ -50,7 +50,7 @@ def test_commands_narrow_the_work_and_the_cache_is_reported(started, capsys):
     assert Path(losses.sigmoid.stats.cache_path).resolve().is_relative_to(result["folder"])
     assert result["size"] > 1000 * result["kernels"] > 0 and result["warning"] is None
     steepest.compile_kernels()
-    assert started[2:] == list(WORKLOADS)
+    assert started[2:] == [name for name in WORKLOADS if not name.startswith("search")]
 
 
 def test_a_saved_model_is_run_and_no_workload(started, examples, tmp_path, monkeypatch):
@@ -106,11 +106,11 @@ def test_a_worker_that_fails_is_reported(monkeypatch):
 @pytest.mark.parametrize(("target", "line"), [("body_mass_g", "search 0"), ("species", "search 3")])
 def test_the_first_train_shares_its_compiling_with_a_worker(target, line, examples, monkeypatch):
     lines = []
-    monkeypatch.setattr(worker, "needs_compiling", lambda kernel: True)
+    monkeypatch.setattr(first_train, "needs_compiling", lambda kernel: True)
     monkeypatch.setattr(worker.CompileWorker, "start", lambda self, name: lines.append(name))
     rows = steepest.read_table(examples / "penguins.csv")[::8]
     steepest.train(rows, target, diagnose=False, n_jobs=2)
-    assert lines == [line] and not needs_compiling(grow_tree)
+    assert lines == [line] and line in WORKLOADS and not needs_compiling(grow_tree)
 
 
 def test_the_worker_of_the_first_train_runs_to_its_end():

@@ -73,7 +73,7 @@ def _choose(commands: Sequence[str], has_model: bool) -> list[str]:
                 f"{name!r} is no command to compile for. {hint or did_you_mean(name, known)}"
             )
     if not (commands or has_model):
-        return list(WORKLOADS)
+        return [name for name, one in WORKLOADS.items() if one.by_default]
     return [name for name, one in WORKLOADS.items() if {*commands} & {*one.commands}]
 
 

@@ -1,11 +1,13 @@
 """Small made-up fits that compile what real ones need.
 
-As a program, this is a worker: it runs the workload that each line of input names, and echoes it.
+As a program, this is a worker: it reads a workload's name from each line of input, runs it, and
+prints the name when it is done.
 """
 
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ class Workload(NamedTuple):
     run: Callable[[], None]
     seconds: int  # Roughly, from an empty cache. It weighs the progress bar.
     commands: tuple[str, ...]  # Those that need it.
+    by_default: bool = True  # Whether ``compile`` runs it when no command is named.
 
 
 def _table(n_columns: int = 4) -> pl.DataFrame:
@@ -133,22 +136,24 @@ def _recommenders() -> None:
 # Each has kernels of its own. The longest come first, so that the workers finish together; but
 # one that builds on another's kernels comes late enough to find them on disk.
 WORKLOADS = {
-    "boosting and forests": Workload(_ensembles, 26, ("train", "predict")),
+    "boosting and forests": Workload(_ensembles, 40, ("train", "predict")),
+    "single trees": Workload(_single_trees, 28, ()),
     "k-means": Workload(_clusters, 17, ("cluster", "predict")),
     "linear models": Workload(_linear_models, 14, ("train", "predict")),
-    "single trees": Workload(_single_trees, 8, ()),
     "networks": Workload(_networks, 7, ("train", "predict")),
     "recommenders": Workload(_recommenders, 5, ("recommend",)),
     "detectors": Workload(_detectors, 2, ("detect", "predict")),
     "principal components": Workload(_components, 1, ("pca", "predict")),
+    # For ``first_train``, by the number of classes. The workloads above cover these kernels.
+    **{
+        f"search {n}": Workload(partial(_search_without_grower, n), 24, (), by_default=False)
+        for n in (0, 2, 3)
+    },
 }
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # Nothing converges on such data.
     for line in sys.stdin:
-        if line.startswith("search "):
-            _search_without_grower(int(line.split()[1]))
-        else:
-            WORKLOADS[line.strip()].run()
+        WORKLOADS[line.strip()].run()
         print(line, end="", flush=True)

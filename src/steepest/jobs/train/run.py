@@ -15,7 +15,7 @@ from steepest.core.progress import OnProgress, no_progress
 from steepest.core.validation import check_choice, check_number
 from steepest.drift.profile import Profile
 from steepest.jobs.columns import ColumnRoles, Mentioned, Names, assign_roles, find_columns
-from steepest.jobs.compile.worker import compile_for_search
+from steepest.jobs.compile.first_train import compile_for_search
 from steepest.jobs.labelled import read_labelled
 from steepest.jobs.outputs import input_path
 from steepest.jobs.running import check_seed, table_job
@@ -343,10 +343,9 @@ def _assemble(
     ]
     inputs = source.table.schema.select([*names, *filter(None, [roles.exposure])])
     group = roles.group if isinstance(roles.group, str) else plan.column_for("groups")
-    time = plan.column_for("time")
-    keys = plan.timeline.keys if plan.timeline else ()
+    time, timeline = plan.column_for("time"), plan.timeline
+    keys = timeline.keys if timeline else ()
     others = [*roles.targets, *filter(None, [roles.weight, group, time]), *keys]
-    timeline = plan.timeline
     clock = None if timeline is None else timeline.clock.columns if timeline.clock else []
     responses = [result.response for result in results]
     return SupervisedModel(
