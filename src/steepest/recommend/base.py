@@ -1,8 +1,7 @@
 """The interface that all recommenders share: predictions, top-n lists and similar items."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,44 +14,24 @@ from steepest.core.errors import SteepestError, did_you_mean
 from steepest.core.estimator import Estimator
 from steepest.core.linalg.nearest import ItemIndex, TopK
 from steepest.core.saved import IfSet
-from steepest.core.threads import row_blocks
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.dataset import (
-    InteractionDataset,
-    InteractionsLike,
-    is_unix_time,
-    read_history,
-)
+from steepest.recommend.dataset import InteractionDataset, InteractionsLike, read_history
 from steepest.recommend.embeddings import (
     Embeddings,
     FittedItems,
     FittedUsers,
     ItemMetadata,
     is_float32_matrix,
-    pair_products,
     pair_scores,
 )
 from steepest.recommend.ids import IdMap, IdsLike, id_series
 from steepest.recommend.interactions import FeedbackScale, Interactions
-from steepest.recommend.occasions import has_repeats, past_occasions
+from steepest.recommend.lists import ListBuilder, SearchFunction, SearchRequest
+from steepest.recommend.occasions import has_repeats
 from steepest.recommend.repeats import RepeatModel
 from steepest.tables.formats.sources import TableLike
 
 _MAX_OUTPUT_ROWS = 500_000_000
-_USERS_PER_BLOCK = 32_768  # Bounds the copies of vectors and histories that a search needs.
-_TopN = tuple[np.ndarray, np.ndarray]  # Item indices, padded with -1, and scores: (users, n) each.
-
-
-class SearchRequest(NamedTuple):
-    """A request for the top ``n`` items of each of several queries."""
-
-    vectors: np.ndarray  # (queries, factors)
-    seen: Interactions  # (queries, items), to leave out
-    n: int
-    allowed: np.ndarray | None = None  # a mask of the items, for all queries
-
-
-SearchFunction = Callable[[SearchRequest], TopK]
 
 
 class Recommender(Estimator):
@@ -62,12 +41,16 @@ class Recommender(Estimator):
     """
 
     feedback: str
+    random_state: int | np.random.RandomState | None
     n_jobs: int | None
     users_: FittedUsers
     items_: FittedItems
     scale_: FeedbackScale
     item_metadata_: ItemMetadata
     repeats_: IfSet[RepeatModel]
+
+    def _new_rng(self) -> np.random.Generator:
+        return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
 
     def _fit_repeats(self, dataset: InteractionDataset, **fit_options: Any) -> None:
         """Set ``repeats_`` if the log shows that users choose items again."""
@@ -79,15 +62,15 @@ class Recommender(Estimator):
         def fit_factors(events: Interactions) -> tuple[Embeddings, Embeddings]:
             """With the hyperparameters that this model chose, which saves tuning them again."""
             unset = [name for name, value in parameters.items() if value is None]
-            twin = clone(self).set_params(**{name: vars(self).get(f"{name}_") for name in unset})
+            model = clone(self).set_params(**{name: vars(self).get(f"{name}_") for name in unset})
             merged = Interactions.from_coo(
                 events.row_indices(), events.indices, events.shape, "implicit", events.values
             )
-            twin.fit(InteractionDataset(users, items, merged), **fit_options)
-            return twin.users_.implicit, twin.items_.implicit
+            model.fit(InteractionDataset(users, items, merged), **fit_options)
+            return model.users_.implicit, model.items_.implicit
 
-        rng = np.random.default_rng(check_random_state(parameters["random_state"]).randint(2**31))
-        if repeats := RepeatModel.fit(dataset.reindex_events(users, items), fit_factors, rng):
+        events = dataset.reindex_events(users, items)
+        if repeats := RepeatModel.fit(events, fit_factors, self._new_rng()):
             self.repeats_ = repeats
 
     @property
@@ -283,87 +266,23 @@ class Recommender(Estimator):
         else:
             user_ids, codes = IdMap.factorize(users, "user")
         n, allowed = self._list_length(n, len(codes)), self._allowed_items(only, exclude)
-        fitted, unique_rows = self._resolve_users(user_ids, new_data)
-        rows = unique_rows[codes]
-        items, scores = np.empty((len(rows), n), np.int32), np.empty((len(rows), n), np.float32)
-        reasons = np.empty(items.shape if explain else 0, np.int32)
-        occasions = self._occasions(user_ids, new_data) if self._repeats else None
-        for block in row_blocks(len(rows), _USERS_PER_BLOCK):
-            seen = fitted.history.take_rows(rows[block])
-            own = None if occasions is None else occasions.take_rows(codes[block])
-            top_n = partial(self._top_n, search, fitted, rows[block], seen, own, new_only)
-            if unrated:
-                is_cold, mask = self.users_.cold_items, True if allowed is None else allowed
-                cold = top_n(min(unrated, n), mask & is_cold)
-                items[block], scores[block] = _replace_tail(top_n(n, mask & ~is_cold), cold)
-            else:
-                items[block], scores[block] = top_n(n, allowed)
-            if explain:
-                liked = seen.filter(self.scale_.is_liked(seen.data))
-                reasons[block] = _nearest_liked(items[block], liked, self.item_vectors_)
-        query, rank = np.nonzero(items >= 0)
-        columns = [
-            id_series("user", user_ids.cast_like(self.users_.ids)[codes[query]]),
-            pl.Series("rank", rank + 1),
-            id_series("item", self.item_ids_[items[query, rank]]),
-            pl.Series("score", scores[query, rank].astype(np.float64)),
-            pl.Series("fallback", rows[query] < 0),
-        ]
-        is_repeat = np.zeros(len(query), bool)
-        if occasions is not None:
-            as_dates = is_unix_time(self.repeats_.now)
-            past = past_occasions(occasions, codes[query], items[query, rank], as_dates)
-            is_repeat = past["repeat"].to_numpy()
-            columns += past.get_columns() if explain else [past["repeat"]]
-        if explain:
-            reason = np.where(is_repeat, -1, reasons[query, rank])
-            because = id_series("because", self.item_ids_[reason])
-            columns.append(because.scatter(np.flatnonzero(reason < 0), None))
-        return pl.DataFrame(columns)
-
-    def _top_n(
-        self,
-        search: SearchFunction | None,
-        users: FittedUsers,
-        rows: np.ndarray,
-        seen: Interactions,
-        occasions: Interactions | None,
-        new_only: bool,
-        n: int,
-        allowed: np.ndarray | None,
-    ) -> _TopN:
-        is_known = rows >= 0
-        if search is None:  # An unknown user has a vector of zeros, which leaves the items' means.
-            assert users.rating
-            vectors, bias = users.rating.take(rows)
-            request = SearchRequest(vectors * is_known[:, None], seen, n, allowed)
-            top = self._search_index(self.items_.rating_index, request)
-            return top.items, self._rating_link(top.scores + (bias * is_known)[:, None])
-        known = np.flatnonzero(is_known)
-        vectors = users.query_vectors(rows[known])
-        seen = seen.take_rows(known)
-        if occasions is None:
-            known_items, known_scores, _ = search(SearchRequest(vectors, seen, n, allowed))
-            known_scores = known_scores if users.rating else self._implicit_link(known_scores)
-        else:
-            known_items, known_scores = self.repeats_.top_n(
-                occasions.take_rows(known),
-                seen,
-                vectors,
-                self.items_.implicit,
-                lambda part, k: search(
-                    SearchRequest(vectors[part], seen.take_rows(part), k, allowed)
-                ),
-                n=n,
-                allowed=allowed,
-                new_only=new_only,
-            )
-        if is_known.all():
-            return known_items, known_scores
-        popular = self.items_.popularity_index.best(np.zeros((1, 1)), n, allowed=allowed)
-        items, scores = popular.items.repeat(len(rows), 0), popular.scores.repeat(len(rows), 0)
-        items[known], scores[known] = known_items, known_scores
-        return items, scores
+        fitted, rows = self._resolve_users(user_ids, new_data)
+        builder = ListBuilder(
+            users=fitted,
+            items=self.items_,
+            scale=self.scale_,
+            repeats=self._repeats,
+            ids=user_ids.cast_like(self.users_.ids),
+            rows=rows,
+            occasions=self._occasions(user_ids, new_data) if self._repeats else None,
+            search=search or partial(self._search_index, self.items_.rating_index),
+            link=self._rating_link if search is None else self._implicit_link,
+            by_rating=search is None,
+            new_only=new_only,
+            unrated=unrated,
+            cold_items=self.users_.cold_items if unrated else None,
+        )
+        return builder.build(codes, n, allowed, explain)
 
     def _list_length(self, n: int, n_lists: int) -> int:
         check_number("n", n, 1, whole=True)
@@ -497,31 +416,3 @@ class Recommender(Estimator):
         index = ItemIndex(*items.implicit.take(first))
         unseen = users.history.take_rows(first - 1)
         self._search_index(index, SearchRequest(users.implicit.vectors[first], unseen, n=1))
-
-
-def _replace_tail(head: _TopN, tail: _TopN) -> _TopN:
-    """The lists of ``head``, with those of ``tail`` in their last ranks."""
-    (head_items, head_scores), (tail_items, tail_scores) = head, tail
-    n = head_items.shape[1]
-    n_kept = n - (tail_items >= 0).sum(axis=1, keepdims=True)
-    items = np.hstack([np.where(np.arange(n) < n_kept, head_items, -1), tail_items])
-    scores = np.hstack([head_scores, tail_scores])
-    order = np.argsort(items < 0, axis=1, kind="stable")[:, :n]
-    return np.take_along_axis(items, order, 1), np.take_along_axis(scores, order, 1)
-
-
-def _nearest_liked(rankings: np.ndarray, liked: Interactions, vectors: np.ndarray) -> np.ndarray:
-    """For each item in ``rankings`` (users, n), the nearest item that its user liked, or -1."""
-    nearest = np.full(rankings.shape, -1, np.int32)
-    users = np.flatnonzero(liked.row_counts)
-    if not len(users):
-        return nearest
-    rows, starts = liked.row_indices(), liked.indptr[users]
-    # The x nearest to q has the largest q·x - |x|²/2.
-    half_norms = 0.5 * pair_products(vectors, vectors, liked.indices, liked.indices)
-    for rank, items in enumerate(rankings.T):
-        similarity = pair_products(vectors, vectors, items[rows], liked.indices) - half_norms
-        highest = np.maximum.reduceat(similarity, starts).repeat(liked.row_counts[users])
-        argmax = np.where(similarity == highest, liked.indices, -1)
-        nearest[users, rank] = np.maximum.reduceat(argmax, starts)
-    return nearest

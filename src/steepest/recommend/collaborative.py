@@ -1,13 +1,13 @@
 """Collaborative filtering: user and item factors, learned from the interactions alone."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError
-from steepest.core.progress import OnProgress
+from steepest.core.progress import OnProgress, no_progress
 from steepest.core.saved import IfSet
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.autoencoder import affordable_rank, encode, fit_autoencoder, mix_users
@@ -22,7 +22,6 @@ from steepest.recommend.embeddings import (
     ItemMetadata,
     blend,
     mean_preferences,
-    pair_scores,
 )
 from steepest.recommend.factorisation import (
     FOLD_IN_CG_STEPS,
@@ -31,9 +30,7 @@ from steepest.recommend.factorisation import (
     MatrixFactorisation,
     RatingFactorisation,
     RatingFit,
-    noise_singular_value,
 )
-from steepest.recommend.gibbs import GibbsSampler, default_sweeps
 from steepest.recommend.ids import IdMap
 from steepest.recommend.implicit_feedback import (
     ConfidenceWeighting,
@@ -41,9 +38,10 @@ from steepest.recommend.implicit_feedback import (
     default_hyperparameters,
 )
 from steepest.recommend.interactions import FEEDBACK_TYPES, FeedbackScale, Interactions
-from steepest.recommend.metrics import rating_error, rating_losses
+from steepest.recommend.rating_fits import RatingFitter
 from steepest.recommend.side_features import SideFeatures
 from steepest.recommend.tuning import (
+    SMALL_DATA_PENALTY,
     InteractionFold,
     NDCGScorer,
     blend_scorer,
@@ -61,8 +59,6 @@ if TYPE_CHECKING:
 _MAX_FACTORS = 1020  # With the four extra columns of RatingFactorisation, a row is 1,024 floats.
 _RATING_FACTORS, _IMPLICIT_FACTORS = 28, 64  # Each fills its padded row.
 _ALS_ITERATIONS, _WARM_ALS_ITERATIONS, _DESCENT_STEPS = 10, 6, 300
-# Scales the default λ for data too small to validate on, whose factors it would shrink to zero.
-_SMALL_DATA_PENALTY = 0.15
 
 
 class CollaborativeFilter(Recommender):
@@ -224,7 +220,7 @@ class CollaborativeFilter(Recommender):
         check_number("autoencoder_weight", autoencoder_weight, 0, 1, optional=True)
         if user_features is not None:
             raise SteepestError("CollaborativeFilter learns no user features. Use TwoTower.")
-        on_progress = on_progress or (lambda fraction, text: None)
+        on_progress = on_progress or no_progress
         dataset = read_dataset(frame, self.feedback, y)
         item_ids, features = dataset.items, None
         if item_features is not None:
@@ -234,7 +230,7 @@ class CollaborativeFilter(Recommender):
         interactions = dataset.reindex(dataset.users, item_ids)
         scale = FeedbackScale.fit(interactions, self.feedback)
         weighting = ConfidenceWeighting.fit(interactions, scale, self.damping)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        rng = self._new_rng()
         is_implicit = self.feedback == "implicit"
         if is_implicit and autoencoder_weight and not affordable_rank(interactions):
             raise SteepestError(
@@ -266,11 +262,7 @@ class CollaborativeFilter(Recommender):
             if weight:
                 self.autoencoder_weight_ = float(weight)
         else:
-            settings = self.feedback, self.solver, self.normalization, self.regularization
-            if folds and features is None and settings == ("ratings", "auto", "shrunk", None):
-                rating, by_fold = self._sample_rating(interactions, folds, scale, rng)
-            else:
-                rating, by_fold = self._solve_rating(interactions, folds, scale, features, rng)
+            rating, by_fold = self._fit_rating(interactions, folds, scale, features, rng)
             rating_weight = 0.2 / scale.std
             if folds:
                 score = blend_scorer(scorers, implicit_by_fold, by_fold)
@@ -332,7 +324,7 @@ class CollaborativeFilter(Recommender):
         start = default_hyperparameters(train, regularization, self.confidence)
         if not scorers:
             if tunes_penalty:
-                start = start._replace(regularization=_SMALL_DATA_PENALTY * start.regularization)
+                start = start._replace(regularization=SMALL_DATA_PENALTY * start.regularization)
             models[0].hyperparameters = start
             return models
         directions = [ALSHyperparameters(1 / 1.4, 1.0)] if tunes_penalty else []
@@ -350,30 +342,7 @@ class CollaborativeFilter(Recommender):
         is_free = self.n_factors is None and features is None and self.solver != "gradient_descent"
         return is_free and affordable_rank(interactions) > 0
 
-    def _sample_rating(
-        self,
-        interactions: Interactions,
-        folds: list[InteractionFold],
-        scale: FeedbackScale,
-        rng: np.random.Generator,
-    ) -> tuple[RatingFit, list[EmbeddingPair]]:
-        """The final model and each fold's, by Gibbs sampling. The first fold's is the burn-in."""
-        n_factors, n_sweeps = self.n_factors or _RATING_FACTORS, default_sweeps(len(interactions))
-        samplers = [GibbsSampler(fold.train, scale, n_factors, rng, self.n_jobs) for fold in folds]
-        fits = [sampler.posterior_mean(n_sweeps // 2, n_sweeps // 4) for sampler in samplers]
-        losses = [
-            rating_losses(
-                pair_scores(*fit.embeddings, held.row_indices(), held.indices), held.data, False
-            )
-            for fit, (_, held) in zip(fits, folds, strict=True)
-        ]
-        self._record_rating(fits[0].regularization, float(np.concatenate(losses).mean()))
-        samplers[0].set_ratings(interactions)
-        n_sweeps = self.max_iter or n_sweeps
-        final = samplers[0].posterior_mean(n_sweeps, burn_in=n_sweeps // 10)
-        return final, [fit.embeddings for fit in fits]
-
-    def _solve_rating(
+    def _fit_rating(
         self,
         interactions: Interactions,
         folds: list[InteractionFold],
@@ -381,56 +350,17 @@ class CollaborativeFilter(Recommender):
         features: np.ndarray | None,
         rng: np.random.Generator,
     ) -> tuple[RatingFit, list[EmbeddingPair]]:
-        """The final model and each fold's, at the least cost for the best λ."""
-        models = [
-            RatingFactorisation(
-                train,
-                scale,
-                normalization=self.normalization,
-                n_factors=self.n_factors or _RATING_FACTORS,
-                item_factors=features,
-                n_jobs=self.n_jobs,
-            )
-            for train in [fold.train for fold in folds] or [interactions]
-        ]
-        models = self._tune_rating(models, folds, rng)
-        by_fold = [model.embeddings() for model in models]
-        models[0].set_interactions(interactions)
-        self._final_fit(models[0], rng, warm_start=bool(folds), is_primary=True)
-        return models[0].result(), by_fold
-
-    def _tune_rating(
-        self,
-        models: list[RatingFactorisation],
-        folds: list[InteractionFold],
-        rng: np.random.Generator,
-    ) -> list[RatingFactorisation]:
-        """Choose λ by the validation loss, or by rule if there are no folds."""
-        first, multiplier = models[0], 1.0 if folds else _SMALL_DATA_PENALTY
-        if self.regularization is not None:
-            start = ALSHyperparameters(self.regularization)
-        elif first.learns_item_factors:
-            noise = noise_singular_value(first.interactions[USERS])
-            start = ALSHyperparameters(multiplier * first.scale.std * noise)
-        else:  # This is ridge regression, whose λ does not depend on the ratings' unit.
-            start = ALSHyperparameters(multiplier * first.n_factors)
-        if not folds:
-            first.hyperparameters = start
-            return models
-
-        def score(fold: int, model: MatrixFactorisation) -> np.ndarray:
-            return -model.losses(folds[fold].validation)[0]
-
-        step = 1.3 if first.learns_item_factors else 2.0
-        directions = [ALSHyperparameters(1 / step, 1.0)] if self.regularization is None else []
-        models, trials = line_search(models, score, start, directions, rng)
-        for (regularization, _), mean_score in trials:
-            self._record_rating(regularization, -mean_score)
-        return models
-
-    def _record_rating(self, regularization: float, mean_loss: float) -> None:
-        error = rating_error(mean_loss, self.feedback == "binary")
-        self.validation_.append({"part": "rating", "regularization": regularization, **error})
+        """The final rating model, and each fold's embeddings."""
+        n_factors = self.n_factors or _RATING_FACTORS
+        fitter = RatingFitter(interactions, folds, scale, n_factors, rng, self.n_jobs)
+        settings = self.feedback, self.solver, self.normalization, self.regularization
+        if folds and features is None and settings == ("ratings", "auto", "shrunk", None):
+            fits = fitter.sample(self.max_iter)
+        else:
+            final_fit = partial(self._final_fit, rng=rng, warm_start=bool(folds), is_primary=True)
+            fits = fitter.solve(self.normalization, self.regularization, features, final_fit)
+        self.validation_ += fitter.trials
+        return fits
 
     def _final_fit(
         self,

@@ -9,8 +9,9 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.core.validation import check_choice
-from steepest.recommend.base import Recommender, SearchFunction, SearchRequest
+from steepest.recommend.base import Recommender
 from steepest.recommend.dataset import read_dataset
+from steepest.recommend.lists import SearchFunction, SearchRequest
 from steepest.recommend.metrics import binary_relevance, ndcg, recall
 from steepest.report import Lines
 from steepest.report.retrieval import retrieval_chart

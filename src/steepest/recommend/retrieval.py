@@ -13,12 +13,13 @@ from steepest.core.linalg.nearest import TopK
 from steepest.core.saved import IfSet
 from steepest.core.settings import UsesDefaultSettings
 from steepest.core.validation import check_choice, check_number
-from steepest.recommend.base import Recommender, SearchRequest
+from steepest.recommend.base import Recommender
 from steepest.recommend.embeddings import Embeddings, FittedItems
 from steepest.recommend.experiment import RetrievalExperiment, compare_with_exact, is_retrieved
 from steepest.recommend.ids import IdsLike
 from steepest.recommend.interactions import Interactions
 from steepest.recommend.ivf import MIN_INDEXED_ITEMS, CoarseQuantizer, IVFIndex
+from steepest.recommend.lists import SearchRequest
 from steepest.recommend.side_features import SideFeatures
 from steepest.tables.formats.sources import TableLike
 

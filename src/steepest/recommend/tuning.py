@@ -11,6 +11,8 @@ from steepest.recommend.factorisation import ALSHyperparameters, MatrixFactorisa
 from steepest.recommend.interactions import FeedbackScale, Interactions
 from steepest.recommend.metrics import ndcg
 
+# Scales the default λ for data too small to validate on, whose factors it would shrink to zero.
+SMALL_DATA_PENALTY = 0.15
 _MIN_INTERACTIONS = 50  # Fewer are not worth validating on.
 _TARGET_VALIDATION_SIZE = 8000  # over all folds
 _MAX_VALIDATION_SIZE = 200_000

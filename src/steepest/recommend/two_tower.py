@@ -5,10 +5,9 @@ from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
 
 from steepest.core.errors import SteepestError, require_extra
-from steepest.core.progress import OnProgress
+from steepest.core.progress import OnProgress, no_progress
 from steepest.core.threads import serial_blas
 from steepest.core.validation import check_choice, check_number
 from steepest.recommend.base import Recommender
@@ -168,13 +167,13 @@ class TwoTower(Recommender):
         item_ids, item_encoder, item_matrix = _fit_features(item_features, "item", dataset.items)
         interactions = dataset.reindex(user_ids, item_ids)
         self.scale_ = scale = FeedbackScale.fit(interactions, self.feedback)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        rng = self._new_rng()
         fold = next(iter(make_folds(interactions, rng, max_folds=1)), None)
         train = fold.train if fold else interactions
         with serial_blas():
             builder = TowerInputBuilder(train, scale, user_matrix, item_matrix, rng)
             scorer = NDCGScorer(fold, scale, rng, self.n_jobs) if fold else None
-            self._train(builder, fold, scorer, rng, on_progress or (lambda fraction, text: None))
+            self._train(builder, fold, scorer, rng, on_progress or no_progress)
             rating_weight = 0.0 if self.feedback == "implicit" else 1 / scale.std
             if scorer and rating_weight:
                 pairs = self._embed_pairs(*builder.build(train)[:2])
