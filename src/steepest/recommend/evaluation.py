@@ -151,10 +151,7 @@ def evaluate(
     scale = model.scale_
     dataset = read_dataset(test, scale.feedback)
     users, rows = model._resolve_users(dataset.users, history)
-    seen = users.history.take_rows(rows)
-    if model._repeats:
-        return _repeat_scores(model, dataset, seen, n, history)
-    scores = _ranking_scores(model, dataset, seen, n, history)
+    scores = _ranking_scores(model, dataset, users.history.take_rows(rows), n, history)
     if scale.feedback == "implicit":
         return scores
     held_out, train = dataset.interactions, model.users_.history
@@ -194,54 +191,6 @@ def best_baselines(scores: ScoresByMethod) -> dict[str, tuple[str, float]]:
     return best
 
 
-def _repeat_scores(
-    model: Recommender,
-    test: InteractionDataset,
-    seen: Interactions,
-    n: int,
-    history: TableLike | None,
-) -> ScoresByMethod:
-    gains = binary_relevance(test.interactions, "implicit")
-    users = _sample((gains.row_sums() > 0) & (seen.row_counts > 0))
-    if not len(users):
-        return {MODEL: {}, POPULAR: {}}
-    user_ids = IdMap(test.users.values[users])
-    gains, seen = gains.take_rows(users), seen.take_rows(users)
-    popular_new = _popular(model, seen, n)
-    popular = _popular(model, seen.take_rows(np.full(len(users), -1)), n)
-    # By the number of occasions, then the latest first; popular items fill a short list.
-    own = count_occasions(model._occasions(user_ids, read_history(history, "implicit")))
-    recency = np.unique(times_of(own), return_inverse=True)[1] / (len(own) + 1)
-    rows, ranks = np.nonzero(popular_new >= 0)
-    bought_most, _ = top_pairs(
-        np.append(own.row_indices(), rows),
-        np.append(own.indices, popular_new[rows, ranks]),
-        np.append(own.data + recency, -ranks),
-        popular.shape,
-    )
-    to_test_index = np.append(test.items.get_indexer(model.items_.ids), -1)
-    lists = {MODEL: _lists(model, user_ids, n, history), BOUGHT_MOST: bought_most, POPULAR: popular}
-    scores, user_ndcg = {}, {}
-    for method, rankings in lists.items():
-        user_ndcg[method] = ndcg(to_test_index[rankings], gains)
-        scores[method] = {
-            "precision": float(precision(to_test_index[rankings], gains, n).mean()),
-            **_list_scores(rankings, to_test_index, gains),
-        }
-    in_model = model.items_.ids.get_indexer(test.items)[gains.indices]
-    new_gains = gains.filter(own.values_at(gains.row_indices(), in_model) == 0)
-    if (has_new := new_gains.row_sums() > 0).any():
-        new_lists = _lists(model, user_ids, n, history, new_only=True)
-        for method, rankings in ((MODEL, new_lists), (POPULAR, popular_new)):
-            in_test = to_test_index[rankings]
-            scores[method]["precision_new"] = float(
-                precision(in_test, new_gains, n)[has_new].mean()
-            )
-            scores[method]["ndcg_new"] = float(ndcg(in_test, new_gains)[has_new].mean())
-    scores[MODEL] |= _gain(user_ndcg[MODEL] - user_ndcg[best_baselines(scores)["ndcg"][0]])
-    return scores
-
-
 def _ranking_scores(
     model: Recommender,
     test: InteractionDataset,
@@ -249,30 +198,64 @@ def _ranking_scores(
     n: int,
     history: TableLike | None,
 ) -> ScoresByMethod:
+    """The scores of the model's lists and the baselines', for a sample of the test users."""
     scale = model.scale_
     gains = binary_relevance(test.interactions, scale.feedback)
-    users = _sample(gains.row_sums() > 0)
+    is_scored = gains.row_sums() > 0
+    users = np.flatnonzero(is_scored & (seen.row_counts > 0) if model._repeats else is_scored)
     if not len(users):
         return {MODEL: {}, POPULAR: {}}
+    users = users[:: -(-len(users) // _MAX_RANKED_USERS)]
+    user_ids = IdMap(test.users.values[users])
     gains, seen = gains.take_rows(users), seen.take_rows(users)
-    recommended = _lists(model, IdMap(test.users.values[users]), n, history)
     liked = gains.with_values(scale.is_liked(test.interactions.take_rows(users).data))
     likes_any = liked.row_sums() > 0
+    # The column of ``gains`` for each of the model's items, and then for the padding, -1.
     to_test_index = np.append(test.items.get_indexer(model.items_.ids), -1)
+
+    popular_new = _popular(model, seen, n)
+    baselines = {POPULAR: popular_new}
+    if model._repeats:
+        own = count_occasions(model._occasions(user_ids, read_history(history, "implicit")))
+        popular = _popular(model, seen.take_rows(np.full(len(users), -1)), n)
+        baselines = {BOUGHT_MOST: _bought_most(own, popular_new), POPULAR: popular}
+
     scores, user_ndcg = {}, {}
-    for method, rankings in ((MODEL, recommended), (POPULAR, _popular(model, seen, n))):
-        user_ndcg[method] = ndcg(to_test_index[rankings], gains)
-        scores[method] = _list_scores(rankings, to_test_index, gains)
+    for method, rankings in {MODEL: _lists(model, user_ids, n, history), **baselines}.items():
+        in_test = to_test_index[rankings]
+        user_ndcg[method] = ndcg(in_test, gains)
+        row = {"precision": float(precision(in_test, gains, n).mean())} if model._repeats else {}
+        row["ndcg"] = float(user_ndcg[method].mean())
+        row["recall"] = float(recall(in_test, gains).mean())
+        row["coverage"] = len(np.unique(rankings[rankings >= 0])) / len(model.items_.ids)
         if scale.feedback == "ratings" and likes_any.any():
-            user_ndcg[method] = ndcg(to_test_index[rankings], liked)[likes_any]
-            scores[method]["ndcg_liked"] = float(user_ndcg[method].mean())
-    scores[MODEL] |= _gain(user_ndcg[MODEL] - user_ndcg[POPULAR])
+            user_ndcg[method] = ndcg(in_test, liked)[likes_any]
+            row["ndcg_liked"] = float(user_ndcg[method].mean())
+        scores[method] = row
+
+    if model._repeats:
+        in_model = model.items_.ids.get_indexer(test.items)[gains.indices]
+        new_gains = gains.filter(own.values_at(gains.row_indices(), in_model) == 0)
+        if (has_new := new_gains.row_sums() > 0).any():
+            new_lists = _lists(model, user_ids, n, history, new_only=True)
+            for method, rankings in ((MODEL, new_lists), (POPULAR, popular_new)):
+                in_test, row = to_test_index[rankings], scores[method]
+                row["precision_new"] = float(precision(in_test, new_gains, n)[has_new].mean())
+                row["ndcg_new"] = float(ndcg(in_test, new_gains)[has_new].mean())
+    scores[MODEL] |= _gain(user_ndcg[MODEL] - user_ndcg[best_baselines(scores)["ndcg"][0]])
     return scores
 
 
-def _sample(is_scored: np.ndarray) -> np.ndarray:
-    users = np.flatnonzero(is_scored)
-    return users[:: max(1, -(-len(users) // _MAX_RANKED_USERS))]
+def _bought_most(counts: Interactions, filler: np.ndarray) -> np.ndarray:
+    """Each user's items by ``counts``, then the latest first. ``filler`` completes a short list."""
+    recency = np.unique(times_of(counts), return_inverse=True)[1] / (len(counts) + 1)
+    rows, ranks = np.nonzero(filler >= 0)
+    return top_pairs(
+        np.append(counts.row_indices(), rows),
+        np.append(counts.indices, filler[rows, ranks]),
+        np.append(counts.data + recency, -ranks),
+        filler.shape,
+    )[0]
 
 
 def _popular(model: Recommender, excluded: Interactions, n: int) -> np.ndarray:
@@ -290,17 +273,6 @@ def _lists(
     positions = users.lookup(lists["user"], "user"), lists["rank"].to_numpy() - 1
     rankings[positions] = model.items_.ids.lookup(lists["item"], "item")
     return rankings
-
-
-def _list_scores(
-    rankings: np.ndarray, to_test_index: np.ndarray, gains: Interactions
-) -> dict[str, float]:
-    """``to_test_index`` maps each of the model's items, and then -1, to a column of ``gains``."""
-    return {
-        "ndcg": float(ndcg(to_test_index[rankings], gains).mean()),
-        "recall": float(recall(to_test_index[rankings], gains).mean()),
-        "coverage": len(np.unique(rankings[rankings >= 0])) / (len(to_test_index) - 1),
-    }
 
 
 def _gain(by_user: np.ndarray) -> dict[str, float]:
