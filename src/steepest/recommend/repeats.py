@@ -91,7 +91,7 @@ class RepeatModel(Immutable):
         rows = rng.permutation(np.flatnonzero((past.row_counts > 0) & (later.row_counts > 0)))
         n_pairs = np.cumsum(past.row_counts[rows] + 2 * _CANDIDATES)
         rows = rows[: n_pairs.searchsorted(_MAX_TRAINING_PAIRS) + 1]
-        # Factors that had seen the last period would seem to foretell it.
+        # Factors fitted on the last period too would leak its labels into the features.
         users, items = fit_factors(events.filter(times_of(events) <= cut))
         model = cls(past, float(cut), time.period, time.occasion_gap, np.zeros(0), np.zeros(0))
         own, vectors = past.take_rows(rows), users.vectors[rows]
@@ -270,7 +270,7 @@ def _fit_quadratic(pairs: _Candidates, labels: np.ndarray) -> np.ndarray:
     # Every user's list counts alike, so those with long histories must not decide the weights.
     weights = np.bincount(pairs.users)[pairs.users] ** -0.5
     weights *= len(weights) / (weights.sum() or 1)
-    # An average pair, half taken, keeps the fit finite if no candidate was taken, or none exists.
+    # A pseudo-observation of each label at the mean keeps the fit finite with one class, or none.
     average = pairs.features.sum(axis=0) / max(len(labels), 1)
     x = _with_intercept(np.vstack([pairs.features, average, average]))
     labels, weights = np.append(labels, [0, 1]), np.append(weights, [0.5, 0.5])

@@ -67,15 +67,15 @@ def play(
     """Play an episode for each seed, ``len(envs.envs)`` at a time, until ``should_stop``.
 
     That is given the episodes and the steps so far. Every episode that starts is finished, because
-    stopping in the middle of a wave would favour short ones.
+    stopping in the middle of a batch would favour short ones.
     """
     returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), np.int64)
     cut_off = np.zeros(len(seeds), bool)
     played = 0
     while played < len(seeds) and not should_stop(played, int(lengths.sum())):
-        wave = seeds[played : played + len(envs.envs)]
-        running = np.arange(len(wave))
-        observations = envs.reset(running.tolist(), wave)
+        batch = seeds[played : played + len(envs.envs)]
+        running = np.arange(len(batch))
+        observations = envs.reset(running.tolist(), batch)
         while len(running):
             on_step()
             actions = policy(observations)
@@ -86,7 +86,7 @@ def play(
             if (ended := terminated | truncated).any():
                 cut_off[episodes] = truncated & ~terminated
                 running, observations = running[~ended], observations[~ended]
-        played += len(wave)
+        played += len(batch)
     return EpisodeReturns(
         seeds=np.array(seeds[:played]),
         returns=returns[:played],

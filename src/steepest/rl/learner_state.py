@@ -1,4 +1,4 @@
-"""What deep Q-learning has learned so far, as NumPy arrays under our own names."""
+"""The weights and Adam's state in deep Q-learning, as NumPy arrays: no Optax type is saved."""
 
 import itertools
 from typing import NamedTuple

@@ -93,7 +93,7 @@ def cancel_returns(frame: pl.DataFrame, column: str) -> tuple[pl.DataFrame, list
         .with_columns(before=stock.shift(fill_value=0).over(_PAIR))
     )
     n_unmatched = lines.filter(amount < 0, pl.col("before") == 0).height
-    # A purchase lasts as far as the stock never again falls to what it was before.
+    # What is left of a purchase is the lowest stock from then on, less the stock before it.
     kept = lines.with_columns(rating=stock.cum_min(reverse=True).over(_PAIR) - pl.col("before"))
     parts = frame.join(returns, on=_PAIR, how="anti"), kept.filter(amount > 0).select(frame.columns)
     if not any(part.height for part in parts):

@@ -172,7 +172,7 @@ def _read_pairs(
         if not has_ids.any():
             where = "" if is_missing.all() else " in every row with a user"
             raise SteepestError(f"Column {name!r} is empty{where}. Name another with `{entity}`.")
-    # The other rows copy a complete one for now, so that an error counts the file's own rows.
+    # Incomplete rows are filled from a complete one, so that errors give the file's row numbers.
     rows = np.where(has_ids, np.arange(len(users)), has_ids.argmax())
     series = []
     for entity, column in (("user", users), ("item", items)):
@@ -201,13 +201,13 @@ def _add_ratings(
     notes = _left_out("missing-rating", name, frame.height - values.count())
     frame = frame.with_columns(rating=values.filter(has_ids)).drop_nulls("rating")
     column, with_returns = table.schema[name], has_returns(frame, name, feedback)
-    if with_returns:  # Then -1 is no marker, and a negative amount no mistake.
+    if with_returns:  # Negative amounts are then valid, and -1 does not mean "missing".
         column = replace(column, pile_ups=tuple(value for value in column.pile_ups if value > 0))
         feedback, values = "implicit", values.abs()
     refuse_suspect_values(column)
     if not feedback:
         feedback = _infer_feedback(values.drop_nulls())
-        # Guests may rate each visit, which looks the same. Then only the name can tell.
+        # A rating for each visit looks like a quantity for each order; only the name differs.
         is_unsettled = feedback == "ratings" and not find_column("rating", [name])
         if is_unsettled and is_positive(values) and buys_again(log):
             feedback = "implicit"

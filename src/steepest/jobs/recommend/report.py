@@ -110,13 +110,13 @@ def _headline(scores: ScoresByMethod) -> list[Block]:
         text += (
             f"nDCG differs by {gain:+.3f} (95% range {gain - margin:+.3f} to {gain + margin:+.3f})."
         )
-        rival = baselines["ndcg"][0]
-        rival = "the most popular items" if rival == POPULAR else f'"{rival}"'
+        baseline = baselines["ndcg"][0]
+        baseline = "the most popular items" if baseline == POPULAR else f'"{baseline}"'
         if gain > margin:
-            blocks.append(Callout(f"Its lists beat {rival}", text, "good"))
+            blocks.append(Callout(f"Its lists beat {baseline}", text, "good"))
         else:
             verdict = "worse than" if gain < -margin else "not clearly better than"
-            blocks.append(Callout(f"Its lists are {verdict} {rival}", text, "warn"))
+            blocks.append(Callout(f"Its lists are {verdict} {baseline}", text, "warn"))
     return blocks
 
 

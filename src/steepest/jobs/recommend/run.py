@@ -171,7 +171,7 @@ def _duplicate_notes(table: InteractionTable, n_pairs: int) -> list[Note]:
 def _retrieval_experiment(
     model: Recommender, parts: InteractionSplit
 ) -> RetrievalExperiment | None:
-    if model._repeats:  # Only new items are retrieved.
+    if model._repeats:  # Retrieval finds only new items, so repeats are left out of its test.
         parts = parts._replace(test=parts.test.join(parts.train, on=["user", "item"], how="anti"))
     knows_a_test_user = (
         parts.history is not None
