@@ -269,7 +269,8 @@ def test_products_are_those_of_scikit_learn(degree):
 
 def test_each_column_is_encoded_by_its_own_levels_and_unseen_ones_by_the_mean():
     X = np.array([[0, 5.5, 3], [1, 0.5, 2], [2, 1.5, 1], [0, 2.5, 0]] * 50, float)
-    encoder = TargetEncoder().fit(X, np.tile([4.0, 0, -4, 0], 50), np.array([True, False, True]))
+    encoder = TargetEncoder()
+    encoder.fit_transform(X, np.tile([4.0, 0, -4, 0], 50), np.array([True, False, True]))
     encoded = encoder.transform(np.array([[0, 9, 3], [2, 9, np.nan], [7, 9, 1]]))
     np.testing.assert_allclose(encoded[:, 3:], [[2, 4], [-4, 0], [0, -4]], atol=0.1)
 

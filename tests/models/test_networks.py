@@ -11,7 +11,8 @@ def test_inputs_stay_small_whatever_the_values_and_tell_gaps_and_levels_apart():
     random = np.random.default_rng(0)
     X = np.column_stack([random.lognormal(0, 3, 300), np.arange(300) % 3, np.ones(300)])
     X[::10, 0] = np.nan
-    inputs = NetworkInputs().fit(X, random.normal(size=300), np.array([False, True, False]), None)
+    inputs = NetworkInputs()
+    inputs.fit_transform(X, random.normal(size=300), np.array([False, True, False]), None)
     new = [[1e300, 0, 5], [np.nan, 0, 1], [np.nanmedian(X[:, 0]), 0, 1], [1, 1, 1], [1, 2, 1]]
     made = inputs.transform(np.array(new))
     assert np.abs(made).max() < 4 and len(np.unique(made, axis=0)) == 5

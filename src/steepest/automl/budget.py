@@ -7,9 +7,10 @@ import numpy as np
 from steepest.automl.candidates import Candidate
 from steepest.model_selection.cross_validation import CrossValidator
 
-_CANDIDATES_IN_A_BUDGET = 12  # The work of so many fills it, with their final fits.
+_CANDIDATES_IN_A_BUDGET = 12  # So many, with their final fits, take the whole budget.
 _MAX_DIAGNOSIS_SHARE, _MARGIN = 0.3, 0.05
-_FINAL_ROWS = 2.25 * 1.15  # Two fits, with a few more rounds, in multiples of the training rows.
+FINAL_FITS = 2.25  # In training sets: one fit on those rows, and one with the test rows too.
+_FINAL_ROWS = FINAL_FITS * 1.15  # A final fit takes a few more rounds.
 
 
 class Budget:
@@ -49,12 +50,12 @@ class Budget:
         return max(*each, sum(each) / self._threads)
 
     def _diagnosis(self, cv: CrossValidator, best: Candidate) -> float:
+        if not self._diagnosis_fits:
+            return 0.0
         one_fit = _seconds_by_row(cv, best) * _rows_fitted(cv, None) / len(cv.folds)
         # Its checks have reference models of their own, however quick the best candidate is.
         checks = 0.5 + min(cv.data.frame.width * len(cv.data) / 2e5, 3)
-        seconds = self._diagnosis_fits * one_fit / self._threads + checks * bool(
-            self._diagnosis_fits
-        )
+        seconds = self._diagnosis_fits * one_fit / self._threads + checks
         return min(seconds, _MAX_DIAGNOSIS_SHARE * self._seconds)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steepest import linear
+from steepest.automl.budget import FINAL_FITS
 from steepest.automl.candidates import Candidate, Params
 from steepest.automl.learners import make_learner, mlp_settings
 from steepest.automl.recipes import NATIVE_CATEGORIES, UNPENALISED, Facts, Recipe
@@ -23,12 +24,11 @@ from steepest.models.target_encoding import N_FOLDS, TargetEncoder
 from steepest.tables import TableEncoder
 
 _WORK, _ROWS_FOR_MORE_WORK = 1.5, 8000
-_FINAL_FITS = 2.25  # On the training rows, and then on those and the test rows.
 # Seconds for a histogram's cell, for a network's weight on one row, and for a linear model's
 # coefficient on one row along a path of penalties.
 _CELL, _WEIGHT, _COEFFICIENT = 0.8e-9, 0.11e-9, 60e-9
 _MIN_ROUNDS, _MAX_ROUNDS, _MIN_EPOCHS, _MAX_EPOCHS = 100, 1500, 8, 100
-_OVERDRAFT = 4.0  # A candidate whose least size costs more times its allowance is left out.
+_OVERDRAFT = 4.0  # A candidate is left out if its least size costs so many times its allowance.
 
 
 class Features(NamedTuple):
@@ -73,7 +73,7 @@ class Presets:
         # A target-encoded level takes one value for each fold of the encoder.
         encoded = np.minimum(255, N_FOLDS * levels).repeat(min(self.facts.n_outputs, 8))
         self._bins = np.append(bins, encoded)
-        self._n_fits = sum(len(training) for training, _ in cv.folds) / len(data) + _FINAL_FITS
+        self._n_fits = sum(len(training) for training, _ in cv.folds) / len(data) + FINAL_FITS
         # An indicator of one value, such as 999, would let a constrained column go the wrong way.
         columns = (
             replace(one, pile_ups=()) if one.name in self.monotonic else one for one in data.schema
@@ -146,17 +146,8 @@ class Presets:
 
     def _has_room_for(self, expander: Expander) -> bool:
         """For its matrix twice over, as two folds or two members are fitted side by side."""
-        if isinstance(expander, NetworkInputs):
-            row_bytes = 4 * self._network_width
-        elif isinstance(expander, BasisExpansion) and not expander.is_identity:
-            row_bytes = 8 * (self.facts.width + MAX_TERMS)
-        else:
-            return True
-        return 2 * row_bytes * self.facts.n_rows <= self.spare_bytes
-
-    @property
-    def _network_width(self) -> int:
-        return min(self.facts.width + 200, 17 * self.facts.width)
+        needed = 2 * expander.row_bytes(self.facts.width) * self.facts.n_rows
+        return needed <= max(self.spare_bytes, 0)
 
     def _linear_settings(self, settings: dict[str, Any]) -> dict[str, Any]:
         if self.cv.data.classes:
@@ -194,8 +185,8 @@ class Presets:
         return 100 * depth * (len(self._bins) + 4 * self.facts.n_outputs) * _CELL
 
     def _size_networks(self, candidate: Candidate, allowed: float) -> float | None:
-        learner, facts = candidate.estimator.learner, self.facts
-        sizes = [self._network_width, *learner.hidden_layer_sizes]
+        facts, (expander, learner) = self.facts, _stages(candidate)
+        sizes = [expander.expected_width(facts.width), *learner.hidden_layer_sizes]
         epoch = np.dot(sizes, [*sizes[1:], facts.n_outputs + 16]) * _WEIGHT * learner.n_networks
         # A network gives all the classes at once, so it is worth more where trees afford least.
         allowed *= facts.n_outputs**0.5

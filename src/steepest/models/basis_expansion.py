@@ -90,6 +90,10 @@ class BasisExpansion(Estimator):
     def is_identity(self) -> bool:
         return (self.degree, self.knots, self.landmarks) == (1, 0, 0)
 
+    def row_bytes(self, width: int) -> int:
+        """About what a row of the new matrix takes, for ``width`` features."""
+        return 0 if self.is_identity else 8 * (width + MAX_TERMS)
+
     def _fit_polynomial(self, X: np.ndarray, ranked: np.ndarray) -> None:
         count = len(ranked)
         while count > 1 and math.comb(count + self.degree, count) - count > MAX_TERMS:

@@ -1,7 +1,5 @@
 """A table's columns as a network learns best from them."""
 
-from typing import Self
-
 import numpy as np
 
 from steepest.core.errors import SteepestError
@@ -37,12 +35,6 @@ class NetworkInputs(Estimator):
     def __init__(self, pieces: int = 16) -> None:
         self.pieces = pieces
 
-    def fit(
-        self, X: np.ndarray, y: np.ndarray, categorical: np.ndarray, weights: np.ndarray | None
-    ) -> Self:
-        self.fit_transform(X, y, categorical, weights)
-        return self
-
     def fit_transform(
         self, X: np.ndarray, y: np.ndarray, categorical: np.ndarray, weights: np.ndarray | None
     ) -> np.ndarray:
@@ -68,6 +60,13 @@ class NetworkInputs(Estimator):
 
     def transform(self, X: np.ndarray) -> np.ndarray:
         return self._features(self.target_encoder_.transform(X))
+
+    def expected_width(self, width: int) -> int:
+        """About how many features it makes, where a linear model would get ``width``."""
+        return min(width + 200, 17 * width)
+
+    def row_bytes(self, width: int) -> int:
+        return 4 * self.expected_width(width)
 
     def _features(self, X: np.ndarray) -> np.ndarray:
         out = np.empty((len(X), len(self.sources_)), np.float32)

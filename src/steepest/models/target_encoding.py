@@ -1,7 +1,6 @@
 """Target encoding: a category's levels as their mean targets, for trees."""
 
 import functools
-from typing import Self
 
 import numpy as np
 
@@ -30,16 +29,6 @@ class TargetEncoder(Estimator):
 
     def __init__(self, most_levels: int = 0) -> None:
         self.most_levels = most_levels
-
-    def fit(
-        self,
-        X: np.ndarray,
-        y: np.ndarray,
-        categorical: np.ndarray,
-        weights: np.ndarray | None = None,
-    ) -> Self:
-        self.fit_transform(X, y, categorical, weights)
-        return self
 
     def fit_transform(
         self,
@@ -84,6 +73,10 @@ class TargetEncoder(Estimator):
         means, sizes, starts = self._stacked_encodings
         features = means[_codes(X[:, self.columns_], sizes) + starts]
         return np.hstack([X, features.reshape(len(X), len(sizes) * means.shape[1])])
+
+    def row_bytes(self, width: int) -> int:
+        """Its few columns are not counted."""
+        return 0
 
     @functools.cached_property
     def _stacked_encodings(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
