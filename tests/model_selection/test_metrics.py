@@ -110,7 +110,8 @@ def test_quantile_loss_matches_scikit_learn():
 )
 def test_the_best_constant_label_depends_on_the_metric(metric, score):
     y = np.array([0] * 9 + [1])
-    assert metric.score(y, np.tile(metric.best_constant(y), (10, 1))) == pytest.approx(score)
+    constant = metric.constant_from_shares(np.array([0.9, 0.1]))
+    assert metric.score(y, np.tile(constant, (10, 1))) == pytest.approx(score)
 
 
 @pytest.mark.parametrize(("name", "power"), [("poisson", 1), ("tweedie:1.2", 1.2), ("gamma", 2)])

@@ -11,7 +11,7 @@ from steepest.diagnosis.pages.prediction_charts import classification_charts, re
 from steepest.diagnosis.records import DiagnosisRecord
 from steepest.diagnosis.validator import ScreeningValidator
 from steepest.model_selection.dataset import is_pandas, subsample
-from steepest.model_selection.metrics import safe_divide
+from steepest.model_selection.metrics import confusion_matrix, safe_divide
 from steepest.model_selection.trials import skip_on_error
 from steepest.report import Boundary, Chart
 
@@ -33,7 +33,7 @@ def add_error_analysis(
     if classes is None:
         result.prediction_charts = regression_charts(y, predictions)
         return
-    confusion = _confusion_matrix(y, cv.metric.labels(predictions), len(classes))
+    confusion = confusion_matrix(y, cv.metric.labels(predictions), len(classes))
     result.confusion, result.classes = confusion.tolist(), _per_class_scores(confusion, classes)
     result.prediction_charts = classification_charts(result, y, predictions, has_probabilities)
 
@@ -75,12 +75,6 @@ def _worst_rows(
         entry["values"] = {name: cv.table()[name][row] for name in columns}
         worst.append(entry)
     return worst
-
-
-def _confusion_matrix(y: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
-    """Counts, with a row for each actual class and a column for each predicted one."""
-    cells = np.bincount(y * n_classes + labels, minlength=n_classes**2)
-    return cells.reshape(n_classes, n_classes)
 
 
 def _per_class_scores(confusion: np.ndarray, classes: Sequence[Any]) -> list[dict[str, Any]]:

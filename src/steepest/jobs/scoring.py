@@ -9,7 +9,7 @@ from steepest.diagnosis.verdict import Verdict, against_the_guess
 from steepest.jobs.results import Score
 from steepest.model_selection.dataset import Dataset
 from steepest.model_selection.intervals import Estimate, paired_gain, score_interval
-from steepest.model_selection.metrics import Metric
+from steepest.model_selection.metrics import Metric, confusion_matrix
 from steepest.model_selection.splits import ColumnSpec, SplitPlan, plan_split
 from steepest.model_selection.timeline import Timeline
 from steepest.model_selection.trivial import Guess, best_guess
@@ -18,6 +18,7 @@ from steepest.models.supervised import Predictor
 _REGRESSION_METRICS = ("rmse", "mae", "r2")
 _BINARY_METRICS = ("log_loss", "roc_auc", "accuracy", "precision", "recall", "f1")
 _MULTICLASS_METRICS = ("log_loss", "accuracy", "balanced_accuracy", "f1")
+_METRICS_WITH_UNIT = ("rmse", "mse", "mae", "quantile", "poisson", "tweedie")
 _MIN_ROWS_FOR_LIFT = 50
 
 
@@ -74,8 +75,9 @@ class HoldoutScores:
 
     def coverage(self) -> float | None:
         """For a quantile, the share of the rows that are at or below their prediction."""
-        is_below = self.rows.y <= self.outputs if self.metric.quantile else None
-        return None if is_below is None else float(np.average(is_below, weights=self.rows.weights))
+        if not self.metric.quantile:
+            return None
+        return float(np.average(self.rows.y <= self.outputs, weights=self.rows.weights))
 
     def to_dict(self) -> dict[str, Any]:
         facts: dict[str, Any] = {
@@ -148,9 +150,7 @@ def score_rows(
         gain = gain._replace(low=min(gain.low, scores[main.name].low - scores[main.name].trivial))
     confusion = None
     if classes is not None:
-        size = outputs.shape[1]
-        confusion = np.bincount(y * size + main.labels(outputs), minlength=size**2)
-        confusion = confusion.reshape(size, size)[:, :classes]
+        confusion = confusion_matrix(y, main.labels(outputs), outputs.shape[1])[:, :classes]
     return HoldoutScores(
         rows=rows,
         outputs=outputs,
@@ -171,14 +171,7 @@ def mean_scores(tests: list[HoldoutScores]) -> dict[str, Score]:
         return tests[0].scores
     means = {}
     for name in tests[0].scores:
-        has_unit = name.partition(":")[0] in (
-            "rmse",
-            "mse",
-            "mae",
-            "quantile",
-            "poisson",
-            "tweedie",
-        )
+        has_unit = name.partition(":")[0] in _METRICS_WITH_UNIT
         if not has_unit and all(name in test.scores for test in tests):
             pairs = [(test.scores[name].value, test.scores[name].trivial) for test in tests]
             if finite := [pair for pair in pairs if np.isfinite(pair).all()]:

@@ -127,13 +127,9 @@ class Metric:
     def labels(self, probabilities: np.ndarray) -> np.ndarray:
         return decide(probabilities, self.threshold, self.positive)
 
-    def best_constant(
-        self, y: np.ndarray, weights: np.ndarray | None = None, *, n_classes: int | None = None
-    ) -> Any:
-        """The one prediction for all rows that does best on ``y``: a number, or probabilities."""
+    def best_constant(self, y: np.ndarray, weights: np.ndarray | None) -> float:
+        """For regression: the one prediction for all rows that does best on ``y``."""
         weights = np.ones(len(y)) if weights is None else weights
-        if self.task == "classification":
-            return self.constant_from_shares(class_shares(y, weights, n_classes))
         if self.name == "rmsle":
             return np.expm1(np.average(np.log1p(np.maximum(y, 0)), weights=weights))
         if self.name == "mape":  # The median, where each row counts in inverse to its size.
@@ -296,9 +292,10 @@ def decide(probabilities: np.ndarray, threshold: float | None, positive: int = 1
     return np.where(probabilities[:, positive] >= threshold, positive, 1 - positive)
 
 
-def class_shares(y: np.ndarray, weights: np.ndarray | None, n_classes: int | None) -> np.ndarray:
-    totals = np.bincount(y, weights, minlength=max(n_classes or 2, 2))
-    return totals / totals.sum()
+def confusion_matrix(y: np.ndarray, labels: np.ndarray, n_classes: int) -> np.ndarray:
+    """Counts, with a row for each actual class and a column for each predicted one."""
+    cells = np.bincount(y * n_classes + labels, minlength=n_classes**2)
+    return cells.reshape(n_classes, n_classes)
 
 
 def safe_divide(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import polars as pl
 
 from steepest.core.errors import SteepestError
 from steepest.model_selection.dataset import Dataset
-from steepest.model_selection.metrics import METRICS, Metric, class_shares
+from steepest.model_selection.metrics import METRICS, Metric
 from steepest.model_selection.timeline import Timeline
 
 _RECENT_PERIODS = (4, 12)
@@ -181,7 +181,10 @@ def mean_outcome(
     y: np.ndarray, weights: np.ndarray | None, n_classes: int | None
 ) -> np.ndarray | float:
     """The mean of numbers, or the share of each class."""
-    return class_shares(y, weights, n_classes) if n_classes else np.average(y, weights=weights)
+    if not n_classes:
+        return np.average(y, weights=weights)
+    totals = np.bincount(y, weights, minlength=max(n_classes, 2))
+    return totals / totals.sum()
 
 
 def _needs_own_constant(metric: Metric) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from steepest.model_selection.dataset import subsample
+from steepest.model_selection.metrics import confusion_matrix
 
 _MIN_ROWS = 20
 
@@ -50,8 +51,7 @@ def _is_relabelled(column: pl.Series, y: np.ndarray) -> bool:
     if len(classes) < 2 or column.n_unique() != len(classes):
         return False
     level = column.rank("dense").to_numpy().astype(np.int64) - 1
-    contingency = np.bincount(level * len(classes) + y, minlength=len(classes) ** 2)
-    contingency = contingency.reshape(len(classes), -1)
+    contingency = confusion_matrix(level, y, len(classes))
     # Classes and levels must match one to one, with 99% precision and recall for every class.
     agreeing = contingency.max(axis=0) >= 0.99 * np.maximum(
         contingency.sum(axis=0), contingency.sum(axis=1)[contingency.argmax(axis=0)]

@@ -8,7 +8,7 @@ import numpy as np
 from steepest.jobs.images.folder import ImageFolder
 from steepest.jobs.results import JobSummary, Score
 from steepest.model_selection.intervals import score_interval
-from steepest.model_selection.metrics import get_metric
+from steepest.model_selection.metrics import confusion_matrix, get_metric
 from steepest.models.images import ImageModel
 
 _METRICS = ("accuracy", "balanced_accuracy", "log_loss")
@@ -50,9 +50,7 @@ class ScoredImages:
     @property
     def confusion(self) -> np.ndarray:
         """Counts by true class (rows) and predicted class (columns)."""
-        n_classes = len(self.classes)
-        cells = self.y * n_classes + self.probabilities.argmax(1)
-        return np.bincount(cells, minlength=n_classes**2).reshape(n_classes, n_classes)
+        return confusion_matrix(self.y, self.probabilities.argmax(1), len(self.classes))
 
     @property
     def mistakes(self) -> list[Misclassification]:
