@@ -6,11 +6,12 @@ from steepest.models.shapley import background_rows, shapley_values
 
 rng = np.random.default_rng(0)
 frame = pl.DataFrame(rng.normal(size=(200, 3)), schema=["a", "b", "c"])
+singles = [["a"], ["b"], ["c"]]
 
 
 def test_a_linear_models_effects_are_its_terms():
     weights, typical = np.array([2.0, -1.0, 0.0]), background_rows(frame)
-    usual, effects = shapley_values(lambda rows: rows.to_numpy() @ weights, frame, typical)
+    usual, effects = shapley_values(lambda rows: rows.to_numpy() @ weights, frame, typical, singles)
     centre = typical.to_numpy().mean(axis=0)
     assert usual == pytest.approx([centre @ weights])
     assert effects[..., 0] == pytest.approx((frame.to_numpy() - centre) * weights)
@@ -23,7 +24,7 @@ def test_an_interaction_is_shared_equally_and_effects_add_up():
     def predict(rows):
         return (rows["a"] * rows["b"] + rows["c"]).to_numpy()
 
-    effects = shapley_values(predict, frame, zeros)[1][..., 0]
+    effects = shapley_values(predict, frame, zeros, singles)[1][..., 0]
     assert effects == pytest.approx(np.column_stack([product / 2, product / 2, frame["c"]]))
     grouped = shapley_values(predict, frame, zeros, [["a", "b"], ["c"]])[1][..., 0]
     assert grouped[:, 0] == pytest.approx(product)

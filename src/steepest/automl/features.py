@@ -69,20 +69,17 @@ def formulas_for(presets: Presets, leader: Candidate, taken: Collection[Formula]
         for column in data.schema
         if column.kind == "number" and column.name not in keys and frame[column.name].n_unique() > 2
     ]
+    if not names:
+        return []
     if len(names) > MAX_INPUTS:
         telling = bin_table(frame[names]).univariate_r2(data.outcomes(rows))
         if leader.family == "boosting" and leader.learners:
             sources = np.array(cv.prepare(leader, 0).model.encoder.source_columns_)
             gains = leader.learners[0].feature_importances_[: len(sources)]
             telling = np.array([gains[sources == name].sum() for name in names])
-        names = [
-            names[index] for index in np.sort(np.argsort(-telling, kind="stable")[:MAX_INPUTS])
-        ]
+        best = np.argsort(-telling, kind="stable")[:MAX_INPUTS]
+        names = [names[index] for index in np.sort(best)]
     inputs = {name: Formula((name,), (0,)).read_by(data.schema).of_frame(frame) for name in names}
     residuals = data.residuals(rows, cv.predictions(leader, cv.all_folds)[sample])
-    chosen = (
-        choose_formulas(inputs, residuals, data.outcomes(rows), for_trees=leader.family != "linear")
-        if names
-        else []
-    )
+    chosen = choose_formulas(inputs, residuals, data.outcomes(rows), leader.family != "linear")
     return [one for one in (one.read_by(data.schema) for one in chosen) if one not in taken]

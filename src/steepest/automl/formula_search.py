@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from steepest.model_selection.dependence.grouping import group_means
 from steepest.models.formulas import SHAPES, Formula
 
 MAX_INPUTS, MAX_ROWS = 8, 3000
@@ -98,5 +99,4 @@ def _bins(values: np.ndarray) -> np.ndarray:
 
 
 def _bin_means(bins: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    counts = np.maximum(np.bincount(bins), 1)
-    return np.column_stack([(np.bincount(bins, output) / counts)[bins] for output in residuals.T])
+    return np.column_stack([group_means(bins, output) for output in residuals.T])

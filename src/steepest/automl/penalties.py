@@ -53,13 +53,9 @@ def tune_penalty(
     # A weak λ lets nearly collinear columns take huge opposite weights, which fail on new rows in
     # which they differ. So it must win by a clear margin; in a time series, it never wins.
     weakness = np.clip(np.log10(_WEAK_PENALTY * total_weight * curvature / penalties), 0, 1)
-    margin = (
-        0
-        if _l1_ratio(fold.learner) or sparse.issparse(fold.X)
-        else 1e9
-        if cv.is_time_series
-        else 0.03
-    )
+    margin = 1e9 if cv.is_time_series else 0.03
+    if _l1_ratio(fold.learner) or sparse.issparse(fold.X):
+        margin = 0
     best = int(np.argmin(np.nan_to_num(errors * (1 + margin * weakness), nan=np.inf)))
     name, value = "alpha", float(f"{penalties[best]:.2g}")
     if isinstance(fold.learner, LogisticRegression):

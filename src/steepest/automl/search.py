@@ -39,7 +39,7 @@ from steepest.models.pipeline import TablePipeline
 _ENOUGH_ROWS, _ENOUGH_OF_RAREST = 5000, 200
 _MAX_MEMBERS = 12
 _MAX_LOG_COEFFICIENT = 7.0  # A factor of a thousand, for a level or one standard deviation.
-_PRICE_OF_INTERVALS = 0.02  # The share of error that is given up for them.
+_PRICE_OF_INTERVALS = 0.02  # So much more error is accepted for coefficients with intervals.
 
 
 @dataclass(kw_only=True)
@@ -170,11 +170,12 @@ class _Search:
         if not self.ranking():
             return
         leaders = {one.family: one for one, _ in reversed(self.ranking())}
+        best = self._best_single()
         for candidate in self.candidates:
-            if candidate not in (*leaders.values(), self._best_single()):
+            if candidate not in (*leaders.values(), best):
                 candidate.learners.clear()
         if self.clock.is_limited:
-            self.clock.reserve(self.cv, [*self._shares()], self._best_single())
+            self.clock.reserve(self.cv, [*self._shares()], best)
 
     def _run_on_threads(self, stage: list[Candidate]) -> None:
         def finished() -> list[Candidate]:
@@ -211,7 +212,7 @@ class _Search:
         return sorted(pairs, key=lambda pair: pair[1])
 
     def _best_single(self) -> Candidate:
-        """No penalty, if that costs next to nothing: only then do coefficients have intervals."""
+        """An unpenalised line wins if it is near the best, as its coefficients have intervals."""
         ranking = self.ranking()
         for candidate, error in ranking:
             is_near = error <= ranking[0][1] * (1 + _PRICE_OF_INTERVALS)

@@ -20,6 +20,7 @@ from steepest.model_selection.dependence import (
     find_source,
     find_time_column,
     is_series_in_row_order,
+    timestamps,
 )
 from steepest.model_selection.dependence.grouping import dense_codes, factorize
 from steepest.model_selection.timeline import Timeline, time_blocks
@@ -238,7 +239,7 @@ def plan_split(
                 f"The time column {column.name!r} holds text. Choose a column of dates or numbers."
             )
         dated = frame.with_columns(column) if frame.width else column.to_frame()
-        times = Timeline.of(dated, column.name).times
+        times = timestamps(dated, column.name)
         keys = find_series_keys(dated.drop(column.name), times, y, task) if dated.width > 1 else []
         if not keys and isinstance(group, str):
             keys = [_resolve_column(frame, group, "group").name]

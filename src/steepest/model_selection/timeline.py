@@ -8,12 +8,11 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from steepest.model_selection.dependence.time_columns import Clock
+from steepest.model_selection.dependence.time_columns import SEASONS, Clock
 
 _DAY = 86_400.0
 # A year is 52 weeks as well, which keeps the day of the week.
 _DATE_SEASONS = {"day": _DAY, "week": 7 * _DAY, "52 weeks": 364 * _DAY, "year": 365.25 * _DAY}
-_COUNTER_SEASONS = (4, 7, 12, 24, 52)  # Quarters, days, months, hours and weeks.
 _MIN_BLOCKS, _MAX_BLOCKS = 4, 20
 _BLOCK_LENGTH = 3  # In correlation times.
 
@@ -61,7 +60,7 @@ class Timeline:
         periods, step = np.unique(self.times[np.isfinite(self.times)]), self.step()
         if len(periods) < 2 or self.column is None:
             return {}
-        counted = {f"{count} steps": count * step for count in _COUNTER_SEASONS}
+        counted = {f"{count} steps": count * step for count in SEASONS}
         lengths = {"seconds": _DATE_SEASONS, "years": {"year": 1.0}}.get(self.scale, counted)
         if self.scale == "seconds" and step > 27 * _DAY:  # Months and quarters have no weekday.
             lengths = {"year": lengths["year"]}

@@ -33,9 +33,9 @@ def shapley_values(
     predict: Callable[[pl.DataFrame], np.ndarray],
     frame: pl.DataFrame,
     background: pl.DataFrame,
-    groups: Sequence[Sequence[str]] | None = None,
+    groups: Sequence[Sequence[str]],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Share each row's prediction out among ``groups`` of columns (by default, single columns).
+    """Share each row's prediction out among ``groups`` of columns.
 
     These are sampled Shapley values. Starting from each ``background`` row, the groups take the
     explained row's values one after another, and each is credited with the change that it makes.
@@ -45,7 +45,6 @@ def shapley_values(
     base_value : (outputs,) the mean prediction for the background rows
     effects : (rows, groups, outputs), which add up to each prediction less ``base_value``
     """
-    groups = groups or [[name] for name in background.columns]
     group_of = {name: j for j, names in enumerate(groups) for name in names}
     n_groups, n_paths = len(groups), background.height
     rng = np.random.default_rng(0)

@@ -69,7 +69,7 @@ def _kappa(groups: np.ndarray, codes: np.ndarray) -> float:
 
 
 def adjust_for_covariates(
-    binned: BinnedTable, groups: np.ndarray, clustering: np.ndarray, target: np.ndarray
+    binned: BinnedTable, clustering: np.ndarray, target: np.ndarray
 ) -> np.ndarray:
     """The target less the effects of up to two columns that vary within groups, such as age.
 

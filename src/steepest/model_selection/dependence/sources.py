@@ -106,7 +106,7 @@ class _KeyEvidence:
         self.sample, self.target = dense_codes(self.groups[self.rows]), target[self.rows]
 
     def is_source(self) -> bool:
-        """Or whether it may be one, which the diagnosis then asks if that matters."""
+        """Whether it may name sources. In a doubtful case the diagnosis asks the user."""
         if self.sizes.max() > self.sizes.sum() / 4:
             return False
         if not (self.is_designed or self.is_named):
@@ -125,7 +125,7 @@ class _KeyEvidence:
         return self.is_individual and self.are_many and (self.is_designed or not self.is_number)
 
     def expects_new(self) -> bool:
-        """Short of every sign, later rows may as well be of the same sources: a name decides."""
+        """Whether later rows will have other sources. If the signs are mixed, the name decides."""
         if self.is_individual:  # But a few words, such as school subjects, are a category.
             return self.are_many or self.is_number or bool(self.column.str.contains(r"\d").all())
         if self.are_many and self.is_designed and self.are_alike:
@@ -169,7 +169,7 @@ class _KeyEvidence:
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        return adjust_for_covariates(self.others, self.sample, self.clustering, self.target)
+        return adjust_for_covariates(self.others, self.clustering, self.target)
 
     @cached_property
     def correlation(self) -> float:
@@ -225,9 +225,7 @@ def _is_free_text(column: pl.Series) -> bool:
 def _from_attributes(frame: pl.DataFrame, target: np.ndarray) -> RepeatedSource | None:
     for columns, groups in shared_attributes(frame):
         head, sample = bin_table(frame[:_MAX_ROWS, :MAX_COLUMNS]), dense_codes(groups[:_MAX_ROWS])
-        residuals = adjust_for_covariates(
-            head, sample, clustering_of(head, sample), target[:_MAX_ROWS]
-        )
+        residuals = adjust_for_covariates(head, clustering_of(head, sample), target[:_MAX_ROWS])
         if (correlation := intraclass_correlation(sample, residuals, 1e-4)) > 0.1:
             source = RepeatedSource(
                 columns=tuple(columns), groups=groups, expects_new=True, correlation=correlation

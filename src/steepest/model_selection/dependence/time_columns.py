@@ -10,9 +10,7 @@ import numpy as np
 import polars as pl
 
 from steepest.model_selection.dependence import names
-from steepest.model_selection.dependence.grouping import (
-    MAX_COLUMNS,
-)
+from steepest.model_selection.dependence.grouping import MAX_COLUMNS
 
 _TIME = re.compile(r"time|date|epoch|\b(t|ts|day|week|month|quarter|period)\b|时间|日期")
 _YEAR = re.compile(r"\b(year|yr|fy)\b|年份?$|年度")
@@ -26,6 +24,7 @@ _DATE_PARTS = {
 }
 _MONTHS = {name.casefold(): number for number, name in enumerate(calendar.month_abbr)}
 _MIN_ROWS = 15
+SEASONS = (4, 7, 12, 24, 52)  # In quarters, days, months, hours and weeks.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,12 +16,11 @@ from steepest.model_selection.dependence.grouping import (
     robust_target,
 )
 from steepest.model_selection.dependence.panels import panel_entities
-from steepest.model_selection.dependence.time_columns import Clock, is_time_like
+from steepest.model_selection.dependence.time_columns import SEASONS, Clock, is_time_like
 
 _BIRTH = re.compile(r"birth|born|\bdob\b|出生|生日")
 _SECONDS_PER_YEAR = 365.25 * 86_400
 _MIN_ROWS, _MAX_ROWS = 15, 50_000
-_SEASONS = (4, 7, 12, 24, 52)  # In quarters, days, months, hours and weeks.
 _MIN_SERIES_PERIODS, _MIN_PANEL_PERIODS, _MIN_UNNAMED_PERIODS = 8, 4, 30
 
 
@@ -144,7 +143,7 @@ def _series_evidence(
     else:  # A counter with few columns beside it is the x of a curve that is to be fitted.
         is_feature = not (is_sorted and n_columns > 3)
     has_seasons = is_calendar and is_regular and len(periods) == len(time)
-    lags = [lag for lag in _SEASONS if has_seasons and 2 * lag < len(time)]
+    lags = [lag for lag in SEASONS if has_seasons and 2 * lag < len(time)]
     correlation = max(
         _autocorrelation(detrended[order[lag:]], detrended[order[:-lag]], target)
         for lag in (1, *lags)
