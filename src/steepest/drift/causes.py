@@ -45,15 +45,10 @@ def scale_factor(profile: NumberProfile, values: pl.Series, level: float) -> flo
     quartiles = [np.quantile(one, [0.5, 0.25, 0.75], method="lower") for one in logs]
     factors = 10 ** np.array([round(mean), mean, *quartiles[0] - quartiles[1]])
     misfits = np.array([kolmogorov_distance(new / one, old, before, _SLACK) for one in factors])
-    best = int(
-        np.argmax(misfits <= misfits.min() + 2 * RESOLUTION)
-    )  # A power of ten, if it will do.
+    best = np.argmax(misfits <= misfits.min() + 2 * RESOLUTION)  # A power of ten, if it will do.
     fits = misfits[best] <= allowed_misfit(len(new), n_old)
-    return (
-        float(factors[best])
-        if fits and abs(math.log(factors[best])) >= math.log(_MIN_FACTOR)
-        else None
-    )
+    is_large = abs(math.log(factors[best])) >= math.log(_MIN_FACTOR)
+    return float(factors[best]) if fits and is_large else None
 
 
 def name_swaps(

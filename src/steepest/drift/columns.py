@@ -344,11 +344,8 @@ def _fences(quantiles: np.ndarray, low: float, high: float, are_whole: bool) -> 
     least = max((high / 2 - low / 2) / 2 or abs(median), float(are_whole))
 
     def reach(to_end: float, to_decile: float) -> float:
-        times = (
-            min(max(to_end / to_decile, _NEAREST_FENCE), _FURTHEST_FENCE)
-            if to_decile
-            else _FURTHEST_FENCE
-        )
+        ratio = to_end / to_decile if to_decile else math.inf
+        times = min(max(ratio, _NEAREST_FENCE), _FURTHEST_FENCE)
         return max(times * to_end, _NEAREST_FENCE * least)
 
     lower = median - reach(median - low, median - first)

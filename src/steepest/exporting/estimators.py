@@ -149,11 +149,8 @@ def _expected(last: Any, X: Any) -> list[Expected]:
     if isinstance(last, KMeans):
         return expected_clusters(last, X, 0)
     if not is_classifier(last):
-        return [
-            Expected(
-                np.asarray(last.transform(X) if hasattr(last, "transform") else last.predict(X))
-            )
-        ]
+        answers = last.transform(X) if hasattr(last, "transform") else last.predict(X)
+        return [Expected(np.asarray(answers))]
     labels, probabilities = last.predict(X), last.predict_proba(X)
     if _is_multilabel(last):
         return [Expected(labels, margins=np.abs(probabilities - 0.5)), Expected(probabilities, 1.0)]

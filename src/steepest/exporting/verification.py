@@ -13,17 +13,14 @@ TOLERANCE, NETWORK_TOLERANCE = 1e-6, 1e-4  # Networks compute in float32.
 _BLOCK_ROWS = 250
 
 
-def open_session(content: bytes) -> onnxruntime.InferenceSession:
-    return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-
-
 def tolerance_of(conversion: Conversion) -> float:
     return NETWORK_TOLERANCE if conversion.graph.has(np.float32) else TOLERANCE
 
 
 def largest_difference(conversion: Conversion, content: bytes, rows: pl.DataFrame) -> float:
     """Over all outputs, relative to the answers' size. One above the tolerance is an error."""
-    session, tolerance = open_session(content), tolerance_of(conversion)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    tolerance = tolerance_of(conversion)
     blocks = [session.run(None, conversion.feed(one)) for one in rows.iter_slices(_BLOCK_ROWS)]
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # The rows are meant to be strange.

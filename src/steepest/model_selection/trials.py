@@ -51,7 +51,7 @@ class PreparedFold:
     X_val: Any
     y_val: np.ndarray
     weights_val: np.ndarray | None
-    # If the learner only corrects other predictions, these are they. ``y`` and ``y_val`` lack them.
+    # Predictions that the learner only corrects. They are subtracted from ``y`` and ``y_val``.
     offset: np.ndarray | None = None
     offset_val: np.ndarray | None = None
 

@@ -68,7 +68,7 @@ class Ngrams(FeatureGenerator):
         targets = target_columns(y)
         targets = (targets - targets.mean(axis=0)) / (np.linalg.norm(targets.std(axis=0)) or 1)
         sums = [(one @ has)[kept] for one in targets.T.astype(np.float32)]
-        # How far the texts with an n-gram are from the mean target, shrunk as by some that are not.
+        # How far the texts with an n-gram are from the mean target, shrunk if they are few.
         shift = np.linalg.norm(sums, axis=0) / (counts[kept] + _PRIOR_TEXTS)
         rarity = 1 + np.log(len(texts) / counts[kept])
         self.weights_ = (rarity * np.sqrt(shift + _LEAST_SHIFT)).astype(np.float32)

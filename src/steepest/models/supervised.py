@@ -128,11 +128,8 @@ class Predictor(UsesDefaultSettings):
         """What the coefficients of a linear model add up to."""
         if self.target.classes is not None:
             return "log odds"
-        return (
-            "logarithm"
-            if getattr(self.estimator.members[0].pipeline.learner, "power", 0)
-            else "prediction"
-        )
+        learner = self.estimator.members[0].pipeline.learner
+        return "logarithm" if getattr(learner, "power", 0) else "prediction"
 
     def _check_loaded(self) -> None:
         n_classes = self.target.n_classes
@@ -247,11 +244,8 @@ class SupervisedModel(TableModel):
 
         def add(name: str, values: np.ndarray) -> None:
             name = unique_name(name, {column.name for column in columns})
-            columns.append(
-                pl.Series(
-                    name, values.tolist() if values.dtype == object else values, nan_to_null=True
-                )
-            )
+            cells = values.tolist() if values.dtype == object else values
+            columns.append(pl.Series(name, cells, nan_to_null=True))
 
         for predictor in self.predictors:
             target, outputs = predictor.target, predictor.outputs(frame)

@@ -31,12 +31,10 @@ def find_suppressed_leak(
         return None
     values = {index: _as_floats(frame.to_series(index)) for index in usable}
     ranks = [one.rank().fill_null(strategy="mean").to_numpy() for one in values.values()]
-    likeness = np.triu(np.nan_to_num(np.corrcoef(ranks)), 1)
-    order = np.argsort(-likeness, axis=None, kind="stable")[:_MAX_PAIRS]
-    pairs = [
-        divmod(int(cell), len(usable)) for cell in order if likeness.flat[cell] > _MIN_CORRELATION
-    ]
-    pairs = [(usable[first], usable[second]) for first, second in pairs]
+    correlations = np.triu(np.nan_to_num(np.corrcoef(ranks)), 1).ravel()
+    order = np.argsort(-correlations, kind="stable")[:_MAX_PAIRS]
+    cells = order[correlations[order] > _MIN_CORRELATION]
+    pairs = [(usable[cell // len(usable)], usable[cell % len(usable)]) for cell in cells]
     if not pairs:
         return None
     contrasts = [one for a, b in pairs for one in (values[a] - values[b], values[a] / values[b])]

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from steepest.diagnosis.pages.summary import VERDICTS
+from steepest.diagnosis.verdict import POSSIBLE_LEAK
 from steepest.jobs.outputs import to_jsonable
 from steepest.jobs.results import ReportMixin
 from steepest.model_selection.intervals import Estimate
@@ -96,7 +97,7 @@ def _outcome(first: ComparedRun, run: ComparedRun) -> Callout:
     name = next((name for name in first.scores if name in run.gains), None)
     if name is None:
         text = f"No paired interval can be given, as {run.not_paired or 'they share no score'}."
-        if "test rows" in (run.not_paired or ""):
+        if "test rows" in run.not_paired:
             text += " To score both on the same rows, train both with one --test file."
         return Callout(f"{run.name} cannot be set against {first.name} row by row", text)
     gain = run.gains[name]
@@ -107,7 +108,7 @@ def _outcome(first: ComparedRun, run: ComparedRun) -> Callout:
         f"The {_metric(name).label} went from {before} to {after}. On the "
         f"{run.paired_rows:,} test rows that they share, the gain is {_gain(gain)}."
     )
-    if "possible-leak" in (first.verdict, run.verdict):
+    if POSSIBLE_LEAK in (first.verdict, run.verdict):
         text += " A score that rests on a possible leak may not hold in use."
     return Callout(f"{run.name} is {words[tone]} {first.name}", text, tone)
 

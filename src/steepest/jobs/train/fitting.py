@@ -31,7 +31,7 @@ from steepest.report.formatting import count
 from steepest.tables import Note
 
 _NO_TIME = 1e-3  # A budget within which the search makes just its first model.
-_DIAGNOSIS_FITS = 12  # About how often it refits the best candidate on a fold.
+_DIAGNOSIS_FITS = 12  # About how many fits of the best candidate on a fold a diagnosis makes.
 _MAX_STEPS_TAKEN = 2
 
 
@@ -234,7 +234,6 @@ def _intervals(
         later = (np.stack([test.y, test_predictions]) * predictor.exposures(test.frame))[:, order]
         y, predictions = np.r_[y, later[0]], np.r_[predictions, later[1]]
     frame = problem.final.frame[problem.inputs]
-    intervals, keys = ConformalIntervals.fit_in_time(y, predictions, frame, time), plan.timeline
-    return intervals.with_series(
-        frame, keys.keys if keys else (), problem.final.y * predictor.exposures(problem.final.frame)
-    )
+    intervals = ConformalIntervals.fit_in_time(y, predictions, frame, time)
+    amounts = problem.final.y * predictor.exposures(problem.final.frame)
+    return intervals.with_series(frame, plan.timeline.keys if plan.timeline else (), amounts)

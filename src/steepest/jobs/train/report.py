@@ -142,12 +142,11 @@ def _figures(result: TargetResult) -> Stats:
         source = errors.baseline_source
         source = "as you gave it" if source == GIVEN else f"{source}, in validation"
         stats.append(Stat("Baseline", trained.format_error(errors.baseline), source))
-    for name in [
-        name for name in ("r2", "accuracy") if name in test.scores and name != metric.name
-    ]:
-        other, score = test.metrics[name], test.scores[name]
-        trivial = f"trivial model: {other.format_score(score.trivial)}"
-        stats.append(Stat(f"Test {other.label}", other.format_score(score.value), trivial))
+    for name in ("r2", "accuracy"):
+        if name in test.scores and name != metric.name:
+            other, score = test.metrics[name], test.scores[name]
+            trivial = f"trivial model: {other.format_score(score.trivial)}"
+            stats.append(Stat(f"Test {other.label}", other.format_score(score.value), trivial))
     return Stats(stats)
 
 

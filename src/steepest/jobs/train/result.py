@@ -63,8 +63,8 @@ class TrainResult(Result):
         per_target = [target.to_dict() for target in self.targets]
         if len(per_target) == 1:
             return {"rows_read": self.rows_read, "settings": self.settings} | per_target[0]
-        verdict = self._weakest().verdict
-        name, diagnosis = self._weakest().predictor.target.name, self.diagnosis
+        weakest, diagnosis = self._weakest(), self.diagnosis
+        name, verdict = weakest.predictor.target.name, weakest.verdict
         return {
             "rows_read": self.rows_read,
             "settings": self.settings,
