@@ -46,6 +46,21 @@ def test_predictions_equal_the_walks(model, dtype, monkeypatch):
         predict(model, X, monkeypatch, True)
 
 
+@pytest.mark.parametrize("n_levels", [6, 7, 254])
+def test_splits_on_categories_equal_the_walks(n_levels, monkeypatch):
+    """With the bins of gaps and of unseen levels, 6 levels fill one plane and 254 fill all."""
+    random = np.random.default_rng(0)
+    codes = np.arange(1500) % n_levels
+    X = np.column_stack([random.integers(3, size=1500), random.normal(size=1500), codes])
+    y = random.normal(size=n_levels)[codes] + X[:, 0] * X[:, 1]
+    X[random.random(X.shape) < 0.05] = np.nan
+    model = trees.GradientBoostingRegressor(8, categorical_features=[0, 2], min_samples_leaf=2)
+    assert len(model.fit(X, y).trees_.right_levels) > 20
+    X[:50, 2] = 999
+    expected = predict(model, X, monkeypatch, False)
+    np.testing.assert_array_equal(predict(model, X, monkeypatch, True), expected)
+
+
 def test_a_tree_whose_nodes_overflow_a_byte_is_walked():
     X = np.arange(300.0)[:, None]
     model = trees.DecisionTreeRegressor(max_leaf_nodes=129).fit(X, X[:, 0] ** 8)
