@@ -30,6 +30,21 @@ def test_an_interaction_is_shared_equally_and_effects_add_up():
     assert grouped[:, 0] == pytest.approx(product)
 
 
+def test_a_step_that_changes_no_value_is_not_predicted():
+    sizes = []
+
+    def predict(rows):
+        sizes.append(rows.height)
+        return (rows["a"].fill_null(7) * rows["b"] + rows["c"]).to_numpy()
+
+    usual = pl.DataFrame({"a": [None] * 4, "b": 2.0, "c": 1.0}, schema=frame.schema)
+    rows = pl.DataFrame({"a": [None, None, 3.0], "b": 2.0, "c": [1.0, 5.0, 1.0]})
+    effects = shapley_values(predict, rows, usual, singles)[1][..., 0]
+    assert effects.tolist() == [[0, 0, 0], [0, 0, 4], [-8, 0, 0]]
+    assert sizes == [4, 8]
+    assert not shapley_values(predict, rows[:1], usual, singles)[1].any()
+
+
 def test_typical_rows_hold_no_real_row_and_no_unique_text():
     people = frame.with_columns(name=np.arange(200).astype(str), town=np.tile(["Ely", "Rye"], 100))
     typical = background_rows(people)

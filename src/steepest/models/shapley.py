@@ -52,19 +52,27 @@ def shapley_values(
     # Antithetic sampling: every second permutation reverses the one before, to lower the variance.
     position[1::2] = n_groups - 1 - position[: n_paths - 1 : 2]
     switched = position[:, :, None] <= np.arange(n_groups)  # (path, group, step)
-    before = predict(background).reshape(n_paths, 1, -1)
-    effects = [np.empty((0, n_groups, before.shape[-1]))]
-    width = background.width + _COPIES_OF_OUTPUTS * before.shape[-1]
+    path, before = np.arange(n_paths)[:, None], predict(background).reshape(n_paths, -1)
+    effects = [np.empty((0, n_groups, before.shape[1]))]
+    width = background.width + _COPIES_OF_OUTPUTS * before.shape[1]
     block_rows = max(1, _VALUES_AT_ONCE // (n_paths * n_groups * width))
     for block in row_blocks(frame.height, block_rows):
         rows = frame[block].select(background.columns)
         both = pl.concat([background, rows], how="vertical_relaxed")
+        # Most steps to a common category leave the row as it was, and need no prediction.
+        is_change = np.zeros((rows.height, n_paths, n_groups), bool)  # (row, path, step)
+        for column in both:
+            codes, j = column.rank("dense").fill_null(0).to_numpy(), group_of[column.name]
+            is_change[:, path[:, 0], position[:, j]] |= codes[n_paths:, None] != codes[:n_paths]
         explained_row = n_paths + np.arange(rows.height)[:, None, None]
-        path = np.arange(n_paths)[:, None]
-        sources = [np.where(switched[:, j], explained_row, path).ravel() for j in range(n_groups)]
+        sources = [np.where(on, explained_row, path)[is_change] for on in switched.swapaxes(0, 1)]
         mixed = pl.DataFrame([column.gather(sources[group_of[column.name]]) for column in both])
-        after = predict(mixed).reshape(rows.height, n_paths, n_groups, -1)
-        first = np.broadcast_to(before, (rows.height, *before.shape))
-        changes = np.diff(after, axis=2, prepend=first)
+        predictions = before
+        if mixed.height:
+            predictions = np.vstack([before, predict(mixed).reshape(mixed.height, -1)])
+        # The row of ``predictions`` at the start of each path, and after each of its steps.
+        latest = np.tile(path, (rows.height, 1, n_groups + 1))
+        latest[:, :, 1:][is_change] = np.arange(n_paths, len(predictions))
+        changes = np.diff(predictions[np.maximum.accumulate(latest, axis=2)], axis=2)
         effects.append(changes[:, path, position].mean(axis=1))
-    return before.mean(axis=(0, 1)), np.concatenate(effects)
+    return before.mean(axis=0), np.concatenate(effects)
