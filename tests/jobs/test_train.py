@@ -142,6 +142,13 @@ def test_the_same_seed_gives_the_same_model_on_any_number_of_threads():
     np.testing.assert_array_equal(one.model.predict(people()), two.model.predict(people()))
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_model_without_any_error_draws_no_warning():
+    frame = pl.DataFrame({"c": list("abc") * 100, "y": [1.5, 5.0, 9.0] * 100})
+    result = steepest.train(frame, "y", task="regression", model="tree", diagnose=False)
+    assert result.scores["rmse"].value == pytest.approx(0, abs=1e-6)
+
+
 def test_constant_unscaled_and_id_columns_are_harmless(mass):
     frame = people().with_columns(
         height=pl.col("height") * 1e6 + 1e10,

@@ -87,6 +87,12 @@ def test_settings_that_ask_for_least_squares(world, model, given):
     assert not hasattr(refitted, "item_variance_")
 
 
+def test_a_refit_to_implicit_feedback_keeps_nothing_of_the_ratings(world, model):
+    refitted = copy.copy(model).set_params(feedback="implicit")
+    refitted.fit(world.train().head(300).select("user", "item"))
+    assert not {"item_variance_", "bias_shrinkage_"} & set(vars(refitted))
+
+
 def test_a_variance_of_the_wrong_length_is_refused(model, tmp_path):
     broken = copy.copy(model)
     broken.item_variance_ = np.ones(99)

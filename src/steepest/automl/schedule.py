@@ -81,7 +81,7 @@ class Schedule:
         ranking = self.ranking()
         own = next((error for one, error in ranking if one.family == recipe.family), 0.0)
         within = 0.0 if self.lean and recipe.within < np.inf else recipe.within
-        return own <= (1 + within) * ranking[0][1]
+        return within == np.inf or own <= (1 + within) * ranking[0][1]
 
     def _candidate(self, recipe: Recipe, tried: Features, what: str = "") -> Candidate:
         recipe = recipe._replace(name=f"{recipe.name} with {what}") if what else recipe

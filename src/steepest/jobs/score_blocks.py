@@ -39,11 +39,11 @@ def _score_cells(metric: Metric, score: Score) -> list[str]:
     return [value, "–" if math.isnan(score.low) else f"{low} to {high}", trivial]
 
 
-def scores_table(scores: dict[str, Score], heading: str = "Test") -> ReportTable:
+def scores_table(scores: dict[str, Score]) -> ReportTable:
     rows = [
         [METRICS[name].label, *_score_cells(METRICS[name], one)] for name, one in scores.items()
     ]
-    return ReportTable(["Metric", heading, "95% interval", "Trivial model"], rows, marked=[0])
+    return ReportTable(["Metric", "Score", "95% interval", "Trivial model"], rows, marked=[0])
 
 
 def holdout_table(test: HoldoutScores, noun: str) -> ReportTable:

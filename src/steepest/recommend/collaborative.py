@@ -243,7 +243,7 @@ class CollaborativeFilter(Recommender):
         # A model for each fold, or one for all the data. The first starts the final fit.
         train_sets = [fold.train for fold in folds] or [interactions]
         self.validation_ = []
-        for name in ("autoencoder_weight_", "item_variance_", "cost_history_"):
+        for name in ("autoencoder_weight_", "bias_shrinkage_", "item_variance_", "cost_history_"):
             self.__dict__.pop(name, None)
 
         on_progress(0.05, "Choosing settings")

@@ -39,7 +39,7 @@ class DetectorEvaluation(ReportMixin):
             f"{count(counts['rows'] - counts['anomalies'], 'normal row')}. "
             "The trivial model flags every row."
         )
-        blocks = [headline, scores_table(self.scores, "Score"), *note_items(self.notes)]
+        blocks = [headline, scores_table(self.scores), *note_items(self.notes)]
         return Report(f"Scores for {self.label}", blocks)
 
 

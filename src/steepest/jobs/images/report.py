@@ -67,7 +67,7 @@ def _score_blocks(scored: ScoredImages, noun: str) -> list[Block]:
     )
     if not accuracy.low > accuracy.trivial:
         headline += " The model is not clearly better than that."
-    return [headline, scores_table(scored.scores, "Score")]
+    return [headline, scores_table(scored.scores)]
 
 
 def _folder_blocks(folders: list[ImageFolder]) -> list[Block]:
