@@ -66,6 +66,18 @@ def test_convolution_and_its_gradients(monkeypatch, shape, filters, window, pool
     np.testing.assert_array_equal(prepare_conv(spec, *arguments[1:])(arguments[0]), out)
 
 
+def test_winograd_in_a_first_layer_gives_the_kernels_gradient_alone(monkeypatch):
+    rng = np.random.default_rng(0)
+    images, kernel = (rng.normal(size=one).astype("f") for one in ((5, 12, 12, 16), (3, 3, 16, 9)))
+    spec = ConvSpec(images.shape[1:], 9, Window((3, 3), (1, 1)), (1, 1), relu=False)
+    assert spec.is_winograd
+
+    def convolved(kernel):
+        return convolution.convolve(jax.numpy.asarray(images), kernel, np.ones(9, "f"), spec)[0]
+
+    assert_paths_agree(monkeypatch, convolved, kernel)
+
+
 @pytest.mark.parametrize("window", [Window((2, 2), (2, 2)), Window((3, 3), (2, 2), SAME)])
 def test_max_pooling_and_its_gradient(monkeypatch, window):
     images = np.random.default_rng(0).standard_normal((3, 9, 8, 19), np.float32)

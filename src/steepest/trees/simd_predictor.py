@@ -55,13 +55,13 @@ class RankedSplits(NamedTuple):
     lowest in the first, and highest in the second.
     """
 
+    categories: CategorySplits
     planes: np.ndarray  # (splits,) int32
     packed: np.ndarray  # (splits, 4) int8: the node, its left child and its threshold's rank
     starts: np.ndarray  # (trees + 1,)
     features: np.ndarray  # Those that are split on.
     thresholds: np.ndarray  # (features, 256) in order, padded with infinity
     n_thresholds: np.ndarray  # (features,)
-    categories: CategorySplits
 
 
 def is_faster(trees: TreeEnsemble, X: FloatMatrix) -> bool:
@@ -80,8 +80,7 @@ def is_faster(trees: TreeEnsemble, X: FloatMatrix) -> bool:
 def ranked_splits(trees: TreeEnsemble, n_features: int) -> RankedSplits | None:
     """``None`` if a feature has too many thresholds, as in a forest."""
     order = np.argsort(trees.thresholds)
-    fields = *_rank(trees, order, n_features), CategorySplits.of(trees, n_features)
-    splits = RankedSplits(*fields)
+    splits = RankedSplits(CategorySplits.of(trees, n_features), *_rank(trees, order, n_features))
     return splits if splits.n_thresholds.max(initial=0) <= _MAX_THRESHOLDS else None
 
 

@@ -18,7 +18,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from steepest.core.jit.simd import SIMD_WIDTH, aligned_zeros
 from steepest.core.threads import sum_blocks
-from steepest.neural.kernels import direct, drivers, pooling, sparse_backward
+from steepest.neural.kernels import direct, drivers, pooling, sparse_backward, winograd
 from steepest.neural.kernels.drivers import (
     ConvPlan,
     ConvSpec,
@@ -86,8 +86,9 @@ def _conv_backward(spec: ConvSpec, residuals: tuple, cotangents: tuple) -> tuple
         # Through its channel's mean and variance, each raw value z has the gradient a + b z.
         d_mean, half_b = d_moments * (len(mean) / max(raw.size, 1))
         affine = jnp.stack([d_mean - 2 * half_b * mean, 2 * half_b])
-        d_input, d_kernel, d_bias = _dense_gradients(
-            spec.plan(len(images)), kernel, affine, images, d_output, masks, raw
+        gradients = _winograd_gradients if spec.is_winograd else _dense_gradients
+        d_input, d_kernel, d_bias = gradients(
+            spec.dense_plan(len(images)), kernel, affine, images, d_output, masks, raw
         )
     d_kernel = d_kernel[:, :filters].reshape(*size, channels, filters)
     return (None if kernel is None else d_input[..., :channels]), d_kernel, d_bias[:filters]
@@ -152,6 +153,32 @@ def _dense_gradients(
         kernel = to_panels(kernel[::-1, ::-1].swapaxes(2, 3).reshape(-1, channels))
     taps = len(indices.taps)
     d_input, d_kernel, d_bias = _sum_gradients(backward, plan, taps, kernel, affine, *batch)
+    return d_input, d_kernel.reshape(-1, width), d_bias
+
+
+def _winograd_gradients(
+    plan: ConvPlan, kernel: Array | None, affine: Array, *batch: Array
+) -> Gradients:
+    indices, channels, width = plan.indices, batch[0].shape[-1], batch[1].shape[-1]
+    panel, tiles = panel_width(channels), winograd.TILES
+    filters = width if kernel is None else kernel.shape[-1]
+    weights = (strided_offsets(filters, panel), panel, strided_offsets(filters, 1))
+    offsets = (strided_offsets(4 * tiles, width), strided_offsets(tiles, channels))
+    scratch_shapes = [(indices.input_size,), (indices.input_size,), (4 * tiles * width,)]
+    plane_shapes = [winograd.plane_shape(channels), winograd.plane_shape(width)]
+
+    def backward(
+        block: list[np.ndarray], transposed: np.ndarray, affine: np.ndarray, results: tuple
+    ) -> None:
+        shared = (affine, indices, plan.pool_size, panel_width(width), transposed, *weights)
+        scratch = (aligned_zeros(*shape) for shape in (*scratch_shapes, *plane_shapes))
+        winograd.conv_backward(*block, *shared, *offsets, *scratch, *results)
+
+    if kernel is not None:
+        kernel = to_panels(winograd.transform_kernel(kernel).swapaxes(1, 2))
+    taps = 16 * channels
+    d_input, d_kernel, d_bias = _sum_gradients(backward, plan, taps, kernel, affine, *batch)
+    d_kernel = winograd.KERNEL_TRANSFORM.T @ d_kernel.reshape(16, -1)
     return d_input, d_kernel.reshape(-1, width), d_bias
 
 

@@ -38,6 +38,8 @@ def _use_cpu_kernels(*arrays: Tensor) -> bool:
 def convolve(images: Tensor, kernel: Tensor, bias: Tensor, spec: ConvSpec) -> tuple[Tensor, Tensor]:
     """The result for JAX arrays, and the means and variances if ``spec.batch_moments``."""
     if _use_cpu_kernels(images, kernel, bias):
+        spec, kernel = spec.padded_for_winograd(kernel)
+        images = drivers.pad_channels(images) if spec.is_winograd else images
         out, moments = _callbacks().convolve(images, kernel, bias, spec)
         return spec.unpack_output(out), moments[:, : spec.filters]
     import jax

@@ -95,6 +95,31 @@ def conv_forward(
 
 
 @kernel(allocates=False)
+def unpool(
+    gradient: np.ndarray,
+    masks: np.ndarray,
+    raw: np.ndarray,
+    affine: np.ndarray,
+    offsets: np.ndarray,
+    pool_size: int,
+    out: np.ndarray,
+    bias_gradient: np.ndarray,
+) -> None:
+    """Write the gradient of each convolved pixel at its one of ``offsets``, and add to the bias's.
+
+    Through batch norm's moments, each ``raw`` value z has the extra gradient
+    ``affine[0] + affine[1] · z``.
+    """
+    width, overwrite = len(bias_gradient), np.bool_(False)
+    max_pool_backward(gradient, masks, offsets, pool_size, overwrite, out, bias_gradient)
+    for channel in range(0, width * (len(raw) > 0), SIMD_WIDTH):
+        a, b = load(affine, channel, splat(0.0)), load(affine, width + channel, splat(0.0))
+        for pixel, offset in enumerate(offsets):
+            extra = multiply_add(b, load(raw, pixel * width + channel, a), a)
+            store(out, offset + channel, multiply_add(1.0, extra, load(out, offset + channel, a)))
+
+
+@kernel(allocates=False)
 def conv_backward(
     groups: np.ndarray,
     gradient: np.ndarray,
@@ -113,11 +138,7 @@ def conv_backward(
     bias_gradient: np.ndarray,
     input_gradient: np.ndarray,
 ) -> None:
-    """Accumulate the kernel's and the bias's gradients, and write the input's unless it is empty.
-
-    Through batch norm's moments, each ``raw`` value z has the extra gradient
-    ``affine[0] + affine[1] · z``.
-    """
+    """Add to the kernel's and the bias's gradients, and write the input's unless it is empty."""
     width = len(bias_gradient)
     padded_channels = input_gradient.shape[1] // len(indices.backward_starts)
     overwrite, accumulate = np.bool_(False), np.bool_(True)
@@ -125,15 +146,8 @@ def conv_backward(
     offsets = indices.gradient_offsets
     for group in range(len(groups)):
         copy_padded(groups[group], indices.row_starts, padded)
-        max_pool_backward(
-            gradient[group], masks[group], offsets, pool_size, overwrite, dilated, bias_gradient
-        )
-        for channel in range(0, width * (raw.shape[1] > 0), SIMD_WIDTH):
-            a, b = load(affine, channel, splat(0.0)), load(affine, width + channel, splat(0.0))
-            for pixel, offset in enumerate(offsets):
-                extra = multiply_add(b, load(raw[group], pixel * width + channel, a), a)
-                total = multiply_add(1.0, extra, load(dilated, offset + channel, a))
-                store(dilated, offset + channel, total)
+        sources = (gradient[group], masks[group], raw[group], affine)
+        unpool(*sources, offsets, pool_size, dilated, bias_gradient)
         for first in range(0, len(indices.starts), 256):  # Blocks that stay in the cache.
             starts = indices.starts[first : first + 256]
             deltas = (dilated, offsets[first : first + 256], panel_width, panel_width)

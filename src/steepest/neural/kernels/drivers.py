@@ -83,12 +83,24 @@ class ConvSpec(NamedTuple):
             indices=indices, groups=groups, blocks=blocks, pool_size=math.prod(self.pool)
         )
 
+    def dense_plan(self, images: int) -> ConvPlan:
+        """For the forward pass, and for gradients that are not sparse."""
+        return self.plan(images, 2, tile_pixels=4) if self.is_winograd else self.plan(images)
+
     def pack_kernel(self, kernel: Any) -> Any:
         """The kernel (height, width, channels, filters) in the order in which it is read."""
         if not self.is_winograd:
             return to_panels(kernel.reshape(-1, self.filters)).ravel()
-        transformed = winograd.KERNEL_TRANSFORM @ kernel.reshape(9, -1)
-        return to_panels(transformed.reshape(16, -1, self.filters)).reshape(16, -1)
+        return to_panels(winograd.transform_kernel(kernel)).reshape(16, -1)
+
+    def padded_for_winograd(self, kernel: Any) -> tuple["ConvSpec", Any]:
+        """The spec and kernel for ``pad_channels(images)``, if that adds at most a half, which
+        Winograd's saving then repays. Otherwise they are as they were.
+        """
+        padded = self._replace(shape=(*self.shape[:2], simd_padded(self.shape[2])))
+        if padded.is_winograd and 3 * self.shape[2] >= 2 * padded.shape[2]:
+            return padded, pad_channels(kernel.swapaxes(2, 3)).swapaxes(2, 3)
+        return self, kernel
 
     def unpack_output(self, out: Any) -> Any:
         """The first output of ``conv_function`` as (rows, height, width, filters)."""
@@ -124,15 +136,13 @@ def conv_function(spec: ConvSpec, count: int) -> tuple[Callable[..., None], Outp
     Those are the result, the pooling masks, the raw values, and their means and variances.
     """
     channels, width, panel = spec.shape[2], simd_padded(spec.filters), panel_width(spec.filters)
-    plan = spec.plan(count, speedup=2, tile_pixels=4) if spec.is_winograd else spec.plan(count)
-    indices, groups, blocks, pool_size = plan
+    indices, groups, blocks, pool_size = spec.dense_plan(count)
     plane_shapes: list[tuple[int, ...]] = []
     if spec.is_winograd:
         conv_forward, tiles = winograd.conv_forward, winograd.TILES
         strip_rows = strided_offsets(4 * tiles, width)
         offsets = [strided_offsets(channels, panel), strip_rows, strided_offsets(tiles, channels)]
-        # One vector of padding keeps the 16 planes from sharing cache sets.
-        plane_shapes = [(16, tiles * channels + SIMD_WIDTH), (16, tiles * width + SIMD_WIDTH)]
+        plane_shapes = [winograd.plane_shape(channels), winograd.plane_shape(width)]
     else:
         conv_forward = direct.conv_forward
         strip_rows = strided_offsets(-(-_STRIP_PIXELS // pool_size) * pool_size, width)
@@ -170,16 +180,13 @@ def prepare_conv(
     spec: ConvSpec, kernel: np.ndarray, bias: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
     """The convolution as a function of images, with its weights packed once."""
-    padded_spec = spec._replace(shape=(*spec.shape[:2], simd_padded(spec.shape[2])))
-    # Winograd's saving pays for padding the input channels by up to a half.
-    if pads_input := padded_spec.is_winograd and 3 * spec.shape[2] >= 2 * padded_spec.shape[2]:
-        spec, kernel = padded_spec, pad_channels(kernel.swapaxes(2, 3)).swapaxes(2, 3)
+    spec, kernel = spec.padded_for_winograd(kernel)
     unaligned = spec.pack_kernel(kernel)
     packed, bias = aligned_zeros(*unaligned.shape), np.array(pad_channels(bias), np.float32)
     packed[...] = unaligned
 
     def convolve(images: np.ndarray) -> np.ndarray:
-        images = pad_channels(images) if pads_input else images
+        images = pad_channels(images) if spec.is_winograd else images
         return spec.unpack_output(call(*conv_function(spec, len(images)), images, packed, bias))
 
     return convolve
