@@ -106,6 +106,22 @@ def real_table(work: str, load):
     yield row | {"Gain from threads": "; ".join(f"{name} {x:.2f}" for name, x in gains.items())}
 
 
+def leaf_wise(work: str, load):
+    """The trees that ``train`` grows: 24 leaves at any depth, on a third of the columns at each
+    split. It gives a thread to each candidate, so both run on one.
+    """
+    data = load()
+    kind = "Regressor" if data.is_regression else "Classifier"
+    same = {"n_estimators": 300, "learning_rate": 0.05, "n_jobs": 1}
+    own = {
+        OURS: {"max_depth": None, "max_leaf_nodes": 24, "max_features": 0.35},
+        "LightGBM": {"max_depth": -1, "num_leaves": 24, "feature_fraction_bynode": 0.35},
+    }
+    models = {name: estimator(name, kind).set_params(**same, **own[name]) for name in own}
+    fits = race({name: partial(model.fit, data.X, data.y) for name, model in models.items()})
+    yield ratio_row(f"Leaf-wise, {work}", fits, data.error)
+
+
 def sparse_text():
     """One round, as the peers take long."""
     data = tree_data.reviews()
@@ -156,6 +172,7 @@ CASES = {
         f"unseen-{name}": partial(real_table, name, one)
         for name, one in tree_data.UNSEEN_ONE_HOT.items()
     },
+    **{f"leaves-{n}": partial(leaf_wise, n, one) for n, one in tree_data.UNSEEN_ONE_HOT.items()},
     **{f"lleaves-{n}": partial(against_lleaves, n, one) for n, one in tree_data.ONE_HOT.items()},
     "fingerprints": partial(real_table, "fingerprints", tree_data.fingerprints),
     "sparse": sparse_text,

@@ -66,15 +66,19 @@ def warm_up() -> None:
 
 
 def catboost(problem: Problem) -> tuple[float, float]:
+    """One fit with its defaults, told which columns are categories and which are prose."""
     import catboost
 
     X, X_new = (part.drop(columns=problem.target) for part in (problem.learn, problem.score))
     dates = dict.fromkeys(X.select_dtypes("datetime"), "int64")
     X, X_new = X.astype(dates), X_new.astype(dates)
     words = list(X.select_dtypes(exclude=["number", "bool"]))
+    X, X_new = (part.astype(dict.fromkeys(words, object)) for part in (X, X_new))
     X, X_new = (part.fillna(dict.fromkeys(words, "missing")) for part in (X, X_new))
+    texts = [name for name in words if X[name].astype(str).str.count(" ").median() > 3]
     make = catboost.CatBoostRegressor if problem.is_regression else catboost.CatBoostClassifier
-    model = make(cat_features=words, thread_count=THREADS, verbose=0, allow_writing_files=False)
+    columns = {"cat_features": [one for one in words if one not in texts], "text_features": texts}
+    model = make(**columns, thread_count=THREADS, verbose=0, allow_writing_files=False)
     start = time.perf_counter()
     model.fit(X, problem.learn[problem.target])
     seconds = time.perf_counter() - start
@@ -107,15 +111,16 @@ def compare(tables: dict):
     for name, load in tables.items():
         problem = load(0)
         label = f"{name}, {len(problem.learn):,} x {problem.learn.shape[1] - 1}"
-        results[label] = np.array([ours(problem), autogluon(problem, name)])
+        results[label] = np.array([ours(problem), autogluon(problem, name), catboost(problem)])
         print(label, results[label].ravel(), file=sys.stderr)
     ranked = sorted(results.values(), key=lambda one: one[0, 0] / one[1, 0])
     results["Geometric mean"] = np.exp(np.log(ranked).mean(axis=0))
     results["Without our best table"] = np.exp(np.log(ranked[1:]).mean(axis=0))
-    for label, (own, peer) in results.items():
-        cells = {OURS: own, "AutoGluon": peer}
+    for label, (own, *peers) in results.items():
+        cells = dict(zip((OURS, "AutoGluon", "CatBoost"), (own, *peers), strict=True))
         row = {name: "{:.4g} in {:.1f} s".format(*cell) for name, cell in cells.items()}
-        yield {"Table": label, **row, "Ratio of errors": f"{own[0] / peer[0]:.3f}"}
+        ratios = "; ".join(f"{own[0] / peer[0]:.3f}" for peer in peers)
+        yield {"Table": label, **row, "Our error over theirs": ratios}
 
 
 def tuned_tfidf(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
