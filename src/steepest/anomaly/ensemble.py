@@ -112,10 +112,10 @@ def _unskewed_group(sample: TrimmedSample, transform: SkewTransform | None) -> M
     inlier_moments, outliers = sample.inlier_moments, sample.outliers
     min_std = sample.min_marginal_std.copy()
     if transform and len(transform.columns):
-        columns = transform.columns
-        min_std[columns] = marginal_std_floor(transform.apply(sample.rows)[0][:, columns])
-        inlier_moments = moments(transform.apply(sample.inliers)[0], diagonal=True, n_jobs=1)
-        outliers = transform.apply(outliers)[0]
+        rows = transform.apply(sample.rows)[0]
+        min_std[transform.columns] = marginal_std_floor(rows[:, transform.columns])
+        inlier_moments = moments(rows[sample.is_inlier], diagonal=True, n_jobs=1)
+        outliers = rows[~sample.is_inlier]
     # A feature that is mostly 0 may have no spread left among the inliers.
     untrimmed = new_group(inlier_moments + moments(outliers, diagonal=True, n_jobs=1), transform)
     min_scale = np.maximum(min_std, 0.2 * untrimmed.scale)

@@ -52,13 +52,13 @@ class TableModel(UsesDefaultSettings):
     def fit_profile(self, frame: pl.DataFrame) -> None:
         """From the typed training rows, for a model whose answers to them are like any others."""
         rows = frame[subsample(np.arange(frame.height), SAMPLE_ROWS)]
-        self.profile = Profile.fit(frame, self._profiled(), self.responses(rows))
+        self.profile = Profile.fit(frame, self.profiled(), self.responses(rows))
 
     def constants(self) -> dict[str, Any]:
         """The values of the constant columns that it reads, for a row that leaves them out."""
         return {}
 
-    def _profiled(self) -> Schema:
+    def profiled(self) -> Schema:
         """The columns that the profile and a digest describe."""
         return self.schema
 
@@ -101,7 +101,7 @@ class TableModel(UsesDefaultSettings):
 
     def has_digest(self, frame: pl.DataFrame, digest: str | int | None) -> bool:
         """Whether the input columns of ``frame`` have this ``table_digest``."""
-        inputs = frame[self._profiled().names]
+        inputs = frame[self.profiled().names]
         if isinstance(digest, int):  # From format 1, which kept a hash that Polars may change.
             return digest == int(inputs.hash_rows().to_numpy().sum() >> 12)
         return digest == table_digest(inputs)
@@ -118,7 +118,7 @@ class TableModel(UsesDefaultSettings):
         if self.profile:
             shown = [response.shown.dtype for response in self.responses(example)]
             inputs, outputs = self.profile.inputs, self.profile.outputs
-            if [one.column for one in inputs] != [*self._profiled()] or shown != [
+            if [one.column for one in inputs] != [*self.profiled()] or shown != [
                 one.column.dtype for one in outputs
             ]:
                 raise ValueError("The profile must be of this model.")

@@ -67,7 +67,7 @@ def fit_density(
     if split:
         model.label = split.target
         model.labelled_schema = inputs.table.schema.select([*input_schema.names, split.column])
-        model.training_digest = inputs.source.digest(input_schema.select(input_schema.features))
+        model.training_digest = inputs.source.digest(model.profiled())
     X = _training_points(model, inputs, normal, split)
     detector.fit(X)
     return model, as_partitions(X).rows
