@@ -25,8 +25,10 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def check_fit_X(estimator: BaseEstimator, X: MatrixLike, **checks: Any) -> Any:
+def check_fit_X(estimator: BaseEstimator | None, X: MatrixLike, **checks: Any) -> Any:
     """``X`` as floats, with its columns recorded on ``estimator``. See ``check_array``."""
+    if estimator is None:
+        return check_array(X, dtype=_float_dtype(X), **checks)
     return validate_data(estimator, X, dtype=_float_dtype(X), **checks)
 
 

@@ -21,7 +21,6 @@ from steepest.core.threads import map_threads, row_blocks
 CATEGORY_BINS = 256
 BLOCK_CELLS = 1 << 17
 INFINITY_MESSAGE = "Input X contains infinity. Replace it with a number, or with NaN for missing."
-_SAMPLE_ROWS = 200_000
 _MAX_SMALL_BINS = 10  # Several such features fit in one bundle.
 _MIN_SPARSE, _MIN_LARGE_SPARSE = 3, 32  # Fewer features save too little for their cost.
 _MIN_BIN_BUDGET, _ENTRIES_PER_BIN = 1 << 15, 32
@@ -50,13 +49,6 @@ def dense(block: FloatMatrix) -> np.ndarray:
     return block if isinstance(block, np.ndarray) else block.toarray()
 
 
-def binning_sample(rows: int) -> np.ndarray:
-    """The indices of the rows from which the bins are found."""
-    if rows <= _SAMPLE_ROWS:
-        return np.arange(rows)
-    return np.sort(np.random.default_rng(0).choice(rows, _SAMPLE_ROWS, replace=False))
-
-
 def find_bins(
     X: FloatMatrix,
     used: np.ndarray,
@@ -69,14 +61,13 @@ def find_bins(
     max_sparse_bins: int = 256,
     limits_bins: bool = False,
 ) -> Bins:
-    """Bins of about equal size, from a sample of the rows that are ``used``.
+    """Bins of about equal size, from the rows that are ``used``.
 
     ``known_levels`` are the ``TreeEnsemble.levels`` of trees that the new ones will join. Only a
     feature with ``max_sparse_bins`` or fewer may be sparse. With ``limits_bins``, thousands of
     sparse features share a budget of bins, since each node must scan them all.
     """
     rows: Any = np.flatnonzero(used)
-    rows = rows[binning_sample(len(rows))]
     n_rows, features = len(rows), X.shape[1]
     if n_rows == X.shape[0]:
         rows = slice(None)

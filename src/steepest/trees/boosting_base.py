@@ -23,11 +23,12 @@ from steepest.trees.base import (
     normalised,
     row_count_parameter,
 )
+from steepest.trees.bin_sample import binning_rows
 from steepest.trees.binned import bin_rows
-from steepest.trees.binning import Bins, binning_sample, find_bins
+from steepest.trees.binning import Bins, find_bins
 from steepest.trees.boosting_task import BoostingTask
 from steepest.trees.ensemble import join_trees
-from steepest.trees.partitioned import PartitionedRounds, ShardSpec, category_labels
+from steepest.trees.partitioned import PartitionedRounds, ShardSpec, binning_sample, category_labels
 from steepest.trees.predictor import sum_trees
 from steepest.trees.rounds import BoostingRounds, LocalRounds, RawPredict
 from steepest.trees.shard import Shard, WeightedTargets, boosting_start, hold_out
@@ -146,7 +147,9 @@ class GradientBoosting(TreeEstimator):
         seed, earlier_scores = self._continuation(earlier)
         held_out = hold_out(task, y, used, share, self._seed() if earlier else seed)
         targets = WeightedTargets(y=y, used=used, weights=weights, validation_rows=held_out)
-        task, bins = self._settle(task, X, targets, earlier)
+        task, bins = self._settle(
+            task, X, targets, binning_rows(X, targets.training_rows()), earlier
+        )
         matrices = [X]
         if validation[0] is not None:
             X_val, more = self._check_validation_data(*validation, factors)
@@ -171,7 +174,7 @@ class GradientBoosting(TreeEstimator):
             raise SteepestError("Boosting requires y to be passed, but the target y is None.")
         check_row_count(partitions.rows)
         labels = earlier.category_labels_ if earlier else category_labels(partitions)
-        sample = partitions.take(binning_sample(partitions.rows))
+        sample = binning_sample(partitions, labels)
         X, y = self._check_training_data(sample.X, sample.y, labels)
         classes = factors = None
         if is_classifier(self):
@@ -183,7 +186,7 @@ class GradientBoosting(TreeEstimator):
         targets = WeightedTargets(y=y, used=used, weights=weights, validation_rows=np.empty(0, int))
         task = self._task()
         seed, earlier_scores = self._continuation(earlier)
-        task, bins = self._settle(task, X, targets, earlier)
+        task, bins = self._settle(task, X, targets, np.flatnonzero(used), earlier)
         spec = ShardSpec(
             category_labels=labels,
             classes=classes,
@@ -210,13 +213,17 @@ class GradientBoosting(TreeEstimator):
         return self._seed() + len(earlier.trees_.depths), scores
 
     def _settle(
-        self, task: BoostingTask, X: FloatMatrix, targets: WeightedTargets, earlier: Self | None
+        self,
+        task: BoostingTask,
+        X: FloatMatrix,
+        targets: WeightedTargets,
+        rows: np.ndarray,
+        earlier: Self | None,
     ) -> tuple[BoostingTask, Bins]:
-        """The task with its start, and the bins: both from a sample of the training rows."""
-        used, levels = targets.training_rows(), earlier.trees_.levels if earlier else None
+        """The task with its start, and the bins: both from these training ``rows``."""
+        used, levels = np.zeros(X.shape[0], bool), earlier.trees_.levels if earlier else None
+        used[rows] = True
         if task.loss != losses.SQUARED and not task.n_classes:
-            rows = np.flatnonzero(used)
-            rows = rows[binning_sample(len(rows))]
             weights = np.ones(len(rows)) if targets.weights is None else targets.weights[rows]
             task = task.with_start(targets.y[rows], weights)
         settings = self.is_categorical_, self.max_bins, _MIN_LEVEL_ROWS, self.n_jobs, levels

@@ -12,12 +12,13 @@ import numpy as np
 
 from steepest.core.array_types import FloatMatrix
 from steepest.core.partition_inputs import partition_weights
-from steepest.core.partitions import Partition, Partitions
+from steepest.core.partitions import Partition, Partitions, Rows
 from steepest.core.threads import sum_blocks
-from steepest.core.validation import check_fit_X_y
+from steepest.core.validation import check_fit_X, check_fit_X_y
 from steepest.core.worker_state import WorkerState, retry_after_loss
 from steepest.trees import frames
 from steepest.trees.base import INPUT_CHECKS
+from steepest.trees.bin_sample import ConstantColumns, sample_of, with_rare_rows
 from steepest.trees.binned import bin_rows
 from steepest.trees.binning import Bins
 from steepest.trees.boosting_task import BoostingTask
@@ -48,6 +49,28 @@ def category_labels(partitions: Partitions) -> frames.CategoryLabels:
 
 def _category_labels(partition: Partition) -> frames.CategoryLabels:
     return frames.find_category_labels(partition.X)
+
+
+def binning_sample(partitions: Partitions, labels: frames.CategoryLabels) -> Rows:
+    """The rows that ``bin_sample.binning_rows`` would choose in memory."""
+    sample = partitions.take(indices := sample_of(partitions.rows))
+    if len(indices) == partitions.rows:
+        return sample
+    constants = ConstantColumns.of(_matrix(sample.X, labels), np.arange(len(indices)))
+    rows = with_rare_rows(
+        indices, constants, lambda them: np.concatenate(partitions.map(_exceptions, them, labels))
+    )
+    return sample if len(rows) == len(indices) else partitions.take(rows)
+
+
+def _exceptions(
+    partition: Partition, constants: ConstantColumns, labels: frames.CategoryLabels
+) -> np.ndarray:
+    return partition.first_row + np.flatnonzero(constants.exceptions(_matrix(partition.X, labels)))
+
+
+def _matrix(X: Any, labels: frames.CategoryLabels) -> FloatMatrix:
+    return check_fit_X(None, frames.encode(X, labels) if labels else X, **INPUT_CHECKS)
 
 
 class ShardSpec(NamedTuple):

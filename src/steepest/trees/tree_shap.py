@@ -95,7 +95,7 @@ def _explain(
 ) -> bool:
     """Fill ``values``, a tile of rows at a time. False if ``X`` holds an infinity."""
     (rows, features, outputs), levels, width = values.shape, depth + 1, trees.values.shape[1]
-    tile = np.empty(2 * _TILE_ROWS * features)
+    tile = np.empty(2 * min(rows, _TILE_ROWS) * features)
     as_bytes = tile.view(np.uint8)
     for first in range(0, rows, _TILE_ROWS):
         count = min(_TILE_ROWS, rows - first)

@@ -1,0 +1,61 @@
+"""A column that the sample of rows finds constant can still be split on."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from steepest import trees
+from steepest.core.partitions import Partitions, Rows
+from steepest.trees import bin_sample
+
+RARE = [[3, 1500], [700, 701], [10, 1999], [900, 1200]]
+
+
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    monkeypatch.setattr(bin_sample, "_SAMPLE_ROWS", 20)
+    assert not np.isin(RARE, bin_sample.sample_of(2000)).any()
+
+
+def table():
+    """Two rows differ among zeros, among sevens, among gaps, and among zeros with gaps."""
+    X = np.tile([0, 7, np.nan, 0, 0], (2000, 1))
+    X[1::2, 3], X[:, 4], y = np.nan, np.arange(2000) % 3, np.zeros(2000)
+    X[np.ravel(RARE), 3] = 0
+    for column, rows in enumerate(RARE):
+        X[rows, column], y[rows] = -2, 1 + column
+    return X, y
+
+
+def boosting():
+    return trees.GradientBoostingRegressor(
+        1, learning_rate=1, min_samples_leaf=1, l2_regularization=0, early_stopping=False
+    )
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "model",
+    [boosting(), trees.DecisionTreeRegressor(), trees.RandomForestRegressor(1, bootstrap=False)],
+    ids=["boosting", "tree", "forest"],
+)
+def test_rare_values_are_learned(model, form):
+    X, y = table()
+    np.testing.assert_allclose(model.fit(form(X), y).predict(X), y, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_only_the_rare_rows_are_added(form):
+    X, used = table()[0], np.ones(2000, bool)
+    expected = np.union1d(bin_sample.sample_of(2000), RARE)
+    np.testing.assert_array_equal(bin_sample.binning_rows(form(X), used), expected)
+    used[1999] = False
+    assert 1999 not in bin_sample.binning_rows(form(X), used)
+
+
+def test_partitions_find_them_too():
+    X, y = table()
+    parts = Partitions.from_loaders(
+        [lambda: Rows(X[:800], y[:800]), lambda: Rows(X[800:], y[800:])]
+    )
+    np.testing.assert_allclose(boosting().fit(parts).predict(X), y, atol=1e-6)
