@@ -149,6 +149,21 @@ def test_a_model_without_any_error_draws_no_warning():
     assert result.scores["rmse"].value == pytest.approx(0, abs=1e-6)
 
 
+def test_a_class_that_looks_like_a_gap_is_named():
+    frame = pl.DataFrame({"x": np.arange(90) % 30, "sex": ["female", "male", "NA"] * 30})
+    result = steepest.train(frame, "sex", model="linear", diagnose=False)
+    assert "'NA' is a category of its own" in str(result)
+    with pytest.raises(SteepestError, match="'sex' has 'NA', 'female' and 'male'"):
+        steepest.train(frame, "sex", threshold=0.3)
+
+
+def test_a_run_that_is_saved_among_its_data_is_not_read_as_data(tmp_path):
+    people().write_csv(tmp_path / "rows.csv")
+    steepest.train(tmp_path, "mass", model="linear", diagnose=False).save(tmp_path / "run")
+    assert steepest.read_table(tmp_path).height == people().height
+    assert 0 < steepest.read_table(tmp_path / "run").height < people().height
+
+
 def test_constant_unscaled_and_id_columns_are_harmless(mass):
     frame = people().with_columns(
         height=pl.col("height") * 1e6 + 1e10,

@@ -16,13 +16,8 @@ from steepest.cli.console import ProgressReporter, print_err, print_json, print_
 from steepest.cli.options import command_group, option, parse_keywords
 from steepest.cli.output import print_result
 from steepest.core.errors import SteepestError
-from steepest.jobs.outputs import (
-    MODEL_FILE,
-    REPORT_FILE,
-    RESULT_FILE,
-    OutputFolder,
-    check_output_file,
-)
+from steepest.core.run_files import MODEL_FILE, REPORT_FILE, RESULT_FILE
+from steepest.jobs.outputs import OutputFolder, check_output_file
 
 if TYPE_CHECKING:
     from steepest.rl import DQN

@@ -7,7 +7,8 @@ import typer
 from steepest.cli import options as shared
 from steepest.cli.console import print_json, print_out, progress
 from steepest.cli.reading import with_reading
-from steepest.jobs.outputs import REPORT_FILE, RESULT_FILE, OutputFolder, run_name
+from steepest.core.run_files import REPORT_FILE, RESULT_FILE
+from steepest.jobs.outputs import OutputFolder, run_name
 
 if TYPE_CHECKING:
     from steepest.tables import ReadOptions

@@ -7,15 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from steepest.cli.console import ProgressReporter, print_err, print_json, print_out, progress
 from steepest.core.errors import SteepestError
-from steepest.jobs.outputs import (
-    MODEL_FILE,
-    REPORT_FILE,
-    RESULT_FILE,
-    ROWS_FILE,
-    OutputFolder,
-    check_output_file,
-    run_name,
-)
+from steepest.core.run_files import MODEL_FILE, REPORT_FILE, RESULT_FILE, ROWS_FILE
+from steepest.jobs.outputs import OutputFolder, check_output_file, run_name
 
 if TYPE_CHECKING:
     import polars as pl

@@ -14,11 +14,17 @@ from typing import Any
 
 from steepest.core.errors import SteepestError
 from steepest.core.files import PathLike, replace_file
+from steepest.core.run_files import (
+    ANIMATION_FILE,
+    LOADINGS_FILE,
+    MODEL_FILE,
+    REPORT_FILE,
+    RESULT_FILE,
+    ROWS_FILE,
+    TEST_ROWS_FILE,
+)
 
 _RUNS_FOLDER = Path("runs")
-MODEL_FILE, REPORT_FILE, RESULT_FILE = "model.steepest", "report.html", "result.json"
-ROWS_FILE, TEST_ROWS_FILE = "rows.csv", "test-rows.parquet"
-LOADINGS_FILE, ANIMATION_FILE = "loadings.csv", "episode.gif"
 # The files beside the model, by the job that result.json names.
 _EXTRA_FILES = {
     "train": (TEST_ROWS_FILE,),

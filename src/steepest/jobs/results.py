@@ -8,16 +8,9 @@ from typing import Any, ClassVar
 import steepest
 from steepest.core.files import PathLike
 from steepest.core.forks import fork_safe
+from steepest.core.run_files import MODEL_FILE, REPORT_FILE, RESULT_FILE
 from steepest.core.settings import UsesDefaultSettings
-from steepest.jobs.outputs import (
-    MODEL_FILE,
-    REPORT_FILE,
-    RESULT_FILE,
-    OutputFolder,
-    run_name,
-    to_jsonable,
-    write_json,
-)
+from steepest.jobs.outputs import OutputFolder, run_name, to_jsonable, write_json
 from steepest.report import Report
 from steepest.storage import save
 from steepest.tables import Note

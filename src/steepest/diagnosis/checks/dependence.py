@@ -50,8 +50,8 @@ def check_sources(
     if source is None or (plan.kind == "time" and not source.expects_new):
         return []
     names, n_sources = list(source.columns), len(np.unique(source.groups))
-    rows = count(len(source.groups), "training row")
-    message = f"To judge by {listed(map(repr, names))}, the {rows} have {n_sources:,} sources."
+    rows, shared = count(len(source.groups), "training row"), listed(map(repr, names))
+    message = f"The {rows} come from {n_sources:,} sources, or groups that share {shared}."
     if plan.kind == "groups":
         scores, text = _against_random(cv, main, final, X_with_source, "for new sources")
         message += f" {text}"

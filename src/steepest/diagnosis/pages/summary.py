@@ -108,7 +108,7 @@ def _effect(driver: Driver) -> str:
     if driver.direction in ("rises", "falls"):
         return f"From {driver.start} to {driver.end}, {what} {driver.direction} by {size}"
     if not driver.direction:
-        return "It has no one direction"
+        return "Its values are too varied to show one direction"
     what = what[0].upper() + what[1:]
     if driver.direction == "levels":
         return f"{what} is {size} higher for {driver.end} than for {driver.start}"
@@ -155,7 +155,7 @@ def advice(diagnosis: DiagnosisRecord, noted: Collection[str] = ()) -> list[Bloc
     remarks = []
     if diagnosis.next_steps and not helpful:
         changes = count(len(diagnosis.next_steps), "change")
-        remarks.append(f"Of {changes} tried on the model, none clearly helped.")
+        remarks.append(f"{changes} tried on the model gave no clear gain.")
     if not any(item in items for item in more_rows):
         remarks += forecast_sentence(diagnosis)
     shown_elsewhere = ("target-leak", "weak-segment", *noted)

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from steepest.core.files import PathLike
+from steepest.core.run_files import ANIMATION_FILE
 from steepest.jobs.agent.report import build_report
 from steepest.jobs.agent.summary import ScoredEpisodes
-from steepest.jobs.outputs import ANIMATION_FILE, OutputFolder
+from steepest.jobs.outputs import OutputFolder
 from steepest.jobs.results import ReportMixin, Result, Score
 from steepest.report import Report
 from steepest.rl import DQN

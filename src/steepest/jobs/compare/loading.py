@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.jobs.outputs import RESULT_FILE, TEST_ROWS_FILE
+from steepest.core.run_files import RESULT_FILE, TEST_ROWS_FILE
 
 
 @dataclass(frozen=True, eq=False)

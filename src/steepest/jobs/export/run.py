@@ -8,16 +8,10 @@ import numpy as np
 from steepest.core.errors import SteepestError, require_extra
 from steepest.core.files import PathLike, atomic_write
 from steepest.core.forks import fork_safe
+from steepest.core.run_files import MODEL_FILE
 from steepest.core.settings import default_settings
 from steepest.jobs.export.result import ExportResult
-from steepest.jobs.outputs import (
-    MODEL_FILE,
-    OutputFolder,
-    check_output_file,
-    input_path,
-    json_text,
-    run_name,
-)
+from steepest.jobs.outputs import OutputFolder, check_output_file, input_path, json_text, run_name
 from steepest.storage import load
 
 _FILE_NAME = "model.onnx"

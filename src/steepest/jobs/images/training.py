@@ -9,9 +9,9 @@ from steepest import neural as nn
 from steepest.core.errors import SteepestError
 from steepest.core.files import PathLike
 from steepest.core.progress import OnProgress
+from steepest.core.run_files import MODEL_FILE
 from steepest.jobs.images.folder import ImageFolder
 from steepest.jobs.images.predict import load_image_model
-from steepest.jobs.outputs import MODEL_FILE
 from steepest.linear import LogisticRegression
 from steepest.model_selection.splits import SplitPlan
 from steepest.neural.training.losses import cross_entropy

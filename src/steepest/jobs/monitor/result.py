@@ -6,17 +6,11 @@ from typing import Any
 
 from steepest.core.files import PathLike
 from steepest.core.forks import fork_safe
+from steepest.core.run_files import REPORT_FILE, RESULT_FILE
 from steepest.drift.change import Change
 from steepest.jobs.monitor.report import monitor_report
 from steepest.jobs.monitor.summary import MonitorSummary
-from steepest.jobs.outputs import (
-    REPORT_FILE,
-    RESULT_FILE,
-    OutputFolder,
-    run_name,
-    to_jsonable,
-    write_json,
-)
+from steepest.jobs.outputs import OutputFolder, run_name, to_jsonable, write_json
 from steepest.jobs.results import ReportMixin
 from steepest.report import Report
 

@@ -65,7 +65,7 @@ def _components_table(model: PCAModel) -> ReportTable:
         terms = [f"{loadings[j]:+.2f} {names[j]}" for j in largest if abs(loadings[j]) >= 0.005]
         rows.append([f"PC{i + 1}", percent(ratios[i]), percent(cumulative[i]), ", ".join(terms)])
     n_omitted = pca.n_components_ - len(rows)
-    note = f"{n_omitted:,} more are in loadings.csv." if n_omitted else ""
+    note = f"loadings.csv has {n_omitted:,} more." if n_omitted else ""
     return ReportTable(["Component", "Variance", "So far", "Largest loadings"], rows, note=note)
 
 

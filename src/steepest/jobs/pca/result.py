@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from steepest.core.forks import fork_safe
-from steepest.jobs.outputs import LOADINGS_FILE
+from steepest.core.run_files import LOADINGS_FILE
 from steepest.jobs.pca.report import build_report
 from steepest.jobs.pca.summary import PCASummary
 from steepest.jobs.unsupervised.result import UnsupervisedResult

@@ -36,7 +36,7 @@ def coefficient_blocks(predictor: Predictor) -> list[Block]:
     elif table["low"].has_nulls():
         note += " A term with no interval cannot be told apart from others."
     if table.height > _MAX_TERMS:
-        note += f" {table.height - _MAX_TERMS:,} more are in result.json."
+        note += f" result.json has {table.height - _MAX_TERMS:,} more."
     return [
         ReportTable(
             list(cells),

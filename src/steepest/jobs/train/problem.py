@@ -101,8 +101,12 @@ def make_problem(
     check_baseline(options.baseline, metric)
     monotonic = for_learners(options.monotonic, target)
     if options.threshold_rule.name != "default" and target.n_classes != 2:
-        raise SteepestError(f"A threshold is for two classes, which {name!r} does not have.")
+        has = "numbers" if target.classes is None else listed(map(repr, target.classes.tolist()), 8)
+        raise SteepestError(f"A threshold is for two classes, and {name!r} has {has}.")
     rows = labelled_rows(table, target, roles.weight, notes)
+    # Routine in a feature, but here the model will give such a word as an answer.
+    words = (note for note in table.notes if note.code == "kept-word" and name in note.columns)
+    notes += [replace(note, code="kept-class") for note in words]
     if len(rows) < MIN_ROWS:
         raise SteepestError(
             f"{name!r} has a value in only {count(len(rows), 'row')}. "

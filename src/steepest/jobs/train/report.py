@@ -97,8 +97,9 @@ def _headline(result: TargetResult) -> list[str]:
     elif target.classes is not None and target.n_classes == 2:
         positive = target.classes.tolist()[target.positive]
         recall, precision = (percent(test.scores[key].value) for key in ("recall", "precision"))
+        rows = f"{positive!r} rows" if isinstance(positive, str) else f"rows of class {positive!r}"
         text += (
-            f" It finds {recall} of the {positive!r} rows, and is right {precision} of the "
+            f" It finds {recall} of the {rows}, and is right {precision} of the "
             f"times that it says {positive!r}."
         )
     return [text]
@@ -249,7 +250,7 @@ def _leaderboard(result: TargetResult) -> ReportTable:
         ["Candidate", f"Validation {metric.label}", "Seconds", "Share of model"],
         rows,
         "Leaderboard",
-        f"{hidden} more are in result.json." if hidden else "",
+        f"result.json has {hidden} more." if hidden else "",
         [rank for rank, entry in enumerate(shown) if entry.get("weight")],
         source=count(result.validated_rows, "validation row"),
     )

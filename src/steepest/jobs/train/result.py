@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from steepest.core.run_files import TEST_ROWS_FILE
 from steepest.diagnosis.results import Diagnosis
 from steepest.diagnosis.verdict import ORDER
-from steepest.jobs.outputs import TEST_ROWS_FILE
 from steepest.jobs.results import Result
 from steepest.jobs.scoring import Score, mean_scores
 from steepest.jobs.train.report import build_report

@@ -131,7 +131,7 @@ def telling_word_blocks(found: list[TellingWords]) -> list[Block]:
         rows = [[one.towards, ", ".join(one.words)] for one in group]
         note = f"Each is in {_MIN_TEXTS} texts or more. The strongest come first."
         if len(rows) > _MAX_CLASSES_SHOWN:
-            note += f" {len(rows) - _MAX_CLASSES_SHOWN} more classes are in result.json."
+            note += f" result.json has all {len(rows)} classes."
         title = f"Telling words in {column}"
         blocks.append(ReportTable(["Towards", "Words"], rows[:_MAX_CLASSES_SHOWN], title, note))
     return blocks

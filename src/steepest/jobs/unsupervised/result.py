@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.core.run_files import ROWS_FILE
 from steepest.jobs.notes import note_items, reading_section
-from steepest.jobs.outputs import ROWS_FILE
 from steepest.jobs.predict.result import Predictions
 from steepest.jobs.results import Result
 from steepest.jobs.unsupervised.summary import UnsupervisedSummary

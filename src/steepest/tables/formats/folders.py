@@ -12,6 +12,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from steepest.core.errors import SteepestError
+from steepest.core.run_files import is_table_of_run
 from steepest.tables.schema import Note
 from steepest.tables.strings import quote_values
 
@@ -60,6 +61,8 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
     files = [file for file in paths if file.is_file() and file.stat().st_size]
     files.sort(key=_natural_sort_key)
     tables = [file for file in files if TABLE_FILE_NAME.fullmatch(file.name)]
+    # An earlier run may have been saved among its own data.
+    tables = [file for file in tables if not is_table_of_run(file)] or tables
     if not (tables or is_folder):
         tables = files
     if not tables:
