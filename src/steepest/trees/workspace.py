@@ -25,6 +25,7 @@ DEFAULT_STRIDE = 520  # The integers in a histogram of 256 bins with 2 statistic
 _MAX_HISTOGRAM_BYTES = 256 << 20
 _PANEL_BYTES = 300 << 10  # Histograms filled in one pass over the rows must stay in the L2 cache.
 _MIN_SHARD_ROWS = 2048
+_ENTRY_COST = 20  # Of reading one without subtraction, in dense bins that are added with it.
 TILE_ROWS = 512  # Gradients are computed for so many rows at a time.
 SUBTREES_PER_THREAD = 4  # At most.
 ALWAYS_DRAWN = -2
@@ -192,6 +193,7 @@ def new_workspace(
     nodes = 2 * leaves - 1
     tree_features = min(rules.tree_features, features)
     node_features = min(rules.node_features, tree_features)
+    share = node_features / tree_features
 
     # The odd multiple of 64 bytes keeps the features' histograms in different cache sets.
     stride = 8 * (-(-bins * n_stats // 8) | 1)
@@ -210,7 +212,7 @@ def new_workspace(
                 f"On partitions, trees of {leaves:,} leaves need too much memory for their "
                 "histograms. Lower max_depth or max_leaf_nodes."
             )
-    elif role == "both" and n_stats == 2 and bins <= 256 and 3 * node_features >= tree_features:
+    elif role == "both" and n_stats == 2 and bins <= 256 and _subtraction_pays(data, share, leaves):
         # Growth is depth first and takes the smaller child first, so about log2(leaves) nodes wait.
         needed = leaves if is_best_first else leaves.bit_length() + 1
         affordable = _MAX_HISTOGRAM_BYTES // (8 * slot_size)
@@ -263,6 +265,18 @@ def new_workspace(
             is_listed=np.zeros((threads, features + 64), bool),
         ),
     )
+
+
+def _subtraction_pays(data: BinnedData, share: float, leaves: int) -> bool:
+    """Whether to store histograms of all features, when a node searches only a ``share`` of them.
+
+    Subtraction reads about a third of the rows, but passes over every cell at each node. Without
+    it, a node reads all entries of its rows twice, whichever features it draws.
+    """
+    rows, n_dense = len(data.by_row), np.sum(data.defaults == 0)
+    saved_by_row = (3 * share - 1) * n_dense + _ENTRY_COST * len(data.entries) / rows
+    rows_in_node = rows * leaves.bit_length() / leaves
+    return 3 * share >= 1 or saved_by_row * rows_in_node > len(data.cell_features)
 
 
 def subtree_workspace(work: TreeWorkspace) -> TreeWorkspace:
