@@ -1,6 +1,6 @@
 """What each feature costs through the estimator, a frame and the command, on real tables.
 
-No default was chosen on these tables. Each is timed on a tenth of its rows and on all of them.
+Each is timed on a tenth of its rows and on all of them.
 The job chooses, scores, diagnoses and profiles; the estimator only fits or predicts. The command
 also starts Python, reads a CSV file and writes a report.
 """
@@ -51,12 +51,8 @@ def calls() -> pd.DataFrame:
 
 
 def weather() -> pd.DataFrame:
-    return (
-        from_r("nycflights13", "weather")
-        .iloc[:, 5:]
-        .assign(origin=from_r("nycflights13", "weather")["origin"])
-        .sort_values("time_hour", kind="stable")
-    )
+    hours = from_r("nycflights13", "weather").drop(columns=["year", "month", "day", "hour"])
+    return hours.sort_values("time_hour", kind="stable")
 
 
 def groceries() -> pd.DataFrame:

@@ -193,14 +193,13 @@ def flights():
     yield {name: "{:.2f} in {:.1f} s".format(*result) for name, result in results.items()}
 
 
-def budgets():
+def budgets(name: str):
     warm_up()
-    for name in ("california", "satellite", "letters", "concrete"):
-        problem = SEEN_BY_TRAIN[name](0)
-        yield {"Table": name} | {
-            f"{budget or 'No budget'}": "{:.4g} in {:.1f} s".format(*ours(problem, budget=budget))
-            for budget in (None, 10, 60, 300)
-        }
+    problem = SEEN_BY_TRAIN[name](0)
+    yield {"Table": name} | {
+        f"{budget or 'No budget'}": "{:.4g} in {:.1f} s".format(*ours(problem, budget=budget))
+        for budget in (None, 10, 60, 300)
+    }
 
 
 def one_row():
@@ -256,7 +255,7 @@ CASES = {
     "series": partial(series, FORECASTS),
     "unseen-series": partial(series, UNSEEN_FORECASTS),
     "flights": flights,
-    "budgets": budgets,
+    **{f"budgets-{name}": partial(budgets, name) for name in ("concrete", "california", "letters")},
     "one-row": one_row,
     "sizes": sizes,
     "memory": memory,

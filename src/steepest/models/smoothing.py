@@ -273,7 +273,8 @@ def _moving_average(panel: Panel, length: float) -> np.ndarray:
 
     def up_to(ends: np.ndarray) -> np.ndarray:
         whole = np.minimum(ends.astype(int), count - 1)
-        return sums[..., whole] + (ends - whole) * (sums[..., whole + 1] - sums[..., whole])
+        before = sums.take(whole, axis=2)  # Several times as fast as indexing the last axis.
+        return before + (ends - whole) * (sums.take(whole + 1, axis=2) - before)
 
     totals, weights = up_to(inside + length / 2) - up_to(inside - length / 2)
     means = totals / np.maximum(weights, 1e-300)
