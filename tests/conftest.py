@@ -1,5 +1,6 @@
 import os
 import random
+import signal
 import sys
 from pathlib import Path
 
@@ -20,6 +21,9 @@ TARGETS = {
     "avx2": ("haswell", _AVX2),
     "generic": ("generic", ""),
 }
+
+# A shell starts a background job with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -159,7 +159,9 @@ def test_a_class_that_looks_like_a_gap_is_named():
 
 def test_a_run_that_is_saved_among_its_data_is_not_read_as_data(tmp_path):
     people().write_csv(tmp_path / "rows.csv")
-    steepest.train(tmp_path, "mass", model="linear", diagnose=False).save(tmp_path / "run")
+    result = steepest.train(tmp_path, "mass", model="linear", diagnose=False)
+    result.save(tmp_path / "run")
+    result.save(tmp_path)  # Beside a rows.csv that only another job would have written.
     assert steepest.read_table(tmp_path).height == people().height
     assert 0 < steepest.read_table(tmp_path / "run").height < people().height
 

@@ -14,6 +14,8 @@ RARE = [[3, 1500], [700, 701], [10, 1999], [900, 1200]]
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
     monkeypatch.setattr(bin_sample, "_SAMPLE_ROWS", 20)
+    monkeypatch.setattr(bin_sample, "_THINNING", 3)
+    monkeypatch.setattr(bin_sample, "_MAX_EXCEPTIONS", 1)
     assert not np.isin(RARE, bin_sample.sample_of(2000)).any()
 
 
@@ -51,6 +53,13 @@ def test_only_the_rare_rows_are_added(form):
     np.testing.assert_array_equal(bin_sample.binning_rows(form(X), used), expected)
     used[1999] = False
     assert 1999 not in bin_sample.binning_rows(form(X), used)
+
+
+@pytest.mark.parametrize("sampled", range(3))
+def test_a_rare_value_in_the_sample_does_not_hide_another(sampled):
+    X = np.zeros((2000, 1))
+    X[bin_sample.sample_of(2000)[sampled]], X[RARE[0]] = -1, 1
+    np.testing.assert_allclose(boosting().fit(X, X[:, 0]).predict(X), X[:, 0], atol=1e-6)
 
 
 def test_partitions_find_them_too():

@@ -1,14 +1,36 @@
 """The names of the files that a job writes into its folder."""
 
+import contextlib
+import json
+from collections.abc import Iterable
 from pathlib import Path
 
 MODEL_FILE, REPORT_FILE, RESULT_FILE = "model.steepest", "report.html", "result.json"
 ROWS_FILE, TEST_ROWS_FILE = "rows.csv", "test-rows.parquet"
 LOADINGS_FILE, ANIMATION_FILE = "loadings.csv", "episode.gif"
+# The files beside the model, by the job that result.json names.
+_EXTRA_FILES = {
+    "train": (TEST_ROWS_FILE,),
+    "cluster": (ROWS_FILE,),
+    "detect": (ROWS_FILE,),
+    "pca": (ROWS_FILE, LOADINGS_FILE),
+    "agent": (ANIMATION_FILE,),
+}
 
 
-def is_table_of_run(path: Path) -> bool:
-    """Whether a job wrote this table, beside its model and its result."""
-    return path.name in (ROWS_FILE, TEST_ROWS_FILE, LOADINGS_FILE) and all(
-        path.with_name(name).is_file() for name in (MODEL_FILE, RESULT_FILE)
-    )
+def extra_files(folder: Path) -> tuple[str, ...]:
+    """Those that the result in ``folder`` wrote, if there is one. Any others are the user's."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        return _EXTRA_FILES[json.loads((folder / RESULT_FILE).read_bytes())["job"]]
+    return ()
+
+
+def files_of_runs(files: Iterable[Path]) -> set[Path]:
+    """What jobs wrote in the folders of ``files``, where that includes a table."""
+    folders = {file.parent for file in files}
+    return {
+        folder / name
+        for folder in folders
+        if (extra := extra_files(folder))
+        for name in (MODEL_FILE, REPORT_FILE, RESULT_FILE, *extra)
+    }

@@ -15,24 +15,13 @@ from typing import Any
 from steepest.core.errors import SteepestError
 from steepest.core.files import PathLike, replace_file
 from steepest.core.run_files import (
-    ANIMATION_FILE,
-    LOADINGS_FILE,
     MODEL_FILE,
     REPORT_FILE,
     RESULT_FILE,
-    ROWS_FILE,
-    TEST_ROWS_FILE,
+    extra_files,
 )
 
 _RUNS_FOLDER = Path("runs")
-# The files beside the model, by the job that result.json names.
-_EXTRA_FILES = {
-    "train": (TEST_ROWS_FILE,),
-    "cluster": (ROWS_FILE,),
-    "detect": (ROWS_FILE,),
-    "pca": (ROWS_FILE, LOADINGS_FILE),
-    "agent": (ANIMATION_FILE,),
-}
 
 
 class OutputFolder:
@@ -93,19 +82,13 @@ class OutputFolder:
             return
         names = sorted(file.name for file in staging.iterdir())
         self._refuse_to_replace(names)
-        stale = [name for name in self._earlier_extra_files() if name not in names]
+        stale = [name for name in extra_files(self.path) if name not in names]
         for name in names:
             replace_file(staging / name, self.path / name)
         for name in stale if RESULT_FILE in names else ():
             with contextlib.suppress(SteepestError):  # It is this job's input.
                 check_output_file(self.path / name, self._force, self._inputs)
                 (self.path / name).unlink(missing_ok=True)
-
-    def _earlier_extra_files(self) -> Sequence[str]:
-        """Those that the result which is being replaced wrote. Any others are the user's."""
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            return _EXTRA_FILES[json.loads((self.path / RESULT_FILE).read_bytes())["job"]]
-        return ()
 
     def _refuse_to_replace(self, names: Sequence[str]) -> None:
         for name in names:

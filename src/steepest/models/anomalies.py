@@ -231,8 +231,8 @@ class DetectModel(TableModel):
     ) -> np.ndarray:
         """The name of the column that comes first in the reason of each of ``rows``."""
         names = np.array([*self.reference], object)[self.attributions(points[rows]).argmax(axis=1)]
-        for rule, mask in reversed([*self._broken_rules(frame[rows])]):
-            names[mask] = rule.column
+        for rule, mask in reversed([*self._broken_rules(frame)]):
+            names[mask[rows]] = rule.column
         return names
 
     def attributions(self, points: np.ndarray) -> np.ndarray:
@@ -243,22 +243,25 @@ class DetectModel(TableModel):
 
     def reasons(self, frame: pl.DataFrame, points: np.ndarray, rows: np.ndarray) -> list[str]:
         """For each of ``rows``, the rules that it breaks, or else why its density is low."""
-        frame = frame[rows]
         broken: dict[int, dict[str, str]] = {}
+        # Not on ``frame[rows]``: that needs Polars' threads, which a forked process lacks.
         for rule, mask in self._broken_rules(frame):
-            cells = frame[rule.column].filter(mask)
-            for index, cell in zip(np.flatnonzero(mask).tolist(), cells, strict=True):
+            indices = np.flatnonzero(mask[rows])
+            cells = frame[rule.column][rows[indices]]
+            for index, cell in zip(indices.tolist(), cells, strict=True):
                 broken.setdefault(index, {}).setdefault(rule.column, rule.describe(cell))
-        reasons = self._density_reasons(frame, points[rows])
+        reasons = self._density_reasons(frame, points, rows)
         for index, texts in broken.items():
             reasons[index] = "; ".join([*texts.values()][:_MAX_REASONS])
         return reasons
 
-    def _density_reasons(self, frame: pl.DataFrame, points: np.ndarray) -> list[str]:
+    def _density_reasons(
+        self, frame: pl.DataFrame, points: np.ndarray, rows: np.ndarray
+    ) -> list[str]:
         """The columns with the largest attributions, and their values."""
         names, schema = list(self.reference), self.space.encoder.schema_
-        cells = [_plain_values(frame[name], schema[name]) for name in names]
-        attributions = self.attributions(points)
+        cells = [_plain_values(frame[name][rows], schema[name]) for name in names]
+        attributions = self.attributions(points[rows])
         ranked = np.argsort(-attributions, axis=1, kind="stable")[:, :_MAX_REASONS]
         largest = np.take_along_axis(attributions, ranked, axis=1)
         # After the first, a column is named only if it has a quarter of the first's attribution.

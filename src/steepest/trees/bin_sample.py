@@ -1,6 +1,6 @@
 """The rows from which boosting finds its bins: a sample, and the rare rows that it would miss.
 
-A column that is constant in the sample would get one bin, and could never be split on.
+A value that the sample lacks shares a bin with the usual one, and could never be split from it.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,8 @@ from steepest.core.threads import row_blocks
 from steepest.trees.binning import BLOCK_CELLS, dense
 
 _SAMPLE_ROWS = 200_000
+_THINNING = 200
+_MAX_EXCEPTIONS = 50  # With more in the sample, any kind of them that is missed is a small part.
 
 
 def sample_of(rows: int) -> np.ndarray:
@@ -23,29 +25,41 @@ def sample_of(rows: int) -> np.ndarray:
 
 
 class ConstantColumns(NamedTuple):
-    """The columns that have one value, gaps apart. It is infinite where they have only gaps."""
+    """The columns that have one value, but for gaps and a few exceptions.
+
+    The value is infinite where there are only gaps.
+    """
 
     columns: np.ndarray
     values: np.ndarray
 
     @classmethod
     def of(cls, X: Any, rows: np.ndarray) -> "ConstantColumns":
-        columns = np.arange(X.shape[1])
-        for part in rows[::200], rows:  # A few rows rule out most columns.
-            low, high = _ranges(X[np.ix_(part, columns)])
-            columns, values = columns[~(low < high)], low[~(low < high)]
-        return cls(columns, np.where(np.isnan(values), np.inf, values))
+        # Of three thin samples, one will have no exception, and so the greatest least value.
+        thin = [rows[start::_THINNING] for start in range(3)]
+        usual = np.fmax.reduce([_least(X[part]) for part in thin])
+        found = cls(np.arange(X.shape[1]), np.where(np.isnan(usual), np.inf, usual))
+        for part in thin[0], rows:  # The first rules out most columns at little cost.
+            places = np.arange(len(found.columns))
+            _, differing = cls(places, found.values).exceptions(X[np.ix_(part, found.columns)])
+            is_constant = np.bincount(differing, minlength=len(places)) <= _MAX_EXCEPTIONS
+            found = cls(found.columns[is_constant], found.values[is_constant])
+        return found
 
     def exceptions(self, X: Any) -> np.ndarray:
-        """Whether each row has another value in one of the columns."""
-        differs, (columns, values) = np.zeros(X.shape[0], bool), self
-        if not isinstance(X, np.ndarray):  # Its empty columns may be millions.
-            differs[(abs(X[:, columns[values == 0]]) > 0).nonzero()[0]] = True
-            columns, values = columns[values != 0], values[values != 0]
-        for block in row_blocks(len(differs), BLOCK_CELLS // (len(columns) + 1) + 1):
-            cells = dense(X[block][:, columns])
-            differs[block] |= ((cells < values) | (cells > values)).any(axis=1)
-        return differs
+        """The row, and the place in ``columns``, of each cell with another value: (2, cells)."""
+        # A sparse matrix may have millions of empty columns, which must not be made dense.
+        is_stored = (self.values == 0) & (not isinstance(X, np.ndarray))
+        found = [np.empty((2, 0), np.int64)]
+        if len(places := np.flatnonzero(is_stored)):
+            rows, at = (abs(X[:, self.columns[places]]) > 0).nonzero()
+            found.append(np.array([rows, places[at]]))
+        places = np.flatnonzero(~is_stored)
+        for block in row_blocks(X.shape[0], BLOCK_CELLS // (len(places) + 1) + 1):
+            cells, values = dense(X[block][:, self.columns[places]]), self.values[places]
+            rows, at = np.nonzero((cells < values) | (cells > values))
+            found.append(np.array([block.start + rows, places[at]]))
+        return np.hstack(found)
 
 
 def with_rare_rows(
@@ -66,11 +80,11 @@ def binning_rows(X: FloatMatrix, used: np.ndarray) -> np.ndarray:
     if len(sample := rows[sample_of(len(rows))]) == len(rows):
         return rows
     constants = ConstantColumns.of(X, sample)
-    return with_rare_rows(sample, constants, lambda them: rows[them.exceptions(X)[rows]])
+    return with_rare_rows(
+        sample, constants, lambda them: np.intersect1d(them.exceptions(X)[0], rows)
+    )
 
 
-def _ranges(X: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's least and greatest value, without NaN."""
-    if isinstance(X, np.ndarray) or not X.shape[1]:
-        return np.fmin.reduce(dense(X)), np.fmax.reduce(dense(X))
-    return dense(X.nanmin(axis=0)).ravel(), dense(X.nanmax(axis=0)).ravel()
+def _least(X: Any) -> np.ndarray:
+    """Each column's least value, without NaN."""
+    return np.fmin.reduce(X) if isinstance(X, np.ndarray) else dense(X.nanmin(axis=0)).ravel()

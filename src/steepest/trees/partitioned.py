@@ -66,7 +66,7 @@ def binning_sample(partitions: Partitions, labels: frames.CategoryLabels) -> Row
 def _exceptions(
     partition: Partition, constants: ConstantColumns, labels: frames.CategoryLabels
 ) -> np.ndarray:
-    return partition.first_row + np.flatnonzero(constants.exceptions(_matrix(partition.X, labels)))
+    return partition.first_row + np.unique(constants.exceptions(_matrix(partition.X, labels))[0])
 
 
 def _matrix(X: Any, labels: frames.CategoryLabels) -> FloatMatrix:

@@ -250,7 +250,7 @@ def _leaderboard(result: TargetResult) -> ReportTable:
         ["Candidate", f"Validation {metric.label}", "Seconds", "Share of model"],
         rows,
         "Leaderboard",
-        f"result.json has {hidden} more." if hidden else "",
+        f"The table leaves out {hidden}; result.json has all." if hidden else "",
         [rank for rank, entry in enumerate(shown) if entry.get("weight")],
         source=count(result.validated_rows, "validation row"),
     )

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from steepest.core.errors import SteepestError
-from steepest.core.run_files import is_table_of_run
+from steepest.core.run_files import files_of_runs
 from steepest.tables.schema import Note
 from steepest.tables.strings import quote_values
 
@@ -61,8 +61,8 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
     files = [file for file in paths if file.is_file() and file.stat().st_size]
     files.sort(key=_natural_sort_key)
     tables = [file for file in files if TABLE_FILE_NAME.fullmatch(file.name)]
-    # An earlier run may have been saved among its own data.
-    tables = [file for file in tables if not is_table_of_run(file)] or tables
+    of_runs = files_of_runs(tables)  # An earlier run may have been saved among its own data.
+    tables = [file for file in tables if file not in of_runs] or tables
     if not (tables or is_folder):
         tables = files
     if not tables:
@@ -79,8 +79,10 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
                     "Export its current rows as Parquet, or read it into a frame."
                 )
     message = f"Read {len(tables):,} {'file' if len(tables) == 1 else 'files'} as one table."
-    if skipped := sorted(file.name for file in {*files} - {*tables}):
+    if skipped := sorted(file.name for file in {*files} - {*tables} - of_runs):
         message += f" Passed over {quote_values(skipped, 3)}."
+    if of_runs.isdisjoint(tables) and of_runs:
+        message += " Left out what earlier runs saved there."
     root = path if is_folder else Path(*takewhile(lambda part: not _GLOB.search(part), path.parts))
     return TableFiles(
         paths=[file.absolute() for file in tables],
