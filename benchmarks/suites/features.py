@@ -111,7 +111,7 @@ def applying(job: str, method: str = "", **options: Any) -> Callable:
     def prepare(frame: pd.DataFrame) -> tuple:
         X = _numbers(frame.drop(columns="rating"))
         trees = method and GradientBoostingRegressor().fit(X, frame["rating"])
-        out = {"predict": f"{OUT}.csv", "monitor": OUT}.get(job)
+        out = {"predict": f"{OUT}.csv", "monitor": f"{OUT}-monitor"}.get(job)
         return (
             method and functools.partial(getattr(trees, method), X),
             functools.partial(getattr(steepest, job), _film_model(), frame, **options),

@@ -155,7 +155,7 @@ def advice(diagnosis: DiagnosisRecord, noted: Collection[str] = ()) -> list[Bloc
     remarks = []
     if diagnosis.next_steps and not helpful:
         changes = count(len(diagnosis.next_steps), "change")
-        remarks.append(f"{changes} tried on the model (see the report) gave no clear gain.")
+        remarks.append(f"{changes} tried on the model gave no clear gain.")
     if not any(item in items for item in more_rows):
         remarks += forecast_sentence(diagnosis)
     shown_elsewhere = ("target-leak", "weak-segment", *noted)
