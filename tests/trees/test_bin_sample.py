@@ -15,6 +15,7 @@ RARE = [[3, 1500], [700, 701], [10, 1999], [900, 1200]]
 def small_sample(monkeypatch):
     monkeypatch.setattr(bin_sample, "_SAMPLE_ROWS", 20)
     monkeypatch.setattr(bin_sample, "_THINNING", 3)
+    monkeypatch.setattr(bin_sample, "_BLOCK_ROWS", 7)
     monkeypatch.setattr(bin_sample, "_MAX_EXCEPTIONS", 1)
     assert not np.isin(RARE, bin_sample.sample_of(2000)).any()
 

@@ -14,6 +14,7 @@ from steepest.trees.binning import BLOCK_CELLS, dense
 
 _SAMPLE_ROWS = 200_000
 _THINNING = 200
+_BLOCK_ROWS = 10_000
 _MAX_EXCEPTIONS = 50  # With more in the sample, any kind of them that is missed is a small part.
 
 
@@ -39,14 +40,22 @@ class ConstantColumns(NamedTuple):
         thin = [rows[start::_THINNING] for start in range(3)]
         usual = np.fmax.reduce([_least(X[part]) for part in thin])
         found = cls(np.arange(X.shape[1]), np.where(np.isnan(usual), np.inf, usual))
-        for part in thin[0], rows:  # The first rules out most columns at little cost.
-            places = np.arange(len(found.columns))
-            _, differing = cls(places, found.values).exceptions(X[np.ix_(part, found.columns)])
-            is_constant = np.bincount(differing, minlength=len(places)) <= _MAX_EXCEPTIONS
+        counts = np.zeros(X.shape[1], np.int64)
+        for block in row_blocks(len(rows), _BLOCK_ROWS):  # Most columns drop out in the first.
+            places = np.arange(len(counts))
+            cells = X[np.ix_(rows[block], found.columns)]
+            differing = cls(places, found.values)._exceptions(cells)[1]
+            counts += np.bincount(differing, minlength=len(places))
+            is_constant = counts <= _MAX_EXCEPTIONS
             found = cls(found.columns[is_constant], found.values[is_constant])
+            counts = counts[is_constant]
         return found
 
-    def exceptions(self, X: Any) -> np.ndarray:
+    def rare_rows(self, X: Any) -> np.ndarray:
+        """The rows, in order, that have another value in one of the columns."""
+        return np.unique(self._exceptions(X)[0])
+
+    def _exceptions(self, X: Any) -> np.ndarray:
         """The row, and the place in ``columns``, of each cell with another value: (2, cells)."""
         # A sparse matrix may have millions of empty columns, which must not be made dense.
         is_stored = (self.values == 0) & (not isinstance(X, np.ndarray))
@@ -65,12 +74,12 @@ class ConstantColumns(NamedTuple):
 def with_rare_rows(
     sample: np.ndarray,
     constants: ConstantColumns,
-    find_exceptions: Callable[[ConstantColumns], np.ndarray],
+    find_rare_rows: Callable[[ConstantColumns], np.ndarray],
 ) -> np.ndarray:
-    """``sample``, and at most as many more of the rows that ``find_exceptions`` lists."""
+    """``sample``, and at most as many more of the rows that ``find_rare_rows`` lists."""
     if not len(constants.columns):
         return sample
-    rare = find_exceptions(constants)
+    rare = find_rare_rows(constants)
     return np.union1d(sample, rare[sample_of(len(rare))])
 
 
@@ -79,10 +88,12 @@ def binning_rows(X: FloatMatrix, used: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(used)
     if len(sample := rows[sample_of(len(rows))]) == len(rows):
         return rows
-    constants = ConstantColumns.of(X, sample)
-    return with_rare_rows(
-        sample, constants, lambda them: np.intersect1d(them.exceptions(X)[0], rows)
-    )
+
+    def used_rare_rows(constants: ConstantColumns) -> np.ndarray:
+        rare = constants.rare_rows(X)
+        return rare[used[rare] != 0]
+
+    return with_rare_rows(sample, ConstantColumns.of(X, sample), used_rare_rows)
 
 
 def _least(X: Any) -> np.ndarray:

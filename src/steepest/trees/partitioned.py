@@ -58,15 +58,15 @@ def binning_sample(partitions: Partitions, labels: frames.CategoryLabels) -> Row
         return sample
     constants = ConstantColumns.of(_matrix(sample.X, labels), np.arange(len(indices)))
     rows = with_rare_rows(
-        indices, constants, lambda them: np.concatenate(partitions.map(_exceptions, them, labels))
+        indices, constants, lambda them: np.concatenate(partitions.map(_rare_rows, them, labels))
     )
     return sample if len(rows) == len(indices) else partitions.take(rows)
 
 
-def _exceptions(
+def _rare_rows(
     partition: Partition, constants: ConstantColumns, labels: frames.CategoryLabels
 ) -> np.ndarray:
-    return partition.first_row + np.unique(constants.exceptions(_matrix(partition.X, labels))[0])
+    return partition.first_row + constants.rare_rows(_matrix(partition.X, labels))
 
 
 def _matrix(X: Any, labels: frames.CategoryLabels) -> FloatMatrix:

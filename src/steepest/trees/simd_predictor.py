@@ -14,7 +14,7 @@ from steepest.core.jit.intrinsics import load_element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import aligned_zeros
 from steepest.trees import row_bytes
-from steepest.trees.binning import category_bin, search_step
+from steepest.trees.binning import category_bin, search_step, table_width
 from steepest.trees.ensemble import TreeEnsemble
 from steepest.trees.row_bytes import ROWS
 
@@ -195,9 +195,8 @@ def _load_tile(
     for cell in range(first * features, (first + count) * features):
         infinite |= np.isinf(load_element(X, cell))
     for place in range(len(splits.features)):
-        table, feature, step = splits.thresholds[place], splits.features[place], 1
-        while 2 * step <= splits.n_thresholds[place]:
-            step *= 2
+        table, feature = splits.thresholds[place], splits.features[place]
+        step = table_width(splits.n_thresholds[place] + 2) // 2  # As bins, with that of NaN.
         for i in range(count):
             column[i] = load_element(X, (first + i) * features + feature)
         middle = table[step - 1]
