@@ -51,9 +51,9 @@ def test_rare_values_are_learned(model, form):
 def test_only_the_rare_rows_are_added(form):
     X, used = table()[0], np.ones(2000, bool)
     expected = np.union1d(bin_sample.sample_of(2000), RARE)
-    np.testing.assert_array_equal(bin_sample.binning_rows(form(X), used), expected)
+    np.testing.assert_array_equal(bin_sample.binning_rows(form(X), used).with_rare, expected)
     used[1999] = False
-    assert 1999 not in bin_sample.binning_rows(form(X), used)
+    assert 1999 not in bin_sample.binning_rows(form(X), used).with_rare
 
 
 @pytest.mark.parametrize("sampled", range(3))
@@ -63,9 +63,17 @@ def test_a_rare_value_in_the_sample_does_not_hide_another(sampled):
     np.testing.assert_allclose(boosting().fit(X, X[:, 0]).predict(X), X[:, 0], atol=1e-6)
 
 
+def in_two(X, y):
+    return Partitions.from_loaders([lambda: Rows(X[:800], y[:800]), lambda: Rows(X[800:], y[800:])])
+
+
 def test_partitions_find_them_too():
     X, y = table()
-    parts = Partitions.from_loaders(
-        [lambda: Rows(X[:800], y[:800]), lambda: Rows(X[800:], y[800:])]
-    )
-    np.testing.assert_allclose(boosting().fit(parts).predict(X), y, atol=1e-6)
+    np.testing.assert_allclose(boosting().fit(in_two(X, y)).predict(X), y, atol=1e-6)
+
+
+def test_the_rare_rows_do_not_move_the_start():
+    """They are 8 of 2,000 rows, but 8 of the 28 that set the bins."""
+    X, y = table()
+    model = boosting().set_params(loss="quantile", quantile=0.9)
+    assert model.fit(X, y).baseline_ == 0 == model.fit(in_two(X, y)).baseline_

@@ -71,23 +71,30 @@ class ConstantColumns(NamedTuple):
         return np.hstack(found)
 
 
+class BinningRows(NamedTuple):
+    """Row indices, in order."""
+
+    sample: np.ndarray  # Drawn evenly, so only these can stand for the target.
+    with_rare: np.ndarray
+
+
 def with_rare_rows(
     sample: np.ndarray,
     constants: ConstantColumns,
     find_rare_rows: Callable[[ConstantColumns], np.ndarray],
-) -> np.ndarray:
+) -> BinningRows:
     """``sample``, and at most as many more of the rows that ``find_rare_rows`` lists."""
     if not len(constants.columns):
-        return sample
+        return BinningRows(sample, sample)
     rare = find_rare_rows(constants)
-    return np.union1d(sample, rare[sample_of(len(rare))])
+    return BinningRows(sample, np.union1d(sample, rare[sample_of(len(rare))]))
 
 
-def binning_rows(X: FloatMatrix, used: np.ndarray) -> np.ndarray:
+def binning_rows(X: FloatMatrix, used: np.ndarray) -> BinningRows:
     """For a matrix in memory, among the rows that are ``used``."""
     rows = np.flatnonzero(used)
     if len(sample := rows[sample_of(len(rows))]) == len(rows):
-        return rows
+        return BinningRows(rows, rows)
 
     def used_rare_rows(constants: ConstantColumns) -> np.ndarray:
         rare = constants.rare_rows(X)

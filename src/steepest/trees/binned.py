@@ -17,6 +17,7 @@ from steepest.trees.binning import (
     category_bin,
     dense,
     search_step,
+    search_together,
     table_width,
 )
 from steepest.trees.bundles import N_CODES, fill_bundle, list_entries
@@ -180,14 +181,7 @@ def _bin_columns(
             for i in range(rows):
                 column[i] = category_bin(edges, values[i])
         else:
-            step = table_width(bins.n_bins[feature]) // 2
-            middle = edges[step - 1] if step else np.inf
-            for i in range(rows):  # The first step of the search, which is all of a yes/no's.
-                column[i] = step * (values[i] > middle)
-            while step > 1:  # All rows take each step together, so their loads overlap.
-                step >>= 1
-                for i in range(rows):
-                    column[i] = search_step(edges, column[i], step, values[i])
+            search_together(edges, bins.n_bins[feature], values, column)
             for i in range(rows):
                 column[i] = (1 + column[i]) * (not np.isnan(values[i]))
         if not bins.defaults[feature]:

@@ -261,6 +261,19 @@ def search_step(table: np.ndarray, position: int, step: int, value: float) -> An
 
 
 @inlined
+def search_together(table: np.ndarray, n_bins: int, values: np.ndarray, below: np.ndarray) -> None:
+    """Count the entries below each value. All take each step together, so their loads overlap."""
+    step = table_width(n_bins) // 2
+    middle = table[step - 1] if step else np.inf
+    for i in range(len(values)):  # The first step, which is all of a yes/no feature's search.
+        below[i] = step * (values[i] > middle)
+    while step > 1:
+        step >>= 1
+        for i in range(len(values)):
+            below[i] = search_step(table, below[i], step, values[i])
+
+
+@inlined
 def category_bin(levels: np.ndarray, value: float) -> int:
     """0 for NaN, 1 for a value that is not in ``levels``, and otherwise 2 plus its index."""
     position, step = 0, CATEGORY_BINS // 2

@@ -23,7 +23,7 @@ from steepest.trees.base import (
     normalised,
     row_count_parameter,
 )
-from steepest.trees.bin_sample import binning_rows
+from steepest.trees.bin_sample import BinningRows, binning_rows
 from steepest.trees.binned import bin_rows
 from steepest.trees.binning import Bins, find_bins
 from steepest.trees.boosting_task import BoostingTask
@@ -174,7 +174,7 @@ class GradientBoosting(TreeEstimator):
             raise SteepestError("Boosting requires y to be passed, but the target y is None.")
         check_row_count(partitions.rows)
         labels = earlier.category_labels_ if earlier else category_labels(partitions)
-        sample = binning_sample(partitions, labels)
+        sample, is_sampled = binning_sample(partitions, labels)
         X, y = self._check_training_data(sample.X, sample.y, labels)
         classes = factors = None
         if is_classifier(self):
@@ -186,7 +186,8 @@ class GradientBoosting(TreeEstimator):
         targets = WeightedTargets(y=y, used=used, weights=weights, validation_rows=np.empty(0, int))
         task = self._task()
         seed, earlier_scores = self._continuation(earlier)
-        task, bins = self._settle(task, X, targets, np.flatnonzero(used), earlier)
+        rows = BinningRows(np.flatnonzero(used * is_sampled), np.flatnonzero(used))
+        task, bins = self._settle(task, X, targets, rows, earlier)
         spec = ShardSpec(
             category_labels=labels,
             classes=classes,
@@ -217,15 +218,15 @@ class GradientBoosting(TreeEstimator):
         task: BoostingTask,
         X: FloatMatrix,
         targets: WeightedTargets,
-        rows: np.ndarray,
+        rows: BinningRows,
         earlier: Self | None,
     ) -> tuple[BoostingTask, Bins]:
         """The task with its start, and the bins: both from these training ``rows``."""
         used, levels = np.zeros(X.shape[0], bool), earlier.trees_.levels if earlier else None
-        used[rows] = True
+        used[rows.with_rare], sample = True, rows.sample
         if task.loss != losses.SQUARED and not task.n_classes:
-            weights = np.ones(len(rows)) if targets.weights is None else targets.weights[rows]
-            task = task.with_start(targets.y[rows], weights)
+            weights = np.ones(len(sample)) if targets.weights is None else targets.weights[sample]
+            task = task.with_start(targets.y[sample], weights)
         settings = self.is_categorical_, self.max_bins, _MIN_LEVEL_ROWS, self.n_jobs, levels
         return task, find_bins(X, used, *settings, limits_bins=True)
 

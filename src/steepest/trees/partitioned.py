@@ -51,16 +51,18 @@ def _category_labels(partition: Partition) -> frames.CategoryLabels:
     return frames.find_category_labels(partition.X)
 
 
-def binning_sample(partitions: Partitions, labels: frames.CategoryLabels) -> Rows:
-    """The rows that ``bin_sample.binning_rows`` would choose in memory."""
+def binning_sample(
+    partitions: Partitions, labels: frames.CategoryLabels
+) -> tuple[Rows, np.ndarray]:
+    """The rows that ``binning_rows`` would choose in memory, and which of them are its sample."""
     sample = partitions.take(indices := sample_of(partitions.rows))
     if len(indices) == partitions.rows:
-        return sample
+        return sample, np.ones(len(indices), bool)
     constants = ConstantColumns.of(_matrix(sample.X, labels), np.arange(len(indices)))
     rows = with_rare_rows(
         indices, constants, lambda them: np.concatenate(partitions.map(_rare_rows, them, labels))
-    )
-    return sample if len(rows) == len(indices) else partitions.take(rows)
+    ).with_rare
+    return sample if len(rows) == len(indices) else partitions.take(rows), np.isin(rows, indices)
 
 
 def _rare_rows(

@@ -14,7 +14,7 @@ from steepest.core.jit.intrinsics import load_element
 from steepest.core.jit.kernels import inlined, kernel
 from steepest.core.jit.simd import aligned_zeros
 from steepest.trees import row_bytes
-from steepest.trees.binning import category_bin, search_step, table_width
+from steepest.trees.binning import category_bin, search_together
 from steepest.trees.ensemble import TreeEnsemble
 from steepest.trees.row_bytes import ROWS
 
@@ -196,16 +196,9 @@ def _load_tile(
         infinite |= np.isinf(load_element(X, cell))
     for place in range(len(splits.features)):
         table, feature = splits.thresholds[place], splits.features[place]
-        step = table_width(splits.n_thresholds[place] + 2) // 2  # As bins, with that of NaN.
         for i in range(count):
             column[i] = load_element(X, (first + i) * features + feature)
-        middle = table[step - 1]
-        for i in range(count):
-            ranks[i] = step * (column[i] > middle)
-        while step > 1:
-            step >>= 1
-            for i in range(count):
-                ranks[i] = search_step(table, ranks[i], step, column[i])
+        search_together(table, splits.n_thresholds[place] + 2, column, ranks)  # With NaN's bin.
         low, high = tile[_MAX_NODES + 2 * place], tile[_MAX_NODES + 2 * place + 1]
         for i in range(count):
             low[i] = _LOWEST + (0 if np.isnan(column[i]) else ranks[i])
