@@ -42,6 +42,29 @@ print(len(compiled.buffer), result.kernels > 0)
     assert (done.stdout, done.stderr) == ("0.0\n1.0\n0 True\n", "")
 
 
+def test_the_workloads_of_train_call_every_kernel_that_a_real_table_does(examples):
+    """A kernel gains a signature when it is first called, whether it is compiled or loaded."""
+    script = f"""
+import gc
+import steepest
+from numba.core.dispatcher import Dispatcher
+from steepest.jobs.compile.workloads import WORKLOADS
+
+def called():
+    kernels = [one for one in gc.get_objects() if issubclass(type(one), Dispatcher)]
+    return {{(one.py_func.__name__, types) for one in kernels for types in one.signatures}}
+
+for workload in WORKLOADS.values():
+    if "train" in workload.commands:
+        workload.run()
+before = called()
+steepest.train(steepest.read_table({str(examples / "bank-additional.csv.gz")!r})[::8], "y")
+print(sorted(name for name, _ in called() - before), len(before) > 20)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "[] True\n", done.stderr
+
+
 def test_commands_narrow_the_work_and_the_cache_is_reported(started, capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["compile", "recommend", "cluster", "--json"])

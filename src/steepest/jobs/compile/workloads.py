@@ -82,6 +82,7 @@ def _ensembles() -> None:
     trees = steepest.trees
     _fit(trees.GradientBoostingRegressor(), trees.GradientBoostingClassifier())
     _fit(trees.RandomForestRegressor(10), trees.RandomForestClassifier(10))
+    trees.GradientBoostingRegressor(1).fit(np.eye(40), np.arange(40))  # One-hot, so in bundles.
     _train("boosting")
 
 
