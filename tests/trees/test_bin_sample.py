@@ -63,8 +63,9 @@ def test_a_rare_value_in_the_sample_does_not_hide_another(sampled):
     np.testing.assert_allclose(boosting().fit(X, X[:, 0]).predict(X), X[:, 0], atol=1e-6)
 
 
-def in_two(X, y):
-    return Partitions.from_loaders([lambda: Rows(X[:800], y[:800]), lambda: Rows(X[800:], y[800:])])
+def in_two(*data):
+    parts = np.split(np.arange(2000), [800])
+    return Partitions.from_loaders([lambda part=part: Rows(*data).take(part) for part in parts])
 
 
 def test_partitions_find_them_too():
@@ -77,3 +78,28 @@ def test_the_rare_rows_do_not_move_the_start():
     X, y = table()
     model = boosting().set_params(loss="quantile", quantile=0.9)
     assert model.fit(X, y).baseline_ == 0 == model.fit(in_two(X, y)).baseline_
+
+
+@pytest.mark.parametrize("n_unused", [600, 1980])
+def test_rows_without_weight_play_no_part_in_the_sample_of_partitions(n_unused):
+    """They have the rare values, and so would make them look common."""
+    (X, y), weights = table(), np.ones(2000)
+    unused = np.setdiff1d(np.arange(2000), RARE)[-n_unused:]
+    X[unused, :4], weights[unused] = 5, 0
+    X[:, 4] = np.random.default_rng(0).normal(size=2000)
+    y += X[:, 4] / 100
+    found = boosting().fit(in_two(X, y, weights)).predict(X)
+    np.testing.assert_allclose(found, boosting().fit(X, y, weights).predict(X), atol=1e-9)
+    np.testing.assert_allclose(found[RARE], y[RARE], atol=0.05)
+
+
+def test_nor_does_a_class_without_weight():
+    X, y = table()
+    y = np.where(y > 0, "rare", "usual")
+    unused = np.setdiff1d(np.arange(2000), RARE)[-600:]
+    X[unused, :4], y[unused] = 5, "left"
+    model = trees.GradientBoostingClassifier(
+        20, learning_rate=1, min_samples_leaf=1, class_weight={"left": 0}, early_stopping=False
+    )
+    expected = model.fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(model.fit(in_two(X, y)).predict_proba(X), expected, atol=1e-9)

@@ -51,9 +51,10 @@ class ConstantColumns(NamedTuple):
             counts = counts[is_constant]
         return found
 
-    def rare_rows(self, X: Any) -> np.ndarray:
-        """The rows, in order, that have another value in one of the columns."""
-        return np.unique(self._exceptions(X)[0])
+    def rare_rows(self, X: Any, used: np.ndarray) -> np.ndarray:
+        """The ``used`` rows, in order, that have another value in one of the columns."""
+        rows = np.unique(self._exceptions(X)[0])
+        return rows[used[rows] != 0]
 
     def _exceptions(self, X: Any) -> np.ndarray:
         """The row, and the place in ``columns``, of each cell with another value: (2, cells)."""
@@ -95,12 +96,7 @@ def binning_rows(X: FloatMatrix, used: np.ndarray) -> BinningRows:
     rows = np.flatnonzero(used)
     if len(sample := rows[sample_of(len(rows))]) == len(rows):
         return BinningRows(rows, rows)
-
-    def used_rare_rows(constants: ConstantColumns) -> np.ndarray:
-        rare = constants.rare_rows(X)
-        return rare[used[rare] != 0]
-
-    return with_rare_rows(sample, ConstantColumns.of(X, sample), used_rare_rows)
+    return with_rare_rows(sample, ConstantColumns.of(X, sample), lambda one: one.rare_rows(X, used))
 
 
 def _least(X: Any) -> np.ndarray:

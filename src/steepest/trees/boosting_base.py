@@ -16,7 +16,12 @@ from steepest.core.errors import SteepestError
 from steepest.core.estimator import estimator_dataclass
 from steepest.core.partition_inputs import class_totals, input_partitions
 from steepest.core.partitions import Partitions, is_partitioned
-from steepest.core.validation import check_choice, check_number, check_sample_weight
+from steepest.core.validation import (
+    check_choice,
+    check_number,
+    check_sample_weight,
+    class_weight_factors,
+)
 from steepest.trees.base import (
     MaxFeatures,
     TreeEstimator,
@@ -28,7 +33,8 @@ from steepest.trees.binned import bin_rows
 from steepest.trees.binning import Bins, find_bins
 from steepest.trees.boosting_task import BoostingTask
 from steepest.trees.ensemble import join_trees
-from steepest.trees.partitioned import PartitionedRounds, ShardSpec, binning_sample, category_labels
+from steepest.trees.partition_rows import RowCoding, binning_sample, category_labels
+from steepest.trees.partitioned import PartitionedRounds, ShardSpec
 from steepest.trees.predictor import sum_trees
 from steepest.trees.rounds import BoostingRounds, LocalRounds, RawPredict
 from steepest.trees.shard import Shard, WeightedTargets, boosting_start, hold_out
@@ -174,14 +180,16 @@ class GradientBoosting(TreeEstimator):
             raise SteepestError("Boosting requires y to be passed, but the target y is None.")
         check_row_count(partitions.rows)
         labels = earlier.category_labels_ if earlier else category_labels(partitions)
-        sample, is_sampled = binning_sample(partitions, labels)
-        X, y = self._check_training_data(sample.X, sample.y, labels)
         classes = factors = None
         if is_classifier(self):
             classes, totals = class_totals(partitions)
+            factors = class_weight_factors(self.class_weight, classes, totals)
+        coding = RowCoding(labels, classes, factors)
+        sample, is_sampled = binning_sample(partitions, coding)
+        X, y = self._check_training_data(sample.X, sample.y, labels)
+        if classes is not None:
             y = np.searchsorted(classes, self.classes_)[y.astype(np.intp)]
             self.classes_ = classes
-            factors = self._class_factors(totals)
         used, weights = row_weights(check_sample_weight(sample.weights, len(y)), factors, y)
         targets = WeightedTargets(y=y, used=used, weights=weights, validation_rows=np.empty(0, int))
         task = self._task()
@@ -189,9 +197,7 @@ class GradientBoosting(TreeEstimator):
         rows = BinningRows(np.flatnonzero(used * is_sampled), np.flatnonzero(used))
         task, bins = self._settle(task, X, targets, rows, earlier)
         spec = ShardSpec(
-            category_labels=labels,
-            classes=classes,
-            class_factors=factors,
+            coding=coding,
             bins=bins,
             task=task,
             validation_share=self._validation_share(validation[0]),

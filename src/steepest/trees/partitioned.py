@@ -11,19 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steepest.core.array_types import FloatMatrix
-from steepest.core.partition_inputs import partition_weights
-from steepest.core.partitions import Partition, Partitions, Rows
+from steepest.core.partitions import Partition, Partitions
 from steepest.core.threads import sum_blocks
-from steepest.core.validation import check_fit_X, check_fit_X_y
 from steepest.core.worker_state import WorkerState, retry_after_loss
-from steepest.trees import frames
-from steepest.trees.base import INPUT_CHECKS
-from steepest.trees.bin_sample import ConstantColumns, sample_of, with_rare_rows
 from steepest.trees.binned import bin_rows
 from steepest.trees.binning import Bins
 from steepest.trees.boosting_task import BoostingTask
 from steepest.trees.ensemble import TreeEnsemble, join_trees
 from steepest.trees.grower import GrownTree
+from steepest.trees.partition_rows import RowCoding
 from steepest.trees.predictor import sum_trees
 from steepest.trees.remote_grower import FinalSplits, GrowerRows, RemoteGrower, SplitRequest
 from steepest.trees.rounds import BoostingRounds, RawPredict
@@ -34,53 +30,13 @@ from steepest.trees.shard import (
     boosting_start,
     hold_out,
 )
-from steepest.trees.weights import row_weights
 from steepest.trees.workspace import GrowthRules
-
-
-def category_labels(partitions: Partitions) -> frames.CategoryLabels:
-    """Those of all partitions together."""
-    all_labels = partitions.map(_category_labels)
-    return {
-        column: sorted({label for own in all_labels for label in own.get(column, ())}, key=str)
-        for column in set().union(*all_labels)
-    }
-
-
-def _category_labels(partition: Partition) -> frames.CategoryLabels:
-    return frames.find_category_labels(partition.X)
-
-
-def binning_sample(
-    partitions: Partitions, labels: frames.CategoryLabels
-) -> tuple[Rows, np.ndarray]:
-    """The rows that ``binning_rows`` would choose in memory, and which of them are its sample."""
-    sample = partitions.take(indices := sample_of(partitions.rows))
-    if len(indices) == partitions.rows:
-        return sample, np.ones(len(indices), bool)
-    constants = ConstantColumns.of(_matrix(sample.X, labels), np.arange(len(indices)))
-    rows = with_rare_rows(
-        indices, constants, lambda them: np.concatenate(partitions.map(_rare_rows, them, labels))
-    ).with_rare
-    return sample if len(rows) == len(indices) else partitions.take(rows), np.isin(rows, indices)
-
-
-def _rare_rows(
-    partition: Partition, constants: ConstantColumns, labels: frames.CategoryLabels
-) -> np.ndarray:
-    return partition.first_row + constants.rare_rows(_matrix(partition.X, labels))
-
-
-def _matrix(X: Any, labels: frames.CategoryLabels) -> FloatMatrix:
-    return check_fit_X(None, frames.encode(X, labels) if labels else X, **INPUT_CHECKS)
 
 
 class ShardSpec(NamedTuple):
     """How a partition's rows become a shard."""
 
-    category_labels: frames.CategoryLabels
-    classes: np.ndarray | None
-    class_factors: np.ndarray | None
+    coding: RowCoding
     bins: Bins
     task: BoostingTask
     validation_share: float
@@ -141,10 +97,7 @@ class _ShardWorker:
 def _build_worker(
     partition: Partition, spec: ShardSpec, raw_predict: RawPredict | None
 ) -> _ShardWorker:
-    X = frames.encode(partition.X, spec.category_labels) if spec.category_labels else partition.X
-    X, y = check_fit_X_y(None, X, partition.y, y_numeric=spec.classes is None, **INPUT_CHECKS)
-    y = np.array(y if spec.classes is None else np.searchsorted(spec.classes, y), np.float64)
-    used, weights = row_weights(partition_weights(partition), spec.class_factors, y)
+    X, y, used, weights = spec.coding.read(partition)
     held_out = hold_out(spec.task, y, used, spec.validation_share, spec.seed + partition.number)
     targets = WeightedTargets(y=y, used=used, weights=weights, validation_rows=held_out)
     return _ShardWorker(X, targets, partition.first_row, spec, raw_predict)
