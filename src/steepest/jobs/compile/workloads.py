@@ -130,6 +130,8 @@ def _recommenders() -> None:
         events = pl.DataFrame({"user": users, "item": items, "rating": values})
         model = steepest.train_recommender(events, feedback=feedback).model
         load_and_warm_up(model).similar_items(items[:1])
+    wider = steepest.recommend.CollaborativeFilter("implicit", n_factors=128)  # For many items.
+    load_and_warm_up(wider.fit(events))
     orders = pl.DataFrame({"user": users, "item": items % 10, "timestamp": np.arange(len(users))})
     load_and_warm_up(steepest.train_recommender(orders).model)  # It has repeats.
 
