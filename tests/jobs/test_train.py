@@ -12,7 +12,9 @@ import pytest
 
 import steepest
 from steepest import SteepestError
+from steepest.cli.main import main
 from steepest.jobs.train import fitting
+from steepest.tables import load_table
 
 train = functools.partial(steepest.train, model="linear", diagnose=False)
 
@@ -164,6 +166,28 @@ def test_a_run_that_is_saved_among_its_data_is_not_read_as_data(tmp_path):
     result.save(tmp_path)  # Beside a rows.csv that only another job would have written.
     assert steepest.read_table(tmp_path).height == people().height
     assert 0 < steepest.read_table(tmp_path / "run").height < people().height
+    assert "Left out 'test-rows.parquet'" in load_table(tmp_path).notes[0].message
+
+
+def test_another_job_forced_over_a_run_among_its_data_leaves_none_of_its_files(tmp_path):
+    people().write_csv(tmp_path / "people.csv")
+    steepest.train(tmp_path, "mass", model="linear", diagnose=False).save(tmp_path / "run")
+    steepest.find_components(tmp_path).save(tmp_path / "run", force=True)
+    assert not (tmp_path / "run/test-rows.parquet").exists()
+    assert steepest.read_table(tmp_path).height == people().height
+    (tmp_path / "people.csv").unlink()
+    with pytest.raises(SteepestError, match="only tables are what earlier runs saved"):
+        steepest.read_table(tmp_path)
+
+
+def test_predictions_in_their_default_folder_are_not_read_as_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    people().write_csv("people.csv")
+    steepest.train(".", "mass", model="linear", diagnose=False).save("run")
+    with pytest.raises(SystemExit, match="0"):
+        main(["predict", "run", "people.csv"])
+    assert "predicted_mass" in steepest.read_table("runs/people-predict-1").columns
+    assert steepest.read_table(".").equals(steepest.read_table("people.csv"))
 
 
 def test_constant_unscaled_and_id_columns_are_harmless(mass):

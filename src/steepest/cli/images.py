@@ -12,6 +12,7 @@ from steepest.cli.console import ProgressReporter, print_err, print_json, print_
 from steepest.cli.options import option
 from steepest.cli.output import RowWriter, print_result, run_job
 from steepest.core.files import expand_pattern
+from steepest.core.run_files import PREDICTIONS_FILE
 from steepest.jobs.outputs import run_name
 from steepest.models.image_paths import is_image_folder, is_image_name
 
@@ -123,7 +124,7 @@ def predict(
     """
     from steepest.report import Report, ReportTable, count, percent
 
-    default = (run_name(images[0], "predict"), "predictions.csv")
+    default = (run_name(images[0], "predict"), PREDICTIONS_FILE)
     output = RowWriter(out, force, as_json, [model_file, *images], default)
     with progress("Starting") as on_progress:
         from steepest.jobs.images.predict import predict_images

@@ -12,6 +12,7 @@ from steepest.cli.console import print_err, print_json, print_out, progress
 from steepest.cli.options import option, parse_share
 from steepest.cli.output import RowWriter
 from steepest.cli.reading import with_reading
+from steepest.core.run_files import PREDICTIONS_FILE
 from steepest.jobs.outputs import run_name
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def command(
       steepest predict wine/model.steepest examples/winequality-red.csv --interval 0.9
     """
     extras = {"interval": parse_share("--interval", interval), "explain": explain}
-    default = (run_name(file, "predict"), "predictions.csv")
+    default = (run_name(file, "predict"), PREDICTIONS_FILE)
     output = RowWriter(out, force, as_json, [file, model_file], default)
     with progress("Reading") as on_progress:
         from steepest.core.workers import open_cluster

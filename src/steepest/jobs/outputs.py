@@ -18,10 +18,9 @@ from steepest.core.run_files import (
     MODEL_FILE,
     REPORT_FILE,
     RESULT_FILE,
+    RUNS_FOLDER,
     extra_files,
 )
-
-_RUNS_FOLDER = Path("runs")
 
 
 class OutputFolder:
@@ -82,13 +81,15 @@ class OutputFolder:
             return
         names = sorted(file.name for file in staging.iterdir())
         self._refuse_to_replace(names)
-        stale = [name for name in extra_files(self.path) if name not in names]
-        for name in names:
-            replace_file(staging / name, self.path / name)
-        for name in stale if RESULT_FILE in names else ():
+        stale = []  # Only the earlier result.json tells its files from the job's input.
+        for name in set(extra_files(self.path)) - set(names) if RESULT_FILE in names else ():
             with contextlib.suppress(SteepestError):  # It is this job's input.
                 check_output_file(self.path / name, self._force, self._inputs)
-                (self.path / name).unlink(missing_ok=True)
+                stale.append(self.path / name)
+        for name in names:
+            replace_file(staging / name, self.path / name)
+        for file in stale:
+            file.unlink(missing_ok=True)
 
     def _refuse_to_replace(self, names: Sequence[str]) -> None:
         for name in names:
@@ -159,7 +160,7 @@ def to_jsonable(data: Any) -> Any:
 
 
 def _next_run_folder(name: str) -> Path:
-    numbered = (_RUNS_FOLDER / f"{name}-{number}" for number in itertools.count(1))
+    numbered = (RUNS_FOLDER / f"{name}-{number}" for number in itertools.count(1))
     return next(path for path in numbered if not os.path.lexists(path))
 
 

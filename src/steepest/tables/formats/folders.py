@@ -53,7 +53,8 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
     if not is_folder and (os.path.exists(path) or not _GLOB.search(str(path))):
         return TableFiles([path.absolute()])
     paths: set[Path] = set()
-    for match in [path] if is_folder else map(Path, glob.glob(str(path), recursive=True)):
+    matches = {path} if is_folder else set(map(Path, glob.glob(str(path), recursive=True)))
+    for match in matches:
         descendants = glob.glob("**", root_dir=match, recursive=True) if match.is_dir() else [""]
         # Spark keeps its own records under names such as _SUCCESS.
         visible = [name for name in descendants if not re.search(r"(^|[/\\])(_|~\$)", name)]
@@ -62,7 +63,10 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
     files.sort(key=_natural_sort_key)
     tables = [file for file in files if TABLE_FILE_NAME.fullmatch(file.name)]
     of_runs = files_of_runs(tables)  # An earlier run may have been saved among its own data.
-    tables = [file for file in tables if file not in of_runs] or tables
+    pointed_at = [file for file in tables if file in matches or file.parent in matches]
+    tables = [file for file in tables if file not in of_runs] or pointed_at
+    if of_runs and not tables:
+        raise SteepestError("its only tables are what earlier runs saved. Name the file to read.")
     if not (tables or is_folder):
         tables = files
     if not tables:
@@ -82,7 +86,8 @@ def find_files(source: str | os.PathLike[str]) -> TableFiles:
     if skipped := sorted(file.name for file in {*files} - {*tables} - of_runs):
         message += f" Passed over {quote_values(skipped, 3)}."
     if of_runs.isdisjoint(tables) and of_runs:
-        message += " Left out what earlier runs saved there."
+        left_out = {file.name for file in of_runs if TABLE_FILE_NAME.fullmatch(file.name)}
+        message += f" Left out {quote_values(sorted(left_out), 3)}, which earlier runs saved there."
     root = path if is_folder else Path(*takewhile(lambda part: not _GLOB.search(part), path.parts))
     return TableFiles(
         paths=[file.absolute() for file in tables],
