@@ -83,12 +83,12 @@ def with_rare_rows(
     sample: np.ndarray,
     constants: ConstantColumns,
     find_rare_rows: Callable[[ConstantColumns], np.ndarray],
-) -> BinningRows:
+) -> np.ndarray:
     """``sample``, and at most as many more of the rows that ``find_rare_rows`` lists."""
     if not len(constants.columns):
-        return BinningRows(sample, sample)
+        return sample
     rare = find_rare_rows(constants)
-    return BinningRows(sample, np.union1d(sample, rare[sample_of(len(rare))]))
+    return np.union1d(sample, rare[sample_of(len(rare))])
 
 
 def binning_rows(X: FloatMatrix, used: np.ndarray) -> BinningRows:
@@ -96,7 +96,10 @@ def binning_rows(X: FloatMatrix, used: np.ndarray) -> BinningRows:
     rows = np.flatnonzero(used)
     if len(sample := rows[sample_of(len(rows))]) == len(rows):
         return BinningRows(rows, rows)
-    return with_rare_rows(sample, ConstantColumns.of(X, sample), lambda one: one.rare_rows(X, used))
+    constants = ConstantColumns.of(X, sample)
+    return BinningRows(
+        sample, with_rare_rows(sample, constants, lambda one: one.rare_rows(X, used))
+    )
 
 
 def _least(X: Any) -> np.ndarray:

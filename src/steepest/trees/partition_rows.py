@@ -61,7 +61,7 @@ def binning_sample(partitions: Partitions, coding: RowCoding) -> tuple[Rows, np.
         indices,
         ConstantColumns.of(X, np.arange(len(indices))),
         lambda constants: np.concatenate(partitions.map(_rare_rows, coding, constants)),
-    ).with_rare
+    )
     return sample if len(rows) == len(indices) else partitions.take(rows), np.isin(rows, indices)
 
 
